@@ -1,0 +1,1 @@
+"""Experiments: they read views and vectors, compute, and write result tables."""

@@ -1,0 +1,1 @@
+"""Can a feature be read out linearly? Probing sets, probes and their scores."""

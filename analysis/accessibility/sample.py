@@ -1,0 +1,111 @@
+"""Choose, in SQL, each feature's probing set and the natural samples that all features share."""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from analysis.accessibility.options import WINDOW, SampleOptions
+from analysis.methods.neighbours import nearest_rows
+from analysis.selection import Selection, part
+from ingest.embeddings import embedding_matrix
+from store.database import Database, connect
+from store.errors import UserError
+from store.folder import Folder
+from store.run import Run
+from store.work import Shard, Work, ensure
+
+
+@dataclass(frozen=True)
+class Swaps:
+    """Half-adversarial negatives: a share `theta` get one of a token's `k` nearest."""
+
+    embeddings: Run
+    k: int
+    theta: float
+
+
+def sample(
+    store: Folder,
+    selection: Selection,
+    options: SampleOptions,
+    context: str,
+    swaps: Swaps | None = None,
+) -> Run:
+    spec = part(options, SampleOptions) | {"features": selection.names, "context": context}
+    inputs = dict(selection.inputs)
+    if swaps:
+        spec |= {"k": swaps.k, "theta": swaps.theta}
+        inputs["embeddings"] = swaps.embeddings
+
+    def build(work: Work) -> None:
+        with connect(store, *inputs.values()) as database:
+            job = partial(_choose, database, selection, options, context, swaps)
+            work.facts |= work.once("sample", job)
+
+    return ensure(store, "sample", spec, inputs, build)
+
+
+def _choose(
+    database: Database,
+    selection: Selection,
+    options: SampleOptions,
+    context: str,
+    swaps: Swaps | None,
+    shard: Shard,
+) -> dict[str, Any]:
+    window = WINDOW if context == "window" else None
+    quotas = pl.DataFrame(
+        {
+            "split": ["train", "validation", "test"],
+            "positives": [options.positives, options.heldout, options.heldout],
+            "tokens": [options.pool_tokens, options.validation_tokens, options.test_tokens],
+        }
+    ).with_columns(negatives=2 * pl.col("positives"))
+    database.connection.register("quotas", quotas)
+    database.connection.register("wanted", selection.features.with_row_index("slot"))
+    database.set({"window": window, "first_position": (window or 2) - 1})
+
+    database.keep("places", seed=options.seed)
+    database.keep("positives")
+    for name in ("bigram_candidates", "defined_candidates"):
+        database.query(name).create_view(name)
+    database.keep("chosen")
+    features = database.keep("judged", min_train=options.min_train).pl()
+    if features["reason"].is_not_null().all():
+        raise UserError(
+            f"The corpus is too small for these features: {features['text'][0]!r} has "
+            f"{features['reason'][0]}. Ingest more text, or choose more frequent features."
+        )
+
+    database.connection.register("neighbours", _neighbours(database, swaps))
+    database.keep("passages", theta=swaps.theta if swaps else 0)
+    rows = database.keep("numbered_rows")
+    shard.table("features", features)
+    shard.table("rows", rows)
+    for name in ("set_sizes", "probing_rows", "labels"):
+        shard.table(name, database.query(name))
+
+    sizes = dict(rows.aggregate("split, count(*)").fetchall())
+    natural = dict(rows.filter("in_sample").aggregate("split, count(*)").fetchall())
+    if not natural.get("test"):
+        raise UserError(
+            "The corpus is too small: none of its documents falls in the test split, which takes "
+            "about one in ten. Ingest more documents."
+        )
+    # Rows are in the order of these splits, and each split starts with its natural sample.
+    starts = np.cumsum([0] + [sizes.get(split, 0) for split in quotas["split"]]).tolist()
+    spans = {s: [starts[i], starts[i] + natural.get(s, 0)] for i, s in enumerate(quotas["split"])}
+    return {"rows": starts[-1], "training_rows": starts[1], "natural": spans}
+
+
+def _neighbours(database: Database, swaps: Swaps | None) -> pl.DataFrame:
+    """The nearest tokens of each token that a positive holds."""
+    if swaps is None:
+        return pl.DataFrame(schema={"token": pl.Int32, "neighbour": pl.Int32})
+    tokens = database.sql("SELECT a FROM positives UNION SELECT b FROM positives").pl()["a"]
+    nearest = nearest_rows(embedding_matrix(swaps.embeddings), tokens.to_numpy(), swaps.k)
+    pairs = {"token": np.repeat(tokens, nearest.shape[1]), "neighbour": nearest.ravel()}
+    return pl.DataFrame(pairs).cast(pl.Int32)

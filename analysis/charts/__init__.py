@@ -1,0 +1,1 @@
+"""Altair charts of views, their export, and the report."""

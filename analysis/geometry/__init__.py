@@ -1,0 +1,1 @@
+"""How do features share space? Similarity, dimensionality, advantage and simulations."""

@@ -1,0 +1,1 @@
+"""The mathematics, on arrays and tensors. Nothing here reads or writes a file."""

@@ -1,0 +1,86 @@
+"""From feature options to a list of features, and from corpus and model options to runs."""
+
+import re
+from dataclasses import dataclass, fields
+from typing import Any
+
+import polars as pl
+
+from analysis.options import FeatureOptions
+from ingest.capture import Subject
+from ingest.corpus import find_corpus, find_model
+from ingest.counts import count
+from ingest.definitions import define_trigram, find_definition
+from ingest.options import ModelOptions
+from ingest.vocabulary import Vocabulary
+from store.database import connect
+from store.errors import UserError
+from store.folder import Folder
+from store.run import Run
+
+SCHEMA = pl.Schema(
+    {"feature": pl.String, "kind": pl.String, "a": pl.Int32, "b": pl.Int32, "text": pl.String}
+)
+
+
+@dataclass(frozen=True)
+class Selection:
+    features: pl.DataFrame
+    """With the columns of `SCHEMA`. Only a bigram has `a` and `b`."""
+    inputs: dict[str, Run]
+    """The corpus, its counts, and the runs that define the other features."""
+
+    @property
+    def names(self) -> list[str]:
+        return self.features["feature"].to_list()
+
+
+def find_subject(store: Folder, options: ModelOptions) -> tuple[Run, Subject]:
+    corpus = find_corpus(store, options.corpus)
+    checkpoint = find_model(store, corpus, options.model)
+    return corpus, Subject(checkpoint, ModelOptions(**part(options, ModelOptions)))
+
+
+def part(options: Any, base: type) -> dict[str, Any]:
+    """The values that options inherit from one of their base classes."""
+    return {field.name: getattr(options, field.name) for field in fields(base)}
+
+
+def select_features(store: Folder, corpus: Run, options: FeatureOptions, top: int) -> Selection:
+    """The features that the options name, or else the `top` most frequent bigrams."""
+    vocabulary = Vocabulary(corpus.spec["model"])
+    ngrams = [tuple(map(vocabulary.token, texts)) for texts in [*options.bigram, *options.trigram]]
+    names = []
+    for name in options.feature:
+        if re.fullmatch(r"bigram:\d+,\d+|trigram:\d+,\d+,\d+", name):
+            ngrams.append(tuple(vocabulary.check(int(i)) for i in re.findall(r"\d+", name)))
+        else:
+            names.append(name)
+    defined = [find_definition(store, corpus, name) for name in names]
+
+    counts = count(store, corpus)
+    if options.supported:
+        with connect(store, counts) as database:
+            ngrams = database.query("supported_bigrams").fetchall()[: options.top] + ngrams
+    elif options.top or not (ngrams or names):
+        ranked = counts.scan("bigram_counts").filter(pl.col("rank") <= (options.top or top))
+        ngrams = ranked.sort("rank").select("a", "b").collect().rows() + ngrams
+    if not ngrams and not names:
+        raise UserError(f"Corpus {corpus.corpus!r} holds no such bigram. Ingest more text.")
+
+    inputs = {"corpus": corpus, "counts": counts}
+    spelling = dict(corpus.read("tokens").select("token", "bytes").iter_rows())
+    rows: list[tuple[Any, ...]] = []
+    for ids in ngrams:
+        text = b"".join(spelling[token] for token in ids).decode(errors="backslashreplace")
+        if len(ids) == 2:
+            rows.append((f"bigram:{ids[0]},{ids[1]}", "bigram", *ids, text))
+        else:
+            run = define_trigram(store, corpus, ids)
+            inputs[run.spec["name"]] = run
+            rows.append((run.spec["name"], "trigram", None, None, text))
+    for run, features in defined:
+        inputs[f"defined:{run.spec['name']}"] = run
+        rows += [(feature, run.spec["kind"], None, None, feature) for feature in features]
+    frame = pl.DataFrame(rows, SCHEMA, orient="row")
+    return Selection(frame.unique("feature", keep="first", maintain_order=True), inputs)

@@ -1,0 +1,182 @@
+"""The shared model pass: run each passage once, and store the chosen rows at every site."""
+
+import logging
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import polars as pl
+import pyarrow as pa
+
+from ingest.checkpoint import Checkpoint, Site
+from ingest.corpus import read_sequences
+from ingest.options import ModelOptions
+from store.errors import UserError
+from store.folder import Folder
+from store.run import Run
+from store.vectors import VectorTable, vector_column
+from store.work import Shard, Work, ensure
+
+if TYPE_CHECKING:
+    from ingest.model import Model
+
+log = logging.getLogger("residb")
+
+SHARD_TOKENS = 65_536
+BATCH_TOKENS = {"cpu": 1_280}
+ACCELERATOR_BATCH_TOKENS = 16_384
+PASSAGE = ("sequence", "start", "swap_position", "swap_token")
+"""Rows that agree in these columns are read from one forward pass."""
+
+
+class _OverflowError(UserError):
+    pass
+
+
+@dataclass(frozen=True)
+class Subject:
+    """A model, and how it is run."""
+
+    checkpoint: Checkpoint
+    options: ModelOptions
+    random_seed: int | None = None
+
+    @property
+    def spec(self) -> dict[str, Any]:
+        return {
+            "model": self.checkpoint.spec,
+            "dtype": self.options.dtype,
+            "bos": self.options.bos,
+            "random_seed": self.random_seed,
+        }
+
+    def load(self) -> "Model":
+        from ingest.model import Model  # torch takes seconds to import; a finished run needs none
+
+        return Model(self.checkpoint, self.options, self.random_seed)
+
+
+def capture(
+    store: Folder, corpus: Run, sample: Run, subject: Subject, sites: Sequence[Site], storage: str
+) -> Run:
+    """Store the activations of the sample's `rows`, unless a finished run has them already."""
+    inputs = {"corpus": corpus, "sample": sample}
+    depths = {site.name: site.depth for site in sorted(sites, key=lambda s: (s.depth, s.name))}
+    for run in store.runs():
+        if (
+            run.kind == "capture"
+            and run.inputs["sample"] == sample.id
+            and all(run.spec[key] == value for key, value in subject.spec.items())
+            and depths.keys() <= run.spec["sites"].keys()
+            and run.spec["storage"] in (storage, "float32")
+        ):
+            return store.choose(run)
+
+    def build(work: Work) -> None:
+        ranges, tokens = _plan(sample)
+        rows = sample.facts["rows"]
+        size = rows * len(depths) * subject.checkpoint.d_model * np.dtype(storage).itemsize
+        log.info(f"capture: {tokens:,} tokens to read, {rows:,} rows to keep, {size / 1e9:.1f} GB")
+        job = partial(_capture, corpus, sample, subject, list(depths), storage)
+        widths = work.map("capture", job, ranges)[0]
+        work.facts |= {"tokens": tokens, "widths": widths, "device": str(subject.load().device)}
+        sites = {"site": list(depths), "depth": list(depths.values())}
+        listed = pl.DataFrame(sites).with_columns(sample=pl.lit(sample.id))
+        work.once("sites", lambda shard: shard.table("captured_sites", listed))
+
+    spec = subject.spec | {"sites": depths, "storage": storage}
+    try:
+        return ensure(store, "capture", spec, inputs, build, subject.checkpoint.defines)
+    except _OverflowError:
+        if storage == "float32":
+            raise
+        log.info("capture: the activations do not fit float16, so they are kept in float32")
+        return capture(store, corpus, sample, subject, sites, "float32")
+
+
+def stored_activations(run: Run, site: str) -> VectorTable:
+    """A capture's table for one site. Row r of the sample is at offset r."""
+    return VectorTable(run.folder, _table(site))
+
+
+def _table(site: str) -> str:
+    return "activations_" + "".join(c if c.isalnum() else "_" for c in site)
+
+
+def _plan(sample: Run) -> tuple[list[tuple[int, int]], int]:
+    """Ranges of rows that each cost about `SHARD_TOKENS`, and the total cost."""
+    passages = (
+        sample.scan("rows")
+        .group_by(PASSAGE)
+        .agg(first=pl.min("row"), last=pl.max("row"), cost=(pl.col("position") - pl.col("start")).max() + 1)
+        .sort("first")
+        .collect()
+    )
+    shard = (pl.col("cost").cast(pl.Int64).cum_sum() - 1) // SHARD_TOKENS
+    starts = passages.group_by(shard).agg(pl.min("first")).sort("first")["first"].to_list()
+    stops = [*starts[1:], sample.facts["rows"]]
+    return list(zip(starts, stops, strict=True)), int(passages["cost"].cast(pl.Int64).sum())
+
+
+def batches(corpus: Run, rows: pl.DataFrame, budget: int) -> Iterator[tuple[np.ndarray, ...]]:
+    """The passages of some rows, padded into batches of similar length.
+
+    Yields tokens [batch, position], and for each row its place in the batch, its position there
+    and its index in `rows`.
+    """
+    sequences = read_sequences(corpus, rows["sequence"].unique())
+    passages = (
+        rows.with_row_index("index")
+        .group_by(PASSAGE)
+        .agg("index", column=pl.col("position") - pl.col("start"))
+        .with_columns(length=pl.col("column").list.max() + 1)
+        .sort("length", *PASSAGE, descending=True)
+    )
+    done = 0
+    while done < len(passages):
+        longest = passages["length"][done]
+        group = passages.slice(done, max(1, budget // longest))
+        done += len(group)
+        tokens = np.zeros((len(group), longest), dtype=np.int64)
+        listed = group.select(*PASSAGE, "length").iter_rows()
+        for line, (sequence, start, position, token, length) in zip(tokens, listed, strict=True):
+            line[:length] = sequences[sequence][start : start + length]
+            if token is not None:
+                line[position - start] = token
+        places = group.with_row_index("line").select("line", "column", "index")
+        yield tokens, *places.explode("column", "index").cast(pl.Int64).to_numpy(writable=True).T
+
+
+def batch_tokens(model: "Model") -> int:
+    return BATCH_TOKENS.get(model.device.type, ACCELERATOR_BATCH_TOKENS)
+
+
+def _capture(
+    corpus: Run,
+    sample: Run,
+    subject: Subject,
+    sites: list[str],
+    storage: str,
+    shard: Shard,
+    span: tuple[int, int],
+) -> dict[str, int]:
+    import torch
+
+    model = subject.load()
+    rows = sample.scan("rows").filter(pl.col("row").is_between(*span, closed="left")).collect()
+    kept: dict[str, torch.Tensor] = {}
+    for batch in batches(corpus, rows, batch_tokens(model)):
+        tokens, line, column, index = map(torch.from_numpy, batch)
+        for site, values in model.read(tokens, sites, (line, column)).items():
+            values = values.to("cpu", getattr(torch, storage))
+            if not values.isfinite().all():
+                raise _OverflowError(f"The model gives values at {site} that are not finite.")
+            if site not in kept:
+                kept[site] = values.new_empty(len(rows), values.shape[1])
+            kept[site][index] = values
+    keys = rows.select("row", "sequence", "position").to_arrow()
+    for site, values in kept.items():
+        shard.vectors(_table(site), pa.table(keys).append_column("vector", vector_column(values.numpy())))
+    return {site: values.shape[1] for site, values in kept.items()}

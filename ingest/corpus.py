@@ -1,0 +1,194 @@
+"""Tokenize documents into a corpus of sequences, and find a corpus and its model again."""
+
+import logging
+import os
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import asdict
+from functools import partial
+from hashlib import blake2b
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+
+from ingest.checkpoint import DEFAULT_MODEL, Checkpoint, canonical, locate
+from ingest.documents import Document, read_documents
+from ingest.options import IngestOptions
+from ingest.records import find_files
+from ingest.vocabulary import Vocabulary
+from store.errors import UserError, unknown
+from store.files import file_digest, json_digest
+from store.folder import Folder
+from store.run import Run
+from store.work import Shard, Work, ensure
+
+log = logging.getLogger("residb")
+
+SHARD_CHARACTERS = 8_000_000
+SPLITS = ("train",) * 8 + ("validation", "test")
+
+
+def ingest(store: Folder, sources: Sequence[str | os.PathLike[str]], options: IngestOptions) -> Run:
+    """Tokenize the sources. A corpus of the same name gives way, with all results on it."""
+    if not sources:
+        raise UserError("No source was given. Name files, folders or globs to ingest.")
+    paths = find_files(sources)
+    name = options.corpus or _default_name(paths)
+    model = canonical(options.model) if options.model else _only_model(store)
+    vocabulary = Vocabulary(model)
+    spec = asdict(options) | {
+        "corpus": name,
+        "model": model,
+        "tokenizer": vocabulary.fingerprint,
+        "sources": [[path.name, file_digest(path)] for path in paths],
+    }
+
+    def build(work: Work) -> None:
+        skipped: Counter[str] = Counter(empty=0, bad=0)
+        stream = (d for p in paths for d in read_documents(p, options, vocabulary.size, skipped))
+        tokenize = partial(_tokenize, work.scratch, vocabulary, options)
+        parts = work.map("tokenize", tokenize, _batches(stream))
+        work.facts |= {key: sum(part[key] for part in parts) for key in _TOTALS}
+        work.facts |= {f"skipped_{reason}": count for reason, count in skipped.items()}
+        if not work.facts["sequences"]:
+            raise UserError(
+                f"The sources hold no document of at least {options.min_length} tokens. "
+                "Name other files, or lower --min-length."
+            )
+        work.facts["longest"] = max(part["longest"] for part in parts)
+        starts = np.cumsum([0] + [part["sequences"] for part in parts]).tolist()
+        files = [work.scratch / part["file"] for part in parts]
+        work.map("number", _number, list(zip(files, starts[:-1], strict=True)))
+        work.once("vocabulary", lambda shard: shard.table("tokens", vocabulary.table()))
+
+    before = {run.corpus: run.id for run in store.current("ingest")}.get(name)
+    run = ensure(store, "ingest", spec, {}, build, {f"corpus:{name}": json_digest(spec)})
+    if before not in (None, run.id):
+        log.warning("Corpus %r is replaced. Its old runs leave the views; --run shows them.", name)
+    return run
+
+
+_TOTALS = ("documents", "sequences", "tokens", "skipped_short")
+
+
+def _default_name(paths: list[Path]) -> str:
+    if len(paths) == 1:
+        return paths[0].name.split(".")[0] or "corpus"
+    return Path(os.path.commonpath([path.absolute() for path in paths])).name or "corpus"
+
+
+def _batches(documents: Iterable[Document]) -> Iterator[tuple[int, list[Document]]]:
+    """Documents in batches of bounded size, each with the number of its first document."""
+    first, size = 0, 0
+    batch: list[Document] = []
+    for document in documents:
+        batch.append(document)
+        size += len(document.content) + 100
+        if size >= SHARD_CHARACTERS:
+            yield first, batch
+            first, size, batch = first + len(batch), 0, []
+    if batch:
+        yield first, batch
+
+
+def split_of(tokens: np.ndarray) -> str:
+    """A document's split. It follows from the whole content, so copies fall on one side."""
+    digest = blake2b(tokens.astype("<i4").tobytes(), digest_size=8).digest()
+    return SPLITS[int.from_bytes(digest, "little") % len(SPLITS)]
+
+
+def _tokenize(
+    scratch: Path,
+    vocabulary: Vocabulary,
+    options: IngestOptions,
+    shard: Shard,
+    batch: tuple[int, list[Document]],
+) -> dict[str, int | str]:
+    first, documents = batch
+    contents: list = [document.content for document in documents]
+    encoded = contents if options.tokens_column else vocabulary.encode(contents)
+    rows, pieces, short = [], [], 0
+    for number, (document, ids) in enumerate(zip(documents, encoded, strict=True), first):
+        tokens = np.array(ids, dtype=np.int32)
+        split = split_of(tokens)
+        for start in range(0, 1 if options.cut == "head" else len(tokens), options.length):
+            piece = tokens[start : start + options.length]
+            if len(piece) < options.min_length:
+                short += 1
+                continue
+            rows.append((number, start, document.source, document.subset, split))
+            pieces.append(piece)
+    schema = {"document": int, "start": int, "source": str, "subset": str, "split": str}
+    frame = pl.DataFrame(rows, schema, orient="row").with_columns(
+        tokens=pl.Series(pieces, dtype=pl.List(pl.Int32))
+    )
+    frame.write_ipc(scratch / f"{shard.name}.arrow", compression="lz4")
+    return {
+        "file": f"{shard.name}.arrow",
+        "documents": frame["document"].n_unique(),
+        "sequences": len(frame),
+        "tokens": sum(map(len, pieces)),
+        "longest": max(map(len, pieces), default=0),
+        "skipped_short": short,
+    }
+
+
+def _number(shard: Shard, part: tuple[Path, int]) -> None:
+    """Number the sequences, which takes the sizes of all earlier shards."""
+    frame = pl.read_ipc(part[0].read_bytes())
+    shard.table("sequences", frame.with_columns(sequence=pl.int_range(pl.len()) + part[1]))
+
+
+def find_corpus(store: Folder, name: str | None) -> Run:
+    corpora = {str(run.corpus): run for run in store.current("ingest")}
+    if not corpora:
+        raise UserError(
+            f"The store at {store.path} has no corpus. "
+            "Type `residb ingest SOURCE` to add one, or `residb demo` to try everything."
+        )
+    if name is None and len(corpora) > 1:
+        raise UserError(f"The store has several corpora. Choose --corpus {' or '.join(corpora)}.")
+    if name is not None and name not in corpora:
+        raise unknown("corpus", name, corpora)
+    return corpora[name or next(iter(corpora))]
+
+
+def find_model(store: Folder, corpus: Run, name: str | None) -> Checkpoint:
+    """The model named, or the only one that this corpus has met, if it fits the corpus."""
+    if name is None:
+        used = {run.model for run in store.current() if run.corpus == corpus.corpus and run.model}
+        name = _only(used or {corpus.spec["model"]})
+    name = canonical(name)
+    if Vocabulary(name).fingerprint != corpus.spec["tokenizer"]:
+        raise UserError(
+            f"{name} has another tokenizer than {corpus.spec['model']}, for which corpus "
+            f"{corpus.corpus!r} was tokenized. Ingest it again with --model and a new --corpus."
+        )
+    checkpoint = locate(name)
+    if corpus.facts["longest"] > checkpoint.context:
+        raise UserError(
+            f"{name} reads at most {checkpoint.context} tokens, and corpus {corpus.corpus!r} has "
+            f"sequences of {corpus.facts['longest']}. Ingest it with a lower --length."
+        )
+    return checkpoint
+
+
+def _only_model(store: Folder) -> str:
+    return _only({run.spec["model"] for run in store.current("ingest")} or {DEFAULT_MODEL})
+
+
+def _only(models: set[str]) -> str:
+    if len(models) > 1:
+        raise UserError(
+            f"The store has several models. Choose --model {' or '.join(sorted(models))}."
+        )
+    return next(iter(models))
+
+
+def read_sequences(corpus: Run, sequences: pl.Series) -> dict[int, np.ndarray]:
+    """The tokens of these sequences."""
+    wanted = pl.col("sequence").is_between(sequences.min(), sequences.max())  # type: ignore[arg-type]
+    frame = corpus.scan("sequences").filter(wanted & pl.col("sequence").is_in(sequences.implode()))
+    found = frame.select("sequence", "tokens").collect()
+    return {s: t.to_numpy() for s, t in zip(found["sequence"], found["tokens"], strict=True)}

@@ -1,0 +1,32 @@
+"""A model's token embeddings, without the rows that only pad its matrix."""
+
+import numpy as np
+import polars as pl
+import pyarrow as pa
+
+from ingest.capture import Subject
+from ingest.vocabulary import Vocabulary
+from store.folder import Folder
+from store.run import Run
+from store.vectors import VectorTable, to_matrix, vector_column
+from store.work import Shard, ensure
+
+
+def embed(store: Folder, subject: Subject) -> Run:
+    checkpoint = subject.checkpoint
+
+    def write(shard: Shard) -> None:
+        size = Vocabulary(checkpoint.name).size
+        matrix = subject.load().embeddings()[0][:size].numpy()
+        tokens = np.arange(len(matrix), dtype=np.int32)
+        shard.vectors("embeddings", pa.table({"token": tokens, "vector": vector_column(matrix)}))
+        norms = np.linalg.norm(matrix, axis=1)
+        shard.table("embedding_norms", pl.DataFrame({"token": tokens, "norm": norms}))
+
+    spec = {"model": checkpoint.spec}
+    return ensure(store, "embed", spec, {}, lambda w: w.once("embed", write), checkpoint.defines)
+
+
+def embedding_matrix(run: Run) -> np.ndarray:
+    """[token, d_model]"""
+    return to_matrix(VectorTable(run.folder, "embeddings").read()["vector"])

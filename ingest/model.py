@@ -1,0 +1,192 @@
+"""The language model behind named sites. No other module knows TransformerLens."""
+
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
+
+import torch
+import transformers
+from torch import Tensor
+from transformer_lens import TransformerBridge
+
+from ingest.checkpoint import Checkpoint
+from ingest.options import ModelOptions
+from ingest.stepper import Stepper
+from store.errors import UserError, unknown
+
+Hook = tuple[str, Callable[[Tensor], Tensor | None]]
+Places = tuple[Tensor, Tensor]
+"""Indices into the batch and into the positions, of equal length."""
+
+
+class _EnoughError(Exception):
+    """Ends a forward pass once the deepest site has been read."""
+
+
+@dataclass
+class Reading:
+    """Gathers activations at given places during one forward pass."""
+
+    sites: Sequence[str]
+    places: Places
+    found: dict[str, Tensor]
+    narrowed: bool = False
+
+    def hooks(self) -> list[Hook]:
+        return [(site, self._reader(site)) for site in self.sites]
+
+    def narrow(self, *streams: Tensor) -> Any:
+        self.narrowed = True
+        return tuple(stream[self.places][:, None] for stream in streams)
+
+    def _reader(self, site: str) -> Callable[[Tensor], None]:
+        def read(x: Tensor) -> None:
+            self.found[site] = (x if self.narrowed else x[self.places]).flatten(1).float()
+            if len(self.found) == len(self.sites):
+                raise _EnoughError
+
+        return read
+
+
+class Model:
+    """A model with raw weights, in evaluation mode. With `random_seed`, freshly initialised."""
+
+    def __init__(
+        self, checkpoint: Checkpoint, options: ModelOptions, random_seed: int | None = None
+    ) -> None:
+        self.checkpoint = checkpoint
+        self.device = _device(options.device)
+        self.reduced = options.dtype == "bfloat16"
+        self.bridge = _boot(checkpoint, self.device, random_seed)
+        self.stepper = Stepper(self.bridge)
+        self.bos: int | None = None
+        if options.bos:
+            self.bos = self.bridge.original_model.config.bos_token_id
+            if self.bos is None:
+                raise UserError(f"{checkpoint.name} names no BOS token. Leave out --bos.")
+
+    @property
+    def final_site(self) -> str:
+        return self.checkpoint.site(self.checkpoint.n_layers).name
+
+    def embeddings(self) -> tuple[Tensor, Tensor | None]:
+        """The token embeddings, padding rows included, and any learned position embeddings."""
+        positions = getattr(self.bridge, "pos_embed", None)
+        learned = None if positions is None else self.bridge.W_pos[self.bos is not None :].cpu()
+        return self.bridge.W_E.detach().cpu(), learned
+
+    @contextmanager
+    def hooked(self, hooks: Iterable[Hook]) -> Iterator[None]:
+        """Compute without gradients, with hooks that last exactly as long as the block."""
+        handles = []
+        try:
+            for site, hook in hooks:
+                point = self._point(site)
+                handles.append(point.register_forward_hook(lambda _m, _i, x, f=hook: f(x)))
+            with torch.no_grad(), torch.autocast(self.device.type, torch.bfloat16, self.reduced):
+                yield
+        finally:
+            for handle in handles:
+                handle.remove()
+
+    def _point(self, site: str) -> Any:
+        points = self.bridge.hook_dict
+        if site not in points:
+            raise unknown("site", site, points)
+        if re.search(r"hook_(pattern|attn_scores|cos|sin|rot_[qk])$|rotary_emb", site):
+            raise UserError(f"{site} has no vector for each position. Choose another site.")
+        return points[site]
+
+    def prefixed(self, tokens: Tensor, places: Places) -> tuple[Tensor, Places]:
+        """Tokens and places on the device, moved along by the BOS token if there is one."""
+        rows, columns = (index.to(self.device) for index in places)
+        tokens = tokens.to(self.device, torch.long)
+        if self.bos is not None:
+            tokens, columns = torch.nn.functional.pad(tokens, (1, 0), value=self.bos), columns + 1
+        if tokens.shape[1] > self.checkpoint.context:
+            raise UserError(
+                f"{self.checkpoint.name} reads at most {self.checkpoint.context} tokens, "
+                f"not {tokens.shape[1]}. Use shorter sequences."
+            )
+        return tokens, (rows, columns)
+
+    def read(self, tokens: Tensor, sites: Sequence[str], places: Places) -> dict[str, Tensor]:
+        """Activations [place, width] of tokens [batch, position], stopping at the deepest site.
+
+        Attention is causal, so rows may be padded on the right with any token.
+        """
+        tokens, places = self.prefixed(tokens, places)
+        reading = Reading(sites, places, {})
+        with self.finishing(reading):
+            if self.stepper.knows(list(sites)):
+                self.step(self.stepper.embed(tokens), 0, reading)
+            else:
+                self.bridge(tokens)
+        return reading.found
+
+    @contextmanager
+    def finishing(self, reading: Reading, edits: Iterable[Hook] = ()) -> Iterator[None]:
+        """Run the block's forward pass under `edits`, only until `reading` has all its sites."""
+        with self.hooked([*edits, *reading.hooks()]), suppress(_EnoughError):
+            yield
+        for site in set(reading.sites) - reading.found.keys():
+            raise UserError(f"{self.checkpoint.name} computes nothing at {site}. Choose another.")
+
+    def step(self, x: Tensor, first: int, reading: Reading) -> None:
+        """Step from block `first`. The last block that counts drops the positions nobody reads."""
+        last = max(self.last_block(site) for site in reading.sites)
+        for index in range(first, self.checkpoint.n_layers):
+            x, _ = self.stepper.block(index, x, narrow=reading.narrow if index == last else None)
+
+    def last_block(self, site: str) -> int:
+        """The last block whose work a site depends on."""
+        return int(site.split(".")[1]) - site.endswith("hook_resid_pre")
+
+    def log_probs(self, final: Tensor) -> Tensor:
+        """Next-token log-probabilities [row, vocabulary] of the final residual [row, d_model]."""
+        with self.hooked([]):
+            logits = self.bridge.unembed(self.bridge.ln_final(final[None]))[0].float()
+        if cap := getattr(self.bridge.original_model.config, "final_logit_softcapping", None):
+            logits = cap * torch.tanh(logits / cap)
+        return logits.log_softmax(-1)
+
+
+def last_places(tokens: Tensor) -> Places:
+    batch, length = tokens.shape
+    return torch.arange(batch), torch.full((batch,), length - 1)
+
+
+def _device(name: str | None) -> torch.device:
+    if name is None:
+        return torch.accelerator.current_accelerator(check_available=True) or torch.device("cpu")
+    try:
+        return torch.empty(0, device=name).device
+    except (RuntimeError, AssertionError, ImportError) as error:
+        raise UserError(f"Torch cannot use the device {name!r}. Try --device cpu.") from error
+
+
+@lru_cache(maxsize=1)
+def _boot(checkpoint: Checkpoint, device: torch.device, random_seed: int | None) -> Any:
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
+    folder, settings = str(checkpoint.folder), {"attn_implementation": "eager"}
+    try:
+        if random_seed is None:
+            plain = transformers.AutoModelForCausalLM.from_pretrained(
+                folder, dtype=torch.float32, **settings
+            )
+        else:
+            config = transformers.AutoConfig.from_pretrained(folder)
+            with torch.random.fork_rng([]):
+                torch.manual_seed(random_seed)
+                plain = transformers.AutoModelForCausalLM.from_config(
+                    config, dtype=torch.float32, **settings
+                )
+        bridge = TransformerBridge.boot_transformers(folder, hf_model=plain.eval().to(device))
+    except (OSError, ValueError) as error:
+        cause = str(error).splitlines()[0]
+        raise UserError(f"TransformerLens cannot load {checkpoint.name}: {cause}") from error
+    return bridge.requires_grad_(False).eval()

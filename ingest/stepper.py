@@ -1,0 +1,89 @@
+"""Step a TransformerLens bridge block by block, for the architectures whose wiring we know.
+
+The bridge's own components do the work and fire their hooks. Stepping them from outside lets a
+pass start in the middle, reuse keys and values, drop positions that nobody reads, and use fused
+attention, none of which the bridge's own forward pass offers.
+"""
+
+import re
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn.functional import scaled_dot_product_attention
+from transformers.models.gpt_neox.modeling_gpt_neox import apply_rotary_pos_emb
+
+_SITES = re.compile(
+    r"blocks\.\d+\.(hook_(resid_pre|resid_post|attn_out|mlp_out)"
+    r"|ln2\.hook_(normalized|out)|mlp\.hook_(in|pre|post))"
+)
+
+KeysValues = tuple[Tensor, Tensor]
+"""Each [batch, head, position, d_head]."""
+
+
+class Stepper:
+    def __init__(self, bridge: Any) -> None:
+        self.bridge = bridge
+        self.config = bridge.original_model.config
+        self.rotary = self.config.model_type == "gpt_neox"
+        self.parallel = self.rotary and self.config.use_parallel_residual
+
+    def knows(self, sites: list[str]) -> bool:
+        """Whether stepping gives the bridge's own numbers at all these sites."""
+        config = self.config
+        plain_gpt2 = (
+            config.model_type == "gpt2"
+            and config.scale_attn_weights
+            and not config.scale_attn_by_inverse_layer_idx
+        )
+        return (self.rotary or plain_gpt2) and all(_SITES.fullmatch(site) for site in sites)
+
+    def embed(self, tokens: Tensor) -> Tensor:
+        """[batch, position] -> [batch, position, d_model]"""
+        x = self.bridge.embed(tokens)
+        if self.rotary:
+            return x
+        return x + self.bridge.pos_embed(torch.arange(tokens.shape[1], device=x.device)[None])
+
+    def block(
+        self,
+        index: int,
+        x: Tensor,
+        past: KeysValues | None = None,
+        narrow: Callable[[Tensor, Tensor], tuple[Tensor, Tensor]] | None = None,
+    ) -> tuple[Tensor, KeysValues]:
+        """Run a block on [batch, position, d_model].
+
+        With `past`, `x` is the single position that follows it. `narrow` picks, from the stream
+        and the attention's mix, the positions that go on through the rest of the block.
+        """
+        block = self.bridge.blocks[index]
+        x = block.hook_in(x)
+        mixed, keys_values = self._attend(block.attn, block.ln1(x), past)
+        if narrow:
+            x, mixed = narrow(x, mixed)
+        attended = block.attn.hook_out(block.attn.o(mixed))
+        if self.parallel:
+            x = block.mlp(block.ln2(x)) + attended + x
+        else:
+            x = x + attended
+            x = x + block.mlp(block.ln2(x))
+        return block.hook_out(x), keys_values
+
+    def _attend(self, attn: Any, x: Tensor, past: KeysValues | None) -> tuple[Tensor, KeysValues]:
+        batch, length, _ = x.shape
+        heads = self.config.num_attention_heads
+        q, k, v = (
+            part(x).reshape(batch, length, heads, -1).transpose(1, 2)
+            for part in (attn.q, attn.k, attn.v)
+        )
+        if self.rotary:
+            offset = past[0].shape[2] if past else 0
+            positions = torch.arange(offset, offset + length, device=x.device)[None]
+            q, k = apply_rotary_pos_emb(q, k, *self.bridge.rotary_emb(x, positions))
+        if past:
+            k, v = torch.cat([past[0], k], dim=2), torch.cat([past[1], v], dim=2)
+        mixed = scaled_dot_product_attention(q, k, v, is_causal=past is None)
+        return mixed.transpose(1, 2).reshape(batch, length, -1), (k, v)

@@ -1,0 +1,1 @@
+"""The stored tables, macros, views and heavy queries, as SQL files."""

@@ -1,0 +1,7 @@
+-- Each place where a wanted feature is present.
+SELECT w.slot, p.* FROM wanted w JOIN places p USING (a, b)
+UNION ALL
+SELECT w.slot, p.*
+FROM wanted w
+JOIN stored.defined_positions d USING (feature)
+JOIN places p USING (sequence, position)

@@ -1,0 +1,71 @@
+-- The stored format. A run keeps each table that it writes as Parquet files in a folder of the
+-- table's name, with a `run` column in front. `directions` is a Lance table instead.
+-- SQL reaches the rows of all shown runs as `stored.<table>`.
+
+-- Not on disk: one row for each run's manifest.
+CREATE TABLE manifests (
+    kind VARCHAR, corpus VARCHAR, model VARCHAR, spec JSON, inputs JSON, facts JSON,
+    bytes BIGINT, created_at TIMESTAMP, shown BOOLEAN
+);
+
+-- ingest
+CREATE TABLE sequences (
+    sequence BIGINT, document BIGINT, start INTEGER, source VARCHAR, subset VARCHAR,
+    split VARCHAR, tokens INTEGER[]
+);
+CREATE TABLE tokens (token INTEGER, text VARCHAR, bytes BLOB);
+
+-- count
+CREATE TABLE unigram_counts (token INTEGER, count BIGINT, frequency DOUBLE, rank BIGINT);
+CREATE TABLE bigram_counts (a INTEGER, b INTEGER, count BIGINT, frequency DOUBLE, rank BIGINT);
+CREATE TABLE trigram_counts (
+    a INTEGER, b INTEGER, c INTEGER, count BIGINT, frequency DOUBLE, rank BIGINT
+);
+
+-- embed, beside a Lance table `embeddings` of token and vector
+CREATE TABLE embedding_norms (token INTEGER, norm DOUBLE);
+
+-- advantage
+CREATE TABLE advantages (method VARCHAR, a INTEGER, b INTEGER, unweighted DOUBLE);
+CREATE TABLE consequents (
+    a INTEGER, b INTEGER, c INTEGER, rank INTEGER, logprob DOUBLE, log_ratio DOUBLE
+);
+
+-- define
+CREATE TABLE defined_positions (feature VARCHAR, sequence BIGINT, position INTEGER);
+
+-- sample. `slot` numbers a run's features, and `row` its places to capture.
+CREATE TABLE features (
+    slot INTEGER, feature VARCHAR, kind VARCHAR, a INTEGER, b INTEGER, text VARCHAR,
+    count BIGINT, reason VARCHAR
+);
+CREATE TABLE set_sizes (slot INTEGER, split VARCHAR, role VARCHAR, rows BIGINT, swapped BIGINT);
+CREATE TABLE rows (
+    row BIGINT, split VARCHAR, in_sample BOOLEAN, document BIGINT, sequence BIGINT,
+    position INTEGER, start INTEGER, swap_position INTEGER, swap_token INTEGER,
+    a INTEGER, b INTEGER
+);
+CREATE TABLE probing_rows (slot INTEGER, split VARCHAR, role VARCHAR, turn INTEGER, row BIGINT);
+CREATE TABLE labels (row BIGINT, slot INTEGER);
+
+-- capture, beside a Lance table `activations_<site>` of row, sequence, position and vector
+CREATE TABLE captured_sites (sample VARCHAR, site VARCHAR, depth INTEGER);
+
+-- probe
+CREATE TABLE probe_settings (
+    sample VARCHAR, site VARCHAR, depth INTEGER, width INTEGER, context VARCHAR,
+    negatives VARCHAR, control VARCHAR
+);
+CREATE TABLE directions (
+    feature VARCHAR, a INTEGER, b INTEGER, kind VARCHAR, vector FLOAT[], bias DOUBLE
+);
+CREATE TABLE fits (
+    feature VARCHAR, positives BIGINT, negatives BIGINT, mined BIGINT, iterations INTEGER,
+    converged BOOLEAN, loss DOUBLE
+);
+CREATE TABLE scores (
+    feature VARCHAR, eval_set VARCHAR, rows BIGINT, positives BIGINT, documents BIGINT,
+    true_positives BIGINT, false_positives BIGINT, auc_pr DOUBLE, auc_pr_error DOUBLE,
+    f1_low DOUBLE, f1_high DOUBLE, entropy DOUBLE, cross_entropy DOUBLE, probing_recall DOUBLE
+);
+CREATE TABLE spectra (features BIGINT, effective_rank DOUBLE);

@@ -1,0 +1,1 @@
+"""The folder on disk: runs, Parquet tables, Lance vectors and the DuckDB connection."""

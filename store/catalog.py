@@ -1,0 +1,67 @@
+"""What the files of `sql/` declare: stored tables, macros, views and queries."""
+
+import re
+from dataclasses import dataclass
+from functools import cache
+from importlib.resources import files
+
+import duckdb
+import pyarrow as pa
+
+
+@dataclass(frozen=True)
+class View:
+    """A file of `sql/views`, with the notes of its opening comment."""
+
+    name: str
+    sql: str
+    summary: str
+    key: tuple[str, ...]
+    columns: dict[str, str]
+
+
+def text(name: str) -> str:
+    return files("store.sql").joinpath(f"{name}.sql").read_text(encoding="utf-8")
+
+
+def without_comments(sql: str) -> str:
+    return re.sub(r"(?m)^\s*--.*\n", "", sql)
+
+
+@cache
+def tables() -> dict[str, str]:
+    """The column list of each stored table."""
+    found = re.findall(r"CREATE TABLE (\w+) \((.*?)\);", without_comments(text("tables")), re.S)
+    return {name: f"run VARCHAR, {columns}" for name, columns in found}
+
+
+@cache
+def schema(table: str) -> pa.Schema:
+    with duckdb.connect() as connection:
+        connection.execute(f"CREATE TABLE shape ({tables()[table]})")
+        return connection.table("shape").to_arrow_table().schema
+
+
+@cache
+def macros() -> dict[str, str]:
+    statements = without_comments(text("macros")).split(";")[:-1]
+    return {re.findall(r"CREATE MACRO (\w+)", sql)[0]: sql for sql in statements}
+
+
+@cache
+def views() -> dict[str, View]:
+    names = sorted(file.name for file in files("store.sql").joinpath("views").iterdir())
+    return {view.name: view for view in (_view(n.removesuffix(".sql")) for n in names)}
+
+
+def _view(name: str) -> View:
+    sql = text(f"views/{name}")
+    comment = "\n".join(line[3:] for line in sql.splitlines() if line.startswith("--"))
+    summary, _, rest = comment.partition("\nKey: ")
+    key, *notes = rest.replace("\n  ", " ").splitlines()
+    columns = {}
+    for note in notes:
+        names, _, meaning = note.partition(": ")
+        columns |= dict.fromkeys(names.split(", "), meaning)
+    summary = " ".join(summary.split())
+    return View(name, without_comments(sql), summary, tuple(key.split(", ")), columns)

@@ -1,0 +1,169 @@
+"""An in-memory DuckDB with the views of `sql/` over a store's runs."""
+
+import glob
+import json
+import os
+import re
+import tempfile
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import duckdb
+import polars as pl
+
+from store import catalog
+from store.errors import UserError, unknown
+from store.folder import Folder
+from store.run import Run
+from store.vectors import VectorTable
+
+SETTINGS = {"min_positives": 10, "min_documents": 3}
+"""Variables that views read, with their defaults."""
+
+_LISTS_THE_CATALOG = {"show", "information_schema", "duckdb_views", "duckdb_columns"}
+
+
+class Database:
+    """A connection that sets up each table, macro and view when a query first names it."""
+
+    def __init__(
+        self, connection: duckdb.DuckDBPyConnection, runs: Sequence[Run], shown: Sequence[Run]
+    ) -> None:
+        self.connection = connection
+        self._shown = shown
+        self._ready: set[str] = set()
+        connection.execute("CREATE SCHEMA stored")
+        connection.execute(f"CREATE TABLE stored.manifests ({catalog.tables()['manifests']})")
+        shown_ids = {run.id for run in shown}
+        if rows := [_manifest_row(run, run.id in shown_ids) for run in runs]:
+            connection.from_arrow(pl.DataFrame(rows, infer_schema_length=None)).insert_into(
+                "stored.manifests"
+            )
+
+    def sql(self, query: str, params: Any = None) -> duckdb.DuckDBPyRelation:
+        self.prepare(query)
+        return self.connection.sql(query, params=params)
+
+    def query(self, name: str, **params: Any) -> duckdb.DuckDBPyRelation:
+        """Run a file of `sql/queries`, lazily. It reads `params` as variables."""
+        self.set(params)
+        return self.sql(catalog.without_comments(catalog.text(f"queries/{name}")))
+
+    def keep(self, name: str, **params: Any) -> duckdb.DuckDBPyRelation:
+        """Run a file of `sql/queries` into a table of its name, for later queries to read."""
+        self.query(name, **params).create(name)
+        return self.connection.table(name)
+
+    def set(self, variables: Mapping[str, Any]) -> None:
+        for name, value in variables.items():
+            self.connection.execute(f'SET VARIABLE "{name}" = ?', [value])
+
+    def prepare(self, query: str) -> None:
+        words = set(re.findall(r"\w+", query.lower()))
+        if words & _LISTS_THE_CATALOG:
+            words |= catalog.views().keys()
+        if "stored" in words:
+            tables = re.findall(r'stored"?\s*\.\s*"?(\w+)', query.lower())
+            for table in self._new(f"stored.{name}" for name in tables if name in catalog.tables()):
+                self._stored(table.removeprefix("stored."))
+        # A stored table may share its name with the view over it.
+        named = set(re.findall(r"\w+", re.sub(r"stored\.\w+", "", query.lower())))
+        if words & _LISTS_THE_CATALOG:
+            named = words
+        for name in self._new(sorted(named & catalog.macros().keys())):
+            self.prepare(catalog.macros()[name])
+            self.connection.execute(catalog.macros()[name])
+        for name in self._new(sorted(named & catalog.views().keys())):
+            body = catalog.views()[name].sql
+            self.prepare(" ".join(_dependencies(body)))
+            self.connection.execute(f"CREATE VIEW {name} AS {body}")
+
+    def _new(self, names: Iterable[str]) -> Iterator[str]:
+        for name in names:
+            if name not in self._ready and name != "stored.manifests":
+                self._ready.add(name)
+                yield name
+
+    def _stored(self, table: str) -> None:
+        """`stored.<table>`: the rows of all shown runs, with each run's names and time."""
+        self.connection.execute(f"CREATE TABLE stored.{table}_shape ({catalog.tables()[table]})")
+        parts = [f"FROM stored.{table}_shape"]
+        if paths := [path for run in self._shown for path in run.paths(table)]:
+            files = ", ".join(str(duckdb.ConstantExpression(glob.escape(str(p)))) for p in paths)
+            parts.append(
+                f"FROM read_parquet([{files}], union_by_name = true, hive_partitioning = false)"
+            )
+        for index, run in enumerate(run for run in self._shown if run.has_vectors(table)):
+            self.connection.register(f"_{table}_{index}", VectorTable(run.folder, table).dataset)
+            parts.append(f"SELECT * REPLACE (vector::FLOAT[] AS vector) FROM _{table}_{index}")
+        self.connection.execute(
+            f"CREATE VIEW stored.{table} AS SELECT t.*, m.corpus, m.model, m.created_at "
+            f"FROM ({' UNION ALL BY NAME '.join(parts)}) t JOIN stored.manifests m USING (run)"
+        )
+
+
+def _dependencies(view: str) -> list[str]:
+    """What a view reads and calls, without its column names, which may be other views' names."""
+    return re.findall(r"(?:FROM|JOIN) ([\w.]+)", view) + re.findall(r"(\w+)\(", view)
+
+
+def _manifest_row(run: Run, shown: bool) -> dict[str, Any]:
+    return {
+        "run": run.id,
+        "kind": run.kind,
+        "corpus": run.corpus,
+        "model": run.model,
+        "spec": json.dumps(run.spec),
+        "inputs": json.dumps(run.inputs),
+        "facts": json.dumps(run.facts),
+        "bytes": sum(size for size, _ in run.files.values()),
+        "created_at": run.created_at,
+        "shown": shown,
+    }
+
+
+@contextmanager
+def connect(store: Folder, *runs: Run | str) -> Iterator[Database]:
+    """The store's views: over the current runs, or over these runs and what they stand on."""
+    ids = [run if isinstance(run, str) else run.id for run in runs]
+    shown = store.lineage(*ids) if ids else store.current()
+    with tempfile.TemporaryDirectory(prefix="residb-") as spill:
+        config: dict[str, Any] = {
+            "autoinstall_known_extensions": False,
+            "temp_directory": spill,
+            "memory_limit": os.environ.get("RESIDB_SQL_MEMORY", "3GB"),
+        }
+        with duckdb.connect(config=config) as connection:
+            connection.execute("SET enable_progress_bar = false")
+            database = Database(connection, store.runs(), shown)
+            database.set(SETTINGS)
+            yield database
+
+
+def select(
+    store: Folder,
+    query: str,
+    params: Sequence[Any] | Mapping[str, Any] | None = None,
+    runs: Sequence[Run | str] = (),
+    settings: Mapping[str, Any] | None = None,
+) -> pl.DataFrame:
+    """Answer a query. Anything that DuckDB refuses becomes a `UserError` of one line."""
+    if not Path(store.path).exists():
+        raise UserError(
+            f"There is no store at {store.path}. "
+            "Name one with --store, or start one with `residb ingest SOURCE` or `residb demo`."
+        )
+    for name in (settings or {}).keys() - SETTINGS.keys():
+        raise unknown("setting", name, SETTINGS)
+    with connect(store, *runs) as database:
+        try:
+            database.set(settings or {})
+            result = database.sql(query, params)
+            return pl.DataFrame() if result is None else result.pl()
+        except duckdb.Error as error:
+            if missing := re.search(r'Table with name "?(\w+)"? does not exist', str(error)):
+                raise unknown("view", missing[1], catalog.views()) from error
+            message = " ".join(str(error).split("\nLINE ")[0].split())
+            raise UserError(f"The query failed. {message}") from error

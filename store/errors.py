@@ -1,0 +1,34 @@
+"""The one exception that stands for a user's mistake."""
+
+from collections.abc import Iterable
+from dataclasses import fields
+from difflib import get_close_matches
+from typing import Any, Literal, get_args, get_origin
+
+
+class UserError(Exception):
+    """A mistake that the user can mend. The message is one line: the cause, then the fix."""
+
+
+def unknown(what: str, name: str, known: Iterable[str]) -> UserError:
+    """The error for a name that is not one of `known`, with the likeliest candidates."""
+    names = sorted(known)
+    if close := get_close_matches(name, names, n=3):
+        return UserError(f"Unknown {what} {name!r}. Did you mean {' or '.join(close)}?")
+    choices = ", ".join(names[:40]) + (", ..." if len(names) > 40 else "")
+    return UserError(f"Unknown {what} {name!r}. Known: {choices or 'none'}.")
+
+
+def require_at_least(minimum: float, **options: float | None) -> None:
+    """Refuse any option that is set and lies below `minimum`."""
+    for name, value in options.items():
+        if value is not None and not value >= minimum:
+            raise UserError(f"--{name.replace('_', '-')} must be at least {minimum}, not {value}.")
+
+
+def require_choices(options: Any) -> None:
+    """Refuse a value that its dataclass field's `Literal` type does not list."""
+    for field in fields(options):
+        value = getattr(options, field.name)
+        if get_origin(field.type) is Literal and value not in get_args(field.type):
+            raise unknown(field.name, str(value), get_args(field.type))

@@ -1,0 +1,114 @@
+"""The store's folder: its format version, and which runs it holds."""
+
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from datetime import UTC, datetime
+from pathlib import Path
+
+from store.errors import UserError, unknown
+from store.files import read_json, write_json
+from store.run import CHOSEN, Run
+
+FORMAT = 1
+MARKER = "residb.json"
+
+
+def now() -> str:
+    return datetime.now(UTC).isoformat(timespec="microseconds")
+
+
+class Folder:
+    """A store on disk. Nothing is created until the first run writes."""
+
+    def __init__(self, path: str | os.PathLike[str] | None = None) -> None:
+        named = path or os.environ.get("RESIDB_STORE") or "residb-store"
+        self.path = Path(named).expanduser().resolve()
+        self.made: list[Run] = []
+        """The runs that were computed through this object, oldest first."""
+        self._check_format()
+
+    def _check_format(self) -> None:
+        if not (self.path / MARKER).exists():
+            if self.path.is_file() or any(self.path.glob("[!.]*")):
+                raise UserError(
+                    f"{self.path} is not a residb store: it has no {MARKER}. "
+                    "Name a store, or a new or empty folder, with --store."
+                )
+            return
+        try:
+            version = int(read_json(self.path / MARKER)["format"])
+        except (ValueError, KeyError, TypeError) as error:
+            raise UserError(
+                f"{self.path / MARKER} names no format version. Restore it from a copy."
+            ) from error
+        if version > FORMAT:
+            raise UserError(
+                f"{self.path} has store format {version}, and this residb reads up to {FORMAT}. "
+                "Upgrade residb."
+            )
+
+    def create(self) -> None:
+        if not (self.path / MARKER).exists():
+            write_json(self.path / MARKER, {"format": FORMAT})
+
+    def runs(self) -> list[Run]:
+        """Every finished run, oldest first."""
+        runs = [Run.load(folder) for folder in self.path.glob("runs/[!.]*/")]
+        return sorted(runs, key=lambda run: (run.created_at, run.id))
+
+    def current(self, kind: str | None = None) -> list[Run]:
+        """The runs for which each corpus, model and feature name still means what it meant."""
+        runs = self.runs()
+        meanings: dict[str, str] = {}
+        for run in sorted(runs, key=lambda run: run.chosen_at):
+            meanings |= run.defines
+        return [r for r in runs if r.pins.items() <= meanings.items() and kind in (None, r.kind)]
+
+    def choose(self, run: Run) -> Run:
+        """Make the names that a finished run defines mean what it says, if they no longer do."""
+        if run.defines and run.id not in {other.id for other in self.current()}:
+            write_json(run.folder / CHOSEN, now())
+        return run
+
+    def get(self, run_id: str) -> Run:
+        runs = {run.id: run for run in self.runs()}
+        if run_id not in runs:
+            raise unknown("run", run_id, runs)
+        return runs[run_id]
+
+    def lineage(self, *run_ids: str) -> list[Run]:
+        """These runs and all that they stand on, oldest first."""
+        wanted = {self.get(run_id).id for run_id in run_ids}
+        runs = self.runs()
+        by_id = {run.id: run for run in runs}
+        pending = list(wanted)
+        while pending:
+            inputs = (set(by_id[pending.pop()].inputs.values()) & by_id.keys()) - wanted
+            wanted |= inputs
+            pending += inputs
+        return [run for run in runs if run.id in wanted]
+
+    @contextmanager
+    def undo_on_mistake(self) -> Iterator[None]:
+        """Take back the block's runs if it ends in a `UserError`. For cheap, preparing runs."""
+        before, existed = len(self.made), self.path.exists()
+        was_store = (self.path / MARKER).exists()
+        try:
+            yield
+        except UserError:
+            while len(self.made) > before:
+                run = self.made.pop()
+                shutil.rmtree(run.folder.rename(run.folder.with_name(f".{run.id}")))
+            if not was_store:
+                self._remove_if_unused(keep_folder=existed)
+            raise
+
+    def _remove_if_unused(self, keep_folder: bool) -> None:
+        with suppress(OSError):  # rmdir refuses a folder that another process has begun to use
+            for folder in self.path.glob("[!.]*/"):
+                folder.rmdir()
+            (self.path / MARKER).unlink()
+            if not keep_folder:
+                self.path.rmdir()

@@ -1,0 +1,79 @@
+"""A finished run: its manifest and the files that it wrote."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+
+from store import catalog
+from store.errors import UserError
+from store.files import read_json
+
+MANIFEST = "manifest.json"
+CHOSEN = "chosen_at.json"
+
+
+@dataclass(frozen=True)
+class Run:
+    """An immutable result. Its id is the hash of its kind, its spec and its inputs."""
+
+    folder: Path
+    id: str
+    kind: str
+    spec: dict[str, Any]
+    inputs: dict[str, str]
+    """The runs that it read, by role."""
+    defines: dict[str, str]
+    """Names such as `corpus:pile` that it gives a meaning, each with that meaning's digest."""
+    pins: dict[str, str]
+    """Its own `defines` and those of every run that it stands on."""
+    facts: dict[str, Any]
+    """What it learned on the way, such as the number of tokens."""
+    files: dict[str, tuple[int, str]]
+    """Size and digest of each file."""
+    created_at: str
+    chosen_at: str
+    """When it was made, or when a command last brought its names back."""
+
+    @classmethod
+    def load(cls, folder: Path) -> "Run":
+        try:
+            manifest = read_json(folder / MANIFEST)
+            keys = ("kind", "spec", "inputs", "defines", "pins", "facts", "files", "created_at")
+            fields = {key: manifest[key] for key in keys}
+            chosen = folder / CHOSEN
+            chosen_at = read_json(chosen) if chosen.exists() else fields["created_at"]
+        except (OSError, ValueError, KeyError, TypeError) as error:
+            raise UserError(
+                f"The manifest of run {folder.name} cannot be read ({error}). "
+                f"Delete {folder} and repeat the command that made it."
+            ) from error
+        return cls(folder, folder.name, chosen_at=chosen_at, **fields)
+
+    @property
+    def corpus(self) -> str | None:
+        return self._pinned("corpus:")
+
+    @property
+    def model(self) -> str | None:
+        return self._pinned("model:")
+
+    def _pinned(self, prefix: str) -> str | None:
+        return next((n.removeprefix(prefix) for n in self.pins if n.startswith(prefix)), None)
+
+    def paths(self, table: str) -> list[Path]:
+        """The table's Parquet files. They come from the manifest, so a lost one is an error."""
+        names = (Path(name) for name in sorted(self.files))
+        return [self.folder / table / name.name for name in names if name.parent == Path(table)]
+
+    def scan(self, table: str) -> pl.LazyFrame:
+        if paths := self.paths(table):
+            return pl.scan_parquet(paths, glob=False).drop("run")
+        return pl.DataFrame(catalog.schema(table).empty_table()).lazy().drop("run")
+
+    def read(self, table: str) -> pl.DataFrame:
+        return self.scan(table).collect()
+
+    def has_vectors(self, table: str) -> bool:
+        return any(name.startswith(f"{table}.lance/") for name in self.files)

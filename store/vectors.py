@@ -1,0 +1,85 @@
+"""Lance tables of vectors. No other module knows LanceDB.
+
+A run's folder is a LanceDB database. Shards write fragments, which one commit joins in order,
+so a row's offset is fixed and a killed shard leaves no trace in the table.
+"""
+
+import json
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+
+def vector_column(matrix: np.ndarray) -> pa.Array:
+    return pa.FixedSizeListArray.from_arrays(pa.array(matrix.reshape(-1)), matrix.shape[1])
+
+
+def to_matrix(column: pa.Array | pa.ChunkedArray) -> np.ndarray:
+    if isinstance(column, pa.ChunkedArray):
+        column = column.combine_chunks()
+    return column.flatten().to_numpy().reshape(len(column), column.type.list_size)
+
+
+def write_fragments(folder: Path, table: str, rows: pa.Table) -> list[str]:
+    import lance
+
+    schema = rows.schema.serialize().to_pybytes().hex()
+    uri = folder / f"{table}.lance"
+    fragments = lance.fragment.write_fragments(rows, uri, mode="overwrite")
+    return [json.dumps({"schema": schema, "fragment": f.to_json()}) for f in fragments]
+
+
+def commit(folder: Path, table: str, fragments: list[str]) -> set[Path]:
+    """Make the table out of these fragments, and return the files that it consists of."""
+    import lance
+
+    uri = folder / f"{table}.lance"
+    for earlier_commit in list(uri.glob("_*")):
+        shutil.rmtree(earlier_commit)
+    records = [json.loads(fragment) for fragment in fragments]
+    schema = pa.ipc.read_schema(pa.py_buffer(bytes.fromhex(records[0]["schema"])))
+    parts = [lance.FragmentMetadata.from_json(json.dumps(r["fragment"])) for r in records]
+    lance.LanceDataset.commit(uri, lance.LanceOperation.Overwrite(schema, parts))
+    data = {uri / "data" / file.path for part in parts for file in part.files}
+    return data | {path for path in uri.glob("_*/**/*") if path.is_file()}
+
+
+class VectorTable:
+    """A finished Lance table with a `vector` column."""
+
+    def __init__(self, folder: Path, table: str) -> None:
+        import lance
+
+        self.folder, self.name = folder, table
+        self.dataset = lance.dataset(folder / f"{table}.lance")
+
+    @property
+    def width(self) -> int:
+        return self.dataset.schema.field("vector").type.list_size
+
+    def take(self, offsets: np.ndarray) -> np.ndarray:
+        """The vectors at these offsets, in the stored precision."""
+        return to_matrix(self.dataset.take(pa.array(offsets), columns=["vector"])["vector"])
+
+    def scan(self, start: int, stop: int, size: int) -> Iterator[np.ndarray]:
+        """The vectors from `start` to `stop`, `size` at a time."""
+        for offset in range(start, stop, size):
+            rows = self.dataset.to_table(["vector"], offset=offset, limit=min(size, stop - offset))
+            yield to_matrix(rows["vector"])
+
+    def read(self) -> pa.Table:
+        return self.dataset.to_table()
+
+    def nearest(self, query: np.ndarray, k: int, columns: list[str]) -> Any:
+        """The `k` rows of highest cosine with `query`, exactly, with a `cosine` column."""
+        import lancedb
+        import polars as pl
+
+        table = lancedb.connect(self.folder).open_table(self.name)
+        search = table.search(query, vector_column_name="vector").distance_type("cosine")
+        found = pl.DataFrame(search.select([*columns, "_distance"]).limit(k).to_arrow())
+        return found.select(*columns, cosine=1 - pl.col("_distance").cast(pl.Float64))

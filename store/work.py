@@ -1,0 +1,176 @@
+"""The run mechanism: work is done shard by shard, and becomes visible in one rename."""
+
+import json
+import logging
+import shutil
+import sys
+import time
+from collections.abc import Callable, Iterable, Mapping, Sized
+from dataclasses import dataclass, field
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any, TypeVar
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+from filelock import FileLock, Timeout
+from tqdm import tqdm
+
+from store import catalog, vectors
+from store.errors import UserError
+from store.files import file_digest, json_digest, read_json, replacing, write_json
+from store.folder import Folder, now
+from store.run import MANIFEST, Run
+
+log = logging.getLogger("residb")
+T = TypeVar("T")
+
+SCRATCH = "scratch"
+LIBRARIES = (
+    "residb concept-erasure duckdb lancedb numpy polars scikit-learn tokenizers torch "
+    "transformer-lens transformers tuned-lens"
+)
+
+
+@dataclass
+class Shard:
+    """One piece of a run. Whatever it writes counts only once its function has returned."""
+
+    folder: Path
+    name: str
+    files: list[str] = field(default_factory=list)
+    fragments: dict[str, list[str]] = field(default_factory=dict)
+
+    def table(self, name: str, rows: Any) -> None:
+        """Write this shard's part of a table of `sql/tables.sql`, from any Arrow stream."""
+        schema = catalog.schema(name)
+        relative = f"{name}/{self.name}.parquet"
+        with (
+            replacing(self.folder / relative) as temporary,
+            pq.ParquetWriter(temporary, schema, compression="zstd") as writer,
+        ):
+            for batch in pa.RecordBatchReader.from_stream(rows):
+                writer.write(self._with_run(batch).select(schema.names).cast(schema))
+        self.files.append(relative)
+
+    def vectors(self, name: str, rows: pa.Table) -> None:
+        """Add rows to a Lance table. They keep their order, and shards keep theirs."""
+        if rows.num_rows:
+            written = vectors.write_fragments(self.folder, name, self._with_run(rows))
+            self.fragments.setdefault(name, []).extend(written)
+
+    def file(self, name: str, content: bytes) -> None:
+        with replacing(self.folder / name) as temporary:
+            temporary.write_bytes(content)
+        self.files.append(name)
+
+    def _with_run(self, rows: Any) -> Any:
+        return rows.append_column("run", pa.repeat(self.folder.name, rows.num_rows))
+
+
+class Work:
+    """A run that is being written."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.scratch = folder / SCRATCH
+        """A place for files that pass between stages. It goes when the run ends."""
+        self.scratch.mkdir(parents=True, exist_ok=True)
+        self.facts: dict[str, Any] = {}
+        self._records: list[dict[str, Any]] = []
+
+    def map(self, stage: str, job: Callable[[Shard, T], Any], items: Iterable[T]) -> list[Any]:
+        """Run `job` on each item that an earlier try has not finished; return what it returned.
+
+        The items must come in the same order on every try, and `job` must return JSON.
+        """
+        results = []
+        total = len(items) if isinstance(items, Sized) else None
+        pause = 0.2 if sys.stderr.isatty() else 20
+        bar = tqdm(items, stage, total, unit="shard", delay=2, mininterval=pause, leave=False)
+        for index, item in enumerate(bar):
+            shard = Shard(self.folder, f"{stage}-{index:06}")
+            marker = self.scratch / f"{shard.name}.json"
+            if not marker.exists():
+                result = job(shard, item)
+                record = {"result": result, "files": shard.files, "fragments": shard.fragments}
+                write_json(marker, record)
+            self._records.append(read_json(marker))
+            results.append(self._records[-1]["result"])
+        return results
+
+    def once(self, stage: str, job: Callable[[Shard], Any]) -> Any:
+        """A stage of one shard."""
+        return self.map(stage, lambda shard, _: job(shard), [None])[0]
+
+    def seal(self) -> dict[str, tuple[int, str]]:
+        """Commit the Lance tables, drop what killed tries left, and list the files."""
+        kept = {self.folder / name for record in self._records for name in record["files"]}
+        for table in {table for record in self._records for table in record["fragments"]}:
+            parts = [f for record in self._records for f in record["fragments"].get(table, [])]
+            kept |= vectors.commit(self.folder, table, parts)
+        for path in list(self.folder.rglob("*")):
+            if path.is_file() and path not in kept and not path.is_relative_to(self.scratch):
+                path.unlink()
+        return {
+            path.relative_to(self.folder).as_posix(): (path.stat().st_size, file_digest(path))
+            for path in sorted(kept)
+        }
+
+
+def ensure(
+    store: Folder,
+    kind: str,
+    spec: Mapping[str, Any],
+    inputs: Mapping[str, Run],
+    build: Callable[[Work], object],
+    defines: Mapping[str, str] | None = None,
+) -> Run:
+    """Return the run of this kind, spec and inputs, calling `build` only if it is unfinished."""
+    identity = {"kind": kind, "spec": spec, "inputs": {k: run.id for k, run in inputs.items()}}
+    done = store.path / "runs" / json_digest(identity)
+    if done.exists():
+        return store.choose(Run.load(done))
+
+    pins = {name: digest for run in inputs.values() for name, digest in run.pins.items()}
+    folder = store.path / "work" / done.name
+    with store.undo_on_mistake():
+        store.create()
+        folder.parent.mkdir(exist_ok=True)
+        with _lock(folder):
+            if not done.exists():  # another process may have finished it while we waited
+                log.info("%s: %s run %s", kind, "resuming" if folder.exists() else "new", done.name)
+                names = {"defines": defines or {}, "pins": pins | dict(defines or {})}
+                _write(folder, build, json.loads(json.dumps(identity | names)))
+                done.parent.mkdir(exist_ok=True)
+                folder.rename(done)
+                shutil.rmtree(done / SCRATCH)
+                store.made.append(Run.load(done))
+    return Run.load(done)
+
+
+def _write(folder: Path, build: Callable[[Work], object], manifest: dict[str, Any]) -> None:
+    started = time.monotonic()
+    work = Work(folder)
+    try:
+        build(work)
+    except UserError:
+        shutil.rmtree(folder)
+        raise
+    record = {
+        "files": work.seal(),
+        "facts": work.facts | {"seconds": round(time.monotonic() - started, 2)},
+        "versions": {name: version(name) for name in LIBRARIES.split()},
+        "created_at": now(),
+    }
+    write_json(folder / MANIFEST, manifest | record)
+
+
+def _lock(folder: Path) -> Any:
+    """Hold the run's lock. The system frees it when the process dies, so none goes stale."""
+    lock = FileLock(folder.with_suffix(".lock"))
+    try:
+        return lock.acquire(blocking=False)
+    except Timeout:
+        log.info("Waiting for another process, which is writing run %s", folder.name)
+        return lock.acquire()
