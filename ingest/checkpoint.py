@@ -74,6 +74,17 @@ def fetch(name: str, *patterns: str) -> Path:
 @cache
 def _download(name: str, patterns: tuple[str, ...]) -> Path:
     from huggingface_hub import snapshot_download
+    from tqdm import tqdm
+
+    class OnlyIfSlow(tqdm):
+        """The hub's progress bars, silent for files that are already in its cache."""
+
+        def display(self, *args: Any, **settings: Any) -> Any:
+            return self.format_dict["elapsed"] > 3 and super().display(*args, **settings)
+
+        def close(self) -> None:
+            self.disable = self.disable or self.format_dict["elapsed"] <= 3
+            super().close()
 
     repository, _, revision = name.partition("@")
     try:
@@ -82,6 +93,7 @@ def _download(name: str, patterns: tuple[str, ...]) -> Path:
             revision=revision or None,
             allow_patterns=list(patterns),
             ignore_patterns=["*/*"],
+            tqdm_class=OnlyIfSlow,
         )
     except (OSError, ValueError) as error:
         raise UserError(

@@ -13,6 +13,7 @@ from torch import Tensor
 from transformer_lens import TransformerBridge
 
 from ingest.checkpoint import Checkpoint
+from ingest.device import find_device
 from ingest.options import ModelOptions
 from ingest.stepper import Stepper
 from store.errors import UserError, unknown
@@ -58,7 +59,7 @@ class Model:
         self, checkpoint: Checkpoint, options: ModelOptions, random_seed: int | None = None
     ) -> None:
         self.checkpoint = checkpoint
-        self.device = _device(options.device)
+        self.device = find_device(options.device)
         self.reduced = options.dtype == "bfloat16"
         self.bridge = _boot(checkpoint, self.device, random_seed)
         self.stepper = Stepper(self.bridge)
@@ -145,6 +146,11 @@ class Model:
         """The last block whose work a site depends on."""
         return int(site.split(".")[1]) - site.endswith("hook_resid_pre")
 
+    def predict(self, tokens: Tensor) -> Tensor:
+        """Log-probabilities [batch, vocabulary] of the token after each row."""
+        final = self.read(tokens, [self.final_site], last_places(tokens))[self.final_site]
+        return self.log_probs(final)
+
     def log_probs(self, final: Tensor) -> Tensor:
         """Next-token log-probabilities [row, vocabulary] of the final residual [row, d_model]."""
         with self.hooked([]):
@@ -157,15 +163,6 @@ class Model:
 def last_places(tokens: Tensor) -> Places:
     batch, length = tokens.shape
     return torch.arange(batch), torch.full((batch,), length - 1)
-
-
-def _device(name: str | None) -> torch.device:
-    if name is None:
-        return torch.accelerator.current_accelerator(check_available=True) or torch.device("cpu")
-    try:
-        return torch.empty(0, device=name).device
-    except (RuntimeError, AssertionError, ImportError) as error:
-        raise UserError(f"Torch cannot use the device {name!r}. Try --device cpu.") from error
 
 
 @lru_cache(maxsize=1)

@@ -16,3 +16,23 @@ CREATE MACRO token_id(piece, in_corpus := NULL) AS (
 
 -- The cosine of two vectors.
 CREATE MACRO cosine(u, v) AS list_cosine_similarity(u::DOUBLE[], v::DOUBLE[]);
+
+-- Spearman's correlation of two lists of equal length, with ties at their mean rank.
+CREATE MACRO spearman_of(xs, ys) AS (
+    SELECT nullif(corr(x_rank, y_rank), 'nan') FROM (
+        SELECT
+            rank() OVER (ORDER BY pair_x) - rank() OVER (ORDER BY pair_x DESC) AS x_rank,
+            rank() OVER (ORDER BY pair_y) - rank() OVER (ORDER BY pair_y DESC) AS y_rank
+        FROM (SELECT unnest(xs) AS pair_x, unnest(ys) AS pair_y)
+    )
+);
+
+-- The two-sided p-value of a correlation r among n pairs, by Student's t. With r = cos(angle),
+-- the null density is proportional to sin(angle) ^ (n - 3), integrated here by midpoints.
+CREATE MACRO correlation_p(r, n) AS CASE WHEN n > 2 AND r IS NOT NULL THEN least(1,
+    2 * exp(lgamma((n - 1) / 2) - lgamma(n / 2 - 1) - lgamma(0.5))
+    * acos(least(1, abs(r))) / 20000
+    * list_sum(list_transform(
+        range(20000), lambda i: sin((i + 0.5) / 20000 * acos(least(1, abs(r)))) ** (n - 3)
+    ))
+) END;

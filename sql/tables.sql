@@ -69,3 +69,23 @@ CREATE TABLE scores (
     f1_low DOUBLE, f1_high DOUBLE, entropy DOUBLE, cross_entropy DOUBLE, probing_recall DOUBLE
 );
 CREATE TABLE spectra (features BIGINT, effective_rank DOUBLE);
+
+-- geometry. `estimate` is all, for the probe's own direction, or half-1 or half-2.
+CREATE TABLE geometry_settings (probes VARCHAR, neighbours INTEGER, equal_positives INTEGER);
+CREATE TABLE dimensionalities (
+    feature VARCHAR, estimate VARCHAR, normalised DOUBLE, unnormalised DOUBLE
+);
+CREATE TABLE half_cosines (feature VARCHAR, cosine DOUBLE);
+CREATE TABLE subsamples (size INTEGER, repeat INTEGER, feature VARCHAR, normalised DOUBLE);
+CREATE TABLE cosine_counts (
+    cosine DOUBLE, pairs BIGINT, sharing_a_token BIGINT, embedding_similar BIGINT,
+    random_pairs BIGINT
+);
+CREATE TABLE close_pairs (feature VARCHAR, other VARCHAR, cosine DOUBLE, embedding_similar BOOLEAN);
+
+-- simulate
+CREATE TABLE random_cosines (d INTEGER, cosine DOUBLE, vectors BIGINT);
+CREATE TABLE random_maxima (simulation VARCHAR, d INTEGER, m INTEGER, repeat INTEGER, cosine DOUBLE);
+CREATE TABLE bindings (
+    d INTEGER, m INTEGER, repeat INTEGER, k INTEGER, weakest_present DOUBLE, strongest_absent DOUBLE
+);

@@ -27,8 +27,9 @@ def require_at_least(minimum: float, **options: float | None) -> None:
 
 
 def require_choices(options: Any) -> None:
-    """Refuse a value that its dataclass field's `Literal` type does not list."""
+    """Refuse a value that its dataclass field's `Literal` type, perhaps optional, does not list."""
     for field in fields(options):
         value = getattr(options, field.name)
-        if get_origin(field.type) is Literal and value not in get_args(field.type):
-            raise unknown(field.name, str(value), get_args(field.type))
+        for kind in (field.type, *get_args(field.type)):
+            if get_origin(kind) is Literal and value not in (None, *get_args(kind)):
+                raise unknown(field.name, str(value), get_args(kind))

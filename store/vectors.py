@@ -5,13 +5,15 @@ so a row's offset is fixed and a killed shard leaves no trace in the table.
 """
 
 import json
+import os
 import shutil
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+
+os.environ.setdefault("LANCE_LOG", "error")  # it warns of every table that it creates
 
 
 def vector_column(matrix: np.ndarray) -> pa.Array:
@@ -65,11 +67,10 @@ class VectorTable:
         """The vectors at these offsets, in the stored precision."""
         return to_matrix(self.dataset.take(pa.array(offsets), columns=["vector"])["vector"])
 
-    def scan(self, start: int, stop: int, size: int) -> Iterator[np.ndarray]:
-        """The vectors from `start` to `stop`, `size` at a time."""
-        for offset in range(start, stop, size):
-            rows = self.dataset.to_table(["vector"], offset=offset, limit=min(size, stop - offset))
-            yield to_matrix(rows["vector"])
+    def span(self, start: int, stop: int) -> np.ndarray:
+        """The vectors from offset `start` up to `stop`."""
+        rows = self.dataset.to_table(["vector"], offset=start, limit=stop - start)
+        return to_matrix(rows["vector"])
 
     def read(self) -> pa.Table:
         return self.dataset.to_table()

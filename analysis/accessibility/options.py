@@ -66,8 +66,6 @@ class ProbeOptions(SampleOptions, ModelOptions, FeatureOptions):
         require_at_least(1, neighbours=self.neighbours, mine=self.mine)
         if not 0 < self.theta <= 1:
             raise UserError(f"--theta is a share, above 0 and at most 1, not {self.theta}.")
-        if self.context not in (None, "document", "window"):
-            raise unknown("context", str(self.context), ["document", "window"])
         for control in set(self.controls) - {*CONTROLS, "all"}:
             raise unknown("control", control, [*CONTROLS, "all"])
 

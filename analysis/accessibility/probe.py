@@ -1,0 +1,113 @@
+"""Probing from end to end: sample, capture, then one run of probes for each site and control."""
+
+import logging
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import polars as pl
+
+from analysis.accessibility.options import CONTROLS, ProbeOptions
+from analysis.accessibility.sample import Swaps, sample
+from analysis.selection import find_subject, select_features
+from ingest.capture import Subject, capture
+from ingest.checkpoint import Site
+from ingest.embeddings import embed
+from store.folder import Folder
+from store.run import Run
+from store.work import Work, ensure
+
+if TYPE_CHECKING:
+    from analysis.accessibility.sources import Source
+
+log = logging.getLogger("residb")
+
+DEFAULT_TOP = 100
+
+
+@dataclass(frozen=True)
+class _Study:
+    store: Folder
+    options: ProbeOptions
+    corpus: Run
+    subject: Subject
+    sample: Run
+    capture: Run
+
+
+def probe(store: Folder, options: ProbeOptions) -> list[Run]:
+    """Fit and score probes. Returns a run for each site, then one for each control."""
+    with store.undo_on_mistake():
+        corpus, subject = find_subject(store, options)
+        checkpoint = subject.checkpoint
+        named = (*options.depths, *options.sites) or range(1, min(2, checkpoint.n_layers) + 1)
+        sites = sorted({checkpoint.site(where) for where in named}, key=lambda s: (s.depth, s.name))
+        selection = select_features(store, corpus, options, DEFAULT_TOP)
+        swaps = None
+        if options.negatives == "half-adversarial":
+            swaps = Swaps(embed(store, subject), options.neighbours, options.theta)
+        rows = sample(store, selection, options, options.reading, swaps)
+        captured = capture(store, corpus, rows, subject, sites, options.storage)
+
+    if skipped := rows.read("features")["reason"].count():
+        log.warning("%d features have too few rows; the view skipped_features says why.", skipped)
+    study = _Study(store, options, corpus, subject, rows, captured)
+    runs = [_probes(study, site, "none", options.negatives) for site in sites]
+    controlled = next((site for site in sites if site != checkpoint.site(0)), sites[0])
+    controls = [c for c in CONTROLS if c in options.controls or "all" in options.controls]
+    return runs + [_probes(study, controlled, control, options.negatives) for control in controls]
+
+
+def _probes(study: _Study, site: Site, control: str, negatives: str) -> Run:
+    options = study.options
+    settings = {
+        "site": site.name,
+        "depth": site.depth,
+        "context": options.reading,
+        "negatives": negatives,
+        "control": control,
+    }
+    spec = dict(settings)
+    inputs = {"sample": study.sample, "capture": study.capture}
+    if control == "random-weights":
+        untrained = Subject(study.subject.checkpoint, study.subject.options, options.seed)
+        inputs["control"] = capture(
+            study.store, study.corpus, study.sample, untrained, [site], options.storage
+        )
+    if negatives == "mined":
+        spec["mine"] = options.mine
+        inputs["matched"] = _probes(study, site, control, "matched")
+
+    def build(work: Work) -> None:
+        from analysis.accessibility.fitting import Recipe, fit_and_score
+        from ingest.device import find_device
+
+        source = _source(study, site, control, inputs)
+        device, shuffled = find_device(options.device), control == "shuffled"
+        matched = inputs.get("matched")
+        recipe = Recipe(study.sample, source, device, options.seed, shuffled, options.mine, matched)
+        fit_and_score(work, recipe)
+        row = pl.DataFrame([settings | {"sample": study.sample.id, "width": source.width}])
+        work.once("settings", lambda shard: shard.table("probe_settings", row))
+
+    return ensure(study.store, "probe", spec, inputs, build)
+
+
+def _source(study: _Study, site: Site, control: str, inputs: dict[str, Run]) -> "Source":
+    from analysis.accessibility.sources import Captured, Lookup, Source, additive_code
+
+    real = Captured(study.capture, site.name)
+    source: Source
+    if control == "random-weights":
+        source = Captured(inputs["control"], site.name)
+    elif control == "additive":
+        tokens = len(study.corpus.read("tokens"))
+        source = additive_code(study.sample, tokens, real.width, study.options.seed)
+    elif control == "depth-0":
+        tables = zip(("b", "offset"), study.subject.load().embeddings(), strict=True)
+        source = Lookup(study.sample, {key: table for key, table in tables if table is not None})
+    else:
+        return real
+    # The L2 penalty depends on the scale of the vectors, so a control gets the real site's.
+    rows = study.sample.facts["training_rows"]
+    source.scale = real.spread(rows) / source.spread(rows)
+    return source

@@ -1,0 +1,71 @@
+"""Read a sample back: each feature's probing sets, and the labels of a range of rows."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+
+from store.run import Run
+
+SPLITS = ("train", "validation", "test")
+
+
+@dataclass(frozen=True)
+class ProbingSet:
+    """One feature's rows in one split. Within a role, any first n are a random sample."""
+
+    rows: np.ndarray
+    roles: np.ndarray
+    documents: np.ndarray
+
+    @property
+    def labels(self) -> np.ndarray:
+        return self.roles == "positive"
+
+    def of(self, role: str) -> np.ndarray:
+        return self.rows[self.roles == role]
+
+
+def probed_features(sample: Run) -> pl.DataFrame:
+    """The features that have enough rows."""
+    return sample.read("features").filter(pl.col("reason").is_null())
+
+
+def probing_sets(sample: Run, slots: Sequence[int]) -> list[dict[str, ProbingSet]]:
+    """For each of these features, its set in each split."""
+    wanted = pl.col("slot").is_between(min(slots), max(slots)) & pl.col("slot").is_in(slots)
+    members = (
+        sample.scan("probing_rows")
+        .filter(wanted)
+        .join(sample.scan("rows").select("row", "document"), on="row")
+        .sort("role", "turn")
+        .collect()
+    )
+    parts = members.partition_by("slot", "split", as_dict=True)
+
+    def one(slot: int, split: str) -> ProbingSet:
+        part = parts.get((slot, split), members.clear())
+        return ProbingSet(*(part[name].to_numpy() for name in ("row", "role", "document")))
+
+    return [{split: one(slot, split) for split in SPLITS} for slot in slots]
+
+
+def labels(sample: Run, slots: Sequence[int], start: int, stop: int) -> pl.LazyFrame:
+    """The positives among a range of rows: `row`, and the feature's index in `slots`."""
+    index = pl.LazyFrame({"slot": slots}, {"slot": pl.Int32}).with_row_index("index")
+    inside = sample.scan("labels").filter(pl.col("row").is_between(start, stop, closed="left"))
+    return inside.join(index, on="slot").select(pl.col("index").cast(pl.Int64), "row")
+
+
+def positives_in(
+    sample: Run, slots: Sequence[int], start: int, count: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """Indices of the positives in a matrix [feature, row] of `count` rows from `start`."""
+    found = labels(sample, slots, start, start + count).collect()
+    return found["index"].to_numpy(writable=True), found["row"].to_numpy() - start
+
+
+def documents_in(sample: Run, start: int, count: int) -> np.ndarray:
+    inside = pl.col("row").is_between(start, start + count, closed="left")
+    return sample.scan("rows").filter(inside).select("document").collect()["document"].to_numpy()

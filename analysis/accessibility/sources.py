@@ -1,0 +1,95 @@
+"""Where a probe's vectors come from: stored activations, or a control that stands in for them."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+import torch
+from torch import Tensor
+
+from ingest.capture import stored_activations
+from store.run import Run
+
+BATCH = 32_768
+SPREAD_ROWS = 8_192
+
+
+class Source(ABC):
+    """A vector for each row of a sample."""
+
+    width: int
+    scale = 1.0
+
+    @abstractmethod
+    def _take(self, rows: np.ndarray) -> Tensor: ...
+
+    def _span(self, start: int, stop: int) -> Tensor:
+        return self._take(np.arange(start, stop))
+
+    def take(self, rows: np.ndarray) -> np.ndarray:
+        """[row, width] in float32."""
+        return self._scaled(self._take(rows)).numpy()
+
+    def batches(self, start: int, stop: int) -> Iterator[tuple[int, Tensor]]:
+        """Consecutive rows in float32, a batch at a time, each with its first row's number."""
+        size = BATCH * 1024 // max(self.width, 1024)
+        for first in range(start, stop, size):
+            yield first, self._scaled(self._span(first, min(first + size, stop)))
+
+    def _scaled(self, vectors: Tensor) -> Tensor:
+        return vectors.float() if self.scale == 1 else vectors.float() * self.scale
+
+    def spread(self, training_rows: int) -> float:
+        """The root-mean-square distance of training rows from their mean."""
+        rows = np.unique(np.linspace(0, training_rows - 1, SPREAD_ROWS).astype(np.int64))
+        return float(np.sqrt(self.take(rows).var(axis=0).sum()))
+
+
+class Captured(Source):
+    def __init__(self, capture: Run, site: str) -> None:
+        self.table = stored_activations(capture, site)
+        self.width = self.table.width
+
+    def _take(self, rows: np.ndarray) -> Tensor:
+        return torch.from_dlpack(self.table.take(rows))
+
+    def _span(self, start: int, stop: int) -> Tensor:
+        return torch.from_dlpack(self.table.span(start, stop))
+
+
+class Lookup(Source):
+    """The sum of one table row for each key: the previous token, the current one, its offset."""
+
+    def __init__(self, sample: Run, tables: dict[str, Tensor]) -> None:
+        self.tables = tables
+        self.width = next(iter(tables.values())).shape[1]
+        keys = sample.scan("rows").select("a", "b", offset=pl.col("position") - pl.col("start"))
+        self.keys = keys.collect()
+
+    def _take(self, rows: np.ndarray) -> Tensor:
+        parts = (table[self.keys[key].to_numpy()[rows]] for key, table in self.tables.items())
+        return sum(parts, torch.zeros(1))
+
+
+def additive_code(sample: Run, vocabulary: int, width: int, seed: int) -> Lookup:
+    """A random vector for the previous token plus another for the current: no bigram in it."""
+    generator = torch.Generator().manual_seed(seed)
+    return Lookup(sample, {k: torch.randn(vocabulary, width, generator=generator) for k in "ab"})
+
+
+@dataclass(frozen=True)
+class Gathered:
+    """The vectors of some rows, fetched once for several probes that share them."""
+
+    rows: np.ndarray
+    vectors: np.ndarray
+
+    @classmethod
+    def of(cls, source: Source, wanted: list[np.ndarray]) -> "Gathered":
+        rows = np.unique(np.concatenate(wanted))
+        return cls(rows, source.take(rows))
+
+    def __getitem__(self, rows: np.ndarray) -> np.ndarray:
+        return self.vectors[self.rows.searchsorted(rows)]

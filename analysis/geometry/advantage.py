@@ -1,0 +1,74 @@
+"""Bigram advantage (thesis 3.3.5) and consequent sets (4.2.1)."""
+
+from functools import partial
+
+import polars as pl
+
+from analysis.geometry.options import AdvantageOptions
+from analysis.selection import find_subject, select_features
+from ingest.capture import Subject
+from store.database import connect
+from store.errors import UserError
+from store.folder import Folder
+from store.run import Run
+from store.work import Shard, Work, ensure
+
+DEFAULT_TOP = 1980
+BATCH = 256
+
+
+def advantage(store: Folder, options: AdvantageOptions) -> Run:
+    with store.undo_on_mistake():
+        corpus, subject = find_subject(store, options)
+        selection = select_features(store, corpus, options, DEFAULT_TOP)
+        counts = selection.inputs["counts"]
+        pairs = selection.features.select("a", "b")
+        seen = pairs.join(counts.scan("bigram_counts").collect(), on=["a", "b"], how="semi")
+        if len(seen) < len(pairs):
+            odd = selection.features.join(seen, on=["a", "b"], how="anti")["text"][0]
+            raise UserError(f"{odd!r} is no bigram of this corpus, so it has no advantage.")
+        return advantage_of(store, corpus, counts, subject, pairs, options.gamma, options.k)
+
+
+def advantage_of(
+    store: Folder,
+    corpus: Run,
+    counts: Run,
+    subject: Subject,
+    pairs: pl.DataFrame,
+    gamma: float = AdvantageOptions.gamma,
+    k: int = AdvantageOptions.k,
+) -> Run:
+    """The run for bigrams given as columns `a` and `b`."""
+
+    def from_counts(shard: Shard) -> None:
+        with connect(store, counts) as database:
+            database.connection.register("wanted", pairs)
+            shard.table("advantages", database.query("empirical_advantage"))
+
+    def build(work: Work) -> None:
+        job = partial(_from_model, subject, len(corpus.read("tokens")), gamma, k)
+        work.map("model", job, list(pairs.iter_slices(BATCH)))
+        work.once("counts", from_counts)
+
+    spec = subject.spec | {"bigrams": pairs.rows(), "gamma": float(gamma), "k": k}
+    return ensure(store, "advantage", spec, {"counts": counts}, build, subject.checkpoint.defines)
+
+
+def _from_model(
+    subject: Subject, vocabulary: int, gamma: float, k: int, shard: Shard, pairs: pl.DataFrame
+) -> None:
+    model = subject.load()
+    tokens = pairs.to_torch(dtype=pl.Int64)
+    # In float64, because the divergence is a sum of 50,000 terms of both signs.
+    both, second = (model.predict(text).cpu().double() for text in (tokens, tokens[:, 1:]))
+    ratio = both - second
+    divergence = (both.exp() * ratio).sum(dim=1)
+    shard.table("advantages", pairs.with_columns(method=pl.lit("model"), unweighted=divergence.numpy()))
+
+    logprobs, likeliest = both[:, :vocabulary].topk(min(k, vocabulary))
+    ratios = ratio.gather(1, likeliest)
+    line, place = (ratios > gamma).nonzero(as_tuple=True)
+    found = {"c": likeliest, "logprob": logprobs, "log_ratio": ratios}
+    columns = {name: values[line, place].numpy() for name, values in found.items()}
+    shard.table("consequents", pairs[line.numpy()].with_columns(**columns, rank=place.numpy() + 1))

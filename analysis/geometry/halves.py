@@ -1,0 +1,54 @@
+"""Refit each probe twice, on disjoint rows and with the same number of rows for every feature.
+
+A rare feature has fewer rows and so a noisier direction, and noise is nearly orthogonal to
+everything. That alone would tie dimensionality to frequency.
+"""
+
+from functools import partial
+
+import numpy as np
+import polars as pl
+
+from analysis.accessibility.sets import ProbingSet, probed_features, probing_sets
+from analysis.accessibility.sources import Captured, Gathered
+from analysis.methods.probes import fit_probe, many_fits
+from store.run import Run
+
+GROUP = 256
+
+
+def refit_halves(
+    sample: Run, capture: Run, site: str, positives: int
+) -> tuple[pl.Series, np.ndarray, np.ndarray]:
+    """The features that have enough rows, and their two directions, each [feature, width]."""
+    source = Captured(capture, site)
+    names, directions = [], []
+    with many_fits() as fit_each:
+        for group in probed_features(sample).iter_slices(GROUP):
+            sets = probing_sets(sample, group["slot"].to_list())
+            wanted = []
+            for feature, kind, own in zip(group["feature"], group["kind"], sets, strict=True):
+                if halves := _split(own["train"], positives, kind):
+                    names.append(feature)
+                    wanted += halves
+            if wanted:
+                directions += fit_each(partial(_fit, Gathered.of(source, wanted), positives), wanted)
+    matrix = np.array(directions).reshape(len(names), 2, source.width)
+    return pl.Series(names, dtype=pl.String), matrix[:, 0], matrix[:, 1]
+
+
+def _split(train: ProbingSet, positives: int, kind: str) -> list[np.ndarray]:
+    """Two sets of rows, each of n positives and then 4n negatives; none if rows are lacking."""
+    if kind == "bigram":
+        parts = [(train.of(role), 2 * positives) for role in ("1-negative", "2-negative")]
+    else:  # other features have the kinds of negatives that their positions allow
+        negatives = np.random.default_rng(0).permutation(train.rows[~train.labels])
+        parts = [(negatives, 4 * positives)]
+    parts.insert(0, (train.of("positive"), positives))
+    if any(len(rows) < 2 * size for rows, size in parts):
+        return []
+    return [np.concatenate([rows[h * size : (h + 1) * size] for rows, size in parts]) for h in (0, 1)]
+
+
+def _fit(vectors: Gathered, positives: int, rows: np.ndarray) -> np.ndarray:
+    return fit_probe(vectors[rows], np.arange(len(rows)) < positives).w

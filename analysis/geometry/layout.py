@@ -1,0 +1,130 @@
+"""How a set of probe directions is laid out: cosines and dimensionality (thesis 3.3)."""
+
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+import polars as pl
+
+from analysis.directions import read_directions
+from analysis.geometry.advantage import advantage_of
+from analysis.geometry.options import GeometryOptions
+from analysis.methods.geometry import (
+    COSINE_BINS,
+    cosine_bins,
+    dimensionality,
+    pair_blocks,
+    random_directions,
+)
+from analysis.methods.neighbours import nearest_rows, unit
+from analysis.selection import find_subject
+from analysis.stored_probes import find_probes
+from ingest.embeddings import embed, embedding_matrix
+from ingest.options import ModelOptions
+from store.database import select
+from store.folder import Folder
+from store.run import Run
+from store.work import Shard, Work, ensure
+
+CLOSE_PAIRS = 1000
+SUBSAMPLE_SHARES = (0.1, 0.25, 0.5, 0.75)
+SUBSAMPLE_REPEATS = 5
+
+
+def geometry(store: Folder, options: GeometryOptions) -> list[Run]:
+    """A run for the latest probes of each site, context and kind of negatives that is chosen."""
+    keys = ("site", "context", "negatives")
+    latest = {tuple(run.spec[key] for key in keys): run for run in find_probes(store, options)}
+    return [geometry_of(store, probes, options) for probes in latest.values()]
+
+
+def geometry_of(store: Folder, probes: Run, options: GeometryOptions) -> Run:
+    corpus, subject = find_subject(store, ModelOptions(corpus=probes.corpus, model=probes.model))
+    sample, capture = (store.get(probes.inputs[role]) for role in ("sample", "capture"))
+    features, w = read_directions(probes)
+    inputs = {"probes": probes, "embeddings": embed(store, subject)}
+
+    # The views take advantage from whichever run has it, so only what is missing is computed.
+    query = "SELECT a, b FROM bigram_advantage WHERE corpus = ? AND model = ?"
+    known = select(store, query, [probes.corpus, probes.model])
+    pairs = features.select("a", "b").drop_nulls()
+    if len(missing := pairs.join(known, on=["a", "b"], how="anti", maintain_order="left")):
+        advantage_of(store, corpus, store.get(sample.inputs["counts"]), subject, missing)
+
+    settings = {"neighbours": options.neighbours, "equal_positives": options.equal_positives}
+
+    def build(work: Work) -> None:
+        related = _relations(features, embedding_matrix(inputs["embeddings"]), options.neighbours)
+        work.once("pairs", partial(_pairs, features["feature"], w, related, options.seed))
+        work.once("whole", partial(_dimensionalities, features["feature"], w, options.seed))
+        if probes.spec["negatives"] != "mined":  # mining gives each probe its own number of rows
+            site = probes.spec["site"]
+            work.once("halves", partial(_halves, sample, capture, site, options.equal_positives))
+        row = pl.DataFrame([settings | {"probes": probes.id}])
+        work.once("settings", lambda shard: shard.table("geometry_settings", row))
+
+    return ensure(store, "geometry", settings | {"seed": options.seed}, inputs, build)
+
+
+def _relations(features: pl.DataFrame, embeddings: np.ndarray, k: int) -> Callable:
+    """A test of pairs of features: do they share a token, and are the other tokens similar?"""
+    a, b = (features[name].fill_null(-1).to_numpy().astype(np.int64) for name in "ab")
+    tokens = np.setdiff1d([a, b], [-1])
+    nearest, size = nearest_rows(embeddings, tokens, k), len(embeddings)
+    near = np.union1d(tokens[:, None] * size + nearest, nearest * size + tokens[:, None])
+
+    def related(i: np.ndarray, j: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        sharing, similar = np.zeros((2, len(i)), dtype=bool)
+        for same, other in ((a, b), (b, a)):
+            at = np.flatnonzero((same[i] == same[j]) & (same[i] >= 0))
+            sharing[at] = True
+            similar[at] |= np.isin(other[i[at]] * size + other[j[at]], near)
+        return sharing, similar
+
+    return related
+
+
+def _pairs(names: pl.Series, w: np.ndarray, related: Callable, seed: int, shard: Shard) -> None:
+    kinds = ("pairs", "sharing_a_token", "embedding_similar", "random_pairs")
+    counts = np.zeros((len(kinds), len(COSINE_BINS)), dtype=np.int64)
+    closest = []
+    for i, j, cosines in pair_blocks(w):
+        bins, (sharing, similar) = cosine_bins(cosines), related(i, j)
+        for total, chosen in zip(counts, (bins, bins[sharing], bins[similar]), strict=False):
+            total += np.bincount(chosen, minlength=len(total))
+        top = pl.DataFrame({"i": i, "j": j, "cosine": cosines, "embedding_similar": similar})
+        closest.append(top.top_k(CLOSE_PAIRS, by="cosine"))
+    for *_, cosines in pair_blocks(random_directions(np.random.default_rng(seed), *w.shape)):
+        counts[-1] += np.bincount(cosine_bins(cosines), minlength=len(COSINE_BINS))
+    shard.table("cosine_counts", pl.DataFrame(counts.T, kinds).with_columns(cosine=COSINE_BINS))
+    top = pl.concat(closest).top_k(CLOSE_PAIRS, by="cosine")
+    shard.table("close_pairs", top.with_columns(feature=names[top["i"]], other=names[top["j"]]))
+
+
+def _estimate(names: pl.Series, w: np.ndarray, estimate: str) -> pl.DataFrame:
+    both = {"normalised": dimensionality(w), "unnormalised": dimensionality(w, normalise=False)}
+    return pl.DataFrame(both).fill_nan(None).with_columns(feature=names, estimate=pl.lit(estimate))
+
+
+def _dimensionalities(names: pl.Series, w: np.ndarray, seed: int, shard: Shard) -> None:
+    shard.table("dimensionalities", _estimate(names, w, "all"))
+    rng = np.random.default_rng(seed)
+    subsamples = []
+    for size in sorted({round(share * len(w)) for share in SUBSAMPLE_SHARES} - {0, 1, 2}):
+        for repeat in range(SUBSAMPLE_REPEATS):
+            chosen = rng.choice(len(w), size, replace=False)
+            values = {"feature": names[chosen], "normalised": dimensionality(w[chosen])}
+            subsamples.append(pl.DataFrame(values).with_columns(size=size, repeat=repeat))
+    if subsamples:
+        shard.table("subsamples", pl.concat(subsamples).fill_nan(None))
+
+
+def _halves(sample: Run, capture: Run, site: str, positives: int, shard: Shard) -> None:
+    from analysis.geometry.halves import refit_halves
+
+    names, first, second = refit_halves(sample, capture, site, positives)
+    if len(names):
+        estimates = [_estimate(names, first, "half-1"), _estimate(names, second, "half-2")]
+        shard.table("dimensionalities", pl.concat(estimates))
+        cosines = (unit(first) * unit(second)).sum(axis=1)
+        shard.table("half_cosines", pl.DataFrame({"feature": names, "cosine": cosines}))

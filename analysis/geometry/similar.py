@@ -1,0 +1,61 @@
+"""Vector search: embedding-similar bigrams (thesis 3.2.4), and the nearest probe directions."""
+
+import logging
+
+import numpy as np
+import polars as pl
+
+from analysis.directions import read_directions
+from analysis.geometry.options import SimilarOptions
+from analysis.selection import find_subject
+from analysis.stored_probes import describe, find_probe, named_bigram, named_feature
+from ingest.corpus import find_corpus
+from ingest.counts import count
+from ingest.embeddings import embed
+from ingest.options import ModelOptions
+from store.database import connect
+from store.errors import UserError
+from store.folder import Folder
+from store.run import Run
+from store.vectors import VectorTable
+
+log = logging.getLogger("residb")
+
+
+def similar(store: Folder, texts: tuple[str, ...], options: SimilarOptions) -> pl.DataFrame:
+    corpus = find_corpus(store, options.corpus)
+    if options.by == "direction":
+        return _by_direction(store, named_feature(corpus, texts, options), options)
+    if options.feature or options.site or options.depth is not None:
+        raise UserError("--feature, --depth and --site choose a probe. Add --by direction.")
+    return _by_embedding(store, corpus, named_bigram(corpus, texts, options), options)
+
+
+def _by_embedding(
+    store: Folder, corpus: Run, bigram: tuple[int, int], options: SimilarOptions
+) -> pl.DataFrame:
+    """Type A keeps the first token and varies the second; type B does the reverse."""
+    _, subject = find_subject(store, ModelOptions(corpus=options.corpus, model=options.model))
+    table = VectorTable(embed(store, subject).folder, "embeddings")
+
+    def near(token: int) -> pl.DataFrame:
+        found = table.nearest(table.take(np.array([token]))[0], options.k + 1, ["token"])
+        return found.filter(pl.col("token") != token).head(options.k)
+
+    a, b = bigram
+    type_a = near(b).select(type=pl.lit("A"), a=pl.lit(a, pl.Int32), b="token", cosine="cosine")
+    type_b = near(a).select(type=pl.lit("B"), a="token", b=pl.lit(b, pl.Int32), cosine="cosine")
+    with connect(store, count(store, corpus)) as database:
+        database.connection.register("found", pl.concat([type_a, type_b]))
+        return database.query("similar_bigrams").pl()
+
+
+def _by_direction(store: Folder, feature: str, options: SimilarOptions) -> pl.DataFrame:
+    run = find_probe(store, options, feature)
+    log.info("Searching the probes of run %s: %s", run.id, describe(run))
+    query = read_directions(run, [feature])[1][0]
+    found = VectorTable(run.folder, "directions").nearest(query, options.k + 1, ["feature"])
+    with connect(store, run) as database:
+        others = found.filter(pl.col("feature") != feature).head(options.k)
+        database.connection.register("found", others)
+        return database.query("similar_directions", probes=run.id).pl()

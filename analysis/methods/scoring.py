@@ -1,0 +1,129 @@
+"""Score many probes on a stream of rows, in memory that does not grow with the stream."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from scipy.sparse import coo_array
+
+from analysis.methods.information import EDGES
+
+KNOTS = 1024
+"""Up to this many positives, AUC-PR is exact."""
+RESAMPLES = 400
+TIE = 2e-5
+"""Logits this close, relative to their size, may be the same but for rounding."""
+
+
+class Histogram:
+    """Counts each probe's positives and negatives at or above each of its thresholds."""
+
+    def __init__(self, thresholds: np.ndarray) -> None:
+        """`thresholds` is [probe, threshold], in any order."""
+        self.thresholds = thresholds.astype(np.float32)
+        self.rows = np.zeros(thresholds.shape, dtype=np.int64)
+        self.positives = np.zeros(thresholds.shape, dtype=np.int64)
+
+    @classmethod
+    def on_grid(cls, probes: int) -> "Histogram":
+        return cls(np.tile(EDGES, (probes, 1)))
+
+    def add(self, logits: np.ndarray, positive: tuple[np.ndarray, np.ndarray]) -> None:
+        """Take in logits [probe, row] and the indices of the positives. NaN stands for no row."""
+        order = np.argsort(positive[0], kind="stable")
+        bounds = np.searchsorted(positive[0][order], np.arange(1, len(logits)))
+        own = np.split(logits[positive][order], bounds)
+        for probe, thresholds in enumerate(self.thresholds):
+            for counts, values in ((self.rows, logits[probe]), (self.positives, own[probe])):
+                ordered = np.sort(values)  # NaN goes last, behind infinity
+                counts[probe] += ordered.searchsorted(np.float32("inf")) - ordered.searchsorted(
+                    thresholds
+                )
+
+    def bins(self) -> tuple[np.ndarray, np.ndarray]:
+        """Positives and negatives [probe, bin] on the grid, which the thresholds start with."""
+        positives, rows = (-np.diff(c[:, : len(EDGES)]) for c in (self.positives, self.rows))
+        return positives, rows - positives
+
+
+class Tally:
+    """Everything that the scores need: a histogram, and the errors resampled by document."""
+
+    def __init__(self, positive_logits: Sequence[np.ndarray], seed: int) -> None:
+        """`positive_logits` holds, for each probe, the logits of up to `KNOTS` of its positives.
+
+        Precision only matters at a positive's logit, so thresholds there make AUC-PR exact.
+        """
+        probes = len(positive_logits)
+        knots = np.full((probes, max(map(len, positive_logits)) + 1), np.inf)
+        knots[:, 0] = -np.inf
+        for line, logits in zip(knots, positive_logits, strict=True):
+            line[1 : len(logits) + 1] = np.sort(logits - TIE * (1 + np.abs(logits)))
+        self.known = np.array([len(logits) for logits in positive_logits])
+        self.histogram = Histogram(np.hstack([np.tile(EDGES, (probes, 1)), knots]))
+        self.seed = seed
+        self.outcomes = np.zeros((3, probes), dtype=np.int64)
+        """True positives, false positives and misses."""
+        self.resampled = np.zeros((3, probes, RESAMPLES))
+
+    def add(
+        self, logits: np.ndarray, positive: tuple[np.ndarray, np.ndarray], documents: np.ndarray
+    ) -> None:
+        """As `Histogram.add`, with each row's document: [row], or [probe, row]."""
+        self.histogram.add(logits, positive)
+        fired = logits > 0
+        found = fired[positive]
+        fired[positive] = False
+        places = (
+            (positive[0][found], positive[1][found]),
+            np.divmod(np.flatnonzero(fired), logits.shape[1]),
+            (positive[0][~found], positive[1][~found]),
+        )
+        # A Bayesian bootstrap: a document's weights follow from its number, so they are the same
+        # in every batch and for every probe.
+        distinct, index = np.unique(documents, return_inverse=True)
+        generators = (np.random.default_rng([self.seed, 1, d]) for d in distinct)
+        weights = np.stack([rng.exponential(size=RESAMPLES) for rng in generators])
+        index = np.broadcast_to(index, logits.shape)
+        for kind, (probe, row) in enumerate(places):
+            entries = (np.ones(len(probe)), (probe, index[probe, row]))
+            counts = coo_array(entries, shape=(len(logits), len(distinct))).tocsr()
+            self.outcomes[kind] += np.bincount(probe, minlength=len(logits))
+            self.resampled[kind] += counts @ weights
+
+    @property
+    def rows(self) -> np.ndarray:
+        return self.histogram.rows[:, 0]
+
+    @property
+    def positives(self) -> np.ndarray:
+        return self.histogram.positives[:, 0]
+
+    def f1_interval(self) -> tuple[np.ndarray, np.ndarray]:
+        """A 95% interval for F1, NaN without positives.
+
+        Half a false positive and half a miss are added to each resample (Jeffreys's prior), or
+        else ten flawless positives would look as sure as ten thousand.
+        """
+        hits, wrong, missed = self.resampled
+        unseen = np.random.default_rng([self.seed, 2]).gamma(0.5, size=(2, RESAMPLES)).sum(axis=0)
+        low, high = np.quantile(2 * hits / (2 * hits + wrong + missed + unseen), [0.025, 0.975], 1)
+        hits, wrong, missed = self.outcomes
+        f1 = np.where(self.positives > 0, 2 * hits / np.maximum(2 * hits + wrong + missed, 1), np.nan)
+        return np.minimum(low, f1), np.maximum(high, f1)
+
+    def auc_pr(self) -> tuple[np.ndarray, np.ndarray]:
+        """Average precision, as scikit-learn defines it, and a bound on its error."""
+        above = self.histogram.positives[:, len(EDGES) :]
+        rows = self.histogram.rows[:, len(EDGES) :]
+        higher, higher_rows = (np.pad(c[:, 1:], ((0, 0), (0, 1))) for c in (above, rows))
+        inside = above - higher
+        precision = above / np.maximum(rows, 1)
+        # A positive between two knots has a precision somewhere between that of being first
+        # behind all the negatives there, and that of being last ahead of them all.
+        worst = (higher + 1) / (higher + 1 + rows - above)
+        best = above / np.maximum(above + higher_rows - higher, 1)
+        slack = np.maximum(best - precision, precision - worst)
+        between = np.maximum(inside - (np.arange(inside.shape[1]) > 0), 0)
+        total = np.where(self.positives > 0, self.positives, np.nan)
+        error = (between * slack).sum(axis=1) * (self.positives > self.known)
+        return (inside * precision).sum(axis=1) / total, error / total

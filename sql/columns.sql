@@ -1,0 +1,22 @@
+-- Columns that mean the same in every view. A view's own comment explains the rest.
+-- run: The run that wrote the row.
+-- corpus: The corpus's name.
+-- model: The model's hub name or folder.
+-- sequence: The sequence's number in the corpus, from 0.
+-- document: The document's number in the corpus, from 0.
+-- position: The position in the sequence, from 0.
+-- split: train, validation or test, by a hash of the document's content.
+-- a, b: The ids of a bigram's first and second token. Null for other features.
+-- a_text, b_text: Their texts.
+-- count: How often it occurs in the corpus.
+-- feature: The feature's name, such as bigram:281,247.
+-- site: The TransformerLens hook name.
+-- depth: The block that the site feeds or lies in. Depth 0 is the embedding.
+-- context: What the model read before a probing row: document, or a window of 22 tokens.
+-- negatives: matched, half-adversarial or mined.
+-- control: none for the result itself; or depth-0, shuffled, random-weights or additive, which
+--   stand in for the site.
+-- eval_set: probing, the feature's own test rows; or natural, every position of the test sample.
+-- spearman: Spearman's rank correlation.
+-- p_value: Its two-sided p-value, if the features were independent.
+-- n: The number of features behind it.

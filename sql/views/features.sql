@@ -1,0 +1,11 @@
+-- One feature that was asked for: a set of positions in a corpus.
+-- Key: corpus, feature
+-- kind: bigram, trigram, sql or labels.
+-- text: An n-gram's text, or else the feature's name.
+-- count: The positions from 1 on at which it is present.
+-- rank: A bigram's rank by count.
+WITH latest AS (
+    FROM stored.features QUALIFY created_at = max(created_at) OVER (PARTITION BY corpus, feature)
+)
+SELECT corpus, feature, kind, a, b, text, latest.count, rank
+FROM latest LEFT JOIN stored.bigram_counts USING (corpus, a, b)

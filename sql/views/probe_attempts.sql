@@ -1,0 +1,17 @@
+-- One feature's latest turn at being probed, controls included, whether or not it had enough
+-- rows. The other views of probes choose their run through this one.
+-- Key: corpus, model, feature, site, context, negatives, control
+-- sample: The run that chose the rows.
+-- slot: The feature's number in that run.
+-- kind: bigram, trigram, sql or labels.
+-- text: An n-gram's text, or else the feature's name.
+-- count: The positions from 1 on at which it is present.
+-- width: The site's dimension, d.
+-- reason: Why no probe was fitted; null if one was.
+SELECT
+    s.run, s.corpus, s.model, feature, kind, a, b, text, count,
+    site, depth, width, context, negatives, control, sample, slot, reason
+FROM stored.probe_settings s JOIN stored.features f ON f.run = s.sample
+QUALIFY s.created_at = max(s.created_at) OVER (
+    PARTITION BY s.corpus, s.model, feature, site, context, negatives, control
+)
