@@ -110,7 +110,11 @@ def _plan(sample: Run) -> tuple[list[tuple[int, int]], int]:
     passages = (
         sample.scan("rows")
         .group_by(PASSAGE)
-        .agg(first=pl.min("row"), last=pl.max("row"), cost=(pl.col("position") - pl.col("start")).max() + 1)
+        .agg(
+            first=pl.min("row"),
+            last=pl.max("row"),
+            cost=(pl.col("position") - pl.col("start")).max() + 1,
+        )
         .sort("first")
         .collect()
     )
@@ -178,5 +182,7 @@ def _capture(
             kept[site][index] = values
     keys = rows.select("row", "sequence", "position").to_arrow()
     for site, values in kept.items():
-        shard.vectors(_table(site), pa.table(keys).append_column("vector", vector_column(values.numpy())))
+        shard.vectors(
+            _table(site), pa.table(keys).append_column("vector", vector_column(values.numpy()))
+        )
     return {site: values.shape[1] for site, values in kept.items()}

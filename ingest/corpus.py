@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict
 from functools import partial
 from hashlib import blake2b
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -48,7 +49,7 @@ def ingest(store: Folder, sources: Sequence[str | os.PathLike[str]], options: In
         skipped: Counter[str] = Counter(empty=0, bad=0)
         stream = (d for p in paths for d in read_documents(p, options, vocabulary.size, skipped))
         tokenize = partial(_tokenize, work.scratch, vocabulary, options)
-        parts = work.map("tokenize", tokenize, _batches(stream))
+        parts = work.map("tokenize", tokenize, _batches(islice(stream, options.max_documents)))
         work.facts |= {key: sum(part[key] for part in parts) for key in _TOTALS}
         work.facts |= {f"skipped_{reason}": count for reason, count in skipped.items()}
         if not work.facts["sequences"]:

@@ -103,7 +103,9 @@ def _define(
 
     def build(work: Work) -> None:
         found = positions()
-        member = pl.col("feature").cast(pl.String) if "feature" in found else pl.lit(None, pl.String)
+        member = (
+            pl.col("feature").cast(pl.String) if "feature" in found else pl.lit(None, pl.String)
+        )
         feature = pl.concat_str(pl.lit(name), member, separator="/", ignore_nulls=True)
         found = found.select("sequence", "position", feature=feature).unique().sort(pl.all())
         if found.is_empty() and spec["kind"] != "trigram":

@@ -136,11 +136,12 @@ class Model:
         for site in set(reading.sites) - reading.found.keys():
             raise UserError(f"{self.checkpoint.name} computes nothing at {site}. Choose another.")
 
-    def step(self, x: Tensor, first: int, reading: Reading) -> None:
+    def step(self, x: Tensor, first: int, reading: Reading, narrow: bool = True) -> None:
         """Step from block `first`. The last block that counts drops the positions nobody reads."""
         last = max(self.last_block(site) for site in reading.sites)
         for index in range(first, self.checkpoint.n_layers):
-            x, _ = self.stepper.block(index, x, narrow=reading.narrow if index == last else None)
+            pick = reading.narrow if narrow and index == last else None
+            x, _ = self.stepper.block(index, x, narrow=pick)
 
     def last_block(self, site: str) -> int:
         """The last block whose work a site depends on."""

@@ -18,6 +18,8 @@ class IngestOptions:
     """chunks splits a document into sequences and drops nothing; head keeps the first."""
     min_length: int = 1
     """Leave out sequences with fewer tokens."""
+    max_documents: int | None = None
+    """Stop after this many documents."""
     text_column: str | None = None
     """Column that holds the text. By default `text`, or the only column of text."""
     tokens_column: str | None = None
@@ -30,7 +32,7 @@ class IngestOptions:
     def __post_init__(self) -> None:
         require_choices(self)
         require_at_least(2, length=self.length)
-        require_at_least(1, min_length=self.min_length)
+        require_at_least(1, min_length=self.min_length, max_documents=self.max_documents)
         if self.min_length > self.length:
             raise UserError("--min-length is above --length, so nothing would be kept. Lower it.")
         if self.text_column and self.tokens_column:

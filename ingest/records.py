@@ -82,9 +82,10 @@ def read_records(path: Path, encoding: str) -> Iterator[Record]:
                 yield from _json(file)
             else:
                 text = file.read(MAX_CHARACTERS + 1)
-                yield "line 1", "it holds NUL bytes, so it is not text" if "\0" in text else {
-                    "text": text
-                }
+                yield (
+                    "line 1",
+                    "it holds NUL bytes, so it is not text" if "\0" in text else {"text": text},
+                )
     except UnicodeError as error:
         raise UserError(
             f"{path} is not valid {encoding} text. Name its encoding with --encoding."

@@ -20,3 +20,8 @@
 -- spearman: Spearman's rank correlation.
 -- p_value: Its two-sided p-value, if the features were independent.
 -- n: The number of features behind it.
+-- targets: How the watched token was chosen: consequent, empirical, or given by --target.
+-- norm: The length of the added vector.
+-- vector_kind: logreg, the probe's direction; xmeanpos, the mean positive; latvec and latvec2, the
+--   first principal component of positives less 2-negatives, or less random negatives; other,
+--   the probe of a feature with no token in common; or random.

@@ -36,3 +36,12 @@ CREATE MACRO correlation_p(r, n) AS CASE WHEN n > 2 AND r IS NOT NULL THEN least
         range(20000), lambda i: sin((i + 0.5) / 20000 * acos(least(1, abs(r)))) ** (n - 3)
     ))
 ) END;
+
+-- A 95% interval [low, high] for the mean of a list, from 1,000 seeded resamples.
+CREATE MACRO bootstrap_mean(xs) AS (
+    SELECT CASE WHEN len(xs) > 1 THEN quantile_cont(resampled_mean, [0.025, 0.975]) END FROM (
+        SELECT avg(sorted[1 + mix(mix(resample + 1) + pick)::BIGINT % len(sorted)]) AS resampled_mean
+        FROM (SELECT list_sort(xs) AS sorted, unnest(range(len(xs))) AS pick), range(1000) r(resample)
+        GROUP BY resample
+    )
+);

@@ -89,3 +89,15 @@ CREATE TABLE random_maxima (simulation VARCHAR, d INTEGER, m INTEGER, repeat INT
 CREATE TABLE bindings (
     d INTEGER, m INTEGER, repeat INTEGER, k INTEGER, weakest_present DOUBLE, strongest_absent DOUBLE
 );
+
+-- every usage experiment
+CREATE TABLE usage_features (
+    experiment VARCHAR, feature VARCHAR, a INTEGER, b INTEGER, text VARCHAR, site VARCHAR,
+    depth INTEGER, negatives VARCHAR, targets VARCHAR, target INTEGER, reason VARCHAR
+);
+
+-- addition
+CREATE TABLE additions (
+    feature VARCHAR, vector_kind VARCHAR, draw INTEGER, norm DOUBLE, sequence BIGINT,
+    position INTEGER, logprob DOUBLE, rank INTEGER
+);

@@ -54,14 +54,28 @@ def views() -> dict[str, View]:
     return {view.name: view for view in (_view(n.removesuffix(".sql")) for n in names)}
 
 
+@cache
+def shared_columns() -> dict[str, str]:
+    """The meanings of the columns that many views have."""
+    return _meanings(_comment(text("columns")).partition("\n")[2])
+
+
 def _view(name: str) -> View:
     sql = text(f"views/{name}")
-    comment = "\n".join(line[3:] for line in sql.splitlines() if line.startswith("--"))
-    summary, _, rest = comment.partition("\nKey: ")
-    key, *notes = rest.replace("\n  ", " ").splitlines()
+    summary, _, rest = _comment(sql).partition("\nKey: ")
+    key, _, notes = rest.partition("\n")
+    summary = " ".join(summary.split())
+    return View(name, without_comments(sql), summary, tuple(key.split(", ")), _meanings(notes))
+
+
+def _comment(sql: str) -> str:
+    return "\n".join(line[3:] for line in sql.splitlines() if line.startswith("--"))
+
+
+def _meanings(notes: str) -> dict[str, str]:
+    """Read lines of the form `a, b: meaning`, which go on in indented lines."""
     columns = {}
-    for note in notes:
+    for note in notes.replace("\n  ", " ").splitlines():
         names, _, meaning = note.partition(": ")
         columns |= dict.fromkeys(names.split(", "), meaning)
-    summary = " ".join(summary.split())
-    return View(name, without_comments(sql), summary, tuple(key.split(", ")), columns)
+    return columns

@@ -83,7 +83,9 @@ def score_probing(
     ]
     return _scores("probing", validation, test).with_columns(
         documents=pl.Series([len(set(t.documents[t.labels])) for t in tests]),
-        probing_recall=pl.Series([(z > 0).mean() if len(z) else None for z in held_out], dtype=float),
+        probing_recall=pl.Series(
+            [(z > 0).mean() if len(z) else None for z in held_out], dtype=float
+        ),
     )
 
 
@@ -96,7 +98,11 @@ def _padded(lines: Sequence[np.ndarray], filler: float, dtype: type) -> np.ndarr
 
 def _scores(eval_set: str, validation: Histogram, test: Tally) -> pl.DataFrame:
     names = ("auc_pr", "auc_pr_error", "f1_low", "f1_high", "entropy", "cross_entropy")
-    values = (*test.auc_pr(), *test.f1_interval(), *entropies(validation.bins(), test.histogram.bins()))
+    values = (
+        *test.auc_pr(),
+        *test.f1_interval(),
+        *entropies(validation.bins(), test.histogram.bins()),
+    )
     counts = {
         "rows": test.rows,
         "positives": test.positives,

@@ -43,7 +43,9 @@ def examples(store: Folder, texts: tuple[str, ...], options: ExamplesOptions) ->
     return _in_text(corpus, sample, found)
 
 
-def _row_at(store: Folder, options: ExamplesOptions, sequence: int, position: int) -> tuple[Run, int]:
+def _row_at(
+    store: Folder, options: ExamplesOptions, sequence: int, position: int
+) -> tuple[Run, int]:
     for run in reversed(find_probes(store, options)):
         rows = store.get(run.inputs["sample"]).scan("rows").filter(pl.col("swap_token").is_null())
         if len(found := rows.filter(sequence=sequence, position=position).collect()):
@@ -73,7 +75,9 @@ def _outcomes(run: Run, sample: Run, capture: Run, feature: str, k: int) -> pl.D
     kept = pl.DataFrame()
     for first in range(start, stop, BATCH):
         x = table.span(first, min(first + BATCH, stop)).astype(np.float32)
-        batch = pl.DataFrame({"row": first + np.arange(len(x)), "logit": x @ w[0] + probe["bias"][0]})
+        batch = pl.DataFrame(
+            {"row": first + np.arange(len(x)), "logit": x @ w[0] + probe["bias"][0]}
+        )
         judged = batch.select(outcome.alias("outcome"), "row", "logit").drop_nulls()
         ordered = pl.concat([kept, judged]).sort(pl.col("logit").abs(), descending=True)
         kept = ordered.group_by("outcome", maintain_order=True).head(k)
@@ -96,7 +100,9 @@ def _in_text(corpus: Run, sample: Run, found: pl.DataFrame) -> pl.DataFrame:
         tokens = sequences[sequence].tolist()
         before, after = tokens[max(0, at - BEFORE) : at - 1], tokens[at + 1 : at + 1 + AFTER]
         pieces.append((spell(before), spell([a]), spell([b]), spell(after)))
-    text = pl.DataFrame(pieces, dict.fromkeys(["before", "a_text", "b_text", "after"], str), orient="row")
+    text = pl.DataFrame(
+        pieces, dict.fromkeys(["before", "a_text", "b_text", "after"], str), orient="row"
+    )
     swapped = pl.col("swap_token").is_not_null().alias("swapped")
     places = rows.select(*found.drop("row").columns, "sequence", "position", "split", swapped)
     return (places if places["swapped"].any() else places.drop("swapped")).hstack(text)

@@ -1,9 +1,9 @@
 """The options of probing: Python arguments, flags and saved spec in one."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Annotated, Literal
 
-from analysis.options import FeatureOptions
+from analysis.options import Commas, FeatureOptions
 from ingest.options import ModelOptions
 from store.errors import UserError, require_at_least, unknown
 
@@ -39,9 +39,9 @@ class SampleOptions:
 
 @dataclass(frozen=True, kw_only=True)
 class ProbeOptions(SampleOptions, ModelOptions, FeatureOptions):
-    depths: tuple[int, ...] = ()
+    depths: Annotated[tuple[int, ...], Commas] = ()
     """Depths to probe, such as 1,2,3. Depth s is the input of block s. By default, 1 and 2."""
-    sites: tuple[str, ...] = ()
+    sites: Annotated[tuple[str, ...], Commas] = ()
     """TransformerLens hook names to probe, such as blocks.0.mlp.hook_post."""
     negatives: Literal["matched", "half-adversarial", "mined"] = "matched"
     """matched shares a token with the feature; half-adversarial swaps in similar tokens;
@@ -49,7 +49,7 @@ class ProbeOptions(SampleOptions, ModelOptions, FeatureOptions):
     context: Literal["document", "window"] | None = None
     """What the model reads before a probing row: its whole sequence, or 22 tokens.
     By default document, but window for half-adversarial, whose rows need passes of their own."""
-    controls: tuple[str, ...] = ()
+    controls: Annotated[tuple[str, ...], Commas] = ()
     """Controls for the shallowest site: depth-0, shuffled, random-weights, additive, or all."""
     neighbours: int = 20
     """Half-adversarial: how many nearest tokens a swap draws from (k)."""

@@ -64,7 +64,9 @@ def _from_model(
     both, second = (model.predict(text).cpu().double() for text in (tokens, tokens[:, 1:]))
     ratio = both - second
     divergence = (both.exp() * ratio).sum(dim=1)
-    shard.table("advantages", pairs.with_columns(method=pl.lit("model"), unweighted=divergence.numpy()))
+    shard.table(
+        "advantages", pairs.with_columns(method=pl.lit("model"), unweighted=divergence.numpy())
+    )
 
     logprobs, likeliest = both[:, :vocabulary].topk(min(k, vocabulary))
     ratios = ratio.gather(1, likeliest)

@@ -32,7 +32,9 @@ def refit_halves(
                     names.append(feature)
                     wanted += halves
             if wanted:
-                directions += fit_each(partial(_fit, Gathered.of(source, wanted), positives), wanted)
+                directions += fit_each(
+                    partial(_fit, Gathered.of(source, wanted), positives), wanted
+                )
     matrix = np.array(directions).reshape(len(names), 2, source.width)
     return pl.Series(names, dtype=pl.String), matrix[:, 0], matrix[:, 1]
 
@@ -47,7 +49,9 @@ def _split(train: ProbingSet, positives: int, kind: str) -> list[np.ndarray]:
     parts.insert(0, (train.of("positive"), positives))
     if any(len(rows) < 2 * size for rows, size in parts):
         return []
-    return [np.concatenate([rows[h * size : (h + 1) * size] for rows, size in parts]) for h in (0, 1)]
+    return [
+        np.concatenate([rows[h * size : (h + 1) * size] for rows, size in parts]) for h in (0, 1)
+    ]
 
 
 def _fit(vectors: Gathered, positives: int, rows: np.ndarray) -> np.ndarray:

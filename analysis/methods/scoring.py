@@ -108,7 +108,9 @@ class Tally:
         unseen = np.random.default_rng([self.seed, 2]).gamma(0.5, size=(2, RESAMPLES)).sum(axis=0)
         low, high = np.quantile(2 * hits / (2 * hits + wrong + missed + unseen), [0.025, 0.975], 1)
         hits, wrong, missed = self.outcomes
-        f1 = np.where(self.positives > 0, 2 * hits / np.maximum(2 * hits + wrong + missed, 1), np.nan)
+        f1 = np.where(
+            self.positives > 0, 2 * hits / np.maximum(2 * hits + wrong + missed, 1), np.nan
+        )
         return np.minimum(low, f1), np.maximum(high, f1)
 
     def auc_pr(self) -> tuple[np.ndarray, np.ndarray]:

@@ -1,0 +1,111 @@
+"""Charts of probe scores."""
+
+from typing import Any
+
+import altair as alt
+
+from analysis.charts.figure import GREY, LOG, PALETTE, SHARE, figure
+
+CONTROLS = ["none", "additive", "random-weights", "depth-0", "shuffled"]
+CONTROL_LABEL = "datum.label == 'none' ? 'the model' : datum.label"
+CONTROL = alt.Color(
+    "control:N",
+    scale=alt.Scale(domain=CONTROLS, range=PALETTE),
+    legend=alt.Legend(title=None, labelExpr=CONTROL_LABEL),
+)
+NEGATIVES = alt.StrokeDash("negatives:N", title="Negatives", sort=["matched", "mined"])
+THINNED = """QUALIFY rank IN (1, width + 1, max(rank) OVER curve)
+    OR rank % (1 + max(rank) OVER curve // 300) = 0"""
+CURVE = (
+    "WINDOW curve AS (PARTITION BY corpus, model, kind, site, context, negatives, control, metric)"
+)
+MARKS = """max(rank) OVER curve < 30 AS short, 1 = row_number() OVER (
+    PARTITION BY corpus, model, kind, context, metric, width{} ORDER BY rank) AS edge"""
+PLACE = "if(site LIKE '%hook_resid_p%', 'depth ' || depth, site) AS place"
+
+
+def _curves(base: alt.Chart, score: str, color: alt.Color) -> Any:
+    rank = alt.X("rank:Q", title="Features, from the best score down")
+    lines = base.encode(rank, alt.Y("score:Q", scale=SHARE, title=score), color)
+    alone = lines.transform_filter("datum.short")
+    edge = (
+        base.transform_filter("datum.edge")
+        .transform_calculate(limit="datum.width + 1", label="'d + 1 = ' + (datum.width + 1)")
+        .encode(alt.X("limit:Q"))
+    )
+    label = edge.mark_text(align="right", dx=-4, dy=-8, color=GREY)
+    return alt.layer(
+        lines.mark_line().encode(NEGATIVES),
+        alone.mark_circle(),
+        edge.mark_rule(color=GREY),
+        label.encode(text="label:N", y=alt.value("height")),
+    )
+
+
+@figure(
+    "rank_performance",
+    command="residb probe",
+    panels=("corpus", "model", "kind", "context", "metric"),
+    query=f"""SELECT *, {PLACE}, {MARKS.format("")}
+        FROM rank_performance WHERE control = 'none' {CURVE} {THINNED}""",
+    answer="""SELECT corpus, model, kind, site, context, negatives, d, tried, counted,
+            score_at_d_plus_1 AS f1_at_d_plus_1, d_prime, ratio
+        FROM superposition WHERE metric = 'f1' AND threshold = 0.9 AND control = 'none'
+        ORDER BY ALL""",
+)
+def rank_performance(base: alt.Chart) -> Any:
+    """Are more bigrams read out than the residual stream has dimensions?"""
+    return _curves(base, "Score at natural frequency", alt.Color("place:N", title=None))
+
+
+@figure(
+    "rank_performance",
+    command="residb probe --controls all",
+    panels=("corpus", "model", "kind", "site", "context"),
+    query=f"""SELECT *, {MARKS.format(", site")} FROM (
+            FROM rank_performance WHERE metric = 'f1'
+            QUALIFY bool_or(control <> 'none') OVER (PARTITION BY corpus, model, site, context)
+        ) {CURVE} {THINNED}""",
+)
+def controls(base: alt.Chart) -> Any:
+    """Do codes that hold no learned bigram feature score as well?"""
+    return _curves(base, "F1 at natural frequency", CONTROL)
+
+
+@figure(
+    "superposition",
+    command="residb probe",
+    panels=("corpus", "model", "kind", "context", "negatives"),
+    query=f"""SELECT *, {PLACE}, place || if(control = 'none', '', ', ' || control) AS label,
+            format('{{}}+{{}} tokens, rank {{:.0f}}', first_tokens, second_tokens, effective_rank) AS note
+        FROM superposition WHERE metric = 'f1' AND threshold = 0.9""",
+    answer="""SELECT corpus, model, kind, site, context, negatives, control, d, counted, d_prime,
+            first_tokens, second_tokens, effective_rank
+        FROM superposition WHERE metric = 'f1' AND threshold = 0.9 ORDER BY ALL""",
+)
+def superposition(base: alt.Chart) -> Any:
+    """How many features per dimension reach an F1 of 0.9, in the model and in the controls?"""
+    title = ["d′ / d", "In each bar: distinct first + second tokens, effective rank"]
+    bars = base.encode(alt.X("ratio:Q", title=title), alt.Y("label:N", title=None))
+    notes = bars.mark_text(align="left", dx=4, color="black").encode(x=alt.value(0), text="note:N")
+    one = base.mark_rule(color=GREY, strokeDash=[4, 3]).encode(x=alt.datum(1))
+    return bars.mark_bar(opacity=0.45).encode(CONTROL) + one + notes
+
+
+@figure(
+    "score_by_frequency",
+    command="residb probe",
+    panels=("corpus", "model", "context", "negatives"),
+    query=f"SELECT *, {PLACE} FROM score_by_frequency",
+    answer="""SELECT DISTINCT corpus, model, site, context, negatives, spearman, p_value, n
+        FROM score_by_frequency ORDER BY ALL""",
+)
+def score_frequency(base: alt.Chart) -> Any:
+    """Are frequent features read out better?"""
+    placed = base.encode(
+        alt.X("count_from:Q", scale=LOG, title="Occurrences (lower edge of the bin)"),
+        alt.Color("place:N", title=None),
+    )
+    y = {"scale": SHARE, "title": "F1 at natural frequency: median and quartiles"}
+    band = placed.mark_area(opacity=0.15).encode(alt.Y("f1_q1:Q", **y), alt.Y2("f1_q3:Q"))  # type: ignore[arg-type]
+    return band + placed.mark_line(point=True).encode(alt.Y("f1_median:Q", **y))  # type: ignore[arg-type]

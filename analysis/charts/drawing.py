@@ -1,0 +1,142 @@
+"""From a chart's name or a user's query to an Altair chart with its data."""
+
+import re
+from pathlib import PurePath
+from typing import Any
+
+import altair as alt
+import polars as pl
+import polars.selectors as cs
+
+from analysis.charts import accessibility, corpus, geometry, usage
+from analysis.charts.figure import FIGURES, THEME, Figure
+from analysis.charts.options import ChartOptions
+from ingest.checkpoint import canonical
+from store.database import SETTINGS, select
+from store.errors import UserError, unknown
+from store.folder import Folder
+from store.text import for_people
+
+MAX_ROWS = 50_000
+SIZE = {"width": 360, "height": 240}
+_ORDER = [module.__name__ for module in (corpus, accessibility, geometry, usage)]
+
+
+class NoDataError(UserError):
+    pass
+
+
+def figures() -> list[Figure]:
+    """All charts, in the order of the study."""
+    return sorted(FIGURES.values(), key=lambda figure: _ORDER.index(figure.draw.__module__))
+
+
+def list_charts() -> pl.DataFrame:
+    rows = [(f.name, f.view, f.command, f.question) for f in figures()]
+    return pl.DataFrame(rows, ["chart", "view", "needs", "question"], orient="row")
+
+
+def draw(store: Folder, name: str | None, options: ChartOptions) -> alt.TopLevelMixin:
+    if bool(name) == bool(options.sql):
+        raise UserError("Name a chart or give --sql, one of the two. --list shows the names.")
+    if not name:
+        return _finish(_own_chart(store, options))
+    if options.x or options.y or options.color:
+        raise UserError("--x, --y and --color go with --sql, not with a named chart.")
+    by_name = {figure.view: figure for figure in reversed(figures())} | FIGURES
+    if (figure := by_name.get(name.replace("-", "_"))) is None:
+        raise unknown("chart", name, FIGURES)
+    rows = _rows(store, figure.query, options)
+    if rows.is_empty():
+        raise NoDataError(
+            f"The view {figure.view} has no rows for this chart. "
+            f"Run `{figure.command}`, on more text if it has run, or loosen the filters."
+        )
+    rows = for_people(rows)
+    chart = figure.draw(alt.Chart()).properties(**SIZE)
+    if not figure.panels:
+        return _finish(chart.properties(data=_data(rows), title=figure.question))
+    rows = rows.sort([c for c in ("corpus", "model", "depth") if c in rows] + list(figure.panels))
+    rows, shared = _with_panels(rows, figure.panels)
+    titles = rows["panel"].unique(maintain_order=True).to_list()
+    panel = alt.Facet("panel:N", title=None, sort=titles)
+    faceted = chart.facet(panel, data=_data(rows), columns=2)
+    title = alt.Title(figure.question, subtitle=shared)
+    return _finish(faceted.resolve_scale(x="independent", y="independent").properties(title=title))
+
+
+def _rows(store: Folder, query: str, options: ChartOptions) -> pl.DataFrame:
+    settings = {key: vars(options)[key] for key in SETTINGS if vars(options)[key] is not None}
+    rows = select(store, query, runs=[options.run] if options.run else [], settings=settings)
+    model = options.model and canonical(options.model)
+    for key, value in {"corpus": options.corpus, "model": model, "depth": options.depth}.items():
+        if value is not None:
+            if key not in rows.columns:
+                raise UserError(f"This chart has no {key}. Leave out --{key}.")
+            rows = rows.filter(pl.col(key) == value)
+    return rows
+
+
+def _with_panels(rows: pl.DataFrame, keys: tuple[str, ...]) -> tuple[pl.DataFrame, str]:
+    """Name each row's panel by the keys that vary, and say what the others are."""
+    short = {model: PurePath(model).name for model in rows.get_column("model", default=pl.Series())}
+    if len(set(short.values())) < len(short):
+        short = {}
+
+    def say(key: str, value: Any) -> str:
+        if key == "site" and (block := re.fullmatch(r"blocks\.(\d+)\.hook_resid_p(re|ost)", value)):
+            return f"depth {int(block[1]) + (block[2] == 'ost')}"
+        if key in ("norm", "n"):
+            return f"{key} = {value:g}"
+        if key in ("context", "negatives", "targets"):
+            return f"{value} {key}"
+        return {"f1": "F1", "auc_pr": "AUC-PR", **short}.get(value, str(value))
+
+    varying = [key for key in keys if rows[key].n_unique() > 1]
+    names = [", ".join(say(key, row[key]) for key in varying) for row in rows.iter_rows(named=True)]
+    shared = ", ".join(say(key, rows[key][0]) for key in keys if key not in varying)
+    return rows.with_columns(panel=pl.Series(names)), shared
+
+
+def _own_chart(store: Folder, options: ChartOptions) -> Any:
+    """Bars if one axis is text, and points otherwise."""
+    if not (options.x and options.y):
+        raise UserError("With --sql, name the columns to draw with --x and --y.")
+    rows = _rows(store, str(options.sql), options)
+    if not 0 < len(rows) <= MAX_ROWS:
+        raise UserError(
+            f"The query gives {len(rows):,} rows, and a chart takes 1 to {MAX_ROWS:,}. "
+            "Change its filter, or aggregate."
+        )
+    named = {"x": options.x, "y": options.y} | ({"color": options.color} if options.color else {})
+    for column in named.values():
+        if column not in rows.columns:
+            raise unknown("column", column, rows.columns)
+        if rows.schema[column].is_nested():
+            raise UserError(f"The column {column!r} holds lists or structs. Unnest it.")
+    # Columns go by channel, since Vega reads dots and brackets in a field's name as a path.
+    data = for_people(rows.select(*set(named.values()))).select(**named)
+    data = data.with_columns(cs.decimal().cast(pl.Float64), cs.temporal().cast(pl.String))
+    numeric = {key: data.schema[key].is_numeric() for key in named}
+    if "color" in named and data["color"].n_unique() <= 8:
+        numeric["color"] = False
+    titles = for_people(pl.DataFrame({"name": list(named.values())}))["name"]
+    channels = {
+        key: {"field": key, "type": "quantitative" if numeric[key] else "nominal", "title": title}
+        | ({} if numeric[key] else {"sort": None})
+        for key, title in zip(named, titles, strict=True)
+    }
+    chart = alt.Chart(_data(data), **SIZE).encode(**channels)  # type: ignore[arg-type]
+    labels = [key for key in "xy" if not numeric[key]]
+    # Bars on top of each other would read as a sum that the query never asked for.
+    one_each = len(labels) == 1 and data[labels[0]].is_unique().all()
+    return chart.mark_bar() if one_each else chart.mark_circle(size=30)
+
+
+def _data(rows: pl.DataFrame) -> dict[str, Any]:
+    finite = pl.when(cs.float().is_finite()).then(cs.float())
+    return {"values": rows.with_columns(finite).to_dicts()}
+
+
+def _finish(chart: Any) -> alt.TopLevelMixin:
+    return chart.configure(**THEME)

@@ -1,0 +1,27 @@
+"""The options of a chart."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True, kw_only=True)
+class ChartOptions:
+    corpus: str | None = None
+    """Draw only this corpus."""
+    model: str | None = None
+    """Draw only this model."""
+    depth: int | None = None
+    """Draw only this depth."""
+    run: str | None = None
+    """Draw only this run, with what it stands on."""
+    min_positives: int | None = None
+    """Test positives that a feature needs for its score to count. By default, 10."""
+    min_documents: int | None = None
+    """Documents that those must come from. By default, 3."""
+    sql: str | None = None
+    """Draw this query instead of a named chart."""
+    x: str | None = None
+    """With --sql, the column on the horizontal axis."""
+    y: str | None = None
+    """With --sql, the column on the vertical axis."""
+    color: str | None = None
+    """With --sql, the column that gives the colour."""

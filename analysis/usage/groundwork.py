@@ -1,0 +1,141 @@
+"""What the experiments on next tokens stand on: probes, test windows and target tokens."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+
+from analysis.accessibility.options import ProbeOptions, SampleOptions
+from analysis.accessibility.probe import probe
+from analysis.accessibility.sample import sample
+from analysis.geometry.advantage import advantage_of
+from analysis.options import FeatureOptions
+from analysis.selection import Selection, find_subject, part, select_features
+from analysis.usage.options import TargetedOptions
+from ingest.capture import Subject
+from ingest.checkpoint import Site
+from ingest.options import ModelOptions
+from ingest.vocabulary import Vocabulary
+from store.database import connect
+from store.errors import UserError
+from store.folder import Folder
+from store.run import Run
+from store.work import Work
+
+DEFAULT_TOP = 10
+MIN_WINDOWS = 5
+
+
+@dataclass(frozen=True)
+class Groundwork:
+    corpus: Run
+    subject: Subject
+    site: Site
+    probes: Run
+    probe_sample: Run
+    capture: Run
+    windows: Run
+    """A sample of 22-token windows of the features."""
+    targets: pl.DataFrame
+    """For each feature: `slot` in `windows`, `probe_slot`, `target`, and any `reason` to skip it."""
+    inputs: dict[str, Run]
+    spec: dict[str, object]
+
+    @property
+    def usable(self) -> list[dict]:
+        return self.targets.filter(pl.col("reason").is_null()).to_dicts()
+
+
+def prepare(store: Folder, options: TargetedOptions) -> Groundwork:
+    """Find or make everything. The cheap steps come first, so that a mistake costs nothing."""
+    with store.undo_on_mistake():
+        corpus, subject = find_subject(store, options)
+        site = subject.checkpoint.site(options.depth)
+        fixed = Vocabulary(corpus.spec["model"]).token(options.target) if options.target else None
+        selection = select_features(store, corpus, options, DEFAULT_TOP)
+        sizes = SampleOptions(
+            heldout=(options.windows + 1) // 2,
+            test_tokens=1,
+            validation_tokens=0,
+            pool_tokens=0,
+            seed=options.seed,
+        )
+        inputs = {"windows": sample(store, selection, sizes, "window")}
+        kind = "given" if options.target else options.targets
+        if kind == "consequent" and len(pairs := selection.features.select("a", "b").drop_nulls()):
+            counts = selection.inputs["counts"]
+            inputs["advantage"] = advantage_of(store, corpus, counts, subject, pairs)
+        with connect(store, *inputs.values()) as database:
+            query = database.query("targets", kind=kind, given=fixed, min_windows=MIN_WINDOWS)
+            targets = query.pl()
+        if targets["reason"].is_not_null().all():
+            raise UserError(
+                f"No feature can be used: {targets['text'][0]!r} has {targets['reason'][0]}. "
+                "Raise --top, ingest more text, or try --targets empirical."
+            )
+
+    probes = inputs["probes"] = _probes(store, corpus, subject, site, selection, options)
+    probe_sample, capture = (store.get(probes.inputs[role]) for role in ("sample", "capture"))
+    probed = probe_sample.read("features").select("feature", probe_slot="slot", why="reason")
+    targets = targets.join(probed, on="feature", maintain_order="left")
+    targets = targets.with_columns(reason=pl.coalesce("reason", "why")).drop("why")
+    spec = {"site": site.name, "depth": site.depth, "targets": kind, "target": fixed}
+    spec |= {"negatives": options.negatives, "windows": options.windows, "seed": options.seed}
+    return Groundwork(
+        corpus,
+        subject,
+        site,
+        probes,
+        probe_sample,
+        capture,
+        inputs["windows"],
+        targets,
+        inputs,
+        spec,
+    )
+
+
+def _probes(
+    store: Folder,
+    corpus: Run,
+    subject: Subject,
+    site: Site,
+    selection: Selection,
+    options: TargetedOptions,
+) -> Run:
+    """The latest stored probes that cover the features, or else new ones."""
+    wanted = {"site": site.name, "negatives": options.negatives, "control": "none"}
+    for run in reversed(store.current("probe")):
+        if (
+            run.corpus == corpus.corpus
+            and wanted.items() <= run.spec.items()
+            and subject.spec.items() <= store.get(run.inputs["capture"]).spec.items()
+            and set(selection.names) <= set(store.get(run.inputs["sample"]).spec["features"])
+        ):
+            return run
+    shared = part(options, ModelOptions) | part(
+        FeatureOptions(feature=selection.names), FeatureOptions
+    )
+    new = ProbeOptions(**shared, sites=(site.name,), negatives=options.negatives, seed=options.seed)
+    return probe(store, new)[0]
+
+
+def list_features(work: Work, experiment: str, features: pl.DataFrame, spec: dict) -> None:
+    """Record which features took part, and why the others did not."""
+    shared = {key: pl.lit(spec.get(key)) for key in ("site", "depth", "negatives", "targets")}
+    listed = features.with_columns(**shared, experiment=pl.lit(experiment))
+    if "target" not in listed:
+        listed = listed.with_columns(target=None)
+    work.once("features", lambda shard: shard.table("usage_features", listed))
+
+
+def held_out_windows(windows: Run, slot: int, role: str, limit: int) -> pl.DataFrame:
+    """A feature's test rows of one role."""
+    members = windows.scan("probing_rows").filter(slot=slot, split="test", role=role)
+    rows = members.filter(pl.col("turn") <= limit).join(windows.scan("rows"), on="row")
+    return rows.sort("turn").collect()
+
+
+def feature_rng(seed: int, feature: str) -> np.random.Generator:
+    """A generator that depends on the feature's name, not on which others are in the run."""
+    return np.random.default_rng([seed, *feature.encode()])

@@ -1,0 +1,45 @@
+"""Run the model on rows of a sample, under several conditions."""
+
+from collections.abc import Iterator, Sequence
+
+import polars as pl
+import torch
+from torch import Tensor
+
+from ingest.capture import batch_tokens, batches
+from ingest.interventions import Edit, sweep
+from ingest.model import Model
+from store.run import Run
+
+
+def sweep_batches(
+    model: Model,
+    corpus: Run,
+    rows: pl.DataFrame,
+    conditions: Sequence[Sequence[Edit]],
+    sites: Sequence[str],
+) -> Iterator[tuple[Tensor, int, dict[str, Tensor]]]:
+    """A batch at a time: its indices in `rows`, a condition's number, and the activations."""
+    # Edits of the last position leave a single token per window, so batches can be larger.
+    few = all(edit.last_only for condition in conditions for edit in condition)
+    for batch in batches(corpus, rows, batch_tokens(model) * (4 if few else 1)):
+        tokens, line, column, index = map(torch.from_numpy, batch)
+        for number, found in enumerate(sweep(model, tokens, conditions, sites, (line, column))):
+            yield index, number, found
+
+
+def sweep_rows(
+    model: Model,
+    corpus: Run,
+    rows: pl.DataFrame,
+    conditions: Sequence[Sequence[Edit]],
+    sites: Sequence[str],
+) -> list[dict[str, Tensor]]:
+    """For each condition, the activations [row, width] at each site, in the order of `rows`."""
+    results: list[dict[str, Tensor]] = [{} for _ in conditions]
+    for index, number, found in sweep_batches(model, corpus, rows, conditions, sites):
+        for site, values in found.items():
+            if site not in results[number]:
+                results[number][site] = values.new_empty(len(rows), values.shape[1])
+            results[number][site][index] = values
+    return results

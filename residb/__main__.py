@@ -1,0 +1,3 @@
+from residb.cli import main
+
+main()

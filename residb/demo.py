@@ -1,0 +1,66 @@
+"""The whole pipeline at a size that two cores finish in a few minutes."""
+
+import logging
+import os
+import sysconfig
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import accumulate
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+
+from analysis.accessibility.options import ProbeOptions
+from analysis.accessibility.probe import probe
+from analysis.geometry.advantage import advantage
+from analysis.geometry.layout import geometry_of
+from analysis.geometry.options import AdvantageOptions, GeometryOptions
+from analysis.summaries import summary
+from analysis.usage.addition import addition
+from analysis.usage.options import AdditionOptions
+from ingest.checkpoint import DEFAULT_MODEL
+from ingest.corpus import ingest
+from ingest.options import IngestOptions
+from store.folder import Folder
+
+log = logging.getLogger("residb")
+
+LIBRARY_BYTES = 3_000_000
+TOP = 700
+
+
+def demo(store: Folder, sources: Sequence[str | os.PathLike[str]]) -> pl.DataFrame:
+    names: dict[str, Any] = {"corpus": "demo", "model": DEFAULT_MODEL}
+    if sources:
+        log.info("The demo reads the first 320 tokens of up to 3,000 documents.")
+        reading = IngestOptions(**names, cut="head", length=320, max_documents=3000)
+    else:
+        log.info(
+            "No source was given, so the demo reads source files of Python's standard library."
+        )
+        names["corpus"] = "python-standard-library"
+        sources, reading = _standard_library(), IngestOptions(**names, length=320)
+
+    probing = ProbeOptions(**names, top=TOP, depths=(1, 2), pool_tokens=200_000)
+    with store.undo_on_mistake():
+        ingest(store, sources, reading)
+        matched = probe(store, probing)
+    mined = probe(store, replace(probing, depths=(1,), negatives="mined", controls=("additive",)))
+    advantage(store, AdvantageOptions(**names, top=TOP))
+    geometry_of(store, matched[-1], GeometryOptions(equal_positives=20))
+    addition(store, AdditionOptions(**names, top=10, windows=100))
+    return summary(store, *matched, *mined)
+
+
+def _standard_library() -> list[Path]:
+    """Its smallest modules, which give the most documents for the tokens."""
+    root = Path(sysconfig.get_path("stdlib"))
+    left_out = {"site-packages", "dist-packages", "test", "tests", "idle_test", "encodings"}
+    paths = []
+    for folder, subfolders, names in os.walk(root):
+        subfolders[:] = set(subfolders) - left_out
+        paths += [Path(folder, name) for name in names if name.endswith(".py")]
+    paths.sort(key=lambda path: (path.stat().st_size, path))
+    totals = accumulate(path.stat().st_size for path in paths)
+    return [path for path, total in zip(paths, totals, strict=True) if total <= LIBRARY_BYTES]

@@ -1,0 +1,27 @@
+"""The views and their columns, described from the comments of their SQL files."""
+
+import re
+
+import polars as pl
+
+from store import catalog
+from store.database import Database
+from store.errors import unknown
+
+
+def list_views() -> pl.DataFrame:
+    rows = [(v.name, ", ".join(v.key), v.summary) for v in catalog.views().values()]
+    return pl.DataFrame(rows, ["view", "key", "row"], orient="row")
+
+
+def describe_view(database: Database, name: str) -> pl.DataFrame:
+    if name not in catalog.views():
+        raise unknown("view", name, catalog.views())
+    view, meanings = catalog.views()[name], catalog.shared_columns()
+    if source := re.match(r"SELECT \* EXCLUDE \(\w+\) FROM (\w+)", view.sql):
+        meanings = meanings | catalog.views()[source[1]].columns
+    meanings = meanings | view.columns
+    relation = database.sql(f"FROM {name}")
+    pairs = zip(relation.columns, relation.types, strict=True)
+    rows = [(column, str(kind), column in view.key, meanings.get(column)) for column, kind in pairs]
+    return pl.DataFrame(rows, ["column", "type", "key", "meaning"], orient="row")
