@@ -54,7 +54,7 @@ def new_app(name: str, summary: str) -> App:
 def main(app: App, arguments: Sequence[str] | None = None) -> None:
     """Run a command. A user's mistake gives one line on standard error and exit status 2."""
     log = logging.getLogger("residb")
-    log.handlers = [logging.StreamHandler()]
+    log.addHandler(handler := logging.StreamHandler())
     log.setLevel(logging.INFO)
     log.propagate = False
     settings: dict[str, Any] = {"exit_on_error": False, "print_error": False}
@@ -69,6 +69,8 @@ def main(app: App, arguments: Sequence[str] | None = None) -> None:
         _stop(f"{error}. Check the path, its permissions and the free space, then repeat.", 2)
     except KeyboardInterrupt:
         _stop("Stopped. Repeat the command to go on from the last finished shard.", 130)
+    finally:
+        log.removeHandler(handler)
 
 
 def _stop(message: str, status: int) -> None:

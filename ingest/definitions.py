@@ -5,7 +5,6 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-import duckdb
 import polars as pl
 
 from ingest.records import column, read_records
@@ -121,10 +120,9 @@ def _define(
 
 def _check_positions(database: Database, found: pl.DataFrame, name: str) -> None:
     database.connection.register("found", found)
-    outside: duckdb.DuckDBPyRelation = database.query("positions_outside")
-    if stray := outside.fetchone():
+    for sequence, position in database.query("positions_outside").fetchall():
         raise UserError(
-            f"The feature {name!r} names sequence {stray[0]}, position {stray[1]}, which the "
+            f"The feature {name!r} names sequence {sequence}, position {position}, which the "
             "corpus does not have. Both count from 0; see the view `positions`."
         )
 

@@ -135,7 +135,8 @@ class Store:
         query = (
             "SELECT * EXCLUDE (metric, threshold) FROM superposition "
             "WHERE metric = ? AND threshold = ? "
-            "ORDER BY corpus, model, kind, depth, site, context, negatives, control <> 'none', control"
+            "ORDER BY corpus, model, kind, depth, site, context, negatives, "
+            "control <> 'none', control"
         )
         return self.sql(query, [metric, threshold], **settings)
 

@@ -49,7 +49,7 @@ def demo(store: Folder, sources: Sequence[str | os.PathLike[str]]) -> pl.DataFra
     mined = probe(store, replace(probing, depths=(1,), negatives="mined", controls=("additive",)))
     advantage(store, AdvantageOptions(**names, top=TOP))
     geometry_of(store, matched[-1], GeometryOptions(equal_positives=20))
-    addition(store, AdditionOptions(**names, top=10, windows=100))
+    addition(store, AdditionOptions(**names, top=30, windows=60))
     return summary(store, *matched, *mined)
 
 

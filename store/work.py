@@ -4,8 +4,10 @@ import json
 import logging
 import shutil
 import sys
+import threading
 import time
-from collections.abc import Callable, Iterable, Mapping, Sized
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from importlib.metadata import version
 from pathlib import Path
@@ -13,7 +15,7 @@ from typing import Any, TypeVar
 
 import pyarrow as pa
 import pyarrow.parquet as pq
-from filelock import FileLock, Timeout
+from filelock import FileLock
 from tqdm import tqdm
 
 from store import catalog, vectors
@@ -26,6 +28,7 @@ log = logging.getLogger("residb")
 T = TypeVar("T")
 
 SCRATCH = "scratch"
+QUICK_SECONDS = 4
 LIBRARIES = (
     "residb concept-erasure duckdb lancedb numpy polars scikit-learn tokenizers torch "
     "transformer-lens transformers tuned-lens"
@@ -139,9 +142,10 @@ def ensure(
         folder.parent.mkdir(exist_ok=True)
         with _lock(folder):
             if not done.exists():  # another process may have finished it while we waited
-                log.info("%s: %s run %s", kind, "resuming" if folder.exists() else "new", done.name)
+                state = "resuming" if folder.exists() else "working on"
                 names = {"defines": defines or {}, "pins": pins | dict(defines or {})}
-                _write(folder, build, json.loads(json.dumps(identity | names)))
+                with _saying_if_slow(f"{kind}: {state} run {done.name}"):
+                    _write(folder, build, json.loads(json.dumps(identity | names)))
                 done.parent.mkdir(exist_ok=True)
                 folder.rename(done)
                 shutil.rmtree(done / SCRATCH)
@@ -166,11 +170,23 @@ def _write(folder: Path, build: Callable[[Work], object], manifest: dict[str, An
     write_json(folder / MANIFEST, manifest | record)
 
 
-def _lock(folder: Path) -> Any:
+@contextmanager
+def _lock(folder: Path) -> Iterator[None]:
     """Hold the run's lock. The system frees it when the process dies, so none goes stale."""
-    lock = FileLock(folder.with_suffix(".lock"))
+    path = folder.with_suffix(".lock")
+    with ExitStack() as stack:
+        with _saying_if_slow(f"Waiting for another process, which is writing run {folder.name}"):
+            stack.enter_context(FileLock(path))
+        stack.callback(path.unlink, missing_ok=True)
+        yield
+
+
+@contextmanager
+def _saying_if_slow(message: str) -> Iterator[None]:
+    """Quick work stays silent, so that a mistake in it is the only line that the user sees."""
+    timer = threading.Timer(QUICK_SECONDS, log.info, [message])
+    timer.start()
     try:
-        return lock.acquire(blocking=False)
-    except Timeout:
-        log.info("Waiting for another process, which is writing run %s", folder.name)
-        return lock.acquire()
+        yield
+    finally:
+        timer.cancel()

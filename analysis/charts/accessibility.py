@@ -77,7 +77,8 @@ def controls(base: alt.Chart) -> Any:
     command="residb probe",
     panels=("corpus", "model", "kind", "context", "negatives"),
     query=f"""SELECT *, {PLACE}, place || if(control = 'none', '', ', ' || control) AS label,
-            format('{{}}+{{}} tokens, rank {{:.0f}}', first_tokens, second_tokens, effective_rank) AS note
+            format('{{}}+{{}} tokens, rank {{:.0f}}', first_tokens, second_tokens, effective_rank)
+                AS note
         FROM superposition WHERE metric = 'f1' AND threshold = 0.9""",
     answer="""SELECT corpus, model, kind, site, context, negatives, control, d, counted, d_prime,
             first_tokens, second_tokens, effective_rank

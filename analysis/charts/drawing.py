@@ -62,7 +62,11 @@ def draw(store: Folder, name: str | None, options: ChartOptions) -> alt.TopLevel
     panel = alt.Facet("panel:N", title=None, sort=titles)
     faceted = chart.facet(panel, data=_data(rows), columns=2)
     title = alt.Title(figure.question, subtitle=shared)
-    return _finish(faceted.resolve_scale(x="independent", y="independent").properties(title=title))
+    return _finish(
+        faceted.resolve_scale(**dict.fromkeys(("x", "y", "yOffset"), "independent")).properties(
+            title=title
+        )
+    )
 
 
 def _rows(store: Folder, query: str, options: ChartOptions) -> pl.DataFrame:

@@ -18,11 +18,16 @@ THEME: dict[str, Any] = {
     "range": {"category": PALETTE},
     "mark": {"color": PALETTE[0]},
     "axis": {"gridColor": "#ececec", "labelFontSize": 11, "titleFontWeight": "normal"},
-    "legend": {"labelFontSize": 11, "titleFontWeight": "normal", "labelLimit": 260},
+    "legend": {
+        "labelFontSize": 11,
+        "titleFontWeight": "normal",
+        "labelLimit": 260,
+        "symbolOpacity": 1,
+    },
     "header": {"labelFontSize": 12, "labelFontWeight": "bold", "labelLimit": 420},
     "title": {"anchor": "start", "fontSize": 15, "offset": 12},
 }
-LOG = alt.Scale(type="log")
+LOG = alt.Scale(type="log", nice=False, padding=6)
 SHARE = alt.Scale(domain=[0, 1])
 PROBES = ("corpus", "model", "site", "context", "negatives")
 """The columns that tell one set of probes from another."""

@@ -19,7 +19,8 @@ SOME = "QUALIFY row_number() OVER (PARTITION BY run ORDER BY hash(feature)) <= 3
                 sharing_a_token AS "sharing a token", embedding_similar AS "embedding-similar"
             INTO NAME kind VALUE number
         ) QUALIFY sum(number) OVER (PARTITION BY run, kind ORDER BY cosine
-            ROWS BETWEEN 1 PRECEDING AND 1 FOLLOWING) > 0 OR (cosine > 0 AND kind <> 'random directions')""",
+            ROWS BETWEEN 1 PRECEDING AND 1 FOLLOWING) > 0
+            OR (cosine > 0 AND kind <> 'random directions')""",
     answer="""SELECT * EXCLUDE (run, depth) FROM cosine_tail
         WHERE threshold IN (-1, 0.4, 0.6) ORDER BY ALL""",
 )

@@ -9,7 +9,9 @@ from analysis.charts.figure import GREY, SHARE, figure
 KINDS = ["logreg", "xmeanpos", "latvec", "latvec2", "other", "random"]
 KIND = alt.Color("vector_kind:N", scale=alt.Scale(domain=KINDS), title="Vector")
 ADDITIONS = ("corpus", "model", "site", "negatives", "targets", "norm", "n")
-WITH_N = "SELECT *, max(features) OVER (PARTITION BY corpus, model, site, negatives, targets, norm) AS n FROM addition_summary"
+WITH_N = """SELECT *,
+    max(features) OVER (PARTITION BY corpus, model, site, negatives, targets, norm) AS n
+    FROM addition_summary"""
 
 
 @figure(
@@ -21,8 +23,8 @@ WITH_N = "SELECT *, max(features) OVER (PARTITION BY corpus, model, site, negati
             logprob_up_vs_random AS "log-probability above random",
             rank_down_vs_random AS "rank below random"
         INTO NAME outcome VALUE share""",
-    answer="""SELECT corpus, model, depth, negatives, targets, norm, vector_kind, features, logprob_up,
-            rank_down, logprob_up_vs_random, rank_down_vs_random
+    answer="""SELECT corpus, model, depth, negatives, targets, norm, vector_kind, features,
+            logprob_up, rank_down, logprob_up_vs_random, rank_down_vs_random
         FROM addition_summary ORDER BY ALL""",
 )
 def addition(base: alt.Chart) -> Any:

@@ -22,7 +22,7 @@ from store.folder import Folder
 from store.run import Run
 from store.work import Work
 
-DEFAULT_TOP = 10
+DEFAULT_TOP = 30
 MIN_WINDOWS = 5
 
 
@@ -37,7 +37,7 @@ class Groundwork:
     windows: Run
     """A sample of 22-token windows of the features."""
     targets: pl.DataFrame
-    """For each feature: `slot` in `windows`, `probe_slot`, `target`, and any `reason` to skip it."""
+    """Each feature's `slot` in `windows`, `probe_slot`, `target`, and any `reason` to skip it."""
     inputs: dict[str, Run]
     spec: dict[str, object]
 

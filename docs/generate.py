@@ -1,0 +1,78 @@
+"""Write docs/views.md and docs/commands.md from the SQL comments and the commands' help."""
+
+import tempfile
+from collections.abc import Iterator
+from inspect import cleandoc
+from pathlib import Path
+
+from cyclopts import App
+
+import residb
+from analysis.charts.drawing import figures
+from residb.cli import app
+from store import catalog
+
+NOTICE = "<!-- Written by `make docs`. -->\n"
+SHARED_FLAGS = ("--store", "--format", "--out")
+
+
+def row(*cells: object) -> str:
+    return "| " + " | ".join(" ".join(str(c).split()).replace("|", "\\|") for c in cells) + " |"
+
+
+def views_page() -> Iterator[str]:
+    yield NOTICE
+    yield "# Views and charts\n"
+    yield "`residb views`, `residb describe VIEW` and `residb chart --list` print the same.\n"
+    yield "## Charts\n"
+    yield from (row("Chart", "View", "Needs", "Question"), row(*["---"] * 4))
+    for figure in figures():
+        yield row(f"`{figure.name}`", f"`{figure.view}`", f"`{figure.command}`", figure.question)
+    yield "\n## Columns that many views have\n"
+    yield from (row("Column", "Meaning"), row("---", "---"))
+    yield from (row(f"`{name}`", text) for name, text in catalog.shared_columns().items())
+    with tempfile.TemporaryDirectory() as empty:
+        for view in catalog.views().values():
+            columns = residb.open(empty).describe(view.name)["column"]
+            yield f"\n## {view.name}\n\n{view.summary}\n"
+            yield f"Key: `{', '.join(view.key)}`. Columns: `{', '.join(columns)}`.\n"
+            for meaning in dict.fromkeys(view.columns.values()):
+                names = [f"`{name}`" for name, text in view.columns.items() if text == meaning]
+                yield f"- {', '.join(names)}: {meaning}"
+
+
+def commands_page() -> Iterator[str]:
+    yield NOTICE
+    yield "# Commands\n"
+    yield (
+        "Every command takes `--store DIR` (by default `$RESIDB_STORE`, then `./residb-store`). "
+        "Those that print rows take `--format table|csv|json|parquet` and `--out FILE`. Each is a "
+        "method of `residb.open(path)`, with its flags as keywords."
+    )
+    yield from _commands(app, "residb")
+
+
+def _commands(parent: App, prefix: str) -> Iterator[str]:
+    for name in sorted(name for name in parent if not name.startswith("-")):
+        command = parent[name]
+        text = cleandoc(command.help).partition("\nArgs:")[0]
+        yield f"\n## {prefix} {name}\n\n{text.strip()}\n"
+        for argument in command.assemble_argument_collection(parse_docstring=True):
+            if argument.show and argument.name not in SHARED_FLAGS:
+                default = argument.field_info.default
+                plain = type(default) in (int, float, str)
+                suffix = f" Default: `{default}`." if plain else ""
+                yield f"- `{argument.name}`: {' '.join(argument.parameter.help.split())}{suffix}"
+        yield from _commands(command, f"{prefix} {name}")
+
+
+PAGES = {"views.md": views_page, "commands.md": commands_page}
+
+
+def render(name: str) -> str:
+    return "\n".join(PAGES[name]()).replace("\n\n\n", "\n\n").rstrip() + "\n"
+
+
+if __name__ == "__main__":
+    for page in PAGES:
+        Path(__file__).with_name(page).write_text(render(page), encoding="utf-8")

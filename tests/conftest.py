@@ -1,0 +1,139 @@
+"""Tiny models, a synthetic corpus, and one store that holds a whole study of them."""
+
+import json
+import shutil
+
+import numpy as np
+import pytest
+import torch
+import transformers
+from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
+
+import residb
+from residb.cli import main
+
+WORDS = "the of a to in and is cat dog sat ran on it we big red one two by for".split()  # noqa: SIM905
+
+
+def make_texts(count=240, seed=0):
+    """A Markov chain over Zipf-distributed words, so that some bigrams are far commoner."""
+    rng = np.random.default_rng(seed)
+    chain = rng.dirichlet(4 / np.arange(1, len(WORDS) + 1), size=len(WORDS))
+    texts = []
+    for _ in range(count):
+        state, words = 0, []
+        for _ in range(rng.integers(30, 90)):
+            state = rng.choice(len(WORDS), p=chain[state])
+            words.append(WORDS[state])
+        texts.append(" " + " ".join(words))
+    return texts
+
+
+def write_jsonl(path, texts):
+    rows = ({"text": t, "meta": {"pile_set_name": f"set{i % 2}"}} for i, t in enumerate(texts))
+    path.write_text("".join(json.dumps(row) + "\n" for row in rows))
+    return path
+
+
+def save_model(folder, architecture, words=WORDS, seed=7):
+    tokenizer = Tokenizer(models.BPE())
+    tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    tokenizer.decoder = decoders.ByteLevel()
+    trainer = trainers.BpeTrainer(
+        special_tokens=["<|endoftext|>"],
+        initial_alphabet=pre_tokenizers.ByteLevel.alphabet(),
+        show_progress=False,
+    )
+    tokenizer.train_from_iterator([" " + " ".join(words)], trainer)
+    special = dict.fromkeys(("bos_token", "eos_token"), "<|endoftext|>")
+    transformers.PreTrainedTokenizerFast(tokenizer_object=tokenizer, **special).save_pretrained(
+        folder
+    )
+    shape = {
+        "vocab_size": tokenizer.get_vocab_size() + 9,  # padding rows, as Pythia has
+        "hidden_size": 48,
+        "num_hidden_layers": 3,
+        "num_attention_heads": 2,
+        "max_position_embeddings": 128,
+        "initializer_range": 0.2,
+        "bos_token_id": 0,
+        "eos_token_id": 0,
+    }
+    config = {
+        "neox": lambda: transformers.GPTNeoXConfig(**shape, intermediate_size=64),
+        "gpt2": lambda: transformers.GPT2Config(**shape),
+        "llama": lambda: transformers.LlamaConfig(**shape, intermediate_size=64),
+    }[architecture]()
+    torch.manual_seed(seed)
+    transformers.AutoModelForCausalLM.from_config(config).save_pretrained(folder)
+    return str(folder)
+
+
+def plain_model(name):
+    """The oracle: Hugging Face's model, with no residb and no TransformerLens."""
+    model = transformers.AutoModelForCausalLM.from_pretrained(
+        name, dtype=torch.float32, attn_implementation="eager"
+    )
+    return model.eval().requires_grad_(False)
+
+
+def snapshot(path):
+    return {p: p.stat().st_mtime_ns for p in path.rglob("*") if p.is_file()}
+
+
+@pytest.fixture(scope="session")
+def tiny(tmp_path_factory):
+    root = tmp_path_factory.mktemp("models")
+    return {name: save_model(root / name, name) for name in ("neox", "gpt2", "llama")}
+
+
+@pytest.fixture(scope="session")
+def shard(tmp_path_factory):
+    return write_jsonl(tmp_path_factory.mktemp("text") / "words.jsonl", make_texts())
+
+
+@pytest.fixture(scope="session")
+def counted(tmp_path_factory, tiny, shard):
+    store = residb.open(tmp_path_factory.mktemp("counted") / "store")
+    store.ingest(shard, model=tiny["neox"], length=64)
+    store.count()
+    return store
+
+
+@pytest.fixture
+def store(counted, tmp_path):
+    """A corpus and its counts, to write to."""
+    return residb.open(shutil.copytree(counted.folder.path, tmp_path / "store"))
+
+
+@pytest.fixture(scope="session")
+def study(counted, tmp_path_factory):
+    """Every kind of run, with overlaps. Tests only read it."""
+    path = shutil.copytree(counted.folder.path, tmp_path_factory.mktemp("study") / "store")
+    store = residb.open(path)
+    store.define("odd", sql="FROM positions WHERE text = ' the' AND position % 2 = 1")
+    for top in (6, 20):
+        store.advantage(top=top, gamma=0.5)
+        store.probe(top=top, depths=[1, 2], storage="float32")
+        store.geometry(depth=1, equal_positives=10, neighbours=40)
+    store.probe(top=20, depths=[1], negatives="mined", controls="all", storage="float32")
+    store.probe(feature=["odd", "bigram:1,2"], depths=[1], storage="float32")
+    store.simulate(vectors=200, repeats=2)
+    for top in (4, 6):
+        store.usage("addition", top=top, windows=10, sweep=True)
+    return store
+
+
+@pytest.fixture
+def cli(capfd):
+    """Run a command; return its exit status, standard output and standard error."""
+
+    def run(*arguments):
+        capfd.readouterr()
+        try:
+            main([str(argument) for argument in arguments])
+        except SystemExit as stop:
+            return stop.code, *capfd.readouterr()
+        return 0, *capfd.readouterr()
+
+    return run

@@ -1,0 +1,157 @@
+import csv
+import io
+import json
+import subprocess
+import sys
+from html.parser import HTMLParser
+
+import polars as pl
+import pytest
+
+import residb
+from analysis.charts.drawing import figures
+from tests.conftest import save_model, snapshot, write_jsonl
+
+NASTY = ["</script><img src=x>", "\x00\x1b[31m\x0c\ufffe", '"it\'s"', "=1+1", "a,b\nc"]
+NASTY_SQL = "SELECT unnest([{}]) AS text, unnest(range(5)) AS n".format(
+    ", ".join(" || ".join(f"chr({ord(c)})" for c in text) for text in NASTY)
+)
+
+
+class Tags(HTMLParser):
+    def __init__(self, page):
+        super().__init__()
+        self.seen = []
+        self.feed(page)
+
+    def handle_starttag(self, tag, attrs):
+        self.seen.append((tag, dict(attrs)))
+
+
+MISTAKES = [
+    (["ingest", "missing.jsonl"], "missing.jsonl"),
+    (["probe", "--model", "no such/model/at all"], "no such/model"),
+    (["probe", "--depths", "1,4"], "no depth 4"),
+    (["probe", "--depths", "one"], "--depths"),
+    (["probe", "--top", "2", "--sites", "blocks.0.mlp.hook_pots"], "blocks.0.mlp.hook_post"),
+    (["probe", "--top", "2", "--sites", "blocks.0.attn.hook_pattern"], "no vector"),
+    (["probe", "--top", "2", "--device", "abacus"], "--device cpu"),
+    (["probe", "--top", "0"], "--top must be at least 1"),
+    (["probe", "--corpus", "word"], "Did you mean words"),
+    (["probe", "--feature", "bigram:1,2"], "too small"),
+    (["probe", "--feature", "nothing"], "Unknown feature"),
+    (["similar", " catdog", " a"], "' cat'"),
+    (["similar", "--ids", "1", "99999"], "99999 is no token id"),
+    (["similar", " of", " a", "--by", "direction"], "residb probe"),
+    (["usage", "addition", "--depth", "9"], "no depth 9"),
+    (["sql", "SELEC 1"], "syntax error"),
+    (["sql", "FROM bigramz"], "Did you mean bigrams"),
+    (["sql", "SELECT cont FROM bigrams"], "count"),
+    (["sql", "FROM runs", "--run", "nope"], "Unknown run"),
+    (["define", "x", "--sql", "SELECT 1"], "sequence and position"),
+    (["chart", "rank_performance", "--out", "c.png"], "residb probe"),
+    (["chart", "rank_frequency", "--out", "c.docx"], ".png"),
+    (["chart", "--sql", "FROM runs", "--x", "kind", "--y", "byte", "--out", "c.png"], "bytes"),
+]
+
+
+@pytest.mark.parametrize(("arguments", "cause"), MISTAKES, ids=[" ".join(m[0]) for m in MISTAKES])
+def test_a_mistake_gets_one_line_and_changes_nothing(cli, store, arguments, cause):
+    before = snapshot(store.folder.path)
+    status, out, err = cli(*arguments, "--store", store.folder.path)
+    assert (status, out) == (2, "")
+    assert err.count("residb: ") == 1
+    assert cause in err.splitlines()[-1]
+    assert snapshot(store.folder.path) == before
+
+
+def test_a_wrong_tokenizer_is_refused(cli, store, tmp_path):
+    other = save_model(tmp_path / "other", "neox", words=["quite", "different"])
+    status, _, err = cli("probe", "--model", other, "--store", store.folder.path)
+    assert (status, "another tokenizer" in err) == (2, True)
+
+
+def test_a_corpus_too_small_leaves_the_store_as_it_was(cli, tiny, tmp_path):
+    store = residb.open(tmp_path / "store")
+    store.ingest(write_jsonl(tmp_path / "a.jsonl", [" the cat sat"]), model=tiny["neox"])
+    before = snapshot(store.folder.path)
+    for command in ("probe", "usage"):
+        status, _, err = cli(command, "--store", store.folder.path)
+        assert (status, "too small" in err) == (2, True)
+        assert snapshot(store.folder.path) == before
+
+
+def test_usage_on_an_empty_store_says_what_to_type(tmp_path):
+    done = subprocess.run(
+        [sys.executable, "-m", "analysis.usage", "--store", tmp_path],
+        capture_output=True,
+        text=True,
+    )
+    assert (done.returncode, len(done.stderr.splitlines())) == (2, 1)
+    assert "residb ingest" in done.stderr
+
+
+def test_help_and_sql_import_no_torch(counted):
+    script = (
+        "import sys; from residb.cli import main; main(['--help']);"
+        "assert not {'duckdb', 'polars'} & sys.modules.keys();"
+        f"main(['sql', 'FROM bigrams', '--store', {str(counted.folder.path)!r}]);"
+        "assert 'torch' not in sys.modules"
+    )
+    assert subprocess.run([sys.executable, "-c", script], capture_output=True).returncode == 0
+
+
+def test_text_stays_text_in_every_output(cli, counted, tmp_path):
+    def output(*flags):
+        return cli("sql", NASTY_SQL, "--store", counted.folder.path, *flags)[1]
+
+    assert [row["text"] for row in json.loads(output("--format", "json"))] == NASTY
+    output("--out", tmp_path / "rows.parquet")
+    assert pl.read_parquet(tmp_path / "rows.parquet")["text"].to_list() == NASTY
+    assert [line.isprintable() for line in output().splitlines()] == [True] * 6
+    cells = [row["text"] for row in csv.DictReader(io.StringIO(output("--format", "csv")))]
+    assert cells == [NASTY[0], "\\x00\\x1b[31m\\x0c\ufffe", NASTY[2], "'=1+1", NASTY[4]]
+
+
+def test_lists_sums_and_bytes_reach_every_format(cli, counted):
+    query = "SELECT [1, 2] AS list, sum(2) AS total, 1.5 AS half, 'a'::BLOB AS raw"
+    outputs = [
+        cli("sql", query, "--store", counted.folder.path, "--format", f)[1] for f in ("json", "csv")
+    ]
+    assert json.loads(outputs[0]) == [{"list": [1, 2], "total": 2, "half": 1.5, "raw": "61"}]
+    assert outputs[1].splitlines()[1] == '"[1, 2]",2,1.5,61'
+
+
+@pytest.mark.parametrize(
+    ("suffix", "start"),
+    [
+        ("png", b"\x89PNG"),
+        ("pdf", b"%PDF"),
+        ("svg", b"<svg"),
+        ("json", b"{"),
+        ("html", b"<!DOCTYPE"),
+    ],
+)
+def test_charts_export_offline_with_any_tokens(counted, tmp_path, suffix, start):
+    counted.chart(sql=NASTY_SQL, x="n", y="text", out=(path := tmp_path / f"chart.{suffix}"))
+    assert path.read_bytes().startswith(start)
+    if suffix in ("html", "svg"):
+        assert not [tag for tag, attributes in Tags(path.read_text()).seen if "src" in attributes]
+
+
+def test_the_report_draws_every_chart_and_loads_nothing(study, tmp_path):
+    study.report(tmp_path / "report.html")
+    page = (tmp_path / "report.html").read_text()
+    tags = Tags(page).seen
+    sections = [attributes["id"] for tag, attributes in tags if tag == "section" and attributes]
+    assert sections == [figure.name for figure in figures()]
+    assert not [tag for tag, attributes in tags if tag == "script" or "src" in attributes]
+    assert all('role="graphics-symbol"' in svg for svg in page.split("<svg")[1:])
+    assert "d + 1 = 49" in page
+
+
+def test_a_chart_never_mixes_two_corpora(store, shard):
+    store.ingest(shard, corpus="short", cut="head", length=8)
+    store.count(corpus="short")
+    (rows,) = store.chart("rank_frequency").to_dict()["datasets"].values()
+    assert {(row["corpus"], row["panel"]) for row in rows} == {("words",) * 2, ("short",) * 2}

@@ -1,0 +1,105 @@
+import numpy as np
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from scipy.special import expit
+from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import average_precision_score, confusion_matrix, log_loss
+
+from analysis.methods.information import entropies
+from analysis.methods.probes import HardestNegatives, fit_probe
+from analysis.methods.scoring import Histogram, Tally
+
+
+def tally(logits, labels, documents=None, knots=None, batch=10**9):
+    logits = logits.astype(np.float32)
+    documents = np.arange(len(logits)) // 20 if documents is None else documents
+    result = Tally([logits[labels][:knots]], seed=0)
+    for start in range(0, len(logits), batch):
+        part = slice(start, start + batch)
+        result.add(logits[None, part], labels[None, part].nonzero(), documents[part])
+    return result
+
+
+@settings(max_examples=40, deadline=None, derandomize=True)
+@given(st.integers(0, 999), st.floats(0, 6), st.integers(0, 3), st.integers(50, 500))
+def test_scores_equal_scikit_learn_with_ties_and_in_any_batches(seed, signal, digits, batch):
+    rng = np.random.default_rng(seed)
+    labels = rng.permutation(400) < rng.integers(1, 200)
+    logits = np.round(rng.normal(size=400) + signal * labels - 1, digits)
+    result = tally(logits, labels, batch=batch)
+    _, wrong, missed, hits = confusion_matrix(labels, logits > 0).ravel()
+    assert result.outcomes.ravel().tolist() == [hits, wrong, missed]
+    auc, error = result.auc_pr()
+    assert (auc[0], error[0]) == (pytest.approx(average_precision_score(labels, logits)), 0)
+    np.testing.assert_allclose(result.f1_interval(), tally(logits, labels).f1_interval())
+
+
+@pytest.mark.parametrize("seed", range(5))
+@pytest.mark.parametrize("knots", [8, 1024])
+def test_the_stated_error_bounds_the_approximation(seed, knots):
+    rng = np.random.default_rng(seed)
+    labels = rng.random(40_000) < 0.1
+    logits = rng.normal(size=len(labels)) + seed * labels
+    auc, error = tally(logits, labels, knots=knots).auc_pr()
+    assert abs(auc[0] - average_precision_score(labels, logits)) <= error[0] + 1e-5
+    assert error[0] > 0
+    assert knots == 8 or error[0] < 0.005
+
+
+def test_the_interval_is_wide_for_few_positives_and_for_few_documents():
+    def low(positives, documents, misses=0):
+        labels = np.ones(positives, dtype=bool)
+        logits = np.where(np.arange(positives) < misses, -1.0, 1.0)
+        return tally(logits, labels, np.arange(positives) * documents // positives).f1_interval()[0]
+
+    assert low(10, 10) < 0.9 < 0.99 < low(1000, 1000)
+    assert low(1000, 5, misses=200) < low(1000, 1000, misses=200) - 0.1
+
+
+def test_the_interval_covers_the_true_f1():
+    rng, covered = np.random.default_rng(0), 0
+    for _ in range(100):  # recall 0.8 and as many false positives as misses: F1 is 0.8
+        labels = rng.random(1000) < 0.05
+        fired = rng.random(1000) < np.where(labels, 0.8, 0.01 / 0.95)
+        low, high = tally(2.0 * fired - 1, labels).f1_interval()
+        covered += low[0] <= 0.8 <= high[0]
+    assert 88 <= covered < 100
+
+
+@pytest.mark.parametrize("signal", [0, 1, 4])
+def test_v_information_equals_a_calibrated_logistic_regression(signal):
+    rng = np.random.default_rng(0)
+    labels = rng.random((2, 50_000)) < 0.02
+    logits = (2 * (rng.normal(size=labels.shape) + signal * labels) + 3).astype(np.float32)
+    bins = []
+    for z, y in zip(logits, labels, strict=True):
+        histogram = Histogram.on_grid(1)
+        histogram.add(z[None], y[None].nonzero())
+        bins.append(histogram.bins())
+    entropy, cross_entropy = entropies(*bins)
+    oracle = LogisticRegression(C=1e6, tol=1e-8).fit(logits[0, :, None], labels[0])
+    expected = log_loss(labels[1], expit(oracle.decision_function(logits[1, :, None])))
+    assert entropy[0] == pytest.approx(log_loss(labels[1], np.full(50_000, labels[1].mean())))
+    assert cross_entropy[0] == pytest.approx(expected, rel=0.02)
+
+
+def test_a_probe_reaches_the_optimum_of_the_default_objective():
+    rng = np.random.default_rng(0)
+    y = rng.random(1500) < 0.2
+    x = rng.normal(size=(1500, 30)) + 3 + np.outer(y, rng.normal(size=30) / 3)
+    probe = fit_probe(x.astype(np.float32), y)
+    exact = LogisticRegression(solver="newton-cholesky", tol=1e-10).fit(x, y)
+    np.testing.assert_allclose(probe(x), exact.decision_function(x), atol=0.05)
+
+
+def test_hardest_negatives_equal_a_sort():
+    logits = torch.randn(3, 100, generator=torch.Generator().manual_seed(0))
+    positive = logits > 1.5
+    hardest = HardestNegatives(3, 7, torch.device("cpu"))
+    for start in range(0, 100, 30):
+        part = slice(start, start + 30)
+        hardest.update(logits[:, part].clone(), start, positive[:, part].nonzero(as_tuple=True))
+    expected = logits.masked_fill(positive, -9).argsort(descending=True)[:, :7]
+    assert [set(rows) for rows in hardest.result()] == [set(rows) for rows in expected.tolist()]

@@ -1,0 +1,168 @@
+import json
+import shutil
+import signal
+import subprocess
+import sys
+import threading
+
+import numpy as np
+import polars as pl
+import pyarrow as pa
+import pytest
+
+import residb
+from store import catalog
+from store.folder import Folder
+from store.vectors import VectorTable, vector_column
+from store.work import ensure
+from tests.conftest import make_texts, snapshot, write_jsonl
+
+
+def write_numbers(shard, number):
+    shard.table("embedding_norms", pl.DataFrame({"token": [number], "norm": [1.0]}))
+    shard.vectors("points", pa.table({"vector": vector_column(np.full((2, 3), number, "f4"))}))
+
+
+def numbers(path, job=write_numbers):
+    return ensure(Folder(path), "test", {}, {}, lambda work: work.map("n", job, range(4)))
+
+
+def stored_numbers(path):
+    return sorted(residb.open(path).sql("SELECT token FROM stored.embedding_norms")["token"])
+
+
+def test_a_finished_run_is_not_repeated(tmp_path):
+    first = numbers(tmp_path)
+    before = snapshot(tmp_path)
+    assert numbers(tmp_path, job=None) == first
+    assert snapshot(tmp_path) == before
+
+
+def test_a_killed_run_is_invisible_and_resumes_at_its_missing_shards(tmp_path):
+    script = f"""
+import os, numpy as np, polars as pl, pyarrow as pa
+from store.folder import Folder
+from store.vectors import vector_column
+from store.work import ensure
+def job(shard, n):
+    shard.table("embedding_norms", pl.DataFrame(dict(token=[n], norm=[1.0])))
+    shard.vectors("points", pa.table(dict(vector=vector_column(np.full((2, 3), n, "f4")))))
+    if n == 2:
+        os.kill(os.getpid(), 9)
+ensure(Folder({str(tmp_path)!r}), "test", dict(), dict(), lambda w: w.map("n", job, range(4)))
+"""
+    assert subprocess.run([sys.executable, "-c", script]).returncode == -signal.SIGKILL
+    assert stored_numbers(tmp_path) == []
+
+    redone = []
+    run = numbers(tmp_path, lambda shard, n: (redone.append(n), write_numbers(shard, n))[1])
+    assert redone == [2, 3]
+    assert stored_numbers(tmp_path) == [0, 1, 2, 3]
+    assert VectorTable(run.folder, "points").span(0, 8)[:, 0].tolist() == [0, 0, 1, 1, 2, 2, 3, 3]
+    assert len(list(run.folder.glob("points.lance/data/*"))) == 4
+
+
+def test_a_reader_works_while_a_job_writes(store):
+    expected = store.sql("FROM bigrams ORDER BY rank")
+
+    def job(shard, number):
+        write_numbers(shard, number)
+        assert residb.open(store.folder.path).sql("FROM bigrams ORDER BY rank").equals(expected)
+        assert stored_numbers(store.folder.path) == []
+
+    numbers(store.folder.path, job)
+    assert stored_numbers(store.folder.path) == [0, 1, 2, 3]
+
+
+def test_two_writers_of_one_run_do_the_work_once(tmp_path):
+    done = []
+
+    def job(shard, number):
+        done.append(number)
+        write_numbers(shard, number)
+
+    threads = [threading.Thread(target=numbers, args=(tmp_path, job)) for _ in range(2)]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join()
+    assert done == stored_numbers(tmp_path) == [0, 1, 2, 3]
+
+
+@pytest.mark.parametrize("name", ["moved", "it's [odd] a=b * é"])
+def test_a_moved_store_opens_whole(study, tmp_path, name):
+    moved = residb.open(shutil.copytree(study.folder.path, tmp_path / name))
+    for view in ("bigrams", "probe_scores", "directions", "addition_summary"):
+        query = f"SELECT count(*) FROM {view}"
+        assert moved.sql(query).item() == study.sql(query).item() > 0
+    query = {"ids": study.sql("SELECT a, b FROM bigrams WHERE rank = 1").row(0), "by": "direction"}
+    assert moved.similar(**query).equals(study.similar(**query))
+
+
+def test_a_newer_format_and_a_stranger_folder_are_refused(tmp_path):
+    (tmp_path / "notes.txt").write_text("mine")
+    with pytest.raises(residb.UserError, match="is not a residb store"):
+        residb.open(tmp_path)
+    (tmp_path / "residb.json").write_text('{"format": 2}')
+    with pytest.raises(residb.UserError, match="format 2"):
+        residb.open(tmp_path)
+
+
+def test_a_lost_file_is_an_error_not_a_shorter_table(store):
+    next(store.folder.path.glob("runs/*/bigram_counts/*")).unlink()
+    with pytest.raises(residb.UserError, match="bigram_counts"):
+        store.sql("FROM bigrams")
+
+
+def test_a_changed_source_never_mixes_with_old_results(store, shard, tiny, tmp_path):
+    old = store.sql("SELECT sum(count) FROM bigrams").item()
+    old_run = store.sql("SELECT run FROM runs WHERE kind = 'count'").item()
+    store.ingest(write_jsonl(tmp_path / shard.name, make_texts(20, seed=1)), length=64)
+    assert store.sql("FROM bigrams").is_empty()
+    assert store.sql("SELECT sum(count) FROM bigrams", run=old_run).item() == old
+    store.ingest(shard, model=tiny["neox"], length=64)
+    assert store.sql("SELECT sum(count) FROM bigrams").item() == old
+
+
+def test_changed_weights_never_mix_with_old_results(store, tiny, tmp_path):
+    from tests.conftest import save_model
+
+    model = save_model(tmp_path / "model", "neox", seed=1)
+    store.advantage(top=8, model=model)
+    save_model(tmp_path / "model", "neox", seed=2)
+    store.advantage(top=3, model=model)
+    assert len(store.sql("FROM bigram_advantage WHERE method = 'model'")) == 3
+
+
+def test_the_manifest_records_provenance(study):
+    run = study.folder.current("capture")[0]
+    manifest = json.loads((run.folder / "manifest.json").read_text())
+    assert manifest["spec"]["dtype"] == "float32"
+    assert manifest["spec"]["model"]["fingerprint"]
+    assert manifest["versions"]["torch"]
+    assert study.folder.get(run.inputs["sample"]).spec["seed"] == 0
+    assert study.folder.get(run.inputs["corpus"]).spec["tokenizer"]
+
+
+@pytest.mark.parametrize("view", catalog.views().values(), ids=lambda view: view.name)
+def test_each_view_has_rows_a_unique_key_and_explained_columns(study, view):
+    rows = study.sql(f"FROM {view.name}")
+    assert len(rows) > 0
+    assert rows.select(view.key).is_unique().all()
+    assert study.describe(view.name).filter(pl.col("meaning").is_null())["column"].to_list() == []
+
+
+def test_views_without_data_are_empty(tmp_path):
+    counts = " UNION ALL ".join(f"SELECT count(*) FROM {view}" for view in catalog.views())
+    assert residb.open(tmp_path).sql(counts).to_series().to_list() == [0] * len(catalog.views())
+    assert set(residb.open(tmp_path).sql("SHOW TABLES")["name"]) >= catalog.views().keys()
+
+
+def test_overlapping_runs_show_the_latest_and_keep_the_older(study):
+    scores = study.sql(
+        "FROM probe_scores WHERE depth = 2 AND eval_set = 'natural' AND negatives = 'matched'"
+    )
+    assert len(scores) == 20
+    older = [run for run in study.folder.current("probe") if run.spec["depth"] == 2][0]  # noqa: RUF015
+    assert older.id not in scores["run"]
+    assert len(study.sql("FROM probe_scores WHERE eval_set = 'natural'", run=older.id)) == 6
