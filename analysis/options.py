@@ -24,6 +24,8 @@ TokenText = Parameter(allow_leading_hyphen=True, show_default=False)
 class FeatureOptions:
     top: int | None = None
     """Take this many of the most frequent bigrams."""
+    spread: int | None = None
+    """Keep only this many of the top bigrams, evenly spaced in rank."""
     bigram: Annotated[list[tuple[str, str]], TokenText] = field(default_factory=list)
     """A bigram, as the texts of its two tokens. May be repeated."""
     trigram: Annotated[list[tuple[str, str, str]], TokenText] = field(default_factory=list)
@@ -34,4 +36,4 @@ class FeatureOptions:
     """Take every bigram with 10 test positives from 3 documents."""
 
     def __post_init__(self) -> None:
-        require_at_least(1, top=self.top)
+        require_at_least(1, top=self.top, spread=self.spread)

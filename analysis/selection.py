@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass, fields
 from typing import Any
 
+import numpy as np
 import polars as pl
 
 from analysis.options import FeatureOptions
@@ -59,12 +60,16 @@ def select_features(store: Folder, corpus: Run, options: FeatureOptions, top: in
     defined = [find_definition(store, corpus, name) for name in names]
 
     counts = count(store, corpus)
+    common: list[tuple[int, ...]] = []
     if options.supported:
         with connect(store, counts) as database:
-            ngrams = database.query("supported_bigrams").fetchall()[: options.top] + ngrams
+            common = database.query("supported_bigrams").fetchall()[: options.top]
     elif options.top or not (ngrams or names):
         ranked = counts.scan("bigram_counts").filter(pl.col("rank") <= (options.top or top))
-        ngrams = ranked.sort("rank").select("a", "b").collect().rows() + ngrams
+        common = ranked.sort("rank").select("a", "b").collect().rows()
+    if options.spread and options.spread < len(common):
+        common = [common[round(i)] for i in np.linspace(0, len(common) - 1, options.spread)]
+    ngrams = common + ngrams
     if not ngrams and not names:
         raise UserError(f"Corpus {corpus.corpus!r} holds no such bigram. Ingest more text.")
 

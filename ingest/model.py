@@ -160,6 +160,11 @@ class Model:
             logits = cap * torch.tanh(logits / cap)
         return logits.log_softmax(-1)
 
+    def log_probs_of(self, final: Tensor, tokens: Tensor) -> Tensor:
+        """The log-probability of one token for each row, a few rows at a time to spare memory."""
+        parts = zip(final.split(256), tokens.to(final.device).long().split(256), strict=True)
+        return torch.cat([self.log_probs(x).gather(1, t[:, None])[:, 0] for x, t in parts]).cpu()
+
 
 def last_places(tokens: Tensor) -> Places:
     batch, length = tokens.shape

@@ -19,7 +19,7 @@ from analysis.geometry.similar import similar
 from analysis.geometry.simulations import simulate
 from analysis.summaries import summary
 from analysis.usage import experiments
-from analysis.usage.options import UsageOptions
+from analysis.usage.options import SteerOptions, UsageOptions
 from ingest.capture import stored_activations
 from ingest.corpus import find_corpus, ingest
 from ingest.counts import count
@@ -164,6 +164,12 @@ class Store:
             return experiments.run_all(self.folder, options_from(UsageOptions, options))
         chosen = experiments.find(experiment)
         return chosen.run(self.folder, options_from(chosen.options, options))
+
+    def steer(self, prompt: str, **options: Any) -> pl.DataFrame:
+        """The likeliest next tokens, before and after adding or erasing a stored feature."""
+        from analysis.usage.steer import steer
+
+        return steer(self.folder, prompt, options_from(SteerOptions, options))
 
     def chart(
         self, name: str | None = None, *, out: Pathish | None = None, **options: Any

@@ -25,3 +25,6 @@
 -- vector_kind: logreg, the probe's direction; xmeanpos, the mean positive; latvec and latvec2, the
 --   first principal component of positives less 2-negatives, or less random negatives; other,
 --   the probe of a feature with no token in common; or random.
+-- text: An n-gram's text, or else the feature's name.
+-- read_site, read_depth: Where the effect is read. `site` and `depth` are the intervention's.
+-- level: What the component was set to: the max or the mean of the training positives'.

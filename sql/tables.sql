@@ -101,3 +101,37 @@ CREATE TABLE additions (
     feature VARCHAR, vector_kind VARCHAR, draw INTEGER, norm DOUBLE, sequence BIGINT,
     position INTEGER, logprob DOUBLE, rank INTEGER
 );
+
+-- erasure
+CREATE TABLE erasers (
+    feature VARCHAR, rows BIGINT, mean_gap DOUBLE,
+    proj_left DOUBLE[], proj_right DOUBLE[], bias DOUBLE[]
+);
+CREATE TABLE erasure_scores (
+    feature VARCHAR, eraser_rows BIGINT, retrain_rows BIGINT, validation_rows BIGINT,
+    training_f1 DOUBLE, validation_f1 DOUBLE
+);
+
+-- recovery
+CREATE TABLE recoveries (
+    feature VARCHAR, condition VARCHAR, read_site VARCHAR, read_depth INTEGER, eval_set VARCHAR,
+    positives BIGINT, true_positives BIGINT, false_positives BIGINT
+);
+
+-- tuned_lens, beside a file translator-<depth>.safetensors for each depth
+CREATE TABLE lens_scores (
+    depth INTEGER, tuned_kl DOUBLE, logit_kl DOUBLE, positions BIGINT, steps INTEGER,
+    levelled_off BOOLEAN
+);
+
+-- lens
+CREATE TABLE trajectories (
+    feature VARCHAR, condition VARCHAR, read_depth INTEGER, sequence BIGINT, position INTEGER,
+    logprob DOUBLE
+);
+
+-- loss. `base` and `change` are sums over the positions.
+CREATE TABLE loss_changes (
+    feature VARCHAR, site VARCHAR, edit VARCHAR, document BIGINT, sequence BIGINT, own BOOLEAN,
+    positions BIGINT, base DOUBLE, change DOUBLE
+);

@@ -121,6 +121,11 @@ def study(counted, tmp_path_factory):
     store.simulate(vectors=200, repeats=2)
     for top in (4, 6):
         store.usage("addition", top=top, windows=10, sweep=True)
+    for top in (2, 3):
+        store.usage("erasure", top=top, depth=1, positives=100, curve=True)
+        store.usage("recovery", top=top, depth=1, positives=100, tokens=800)
+        store.usage("loss", top=top, depths=[1, 2], positives=100, tokens=1300)
+        store.usage("lens", top=2 * top, depth=1, windows=10, lens_steps=40, lens_tokens=5000)
     return store
 
 

@@ -23,6 +23,9 @@ class ProbingSet:
     def labels(self) -> np.ndarray:
         return self.roles == "positive"
 
+    def __getitem__(self, index: np.ndarray) -> "ProbingSet":
+        return ProbingSet(self.rows[index], self.roles[index], self.documents[index])
+
     def of(self, role: str) -> np.ndarray:
         return self.rows[self.roles == role]
 

@@ -56,7 +56,10 @@ def draw(store: Folder, name: str | None, options: ChartOptions) -> alt.TopLevel
     chart = figure.draw(alt.Chart()).properties(**SIZE)
     if not figure.panels:
         return _finish(chart.properties(data=_data(rows), title=figure.question))
-    rows = rows.sort([c for c in ("corpus", "model", "depth") if c in rows] + list(figure.panels))
+    rows = rows.sort(
+        [c for c in ("corpus", "model", "depth") if c in rows] + list(figure.panels),
+        maintain_order=True,
+    )
     rows, shared = _with_panels(rows, figure.panels)
     titles = rows["panel"].unique(maintain_order=True).to_list()
     panel = alt.Facet("panel:N", title=None, sort=titles)
@@ -92,7 +95,7 @@ def _with_panels(rows: pl.DataFrame, keys: tuple[str, ...]) -> tuple[pl.DataFram
             return f"depth {int(block[1]) + (block[2] == 'ost')}"
         if key in ("norm", "n"):
             return f"{key} = {value:g}"
-        if key in ("context", "negatives", "targets"):
+        if key in ("context", "negatives", "targets", "level"):
             return f"{value} {key}"
         return {"f1": "F1", "auc_pr": "AUC-PR", **short}.get(value, str(value))
 

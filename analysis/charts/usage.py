@@ -4,10 +4,15 @@ from typing import Any
 
 import altair as alt
 
-from analysis.charts.figure import GREY, SHARE, figure
+from analysis.charts.figure import GREY, LOG, PALETTE, SHARE, figure
 
 KINDS = ["logreg", "xmeanpos", "latvec", "latvec2", "other", "random"]
 KIND = alt.Color("vector_kind:N", scale=alt.Scale(domain=KINDS), title="Vector")
+CONDITION = alt.Color("condition:N", sort=["intact", "erased"], title=None)
+WHOLE = alt.Axis(tickMinStep=1, format="d")
+READ_DEPTH = alt.X("read_depth:Q", title="Depth read", axis=WHOLE, scale=alt.Scale(zero=False))
+PLACE = ("corpus", "model", "site")
+LENSES = (*PLACE, "negatives", "targets", "level")
 ADDITIONS = ("corpus", "model", "site", "negatives", "targets", "norm", "n")
 WITH_N = """SELECT *,
     max(features) OVER (PARTITION BY corpus, model, site, negatives, targets, norm) AS n
@@ -72,4 +77,170 @@ def addition_sweep(base: alt.Chart) -> Any:
         alt.X("norm:Q", title="Norm of the added vector"),
         alt.Y("value:Q", title="The panel's measure", scale=alt.Scale(zero=False)),
         KIND,
+    )
+
+
+@figure(
+    "erasure_curve",
+    command="residb usage erasure --curve",
+    panels=PLACE,
+    query="""FROM (
+            SELECT *, count(*) OVER (PARTITION BY run, feature) AS points FROM erasure_curve
+        ) WHERE eraser_rows > 0 QUALIFY dense_rank() OVER (
+            PARTITION BY corpus, model, site ORDER BY points DESC, feature) <= 8""",
+    answer="""SELECT corpus, model, depth, count(*) AS n, median(eraser_rows) AS median_rows,
+            avg(intact_f1) AS intact_f1, avg(training_f1) AS training_f1,
+            avg(validation_f1) AS validation_f1
+        FROM erasure_scores GROUP BY ALL ORDER BY ALL""",
+)
+def erasure(base: alt.Chart) -> Any:
+    """How many rows does an eraser need before a retrained probe finds nothing?"""
+    return base.mark_line(point=True).encode(
+        alt.X("eraser_rows:Q", scale=LOG, title="Rows that the eraser was fitted on"),
+        alt.Y("validation_f1:Q", scale=SHARE, title="Validation F1 of the retrained probe"),
+        alt.Color("text:N", title="Feature"),
+    )
+
+
+@figure(
+    "recovery_summary",
+    command="residb usage recovery",
+    panels=(*PLACE, "eval_set"),
+    query="FROM recovery_summary WHERE NOT in_mlp",
+    answer="""SELECT corpus, model, depth, read_depth, condition, n, mean_f1, median_f1
+        FROM recovery_summary WHERE eval_set = 'natural' AND NOT in_mlp ORDER BY ALL""",
+)
+def recovery(base: alt.Chart) -> Any:
+    """After erasure, can the feature be read out again at later depths?"""
+    return base.mark_line(point=True).encode(
+        READ_DEPTH, alt.Y("mean_f1:Q", scale=SHARE, title="Mean F1"), CONDITION
+    )
+
+
+@figure(
+    "recovery",
+    command="residb usage recovery",
+    panels=PLACE,
+    query="""FROM recovery WHERE read_depth = depth + 1 AND eval_set = 'natural'
+        AND rank IS NOT NULL AND f1 IS NOT NULL""",
+)
+def recovery_rank(base: alt.Chart) -> Any:
+    """Do frequent bigrams recover better?"""
+    title = "F1 at natural frequency, one depth on"
+    return base.mark_circle(size=40, opacity=0.8).encode(
+        alt.X("rank:Q", title="Rank by count"), alt.Y("f1:Q", scale=SHARE, title=title), CONDITION
+    )
+
+
+@figure(
+    "recovery_summary",
+    command="residb usage recovery",
+    panels=(*PLACE, "eval_set"),
+    query="""SELECT *, regexp_replace(read_site, '^blocks.[0-9]+.', '') AS hook
+        FROM recovery_summary WHERE read_depth = depth AND condition IN ('intact', 'erased')""",
+)
+def recovery_mlp(base: alt.Chart) -> Any:
+    """Does the next MLP bring an erased feature back?"""
+    order = ["hook_resid_pre", "ln2.hook_normalized", "mlp.hook_pre", "mlp.hook_post"]
+    rows = base.encode(
+        alt.Y("hook:N", sort=order, title=None), alt.YOffset("condition:N"), CONDITION
+    )
+    x = alt.X("f1_q1:Q", scale=SHARE, title="F1: median and quartiles")
+    spread = rows.mark_rule(strokeWidth=2).encode(x, alt.X2("f1_q3:Q"))
+    return spread + rows.mark_circle(size=70, opacity=1).encode(alt.X("median_f1:Q"))
+
+
+@figure(
+    "lens_quality",
+    command="residb usage lens",
+    panels=("corpus", "model"),
+    query="""UNPIVOT lens_quality ON tuned_kl AS "tuned lens", logit_kl AS "logit lens"
+        INTO NAME lens VALUE kl""",
+    answer="SELECT * EXCLUDE (run) FROM lens_quality ORDER BY ALL",
+)
+def lens_quality(base: alt.Chart) -> Any:
+    """How well does each lens foresee the model's prediction?"""
+    return base.mark_line(point=True).encode(
+        alt.X("depth:Q", title="Depth", axis=WHOLE),
+        alt.Y("kl:Q", title="Held-out KL (nats)"),
+        alt.Color("lens:N", sort=["tuned lens"], title=None),
+    )
+
+
+@figure(
+    "lens_effects",
+    command="residb usage lens",
+    panels=(*LENSES, "path_text"),
+    query="""UNPIVOT (
+            SELECT *, text || '→' || target_text AS path_text FROM lens_effects
+            QUALIFY dense_rank() OVER (PARTITION BY run ORDER BY feature) <= 4
+        ) ON positive AS positives, negative AS "2-negatives", intervened
+        INTO NAME windows VALUE logprob""",
+)
+def lens_trajectories(base: alt.Chart) -> Any:
+    """Does setting the component move 2-negatives onto the positives' trajectory?"""
+    return base.mark_line(point=True).encode(
+        READ_DEPTH,
+        alt.Y("logprob:Q", title="Mean log-probability", scale=alt.Scale(zero=False)),
+        alt.Color("windows:N", sort=["positives", "intervened"], title=None),
+    )
+
+
+@figure(
+    "lens_summary",
+    command="residb usage lens",
+    panels=LENSES,
+    answer="SELECT * EXCLUDE (site, ratio_q1, ratio_q3) FROM lens_summary ORDER BY ALL",
+)
+def lens_ratio(base: alt.Chart) -> Any:
+    """How much of the gap between 2-negatives and positives does the intervention close?"""
+    title = ["Effect ratio: median and quartiles", "(the last depth is the real output)"]
+    band = base.mark_area(opacity=0.15).encode(
+        alt.Y("ratio_q1:Q", title=title), alt.Y2("ratio_q3:Q")
+    )
+    return (band + base.mark_line(point=True).encode(alt.Y("median_ratio:Q"))).encode(READ_DEPTH)
+
+
+@figure(
+    "loss_effects",
+    command="residb usage loss",
+    panels=PLACE,
+    query="""FROM loss_effects
+        QUALIFY row_number() OVER (PARTITION BY corpus, model, site ORDER BY change DESC) <= 15
+        ORDER BY change DESC""",
+    answer="SELECT * EXCLUDE (site) FROM loss_correlations ORDER BY ALL",
+)
+def loss(base: alt.Chart) -> Any:
+    """Whose erasure costs the model most?"""
+    title = [
+        "Change in loss (nats per token), with a 95% interval",
+        "Cross: a random edit as large",
+    ]
+    rows = base.encode(alt.Y("text:N", sort=None, title=None))
+    spread = rows.mark_rule(color=GREY).encode(
+        alt.X("change_low:Q", title=title), alt.X2("change_high:Q")
+    )
+    random = rows.mark_point(shape="cross", color=PALETTE[1], filled=True).encode(
+        x="random_change:Q"
+    )
+    return spread + rows.mark_circle(size=60, opacity=1).encode(x="change:Q") + random
+
+
+@figure(
+    "loss_effects",
+    command="residb usage loss",
+    panels=("corpus", "model", "positions_of"),
+    query="""UNPIVOT loss_effects
+        ON own_change AS "at the feature's own positions", other_change AS "at all others"
+        INTO NAME positions_of VALUE nats""",
+)
+def loss_depth(base: alt.Chart) -> Any:
+    """At which depths, and at which positions, does erasure cost most?"""
+    return base.mark_line(point=True, opacity=0.4, strokeWidth=1).encode(
+        alt.X(
+            "depth:O", title="Depth of the erasure; a line for each feature", axis={"labelAngle": 0}
+        ),
+        alt.Y("nats:Q", title="Change in loss (nats per token)"),
+        alt.Detail("feature:N"),
+        tooltip=["text:N"],
     )

@@ -15,6 +15,8 @@ from threadpoolctl import threadpool_limits
 from torch import Tensor
 
 MAX_ITERATIONS = 300
+TOLERANCE = 1e-5
+"""A tenth of scikit-learn's default, which leaves an easy feature's direction unsettled."""
 
 
 @dataclass(frozen=True)
@@ -42,7 +44,7 @@ def fit_probe(x: np.ndarray, y: np.ndarray) -> Probe:
     mean = x.mean(axis=0)
     centred = x - mean
     with config_context(assume_finite=True, skip_parameter_validation=True):
-        fitted = LogisticRegression(max_iter=MAX_ITERATIONS).fit(centred, y)
+        fitted = LogisticRegression(max_iter=MAX_ITERATIONS, tol=TOLERANCE).fit(centred, y)
     w, b = fitted.coef_[0].astype(np.float32), float(fitted.intercept_[0])
     margins = np.where(y, 1.0, -1.0) * (centred @ w + b)
     loss = np.logaddexp(0, -margins).sum() + w @ w / 2

@@ -14,17 +14,19 @@ from analysis.usage.groundwork import Groundwork, feature_rng, held_out_windows
 from analysis.usage.options import VECTORS, AdditionOptions
 from analysis.usage.passes import sweep_rows
 from ingest.interventions import Edit, add
+from store.folder import Folder
+from store.run import Run
 from store.work import Shard
 
 NORM_ROWS = 20_000
 
 
-def median_norm(ground: Groundwork) -> float:
-    """Of the residual stream at the site, in ordinary training text, position 0 aside."""
-    start, stop = ground.probe_sample.facts["natural"]["train"]
-    stop = stop or ground.probe_sample.facts["training_rows"]
-    rows = np.unique(np.linspace(start, stop - 1, NORM_ROWS).astype(np.int64))
-    vectors = Captured(ground.capture, ground.site.name).take(rows)
+def median_norm(store: Folder, probes: Run) -> float:
+    """Of the residual stream at the probes' site, in ordinary training text, position 0 aside."""
+    sample, capture = (store.get(probes.inputs[role]) for role in ("sample", "capture"))
+    stop = sample.facts["natural"]["train"][1] or sample.facts["training_rows"]
+    rows = np.unique(np.linspace(0, stop - 1, NORM_ROWS).astype(np.int64))
+    vectors = Captured(capture, probes.spec["site"]).take(rows)
     return float(np.median(np.linalg.norm(vectors, axis=1)))
 
 

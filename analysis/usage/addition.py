@@ -21,7 +21,7 @@ def addition(store: Folder, options: AdditionOptions) -> Run:
     def build(work: Work) -> None:
         from analysis.usage.adding import add_to_windows, median_norm
 
-        median = work.facts["median_norm"] = median_norm(ground)
+        median = work.facts["median_norm"] = median_norm(store, ground.probes)
         scales = (0.25, 0.5, 0.75, 1, 1.5, 2, 3) if options.sweep else (1,)
         norms = sorted(set(options.norm)) or [float(f"{median * s:.3g}") for s in scales]
         work.map("addition", partial(add_to_windows, ground, options, norms), ground.usable)

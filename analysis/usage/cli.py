@@ -5,8 +5,9 @@ from inspect import cleandoc
 from typing import Annotated, Any
 
 from analysis.console import TABLE, Flags, Rows, StorePath, new_app
+from analysis.options import TokenText
 from analysis.usage.experiments import EXPERIMENTS, Experiment, run_all
-from analysis.usage.options import UsageOptions
+from analysis.usage.options import SteerOptions, UsageOptions
 
 app = new_app(
     "usage",
@@ -29,6 +30,28 @@ def _command(kind: type, run: Callable, text: str | None = None) -> Callable:
 
 def _add(experiment: Experiment) -> None:
     app.command(_command(experiment.options, experiment.run, experiment.help), name=experiment.name)
+
+
+@app.command
+def steer(
+    prompt: Annotated[str, TokenText],
+    /,
+    *,
+    options: Annotated[SteerOptions, Flags] = SteerOptions(),
+    store: StorePath = None,
+    output: Rows = TABLE,
+) -> None:
+    """Show the likeliest next tokens of a prompt, before and after editing a stored feature.
+
+    Example: `residb usage steer "We met at the" --bigram " in" " the"`
+
+    Args:
+        prompt: The text that the model reads.
+    """
+    from analysis.usage.steer import steer
+    from store.folder import Folder
+
+    output.show(steer(Folder(store), prompt, options))
 
 
 app.default(_command(UsageOptions, run_all))

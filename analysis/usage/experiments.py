@@ -6,7 +6,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from analysis.usage import options as kinds
-from store.errors import unknown
+from store.errors import UserError, unknown
 
 if TYPE_CHECKING:
     import polars as pl
@@ -52,7 +52,60 @@ EXPERIMENTS = (
         Example: `residb usage addition --top 30 --depth 2`
         """,
         ("addition", "addition_gain"),
-        {"windows": 100},
+        {"top": 30, "windows": 60},
+    ),
+    Experiment(
+        "erasure",
+        kinds.ErasureOptions,
+        """Remove what a linear probe could see of a feature. What does a new probe still find?
+
+        A LEACE eraser is fitted and stored. A probe is then retrained on erased rows of other
+        documents, and scored on erased rows of yet others. A perfect eraser leaves it nothing.
+
+        Example: `residb usage erasure --top 3 --depth 2 --curve --positives 5000`
+        """,
+        ("erasure",),
+        {"top": 4, "positives": 300, "curve": True},
+    ),
+    Experiment(
+        "recovery",
+        kinds.RecoveryOptions,
+        """Erase a feature at one depth. Do later blocks make it readable again?
+
+        Probes are retrained at each later depth and inside the next MLP: with no erasure, with
+        erasure, and with attention also replaced by its mean, so that no position sees another.
+
+        Example: `residb usage recovery --top 632 --spread 50 --depth 3`
+        """,
+        ("recovery", "recovery_rank", "recovery_mlp"),
+        {"top": 4, "positives": 300, "tokens": 15_000, "later": 2},
+    ),
+    Experiment(
+        "lens",
+        kinds.LensOptions,
+        """Switch a feature on where it is absent. Do early predictions become those of positives?
+
+        A tuned lens reads a next-token prediction from every depth. The feature's component is
+        set in 2-negatives, and the effect ratio is the share of their gap to the positives that
+        this closes.
+
+        Example: `residb usage lens --top 49 --depth 2`
+        """,
+        ("lens_quality", "lens_trajectories", "lens_ratio"),
+        {"top": 30, "windows": 40, "lens_tokens": 30_000, "lens_steps": 40},
+    ),
+    Experiment(
+        "loss",
+        kinds.LossOptions,
+        """Erase a feature everywhere. How much worse does the model predict test text?
+
+        The change is paired on the same sequences, split into the feature's own positions and
+        the rest, and set beside that of a random edit of the same size.
+
+        Example: `residb usage loss --top 30 --depths 1,2,3`
+        """,
+        ("loss", "loss_depth"),
+        {"top": 4, "positives": 300, "tokens": 5_000},
     ),
 )
 
@@ -68,7 +121,19 @@ def run_all(store: "Folder", options: kinds.UsageOptions) -> "pl.DataFrame":
     """Run a small version of each experiment, and set its figures beside the thesis's."""
     from analysis.summaries import summary
 
-    runs = [e.start(store, e.options(**vars(options), **e.small)) for e in EXPERIMENTS]
-    charts = ", ".join(chart for experiment in EXPERIMENTS for chart in experiment.charts)
-    log.info("Draw a result with `residb chart NAME --out FILE`. The names: %s", charts)
+    given = {key: value for key, value in vars(options).items() if value is not None}
+    named = options.bigram or options.trigram or options.feature or options.supported
+    runs, charts, failures = [], [], {}
+    for experiment in EXPERIMENTS:
+        small = {key: value for key, value in experiment.small.items() if key != "top" or not named}
+        try:
+            runs.append(experiment.start(store, experiment.options(**small | given)))
+            charts += experiment.charts
+        except UserError as error:  # one experiment's lack of rows need not stop the others
+            failures[experiment.name] = error
+    if not runs:
+        raise next(iter(failures.values()))
+    for name, failure in failures.items():
+        log.warning("%s did not run. %s", name, failure)
+    log.info("Draw a result with `residb chart NAME --out FILE`: %s", ", ".join(charts))
     return summary(store, *runs, name="usage")

@@ -46,8 +46,13 @@ class Groundwork:
         return self.targets.filter(pl.col("reason").is_null()).to_dicts()
 
 
-def prepare(store: Folder, options: TargetedOptions) -> Groundwork:
-    """Find or make everything. The cheap steps come first, so that a mistake costs nothing."""
+def prepare(
+    store: Folder, options: TargetedOptions, roles: tuple[str, ...] = ("2-negative",)
+) -> Groundwork:
+    """Find or make everything, for features with test windows of all these roles.
+
+    The cheap steps come first, so that a mistake costs nothing.
+    """
     with store.undo_on_mistake():
         corpus, subject = find_subject(store, options)
         site = subject.checkpoint.site(options.depth)
@@ -66,8 +71,8 @@ def prepare(store: Folder, options: TargetedOptions) -> Groundwork:
             counts = selection.inputs["counts"]
             inputs["advantage"] = advantage_of(store, corpus, counts, subject, pairs)
         with connect(store, *inputs.values()) as database:
-            query = database.query("targets", kind=kind, given=fixed, min_windows=MIN_WINDOWS)
-            targets = query.pl()
+            database.set({"roles": list(roles), "min_windows": MIN_WINDOWS})
+            targets = database.query("targets", kind=kind, given=fixed).pl()
         if targets["reason"].is_not_null().all():
             raise UserError(
                 f"No feature can be used: {targets['text'][0]!r} has {targets['reason'][0]}. "
@@ -122,10 +127,9 @@ def _probes(
 
 def list_features(work: Work, experiment: str, features: pl.DataFrame, spec: dict) -> None:
     """Record which features took part, and why the others did not."""
-    shared = {key: pl.lit(spec.get(key)) for key in ("site", "depth", "negatives", "targets")}
+    keys = {"site", "depth", "negatives", "targets", "target"} - set(features.columns)
+    shared = {key: pl.lit(spec.get(key)) for key in keys}
     listed = features.with_columns(**shared, experiment=pl.lit(experiment))
-    if "target" not in listed:
-        listed = listed.with_columns(target=None)
     work.once("features", lambda shard: shard.table("usage_features", listed))
 
 

@@ -59,3 +59,86 @@ class AdditionOptions(TargetedOptions):
             raise UserError("Give --norm or --sweep, not both.")
         for kind in set(self.vectors) - {*VECTORS, "random"}:
             raise unknown("vector", kind, VECTORS)
+
+
+@dataclass(frozen=True, kw_only=True)
+class EraserOptions(UsageOptions):
+    positives: int = 800
+    """Most training positives of a feature. Each kind of negative gets twice as many rows."""
+    retrain_rows: int = 2000
+    """Training rows, half at most, that the eraser never sees and a probe is retrained on."""
+    context: Literal["document", "window"] = "window"
+    """What the model reads before a probing row: its whole sequence, or 22 tokens."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_at_least(20, positives=self.positives, retrain_rows=self.retrain_rows)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ErasureOptions(EraserOptions):
+    curve: bool = False
+    """Also fit erasers on 125, 250, 500, ... rows. Raise --positives for a longer curve."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class RecoveryOptions(EraserOptions):
+    tokens: int = 120_000
+    """Test positions for the scores at natural frequency."""
+    later: int | None = None
+    """How many depths after the erasure to probe. By default, all."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_at_least(1, tokens=self.tokens, later=self.later)
+
+
+@dataclass(frozen=True, kw_only=True)
+class LossOptions(EraserOptions):
+    depths: Annotated[tuple[int, ...], Commas] = ()
+    """Several depths, such as 1,2,3, instead of --depth."""
+    tokens: int = 20_000
+    """Test positions on which the loss is measured."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_at_least(1, tokens=self.tokens)
+
+
+@dataclass(frozen=True, kw_only=True)
+class LensOptions(TargetedOptions):
+    level: Literal["max", "mean"] = "max"
+    """Set the component to the largest or to the mean of the training positives'."""
+    lens: str | None = None
+    """Folder or hub name of a tuned lens. By default, one is trained on the corpus."""
+    lens_tokens: int = 60_000
+    """Training positions for the lens."""
+    lens_steps: int = 400
+    """Most steps for each depth. Training stops earlier once validation KL levels off."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_at_least(1, lens_tokens=self.lens_tokens)
+        require_at_least(0, lens_steps=self.lens_steps)
+
+
+@dataclass(frozen=True, kw_only=True)
+class SteerOptions(ModelOptions):
+    bigram: Annotated[tuple[str, str] | None, TokenText] = None
+    """The feature, as the texts of a bigram's two tokens."""
+    feature: str | None = None
+    """The feature by name, instead."""
+    depth: int = 2
+    """Depth of the intervention. Depth s is the input of block s."""
+    erase: bool = False
+    """Apply its stored eraser at every position, instead of adding its direction at the last."""
+    norm: float | None = None
+    """Length of the added vector; negative subtracts. By default, the median residual norm."""
+    k: int = 10
+    """How many next tokens to give."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_at_least(1, k=self.k)
+        if self.erase and self.norm is not None:
+            raise UserError("--norm is for adding a direction. Leave it out with --erase.")

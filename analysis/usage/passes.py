@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
+import numpy as np
 import polars as pl
 import torch
 from torch import Tensor
@@ -43,3 +44,16 @@ def sweep_rows(
                 results[number][site] = values.new_empty(len(rows), values.shape[1])
             results[number][site][index] = values
     return results
+
+
+def natural_rows(sample: Run, split: str) -> pl.DataFrame:
+    start, stop = sample.facts["natural"][split]
+    return (
+        sample.scan("rows").filter(pl.col("row").is_between(start, stop, closed="left")).collect()
+    )
+
+
+def numbered_rows(sample: Run, numbers: np.ndarray) -> pl.DataFrame:
+    """These rows of a sample, in this order."""
+    wanted = pl.LazyFrame({"row": numbers})
+    return wanted.join(sample.scan("rows"), on="row", maintain_order="left").collect()

@@ -25,10 +25,15 @@ empirical AS (
     WHERE role = 'positive' AND rank = 1 AND (share > 2 * top_share OR token NOT IN top_tokens)
 ),
 consequent AS (SELECT a, b, arg_min(c, rank) AS token FROM stored.consequents GROUP BY ALL),
-held_out AS (SELECT slot, rows FROM stored.set_sizes WHERE split = 'test' AND role = '2-negative'),
+held_out AS (
+    SELECT slot, min(coalesce(rows, 0)) AS windows, arg_min(role, coalesce(rows, 0)) AS scarcest
+    FROM (SELECT slot, unnest(getvariable('roles')) AS role FROM stored.features)
+    LEFT JOIN (FROM stored.set_sizes WHERE split = 'test') USING (slot, role)
+    GROUP BY ALL
+),
 chosen AS (
     SELECT
-        f.*, coalesce(rows, 0) AS windows,
+        f.*, windows, scarcest,
         coalesce(getvariable('given')::INTEGER, e.token, c.token) AS target
     FROM stored.features f
     LEFT JOIN empirical e USING (slot)
@@ -43,7 +48,7 @@ SELECT
         WHEN target IS NULL AND a IS NULL THEN 'no consequent, as it is no bigram'
         WHEN target IS NULL THEN 'no consequent'
         WHEN windows < getvariable('min_windows') THEN format(
-            '{} test 2-negatives, and {} are needed', windows, getvariable('min_windows')
+            '{} test {}s, and {} are needed', windows, scarcest, getvariable('min_windows')
         )
     END AS reason
 FROM chosen

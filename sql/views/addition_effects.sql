@@ -1,6 +1,5 @@
 -- What adding one vector does to one feature's target, over its test 2-negatives (4.2).
 -- Key: corpus, model, site, negatives, targets, norm, vector_kind, feature
--- text: An n-gram's text, or else the feature's name.
 -- target, target_text: The token that is watched.
 -- windows: The 22-token windows that it is measured on.
 -- logprob, rank: The target's mean log-probability and median rank with the vector added.

@@ -1,7 +1,6 @@
 -- One feature's target against the norm of the added vector (figure 4.1), from its latest run
 -- with several norms. Norm 0 is no intervention.
 -- Key: corpus, model, site, negatives, targets, feature, vector_kind, norm
--- text: An n-gram's text, or else the feature's name.
 -- target_text: The token that is watched.
 -- logprob, rank: The target's mean log-probability and median rank, over all draws and windows.
 WITH swept AS (

@@ -2,7 +2,6 @@
 -- above 0. Without positives, a row has only probing_recall and false positives.
 -- Key: corpus, model, feature, site, context, negatives, control, eval_set
 -- kind: bigram, trigram, sql or labels.
--- text: An n-gram's text, or else the feature's name.
 -- count: The positions from 1 on at which the feature is present in the corpus.
 -- width: The site's dimension, d.
 -- rows, positives: The positions scored, and those with the feature.

@@ -1,7 +1,6 @@
 -- One direction's dimensionality among the others of its run (3.3.2), beside what it may
 -- depend on (figures 3.3 and 3.4).
 -- Key: corpus, model, site, context, negatives, feature
--- text: An n-gram's text, or else the feature's name.
 -- normalised: 1 / the sum of its squared cosines with all directions, itself included.
 -- unnormalised: |w|^2 / the sum of the squared projections of all directions on it.
 -- half_1, half_2: Normalised dimensionality from two refits on disjoint rows, of equal size for

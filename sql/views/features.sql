@@ -1,7 +1,6 @@
 -- One feature that was asked for: a set of positions in a corpus.
 -- Key: corpus, feature
 -- kind: bigram, trigram, sql or labels.
--- text: An n-gram's text, or else the feature's name.
 -- count: The positions from 1 on at which it is present.
 -- rank: A bigram's rank by count.
 WITH latest AS (

@@ -4,7 +4,6 @@
 -- sample: The run that chose the rows.
 -- slot: The feature's number in that run.
 -- kind: bigram, trigram, sql or labels.
--- text: An n-gram's text, or else the feature's name.
 -- count: The positions from 1 on at which it is present.
 -- width: The site's dimension, d.
 -- reason: Why no probe was fitted; null if one was.

@@ -1,7 +1,6 @@
 -- One feature's latest turn in a usage experiment, with the reason if it was left out.
 -- Key: experiment, corpus, model, site, negatives, targets, feature
 -- experiment: Its name, such as addition.
--- text: An n-gram's text, or else the feature's name.
 -- target, target_text: The token that was watched.
 -- reason: Why it was left out; null if it took part.
 SELECT

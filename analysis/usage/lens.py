@@ -1,0 +1,67 @@
+"""Set a feature's component where it is absent, and follow its target by lens (thesis 4.4)."""
+
+from collections.abc import Callable
+from functools import partial
+
+import polars as pl
+
+from analysis.accessibility.sets import probing_sets
+from analysis.directions import read_directions
+from analysis.methods.neighbours import unit
+from analysis.usage.groundwork import Groundwork, held_out_windows, list_features, prepare
+from analysis.usage.options import LensOptions
+from analysis.usage.stored_lens import load_lens, stored_lens
+from store.folder import Folder
+from store.run import Run
+from store.work import Shard, Work, ensure
+
+
+def lens(store: Folder, options: LensOptions) -> Run:
+    ground = prepare(store, options, roles=("2-negative", "positive"))
+    tuned = stored_lens(store, ground.corpus, ground.subject, options)
+    spec = ground.spec | {"level": options.level}
+
+    def build(work: Work) -> None:
+        job = partial(_follow, ground, load_lens(tuned, ground.subject.load()), options)
+        work.map("trajectories", job, ground.usable)
+        list_features(work, "lens", ground.targets, spec)
+
+    return ensure(store, "lens", spec, ground.inputs | {"lens": tuned}, build)
+
+
+def _follow(
+    ground: Groundwork, read: Callable, options: LensOptions, shard: Shard, feature: dict
+) -> None:
+    import torch
+
+    from analysis.accessibility.sources import Captured
+    from analysis.usage.passes import sweep_rows
+    from ingest.interventions import set_component
+
+    model, site = ground.subject.load(), ground.site.name
+    direction = unit(read_directions(ground.probes, [feature["feature"]])[1][0])
+    train = probing_sets(ground.probe_sample, [feature["probe_slot"]])[0]["train"]
+    components = Captured(ground.capture, site).take(train.of("positive")) @ direction
+    level = float(components.max() if options.level == "max" else components.mean())
+    edit = set_component(site, torch.tensor(direction), level)
+
+    sites = [model.checkpoint.site(depth) for depth in range(model.checkpoint.n_layers + 1)]
+    groups = {"positive": {"positive": []}, "2-negative": {"2-negative": [], "intervened": [edit]}}
+    results = []
+    for role, conditions in groups.items():
+        rows = held_out_windows(ground.windows, feature["slot"], role, options.windows)
+        swept = sweep_rows(
+            model, ground.corpus, rows, [*conditions.values()], [s.name for s in sites]
+        )
+        for condition, found in zip(conditions, swept, strict=True):
+            for at in sites:
+                hidden = found[at.name]
+                final = at.name == model.final_site
+                logprobs = (
+                    model.log_probs(hidden) if final else read(hidden, at.depth).log_softmax(-1)
+                )
+                own = rows.select(
+                    "sequence", "position", logprob=logprobs[:, feature["target"]].cpu().numpy()
+                )
+                results.append(own.with_columns(condition=pl.lit(condition), read_depth=at.depth))
+    shard.table("trajectories", pl.concat(results).with_columns(feature=pl.lit(feature["feature"])))

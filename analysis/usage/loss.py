@@ -1,0 +1,86 @@
+"""How much worse does the model predict text once a feature is erased (thesis 4.5)?"""
+
+from functools import partial
+
+import numpy as np
+import polars as pl
+
+from analysis.accessibility.sets import positives_in
+from analysis.usage.erasure import Erasures, fit_erasers
+from analysis.usage.groundwork import feature_rng, list_features
+from analysis.usage.options import LossOptions
+from ingest.corpus import read_sequences
+from store.folder import Folder
+from store.run import Run
+from store.work import Shard, Work, ensure
+
+SHARD_POSITIONS = 1200
+
+
+def loss(store: Folder, options: LossOptions) -> Run:
+    erasures = fit_erasers(store, options, options.depths or [options.depth])
+    natural = erasures.natural_sample(store, options.tokens, options.seed)
+    inputs = {site.name: run for site, run in erasures.runs.items()} | {"natural": natural}
+
+    def build(work: Work) -> None:
+        from analysis.usage.passes import natural_rows
+
+        rows = natural_rows(natural, "test")
+        first_row = pl.col("row").min().over("sequence") - pl.col("row").min()
+        parts = rows.with_columns(part=first_row // SHARD_POSITIONS).partition_by("part")
+        work.map("loss", partial(_measure, erasures, natural, options.seed), parts)
+        sites = pl.DataFrame([{"site": site.name, "depth": site.depth} for site in erasures.runs])
+        list_features(work, "loss", erasures.features.join(sites, how="cross"), {})
+
+    return ensure(store, "loss", {}, inputs, build)
+
+
+def _measure(erasures: Erasures, natural: Run, seed: int, shard: Shard, rows: pl.DataFrame) -> None:
+    """Sum the change in loss over some sequences, for every feature, depth and edit."""
+    import torch
+
+    from analysis.methods.erasers import in_float32, random_edit
+    from analysis.usage.erasing import load_eraser
+    from analysis.usage.passes import sweep_batches
+    from ingest.interventions import erase
+
+    model, features = erasures.subject.load(), erasures.usable
+    present = np.zeros((len(features), len(rows)), dtype=bool)
+    present[positives_in(natural, [f["slot"] for f in features], rows["row"][0], len(rows))] = True
+    sequences = read_sequences(erasures.corpus, rows["sequence"].unique())
+    following = np.concatenate([np.append(sequences[s][2:], -1) for s in sorted(sequences)])
+    predicts = following >= 0  # nothing follows a sequence's last position
+    rows, present, following = rows.filter(predicts), present[:, predicts], following[predicts]
+    if rows.is_empty():
+        return
+
+    results = []
+    for site, run in erasures.runs.items():
+        names, conditions = [], []
+        for number, feature in enumerate(features):
+            eraser = load_eraser(run, feature["feature"])
+            noise = feature_rng(seed, feature["feature"]).standard_normal(len(eraser.proj_left))
+            for edit, change in (
+                ("erased", eraser),
+                ("random", random_edit(eraser, torch.tensor(noise))),
+            ):
+                names.append((number, edit))
+                conditions.append([erase(site.name, in_float32(change, model.device))])
+        losses = torch.zeros(1 + len(conditions), len(rows), dtype=torch.float64)
+        swept = sweep_batches(model, erasures.corpus, rows, [[], *conditions], [model.final_site])
+        for index, number, found in swept:
+            tokens = torch.tensor(following)[index]
+            losses[number, index] = -model.log_probs_of(found[model.final_site], tokens).double()
+        base, *edited = losses.numpy()
+        for (number, edit), after in zip(names, edited, strict=True):
+            each = rows.select("document", "sequence").with_columns(
+                own=present[number], base=base, change=after - base
+            )
+            sums = each.group_by("document", "sequence", "own").agg(
+                pl.sum("base", "change"), positions=pl.len()
+            )
+            labels = {"feature": features[number]["feature"], "site": site.name, "edit": edit}
+            results.append(
+                sums.with_columns(**{key: pl.lit(value) for key, value in labels.items()})
+            )
+    shard.table("loss_changes", pl.concat(results))

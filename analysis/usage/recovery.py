@@ -1,0 +1,37 @@
+"""Erase a feature at one depth. Can it be read out again further on (thesis 4.3)?"""
+
+from functools import partial
+
+from analysis.selection import find_subject
+from analysis.usage.erasure import fit_erasers
+from analysis.usage.groundwork import list_features
+from analysis.usage.options import RecoveryOptions
+from store.errors import UserError
+from store.folder import Folder
+from store.run import Run
+from store.work import Work, ensure
+
+GROUP = 5
+"""Features that share one pass over the natural sample."""
+
+
+def recovery(store: Folder, options: RecoveryOptions) -> Run:
+    layers = find_subject(store, options)[1].checkpoint.n_layers
+    if options.depth >= layers:
+        raise UserError(f"No block follows depth {options.depth}. Choose from 0 to {layers - 1}.")
+    erasures = fit_erasers(store, options, [options.depth])
+    ((site, erasers),) = erasures.runs.items()
+    natural = erasures.natural_sample(store, options.tokens, options.seed)
+    last = min(layers, site.depth + (options.later or layers))
+
+    def build(work: Work) -> None:
+        from analysis.usage.recovering import recover
+
+        usable = erasures.usable
+        groups = [usable[start : start + GROUP] for start in range(0, len(usable), GROUP)]
+        work.map("recovery", partial(recover, erasures, natural, last, options), groups)
+        list_features(work, "recovery", erasures.features, {"site": site.name, "depth": site.depth})
+
+    return ensure(
+        store, "recovery", {"last": last}, {"erasers": erasers, "natural": natural}, build
+    )
