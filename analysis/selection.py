@@ -13,7 +13,7 @@ from ingest.corpus import find_corpus, find_model
 from ingest.counts import count
 from ingest.definitions import define_trigram, find_definition
 from ingest.options import ModelOptions
-from ingest.vocabulary import Vocabulary
+from ingest.vocabulary import Vocabulary, speller
 from store.database import connect
 from store.errors import UserError
 from store.folder import Folder
@@ -74,10 +74,10 @@ def select_features(store: Folder, corpus: Run, options: FeatureOptions, top: in
         raise UserError(f"Corpus {corpus.corpus!r} holds no such bigram. Ingest more text.")
 
     inputs = {"corpus": corpus, "counts": counts}
-    spelling = dict(corpus.read("tokens").select("token", "bytes").iter_rows())
+    spell = speller(corpus.read("tokens"))
     rows: list[tuple[Any, ...]] = []
     for ids in ngrams:
-        text = b"".join(spelling[token] for token in ids).decode(errors="backslashreplace")
+        text = spell(ids)
         if len(ids) == 2:
             rows.append((f"bigram:{ids[0]},{ids[1]}", "bigram", *ids, text))
         else:

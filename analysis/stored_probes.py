@@ -25,19 +25,27 @@ def find_probes(store: Folder, choice: ProbeChoice) -> list[Run]:
         if (run.corpus, run.model) == (corpus.corpus, checkpoint.name)
         and all(value in (None, run.spec[key]) for key, value in wanted.items())
     ]
+    if choice.run:
+        runs = [run for run in runs if run.id == store.get(choice.run).id]
     if not runs:
         raise UserError(f"The store has no such probes of {checkpoint.name}. Run `residb probe`.")
     return runs
 
 
-def find_probe(store: Folder, choice: ProbeChoice, feature: str) -> Run:
-    """The latest run that fits the choice and has a probe for the feature."""
-    for run in reversed(find_probes(store, choice)):
+def find_probe(store: Folder, choice: ProbeChoice, feature: str, widest: bool = False) -> Run:
+    """The latest run that fits the choice and has a probe for the feature, or the widest such."""
+    runs = find_probes(store, choice)
+    for run in reversed(by_width(runs) if widest else runs):
         if feature in run.read("fits")["feature"]:
             return run
     raise UserError(
         f"The store has no such probe for {feature}. Run `residb probe --feature {feature}`."
     )
+
+
+def by_width(runs: list[Run]) -> list[Run]:
+    """In the order of how many probes they hold, and of time among equals."""
+    return sorted(runs, key=lambda run: run.read("spectra")["features"].item())
 
 
 def named_bigram(corpus: Run, texts: tuple[str, ...], options: TargetOptions) -> tuple[int, int]:

@@ -8,10 +8,8 @@ from store.folder import Folder
 from store.run import Run
 
 
-def summary(
-    store: Folder, *runs: Run, name: str | None = None, whole_store: bool = False
-) -> pl.DataFrame:
-    """Sum up runs, from what they stand on or from all that the store shows."""
-    with connect(store, *(() if whole_store else runs)) as database:
+def summary(store: Folder, *runs: Run, name: str | None = None) -> pl.DataFrame:
+    """Sum up runs from their own rows, whatever else the store holds."""
+    with connect(store, *runs) as database:
         database.set({"asked": [run.id for run in runs]})
         return database.sql(catalog.text(f"summaries/{name or runs[0].kind}")).pl()

@@ -78,10 +78,11 @@ def capture(
         ranges, tokens = _plan(sample)
         rows = sample.facts["rows"]
         size = rows * len(depths) * subject.checkpoint.d_model * np.dtype(storage).itemsize
-        log.info(f"capture: {tokens:,} tokens to read, {rows:,} rows to keep, {size / 1e9:.1f} GB")
+        if len(ranges) > 1:
+            log.info(f"capture: {tokens:,} tokens, {rows:,} rows, about {size / 1e9:.1f} GB")
         job = partial(_capture, corpus, sample, subject, list(depths), storage)
-        widths = work.map("capture", job, ranges)[0]
-        work.facts |= {"tokens": tokens, "widths": widths, "device": str(subject.load().device)}
+        work.map("capture", job, ranges)
+        work.facts |= {"tokens": tokens, "device": str(subject.load().device)}
         sites = {"site": list(depths), "depth": list(depths.values())}
         listed = pl.DataFrame(sites).with_columns(sample=pl.lit(sample.id))
         work.once("sites", lambda shard: shard.table("captured_sites", listed))
@@ -165,7 +166,7 @@ def _capture(
     storage: str,
     shard: Shard,
     span: tuple[int, int],
-) -> dict[str, int]:
+) -> None:
     import torch
 
     model = subject.load()
@@ -185,4 +186,3 @@ def _capture(
         shard.vectors(
             _table(site), pa.table(keys).append_column("vector", vector_column(values.numpy()))
         )
-    return {site: values.shape[1] for site, values in kept.items()}

@@ -112,7 +112,10 @@ def locate(name: str) -> Checkpoint:
             break
     if not weights or not (folder / "config.json").exists():
         raise UserError(f"{name} lacks config.json or weights. Name a saved Hugging Face model.")
-    config = read_json(folder / "config.json")
+    try:
+        config = read_json(folder / "config.json")
+    except ValueError as error:
+        raise UserError(f"The config.json of {name} is damaged. Save the model again.") from error
 
     def setting(*keys: str) -> int:
         for key in keys:

@@ -159,7 +159,7 @@ def find_model(store: Folder, corpus: Run, name: str | None) -> Checkpoint:
     """The model named, or the only one that this corpus has met, if it fits the corpus."""
     if name is None:
         used = {run.model for run in store.current() if run.corpus == corpus.corpus and run.model}
-        name = _only(used or {corpus.spec["model"]})
+        name = _only(used | {corpus.spec["model"]})
     name = canonical(name)
     if Vocabulary(name).fingerprint != corpus.spec["tokenizer"]:
         raise UserError(

@@ -1,5 +1,6 @@
 """Features other than bigrams, each defined by the set of positions where it is present."""
 
+import logging
 import re
 from collections.abc import Callable
 from pathlib import Path
@@ -14,6 +15,8 @@ from store.files import file_digest, json_digest
 from store.folder import Folder
 from store.run import Run
 from store.work import Work, ensure
+
+log = logging.getLogger("residb")
 
 _TRUTH = {"1": True, "true": True, "yes": True, "0": False, "false": False, "no": False}
 
@@ -42,6 +45,11 @@ def define_query(store: Folder, corpus: Run, name: str, query: str) -> Run:
     found = found.select(pl.col("^(feature|sequence|position)$")).sort(pl.all())
     # The answer is in the spec too: the same query may mean other positions once views change.
     spec = {"name": name, "kind": "sql", "query": query, "answer": json_digest(found.write_csv())}
+    for run in store.current("define"):  # a reworded query with the same answer changes nothing
+        if run.inputs["corpus"] == corpus.id and run.spec == spec | {
+            "query": run.spec.get("query")
+        }:
+            return run
     return _define(store, corpus, spec, lambda: found)
 
 
@@ -65,6 +73,8 @@ def define_labels(store: Folder, corpus: Run, name: str, path: Path, encoding: s
             raise UserError(
                 f"{path} labels sequence {sequence}, position {position} both true and false."
             )
+        if not frame["label"].all() and len(frame) < corpus.facts["tokens"]:
+            log.warning("Every position that %s does not list counts as a negative too.", path)
         return frame.filter("label").drop("label")
 
     spec = {"name": name, "kind": "labels", "file": file_digest(path), "encoding": encoding}
@@ -115,7 +125,11 @@ def _define(
         work.facts |= {"features": sorted(found["feature"].unique()), "positions": len(found)}
 
     defines = {f"feature:{corpus.id}:{name}": json_digest(spec)}
-    return ensure(store, "define", spec, {"corpus": corpus}, build, defines)
+    before = [run.id for run in store.current("define") if run.defines.keys() == defines.keys()]
+    run = ensure(store, "define", spec, {"corpus": corpus}, build, defines)
+    if before and run.id not in before:
+        log.warning("%r is redefined. Every run that included it leaves the views.", name)
+    return run
 
 
 def _check_positions(database: Database, found: pl.DataFrame, name: str) -> None:

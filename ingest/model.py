@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 import transformers
+from safetensors import SafetensorError
 from torch import Tensor
 from transformer_lens import TransformerBridge
 
@@ -178,9 +179,14 @@ def _boot(checkpoint: Checkpoint, device: torch.device, random_seed: int | None)
     folder, settings = str(checkpoint.folder), {"attn_implementation": "eager"}
     try:
         if random_seed is None:
-            plain = transformers.AutoModelForCausalLM.from_pretrained(
-                folder, dtype=torch.float32, **settings
+            plain, loading = transformers.AutoModelForCausalLM.from_pretrained(
+                folder, dtype=torch.float32, output_loading_info=True, **settings
             )
+            if missing := sorted(loading["missing_keys"]):  # transformers would make them up
+                raise UserError(
+                    f"{checkpoint.name} lacks weights such as {missing[0]}. "
+                    "Save the whole causal language model, with its head."
+                )
         else:
             config = transformers.AutoConfig.from_pretrained(folder)
             with torch.random.fork_rng([]):
@@ -189,7 +195,7 @@ def _boot(checkpoint: Checkpoint, device: torch.device, random_seed: int | None)
                     config, dtype=torch.float32, **settings
                 )
         bridge = TransformerBridge.boot_transformers(folder, hf_model=plain.eval().to(device))
-    except (OSError, ValueError) as error:
+    except (OSError, ValueError, RuntimeError, SafetensorError) as error:
         cause = str(error).splitlines()[0]
         raise UserError(f"TransformerLens cannot load {checkpoint.name}: {cause}") from error
     return bridge.requires_grad_(False).eval()

@@ -2,6 +2,7 @@
 
 import json
 import shlex
+from collections.abc import Callable, Iterable
 from functools import cached_property
 
 import polars as pl
@@ -17,7 +18,10 @@ class Vocabulary:
         path = fetch(model, "tokenizer.json") / "tokenizer.json"
         if not path.exists():
             raise UserError(f"{model} has no tokenizer.json. Save a fast tokenizer beside it.")
-        self.tokenizer = Tokenizer.from_file(str(path))
+        try:
+            self.tokenizer = Tokenizer.from_file(str(path))
+        except Exception as error:  # the library raises nothing more specific
+            raise UserError(f"{path} cannot be read ({error}). Save the model again.") from error
         self.tokenizer.no_padding()
         self.tokenizer.no_truncation()
         # So that "<|endoftext|>" inside a document is spelled out like any other text.
@@ -76,3 +80,9 @@ class Vocabulary:
         texts = [raw.decode(errors="backslashreplace") for raw in spelled.values()]
         columns = {"token": list(spelled), "text": texts, "bytes": list(spelled.values())}
         return pl.DataFrame(columns).sort("token")
+
+
+def speller(tokens: pl.DataFrame) -> Callable[[Iterable[int]], str]:
+    """From a table of tokens, a function from ids to text, which joins split characters."""
+    spelling = dict(tokens.select("token", "bytes").iter_rows())
+    return lambda ids: b"".join(spelling[i] for i in ids).decode(errors="backslashreplace")

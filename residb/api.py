@@ -143,7 +143,7 @@ class Store:
     def geometry(self, **options: Any) -> pl.DataFrame:
         """Compute the cosines and dimensionalities of stored probes."""
         runs = geometry(self.folder, options_from(choices.GeometryOptions, options))
-        return summary(self.folder, *runs, whole_store=True)
+        return summary(self.folder, *runs)
 
     def simulate(self, **options: Any) -> pl.DataFrame:
         """Run the three simulations of random directions."""

@@ -157,7 +157,7 @@ def geometry(
     store: StorePath = None,
     output: Rows = TABLE,
 ) -> None:
-    """Compute cosines and dimensionalities for the latest probes of each site.
+    """Compute cosines and dimensionalities for the widest set of probes at each site.
 
     Example: `residb geometry --depth 1 --negatives matched`
     """

@@ -20,7 +20,7 @@
 -- spearman: Spearman's rank correlation.
 -- p_value: Its two-sided p-value, if the features were independent.
 -- n: The number of features behind it.
--- targets: How the watched token was chosen: consequent, empirical, or given by --target.
+-- targets: How the watched token was chosen: consequent, empirical, or "token ID" for --target.
 -- norm: The length of the added vector.
 -- vector_kind: logreg, the probe's direction; xmeanpos, the mean positive; latvec and latvec2, the
 --   first principal component of positives less 2-negatives, or less random negatives; other,
@@ -28,3 +28,5 @@
 -- text: An n-gram's text, or else the feature's name.
 -- read_site, read_depth: Where the effect is read. `site` and `depth` are the intervention's.
 -- level: What the component was set to: the max or the mean of the training positives'.
+-- mixed: True if its features come from runs with different settings. Repeat the command that you
+--   mean, or use --run, before you publish such a row.

@@ -5,7 +5,7 @@
 -- Not on disk: one row for each run's manifest.
 CREATE TABLE manifests (
     kind VARCHAR, corpus VARCHAR, model VARCHAR, spec JSON, inputs JSON, facts JSON,
-    bytes BIGINT, created_at TIMESTAMP, shown BOOLEAN
+    bytes BIGINT, created_at TIMESTAMP, chosen_at TIMESTAMP, settings VARCHAR, shown BOOLEAN
 );
 
 -- ingest

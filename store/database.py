@@ -16,7 +16,7 @@ import polars as pl
 from store import catalog
 from store.errors import UserError, unknown
 from store.folder import Folder
-from store.run import Run
+from store.run import Run, settings_digests
 from store.vectors import VectorTable
 
 SETTINGS = {"min_positives": 10, "min_documents": 3}
@@ -36,8 +36,8 @@ class Database:
         self._ready: set[str] = set()
         connection.execute("CREATE SCHEMA stored")
         connection.execute(f"CREATE TABLE stored.manifests ({catalog.tables()['manifests']})")
-        shown_ids = {run.id for run in shown}
-        if rows := [_manifest_row(run, run.id in shown_ids) for run in runs]:
+        shown_ids, settings = {run.id for run in shown}, settings_digests(runs)
+        if rows := [_manifest_row(run, settings[run.id], run.id in shown_ids) for run in runs]:
             connection.from_arrow(pl.DataFrame(rows, infer_schema_length=None)).insert_into(
                 "stored.manifests"
             )
@@ -99,7 +99,7 @@ class Database:
             self.connection.register(f"_{table}_{index}", VectorTable(run.folder, table).dataset)
             parts.append(f"SELECT * REPLACE (vector::FLOAT[] AS vector) FROM _{table}_{index}")
         self.connection.execute(
-            f"CREATE VIEW stored.{table} AS SELECT t.*, m.corpus, m.model, m.created_at "
+            f"CREATE VIEW stored.{table} AS SELECT t.*, m.corpus, m.model, m.chosen_at "
             f"FROM ({' UNION ALL BY NAME '.join(parts)}) t JOIN stored.manifests m USING (run)"
         )
 
@@ -109,7 +109,7 @@ def _dependencies(view: str) -> list[str]:
     return re.findall(r"(?:FROM|JOIN) ([\w.]+)", view) + re.findall(r"(\w+)\(", view)
 
 
-def _manifest_row(run: Run, shown: bool) -> dict[str, Any]:
+def _manifest_row(run: Run, settings: str, shown: bool) -> dict[str, Any]:
     return {
         "run": run.id,
         "kind": run.kind,
@@ -120,6 +120,8 @@ def _manifest_row(run: Run, shown: bool) -> dict[str, Any]:
         "facts": json.dumps(run.facts),
         "bytes": sum(size for size, _ in run.files.values()),
         "created_at": run.created_at,
+        "chosen_at": run.chosen_at,
+        "settings": settings,
         "shown": shown,
     }
 
@@ -161,9 +163,19 @@ def select(
         try:
             database.set(settings or {})
             result = database.sql(query, params)
-            return pl.DataFrame() if result is None else result.pl()
-        except duckdb.Error as error:
+            return pl.DataFrame() if result is None else _to_polars(result)
+        except (duckdb.Error, pl.exceptions.ComputeError) as error:
             if missing := re.search(r'Table with name "?(\w+)"? does not exist', str(error)):
                 raise unknown("view", missing[1], catalog.views()) from error
             message = " ".join(str(error).split("\nLINE ")[0].split())
             raise UserError(f"The query failed. {message}") from error
+
+
+def _to_polars(result: duckdb.DuckDBPyRelation) -> pl.DataFrame:
+    """Polars has no type for SQL's intervals, so those come as text."""
+    intervals = [i for i, kind in enumerate(result.types) if "INTERVAL" in str(kind)]
+    if intervals:
+        names = (name.replace('"', '""') for name in result.columns)
+        casts = (f'#{i + 1}{"::VARCHAR" * (i in intervals)} AS "{n}"' for i, n in enumerate(names))
+        result = result.project(", ".join(casts))
+    return result.pl()

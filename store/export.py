@@ -65,12 +65,20 @@ def _csv(frame: pl.DataFrame) -> bytes:
     """Text that a spreadsheet would run gets a quote in front, and control codes are spelled."""
     nested = [name for name, kind in frame.schema.items() if kind.is_nested()]
     frame = _plain(frame).with_columns(
-        pl.Series(name, [json.dumps(v, default=str) for v in frame[name].to_list()], pl.String)
-        for name in nested
+        pl.Series(name, [_dumps(v) for v in frame[name].to_list()], pl.String) for name in nested
     )
     codes = [chr(code) for code in (*range(32), *range(127, 160)) if chr(code) not in "\t\n\r"]
     text = cs.string().str.replace_many(codes, [ascii(code)[1:-1] for code in codes])
     return frame.with_columns(text.str.replace(r"^([=+@\t\r-])", "'$1")).write_csv().encode()
+
+
+def _json(frame: pl.DataFrame) -> bytes:
+    finite = _plain(frame).with_columns(pl.when(cs.float().is_finite()).then(cs.float()))
+    return (_dumps(finite.to_dicts()) + "\n").encode()
+
+
+def _dumps(value: Any) -> str:
+    return json.dumps(value, default=lambda x: x.hex() if isinstance(x, bytes) else str(x))
 
 
 def _parquet(frame: pl.DataFrame) -> bytes:
@@ -81,6 +89,6 @@ def _parquet(frame: pl.DataFrame) -> bytes:
 _WRITERS = {
     "table": lambda frame: table_text(frame).encode(),
     "csv": _csv,
-    "json": lambda frame: (_plain(frame).write_json() + "\n").encode(),
+    "json": _json,
     "parquet": _parquet,
 }

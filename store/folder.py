@@ -1,15 +1,18 @@
 """The store's folder: its format version, and which runs it holds."""
 
+import logging
 import os
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from pathlib import Path
 
 from store.errors import UserError, unknown
 from store.files import read_json, write_json
-from store.run import CHOSEN, Run
+from store.run import CHOSEN, Run, settings_digests
+
+log = logging.getLogger("residb")
 
 FORMAT = 1
 MARKER = "residb.json"
@@ -54,15 +57,15 @@ class Folder:
             write_json(self.path / MARKER, {"format": FORMAT})
 
     def runs(self) -> list[Run]:
-        """Every finished run, oldest first."""
+        """Every finished run, the latest last."""
         runs = [Run.load(folder) for folder in self.path.glob("runs/[!.]*/")]
-        return sorted(runs, key=lambda run: (run.created_at, run.id))
+        return sorted(runs, key=lambda run: (run.chosen_at, run.id))
 
     def current(self, kind: str | None = None) -> list[Run]:
         """The runs for which each corpus, model and feature name still means what it meant."""
         runs = self.runs()
         meanings: dict[str, str] = {}
-        for run in sorted(runs, key=lambda run: run.chosen_at):
+        for run in runs:
             meanings |= run.defines
         return [r for r in runs if r.pins.items() <= meanings.items() and kind in (None, r.kind)]
 
@@ -70,6 +73,24 @@ class Folder:
         """Make the names that a finished run defines mean what it says, if they no longer do."""
         if run.defines and run.id not in {other.id for other in self.current()}:
             write_json(run.folder / CHOSEN, now())
+        return run
+
+    def bring_forward(self, run: Run, keys: Sequence[str]) -> Run:
+        """Make a run the latest of those that overlap with it: its kind, and these spec keys."""
+
+        def place(other: Run) -> tuple:
+            return other.corpus, other.model, *(other.spec.get(key) for key in keys)
+
+        rivals = [other for other in self.current(run.kind) if place(other) == place(run)]
+        if rivals and rivals[-1].id != run.id:
+            write_json(run.folder / CHOSEN, now())
+        settings = settings_digests(self.runs())
+        if unlike := [other.id for other in rivals if settings[other.id] != settings[run.id]]:
+            log.warning(
+                "%s: run %s has other settings than run %s, whose rows stay in the views for any "
+                "features that only it covers. --run shows either alone.",
+                *(run.kind, run.id, unlike[-1]),
+            )
         return run
 
     def get(self, run_id: str) -> Run:

@@ -1,5 +1,6 @@
 """A finished run: its manifest and the files that it wrote."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -8,7 +9,7 @@ import polars as pl
 
 from store import catalog
 from store.errors import UserError
-from store.files import read_json
+from store.files import json_digest, read_json
 
 MANIFEST = "manifest.json"
 CHOSEN = "chosen_at.json"
@@ -34,7 +35,7 @@ class Run:
     """Size and digest of each file."""
     created_at: str
     chosen_at: str
-    """When it was made, or when a command last brought its names back."""
+    """When it was made, or when a repeated command last made it the latest."""
 
     @classmethod
     def load(cls, folder: Path) -> "Run":
@@ -77,3 +78,14 @@ class Run:
 
     def has_vectors(self, table: str) -> bool:
         return any(name.startswith(f"{table}.lance/") for name in self.files)
+
+
+def settings_digests(runs: Sequence[Run]) -> dict[str, str]:
+    """For each run, a hash of its own and its inputs' specs, without what only names features."""
+    digests: dict[str, str] = {}
+    for run in sorted(runs, key=lambda run: run.created_at):
+        spec = {k: v for k, v in run.spec.items() if k not in ("features", "bigrams", "sites")}
+        inputs = {digests[source] for source in run.inputs.values() if source in digests}
+        if run.kind != "define":
+            digests[run.id] = json_digest([run.kind, spec, sorted(inputs)])
+    return {run.id: digests.get(run.id, "") for run in runs}

@@ -6,7 +6,7 @@ import shutil
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Sized
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from importlib.metadata import version
@@ -128,8 +128,25 @@ def ensure(
     inputs: Mapping[str, Run],
     build: Callable[[Work], object],
     defines: Mapping[str, str] | None = None,
+    latest_by: Sequence[str] | None = None,
 ) -> Run:
-    """Return the run of this kind, spec and inputs, calling `build` only if it is unfinished."""
+    """Return the run of this kind, spec and inputs, calling `build` only if it is unfinished.
+
+    A run of results gives `latest_by`, the spec keys that its views tell runs apart by. It then
+    becomes the latest of those that agree in them, even if it was finished before.
+    """
+    run = _ensure(store, kind, spec, inputs, build, defines or {})
+    return run if latest_by is None else store.bring_forward(run, latest_by)
+
+
+def _ensure(
+    store: Folder,
+    kind: str,
+    spec: Mapping[str, Any],
+    inputs: Mapping[str, Run],
+    build: Callable[[Work], object],
+    defines: Mapping[str, str],
+) -> Run:
     identity = {"kind": kind, "spec": spec, "inputs": {k: run.id for k, run in inputs.items()}}
     done = store.path / "runs" / json_digest(identity)
     if done.exists():
@@ -143,7 +160,7 @@ def ensure(
         with _lock(folder):
             if not done.exists():  # another process may have finished it while we waited
                 state = "resuming" if folder.exists() else "working on"
-                names = {"defines": defines or {}, "pins": pins | dict(defines or {})}
+                names = {"defines": defines, "pins": pins | dict(defines)}
                 with _saying_if_slow(f"{kind}: {state} run {done.name}"):
                     _write(folder, build, json.loads(json.dumps(identity | names)))
                 done.parent.mkdir(exist_ok=True)
@@ -154,12 +171,13 @@ def ensure(
 
 
 def _write(folder: Path, build: Callable[[Work], object], manifest: dict[str, Any]) -> None:
-    started = time.monotonic()
+    started, resumed = time.monotonic(), folder.exists()
     work = Work(folder)
     try:
         build(work)
     except UserError:
-        shutil.rmtree(folder)
+        if not resumed:  # a mistyped flag must not cost the shards of an earlier try
+            shutil.rmtree(folder)
         raise
     record = {
         "files": work.seal(),

@@ -49,11 +49,9 @@ class Block:
         return rows, documents
 
 
-def score_natural(
-    block: Block, w: np.ndarray, b: np.ndarray, positive_logits: Sequence[np.ndarray], seed: int
-) -> pl.DataFrame:
+def score_natural(block: Block, w: np.ndarray, b: np.ndarray, test: Tally) -> pl.DataFrame:
     spans = block.sample.facts["natural"]
-    validation, test = Histogram.on_grid(len(w)), Tally(positive_logits, seed)
+    validation = Histogram.on_grid(len(w))
     for _, logits, positive in block.logits(w, b, *spans["validation"]):
         validation.add(logits.cpu().numpy(), positive)
     for first, logits, positive in block.logits(w, b, *spans["test"]):

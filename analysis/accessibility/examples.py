@@ -10,6 +10,7 @@ from analysis.geometry.options import ExamplesOptions
 from analysis.stored_probes import describe, find_probe, find_probes, named_feature
 from ingest.capture import stored_activations
 from ingest.corpus import find_corpus, read_sequences
+from ingest.vocabulary import speller
 from store.errors import UserError
 from store.folder import Folder
 from store.run import Run
@@ -90,11 +91,7 @@ def _in_text(corpus: Run, sample: Run, found: pl.DataFrame) -> pl.DataFrame:
     wanted = sample.scan("rows").filter(pl.col("row").is_in(found["row"].implode())).collect()
     rows = found.join(wanted, on="row", maintain_order="left")
     sequences = read_sequences(corpus, rows["sequence"]) if len(rows) else {}
-    spelling = dict(corpus.read("tokens").select("token", "bytes").iter_rows())
-
-    def spell(tokens: list[int]) -> str:
-        return b"".join(spelling[token] for token in tokens).decode(errors="backslashreplace")
-
+    spell = speller(corpus.read("tokens"))
     pieces = []
     for sequence, at, a, b in rows.select("sequence", "position", "a", "b").iter_rows():
         tokens = sequences[sequence].tolist()

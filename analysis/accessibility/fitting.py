@@ -16,6 +16,7 @@ from analysis.accessibility.sources import Gathered, Source
 from analysis.directions import read_directions
 from analysis.methods.geometry import effective_rank
 from analysis.methods.probes import HardestNegatives, Probe, fit_probe, many_fits
+from analysis.methods.scoring import Tally
 from store.run import Run
 from store.vectors import vector_column
 from store.work import Shard, Work
@@ -81,7 +82,10 @@ def _block(recipe: Recipe, scratch: Path, shard: Shard, features: pl.DataFrame) 
     shard.table("fits", named.hstack(pl.DataFrame(fits)))
 
     probing = score_probing(sets, logits, recipe.seed)
-    natural = score_natural(block, w, b, [z["natural"] for z in logits], recipe.seed)
+    rounding = np.array([z["rounding"] for z in logits])
+    natural = score_natural(
+        block, w, b, Tally([z["natural"] for z in logits], recipe.seed, rounding)
+    )
     natural = natural.with_columns(probing["probing_recall"], documents=documents)
     shard.table("scores", pl.concat([named.hstack(probing), named.hstack(natural)], how="diagonal"))
     np.save(scratch / f"{shard.name}.npy", w)
@@ -125,4 +129,5 @@ def _fit(recipe: Recipe, vectors: Gathered, task: _Task) -> tuple[Probe, dict[st
     probe = fit_probe(vectors[np.concatenate([train.rows, task.mined])], y)
     held_out = {split: task.sets[split].rows for split in ("validation", "test")}
     held_out["natural"] = task.natural_positives
-    return probe, {name: probe(vectors[rows]) for name, rows in held_out.items()}
+    logits = {name: probe(vectors[rows]) for name, rows in held_out.items()}
+    return probe, logits | {"rounding": np.array(probe.rounding(vectors[task.natural_positives]))}

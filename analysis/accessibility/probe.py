@@ -89,7 +89,7 @@ def _probes(study: _Study, site: Site, control: str, negatives: str) -> Run:
         row = pl.DataFrame([settings | {"sample": study.sample.id, "width": source.width}])
         work.once("settings", lambda shard: shard.table("probe_settings", row))
 
-    return ensure(study.store, "probe", spec, inputs, build)
+    return ensure(study.store, "probe", spec, inputs, build, latest_by=list(settings))
 
 
 def _source(study: _Study, site: Site, control: str, inputs: dict[str, Run]) -> "Source":

@@ -20,7 +20,7 @@ CURVE = (
     "WINDOW curve AS (PARTITION BY corpus, model, kind, site, context, negatives, control, metric)"
 )
 MARKS = """max(rank) OVER curve < 30 AS short, 1 = row_number() OVER (
-    PARTITION BY corpus, model, kind, context, metric, width{} ORDER BY rank) AS edge"""
+    PARTITION BY corpus, model, kind, context, metric, site ORDER BY rank) AS edge"""
 PLACE = "if(site LIKE '%hook_resid_p%', 'depth ' || depth, site) AS place"
 
 
@@ -46,10 +46,10 @@ def _curves(base: alt.Chart, score: str, color: alt.Color) -> Any:
     "rank_performance",
     command="residb probe",
     panels=("corpus", "model", "kind", "context", "metric"),
-    query=f"""SELECT *, {PLACE}, {MARKS.format("")}
+    query=f"""SELECT *, {PLACE}, {MARKS}
         FROM rank_performance WHERE control = 'none' {CURVE} {THINNED}""",
     answer="""SELECT corpus, model, kind, site, context, negatives, d, tried, counted,
-            score_at_d_plus_1 AS f1_at_d_plus_1, d_prime, ratio
+            score_at_d_plus_1 AS f1_at_d_plus_1, d_prime, ratio, mixed
         FROM superposition WHERE metric = 'f1' AND threshold = 0.9 AND control = 'none'
         ORDER BY ALL""",
 )
@@ -62,7 +62,7 @@ def rank_performance(base: alt.Chart) -> Any:
     "rank_performance",
     command="residb probe --controls all",
     panels=("corpus", "model", "kind", "site", "context"),
-    query=f"""SELECT *, {MARKS.format(", site")} FROM (
+    query=f"""SELECT *, {MARKS} FROM (
             FROM rank_performance WHERE metric = 'f1'
             QUALIFY bool_or(control <> 'none') OVER (PARTITION BY corpus, model, site, context)
         ) {CURVE} {THINNED}""",
@@ -96,9 +96,9 @@ def superposition(base: alt.Chart) -> Any:
 @figure(
     "score_by_frequency",
     command="residb probe",
-    panels=("corpus", "model", "context", "negatives"),
+    panels=("corpus", "model", "kind", "context", "negatives"),
     query=f"SELECT *, {PLACE} FROM score_by_frequency",
-    answer="""SELECT DISTINCT corpus, model, site, context, negatives, spearman, p_value, n
+    answer="""SELECT DISTINCT corpus, model, kind, site, context, negatives, spearman, p_value, n
         FROM score_by_frequency ORDER BY ALL""",
 )
 def score_frequency(base: alt.Chart) -> Any:

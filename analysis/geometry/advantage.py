@@ -27,19 +27,30 @@ def advantage(store: Folder, options: AdvantageOptions) -> Run:
         if len(seen) < len(pairs):
             odd = selection.features.join(seen, on=["a", "b"], how="anti")["text"][0]
             raise UserError(f"{odd!r} is no bigram of this corpus, so it has no advantage.")
-        return advantage_of(store, corpus, counts, subject, pairs, options.gamma, options.k)
+        return _advantage(store, corpus, counts, subject, pairs, options)
 
 
-def advantage_of(
+def covering_advantage(
+    store: Folder, corpus: Run, counts: Run, subject: Subject, pairs: pl.DataFrame
+) -> Run:
+    """The latest run that has all these bigrams, whatever its gamma and k, or else a new one."""
+    for run in reversed(store.current("advantage")):
+        alike = run.inputs["counts"] == counts.id and subject.spec.items() <= run.spec.items()
+        if alike and set(pairs.rows()) <= set(map(tuple, run.spec["bigrams"])):
+            return run
+    return _advantage(store, corpus, counts, subject, pairs, AdvantageOptions())
+
+
+def _advantage(
     store: Folder,
     corpus: Run,
     counts: Run,
     subject: Subject,
     pairs: pl.DataFrame,
-    gamma: float = AdvantageOptions.gamma,
-    k: int = AdvantageOptions.k,
+    options: AdvantageOptions,
 ) -> Run:
     """The run for bigrams given as columns `a` and `b`."""
+    gamma, k = options.gamma, options.k
 
     def from_counts(shard: Shard) -> None:
         with connect(store, counts) as database:
@@ -52,7 +63,8 @@ def advantage_of(
         work.once("counts", from_counts)
 
     spec = subject.spec | {"bigrams": pairs.rows(), "gamma": float(gamma), "k": k}
-    return ensure(store, "advantage", spec, {"counts": counts}, build, subject.checkpoint.defines)
+    defines = subject.checkpoint.defines
+    return ensure(store, "advantage", spec, {"counts": counts}, build, defines, latest_by=())
 
 
 def _from_model(

@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from analysis.directions import read_directions
-from analysis.geometry.advantage import advantage_of
+from analysis.geometry.advantage import covering_advantage
 from analysis.geometry.options import GeometryOptions
 from analysis.methods.geometry import (
     COSINE_BINS,
@@ -18,38 +18,37 @@ from analysis.methods.geometry import (
 )
 from analysis.methods.neighbours import nearest_rows, unit
 from analysis.selection import find_subject
-from analysis.stored_probes import find_probes
+from analysis.stored_probes import by_width, find_probes
 from ingest.embeddings import embed, embedding_matrix
 from ingest.options import ModelOptions
-from store.database import select
 from store.folder import Folder
 from store.run import Run
 from store.work import Shard, Work, ensure
 
+KEYS = ("site", "context", "negatives")
 CLOSE_PAIRS = 1000
 SUBSAMPLE_SHARES = (0.1, 0.25, 0.5, 0.75)
 SUBSAMPLE_REPEATS = 5
 
 
 def geometry(store: Folder, options: GeometryOptions) -> list[Run]:
-    """A run for the latest probes of each site, context and kind of negatives that is chosen."""
-    keys = ("site", "context", "negatives")
-    latest = {tuple(run.spec[key] for key in keys): run for run in find_probes(store, options)}
-    return [geometry_of(store, probes, options) for probes in latest.values()]
+    """A run for the widest set of probes of each site, context and kind of negatives chosen."""
+    runs = by_width(find_probes(store, options))
+    widest = {tuple(run.spec[key] for key in KEYS): run for run in runs}
+    return [geometry_of(store, probes, options) for probes in widest.values()]
 
 
 def geometry_of(store: Folder, probes: Run, options: GeometryOptions) -> Run:
-    corpus, subject = find_subject(store, ModelOptions(corpus=probes.corpus, model=probes.model))
     sample, capture = (store.get(probes.inputs[role]) for role in ("sample", "capture"))
+    reading = {"dtype": capture.spec["dtype"], "bos": capture.spec["bos"]}
+    corpus, subject = find_subject(
+        store, ModelOptions(corpus=probes.corpus, model=probes.model, **reading)
+    )
     features, w = read_directions(probes)
     inputs = {"probes": probes, "embeddings": embed(store, subject)}
-
-    # The views take advantage from whichever run has it, so only what is missing is computed.
-    query = "SELECT a, b FROM bigram_advantage WHERE corpus = ? AND model = ?"
-    known = select(store, query, [probes.corpus, probes.model])
-    pairs = features.select("a", "b").drop_nulls()
-    if len(missing := pairs.join(known, on=["a", "b"], how="anti", maintain_order="left")):
-        advantage_of(store, corpus, store.get(sample.inputs["counts"]), subject, missing)
+    if len(pairs := features.select("a", "b").drop_nulls()):
+        counts = store.get(sample.inputs["counts"])
+        inputs["advantage"] = covering_advantage(store, corpus, counts, subject, pairs)
 
     settings = {"neighbours": options.neighbours, "equal_positives": options.equal_positives}
 
@@ -63,7 +62,8 @@ def geometry_of(store: Folder, probes: Run, options: GeometryOptions) -> Run:
         row = pl.DataFrame([settings | {"probes": probes.id}])
         work.once("settings", lambda shard: shard.table("geometry_settings", row))
 
-    return ensure(store, "geometry", settings | {"seed": options.seed}, inputs, build)
+    spec = settings | {"seed": options.seed} | {key: probes.spec[key] for key in KEYS}
+    return ensure(store, "geometry", spec, inputs, build, latest_by=KEYS)
 
 
 def _relations(features: pl.DataFrame, embeddings: np.ndarray, k: int) -> Callable:

@@ -37,6 +37,8 @@ class ProbeChoice:
     """The probes' kind of negatives."""
     context: Literal["document", "window"] | None = None
     """The probes' context."""
+    run: str | None = None
+    """The id of one run of probes."""
 
     def __post_init__(self) -> None:
         require_choices(self)

@@ -26,8 +26,8 @@ def similar(store: Folder, texts: tuple[str, ...], options: SimilarOptions) -> p
     corpus = find_corpus(store, options.corpus)
     if options.by == "direction":
         return _by_direction(store, named_feature(corpus, texts, options), options)
-    if options.feature or options.site or options.depth is not None:
-        raise UserError("--feature, --depth and --site choose a probe. Add --by direction.")
+    if options.feature or options.site or options.run or options.depth is not None:
+        raise UserError("--feature, --depth, --site and --run choose a probe. Add --by direction.")
     return _by_embedding(store, corpus, named_bigram(corpus, texts, options), options)
 
 
@@ -51,7 +51,7 @@ def _by_embedding(
 
 
 def _by_direction(store: Folder, feature: str, options: SimilarOptions) -> pl.DataFrame:
-    run = find_probe(store, options, feature)
+    run = find_probe(store, options, feature, widest=True)
     log.info("Searching the probes of run %s: %s", run.id, describe(run))
     query = read_directions(run, [feature])[1][0]
     found = VectorTable(run.folder, "directions").nearest(query, options.k + 1, ["feature"])

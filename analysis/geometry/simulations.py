@@ -25,7 +25,7 @@ def simulate(store: Folder, options: SimulateOptions) -> Run:
         work.map("packing", partial(_packing, options), range(options.repeats))
         work.map("binding", partial(_binding, options), range(options.repeats))
 
-    return ensure(store, "simulate", asdict(options), {}, build)
+    return ensure(store, "simulate", asdict(options), {}, build, latest_by=())
 
 
 def _concentration(options: SimulateOptions, shard: Shard, d: int) -> None:

@@ -33,6 +33,10 @@ class Probe:
     def converged(self) -> bool:
         return self.iterations < MAX_ITERATIONS
 
+    def rounding(self, x: np.ndarray) -> float:
+        """How much the order of summing can move a logit. Large terms may cancel in it."""
+        return float(np.finfo(np.float32).eps * (np.abs(x) @ np.abs(self.w)).max(initial=0))
+
     def __call__(self, x: np.ndarray) -> np.ndarray:
         return x @ self.w + np.float32(self.b)
 

@@ -48,16 +48,20 @@ class Histogram:
 class Tally:
     """Everything that the scores need: a histogram, and the errors resampled by document."""
 
-    def __init__(self, positive_logits: Sequence[np.ndarray], seed: int) -> None:
+    def __init__(
+        self, positive_logits: Sequence[np.ndarray], seed: int, rounding: np.ndarray | float = 0
+    ) -> None:
         """`positive_logits` holds, for each probe, the logits of up to `KNOTS` of its positives.
 
         Precision only matters at a positive's logit, so thresholds there make AUC-PR exact.
+        `rounding` is how far each probe's logits in the stream may differ from those given here.
         """
         probes = len(positive_logits)
         knots = np.full((probes, max(map(len, positive_logits)) + 1), np.inf)
         knots[:, 0] = -np.inf
         for line, logits in zip(knots, positive_logits, strict=True):
             line[1 : len(logits) + 1] = np.sort(logits - TIE * (1 + np.abs(logits)))
+        knots -= np.reshape(rounding, (-1, 1))
         self.known = np.array([len(logits) for logits in positive_logits])
         self.histogram = Histogram(np.hstack([np.tile(EDGES, (probes, 1)), knots]))
         self.seed = seed

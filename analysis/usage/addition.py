@@ -27,4 +27,5 @@ def addition(store: Folder, options: AdditionOptions) -> Run:
         work.map("addition", partial(add_to_windows, ground, options, norms), ground.usable)
         list_features(work, "addition", ground.targets, spec)
 
-    return ensure(store, "addition", spec, ground.inputs, build)
+    keys = ("site", "negatives", "targets", "norm")
+    return ensure(store, "addition", spec, ground.inputs, build, latest_by=keys)

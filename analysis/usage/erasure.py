@@ -56,7 +56,7 @@ class Erasures:
 
 def erasure(store: Folder, options: ErasureOptions) -> Run:
     (run,) = fit_erasers(store, options, [options.depth], options.curve).runs.values()
-    return run
+    return store.bring_forward(run, ["site"])
 
 
 def fit_erasers(

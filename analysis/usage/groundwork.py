@@ -8,7 +8,7 @@ import polars as pl
 from analysis.accessibility.options import ProbeOptions, SampleOptions
 from analysis.accessibility.probe import probe
 from analysis.accessibility.sample import sample
-from analysis.geometry.advantage import advantage_of
+from analysis.geometry.advantage import covering_advantage
 from analysis.options import FeatureOptions
 from analysis.selection import Selection, find_subject, part, select_features
 from analysis.usage.options import TargetedOptions
@@ -69,7 +69,7 @@ def prepare(
         kind = "given" if options.target else options.targets
         if kind == "consequent" and len(pairs := selection.features.select("a", "b").drop_nulls()):
             counts = selection.inputs["counts"]
-            inputs["advantage"] = advantage_of(store, corpus, counts, subject, pairs)
+            inputs["advantage"] = covering_advantage(store, corpus, counts, subject, pairs)
         with connect(store, *inputs.values()) as database:
             database.set({"roles": list(roles), "min_windows": MIN_WINDOWS})
             targets = database.query("targets", kind=kind, given=fixed).pl()
@@ -84,7 +84,8 @@ def prepare(
     probed = probe_sample.read("features").select("feature", probe_slot="slot", why="reason")
     targets = targets.join(probed, on="feature", maintain_order="left")
     targets = targets.with_columns(reason=pl.coalesce("reason", "why")).drop("why")
-    spec = {"site": site.name, "depth": site.depth, "targets": kind, "target": fixed}
+    spec = {"site": site.name, "depth": site.depth, "target": fixed}
+    spec["targets"] = f"token {fixed}" if options.target else kind
     spec |= {"negatives": options.negatives, "windows": options.windows, "seed": options.seed}
     return Groundwork(
         corpus,

@@ -26,7 +26,8 @@ def lens(store: Folder, options: LensOptions) -> Run:
         work.map("trajectories", job, ground.usable)
         list_features(work, "lens", ground.targets, spec)
 
-    return ensure(store, "lens", spec, ground.inputs | {"lens": tuned}, build)
+    keys = ("site", "negatives", "targets", "level")
+    return ensure(store, "lens", spec, ground.inputs | {"lens": tuned}, build, latest_by=keys)
 
 
 def _follow(

@@ -5,7 +5,6 @@ from functools import partial
 import numpy as np
 import polars as pl
 
-from analysis.accessibility.sets import positives_in
 from analysis.usage.erasure import Erasures, fit_erasers
 from analysis.usage.groundwork import feature_rng, list_features
 from analysis.usage.options import LossOptions
@@ -32,7 +31,7 @@ def loss(store: Folder, options: LossOptions) -> Run:
         sites = pl.DataFrame([{"site": site.name, "depth": site.depth} for site in erasures.runs])
         list_features(work, "loss", erasures.features.join(sites, how="cross"), {})
 
-    return ensure(store, "loss", {}, inputs, build)
+    return ensure(store, "loss", {}, inputs, build, latest_by=())
 
 
 def _measure(erasures: Erasures, natural: Run, seed: int, shard: Shard, rows: pl.DataFrame) -> None:
@@ -41,12 +40,11 @@ def _measure(erasures: Erasures, natural: Run, seed: int, shard: Shard, rows: pl
 
     from analysis.methods.erasers import in_float32, random_edit
     from analysis.usage.erasing import load_eraser
-    from analysis.usage.passes import sweep_batches
+    from analysis.usage.passes import presence, sweep_batches
     from ingest.interventions import erase
 
     model, features = erasures.subject.load(), erasures.usable
-    present = np.zeros((len(features), len(rows)), dtype=bool)
-    present[positives_in(natural, [f["slot"] for f in features], rows["row"][0], len(rows))] = True
+    present = presence(natural, features, rows)
     sequences = read_sequences(erasures.corpus, rows["sequence"].unique())
     following = np.concatenate([np.append(sequences[s][2:], -1) for s in sorted(sequences)])
     predicts = following >= 0  # nothing follows a sequence's last position

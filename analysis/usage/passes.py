@@ -7,6 +7,7 @@ import polars as pl
 import torch
 from torch import Tensor
 
+from analysis.accessibility.sets import positives_in
 from ingest.capture import batch_tokens, batches
 from ingest.interventions import Edit, sweep
 from ingest.model import Model
@@ -51,6 +52,13 @@ def natural_rows(sample: Run, split: str) -> pl.DataFrame:
     return (
         sample.scan("rows").filter(pl.col("row").is_between(start, stop, closed="left")).collect()
     )
+
+
+def presence(sample: Run, features: list[dict], rows: pl.DataFrame) -> np.ndarray:
+    """[feature, row]: whether each feature is present at each of these consecutive rows."""
+    present = np.zeros((len(features), len(rows)), dtype=bool)
+    present[positives_in(sample, [f["slot"] for f in features], rows["row"][0], len(rows))] = True
+    return present
 
 
 def numbered_rows(sample: Run, numbers: np.ndarray) -> pl.DataFrame:

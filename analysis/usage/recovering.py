@@ -4,13 +4,13 @@ import numpy as np
 import polars as pl
 import torch
 
-from analysis.accessibility.sets import positives_in, probing_sets
+from analysis.accessibility.sets import probing_sets
 from analysis.methods.erasers import in_float32
 from analysis.methods.probes import Probe, fit_probe
 from analysis.usage.erasing import load_eraser
 from analysis.usage.erasure import Erasures, divide
 from analysis.usage.options import RecoveryOptions
-from analysis.usage.passes import natural_rows, numbered_rows, sweep_batches, sweep_rows
+from analysis.usage.passes import natural_rows, numbered_rows, presence, sweep_batches, sweep_rows
 from ingest.checkpoint import Site
 from ingest.interventions import Edit, erase, mean_ablate
 from ingest.model import Model
@@ -71,8 +71,7 @@ def recover(
         for key in readers[number]:
             x, probe = found[key[2].name], probes[key]
             fired[key][index] = (x @ torch.tensor(probe.w).to(x) + probe.b > 0).cpu().numpy()
-    present = np.zeros((len(features), len(rows)), dtype=bool)
-    present[positives_in(natural, [f["slot"] for f in features], rows["row"][0], len(rows))] = True
+    present = presence(natural, features, rows)
     truth = {feature["feature"]: line for feature, line in zip(features, present, strict=True)}
     results += [_counts(key, "natural", fired[key], truth[key[0]]) for key in probes]
     shard.table("recoveries", pl.DataFrame(results))

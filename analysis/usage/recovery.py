@@ -32,6 +32,5 @@ def recovery(store: Folder, options: RecoveryOptions) -> Run:
         work.map("recovery", partial(recover, erasures, natural, last, options), groups)
         list_features(work, "recovery", erasures.features, {"site": site.name, "depth": site.depth})
 
-    return ensure(
-        store, "recovery", {"last": last}, {"erasers": erasers, "natural": natural}, build
-    )
+    spec, inputs = {"site": site.name, "last": last}, {"erasers": erasers, "natural": natural}
+    return ensure(store, "recovery", spec, inputs, build, latest_by=["site"])

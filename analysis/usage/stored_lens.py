@@ -56,7 +56,7 @@ def stored_lens(store: Folder, corpus: Run, subject: Subject, options: LensOptio
     def build(work: Work) -> None:
         work.map("lens", partial(_one_depth, rows, captured, subject, options), range(layers))
 
-    return ensure(store, "tuned_lens", spec, {"capture": captured}, build)
+    return ensure(store, "tuned_lens", spec, {"capture": captured}, build, latest_by=())
 
 
 def load_lens(run: Run, model: "Model") -> Any:

@@ -7,6 +7,6 @@ FROM stored.captured_sites c
 JOIN stored.manifests m ON m.run = c.run
 JOIN stored.rows r ON r.run = c.sample
 WHERE swap_token IS NULL AND (m.spec ->> 'random_seed') IS NULL
-QUALIFY c.created_at = max(c.created_at) OVER (
+QUALIFY c.chosen_at = max(c.chosen_at) OVER (
     PARTITION BY c.corpus, c.model, sequence, position, site, start
 )

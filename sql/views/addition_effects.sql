@@ -29,6 +29,6 @@ SELECT
 FROM compared
 JOIN stored.usage_features u USING (run, feature)
 JOIN tokens t ON t.corpus = u.corpus AND t.token = target
-QUALIFY created_at = max(created_at) OVER (
+QUALIFY chosen_at = max(chosen_at) OVER (
     PARTITION BY u.corpus, model, site, negatives, targets, norm, vector_kind, feature
 )

@@ -8,12 +8,13 @@
 -- gain, gain_low, gain_high: The mean rise in log-probability, in nats, with a 95% bootstrap
 --   interval over the features.
 -- gain_vs_random, gain_vs_random_low, gain_vs_random_high: The same against the random vectors.
-WITH effects AS (SELECT e.*, m.created_at FROM addition_effects e JOIN stored.manifests m USING (run)),
+WITH effects AS (FROM addition_effects JOIN (SELECT run, chosen_at, settings FROM runs) USING (run)),
 shares AS (
     SELECT
-        arg_max(run, created_at) AS run,
+        arg_max(run, chosen_at) AS run,
         corpus, model, site, depth, negatives, targets, norm, vector_kind,
         count(*) AS features,
+        count(DISTINCT settings) > 1 AS mixed,
         avg((logprob > base_logprob)::INTEGER) AS logprob_up,
         avg((rank < base_rank)::INTEGER) AS rank_down,
         avg((logprob > random_logprob)::INTEGER) AS logprob_up_vs_random,

@@ -9,7 +9,7 @@ WITH swept AS (
 ),
 latest AS (
     FROM stored.usage_features JOIN swept USING (run, feature)
-    QUALIFY created_at = max(created_at) OVER (PARTITION BY corpus, model, site, negatives, targets, feature)
+    QUALIFY chosen_at = max(chosen_at) OVER (PARTITION BY corpus, model, site, negatives, targets, feature)
 )
 SELECT
     run, l.corpus, l.model, site, depth, negatives, targets, feature, l.text, t.text AS target_text,

@@ -7,7 +7,7 @@
 -- rank: The bigram's rank by count.
 WITH latest AS (
     FROM stored.advantages
-    QUALIFY created_at = max(created_at) OVER (PARTITION BY corpus, model, method, a, b)
+    QUALIFY chosen_at = max(chosen_at) OVER (PARTITION BY corpus, model, method, a, b)
 )
 SELECT
     run, corpus, model, method, a, b, a_text, b_text,

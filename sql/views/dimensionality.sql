@@ -21,12 +21,14 @@ WITH estimates AS (
 SELECT
     g.run, g.corpus, g.model, site, depth, context, negatives, e.feature, f.a, f.b, f.text,
     normalised, unnormalised, half_1, half_2, h.cosine AS half_cosine,
-    f.count, f.rank, na.norm AS a_norm, nb.norm AS b_norm, unweighted, weighted
+    f.count, f.rank, na.norm AS a_norm, nb.norm AS b_norm,
+    unweighted, unweighted * frequency AS weighted
 FROM geometry_runs g
 JOIN estimates e ON e.run = g.run
 JOIN features f ON f.corpus = g.corpus AND f.feature = e.feature
 LEFT JOIN stored.half_cosines h ON h.run = g.run AND h.feature = e.feature
-LEFT JOIN stored.embedding_norms na ON na.model = g.model AND na.token = f.a
-LEFT JOIN stored.embedding_norms nb ON nb.model = g.model AND nb.token = f.b
-LEFT JOIN bigram_advantage v
-    ON v.corpus = g.corpus AND v.model = g.model AND v.method = 'model' AND v.a = f.a AND v.b = f.b
+LEFT JOIN stored.embedding_norms na ON na.run = g.embeddings AND na.token = f.a
+LEFT JOIN stored.embedding_norms nb ON nb.run = g.embeddings AND nb.token = f.b
+LEFT JOIN stored.bigram_counts n ON n.corpus = g.corpus AND n.a = f.a AND n.b = f.b
+LEFT JOIN stored.advantages v
+    ON v.run = g.advantage AND v.method = 'model' AND v.a = f.a AND v.b = f.b

@@ -10,7 +10,7 @@ WITH longest AS (
 chosen AS (
     FROM stored.usage_features JOIN longest USING (run, feature)
     QUALIFY row_number() OVER (
-        PARTITION BY corpus, model, site, feature ORDER BY points DESC, created_at DESC
+        PARTITION BY corpus, model, site, feature ORDER BY points DESC, chosen_at DESC
     ) = 1
 )
 SELECT

@@ -15,7 +15,8 @@ SELECT
     avg(delta_positive) AS delta_positive,
     avg(delta_intervened) AS delta_intervened,
     median(output_ratio) AS median_output_ratio,
-    avg(lens_kl) AS lens_kl
-FROM lens_effects
+    avg(lens_kl) AS lens_kl,
+    count(DISTINCT settings) > 1 AS mixed
+FROM lens_effects JOIN (SELECT run, settings FROM runs) USING (run)
 WHERE read_depth >= depth
 GROUP BY ALL

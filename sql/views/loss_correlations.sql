@@ -13,8 +13,10 @@ advantages AS (
 wide AS (
     SELECT
         corpus, model, site, depth, change, own_change, excess,
+        count(DISTINCT settings) OVER (PARTITION BY corpus, model, site) > 1 AS mixed,
         count::DOUBLE AS count, unweighted, weighted, dimensionality
     FROM loss_effects
+    JOIN (SELECT run, settings FROM runs) USING (run)
     LEFT JOIN advantages USING (corpus, model, a, b)
     LEFT JOIN dimensionalities USING (corpus, model, site, feature)
     JOIN features USING (corpus, feature)

@@ -9,6 +9,7 @@ SELECT
     avg(f1) AS mean_f1,
     quantile_cont(f1, 0.25) AS f1_q1,
     median(f1) AS median_f1,
-    quantile_cont(f1, 0.75) AS f1_q3
-FROM recovery
+    quantile_cont(f1, 0.75) AS f1_q3,
+    count(DISTINCT settings) > 1 AS mixed
+FROM recovery JOIN (SELECT run, settings FROM runs) USING (run)
 GROUP BY ALL

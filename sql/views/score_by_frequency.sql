@@ -1,5 +1,6 @@
 -- Natural-frequency scores of supported features, by how often they occur (3.2.3).
--- Key: corpus, model, site, context, negatives, count_from
+-- Key: corpus, model, kind, site, context, negatives, count_from
+-- kind: bigram, trigram, sql or labels.
 -- count_from: The features occur at least this often, and less than twice as often.
 -- features: How many there are.
 -- f1_q1, f1_median, f1_q3: The quartiles of their F1.
@@ -8,13 +9,13 @@
 WITH scored AS (FROM probe_scores WHERE eval_set = 'natural' AND supported),
 overall AS (
     SELECT
-        corpus, model, site, context, negatives,
+        corpus, model, kind, site, context, negatives,
         spearman_of(list(count), list(f1)) AS spearman, count(*) AS n
     FROM scored GROUP BY ALL
 ),
 binned AS (
     SELECT
-        corpus, model, site, depth, context, negatives,
+        corpus, model, kind, site, depth, context, negatives,
         (2 ** floor(log2(count)))::BIGINT AS count_from,
         count(*) AS features,
         quantile_cont(f1, 0.25) AS f1_q1,
@@ -26,4 +27,4 @@ binned AS (
 SELECT binned.*, spearman, p_value, n
 FROM binned
 JOIN (SELECT *, correlation_p(spearman, n) AS p_value FROM overall)
-    USING (corpus, model, site, context, negatives)
+    USING (corpus, model, kind, site, context, negatives)

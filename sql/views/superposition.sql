@@ -16,8 +16,9 @@
 WITH studies AS (
     SELECT
         corpus, model, kind, site, depth, context, negatives, control,
-        any_value(width) AS d, count(*) AS tried, mode(run ORDER BY run) AS run
-    FROM probe_attempts GROUP BY ALL
+        any_value(width) AS d, count(*) AS tried, mode(run ORDER BY run) AS run,
+        count(DISTINCT settings) > 1 AS mixed
+    FROM probe_attempts JOIN (SELECT run, settings FROM runs) USING (run) GROUP BY ALL
 ),
 criteria AS (
     FROM (VALUES ('f1'), ('auc_pr')) m(metric),
@@ -26,7 +27,7 @@ criteria AS (
 judged AS (
     SELECT
         run, corpus, model, kind, site, s.depth, context, negatives, control, metric, threshold,
-        d, tried,
+        d, mixed, tried,
         count(score) AS counted,
         max(score) FILTER (rank = d + 1) AS score_at_d_plus_1,
         count(*) FILTER (score >= threshold) AS d_prime,

@@ -8,6 +8,6 @@ SELECT
     target, t.text AS target_text, reason
 FROM stored.usage_features u
 LEFT JOIN tokens t ON t.corpus = u.corpus AND t.token = target
-QUALIFY created_at = max(created_at) OVER (
+QUALIFY chosen_at = max(chosen_at) OVER (
     PARTITION BY experiment, u.corpus, model, site, negatives, targets, feature
 )
