@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test lint docs
+.PHONY: install demo test lint bench docs
 
 install: .venv/.installed
 
@@ -21,6 +21,10 @@ lint: install
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+bench: install
+	$(BIN)/python benchmarks/sweep.py
+	$(BIN)/python benchmarks/pairs.py
 
 # Rewrites the reference pages from the SQL comments and the commands' help.
 docs: install

@@ -56,7 +56,6 @@ def main(app: App, arguments: Sequence[str] | None = None) -> None:
     log = logging.getLogger("residb")
     log.addHandler(handler := logging.StreamHandler())
     log.setLevel(logging.INFO)
-    log.propagate = False
     settings: dict[str, Any] = {"exit_on_error": False, "print_error": False}
     try:
         command, bound, _ = app.parse_args(arguments, **settings)

@@ -83,7 +83,8 @@ def _download(name: str, patterns: tuple[str, ...]) -> Path:
             return self.format_dict["elapsed"] > 3 and super().display(*args, **settings)
 
         def close(self) -> None:
-            self.disable = self.disable or self.format_dict["elapsed"] <= 3
+            if self.format_dict["elapsed"] <= 3:
+                self.disable = True
             super().close()
 
     repository, _, revision = name.partition("@")

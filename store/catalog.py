@@ -74,7 +74,7 @@ def _comment(sql: str) -> str:
 
 def _meanings(notes: str) -> dict[str, str]:
     """Read lines of the form `a, b: meaning`, which go on in indented lines."""
-    columns = {}
+    columns: dict[str, str] = {}
     for note in notes.replace("\n  ", " ").splitlines():
         names, _, meaning = note.partition(": ")
         columns |= dict.fromkeys(names.split(", "), meaning)

@@ -4,13 +4,14 @@ import json
 import subprocess
 import sys
 from html.parser import HTMLParser
+from pathlib import Path
 
 import polars as pl
 import pytest
 
 import residb
 from analysis.charts.drawing import figures
-from tests.conftest import save_model, snapshot, write_jsonl
+from tests.conftest import plain_model, save_model, snapshot, write_jsonl
 
 NASTY = ["</script><img src=x>", "\x00\x1b[31m\x0c\ufffe", '"it\'s"', "=1+1", "a,b\nc"]
 NASTY_SQL = "SELECT unnest([{}]) AS text, unnest(range(5)) AS n".format(
@@ -155,3 +156,32 @@ def test_a_chart_never_mixes_two_corpora(store, shard):
     store.count(corpus="short")
     (rows,) = store.chart("rank_frequency").to_dict()["datasets"].values()
     assert {(row["corpus"], row["panel"]) for row in rows} == {("words",) * 2, ("short",) * 2}
+
+
+def test_a_second_model_makes_the_default_ambiguous(store, tiny):
+    store.advantage(top=2, model=tiny["gpt2"])
+    with pytest.raises(residb.UserError, match="Choose --model"):
+        store.advantage(top=2)
+
+
+@pytest.mark.parametrize("name", ["config.json", "model.safetensors", "tokenizer.json", "head"])
+def test_a_damaged_model_is_refused(store, tmp_path, name):
+    folder = Path(save_model(tmp_path / "model", "neox"))
+    if name == "head":
+        plain_model(folder).gpt_neox.save_pretrained(folder)
+    else:
+        (folder / name).write_bytes((folder / name).read_bytes()[:200])
+    with pytest.raises(residb.UserError, match="lacks weights" if name == "head" else "model"):
+        store.advantage(top=2, model=folder)
+
+
+def test_the_d_plus_1_line_survives_a_filter(study):
+    for depth in (1, 2):
+        (rows,) = study.chart("rank_performance", depth=depth).to_dict()["datasets"].values()
+        assert any(row["edge"] for row in rows)
+
+
+def test_intervals_and_nested_bytes_reach_json(cli, counted):
+    query = "SELECT INTERVAL 2 SECOND AS wait, ['a'::BLOB] AS raw, 'nan'::DOUBLE AS gap"
+    out = cli("sql", query, "--store", counted.folder.path, "--format", "json")[1]
+    assert json.loads(out) == [{"wait": "00:00:02", "raw": ["61"], "gap": None}]

@@ -166,3 +166,15 @@ def test_the_simulations_follow_theory(study):
     assert binding.filter(k=1)["weakest_present"].item() == pytest.approx(1)
     assert binding.filter(pl.col("k") < 10)["confused"].max() == 0
     assert binding.filter(k=100)["confused"].item() == 1
+
+
+def test_a_small_run_does_not_take_over_geometry_or_the_search(store):
+    store.advantage(top=12, gamma=0.1)
+    consequents = store.sql("FROM consequents ORDER BY ALL")
+    store.probe(top=12, depths=1)
+    store.probe(top=1, depths=1)
+    assert set(store.geometry(equal_positives=5).filter(estimate="normalised")["n"]) == {12}
+    ids = store.sql("SELECT a, b FROM bigrams WHERE rank = 1").row(0)
+    assert len(store.similar(ids=ids, by="direction")) == 11
+    store.usage("addition", top=4, depth=1, windows=6)
+    assert store.sql("FROM consequents ORDER BY ALL").equals(consequents)

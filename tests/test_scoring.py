@@ -103,3 +103,16 @@ def test_hardest_negatives_equal_a_sort():
         hardest.update(logits[:, part].clone(), start, positive[:, part].nonzero(as_tuple=True))
     expected = logits.masked_fill(positive, -9).argsort(descending=True)[:, :7]
     assert [set(rows) for rows in hardest.result()] == [set(rows) for rows in expected.tolist()]
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_auc_pr_survives_the_rounding_of_large_activations(seed):
+    rng = np.random.default_rng(seed)
+    y = rng.permutation(2000) < 10
+    x = rng.normal(size=(2000, 64)) + 3 * np.outer(y, rng.normal(size=64))
+    x = (x + 5000 * (np.arange(64) < 5)).astype(np.float32)
+    probe = fit_probe(x, y)
+    streamed = (x.astype(np.float64) @ probe.w + probe.b).astype(np.float32)
+    result = Tally([probe(x[y])], seed=0, rounding=probe.rounding(x[y]))
+    result.add(streamed[None], y[None].nonzero(), np.arange(2000))
+    assert result.auc_pr()[0][0] == pytest.approx(average_precision_score(y, streamed))

@@ -166,3 +166,42 @@ def test_overlapping_runs_show_the_latest_and_keep_the_older(study):
     older = [run for run in study.folder.current("probe") if run.spec["depth"] == 2][0]  # noqa: RUF015
     assert older.id not in scores["run"]
     assert len(study.sql("FROM probe_scores WHERE eval_set = 'natural'", run=older.id)) == 6
+
+
+def test_unlike_runs_are_flagged_and_a_repeated_command_wins_again(store, caplog):
+    store.probe(top=4, depths=1)
+    store.probe(top=6, depths=1)
+    clean = store.superposition()
+    assert clean["mixed"].to_list() == [False]
+    store.probe(top=2, depths=1, bos=True)
+    assert "other settings" in caplog.text
+    assert store.superposition()["mixed"].to_list() == [True]
+    runs = len(store.sql("FROM runs"))
+    store.probe(top=6, depths=1)
+    assert store.superposition().equals(clean)
+    assert len(store.sql("FROM runs")) == runs
+
+
+def test_a_mistake_while_resuming_keeps_the_finished_shards(tmp_path):
+    def failing(error):
+        def job(shard, number):
+            if number == 2:
+                raise error
+            write_numbers(shard, number)
+
+        return job
+
+    for error in (KeyboardInterrupt, residb.UserError):
+        with pytest.raises(error):
+            numbers(tmp_path, failing(error))
+    numbers(tmp_path, lambda shard, number: write_numbers(shard, number + 10))
+    assert stored_numbers(tmp_path) == [0, 1, 12, 13]
+
+
+def test_a_redefined_feature_leaves_the_views_and_a_reworded_one_stays(store):
+    store.define("x", sql="FROM positions WHERE text = ' of'")
+    store.probe(feature="x", depths=0)
+    store.define("x", sql="from positions where text in (' of')")
+    assert len(store.sql("FROM directions")) == 1
+    store.define("x", sql="FROM positions WHERE text = ' a'")
+    assert store.sql("FROM directions").is_empty()

@@ -82,7 +82,7 @@ def score_probing(
     return _scores("probing", validation, test).with_columns(
         documents=pl.Series([len(set(t.documents[t.labels])) for t in tests]),
         probing_recall=pl.Series(
-            [(z > 0).mean() if len(z) else None for z in held_out], dtype=float
+            [(z > 0).mean() if len(z) else None for z in held_out], dtype=pl.Float64
         ),
     )
 

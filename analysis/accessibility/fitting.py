@@ -113,7 +113,7 @@ def _fit_in_groups(
     # Bigrams with a token in common have negatives in common, so fetch them together.
     order = features.select(pl.arg_sort_by("b", "a", "slot")).to_series().to_numpy()
     sizes = np.array([sum(map(len, tasks[i].rows)) for i in order]) * recipe.source.width
-    results = {}
+    results: dict[int, tuple[Probe, dict[str, np.ndarray]]] = {}
     for group in np.split(order, np.flatnonzero(np.diff(sizes.cumsum() // GROUP_VALUES)) + 1):
         members = [tasks[i] for i in group]
         vectors = Gathered.of(recipe.source, [rows for task in members for rows in task.rows])

@@ -39,7 +39,8 @@ def probe(store: Folder, options: ProbeOptions) -> list[Run]:
     with store.undo_on_mistake():
         corpus, subject = find_subject(store, options)
         checkpoint = subject.checkpoint
-        named = (*options.depths, *options.sites) or range(1, min(2, checkpoint.n_layers) + 1)
+        named: list[int | str] = [*options.depths, *options.sites]
+        named = named or [1, min(2, checkpoint.n_layers)]
         sites = sorted({checkpoint.site(where) for where in named}, key=lambda s: (s.depth, s.name))
         selection = select_features(store, corpus, options, DEFAULT_TOP)
         swaps = None

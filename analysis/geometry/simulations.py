@@ -46,7 +46,7 @@ def _packing(options: SimulateOptions, shard: Shard, repeat: int) -> None:
     rng = np.random.default_rng([options.seed, 2, repeat])
     vectors = random_directions(rng, options.vectors, PACKING_DIMENSION)
     to_earlier = [
-        np.where(np.tri(*block.shape, rows.start - 1, dtype=bool), block, -1).max(axis=1)
+        np.where(np.tril(np.ones_like(block, bool), rows.start - 1), block, -1).max(axis=1)
         for rows, block in cosine_blocks(vectors)
     ]
     closest = np.maximum.accumulate(np.concatenate(to_earlier))
@@ -63,7 +63,7 @@ def _binding(options: SimulateOptions, shard: Shard, repeat: int) -> None:
     directions = random_directions(rng, options.vectors, BINDING_DIMENSION)
     most = min(MOST_BOUND, options.vectors - 1)
     cosines = unit(directions[:most].cumsum(axis=0)) @ directions.T
-    present = np.tri(*cosines.shape, dtype=bool)
+    present = np.tril(np.ones_like(cosines, bool))
     curves = {
         "k": np.arange(1, most + 1),
         "weakest_present": np.where(present, cosines, 1).min(axis=1),

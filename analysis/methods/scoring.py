@@ -111,10 +111,8 @@ class Tally:
         hits, wrong, missed = self.resampled
         unseen = np.random.default_rng([self.seed, 2]).gamma(0.5, size=(2, RESAMPLES)).sum(axis=0)
         low, high = np.quantile(2 * hits / (2 * hits + wrong + missed + unseen), [0.025, 0.975], 1)
-        hits, wrong, missed = self.outcomes
-        f1 = np.where(
-            self.positives > 0, 2 * hits / np.maximum(2 * hits + wrong + missed, 1), np.nan
-        )
+        fired = self.outcomes[:2].sum(axis=0)
+        f1 = 2 * self.outcomes[0] / np.where(self.positives > 0, fired + self.positives, np.nan)
         return np.minimum(low, f1), np.maximum(high, f1)
 
     def auc_pr(self) -> tuple[np.ndarray, np.ndarray]:

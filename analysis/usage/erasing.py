@@ -41,7 +41,7 @@ def erase_feature(
         }
 
     sizes = [size for size in 125 * 2 ** np.arange(20) if curve and size < len(x)]
-    results = [{"eraser_rows": 0} | retrain(x_retraining, x_test)]
+    results: list[dict] = [{"eraser_rows": 0} | retrain(x_retraining, x_test)]
     for size in [*sizes, len(x)]:
         if len(set(fitting.labels[:size])) < 2:
             continue

@@ -123,17 +123,17 @@ def run_all(store: "Folder", options: kinds.UsageOptions) -> "pl.DataFrame":
 
     given = {key: value for key, value in vars(options).items() if value is not None}
     named = options.bigram or options.trigram or options.feature or options.supported
-    runs, charts, failures = [], [], {}
+    runs, failures = [], {}
     for experiment in EXPERIMENTS:
         small = {key: value for key, value in experiment.small.items() if key != "top" or not named}
         try:
             runs.append(experiment.start(store, experiment.options(**small | given)))
-            charts += experiment.charts
         except UserError as error:  # one experiment's lack of rows need not stop the others
             failures[experiment.name] = error
     if not runs:
         raise next(iter(failures.values()))
     for name, failure in failures.items():
         log.warning("%s did not run. %s", name, failure)
+    charts = [chart for e in EXPERIMENTS if e.name not in failures for chart in e.charts]
     log.info("Draw a result with `residb chart NAME --out FILE`: %s", ", ".join(charts))
     return summary(store, *runs, name="usage")

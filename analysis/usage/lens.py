@@ -37,7 +37,7 @@ def _follow(
 
     from analysis.accessibility.sources import Captured
     from analysis.usage.passes import sweep_rows
-    from ingest.interventions import set_component
+    from ingest.interventions import Edit, set_component
 
     model, site = ground.subject.load(), ground.site.name
     direction = unit(read_directions(ground.probes, [feature["feature"]])[1][0])
@@ -47,7 +47,10 @@ def _follow(
     edit = set_component(site, torch.tensor(direction), level)
 
     sites = [model.checkpoint.site(depth) for depth in range(model.checkpoint.n_layers + 1)]
-    groups = {"positive": {"positive": []}, "2-negative": {"2-negative": [], "intervened": [edit]}}
+    groups: dict[str, dict[str, list[Edit]]] = {
+        "positive": {"positive": []},
+        "2-negative": {"2-negative": [], "intervened": [edit]},
+    }
     results = []
     for role, conditions in groups.items():
         rows = held_out_windows(ground.windows, feature["slot"], role, options.windows)

@@ -1,0 +1,37 @@
+"""Peak memory of the pairwise geometry of 20,000 directions, against a budget of 4 GB."""
+
+import resource
+import sys
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+
+from analysis.geometry import layout
+from analysis.methods.geometry import random_directions
+from store.work import Shard
+
+DIRECTIONS, WIDTH, VOCABULARY, BUDGET = 20_000, 1024, 50_000, 4e9
+
+
+def main() -> None:
+    rng = np.random.default_rng(0)
+    w = random_directions(rng, DIRECTIONS, WIDTH)
+    features = pl.DataFrame({token: rng.integers(2000, size=DIRECTIONS) for token in "ab"})
+    names = pl.int_range(DIRECTIONS, eager=True).cast(pl.String)
+    with tempfile.TemporaryDirectory() as folder:
+        shard = Shard(Path(folder), "pairs")
+        related = layout._relations(features, random_directions(rng, VOCABULARY, WIDTH), 20)
+        layout._pairs(names, w, related, 1, shard)
+        layout._dimensionalities(names, w, 1, shard)
+        pairs = pl.read_parquet(Path(folder, "cosine_counts"))["pairs"].sum()
+    if pairs != DIRECTIONS * (DIRECTIONS - 1) // 2:
+        raise SystemExit(f"{pairs} pairs were counted.")
+    unit = 1 if sys.platform == "darwin" else 1024
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit
+    print(f"pairs: {peak / 1e9:.2f} GB at the peak, {peak / BUDGET:.2f} of the budget")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,47 @@
+"""A sweep of 30 additions, against one TransformerLens `run_with_hooks` for each."""
+
+import time
+
+import torch
+
+from ingest.checkpoint import DEFAULT_MODEL, locate
+from ingest.interventions import add, sweep
+from ingest.model import Model, last_places
+from ingest.options import ModelOptions
+
+CONDITIONS, WINDOWS, TARGET = 30, 50, 10
+
+
+def main() -> None:
+    torch.manual_seed(0)
+    model = Model(locate(DEFAULT_MODEL), ModelOptions(device="cpu"))
+    site, final = model.checkpoint.site(2).name, model.final_site
+    tokens = torch.randint(1000, 5000, (WINDOWS, 22))
+    edits = [add(site, torch.randn(model.checkpoint.d_model) / 3) for _ in range(CONDITIONS)]
+    model.predict(tokens)  # warm up
+
+    start = time.perf_counter()
+    swept = sweep(model, tokens, [[edit] for edit in edits], [final], last_places(tokens))
+    ours = torch.stack([model.log_probs(found[final]) for found in swept])
+    middle = time.perf_counter()
+    plain = []
+    with torch.no_grad():
+        for edit in edits:
+            hooks = [(site, lambda x, hook, edit=edit: edit(x))]
+            plain.append(
+                model.bridge.run_with_hooks(tokens, fwd_hooks=hooks)[:, -1].log_softmax(-1)
+            )
+    end = time.perf_counter()
+
+    gap = (ours.exp() - torch.stack(plain).exp()).abs().max().item()
+    if gap > 0.01:
+        raise SystemExit(f"The two disagree: a probability differs by {gap:.2g}.")
+    print(
+        f"sweep: {middle - start:.1f} s against {end - middle:.1f} s, "
+        f"{(end - middle) / (middle - start):.1f}x (target {TARGET}x); "
+        f"probabilities differ by at most {gap:.1g}"
+    )
+
+
+if __name__ == "__main__":
+    main()
