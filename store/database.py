@@ -22,6 +22,7 @@ from store.vectors import VectorTable
 SETTINGS = {"min_positives": 10, "min_documents": 3}
 """Variables that views read, with their defaults."""
 
+_STORED = re.compile(r'stored"?\s*\.\s*"?(\w+)')
 _LISTS_THE_CATALOG = {"show", "information_schema", "duckdb_views", "duckdb_columns"}
 
 
@@ -33,7 +34,7 @@ class Database:
     ) -> None:
         self.connection = connection
         self._shown = shown
-        self._ready: set[str] = set()
+        self._ready: set[str] = {"stored.manifests"}
         connection.execute("CREATE SCHEMA stored")
         connection.execute(f"CREATE TABLE stored.manifests ({catalog.tables()['manifests']})")
         shown_ids, settings = {run.id for run in shown}, settings_digests(runs)
@@ -61,17 +62,13 @@ class Database:
             self.connection.execute(f'SET VARIABLE "{name}" = ?', [value])
 
     def prepare(self, query: str) -> None:
-        words = set(re.findall(r"\w+", query.lower()))
-        if words & _LISTS_THE_CATALOG:
-            words |= catalog.views().keys()
-        if "stored" in words:
-            tables = re.findall(r'stored"?\s*\.\s*"?(\w+)', query.lower())
-            for table in self._new(f"stored.{name}" for name in tables if name in catalog.tables()):
-                self._stored(table.removeprefix("stored."))
-        # A stored table may share its name with the view over it.
-        named = set(re.findall(r"\w+", re.sub(r"stored\.\w+", "", query.lower())))
-        if words & _LISTS_THE_CATALOG:
-            named = words
+        """Set up every stored table, macro and view whose name occurs in the query."""
+        for table in self._new(f"stored.{name}" for name in _STORED.findall(query.lower())):
+            if (name := table.removeprefix("stored.")) in catalog.tables():
+                self._stored(name)
+        named = set(re.findall(r"\w+", _STORED.sub("", query.lower())))
+        if named & _LISTS_THE_CATALOG:
+            named |= catalog.views().keys()
         for name in self._new(sorted(named & catalog.macros().keys())):
             self.prepare(catalog.macros()[name])
             self.connection.execute(catalog.macros()[name])
@@ -82,7 +79,7 @@ class Database:
 
     def _new(self, names: Iterable[str]) -> Iterator[str]:
         for name in names:
-            if name not in self._ready and name != "stored.manifests":
+            if name not in self._ready:
                 self._ready.add(name)
                 yield name
 

@@ -10,7 +10,6 @@ import polars as pl
 import polars.selectors as cs
 from rich.cells import cell_len
 
-from store.files import replacing
 from store.text import for_people
 
 FORMATS = ("csv", "json", "parquet")
@@ -28,8 +27,8 @@ def write_rows(frame: pl.DataFrame, form: str | None, out: Path | None) -> None:
 
 
 def write_file(path: Path, content: bytes) -> None:
-    with replacing(path) as temporary:
-        temporary.write_bytes(content)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(content)
 
 
 def table_text(frame: pl.DataFrame) -> str:

@@ -135,39 +135,31 @@ def ensure(
     A run of results gives `latest_by`, the spec keys that its views tell runs apart by. It then
     becomes the latest of those that agree in them, even if it was finished before.
     """
-    run = _ensure(store, kind, spec, inputs, build, defines or {})
+    identity = {"kind": kind, "spec": spec, "inputs": {k: run.id for k, run in inputs.items()}}
+    done = store.path / "runs" / json_digest(identity)
+    if not done.exists():
+        pins = {name: digest for run in inputs.values() for name, digest in run.pins.items()}
+        names = {"defines": defines or {}, "pins": pins | dict(defines or {})}
+        with store.undo_on_mistake():
+            _make(store, done, build, json.loads(json.dumps(identity | names)))
+    run = store.choose(Run.load(done))
     return run if latest_by is None else store.bring_forward(run, latest_by)
 
 
-def _ensure(
-    store: Folder,
-    kind: str,
-    spec: Mapping[str, Any],
-    inputs: Mapping[str, Run],
-    build: Callable[[Work], object],
-    defines: Mapping[str, str],
-) -> Run:
-    identity = {"kind": kind, "spec": spec, "inputs": {k: run.id for k, run in inputs.items()}}
-    done = store.path / "runs" / json_digest(identity)
-    if done.exists():
-        return store.choose(Run.load(done))
-
-    pins = {name: digest for run in inputs.values() for name, digest in run.pins.items()}
+def _make(store: Folder, done: Path, build: Callable[[Work], object], manifest: dict) -> None:
     folder = store.path / "work" / done.name
-    with store.undo_on_mistake():
-        store.create()
-        folder.parent.mkdir(exist_ok=True)
-        with _lock(folder):
-            if not done.exists():  # another process may have finished it while we waited
-                state = "resuming" if folder.exists() else "working on"
-                names = {"defines": defines, "pins": pins | dict(defines)}
-                with _saying_if_slow(f"{kind}: {state} run {done.name}"):
-                    _write(folder, build, json.loads(json.dumps(identity | names)))
-                done.parent.mkdir(exist_ok=True)
-                folder.rename(done)
-                shutil.rmtree(done / SCRATCH)
-                store.made.append(Run.load(done))
-    return Run.load(done)
+    store.create()
+    folder.parent.mkdir(exist_ok=True)
+    with _lock(folder):
+        if done.exists():  # another process finished it while this one waited
+            return
+        state = "resuming" if folder.exists() else "working on"
+        with _saying_if_slow(f"{manifest['kind']}: {state} run {done.name}"):
+            _write(folder, build, manifest)
+        done.parent.mkdir(exist_ok=True)
+        folder.rename(done)
+        shutil.rmtree(done / SCRATCH)
+        store.made.append(Run.load(done))
 
 
 def _write(folder: Path, build: Callable[[Work], object], manifest: dict[str, Any]) -> None:

@@ -7,7 +7,6 @@ from typing import Any
 import altair as alt
 
 from store.errors import UserError
-from store.files import replacing
 
 FORMATS = ("html", "svg", "png", "pdf", "json")
 
@@ -27,5 +26,5 @@ def save(chart: alt.TopLevelMixin, path: Path) -> None:
         "html": {"inline": True, "json_kwds": {"cls": _ScriptSafe}},
         "png": {"scale_factor": 2},
     }
-    with replacing(path) as temporary:
-        chart.save(temporary, format=form, **extras.get(form, {}))  # type: ignore[arg-type]
+    path.parent.mkdir(parents=True, exist_ok=True)
+    chart.save(path, format=form, **extras.get(form, {}))  # type: ignore[arg-type]

@@ -56,7 +56,7 @@ class Erasures:
 
 def erasure(store: Folder, options: ErasureOptions) -> Run:
     (run,) = fit_erasers(store, options, [options.depth], options.curve).runs.values()
-    return store.bring_forward(run, ["site"])
+    return run
 
 
 def fit_erasers(
@@ -83,7 +83,11 @@ def fit_erasers(
     for site in sites:
         spec = {"site": site.name, "retrain_rows": options.retrain_rows, "curve": curve}
         inputs = {"sample": rows, "capture": captured}
-        erasures.runs[site] = ensure(store, "erasure", spec, inputs, partial(build, site))
+        for run in store.current("erasure"):  # a run with the curve has the same erasers
+            if run.inputs["capture"] == captured.id and run.spec == spec | {"curve": True}:
+                spec = run.spec
+        job = partial(build, site)
+        erasures.runs[site] = ensure(store, "erasure", spec, inputs, job, latest_by=["site"])
     return erasures
 
 
