@@ -17,16 +17,6 @@ CREATE MACRO token_id(piece, in_corpus := NULL) AS (
 -- The cosine of two vectors.
 CREATE MACRO cosine(u, v) AS list_cosine_similarity(u::DOUBLE[], v::DOUBLE[]);
 
--- Spearman's correlation of two lists of equal length, with ties at their mean rank.
-CREATE MACRO spearman_of(xs, ys) AS (
-    SELECT nullif(corr(x_rank, y_rank), 'nan') FROM (
-        SELECT
-            rank() OVER (ORDER BY pair_x) - rank() OVER (ORDER BY pair_x DESC) AS x_rank,
-            rank() OVER (ORDER BY pair_y) - rank() OVER (ORDER BY pair_y DESC) AS y_rank
-        FROM (SELECT unnest(xs) AS pair_x, unnest(ys) AS pair_y)
-    )
-);
-
 -- The two-sided p-value of a correlation r among n pairs, by Student's t. With r = cos(angle),
 -- the null density is proportional to sin(angle) ^ (n - 3), integrated here by midpoints.
 CREATE MACRO correlation_p(r, n) AS CASE WHEN n > 2 AND r IS NOT NULL THEN least(1,
@@ -37,11 +27,45 @@ CREATE MACRO correlation_p(r, n) AS CASE WHEN n > 2 AND r IS NOT NULL THEN least
     ))
 ) END;
 
--- A 95% interval [low, high] for the mean of a list, from 1,000 seeded resamples.
-CREATE MACRO bootstrap_mean(xs) AS (
-    SELECT CASE WHEN len(xs) > 1 THEN quantile_cont(resampled_mean, [0.025, 0.975]) END FROM (
-        SELECT avg(sorted[1 + mix(mix(resample + 1) + pick)::BIGINT % len(sorted)]) AS resampled_mean
-        FROM (SELECT list_sort(xs) AS sorted, unnest(range(len(xs))) AS pick), range(1000) r(resample)
-        GROUP BY resample
-    )
-);
+-- Spearman's correlation, with ties at their mean rank, for each study in a relation of
+-- (study, x, y). `study` is a struct, and its fields become columns.
+CREATE MACRO spearman_by(relation) AS TABLE
+WITH mean_ranks AS (
+    SELECT
+        study,
+        rank() OVER (PARTITION BY study ORDER BY x)
+            - rank() OVER (PARTITION BY study ORDER BY x DESC) AS x_rank,
+        rank() OVER (PARTITION BY study ORDER BY y)
+            - rank() OVER (PARTITION BY study ORDER BY y DESC) AS y_rank
+    FROM query_table(relation) WHERE x IS NOT NULL AND y IS NOT NULL
+),
+correlated AS (
+    SELECT study, nullif(corr(x_rank, y_rank), 'nan') AS spearman, count(*) AS n
+    FROM mean_ranks GROUP BY study
+)
+SELECT unnest(study), spearman, n, correlation_p(spearman, n) AS p_value FROM correlated;
+
+-- A 95% interval for the mean of x, from 1,000 seeded resamples, for each study in a relation
+-- of (study, x). A study of one row has none.
+CREATE MACRO bootstrap_by(relation) AS TABLE
+WITH numbered AS (
+    SELECT
+        study, x,
+        dense_rank() OVER (ORDER BY study) AS study_number,
+        row_number() OVER (PARTITION BY study ORDER BY x) - 1 AS place,
+        count(*) OVER (PARTITION BY study) AS size
+    FROM query_table(relation) WHERE x IS NOT NULL
+),
+picks AS (
+    SELECT study_number, resample, mix(mix(resample + 1) + place)::BIGINT % size AS place
+    FROM numbered, range(1000) r(resample) WHERE size > 1
+),
+means AS (
+    SELECT study_number, avg(x) AS mean
+    FROM picks JOIN numbered USING (study_number, place) GROUP BY study_number, resample
+),
+bounds AS (
+    SELECT study_number, quantile_cont(mean, 0.025) AS low, quantile_cont(mean, 0.975) AS high
+    FROM means GROUP BY study_number
+)
+SELECT unnest(study), low, high FROM bounds JOIN numbered USING (study_number) WHERE place = 0;

@@ -63,7 +63,11 @@ def test_the_summary_follows_from_the_rows(study):
 
 def test_the_bootstrap_in_sql_agrees_with_scipy(counted):
     values = np.random.default_rng(0).exponential(size=80)
-    found = counted.sql("SELECT bootstrap_mean(?)", [values.tolist()]).item()
+    query = (
+        "WITH draws AS (SELECT {'k': 0} AS study, unnest(?) AS x) "
+        "SELECT low, high FROM bootstrap_by('draws')"
+    )
+    found = counted.sql(query, [values.tolist()]).row(0)
     expected = stats.bootstrap([values], np.mean, method="percentile", rng=0).confidence_interval
     np.testing.assert_allclose(found, expected, atol=0.03)
 

@@ -42,12 +42,17 @@ def test_blocks_give_every_pair_once(monkeypatch):
     np.testing.assert_allclose(cosines, (w @ w.T)[i, j], atol=1e-6)
 
 
-@pytest.mark.parametrize(("n", "slope"), [(4, 0), (12, -1), (300, 0.1), (2000, 0.25), (6000, 0.3)])
+@pytest.mark.parametrize(
+    ("n", "slope"), [(4, 0), (12, -1), (300, 0.1), (2000, 0.25), (6000, 0.3), (50_000, 0.01)]
+)
 def test_spearman_in_sql_equals_scipy(counted, n, slope):
     rng = np.random.default_rng(n)
     x = np.round(rng.normal(size=n), 1)
     y = np.round(slope * x + rng.normal(size=n), 1)
-    query = f"SELECT r, correlation_p(r, {n}) FROM (SELECT spearman_of(?, ?) AS r)"
+    query = (
+        "WITH pairs AS (SELECT {'k': 0} AS study, unnest(?) AS x, unnest(?) AS y) "
+        "SELECT spearman, p_value FROM spearman_by('pairs')"
+    )
     found = counted.sql(query, [x.tolist(), y.tolist()]).row(0)
     expected = stats.spearmanr(x, y)
     assert found[0] == pytest.approx(expected.statistic)

@@ -19,17 +19,23 @@ shares AS (
         avg((rank < base_rank)::INTEGER) AS rank_down,
         avg((logprob > random_logprob)::INTEGER) AS logprob_up_vs_random,
         avg((rank < random_rank)::INTEGER) AS rank_down_vs_random,
-        list(logprob - base_logprob) AS gains,
-        list(logprob - random_logprob) AS leads
+        avg(logprob - base_logprob) AS gain,
+        avg(logprob - random_logprob) AS gain_vs_random
     FROM effects GROUP BY ALL
 ),
-resampled AS (
-    SELECT *, bootstrap_mean(gains) AS gain_range, bootstrap_mean(leads) AS lead_range FROM shares
+gains AS (
+    SELECT
+        struct_pack(corpus, model, site, negatives, targets, norm, vector_kind, over_random) AS study,
+        logprob - if(over_random, random_logprob, base_logprob) AS x
+    FROM effects, unnest([false, true]) t(over_random)
+),
+intervals AS (
+    SELECT
+        * EXCLUDE (over_random, low, high),
+        max(low) FILTER (NOT over_random) AS gain_low,
+        max(high) FILTER (NOT over_random) AS gain_high,
+        max(low) FILTER (over_random) AS gain_vs_random_low,
+        max(high) FILTER (over_random) AS gain_vs_random_high
+    FROM bootstrap_by('gains') GROUP BY ALL
 )
-SELECT
-    * EXCLUDE (gains, leads, gain_range, lead_range),
-    list_avg(gains) AS gain, gain_range[1] AS gain_low, gain_range[2] AS gain_high,
-    list_avg(leads) AS gain_vs_random,
-    lead_range[1] AS gain_vs_random_low,
-    lead_range[2] AS gain_vs_random_high
-FROM resampled
+FROM shares LEFT JOIN intervals USING (corpus, model, site, negatives, targets, norm, vector_kind)

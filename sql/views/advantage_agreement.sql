@@ -8,13 +8,11 @@ WITH measured AS (
 ),
 paired AS (
     SELECT
-        corpus, measure, x.model, if(y.method = 'model', y.model, 'counts') AS other,
+        struct_pack(
+            corpus, measure, model := x.model, other := if(y.method = 'model', y.model, 'counts')
+        ) AS study,
         x.advantage AS x, y.advantage AS y
     FROM measured x JOIN measured y USING (corpus, measure, a, b)
     WHERE x.method = 'model' AND if(y.method = 'model', x.model < y.model, x.model = y.model)
-),
-ranked AS (
-    SELECT corpus, measure, model, other, spearman_of(list(x), list(y)) AS spearman, count(*) AS n
-    FROM paired GROUP BY ALL
 )
-SELECT *, correlation_p(spearman, n) AS p_value FROM ranked
+FROM spearman_by('paired')

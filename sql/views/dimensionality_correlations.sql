@@ -17,8 +17,10 @@ pairs AS (
     UNPIVOT by_estimate ON count, rank, a_norm, b_norm, unweighted, weighted
     INTO NAME against VALUE y
 ),
-ranked AS (
-    SELECT * EXCLUDE (x, y), spearman_of(list(x), list(y)) AS spearman, count(*) AS n
-    FROM pairs GROUP BY ALL
+paired AS (
+    SELECT
+        struct_pack(run, corpus, model, site, depth, context, negatives, estimate, against) AS study,
+        x, y
+    FROM pairs
 )
-SELECT *, correlation_p(spearman, n) AS p_value FROM ranked
+FROM spearman_by('paired')

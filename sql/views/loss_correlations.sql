@@ -25,8 +25,7 @@ by_measure AS (UNPIVOT wide ON change, own_change, excess INTO NAME measure VALU
 pairs AS (
     UNPIVOT by_measure ON count, unweighted, weighted, dimensionality INTO NAME against VALUE y
 ),
-ranked AS (
-    SELECT * EXCLUDE (x, y), spearman_of(list(x), list(y)) AS spearman, count(*) AS n
-    FROM pairs GROUP BY ALL
+paired AS (
+    SELECT struct_pack(corpus, model, site, depth, mixed, measure, against) AS study, x, y FROM pairs
 )
-SELECT *, correlation_p(spearman, n) AS p_value FROM ranked
+FROM spearman_by('paired')

@@ -28,19 +28,29 @@ totals AS (
         sum(erased_sum) / sum(size) AS change,
         sum(own_sum) / nullif(sum(own_size), 0) AS own_change,
         sum(erased_sum - own_sum) / nullif(sum(size - own_size), 0) AS other_change,
-        sum(random_sum) / sum(size) AS random_change,
-        avg(size) AS mean_size,
-        list(erased_sum) AS changes,
-        list(erased_sum - random_sum) AS excesses
+        sum(random_sum) / sum(size) AS random_change
     FROM by_document GROUP BY ALL
 ),
-resampled AS (
-    SELECT *, bootstrap_mean(changes) AS change_range, bootstrap_mean(excesses) AS excess_range
-    FROM totals
+per_token AS (
+    SELECT
+        struct_pack(run, feature, site, over_random) AS study,
+        (erased_sum - if(over_random, random_sum, 0))
+            / avg(size) OVER (PARTITION BY run, feature, site) AS x
+    FROM by_document, unnest([false, true]) t(over_random)
+),
+intervals AS (
+    SELECT
+        run, feature, site,
+        max(low) FILTER (NOT over_random) AS change_low,
+        max(high) FILTER (NOT over_random) AS change_high,
+        max(low) FILTER (over_random) AS excess_low,
+        max(high) FILTER (over_random) AS excess_high
+    FROM bootstrap_by('per_token') GROUP BY ALL
 )
 SELECT
     run, corpus, model, site, depth, feature, a, b, text, positions, own_positions, base_loss,
-    change, change_range[1] / mean_size AS change_low, change_range[2] / mean_size AS change_high,
-    own_change, other_change, random_change, change - random_change AS excess,
-    excess_range[1] / mean_size AS excess_low, excess_range[2] / mean_size AS excess_high
-FROM usage_features JOIN resampled USING (run, feature, site)
+    change, change_low, change_high, own_change, other_change,
+    random_change, change - random_change AS excess, excess_low, excess_high
+FROM usage_features
+JOIN totals USING (run, feature, site)
+LEFT JOIN intervals USING (run, feature, site)

@@ -7,11 +7,9 @@
 -- auc_pr_median: The median of their AUC-PR.
 -- spearman, p_value, n: The correlation of F1 with count, over the features of all counts.
 WITH scored AS (FROM probe_scores WHERE eval_set = 'natural' AND supported),
-overall AS (
-    SELECT
-        corpus, model, kind, site, context, negatives,
-        spearman_of(list(count), list(f1)) AS spearman, count(*) AS n
-    FROM scored GROUP BY ALL
+paired AS (
+    SELECT struct_pack(corpus, model, kind, site, context, negatives) AS study, count AS x, f1 AS y
+    FROM scored
 ),
 binned AS (
     SELECT
@@ -26,5 +24,4 @@ binned AS (
 )
 SELECT binned.*, spearman, p_value, n
 FROM binned
-JOIN (SELECT *, correlation_p(spearman, n) AS p_value FROM overall)
-    USING (corpus, model, kind, site, context, negatives)
+JOIN spearman_by('paired') USING (corpus, model, kind, site, context, negatives)
