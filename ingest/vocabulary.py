@@ -1,7 +1,6 @@
 """A model's tokenizer: text to ids, and ids to exact bytes."""
 
 import json
-import shlex
 from collections.abc import Callable, Iterable
 from functools import cached_property
 
@@ -50,7 +49,9 @@ class Vocabulary:
         bare = text.strip()
         guesses = (f" {bare}", bare, f" {bare.lower()}", text.replace("\\n", "\n"))
         single = [guess for guess in guesses if bare and len(self.encode([guess])[0]) == 1]
-        hint = shlex.quote(single[0]).replace("\n", "<newline>") if single else "one of the pieces"
+        hint = "one of the pieces"
+        if single:  # $'\n' is how a shell spells a newline
+            hint = repr(single[0]) if single[0].isprintable() else f"${single[0]!r}"
         raise UserError(
             f"{text!r} is not one token: it tokenizes to {pieces}. Try {hint}, or give token ids."
         )

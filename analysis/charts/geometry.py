@@ -27,7 +27,7 @@ SOME = "QUALIFY row_number() OVER (PARTITION BY run ORDER BY hash(feature)) <= 3
 def cosines(base: alt.Chart) -> Any:
     """Are the directions nearly orthogonal, and which are not?"""
     kinds = ["all pairs", "sharing a token", "embedding-similar", "random directions"]
-    ticks = alt.Axis(values=[0, *(10**power for power in range(1, 10))], format="~s")
+    ticks = alt.Axis(values=[0, *(10**power for power in range(1, 10))], format=",d")
     return base.mark_line(interpolate="step-after", strokeWidth=1.5).encode(
         alt.X("cosine:Q", title="Cosine of two directions"),
         alt.Y(
@@ -68,15 +68,16 @@ def dimensionality_norm(base: alt.Chart) -> Any:
     "dimensionality",
     command="residb geometry",
     panels=(*PROBES, "measure"),
-    query=f"""FROM (
+    query=f"""SELECT *,
+            100 * percent_rank() OVER (PARTITION BY run, measure ORDER BY advantage) AS percentile
+        FROM (
             UNPIVOT (FROM dimensionality {SOME})
             ON unweighted, weighted INTO NAME measure VALUE advantage
-        ) WHERE advantage > 0""",
+        )""",
 )
 def dimensionality_advantage(base: alt.Chart) -> Any:
     """Do bigrams with more advantage get more of a dimension to themselves?"""
-    axis = alt.Axis(tickCount=5, format="~g")
-    return _scatter(base, alt.X("advantage:Q", scale=LOG, axis=axis, title="Advantage (nats)"))
+    return _scatter(base, alt.X("percentile:Q", title="Advantage, as a percentile"))
 
 
 @figure(
