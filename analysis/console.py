@@ -1,15 +1,17 @@
-"""What all commands share: the store and output flags, and how a mistake is reported."""
+"""Commands on the command line: the flags that they share, and how a mistake is reported."""
 
 import logging
 import os
 import sys
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import MISSING, dataclass, fields
+from inspect import Signature, cleandoc, signature
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from cyclopts import App, CycloptsError, Parameter
 
+from analysis.commands import HERE, Command, Execution
 from store.errors import UserError
 
 if TYPE_CHECKING:
@@ -41,14 +43,56 @@ class Output:
         write_rows(frame, self.format, self.out)
 
 
-Rows = Annotated[Output, Flags]
 TABLE = Output()
 
 
-def new_app(name: str, summary: str) -> App:
+def group(name: str, text: str, commands: Iterable[Command], default: Command | None = None) -> App:
     # No flag has a --no- or --empty- twin, and a token such as "[]" is never read as JSON.
     plain = Parameter(negative=(), json_list=False, json_dict=False)
-    return App(name=name, help=summary, default_parameter=plain, help_format="markdown")
+    app = App(name=name, help=cleandoc(text), default_parameter=plain, help_format="markdown")
+    for turn, command in enumerate(commands):
+        app.command(_function(command), name=command.name, sort_key=turn)
+    if default:
+        app.default(_function(default))
+    return app
+
+
+def _function(command: Command) -> Callable:
+    """A function whose signature tells cyclopts the command's flags."""
+
+    def function(
+        options: Any = None,
+        *,
+        store: Path | None = None,
+        how: Execution = HERE,
+        output: Any = TABLE,
+    ) -> None:
+        from store.folder import Folder
+
+        result = command.run(Folder(store), options or command.options(), how)
+        if hasattr(result, "write_parquet"):
+            output.show(result)
+        elif result is not None and not options.out:
+            raise UserError("Name the file to write with --out.")
+        if command.kind == "check":
+            print(f"Faults found: {len(result)}.", file=sys.stderr)
+            raise SystemExit(int(len(result) > 0))
+
+    own = fields(command.options)
+    wanted = {
+        "options": bool(own) and Annotated[command.options, Flags],
+        "store": StorePath,
+        "how": command.kind == "job" and Annotated[Execution, Flags],
+        "output": command.kind != "file" and Annotated[Output, Flags],
+    }
+    listed = {name: p for name, p in signature(function).parameters.items() if wanted[name]}
+    if any(field.default is field.default_factory is MISSING for field in own):
+        listed["options"] = listed["options"].replace(default=Signature.empty)
+    parameters = [parameter.replace(annotation=wanted[name]) for name, parameter in listed.items()]
+    function.__signature__ = Signature(parameters)  # type: ignore[attr-defined]
+    function.__annotations__ = {name: wanted[name] for name in listed}
+    function.__doc__ = cleandoc(command.help)
+    return function
 
 
 def main(app: App, arguments: Sequence[str] | None = None) -> None:

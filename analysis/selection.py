@@ -15,7 +15,7 @@ from ingest.definitions import define_trigram, find_definition
 from ingest.options import ModelOptions
 from ingest.vocabulary import Vocabulary, speller
 from store.database import connect
-from store.errors import UserError
+from store.errors import UserError, unknown
 from store.folder import Folder
 from store.run import Run
 
@@ -30,6 +30,12 @@ class Selection:
     """With the columns of `SCHEMA`. Only a bigram has `a` and `b`."""
     inputs: dict[str, Run]
     """The corpus, its counts, and the runs that define the other features."""
+    label: str
+    """The options that chose them, in a few words."""
+
+    @property
+    def boards(self) -> bool:
+        return self.features["kind"][0] == "board"
 
     @property
     def names(self) -> list[str]:
@@ -48,7 +54,9 @@ def part(options: Any, base: type) -> dict[str, Any]:
 
 
 def select_features(store: Folder, corpus: Run, options: FeatureOptions, top: int) -> Selection:
-    """The features that the options name, or else the `top` most frequent bigrams."""
+    """The features that the options name, or else a game's board or the `top` bigrams."""
+    if corpus.spec.get("game") and (boards := _board_properties(corpus, options)):
+        return boards
     vocabulary = Vocabulary(corpus.spec["model"])
     ngrams = [tuple(map(vocabulary.token, texts)) for texts in [*options.bigram, *options.trigram]]
     names = []
@@ -88,4 +96,28 @@ def select_features(store: Folder, corpus: Run, options: FeatureOptions, top: in
         inputs[f"defined:{run.spec['name']}"] = run
         rows += [(feature, run.spec["kind"], None, None, feature) for feature in features]
     frame = pl.DataFrame(rows, SCHEMA, orient="row")
-    return Selection(frame.unique("feature", keep="first", maintain_order=True), inputs)
+    words = [f"{'supported' if options.supported else 'top'} {len(common)}"] if common else []
+    words += [f"spread over {options.top or top}"] if common and options.spread else []
+    words += [row[0] for row in rows[len(common) : len(ngrams)]] + names
+    unique = frame.unique("feature", keep="first", maintain_order=True)
+    return Selection(unique, inputs, ", ".join(words))
+
+
+def _board_properties(corpus: Run, options: FeatureOptions) -> Selection | None:
+    """`board`, which is the default, means all of them."""
+    properties = corpus.read("board_names")["property"].to_list()
+    others = options.top or options.supported or options.bigram or options.trigram
+    asked = options.feature or ([] if others else ["board"])
+    named = [name for name in asked if re.fullmatch(r"board|[a-z]\d:.*", name)]
+    if not named:
+        return None
+    if others or named != asked:
+        raise UserError("Board properties cannot share a run with other features. Ask twice.")
+    for name in set(named) - {"board", *properties}:
+        raise unknown("board property", name, properties)
+    chosen = [name for name in properties if name in named or "board" in named]
+    frame = pl.DataFrame(
+        [(name, "board", None, None, name) for name in chosen], SCHEMA, orient="row"
+    )
+    label = "board" if chosen == properties else ", ".join(chosen)
+    return Selection(frame, {"corpus": corpus}, label)

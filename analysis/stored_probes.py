@@ -48,20 +48,20 @@ def by_width(runs: list[Run]) -> list[Run]:
     return sorted(runs, key=lambda run: run.read("spectra")["features"].item())
 
 
-def named_bigram(corpus: Run, texts: tuple[str, ...], options: TargetOptions) -> tuple[int, int]:
+def named_bigram(corpus: Run, options: TargetOptions) -> tuple[int, int]:
     """The bigram that two texts or `--ids` name."""
-    vocabulary = Vocabulary(corpus.spec["model"])
-    if options.ids and not texts and not options.feature:
+    vocabulary, texts = Vocabulary(corpus.spec["model"]), options.texts
+    if options.ids and not options.texts and not options.feature:
         return vocabulary.check(options.ids[0]), vocabulary.check(options.ids[1])
     if len(texts) != 2 or options.ids or options.feature:
         raise UserError('Name one bigram, as two texts such as " to" " a" or as --ids 281 247.')
     return vocabulary.token(texts[0]), vocabulary.token(texts[1])
 
 
-def named_feature(corpus: Run, texts: tuple[str, ...], options: TargetOptions) -> str:
-    if options.feature and not texts and not options.ids:
+def named_feature(corpus: Run, options: TargetOptions) -> str:
+    if options.feature and not options.texts and not options.ids:
         return options.feature
-    return "bigram:{},{}".format(*named_bigram(corpus, texts, options))
+    return "bigram:{},{}".format(*named_bigram(corpus, options))
 
 
 def describe(run: Run) -> str:

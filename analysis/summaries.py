@@ -1,5 +1,7 @@
 """The rows that a job prints when it ends: the file of its kind in `sql/summaries`."""
 
+import logging
+
 import polars as pl
 
 from store import catalog
@@ -7,9 +9,16 @@ from store.database import connect
 from store.folder import Folder
 from store.run import Run
 
+log = logging.getLogger("residb")
 
-def summary(store: Folder, *runs: Run, name: str | None = None) -> pl.DataFrame:
+
+def summary(
+    store: Folder, *runs: Run, name: str | None = None, variant: str | None = None
+) -> pl.DataFrame:
     """Sum up runs from their own rows, whatever else the store holds."""
+    for run in runs:
+        if skipped := run.read("usage_features")["reason"].count():
+            log.info("%s leaves out %d; the view usage_features says why.", run.kind, skipped)
     with connect(store, *runs) as database:
-        database.set({"asked": [run.id for run in runs]})
+        database.set({"asked": [run.id for run in runs], "variant": variant})
         return database.sql(catalog.text(f"summaries/{name or runs[0].kind}")).pl()

@@ -1,6 +1,7 @@
 """The shared model pass: run each passage once, and store the chosen rows at every site."""
 
 import logging
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -14,6 +15,7 @@ from ingest.checkpoint import Checkpoint, Site
 from ingest.corpus import read_sequences
 from ingest.options import ModelOptions
 from store.errors import UserError
+from store.execution import Cost
 from store.folder import Folder
 from store.run import Run
 from store.vectors import VectorTable, vector_column
@@ -52,6 +54,14 @@ class Subject:
             "random_seed": self.random_seed,
         }
 
+    def cost(self, tokens: float, blocks: float, unembedded: float = 0, size: float = 0) -> Cost:
+        """Of running tokens through so many blocks, and unembedding so many positions."""
+        width = self.checkpoint.d_model
+        flops = (
+            24 * width**2 * tokens * blocks + 2 * width * self.checkpoint.vocabulary * unembedded
+        )
+        return Cost(round(tokens), size, flops)
+
     def load(self) -> "Model":
         from ingest.model import Model  # torch takes seconds to import; a finished run needs none
 
@@ -74,22 +84,23 @@ def capture(
         ):
             return store.choose(run)
 
+    def cost() -> Cost:
+        widths = [4 if re.search(r"mlp\.hook_(pre|post)", name) else 1 for name in depths]
+        size = sample.facts["rows"] * sum(widths) * subject.checkpoint.d_model
+        blocks = max(site.depth + (site != subject.checkpoint.site(site.depth)) for site in sites)
+        return subject.cost(_plan(sample)[1], blocks, size=size * np.dtype(storage).itemsize)
+
     def build(work: Work) -> None:
         ranges, tokens = _plan(sample)
-        rows = sample.facts["rows"]
-        size = rows * len(depths) * subject.checkpoint.d_model * np.dtype(storage).itemsize
-        if len(ranges) > 1:
-            log.info(f"capture: {tokens:,} tokens, {rows:,} rows, about {size / 1e9:.1f} GB")
         job = partial(_capture, corpus, sample, subject, list(depths), storage)
-        work.map("capture", job, ranges)
-        work.facts |= {"tokens": tokens, "device": str(subject.load().device)}
+        work.facts |= {"tokens": tokens, "device": work.map("capture", job, ranges)[0]}
         sites = {"site": list(depths), "depth": list(depths.values())}
         listed = pl.DataFrame(sites).with_columns(sample=pl.lit(sample.id))
         work.once("sites", lambda shard: shard.table("captured_sites", listed))
 
     spec = subject.spec | {"sites": depths, "storage": storage}
     try:
-        return ensure(store, "capture", spec, inputs, build, subject.checkpoint.defines)
+        return ensure(store, "capture", spec, inputs, build, subject.checkpoint.defines, cost=cost)
     except _OverflowError:
         if storage == "float32":
             raise
@@ -166,7 +177,7 @@ def _capture(
     storage: str,
     shard: Shard,
     span: tuple[int, int],
-) -> None:
+) -> str:
     import torch
 
     model = subject.load()
@@ -186,3 +197,4 @@ def _capture(
         shard.vectors(
             _table(site), pa.table(keys).append_column("vector", vector_column(values.numpy()))
         )
+    return str(model.device)

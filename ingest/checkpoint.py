@@ -29,6 +29,7 @@ class Checkpoint:
     n_layers: int
     d_model: int
     context: int
+    vocabulary: int
 
     @property
     def spec(self) -> dict[str, Any]:
@@ -133,4 +134,5 @@ def locate(name: str) -> Checkpoint:
         n_layers=setting("num_hidden_layers", "n_layer", "num_layers"),
         d_model=setting("hidden_size", "n_embd"),
         context=setting("max_position_embeddings", "n_positions"),
+        vocabulary=setting("vocab_size"),
     )

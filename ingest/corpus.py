@@ -3,10 +3,9 @@
 import logging
 import os
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import asdict
 from functools import partial
-from hashlib import blake2b
 from itertools import islice
 from pathlib import Path
 
@@ -15,10 +14,14 @@ import polars as pl
 
 from ingest.checkpoint import DEFAULT_MODEL, Checkpoint, canonical, locate
 from ingest.documents import Document, read_documents
+from ingest.games import corpus as games
+from ingest.games.game import ALPHABETS, PREFIX
 from ingest.options import IngestOptions
-from ingest.records import find_files
+from ingest.records import COMPRESSED, find_files
+from ingest.splits import split_of
 from ingest.vocabulary import Vocabulary
 from store.errors import UserError, unknown
+from store.execution import Cost
 from store.files import file_digest, json_digest
 from store.folder import Folder
 from store.run import Run
@@ -27,50 +30,73 @@ from store.work import Shard, Work, ensure
 log = logging.getLogger("residb")
 
 SHARD_CHARACTERS = 8_000_000
-SPLITS = ("train",) * 8 + ("validation", "test")
 
 
-def ingest(store: Folder, sources: Sequence[str | os.PathLike[str]], options: IngestOptions) -> Run:
+def ingest(store: Folder, options: IngestOptions) -> Run:
     """Tokenize the sources. A corpus of the same name gives way, with all results on it."""
-    if not sources:
+    if not (sources := options.sources):
         raise UserError("No source was given. Name files, folders or globs to ingest.")
-    paths = find_files(sources)
+    if options.game:
+        paths, model = find_files(sources, games.FORMATS[options.game]), PREFIX + options.game
+    else:
+        paths = find_files(sources)
+        model = canonical(options.model) if options.model else _only_model(store)
     name = options.corpus or _default_name(paths)
-    model = canonical(options.model) if options.model else _only_model(store)
     vocabulary = Vocabulary(model)
     spec = asdict(options) | {
         "corpus": name,
         "model": model,
+        "length": options.longest,
         "tokenizer": vocabulary.fingerprint,
         "sources": [[path.name, file_digest(path)] for path in paths],
     }
 
     def build(work: Work) -> None:
-        skipped: Counter[str] = Counter(empty=0, bad=0)
-        stream = (d for p in paths for d in read_documents(p, options, vocabulary.size, skipped))
-        tokenize = partial(_tokenize, work.scratch, vocabulary, options)
-        parts = work.map("tokenize", tokenize, _batches(islice(stream, options.max_documents)))
-        work.facts |= {key: sum(part[key] for part in parts) for key in _TOTALS}
-        work.facts |= {f"skipped_{reason}": count for reason, count in skipped.items()}
-        if not work.facts["sequences"]:
-            raise UserError(
-                f"The sources hold no document of at least {options.min_length} tokens. "
-                "Name other files, or lower --min-length."
-            )
-        work.facts["longest"] = max(part["longest"] for part in parts)
-        starts = np.cumsum([0] + [part["sequences"] for part in parts]).tolist()
-        files = [work.scratch / part["file"] for part in parts]
-        work.map("number", _number, list(zip(files, starts[:-1], strict=True)))
+        if options.game:
+            games.write_games(work, paths, options)
+        else:
+            _write_text(work, paths, vocabulary, options)
         work.once("vocabulary", lambda shard: shard.table("tokens", vocabulary.table()))
 
     before = {run.corpus: run.id for run in store.current("ingest")}.get(name)
-    run = ensure(store, "ingest", spec, {}, build, {f"corpus:{name}": json_digest(spec)})
+    defines = {f"corpus:{name}": json_digest(spec)}
+    run = ensure(store, "ingest", spec, {}, build, defines, cost=_cost(paths, options))
     if before not in (None, run.id):
         log.warning("Corpus %r is replaced. Its old runs leave the views; --run shows them.", name)
     return run
 
 
 _TOTALS = ("documents", "sequences", "tokens", "skipped_short")
+
+
+def _cost(paths: list[Path], options: IngestOptions) -> Cost:
+    """A guess from the files' sizes: four bytes of text to a token, and three to a packed byte."""
+    packed = COMPRESSED | {".parquet"}
+    tokens = sum(p.stat().st_size * (3 if p.suffix.lower() in packed else 1) for p in paths) // 4
+    if options.max_documents:
+        tokens = min(tokens, options.max_documents * 2000)
+    # With --cut head, the share that is kept is not known, so the disk is not checked.
+    return Cost(tokens, bytes=4 * tokens * (options.cut == "chunks"), seconds=tokens / 5e5)
+
+
+def _write_text(
+    work: Work, paths: list[Path], vocabulary: Vocabulary, options: IngestOptions
+) -> None:
+    skipped: Counter[str] = Counter(empty=0, bad=0)
+    stream = (d for p in paths for d in read_documents(p, options, vocabulary.size, skipped))
+    tokenize = partial(_tokenize, work.scratch, vocabulary.name, options)
+    parts = work.map("tokenize", tokenize, _batches(islice(stream, options.max_documents)))
+    work.facts |= {key: sum(part[key] for part in parts) for key in _TOTALS}
+    work.facts |= {f"skipped_{reason}": count for reason, count in skipped.items()}
+    if not work.facts["sequences"]:
+        raise UserError(
+            f"The sources hold no document of at least {options.min_length} tokens. "
+            "Name other files, or lower --min-length."
+        )
+    work.facts["longest"] = max(part["longest"] for part in parts)
+    starts = np.cumsum([0] + [part["sequences"] for part in parts]).tolist()
+    files = [work.scratch / part["file"] for part in parts]
+    work.map("number", _number, list(zip(files, starts[:-1], strict=True)))
 
 
 def _default_name(paths: list[Path]) -> str:
@@ -93,28 +119,22 @@ def _batches(documents: Iterable[Document]) -> Iterator[tuple[int, list[Document
         yield first, batch
 
 
-def split_of(tokens: np.ndarray) -> str:
-    """A document's split. It follows from the whole content, so copies fall on one side."""
-    digest = blake2b(tokens.astype("<i4").tobytes(), digest_size=8).digest()
-    return SPLITS[int.from_bytes(digest, "little") % len(SPLITS)]
-
-
 def _tokenize(
     scratch: Path,
-    vocabulary: Vocabulary,
+    model: str,
     options: IngestOptions,
     shard: Shard,
     batch: tuple[int, list[Document]],
 ) -> dict[str, int | str]:
     first, documents = batch
     contents: list = [document.content for document in documents]
-    encoded = contents if options.tokens_column else vocabulary.encode(contents)
+    encoded = contents if options.tokens_column else Vocabulary(model).encode(contents)
     rows, pieces, short = [], [], 0
     for number, (document, ids) in enumerate(zip(documents, encoded, strict=True), first):
         tokens = np.array(ids, dtype=np.int32)
         split = split_of(tokens)
-        for start in range(0, 1 if options.cut == "head" else len(tokens), options.length):
-            piece = tokens[start : start + options.length]
+        for start in range(0, 1 if options.cut == "head" else len(tokens), options.longest):
+            piece = tokens[start : start + options.longest]
             if len(piece) < options.min_length:
                 short += 1
                 continue
@@ -155,18 +175,33 @@ def find_corpus(store: Folder, name: str | None) -> Run:
     return corpora[name or next(iter(corpora))]
 
 
+def find_games(store: Folder, name: str | None) -> Run:
+    corpus = find_corpus(store, name)
+    if not corpus.spec.get("game"):
+        raise UserError(f"Corpus {corpus.corpus!r} holds no games. Ingest some with --game.")
+    return corpus
+
+
 def find_model(store: Folder, corpus: Run, name: str | None) -> Checkpoint:
     """The model named, or the only one that this corpus has met, if it fits the corpus."""
+    game = corpus.spec.get("game")
     if name is None:
         used = {run.model for run in store.current() if run.corpus == corpus.corpus and run.model}
-        name = _only(used | {corpus.spec["model"]})
+        if game and not used:
+            raise UserError(f"Name a model of {game} with --model. `residb train` makes one.")
+        name = _only(used if game else used | {corpus.spec["model"]})
     name = canonical(name)
-    if Vocabulary(name).fingerprint != corpus.spec["tokenizer"]:
+    if not game and Vocabulary(name).fingerprint != corpus.spec["tokenizer"]:
         raise UserError(
             f"{name} has another tokenizer than {corpus.spec['model']}, for which corpus "
             f"{corpus.corpus!r} was tokenized. Ingest it again with --model and a new --corpus."
         )
     checkpoint = locate(name)
+    if game and checkpoint.vocabulary != len(ALPHABETS[game]):
+        raise UserError(
+            f"{name} has {checkpoint.vocabulary} tokens, and a model of {game} has "
+            f"{len(ALPHABETS[game])}. Name another, or make one with `residb train`."
+        )
     if corpus.facts["longest"] > checkpoint.context:
         raise UserError(
             f"{name} reads at most {checkpoint.context} tokens, and corpus {corpus.corpus!r} has "
@@ -176,7 +211,8 @@ def find_model(store: Folder, corpus: Run, name: str | None) -> Checkpoint:
 
 
 def _only_model(store: Folder) -> str:
-    return _only({run.spec["model"] for run in store.current("ingest")} or {DEFAULT_MODEL})
+    texts = [run for run in store.current("ingest") if not run.spec.get("game")]
+    return _only({run.spec["model"] for run in texts} or {DEFAULT_MODEL})
 
 
 def _only(models: set[str]) -> str:

@@ -2,17 +2,31 @@
 
 from functools import partial
 
+from ingest.corpus import find_corpus
+from ingest.options import CorpusOptions
 from store.database import connect
+from store.execution import Cost
 from store.folder import Folder
 from store.run import Run
-from store.work import Shard, ensure
+from store.work import Shard, Work, ensure
 
 TABLES = ("unigram_counts", "bigram_counts", "trigram_counts")
 
 
-def count(store: Folder, corpus: Run) -> Run:
-    job = partial(_count, store, corpus)
-    return ensure(store, "count", {}, {"corpus": corpus}, lambda w: w.map("count", job, TABLES))
+def count_corpus(store: Folder, options: CorpusOptions) -> Run:
+    return count(store, find_corpus(store, options.corpus), preparing=False)
+
+
+def count(store: Folder, corpus: Run, preparing: bool = True) -> Run:
+    """A dry run of another job goes through a short count, to reach the step that matters."""
+
+    def build(work: Work) -> None:
+        work.map("count", partial(_count, store, corpus), TABLES)
+
+    tokens = corpus.facts["tokens"]
+    cost = Cost(tokens, bytes=6 * tokens, seconds=tokens / 1e6)
+    short = preparing and cost.seconds < 60
+    return ensure(store, "count", {}, {"corpus": corpus}, build, cost=None if short else cost)
 
 
 def _count(store: Folder, corpus: Run, shard: Shard, table: str) -> None:

@@ -8,6 +8,8 @@ from typing import Any
 
 import polars as pl
 
+from ingest.corpus import find_corpus
+from ingest.options import DefineOptions
 from ingest.records import column, read_records
 from store.database import Database, connect, select
 from store.errors import UserError, unknown
@@ -19,6 +21,14 @@ from store.work import Work, ensure
 log = logging.getLogger("residb")
 
 _TRUTH = {"1": True, "true": True, "yes": True, "0": False, "false": False, "no": False}
+
+
+def define(store: Folder, options: DefineOptions) -> Run:
+    corpus = find_corpus(store, options.corpus)
+    if options.sql:
+        return define_query(store, corpus, options.name, options.sql)
+    path = Path(str(options.labels)).expanduser()
+    return define_labels(store, corpus, options.name, path, options.encoding)
 
 
 def define_trigram(store: Folder, corpus: Run, ids: tuple[int, ...]) -> Run:
@@ -101,8 +111,8 @@ def _label(record: dict[str, Any] | str) -> tuple[str | None, int, int, bool]:
 
 
 def _check_name(name: str) -> None:
-    if not name.strip() or re.search(r"[/:]", name):
-        raise UserError(f"{name!r} cannot name a feature. Choose a name without '/' or ':'.")
+    if not name.strip() or re.search(r"[/:]", name) or name == "board":
+        raise UserError(f"{name!r} cannot name a feature. Choose another, without '/' or ':'.")
 
 
 def _define(

@@ -12,11 +12,11 @@ from store.vectors import VectorTable, to_matrix, vector_column
 from store.work import Shard, ensure
 
 
-def embed(store: Folder, subject: Subject) -> Run:
+def embed(store: Folder, corpus: Run, subject: Subject) -> Run:
     checkpoint = subject.checkpoint
 
     def write(shard: Shard) -> None:
-        size = Vocabulary(checkpoint.name).size
+        size = Vocabulary(corpus.spec["model"]).size
         matrix = subject.load().embeddings()[0][:size].numpy()
         tokens = np.arange(len(matrix), dtype=np.int32)
         shard.vectors("embeddings", pa.table({"token": tokens, "vector": vector_column(matrix)}))

@@ -12,6 +12,7 @@ import transformers
 from safetensors import SafetensorError
 from torch import Tensor
 from transformer_lens import TransformerBridge
+from transformer_lens.model_bridge.sources import build_bridge_from_module
 
 from ingest.checkpoint import Checkpoint
 from ingest.device import find_device
@@ -194,7 +195,11 @@ def _boot(checkpoint: Checkpoint, device: torch.device, random_seed: int | None)
                 plain = transformers.AutoModelForCausalLM.from_config(
                     config, dtype=torch.float32, **settings
                 )
-        bridge = TransformerBridge.boot_transformers(folder, hf_model=plain.eval().to(device))
+        plain = plain.eval().to(device)
+        if (checkpoint.folder / "tokenizer.json").exists():
+            bridge = TransformerBridge.boot_transformers(folder, hf_model=plain)
+        else:  # a game model
+            bridge = build_bridge_from_module(plain, type(plain).__name__, hf_config=plain.config)
     except (OSError, ValueError, RuntimeError, SafetensorError) as error:
         cause = str(error).splitlines()[0]
         raise UserError(f"TransformerLens cannot load {checkpoint.name}: {cause}") from error

@@ -10,6 +10,7 @@ import lzma
 import os
 import zlib
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any
 
@@ -35,7 +36,9 @@ def format_of(path: Path) -> str:
     return Path(path.stem).suffix.lower() if suffix in COMPRESSED else suffix
 
 
-def find_files(sources: Iterable[str | os.PathLike[str]]) -> list[Path]:
+def find_files(
+    sources: Iterable[str | os.PathLike[str]], formats: set[str] = FORMATS
+) -> list[Path]:
     """The files that these paths, folders and globs name, each once."""
     found: dict[Path, Path] = {}
     for source in sources:
@@ -44,20 +47,20 @@ def find_files(sources: Iterable[str | os.PathLike[str]]) -> list[Path]:
         if not matches:
             raise UserError(f"There is no file or folder {source}. Check the path.")
         for match in map(Path, matches):
-            for path in _files_in(match) if match.is_dir() else [match]:
+            for path in _files_in(match, formats) if match.is_dir() else [match]:
                 found.setdefault(path.resolve(), path)
     return list(found.values())
 
 
-def _files_in(folder: Path) -> list[Path]:
+def _files_in(folder: Path, formats: set[str]) -> list[Path]:
     paths = [Path(p) for p in glob.glob(f"{glob.escape(str(folder))}/**", recursive=True)]
     files = sorted(path for path in paths if path.is_file())
     if any(path.name == "dataset_info.json" for path in files):  # a saved Hugging Face data set
         files = [p for p in files if p.suffix == ".arrow" and p.name.startswith("data-")]
-    data = [path for path in files if format_of(path) in FORMATS]
+    data = [path for path in files if format_of(path) in formats]
     if not data:
         raise UserError(
-            f"{folder} holds no file of a known format ({' '.join(sorted(FORMATS))}). "
+            f"{folder} holds no file of a known format ({' '.join(sorted(formats))}). "
             f"To read other files as plain text, name them with a glob such as '{folder}/*.md'."
         )
     if others := sorted(set(files) - set(data)):
@@ -68,30 +71,44 @@ def _files_in(folder: Path) -> list[Path]:
 def read_records(path: Path, encoding: str) -> Iterator[Record]:
     """Stream a file. One of no known format is plain text: a single record with a `text`."""
     kind = format_of(path)
-    try:
-        if kind in {".parquet", ".arrow", ".feather"}:
+    if kind in {".parquet", ".arrow", ".feather"}:
+        with _naming_faults(path, encoding):
             yield from _columnar(path, kind)
-            return
+        return
+    with open_text(path, encoding) as file:
+        if kind in {".csv", ".tsv"}:
+            yield from _delimited(file, "\t" if kind == ".tsv" else ",")
+        elif kind in {".jsonl", ".ndjson"}:
+            yield from _json_lines(file)
+        elif kind == ".json":
+            yield from _json(file)
+        elif "\0" in (text := file.read(MAX_CHARACTERS + 1)):
+            yield "line 1", "it holds NUL bytes, so it is not text"
+        else:
+            yield "line 1", {"text": text}
+
+
+@contextmanager
+def open_text(path: Path, encoding: str) -> Iterator[IO[str]]:
+    try:
         codec = "utf-8-sig" if codecs.lookup(encoding).name == "utf-8" else encoding
-        with io.TextIOWrapper(xopen(path, "rb", threads=0), encoding=codec) as file:
-            if kind in {".csv", ".tsv"}:
-                yield from _delimited(file, "\t" if kind == ".tsv" else ",")
-            elif kind in {".jsonl", ".ndjson"}:
-                yield from _json_lines(file)
-            elif kind == ".json":
-                yield from _json(file)
-            else:
-                text = file.read(MAX_CHARACTERS + 1)
-                yield (
-                    "line 1",
-                    "it holds NUL bytes, so it is not text" if "\0" in text else {"text": text},
-                )
+    except LookupError as error:
+        raise UserError(f"Unknown encoding {encoding!r}. Try utf-16 or cp1252.") from error
+    with (
+        _naming_faults(path, encoding),
+        io.TextIOWrapper(xopen(path, "rb", threads=0), encoding=codec) as file,
+    ):
+        yield file
+
+
+@contextmanager
+def _naming_faults(path: Path, encoding: str) -> Iterator[None]:
+    try:
+        yield
     except UnicodeError as error:
         raise UserError(
             f"{path} is not valid {encoding} text. Name its encoding with --encoding."
         ) from error
-    except LookupError as error:
-        raise UserError(f"Unknown encoding {encoding!r}. Try utf-16 or cp1252.") from error
     except Exception as error:
         damaged = (OSError, EOFError, csv.Error, lzma.LZMAError, zlib.error, pa.ArrowException)
         # Each compression backend that xopen may pick has an error class of its own.

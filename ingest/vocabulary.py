@@ -5,22 +5,18 @@ from collections.abc import Callable, Iterable
 from functools import cached_property
 
 import polars as pl
-from tokenizers import Tokenizer
+from tokenizers import Tokenizer, models
 
 from ingest.checkpoint import fetch
+from ingest.games.game import ALPHABETS, PREFIX
 from store.errors import UserError
 from store.files import json_digest
 
 
 class Vocabulary:
     def __init__(self, model: str) -> None:
-        path = fetch(model, "tokenizer.json") / "tokenizer.json"
-        if not path.exists():
-            raise UserError(f"{model} has no tokenizer.json. Save a fast tokenizer beside it.")
-        try:
-            self.tokenizer = Tokenizer.from_file(str(path))
-        except Exception as error:  # the library raises nothing more specific
-            raise UserError(f"{path} cannot be read ({error}). Save the model again.") from error
+        self.name = model
+        self.tokenizer = _of_game(model) if model.startswith(PREFIX) else _of_model(model)
         self.tokenizer.no_padding()
         self.tokenizer.no_truncation()
         # So that "<|endoftext|>" inside a document is spelled out like any other text.
@@ -81,6 +77,23 @@ class Vocabulary:
         texts = [raw.decode(errors="backslashreplace") for raw in spelled.values()]
         columns = {"token": list(spelled), "text": texts, "bytes": list(spelled.values())}
         return pl.DataFrame(columns).sort("token")
+
+
+def _of_model(model: str) -> Tokenizer:
+    path = fetch(model, "tokenizer.json") / "tokenizer.json"
+    if not path.exists():
+        raise UserError(f"{model} has no tokenizer.json. Save a fast tokenizer beside it.")
+    try:
+        return Tokenizer.from_file(str(path))
+    except Exception as error:  # the library raises nothing more specific
+        raise UserError(f"{path} cannot be read ({error}). Save the model again.") from error
+
+
+def _of_game(name: str) -> Tokenizer:
+    alphabet = ALPHABETS[name.removeprefix(PREFIX)]
+    tokenizer = Tokenizer(models.BPE({text: i for i, text in enumerate(alphabet)}, []))
+    tokenizer.add_tokens(alphabet)
+    return tokenizer
 
 
 def speller(tokens: pl.DataFrame) -> Callable[[Iterable[int]], str]:

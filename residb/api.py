@@ -1,36 +1,23 @@
-"""`Store`: the Python twin of every command."""
+"""`Store`: the Python twin of every command, and the ways out to other libraries."""
 
 import os
-from collections.abc import Mapping, Sequence
-from pathlib import Path
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import fields
 from typing import TYPE_CHECKING, Any
 
+import duckdb
 import numpy as np
 import polars as pl
 
-from analysis.accessibility.examples import examples
-from analysis.accessibility.options import ProbeOptions
-from analysis.accessibility.probe import probe
-from analysis.charts.options import ChartOptions
-from analysis.geometry import options as choices
-from analysis.geometry.advantage import advantage
-from analysis.geometry.layout import geometry
-from analysis.geometry.similar import similar
-from analysis.geometry.simulations import simulate
-from analysis.summaries import summary
+from analysis.commands import Command, Execution
+from analysis.dictionary import commands as sae
 from analysis.usage import experiments
-from analysis.usage.options import SteerOptions, UsageOptions
-from ingest.capture import stored_activations
-from ingest.corpus import find_corpus, ingest
-from ingest.counts import count
-from ingest.definitions import define_labels, define_query
-from ingest.options import IngestOptions
-from residb.demo import demo
+from analysis.usage.options import EditOptions
+from residb.commands import COMMANDS
 from residb.keywords import options_from
-from store.database import connect, select
-from store.errors import UserError
+from store.database import attach, select
+from store.errors import unknown
 from store.folder import Folder
-from store.reference import describe_view, list_views
 
 if TYPE_CHECKING:
     import altair as alt
@@ -41,7 +28,7 @@ Pathish = str | os.PathLike[str]
 class Store:
     """A residb store. Keyword arguments are the flags of the command of the same name.
 
-    A job returns the rows that its command prints. A mistake raises `residb.UserError`.
+    A method returns the rows that its command prints. A mistake raises `residb.UserError`.
     """
 
     def __init__(self, path: Pathish | None = None) -> None:
@@ -49,6 +36,14 @@ class Store:
 
     def __repr__(self) -> str:
         return f"residb.open({str(self.folder.path)!r})"
+
+    def _run(self, called: str, among: Iterable[Command] = COMMANDS, /, **keywords: Any) -> Any:
+        by_name = {command.name: command for command in among}
+        if (command := by_name.get(called)) is None:
+            raise unknown("command", called, by_name)
+        names = [field.name for field in fields(Execution) if command.kind == "job"]
+        how = Execution(**{name: keywords.pop(name) for name in names if name in keywords})
+        return command.run(self.folder, options_from(command.options, keywords), how)
 
     def sql(
         self,
@@ -64,139 +59,137 @@ class Store:
         """
         return select(self.folder, query, params, [run] if run else [], settings)
 
-    def views(self) -> pl.DataFrame:
-        """Every view, with its key and what one row is."""
-        return list_views()
+    def attach(self, connection: duckdb.DuckDBPyConnection) -> duckdb.DuckDBPyConnection:
+        """Add every view and macro to a DuckDB connection of yours, until it closes.
 
-    def describe(self, view: str) -> pl.DataFrame:
-        """A view's columns, with their types and meanings."""
-        with connect(self.folder) as database:
-            return describe_view(database, view)
+        They show the runs that are finished now. Attach again to see later ones.
+        """
+        return attach(self.folder, connection)
 
-    def activations(self, rows: pl.DataFrame) -> np.ndarray:
-        """The vectors [row, width], in float32, of rows of the view `activations`."""
-        if rows.is_empty() or not {"run", "site", "row"} <= set(rows.columns):
-            raise UserError("Pass some rows of the view activations, with run, site and row.")
-        parts, order = [], []
-        for (run, site), part in rows.with_row_index("_order").group_by("run", "site"):
-            table = stored_activations(self.folder.get(str(run)), str(site))
-            parts.append(table.take(part["row"].to_numpy()))
-            order += part["_order"].to_list()
-        if len({part.shape[1] for part in parts}) > 1:
-            raise UserError("These activations differ in width. Select one model and site.")
-        return np.concatenate(parts, dtype=np.float32)[np.argsort(order)]
+    def vectors(self, rows: pl.DataFrame) -> np.ndarray:
+        """The float32 vectors [row, width] of rows of the view `directions` or `activations`."""
+        from residb.ways_out import vectors
+
+        return vectors(self.folder, rows)
+
+    def hook(self, **options: Any) -> tuple[str, Callable]:
+        """A stored direction or eraser as an item of TransformerLens's `fwd_hooks`.
+
+        The keywords are those of `residb usage steer`, such as `bigram`, `depth` and `erase`.
+        """
+        from analysis.usage.steer import hook
+
+        return hook(self.folder, options_from(EditOptions, options))
+
+    def demo(self, *sources: Pathish, **options: Any) -> pl.DataFrame:
+        """Run the whole pipeline, small, and write the report."""
+        return self._run("demo", sources=sources, **options)
 
     def ingest(self, *sources: Pathish, **options: Any) -> pl.DataFrame:
         """Tokenize files, folders or globs into a corpus."""
-        run = ingest(self.folder, sources, options_from(IngestOptions, options))
-        return summary(self.folder, run)
+        return self._run("ingest", sources=sources, **options)
 
-    def count(self, *, corpus: str | None = None) -> pl.DataFrame:
+    def count(self, **options: Any) -> pl.DataFrame:
         """Count unigrams, bigrams and trigrams."""
-        return summary(self.folder, count(self.folder, find_corpus(self.folder, corpus)))
+        return self._run("count", **options)
 
-    def define(
-        self,
-        name: str,
-        *,
-        sql: str | None = None,
-        labels: Pathish | None = None,
-        corpus: str | None = None,
-        encoding: str = "utf-8",
-    ) -> pl.DataFrame:
+    def define(self, name: str, **options: Any) -> pl.DataFrame:
         """Define a feature by a query or a label file that gives its positions."""
-        found = find_corpus(self.folder, corpus)
-        if sql and not labels:
-            return summary(self.folder, define_query(self.folder, found, name, sql))
-        if labels and not sql:
-            run = define_labels(self.folder, found, name, Path(labels), encoding)
-            return summary(self.folder, run)
-        raise UserError("Give either --sql or --labels.")
+        return self._run("define", name=name, **options)
+
+    def games(self, out: Pathish, **options: Any) -> None:
+        """Write random legal games of Othello."""
+        self._run("games", out=out, **options)
+
+    def train(self, folder: Pathish, **options: Any) -> pl.DataFrame:
+        """Train a small GPT on a corpus of games, and check its moves."""
+        return self._run("train", folder=folder, **options)
+
+    def legal(self, **options: Any) -> pl.DataFrame:
+        """Measure how often a game model's likeliest move is legal."""
+        return self._run("legal", **options)
 
     def advantage(self, **options: Any) -> pl.DataFrame:
         """Compute bigram advantage and consequent sets."""
-        run = advantage(self.folder, options_from(choices.AdvantageOptions, options))
-        return summary(self.folder, run)
+        return self._run("advantage", **options)
 
     def probe(self, **options: Any) -> pl.DataFrame:
         """Capture activations, then fit and score probes."""
-        return summary(self.folder, *probe(self.folder, options_from(ProbeOptions, options)))
+        return self._run("probe", **options)
 
-    def superposition(
-        self, *, metric: str = "f1", threshold: float = 0.9, **settings: Any
-    ) -> pl.DataFrame:
-        """d', d'/d and the score at rank d+1, beside the controls."""
-        criteria = self.sql("SELECT DISTINCT metric, threshold FROM superposition")
-        if criteria.is_empty():
-            raise UserError("The store has no probes. Run `residb probe`.")
-        if (metric, threshold) not in criteria.rows():
-            metrics, thresholds = (", ".join(map(str, sorted(set(c)))) for c in criteria)
-            raise UserError(f"Choose --metric from {metrics} and --threshold from {thresholds}.")
-        query = (
-            "SELECT * EXCLUDE (metric, threshold) FROM superposition "
-            "WHERE metric = ? AND threshold = ? "
-            "ORDER BY corpus, model, kind, depth, site, context, negatives, "
-            "control <> 'none', control"
-        )
-        return self.sql(query, [metric, threshold], **settings)
+    def superposition(self, **options: Any) -> pl.DataFrame:
+        """d′, d′/d and the score at rank d+1, beside the controls."""
+        return self._run("superposition", **options)
 
     def geometry(self, **options: Any) -> pl.DataFrame:
         """Compute the cosines and dimensionalities of stored probes."""
-        runs = geometry(self.folder, options_from(choices.GeometryOptions, options))
-        return summary(self.folder, *runs)
+        return self._run("geometry", **options)
 
     def simulate(self, **options: Any) -> pl.DataFrame:
         """Run the three simulations of random directions."""
-        run = simulate(self.folder, options_from(choices.SimulateOptions, options))
-        return summary(self.folder, run)
+        return self._run("simulate", **options)
 
     def similar(self, *texts: str, **options: Any) -> pl.DataFrame:
-        """Find the bigrams nearest to one, by embedding or by probe direction."""
-        return similar(self.folder, texts, options_from(choices.SimilarOptions, options))
+        """Find the bigrams, probes or SAE latents nearest to a feature."""
+        return self._run("similar", texts=texts, **options)
 
     def examples(self, *texts: str, **options: Any) -> pl.DataFrame:
         """Show a probe's hits and errors, or the nearest activations, in their text."""
-        return examples(self.folder, texts, options_from(choices.ExamplesOptions, options))
+        return self._run("examples", texts=texts, **options)
 
     def usage(self, experiment: str | None = None, **options: Any) -> pl.DataFrame:
         """Run one causal experiment, such as "addition", or a small version of each."""
-        if experiment is None:
-            return experiments.run_all(self.folder, options_from(UsageOptions, options))
-        chosen = experiments.find(experiment)
-        return chosen.run(self.folder, options_from(chosen.options, options))
+        among = [*experiments.EXPERIMENTS, experiments.STEER, experiments.ALL]
+        return self._run(experiment or experiments.ALL.name, among, **options)
 
     def steer(self, prompt: str, **options: Any) -> pl.DataFrame:
         """The likeliest next tokens, before and after adding or erasing a stored feature."""
-        from analysis.usage.steer import steer
+        return self.usage("steer", prompt=prompt, **options)
 
-        return steer(self.folder, prompt, options_from(SteerOptions, options))
+    def sae(self, action: str, **options: Any) -> pl.DataFrame:
+        """Run "train", "import", "export" or "score". Their arguments are keywords here."""
+        return self._run(action, sae.COMMANDS, **options)
 
-    def chart(
-        self, name: str | None = None, *, out: Pathish | None = None, **options: Any
-    ) -> "alt.TopLevelMixin":
+    def views(self) -> pl.DataFrame:
+        """Every view, with its key and what one row is."""
+        return self._run("views")
+
+    def describe(self, view: str) -> pl.DataFrame:
+        """A view's columns, with their types and meanings."""
+        return self._run("describe", view=view)
+
+    def chart(self, name: str | None = None, **options: Any) -> "alt.TopLevelMixin":
         """A named chart, or one of `sql`, as an Altair object. With `out`, it is saved too."""
-        from analysis.charts.drawing import draw
-        from analysis.charts.export import save
-
-        chart = draw(self.folder, name, options_from(ChartOptions, options))
-        if out:
-            save(chart, Path(out))
-        return chart
+        return self._run("chart", name=name, **options)
 
     def charts(self) -> pl.DataFrame:
         """Every named chart, with its view and the question that it answers."""
-        from analysis.charts.drawing import list_charts
-
-        return list_charts()
+        return self._run("chart", list=True)
 
     def report(self, out: Pathish) -> None:
-        """Write one HTML page with every chart that has data."""
-        from analysis.charts.report import write_report
+        """Write one HTML page with every result and a bigram explorer."""
+        self._run("report", out=out)
 
-        write_report(self.folder, Path(out))
+    def export(self, query: str, out: Pathish, **options: Any) -> None:
+        """Save the directions or activations that a query selects, as one matrix."""
+        self._run("export", query=query, out=out, **options)
 
-    def demo(self, *sources: Pathish, out: Pathish = "residb-report.html") -> pl.DataFrame:
-        """Run the whole pipeline, small, and write the report."""
-        rows = demo(self.folder, sources)
-        self.report(out)
-        return rows
+    def info(self) -> pl.DataFrame:
+        """What the store holds, and what to run next."""
+        return self._run("info")
+
+    def runs(self) -> pl.DataFrame:
+        """The runs, with their inputs and sizes."""
+        return self._run("runs")
+
+    def rm(self, *runs: str, yes: bool = False) -> pl.DataFrame:
+        """Remove runs and, with `yes`, those that stand on them."""
+        return self._run("rm", runs=runs, yes=yes)
+
+    def gc(self) -> pl.DataFrame:
+        """Clear what killed runs left."""
+        return self._run("gc")
+
+    def verify(self) -> pl.DataFrame:
+        """The missing, truncated and altered files, each with the run to repeat."""
+        return self._run("verify")

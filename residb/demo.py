@@ -3,7 +3,6 @@
 import logging
 import os
 import sysconfig
-from collections.abc import Sequence
 from dataclasses import replace
 from itertools import accumulate
 from pathlib import Path
@@ -13,6 +12,8 @@ import polars as pl
 
 from analysis.accessibility.options import ProbeOptions
 from analysis.accessibility.probe import probe
+from analysis.charts.options import ReportOptions
+from analysis.charts.report import write_report
 from analysis.geometry.advantage import advantage
 from analysis.geometry.layout import geometry_of
 from analysis.geometry.options import AdvantageOptions, GeometryOptions
@@ -22,6 +23,7 @@ from analysis.usage.options import AdditionOptions
 from ingest.checkpoint import DEFAULT_MODEL
 from ingest.corpus import ingest
 from ingest.options import IngestOptions
+from residb.options import DemoOptions
 from store.folder import Folder
 
 log = logging.getLogger("residb")
@@ -30,26 +32,30 @@ LIBRARY_BYTES = 3_000_000
 TOP = 700
 
 
-def demo(store: Folder, sources: Sequence[str | os.PathLike[str]]) -> pl.DataFrame:
+def demo(store: Folder, options: DemoOptions) -> pl.DataFrame:
     names: dict[str, Any] = {"corpus": "demo", "model": DEFAULT_MODEL}
-    if sources:
+    if options.sources:
         log.info("The demo reads the first 320 tokens of up to 3,000 documents.")
-        reading = IngestOptions(**names, cut="head", length=320, max_documents=3000)
+        reading = IngestOptions(
+            options.sources, **names, cut="head", length=320, max_documents=3000
+        )
     else:
         log.info(
             "No source was given, so the demo reads source files of Python's standard library."
         )
         names["corpus"] = "python-standard-library"
-        sources, reading = _standard_library(), IngestOptions(**names, length=320)
+        reading = IngestOptions(tuple(map(str, _standard_library())), **names, length=320)
 
     probing = ProbeOptions(**names, top=TOP, depths=(1, 2), pool_tokens=200_000)
     with store.undo_on_mistake():
-        ingest(store, sources, reading)
+        ingest(store, reading)
         matched = probe(store, probing)
     mined = probe(store, replace(probing, depths=(1,), negatives="mined", controls=("additive",)))
     advantage(store, AdvantageOptions(**names, top=TOP))
     geometry_of(store, matched[-1], GeometryOptions(equal_positives=20))
     addition(store, AdditionOptions(**names, top=30, windows=60))
+    write_report(store, ReportOptions(out=options.out))
+    log.info("The report is %s. `residb info` says what to try next.", options.out)
     return summary(store, *matched, *mined)
 
 

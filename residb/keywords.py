@@ -1,18 +1,19 @@
 """Keyword arguments as an options dataclass."""
 
 from collections.abc import Iterable, Mapping
+from dataclasses import MISSING, fields
 from numbers import Integral, Real
 from os import PathLike, fspath
 from typing import Any, TypeVar, get_args, get_origin, get_type_hints
 
-from store.errors import unknown
+from store.errors import UserError, unknown
 
 T = TypeVar("T")
 
 
 def options_from(kind: type[T], keywords: Mapping[str, Any]) -> T:
     """Where a list is expected, any iterable or a single item will do."""
-    hints = get_type_hints(kind)
+    hints = {name: hint for name, hint in get_type_hints(kind).items() if name != "_"}
     values = {}
     for name, value in keywords.items():
         if name not in hints:
@@ -24,6 +25,9 @@ def options_from(kind: type[T], keywords: Mapping[str, Any]) -> T:
                 single = bool(value) and isinstance(value[0], str)
             value = container([value] if single else value)
         values[name] = value
+    for field in fields(kind):  # type: ignore[arg-type]
+        if field.default is field.default_factory is MISSING and field.name not in values:
+            raise UserError(f"The option {field.name} is needed.")
     return kind(**values)
 
 

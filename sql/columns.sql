@@ -30,3 +30,13 @@
 -- level: What the component was set to: the max or the mean of the training positives'.
 -- mixed: True if its features come from runs with different settings. Repeat the command that you
 --   mean, or use --run, before you publish such a row.
+-- dictionary: An SAE's name. Among scores, also a baseline: probes, neurons, token or
+--   random-weights.
+-- feature_set: The options that chose the features, such as "top 600" or "board".
+-- architecture: standard, gated, topk, jumprelu or groupmax.
+-- latents: The size of the dictionary.
+-- sparsity: λ at the start of training, or k.
+-- annealed: Whether it was trained with p-annealing.
+-- seed: The seed of its first weights.
+-- l0: The latents above 0 at a test position, on average.
+-- legal_rate: For a game model, the share of its moves that are legal. Under 0.9 it is weak.

@@ -14,6 +14,21 @@ CREATE MACRO token_id(piece, in_corpus := NULL) AS (
     FROM tokens t WHERE t.text = piece AND t.corpus = coalesce(in_corpus, t.corpus)
 );
 
+-- The text around a position, with its token in square brackets.
+CREATE MACRO context(in_sequence, at_position, width := 8, in_corpus := NULL) AS (
+    SELECT CASE WHEN count(DISTINCT _around.corpus) > 1
+        THEN error('the store has several corpora: name one')
+        ELSE string_agg(if(_place = at_position, '[' || _t.text || ']', _t.text), '' ORDER BY _place) END
+    FROM (
+        SELECT _s.corpus, unnest(_s.tokens) AS _token, unnest(range(len(_s.tokens))) AS _place,
+            _s.sequence AS _sequence
+        FROM sequences _s
+    ) _around
+    JOIN tokens _t ON _t.corpus = _around.corpus AND _t.token = _token
+    WHERE _sequence = in_sequence AND abs(_place - at_position) <= width
+        AND _around.corpus = coalesce(in_corpus, _around.corpus)
+);
+
 -- The cosine of two vectors.
 CREATE MACRO cosine(u, v) AS list_cosine_similarity(u::DOUBLE[], v::DOUBLE[]);
 

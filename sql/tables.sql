@@ -14,6 +14,15 @@ CREATE TABLE sequences (
     split VARCHAR, tokens INTEGER[]
 );
 CREATE TABLE tokens (token INTEGER, text VARCHAR, bytes BLOB);
+-- Games only. Bit s of `squares` says that square s (a1, b1, ... h8) holds the piece.
+CREATE TABLE boards (sequence BIGINT, position INTEGER, piece INTEGER, squares UBIGINT);
+CREATE TABLE board_names (piece INTEGER, square INTEGER, property VARCHAR);
+
+-- train, beside the files config.json and model.safetensors
+CREATE TABLE training_losses (games BIGINT, loss DOUBLE);
+
+-- legal
+CREATE TABLE predicted_moves (sequence BIGINT, position INTEGER, move VARCHAR, legal BOOLEAN);
 
 -- count
 CREATE TABLE unigram_counts (token INTEGER, count BIGINT, frequency DOUBLE, rank BIGINT);
@@ -47,6 +56,7 @@ CREATE TABLE rows (
 );
 CREATE TABLE probing_rows (slot INTEGER, split VARCHAR, role VARCHAR, turn INTEGER, row BIGINT);
 CREATE TABLE labels (row BIGINT, slot INTEGER);
+CREATE TABLE unscored_rows (row BIGINT);
 
 -- capture, beside a Lance table `activations_<site>` of row, sequence, position and vector
 CREATE TABLE captured_sites (sample VARCHAR, site VARCHAR, depth INTEGER);
@@ -57,7 +67,8 @@ CREATE TABLE probe_settings (
     negatives VARCHAR, control VARCHAR
 );
 CREATE TABLE directions (
-    feature VARCHAR, a INTEGER, b INTEGER, kind VARCHAR, vector FLOAT[], bias DOUBLE
+    feature VARCHAR, a INTEGER, b INTEGER, kind VARCHAR, vector FLOAT[], bias DOUBLE,
+    dictionary VARCHAR, latent INTEGER
 );
 CREATE TABLE fits (
     feature VARCHAR, positives BIGINT, negatives BIGINT, mined BIGINT, iterations INTEGER,
@@ -134,4 +145,24 @@ CREATE TABLE trajectories (
 CREATE TABLE loss_changes (
     feature VARCHAR, site VARCHAR, edit VARCHAR, document BIGINT, sequence BIGINT, own BOOLEAN,
     positions BIGINT, base DOUBLE, change DOUBLE
+);
+
+-- sae, beside a file sae-<number>.safetensors for each, and their decoder rows in `directions`
+CREATE TABLE dictionaries (
+    dictionary VARCHAR, site VARCHAR, depth INTEGER, architecture VARCHAR, latents INTEGER,
+    source VARCHAR, made_for VARCHAR, sparsity DOUBLE, annealed BOOLEAN, seed INTEGER,
+    tokens BIGINT, positions BIGINT, l0 DOUBLE, dead INTEGER, variance_explained DOUBLE,
+    loss DOUBLE, intact_loss DOUBLE, zero_loss DOUBLE
+);
+
+-- coverage. `fired` and `hits` are of the best latent, and `linked_*` of all the linked ones.
+-- `linked_clean` leaves out the hits on a square that was also given a wrong piece.
+CREATE TABLE coverage_settings (
+    dictionary VARCHAR, kind VARCHAR, sae VARCHAR, site VARCHAR, depth INTEGER,
+    feature_set VARCHAR, sample VARCHAR, trial VARCHAR, board_f1 DOUBLE
+);
+CREATE TABLE latent_counts (
+    feature VARCHAR, threshold DOUBLE, split VARCHAR, positives BIGINT, latent INTEGER,
+    fired BIGINT, hits BIGINT, links INTEGER, linked_fired BIGINT, linked_hits BIGINT,
+    linked_clean BIGINT
 );

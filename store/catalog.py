@@ -54,6 +54,19 @@ def views() -> dict[str, View]:
     return {view.name: view for view in (_view(n.removesuffix(".sql")) for n in names)}
 
 
+def dependencies(view: str) -> list[str]:
+    """What a view reads and calls, without its column names, which may be other views' names."""
+    sql = views()[view].sql
+    return re.findall(r"(?:FROM|JOIN) ([\w.]+)", sql) + re.findall(r"(\w+)\(", sql)
+
+
+def stored_tables(view: str) -> set[str]:
+    """The tables behind a view."""
+    names = set(dependencies(view)) - {view}
+    own = {name.removeprefix("stored.") for name in names if name.startswith("stored.")}
+    return own.union(*(stored_tables(name) for name in names & views().keys()))
+
+
 @cache
 def shared_columns() -> dict[str, str]:
     """The meanings of the columns that many views have."""

@@ -7,7 +7,6 @@ import re
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any
 
 import duckdb
@@ -73,9 +72,8 @@ class Database:
             self.prepare(catalog.macros()[name])
             self.connection.execute(catalog.macros()[name])
         for name in self._new(sorted(named & catalog.views().keys())):
-            body = catalog.views()[name].sql
-            self.prepare(" ".join(_dependencies(body)))
-            self.connection.execute(f"CREATE VIEW {name} AS {body}")
+            self.prepare(" ".join(catalog.dependencies(name)))
+            self.connection.execute(f"CREATE VIEW {name} AS {catalog.views()[name].sql}")
 
     def _new(self, names: Iterable[str]) -> Iterator[str]:
         for name in names:
@@ -99,11 +97,6 @@ class Database:
             f"CREATE VIEW stored.{table} AS SELECT t.*, m.corpus, m.model, m.chosen_at "
             f"FROM ({' UNION ALL BY NAME '.join(parts)}) t JOIN stored.manifests m USING (run)"
         )
-
-
-def _dependencies(view: str) -> list[str]:
-    """What a view reads and calls, without its column names, which may be other views' names."""
-    return re.findall(r"(?:FROM|JOIN) ([\w.]+)", view) + re.findall(r"(\w+)\(", view)
 
 
 def _manifest_row(run: Run, settings: str, shown: bool) -> dict[str, Any]:
@@ -141,6 +134,22 @@ def connect(store: Folder, *runs: Run | str) -> Iterator[Database]:
             yield database
 
 
+def attach(store: Folder, connection: duckdb.DuckDBPyConnection) -> duckdb.DuckDBPyConnection:
+    """Set everything up in an in-memory catalog `residb`, which leaves the user's file alone."""
+    store.require()
+    home = connection.sql("SELECT current_database(), current_schema()").fetchall()[0]
+    own = ".".join('"{}"'.format(name.replace('"', '""')) for name in home)
+    connection.execute("ATTACH OR REPLACE ':memory:' AS residb; USE residb")
+    try:
+        database = Database(connection, store.runs(), store.current())
+        database.set(SETTINGS)
+        database.prepare(" ".join([*catalog.views(), *catalog.macros()]))
+    finally:
+        connection.execute(f"USE {own}")
+    connection.execute("SET search_path = ?", [f"{own},residb.main"])
+    return connection
+
+
 def select(
     store: Folder,
     query: str,
@@ -149,11 +158,7 @@ def select(
     settings: Mapping[str, Any] | None = None,
 ) -> pl.DataFrame:
     """Answer a query. Anything that DuckDB refuses becomes a `UserError` of one line."""
-    if not Path(store.path).exists():
-        raise UserError(
-            f"There is no store at {store.path}. "
-            "Name one with --store, or start one with `residb ingest SOURCE` or `residb demo`."
-        )
+    store.require()
     for name in (settings or {}).keys() - SETTINGS.keys():
         raise unknown("setting", name, SETTINGS)
     with connect(store, *runs) as database:
@@ -164,6 +169,11 @@ def select(
         except (duckdb.Error, pl.exceptions.ComputeError) as error:
             if missing := re.search(r'Table with name "?(\w+)"? does not exist', str(error)):
                 raise unknown("view", missing[1], catalog.views()) from error
+            if missing := re.search(
+                r'(?s)column "?(\w+)"? .*?Candidate bindings: (.*)', str(error)
+            ):
+                candidates = re.findall(r'"(?:[\w.]+\.)?([^"]+)"', missing[2].split("\n")[0])
+                raise unknown("column", missing[1], candidates) from error
             message = " ".join(str(error).split("\nLINE ")[0].split())
             raise UserError(f"The query failed. {message}") from error
 

@@ -3,6 +3,7 @@
 import logging
 import os
 import shutil
+import uuid
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
@@ -56,10 +57,36 @@ class Folder:
         if not (self.path / MARKER).exists():
             write_json(self.path / MARKER, {"format": FORMAT})
 
-    def runs(self) -> list[Run]:
-        """Every finished run, the latest last."""
-        runs = [Run.load(folder) for folder in self.path.glob("runs/[!.]*/")]
+    def runs(self, strict: bool = True) -> list[Run]:
+        """Every finished run, the latest last. Unless `strict`, damaged ones are left out."""
+        runs = []
+        for folder in self.run_folders():
+            try:
+                runs.append(Run.load(folder))
+            except UserError:
+                if strict and folder.exists():  # else it was removed a moment ago
+                    raise
         return sorted(runs, key=lambda run: (run.chosen_at, run.id))
+
+    def run_folders(self) -> list[Path]:
+        return sorted(self.path.glob("runs/[!.]*/"))
+
+    def require(self, run_id: str | None = None) -> Path:
+        """The folder of the store, or of a run, which must exist."""
+        if not self.path.exists():
+            raise UserError(
+                f"There is no store at {self.path}. Name one with --store, or start one with "
+                "`residb ingest SOURCE` or `residb demo`."
+            )
+        folders = {folder.name: folder for folder in self.run_folders()}
+        if run_id is not None and run_id not in folders:
+            raise unknown("run", run_id, folders)
+        return self.path if run_id is None else folders[run_id]
+
+    def discard(self, folder: Path) -> None:
+        """Take a run out of sight in one step, then delete it."""
+        hidden = folder.rename(folder.with_name(f".{uuid.uuid4().hex}"))
+        hidden.unlink() if hidden.is_symlink() else shutil.rmtree(hidden)
 
     def current(self, kind: str | None = None) -> list[Run]:
         """The runs for which each corpus, model and feature name still means what it meant."""
@@ -75,7 +102,7 @@ class Folder:
             write_json(run.folder / CHOSEN, now())
         return run
 
-    def bring_forward(self, run: Run, keys: Sequence[str]) -> Run:
+    def bring_forward(self, run: Run, keys: Sequence[str], warn: bool) -> Run:
         """Make a run the latest of those that overlap with it: its kind, and these spec keys."""
 
         def place(other: Run) -> tuple:
@@ -85,7 +112,8 @@ class Folder:
         if rivals and rivals[-1].id != run.id:
             write_json(run.folder / CHOSEN, now())
         settings = settings_digests(self.runs())
-        if unlike := [other.id for other in rivals if settings[other.id] != settings[run.id]]:
+        unlike = [other.id for other in rivals if settings[other.id] != settings[run.id]]
+        if warn and unlike:
             log.warning(
                 "%s: run %s has other settings than run %s, whose rows stay in the views for any "
                 "features that only it covers. --run shows either alone.",
@@ -94,10 +122,7 @@ class Folder:
         return run
 
     def get(self, run_id: str) -> Run:
-        runs = {run.id: run for run in self.runs()}
-        if run_id not in runs:
-            raise unknown("run", run_id, runs)
-        return runs[run_id]
+        return Run.load(self.require(run_id))
 
     def lineage(self, *run_ids: str) -> list[Run]:
         """These runs and all that they stand on, oldest first."""
@@ -112,16 +137,17 @@ class Folder:
         return [run for run in runs if run.id in wanted]
 
     @contextmanager
-    def undo_on_mistake(self) -> Iterator[None]:
+    def undo_on_mistake(self, wanted: bool = True) -> Iterator[None]:
         """Take back the block's runs if it ends in a `UserError`. For cheap, preparing runs."""
         before, existed = len(self.made), self.path.exists()
         was_store = (self.path / MARKER).exists()
         try:
             yield
         except UserError:
+            if not wanted:
+                raise
             while len(self.made) > before:
-                run = self.made.pop()
-                shutil.rmtree(run.folder.rename(run.folder.with_name(f".{run.id}")))
+                self.discard(self.made.pop().folder)
             if not was_store:
                 self._remove_if_unused(keep_folder=existed)
             raise

@@ -5,23 +5,26 @@ import re
 import polars as pl
 
 from store import catalog
-from store.database import Database
+from store.database import connect
 from store.errors import unknown
+from store.folder import Folder
+from store.options import DescribeOptions
 
 
-def list_views() -> pl.DataFrame:
+def list_views(_store: Folder, _: object) -> pl.DataFrame:
     rows = [(v.name, ", ".join(v.key), v.summary) for v in catalog.views().values()]
     return pl.DataFrame(rows, ["view", "key", "row"], orient="row")
 
 
-def describe_view(database: Database, name: str) -> pl.DataFrame:
-    if name not in catalog.views():
+def describe_view(store: Folder, options: DescribeOptions) -> pl.DataFrame:
+    if (name := options.view) not in catalog.views():
         raise unknown("view", name, catalog.views())
     view, meanings = catalog.views()[name], catalog.shared_columns()
     if source := re.match(r"SELECT \* EXCLUDE \(\w+\) FROM (\w+)", view.sql):
         meanings = meanings | catalog.views()[source[1]].columns
     meanings = meanings | view.columns
-    relation = database.sql(f"FROM {name}")
-    pairs = zip(relation.columns, relation.types, strict=True)
+    with connect(store) as database:
+        relation = database.sql(f"FROM {name}")
+        pairs = zip(relation.columns, relation.types, strict=True)
     rows = [(column, str(kind), column in view.key, meanings.get(column)) for column, kind in pairs]
     return pl.DataFrame(rows, ["column", "type", "key", "meaning"], orient="row")

@@ -33,6 +33,8 @@ class Run:
     """What it learned on the way, such as the number of tokens."""
     files: dict[str, tuple[int, str]]
     """Size and digest of each file."""
+    versions: dict[str, str]
+    """Of the libraries that made it."""
     created_at: str
     chosen_at: str
     """When it was made, or when a repeated command last made it the latest."""
@@ -41,16 +43,23 @@ class Run:
     def load(cls, folder: Path) -> "Run":
         try:
             manifest = read_json(folder / MANIFEST)
-            keys = ("kind", "spec", "inputs", "defines", "pins", "facts", "files", "created_at")
-            fields = {key: manifest[key] for key in keys}
+            keys = "kind spec inputs defines pins facts files versions created_at"
+            fields = {key: manifest[key] for key in keys.split()}
+            if any(Path(n).is_absolute() or ".." in Path(n).parts for n in fields["files"]):
+                raise ValueError("it names a file outside the run")
             chosen = folder / CHOSEN
             chosen_at = read_json(chosen) if chosen.exists() else fields["created_at"]
         except (OSError, ValueError, KeyError, TypeError) as error:
             raise UserError(
                 f"The manifest of run {folder.name} cannot be read ({error}). "
-                f"Delete {folder} and repeat the command that made it."
+                f"Run `residb rm {folder.name}`, and repeat the command that made it."
             ) from error
         return cls(folder, folder.name, chosen_at=chosen_at, **fields)
+
+    @property
+    def is_authentic(self) -> bool:
+        """Whether its id is still the hash of what its manifest says."""
+        return self.id == json_digest({"kind": self.kind, "spec": self.spec, "inputs": self.inputs})
 
     @property
     def corpus(self) -> str | None:

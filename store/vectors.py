@@ -15,6 +15,8 @@ import pyarrow as pa
 
 os.environ.setdefault("LANCE_LOG", "error")  # it warns of every table that it creates
 
+CELLS_SEARCHED = 32
+
 
 def vector_column(matrix: np.ndarray) -> pa.Array:
     return pa.FixedSizeListArray.from_arrays(pa.array(matrix.reshape(-1)), matrix.shape[1])
@@ -35,7 +37,7 @@ def write_fragments(folder: Path, table: str, rows: pa.Table) -> list[str]:
     return [json.dumps({"schema": schema, "fragment": f.to_json()}) for f in fragments]
 
 
-def commit(folder: Path, table: str, fragments: list[str]) -> set[Path]:
+def commit(folder: Path, table: str, fragments: list[str], indexed: bool) -> set[Path]:
     """Make the table out of these fragments, and return the files that it consists of."""
     import lance
 
@@ -46,6 +48,10 @@ def commit(folder: Path, table: str, fragments: list[str]) -> set[Path]:
     schema = pa.ipc.read_schema(pa.py_buffer(bytes.fromhex(records[0]["schema"])))
     parts = [lance.FragmentMetadata.from_json(json.dumps(r["fragment"])) for r in records]
     lance.LanceDataset.commit(uri, lance.LanceOperation.Overwrite(schema, parts))
+    if indexed:
+        cells = max(1, round(sum(part.num_rows for part in parts) ** 0.5 / 2))
+        settings = {"metric": "cosine", "num_partitions": cells, "max_iters": 10, "sample_rate": 64}
+        lance.dataset(uri).create_index("vector", "IVF_SQ", **settings)
     data = {uri / "data" / file.path for part in parts for file in part.files}
     return data | {path for path in uri.glob("_*/**/*") if path.is_file()}
 
@@ -75,12 +81,19 @@ class VectorTable:
     def read(self) -> pa.Table:
         return self.dataset.to_table()
 
-    def nearest(self, query: np.ndarray, k: int, columns: list[str]) -> Any:
-        """The `k` rows of highest cosine with `query`, exactly, with a `cosine` column."""
+    def nearest(self, query: np.ndarray, k: int, columns: list[str], **equal: str) -> Any:
+        """The `k` rows of highest cosine with `query`, with a `cosine` column.
+
+        An index may miss some of them, but the cosines are exact.
+        """
         import lancedb
         import polars as pl
+        from lancedb.expr import col, lit
 
         table = lancedb.connect(self.folder).open_table(self.name)
         search = table.search(query, vector_column_name="vector").distance_type("cosine")
+        search = search.nprobes(CELLS_SEARCHED).refine_factor(4)  # only an index heeds these
+        for name, value in equal.items():
+            search = search.where(col(name) == lit(value), prefilter=True)
         found = pl.DataFrame(search.select([*columns, "_distance"]).limit(k).to_arrow())
         return found.select(*columns, cosine=1 - pl.col("_distance").cast(pl.Float64))

@@ -9,6 +9,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Sized
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
+from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any, TypeVar
@@ -20,6 +21,7 @@ from tqdm import tqdm
 
 from store import catalog, vectors
 from store.errors import UserError
+from store.execution import Cost, announce, perform
 from store.files import file_digest, json_digest, read_json, replacing, write_json
 from store.folder import Folder, now
 from store.run import MANIFEST, Run
@@ -43,6 +45,10 @@ class Shard:
     name: str
     files: list[str] = field(default_factory=list)
     fragments: dict[str, list[str]] = field(default_factory=dict)
+
+    @property
+    def marker(self) -> Path:
+        return self.folder / SCRATCH / f"{self.name}.json"
 
     def table(self, name: str, rows: Any) -> None:
         """Write this shard's part of a table of `sql/tables.sql`, from any Arrow stream."""
@@ -71,6 +77,14 @@ class Shard:
         return rows.append_column("run", pa.repeat(self.folder.name, rows.num_rows))
 
 
+def _fill(blank: Shard, job: Callable[[Shard, T], Any], item: T) -> None:
+    if not blank.marker.parent.is_dir():
+        raise UserError(f"A worker cannot see {blank.folder}. Share the store at the same path.")
+    shard = Shard(blank.folder, blank.name)
+    result = job(shard, item)
+    write_json(shard.marker, {"result": result, "files": shard.files, "fragments": shard.fragments})
+
+
 class Work:
     """A run that is being written."""
 
@@ -80,38 +94,48 @@ class Work:
         """A place for files that pass between stages. It goes when the run ends."""
         self.scratch.mkdir(parents=True, exist_ok=True)
         self.facts: dict[str, Any] = {}
+        self.indexed: set[str] = set()
+        """The Lance tables that get a vector index."""
         self._records: list[dict[str, Any]] = []
 
-    def map(self, stage: str, job: Callable[[Shard, T], Any], items: Iterable[T]) -> list[Any]:
+    def map(
+        self, stage: str, job: Callable[[Shard, T], Any], items: Iterable[T], spread: bool = True
+    ) -> list[Any]:
         """Run `job` on each item that an earlier try has not finished; return what it returned.
 
-        The items must come in the same order on every try, and `job` must return JSON.
+        The items must come in the same order on every try, and `job` must return JSON. With
+        `spread`, it may be pickled and run on any worker, in any order.
         """
-        results = []
+        markers: list[Path] = []
         total = len(items) if isinstance(items, Sized) else None
         pause = 0.2 if sys.stderr.isatty() else 20
-        bar = tqdm(items, stage, total, unit="shard", delay=2, mininterval=pause, leave=False)
-        for index, item in enumerate(bar):
-            shard = Shard(self.folder, f"{stage}-{index:06}")
-            marker = self.scratch / f"{shard.name}.json"
-            if not marker.exists():
-                result = job(shard, item)
-                record = {"result": result, "files": shard.files, "fragments": shard.fragments}
-                write_json(marker, record)
-            self._records.append(read_json(marker))
-            results.append(self._records[-1]["result"])
-        return results
+
+        def unfinished(bar: tqdm) -> Iterator[Callable[[], None]]:
+            for index, item in enumerate(items):
+                shard = Shard(self.folder, f"{stage}-{index:06}")
+                markers.append(shard.marker)
+                if shard.marker.exists():
+                    bar.update()
+                else:
+                    yield partial(_fill, shard, job, item)
+
+        with tqdm(None, stage, total, unit="shard", delay=2, mininterval=pause, leave=False) as bar:
+            for _ in perform(unfinished(bar), spread):
+                bar.update()
+        records = [read_json(marker) for marker in markers]
+        self._records += records
+        return [record["result"] for record in records]
 
     def once(self, stage: str, job: Callable[[Shard], Any]) -> Any:
-        """A stage of one shard."""
-        return self.map(stage, lambda shard, _: job(shard), [None])[0]
+        """A stage of one shard, in this process."""
+        return self.map(stage, lambda shard, _: job(shard), [None], spread=False)[0]
 
     def seal(self) -> dict[str, tuple[int, str]]:
         """Commit the Lance tables, drop what killed tries left, and list the files."""
         kept = {self.folder / name for record in self._records for name in record["files"]}
         for table in {table for record in self._records for table in record["fragments"]}:
             parts = [f for record in self._records for f in record["fragments"].get(table, [])]
-            kept |= vectors.commit(self.folder, table, parts)
+            kept |= vectors.commit(self.folder, table, parts, table in self.indexed)
         for path in list(self.folder.rglob("*")):
             if path.is_file() and path not in kept and not path.is_relative_to(self.scratch):
                 path.unlink()
@@ -129,21 +153,27 @@ def ensure(
     build: Callable[[Work], object],
     defines: Mapping[str, str] | None = None,
     latest_by: Sequence[str] | None = None,
+    overlapping: bool = True,
+    cost: Cost | Callable[[], Cost] | None = None,
 ) -> Run:
     """Return the run of this kind, spec and inputs, calling `build` only if it is unfinished.
 
     A run of results gives `latest_by`, the spec keys that its views tell runs apart by. It then
-    becomes the latest of those that agree in them, even if it was finished before.
+    becomes the latest of those that agree in them, even if it was finished before. If their rows
+    are `overlapping`, so that a view may show some of each, unlike settings get a warning. A heavy
+    run gives its `cost`.
     """
     identity = {"kind": kind, "spec": spec, "inputs": {k: run.id for k, run in inputs.items()}}
     done = store.path / "runs" / json_digest(identity)
     if not done.exists():
+        if cost:
+            announce(kind, cost() if callable(cost) else cost, store.path / "work" / done.name)
         pins = {name: digest for run in inputs.values() for name, digest in run.pins.items()}
         names = {"defines": defines or {}, "pins": pins | dict(defines or {})}
         with store.undo_on_mistake():
             _make(store, done, build, json.loads(json.dumps(identity | names)))
     run = store.choose(Run.load(done))
-    return run if latest_by is None else store.bring_forward(run, latest_by)
+    return run if latest_by is None else store.bring_forward(run, latest_by, overlapping)
 
 
 def _make(store: Folder, done: Path, build: Callable[[Work], object], manifest: dict) -> None:
@@ -158,7 +188,7 @@ def _make(store: Folder, done: Path, build: Callable[[Work], object], manifest: 
             _write(folder, build, manifest)
         done.parent.mkdir(exist_ok=True)
         folder.rename(done)
-        shutil.rmtree(done / SCRATCH)
+        shutil.rmtree(done / SCRATCH, ignore_errors=True)  # `gc` may be clearing it too
         store.made.append(Run.load(done))
 
 

@@ -126,6 +126,8 @@ def study(counted, tmp_path_factory):
         store.usage("recovery", top=top, depth=1, positives=100, tokens=800)
         store.usage("loss", top=top, depths=[1, 2], positives=100, tokens=1300)
         store.usage("lens", top=2 * top, depth=1, windows=10, lens_steps=40, lens_tokens=5000)
+    store.sae("train", depth=1, latents=64, sparsity=4, tokens=6400, batch=64)
+    store.sae("score", top=20)
     return store
 
 
@@ -142,3 +144,17 @@ def cli(capfd):
         return 0, *capfd.readouterr()
 
     return run
+
+
+@pytest.fixture(scope="session")
+def arcade(tmp_path_factory):
+    """Othello games, a barely trained model of them, and SAEs. Tests only read it."""
+    root = tmp_path_factory.mktemp("arcade")
+    store = residb.open(root / "store")
+    store.games(root / "games.txt", count=150)
+    store.ingest(root / "games.txt", game="othello")
+    store.train(root / "gpt", layers=2, width=16, heads=2, batch=8)
+    small = {"depth": 1, "latents": 24, "tokens": 6400, "batch": 64}
+    store.sae("train", architecture="standard", sparsity=[0.2], anneal="both", **small)
+    store.sae("score", feature=["a1:mine", "a1:yours", "d4:mine", "d4:yours", "f5:mine"])
+    return store

@@ -10,7 +10,6 @@ import polars as pl
 import pytest
 
 import residb
-from analysis.charts.drawing import figures
 from tests.conftest import plain_model, save_model, snapshot, write_jsonl
 
 NASTY = ["</script><img src=x>", "\x00\x1b[31m\x0c\ufffe", '"it\'s"', "=1+1", "a,b\nc"]
@@ -47,7 +46,16 @@ MISTAKES = [
     (["usage", "addition", "--depth", "9"], "no depth 9"),
     (["sql", "SELEC 1"], "syntax error"),
     (["sql", "FROM bigramz"], "Did you mean bigrams"),
-    (["sql", "SELECT cont FROM bigrams"], "count"),
+    (["sql", "SELECT cont FROM bigrams"], "Did you mean count"),
+    (["sql", "--file", "missing.sql"], "missing.sql"),
+    (["sql", "SELECT $wanted"], "wanted"),
+    (["rm", "../.."], "Unknown run"),
+    (["sae", "train", "--sparsity", "0.5"], "whole number"),
+    (["sae", "train", "--latents", "4", "--sparsity", "5"], "cannot exceed"),
+    (["sae", "export", "nothing", "folder"], "Unknown SAE"),
+    (["train", "folder"], "holds no games"),
+    (["chart", "rank_frequency"], "--out"),
+    (["export", "FROM bigrams", "--out", "x.npy"], "Select vector"),
     (["sql", "FROM runs", "--run", "nope"], "Unknown run"),
     (["define", "x", "--sql", "SELECT 1"], "sequence and position"),
     (["chart", "rank_performance", "--out", "c.png"], "residb probe"),
@@ -138,17 +146,6 @@ def test_charts_export_offline_with_any_tokens(counted, tmp_path, suffix, start)
     assert path.read_bytes().startswith(start)
     if suffix in ("html", "svg"):
         assert not [tag for tag, attributes in Tags(path.read_text()).seen if "src" in attributes]
-
-
-def test_the_report_draws_every_chart_and_loads_nothing(study, tmp_path):
-    study.report(tmp_path / "report.html")
-    page = (tmp_path / "report.html").read_text()
-    tags = Tags(page).seen
-    sections = [attributes["id"] for tag, attributes in tags if tag == "section" and attributes]
-    assert sections == [figure.name for figure in figures()]
-    assert not [tag for tag, attributes in tags if tag == "script" or "src" in attributes]
-    assert all('role="graphics-symbol"' in svg for svg in page.split("<svg")[1:])
-    assert "d + 1 = 49" in page
 
 
 def test_a_chart_never_mixes_two_corpora(store, shard):

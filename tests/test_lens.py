@@ -39,7 +39,7 @@ def test_trajectories_equal_a_hook_on_hugging_face(study, tiny):
         [effect["feature"]],
         run=run.inputs["probes"],
     )
-    level = (torch.tensor(study.activations(positives)) @ u).max()
+    level = (torch.tensor(study.vectors(positives)) @ u).max()
 
     rows = study.sql(
         "SELECT t.*, tokens[position - 20:position + 1] AS read "

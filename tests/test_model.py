@@ -41,7 +41,7 @@ def test_captured_rows_equal_hugging_face(store, tiny, monkeypatch, architecture
     if options.get("context") == "window":
         assert set(rows.filter(split="train")["read"].list.len()) == {22}
     plain = plain_model(tiny[architecture])
-    for row, vector in zip(rows.iter_rows(named=True), store.activations(rows), strict=True):
+    for row, vector in zip(rows.iter_rows(named=True), store.vectors(rows), strict=True):
         tokens = torch.tensor([[0] * options.get("bos", 0) + row["read"]])
         expected = plain(tokens, output_hidden_states=True).hidden_states[row["depth"]][0, -1]
         torch.testing.assert_close(torch.tensor(vector), expected, atol=1e-4, rtol=1e-4)
@@ -58,7 +58,7 @@ def test_mlp_neurons_and_attention_heads_are_sites(store, tiny):
     plain, seen = plain_model(tiny["neox"]), []
     plain.gpt_neox.layers[1].mlp.act.register_forward_hook(lambda *hook: seen.append(hook[2]))
     plain(torch.tensor(tokens.row(0)))
-    found = torch.tensor(store.activations(row)[0])
+    found = torch.tensor(store.vectors(row)[0])
     torch.testing.assert_close(found, seen[0][0, row["position"][0]], atol=1e-3, rtol=1e-3)
 
 
@@ -68,7 +68,7 @@ def test_values_too_large_for_float16_are_kept_in_float32(store, tmp_path):
     plain.gpt_neox.embed_in.weight *= 1e6
     plain.save_pretrained(name)
     store.probe(top=1, depths=[0], model=name)
-    vectors = store.activations(store.sql("FROM activations LIMIT 50"))
+    vectors = store.vectors(store.sql("FROM activations LIMIT 50"))
     assert 65504 < abs(vectors).max() < float("inf")
 
 

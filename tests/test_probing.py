@@ -55,7 +55,7 @@ def test_scores_equal_scikit_learn_on_every_test_position(study, negatives):
         len(rows)
         == study.sql("SELECT sum(len(tokens) - 1) FROM sequences WHERE split = 'test'").item()
     )
-    x, members = study.activations(rows), study.sql(MEMBERS, run=run)
+    x, members = study.vectors(rows), study.sql(MEMBERS, run=run)
     scores = study.sql(
         "FROM probe_scores JOIN directions USING (run, feature, a, b) WHERE run = ?", [run], run=run
     )
@@ -85,7 +85,7 @@ def test_a_stored_direction_is_scikit_learns_fit_on_the_training_rows(study):
     rows = members.select("row", "role").join(
         study.sql("FROM activations WHERE depth = 1", run=run), on="row"
     )
-    x = study.activations(rows).astype(float)
+    x = study.vectors(rows).astype(float)
     oracle = LogisticRegression(solver="newton-cholesky", tol=1e-9).fit(
         x, rows["role"] == "positive"
     )
@@ -143,7 +143,7 @@ def test_half_adversarial_rows_hold_a_near_token(store, tiny):
     swapped = swapped.sample(30, seed=0).with_columns(
         run=pl.lit(store.folder.current("capture")[0].id), site=pl.lit("blocks.1.hook_resid_pre")
     )
-    for row, vector in zip(swapped.iter_rows(named=True), store.activations(swapped), strict=True):
+    for row, vector in zip(swapped.iter_rows(named=True), store.vectors(swapped), strict=True):
         own, place = (row["own_b"], -1) if row["role"] == "1-negative" else (row["own_a"], -2)
         assert row["swap_token"] in (units @ units[own]).topk(6).indices[1:]
         window = sequences[row["sequence"]][row["position"] - 21 : row["position"] + 1]
@@ -276,7 +276,7 @@ def test_examples_are_the_scored_outcomes_and_the_nearest_activations(study):
     assert (own["a_text"] + own["b_text"]).to_list() == [score["text"]] * score["positives"]
 
     rows = study.sql("FROM activations WHERE depth = 2 ORDER BY row", run=score["run"])
-    x = study.activations(rows)
+    x = study.vectors(rows)
     x /= np.linalg.norm(x, axis=1, keepdims=True)
     nearest = study.examples(feature=score["feature"], nearest=True, **choice)
     cosines = x @ score["vector"] / np.linalg.norm(score["vector"])

@@ -36,7 +36,7 @@ def test_the_demo_on_pythia(cli, tmp_path, monkeypatch):
         "JOIN sequences USING (sequence) WHERE depth = 2 ORDER BY hash(row) LIMIT 4"
     )
     plain = plain_model(DEFAULT_MODEL)
-    for read, vector in zip(rows["read"], store.activations(rows), strict=True):
+    for read, vector in zip(rows["read"], store.vectors(rows), strict=True):
         states = plain(torch.tensor([read]), output_hidden_states=True).hidden_states
         np.testing.assert_allclose(vector, states[2][0, -1], atol=1e-3, rtol=1e-3)
 

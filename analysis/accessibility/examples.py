@@ -10,6 +10,7 @@ from analysis.geometry.options import ExamplesOptions
 from analysis.stored_probes import describe, find_probe, find_probes, named_feature
 from ingest.capture import stored_activations
 from ingest.corpus import find_corpus, read_sequences
+from ingest.index import searchable
 from ingest.vocabulary import speller
 from store.errors import UserError
 from store.folder import Folder
@@ -21,18 +22,20 @@ BEFORE, AFTER = 12, 4
 BATCH = 16_384
 
 
-def examples(store: Folder, texts: tuple[str, ...], options: ExamplesOptions) -> pl.DataFrame:
+def examples(store: Folder, options: ExamplesOptions) -> pl.DataFrame:
     corpus = find_corpus(store, options.corpus)
     if options.at:
-        if texts or options.ids or options.feature:
+        if options.texts or options.ids or options.feature:
             raise UserError("Give a feature or --at, not both.")
         run, row = _row_at(store, options, *options.at)
     else:
-        feature = named_feature(corpus, texts, options)
+        feature = named_feature(corpus, options)
         run = find_probe(store, options, feature)
     log.info("Using run %s: %s", run.id, describe(run))
     sample, capture = (store.get(run.inputs[role]) for role in ("sample", "capture"))
     table = stored_activations(capture, run.spec["site"])
+    if (options.at or options.nearest) and not options.exact:
+        table = searchable(store, capture, run.spec["site"])
 
     if options.at:
         found = table.nearest(table.take(np.array([row]))[0], options.k + 1, ["row"])

@@ -17,6 +17,7 @@ from analysis.directions import read_directions
 from analysis.methods.geometry import effective_rank
 from analysis.methods.probes import HardestNegatives, Probe, fit_probe, many_fits
 from analysis.methods.scoring import Tally
+from ingest.device import find_device
 from store.run import Run
 from store.vectors import vector_column
 from store.work import Shard, Work
@@ -31,7 +32,7 @@ GROUP_VALUES = 200_000_000
 class Recipe:
     sample: Run
     source: Source
-    device: torch.device
+    device: str | None
     seed: int
     shuffled: bool
     mine: int
@@ -60,7 +61,8 @@ def fit_and_score(work: Work, recipe: Recipe) -> None:
 
 
 def _block(recipe: Recipe, scratch: Path, shard: Shard, features: pl.DataFrame) -> str:
-    block = Block(recipe.sample, recipe.source, features["slot"].to_list(), recipe.device)
+    device = find_device(recipe.device)
+    block = Block(recipe.sample, recipe.source, features["slot"].to_list(), device)
     sets = probing_sets(recipe.sample, block.slots)
     positives, documents = block.natural_positives()
     mined = _mine(recipe, block, features, sets)
@@ -99,7 +101,7 @@ def _mine(
     if recipe.matched is None:
         return [np.empty(0, dtype=np.int64) for _ in sets]
     earlier, w = read_directions(recipe.matched, features["feature"].to_list())
-    hardest = HardestNegatives(len(w), recipe.mine, recipe.device)
+    hardest = HardestNegatives(len(w), recipe.mine, block.device)
     pool = (0, recipe.sample.facts["training_rows"])
     for first, logits, positive in block.logits(w, earlier["bias"].to_numpy(), *pool):
         hardest.update(logits, first, (torch.tensor(positive[0]), torch.tensor(positive[1])))

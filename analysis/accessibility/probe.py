@@ -2,16 +2,17 @@
 
 import logging
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import polars as pl
 
 from analysis.accessibility.options import CONTROLS, ProbeOptions
 from analysis.accessibility.sample import Swaps, sample
-from analysis.selection import find_subject, select_features
+from analysis.selection import Selection, find_subject, select_features
 from ingest.capture import Subject, capture
 from ingest.checkpoint import Site
 from ingest.embeddings import embed
+from store.execution import Cost
 from store.folder import Folder
 from store.run import Run
 from store.work import Work, ensure
@@ -45,7 +46,7 @@ def probe(store: Folder, options: ProbeOptions) -> list[Run]:
         selection = select_features(store, corpus, options, DEFAULT_TOP)
         swaps = None
         if options.negatives == "half-adversarial":
-            swaps = Swaps(embed(store, subject), options.neighbours, options.theta)
+            swaps = Swaps(embed(store, corpus, subject), options.neighbours, options.theta)
         rows = sample(store, selection, options, options.reading, swaps)
         captured = capture(store, corpus, rows, subject, sites, options.storage)
 
@@ -56,6 +57,23 @@ def probe(store: Folder, options: ProbeOptions) -> list[Run]:
     controlled = next((site for site in sites if site != checkpoint.site(0)), sites[0])
     controls = [c for c in CONTROLS if c in options.controls or "all" in options.controls]
     return runs + [_probes(study, controlled, control, options.negatives) for control in controls]
+
+
+def covering_probes(
+    store: Folder, subject: Subject, site: Site, selection: Selection, negatives: str, **sizes: int
+) -> Run:
+    """The latest stored probes that cover the features, or else new ones with these `sizes`."""
+    wanted = {"site": site.name, "negatives": negatives, "control": "none"}
+    for run in reversed(store.current("probe")):
+        if (
+            run.corpus == selection.inputs["corpus"].corpus
+            and wanted.items() <= run.spec.items()
+            and subject.spec.items() <= store.get(run.inputs["capture"]).spec.items()
+            and set(selection.names) <= set(store.get(run.inputs["sample"]).spec["features"])
+        ):
+            return run
+    new: dict[str, Any] = vars(subject.options) | sizes | {"negatives": negatives}
+    return probe(store, ProbeOptions(**new, feature=selection.names, sites=(site.name,)))[0]
 
 
 def _probes(study: _Study, site: Site, control: str, negatives: str) -> Run:
@@ -80,17 +98,19 @@ def _probes(study: _Study, site: Site, control: str, negatives: str) -> Run:
 
     def build(work: Work) -> None:
         from analysis.accessibility.fitting import Recipe, fit_and_score
-        from ingest.device import find_device
 
         source = _source(study, site, control, inputs)
-        device, shuffled = find_device(options.device), control == "shuffled"
+        device, shuffled = options.device, control == "shuffled"
         matched = inputs.get("matched")
         recipe = Recipe(study.sample, source, device, options.seed, shuffled, options.mine, matched)
         fit_and_score(work, recipe)
         row = pl.DataFrame([settings | {"sample": study.sample.id, "width": source.width}])
         work.once("settings", lambda shard: shard.table("probe_settings", row))
 
-    return ensure(study.store, "probe", spec, inputs, build, latest_by=list(settings))
+    features, width = len(study.sample.spec["features"]), study.subject.checkpoint.d_model
+    rows = study.sample.facts["rows"] - study.sample.facts["training_rows"] * (negatives != "mined")
+    cost = Cost(rows, 4 * features * width, 4 * rows * features * width, features * width / 2e4)
+    return ensure(study.store, "probe", spec, inputs, build, latest_by=list(settings), cost=cost)
 
 
 def _source(study: _Study, site: Site, control: str, inputs: dict[str, Run]) -> "Source":

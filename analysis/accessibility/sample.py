@@ -8,6 +8,7 @@ import numpy as np
 import polars as pl
 
 from analysis.accessibility.options import WINDOW, SampleOptions
+from analysis.accessibility.sets import SPLITS
 from analysis.methods.neighbours import nearest_rows
 from analysis.selection import Selection, part
 from ingest.embeddings import embedding_matrix
@@ -39,41 +40,57 @@ def sample(
     if swaps:
         spec |= {"k": swaps.k, "theta": swaps.theta}
         inputs["embeddings"] = swaps.embeddings
-
-    def build(work: Work) -> None:
-        with connect(store, *inputs.values()) as database:
-            job = partial(_choose, database, selection, options, context, swaps)
-            work.facts |= work.once("sample", job)
-
-    return ensure(store, "sample", spec, inputs, build)
+    positives = [options.positives, options.heldout, options.heldout]
+    tokens = [options.pool_tokens, options.validation_tokens, options.test_tokens]
+    plan = _Plan(positives, tokens, options.min_train, options.seed, context, swaps)
+    return ensure(store, "sample", spec, inputs, partial(_build, store, inputs, selection, plan))
 
 
-def _choose(
-    database: Database,
-    selection: Selection,
-    options: SampleOptions,
-    context: str,
-    swaps: Swaps | None,
-    shard: Shard,
-) -> dict[str, Any]:
-    window = WINDOW if context == "window" else None
-    quotas = pl.DataFrame(
-        {
-            "split": ["train", "validation", "test"],
-            "positives": [options.positives, options.heldout, options.heldout],
-            "tokens": [options.pool_tokens, options.validation_tokens, options.test_tokens],
-        }
-    ).with_columns(negatives=2 * pl.col("positives"))
+def natural_sample(store: Folder, selection: Selection, tokens: int, seed: int) -> Run:
+    """Whole sequences of each split with their labels, and no probing sets."""
+    plan = _Plan([0] * 3, [tokens] * 3, 0, seed, "document", None)
+    spec, inputs = {"features": selection.names, "tokens": tokens, "seed": seed}, selection.inputs
+    run = ensure(store, "sample", spec, inputs, partial(_build, store, inputs, selection, plan))
+    for split in (split for split, (start, stop) in run.facts["natural"].items() if start == stop):
+        raise UserError(f"The corpus is too small: it has no {split} document. Ingest more.")
+    return run
+
+
+@dataclass(frozen=True)
+class _Plan:
+    positives: list[int]
+    tokens: list[int]
+    """Like `positives`, for each split."""
+    min_train: int
+    seed: int
+    context: str
+    swaps: Swaps | None
+
+
+def _build(
+    store: Folder, inputs: dict[str, Run], selection: Selection, plan: _Plan, work: Work
+) -> None:
+    with connect(store, *inputs.values()) as database:
+        work.facts |= work.once("sample", partial(_choose, database, selection, plan))
+
+
+def _choose(database: Database, selection: Selection, plan: _Plan, shard: Shard) -> dict[str, Any]:
+    window, swaps = WINDOW if plan.context == "window" else None, plan.swaps
+    quotas = pl.DataFrame({"split": SPLITS, "positives": plan.positives, "tokens": plan.tokens})
+    quotas = quotas.with_columns(negatives=2 * pl.col("positives"))
     database.connection.register("quotas", quotas)
     database.connection.register("wanted", selection.features.with_row_index("slot"))
     database.set({"window": window, "first_position": (window or 2) - 1})
+    database.set(
+        {"boards": selection.boards, "only_boards": selection.boards and plan.min_train > 0}
+    )
 
-    database.keep("places", seed=options.seed)
+    database.keep("places", seed=plan.seed)
     database.keep("positives")
     for name in ("bigram_candidates", "defined_candidates"):
         database.query(name).create_view(name)
     database.keep("chosen")
-    features = database.keep("judged", min_train=options.min_train).pl()
+    features = database.keep("judged", min_train=plan.min_train).pl()
     if features["reason"].is_not_null().all():
         raise UserError(
             f"The corpus is too small for these features: {features['text'][0]!r} has "
@@ -85,7 +102,7 @@ def _choose(
     rows = database.keep("numbered_rows")
     shard.table("features", features)
     shard.table("rows", rows)
-    for name in ("set_sizes", "probing_rows", "labels"):
+    for name in ("set_sizes", "probing_rows", "labels", "unscored_rows"):
         shard.table(name, database.query(name))
 
     sizes = dict(rows.aggregate("split, count(*)").fetchall())

@@ -32,9 +32,9 @@ class Source(ABC):
         """[row, width] in float32."""
         return self._scaled(self._take(rows)).numpy()
 
-    def batches(self, start: int, stop: int) -> Iterator[tuple[int, Tensor]]:
+    def batches(self, start: int, stop: int, size: int = 0) -> Iterator[tuple[int, Tensor]]:
         """Consecutive rows in float32, a batch at a time, each with its first row's number."""
-        size = BATCH * 1024 // max(self.width, 1024)
+        size = size or BATCH * 1024 // max(self.width, 1024)
         for first in range(start, stop, size):
             yield first, self._scaled(self._span(first, min(first + size, stop)))
 

@@ -48,10 +48,10 @@ def _curves(base: alt.Chart, score: str, color: alt.Color) -> Any:
     panels=("corpus", "model", "kind", "context", "metric"),
     query=f"""SELECT *, {PLACE}, {MARKS}
         FROM rank_performance WHERE control = 'none' {CURVE} {THINNED}""",
-    answer="""SELECT corpus, model, kind, site, context, negatives, d, tried, counted,
-            score_at_d_plus_1 AS f1_at_d_plus_1, d_prime, ratio, mixed
-        FROM superposition WHERE metric = 'f1' AND threshold = 0.9 AND control = 'none'
-        ORDER BY ALL""",
+    answer="""FROM superposition WHERE metric = 'f1' AND threshold = 0.9 AND control = 'none'
+        ORDER BY corpus, model, site, context, negatives""",
+    says="{d_prime} of {counted} features reach an F1 of 0.9 in {d} dimensions, so d′/d is "
+    "{ratio:.2f}. F1 at rank d + 1 is {score_at_d_plus_1:.3f}.",
 )
 def rank_performance(base: alt.Chart) -> Any:
     """Are more bigrams read out than the residual stream has dimensions?"""
@@ -66,6 +66,13 @@ def rank_performance(base: alt.Chart) -> Any:
             FROM rank_performance WHERE metric = 'f1'
             QUALIFY bool_or(control <> 'none') OVER (PARTITION BY corpus, model, site, context)
         ) {CURVE} {THINNED}""",
+    answer="""SELECT c.*, m.d_prime AS in_model
+        FROM superposition c JOIN superposition m
+            USING (corpus, model, site, context, negatives, kind, metric, threshold)
+        WHERE metric = 'f1' AND threshold = 0.9 AND c.control <> 'none' AND m.control = 'none'
+        ORDER BY ALL""",
+    says="Under the {control} control, {d_prime} of {counted} features reach an F1 of 0.9. In "
+    "the model, {in_model} do.",
 )
 def controls(base: alt.Chart) -> Any:
     """Do codes that hold no learned bigram feature score as well?"""
@@ -80,9 +87,10 @@ def controls(base: alt.Chart) -> Any:
             format('{{}}+{{}} tokens, rank {{:.0f}}', first_tokens, second_tokens, effective_rank)
                 AS note
         FROM superposition WHERE metric = 'f1' AND threshold = 0.9""",
-    answer="""SELECT corpus, model, kind, site, context, negatives, control, d, counted, d_prime,
-            first_tokens, second_tokens, effective_rank
+    answer="""SELECT *, if(control = 'none', 'The model', 'The ' || control || ' control') AS reader
         FROM superposition WHERE metric = 'f1' AND threshold = 0.9 ORDER BY ALL""",
+    says="{reader} holds {ratio:.2f} features per dimension ({d_prime} of {counted}), with "
+    "{first_tokens} first and {second_tokens} second tokens.",
 )
 def superposition(base: alt.Chart) -> Any:
     """How many features per dimension reach an F1 of 0.9, in the model and in the controls?"""
@@ -98,8 +106,10 @@ def superposition(base: alt.Chart) -> Any:
     command="residb probe",
     panels=("corpus", "model", "kind", "context", "negatives"),
     query=f"SELECT *, {PLACE} FROM score_by_frequency",
-    answer="""SELECT DISTINCT corpus, model, kind, site, context, negatives, spearman, p_value, n
+    answer="""SELECT DISTINCT corpus, model, site, context, negatives, kind, spearman, p_value, n
         FROM score_by_frequency ORDER BY ALL""",
+    says="Spearman's correlation of F1 with the count is {spearman:.3f} (p = {p_value:.2g}, n = "
+    "{n}).",
 )
 def score_frequency(base: alt.Chart) -> Any:
     """Are frequent features read out better?"""

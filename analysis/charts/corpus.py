@@ -11,7 +11,9 @@ from analysis.charts.figure import GREY, LOG, figure
     "rank_frequency",
     command="residb count",
     panels=("corpus",),
-    answer="SELECT corpus, ngram, alpha, r2, max_rank FROM power_law ORDER BY corpus, alpha DESC",
+    answer="FROM power_law ORDER BY corpus, alpha DESC",
+    says="Up to rank {max_rank}, {ngram} frequency falls as rank to the power of −{alpha:.2f} "
+    "(r² = {r2:.3f}).",
 )
 def rank_frequency(base: alt.Chart) -> Any:
     """Do n-gram frequencies follow a power law?"""
@@ -38,6 +40,8 @@ def rank_frequency(base: alt.Chart) -> Any:
     query="""FROM bigram_advantage WHERE unweighted IS NOT NULL
         QUALIFY row_number() OVER (PARTITION BY corpus, model, method ORDER BY rank) <= 3000""",
     answer="FROM advantage_agreement ORDER BY ALL",
+    says="The model's {measure} advantage agrees with that from {other} at a Spearman "
+    "correlation of {spearman:.2f} (n = {n}).",
 )
 def advantage(base: alt.Chart) -> Any:
     """How much does a bigram tell of the next token, beyond its second token?"""
@@ -55,6 +59,10 @@ def advantage(base: alt.Chart) -> Any:
     panels=("corpus", "model"),
     query="""SELECT *, a_text || '|' || b_text AS text FROM bigram_advantage WHERE method = 'model'
         QUALIFY row_number() OVER (PARTITION BY corpus, model ORDER BY weighted DESC) <= 15""",
+    answer="""SELECT corpus, model, count(*) AS n, max(weighted) AS most,
+            median(weighted) AS middle, arg_max(a_text || '|' || b_text, weighted) AS text
+        FROM bigram_advantage WHERE method = 'model' GROUP BY ALL ORDER BY ALL""",
+    says="Of {n} bigrams, {text} matters most, at {most} nats per token. The median is {middle}.",
 )
 def top_advantage(base: alt.Chart) -> Any:
     """Which bigrams matter most for predicting the next token?"""

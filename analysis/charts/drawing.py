@@ -1,14 +1,15 @@
 """From a chart's name or a user's query to an Altair chart with its data."""
 
 import re
-from pathlib import PurePath
+from pathlib import Path, PurePath
 from typing import Any
 
 import altair as alt
 import polars as pl
 import polars.selectors as cs
 
-from analysis.charts import accessibility, corpus, geometry, usage
+from analysis.charts import accessibility, corpus, dictionary, geometry, usage
+from analysis.charts.export import save
 from analysis.charts.figure import FIGURES, THEME, Figure
 from analysis.charts.options import ChartOptions
 from ingest.checkpoint import canonical
@@ -19,7 +20,7 @@ from store.text import for_people
 
 MAX_ROWS = 50_000
 SIZE = {"width": 360, "height": 240}
-_ORDER = [module.__name__ for module in (corpus, accessibility, geometry, usage)]
+_ORDER = [module.__name__ for module in (corpus, accessibility, geometry, usage, dictionary)]
 
 
 class NoDataError(UserError):
@@ -36,8 +37,17 @@ def list_charts() -> pl.DataFrame:
     return pl.DataFrame(rows, ["chart", "view", "needs", "question"], orient="row")
 
 
-def draw(store: Folder, name: str | None, options: ChartOptions) -> alt.TopLevelMixin:
-    if bool(name) == bool(options.sql):
+def chart(store: Folder, options: ChartOptions) -> alt.TopLevelMixin | pl.DataFrame:
+    if options.list:
+        return list_charts()
+    drawn = draw(store, options)
+    if options.out:
+        save(drawn, Path(options.out).expanduser())
+    return drawn
+
+
+def draw(store: Folder, options: ChartOptions) -> alt.TopLevelMixin:
+    if bool(name := options.name) == bool(options.sql):
         raise UserError("Name a chart or give --sql, one of the two. --list shows the names.")
     if not name:
         return _finish(_own_chart(store, options))
@@ -60,7 +70,7 @@ def draw(store: Folder, name: str | None, options: ChartOptions) -> alt.TopLevel
         [c for c in ("corpus", "model", "depth") if c in rows] + list(figure.panels),
         maintain_order=True,
     )
-    rows, shared = _with_panels(rows, figure.panels)
+    rows, shared = with_panels(rows, figure.panels)
     titles = rows["panel"].unique(maintain_order=True).to_list()
     panel = alt.Facet("panel:N", title=None, sort=titles)
     faceted = chart.facet(panel, data=_data(rows), columns=2)
@@ -84,7 +94,7 @@ def _rows(store: Folder, query: str, options: ChartOptions) -> pl.DataFrame:
     return rows
 
 
-def _with_panels(rows: pl.DataFrame, keys: tuple[str, ...]) -> tuple[pl.DataFrame, str]:
+def with_panels(rows: pl.DataFrame, keys: tuple[str, ...]) -> tuple[pl.DataFrame, str]:
     """Name each row's panel by the keys that vary, and say what the others are."""
     short = {model: PurePath(model).name for model in rows.get_column("model", default=pl.Series())}
     if len(set(short.values())) < len(short):
@@ -93,15 +103,22 @@ def _with_panels(rows: pl.DataFrame, keys: tuple[str, ...]) -> tuple[pl.DataFram
     def say(key: str, value: Any) -> str:
         if key == "site" and (block := re.fullmatch(r"blocks\.(\d+)\.hook_resid_p(re|ost)", value)):
             return f"depth {int(block[1]) + (block[2] == 'ost')}"
+        if key == "legal_rate":
+            return (
+                "" if value is None else f"{'weak model, ' * (value < 0.9)}{value:.0%} legal moves"
+            )
         if key in ("norm", "n"):
             return f"{key} = {value:g}"
         if key in ("context", "negatives", "targets", "level"):
             return f"{value} {key}"
         return {"f1": "F1", "auc_pr": "AUC-PR", **short}.get(value, str(value))
 
+    def phrase(row: dict[str, Any], named: list[str]) -> str:
+        return ", ".join(filter(None, (say(key, row[key]) for key in named)))
+
     varying = [key for key in keys if rows[key].n_unique() > 1]
-    names = [", ".join(say(key, row[key]) for key in varying) for row in rows.iter_rows(named=True)]
-    shared = ", ".join(say(key, rows[key][0]) for key in keys if key not in varying)
+    names = [phrase(row, varying) for row in rows.iter_rows(named=True)]
+    shared = phrase(rows.row(0, named=True), [key for key in keys if key not in varying])
     return rows.with_columns(panel=pl.Series(names)), shared
 
 

@@ -44,8 +44,9 @@ class Figure:
     """Rows that differ in these columns go in different panels, so that none are mixed."""
     command: str
     """What fills the view."""
-    answer: str | None
-    """The query whose rows the report shows beside the chart."""
+    answer: str
+    says: str
+    """A query, and the sentence that the report makes of each of its rows."""
     draw: Drawing
 
 
@@ -56,16 +57,17 @@ def figure(
     view: str,
     *,
     command: str,
+    answer: str,
+    says: str,
     panels: tuple[str, ...] = (),
     query: str | None = None,
-    answer: str | None = None,
 ) -> Callable[[Drawing], Drawing]:
     """Declare a chart. It takes the function's name, and its docstring is the question."""
 
     def register(draw: Drawing) -> Drawing:
         name, question = draw.__name__, str(draw.__doc__)
         reads = query or f"FROM {view}"
-        FIGURES[name] = Figure(name, question, view, reads, panels, command, answer, draw)
+        FIGURES[name] = Figure(name, question, view, reads, panels, command, answer, says, draw)
         return draw
 
     return register

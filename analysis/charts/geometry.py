@@ -21,8 +21,10 @@ SOME = "QUALIFY row_number() OVER (PARTITION BY run ORDER BY hash(feature)) <= 3
         ) QUALIFY sum(number) OVER (PARTITION BY run, kind ORDER BY cosine
             ROWS BETWEEN 1 PRECEDING AND 1 FOLLOWING) > 0
             OR (cosine > 0 AND kind <> 'random directions')""",
-    answer="""SELECT * EXCLUDE (run, depth) FROM cosine_tail
-        WHERE threshold IN (-1, 0.4, 0.6) ORDER BY ALL""",
+    answer="FROM cosine_tail WHERE threshold = 0.4 ORDER BY ALL",
+    says="{pairs} pairs have a cosine of 0.4 or more, against {random_pairs} of random "
+    "directions. Of those, {sharing_a_token:.0%} share a token and {embedding_similar:.0%} "
+    "are embedding-similar.",
 )
 def cosines(base: alt.Chart) -> Any:
     """Are the directions nearly orthogonal, and which are not?"""
@@ -46,6 +48,9 @@ def _scatter(base: alt.Chart, x: alt.X) -> Any:
     command="residb geometry",
     panels=PROBES,
     query=f"FROM dimensionality WHERE rank IS NOT NULL {SOME}",
+    answer="""FROM dimensionality_correlations
+        WHERE estimate = 'normalised' AND against = 'rank' ORDER BY ALL""",
+    says="Spearman's correlation with {against} is {spearman:.3f} (p = {p_value:.2g}, n = {n}).",
 )
 def dimensionality_rank(base: alt.Chart) -> Any:
     """Do frequent bigrams get more of a dimension to themselves?"""
@@ -58,6 +63,9 @@ def dimensionality_rank(base: alt.Chart) -> Any:
     panels=(*PROBES, "token"),
     query=f"""UNPIVOT (FROM dimensionality {SOME})
         ON a_norm AS "first token", b_norm AS "second token" INTO NAME token VALUE norm""",
+    answer="""FROM dimensionality_correlations
+        WHERE estimate = 'normalised' AND against LIKE '%norm' ORDER BY ALL""",
+    says="Spearman's correlation with {against} is {spearman:.3f} (p = {p_value:.2g}, n = {n}).",
 )
 def dimensionality_norm(base: alt.Chart) -> Any:
     """Does dimensionality follow the norm of a token's embedding?"""
@@ -74,6 +82,10 @@ def dimensionality_norm(base: alt.Chart) -> Any:
             UNPIVOT (FROM dimensionality {SOME})
             ON unweighted, weighted INTO NAME measure VALUE advantage
         )""",
+    answer="""FROM dimensionality_correlations
+        WHERE estimate = 'normalised' AND against LIKE '%weighted' ORDER BY ALL""",
+    says="Spearman's correlation with {against} advantage is {spearman:.3f} (p = {p_value:.2g}, "
+    "n = {n}).",
 )
 def dimensionality_advantage(base: alt.Chart) -> Any:
     """Do bigrams with more advantage get more of a dimension to themselves?"""
@@ -84,8 +96,9 @@ def dimensionality_advantage(base: alt.Chart) -> Any:
     "dimensionality_correlations",
     command="residb geometry",
     panels=PROBES,
-    answer="""SELECT * EXCLUDE (run, depth) FROM dimensionality_correlations
-        WHERE against IN ('unweighted', 'weighted') AND estimate <> 'unnormalised' ORDER BY ALL""",
+    answer="FROM dimensionality_correlations WHERE estimate = 'equal-size' ORDER BY ALL",
+    says="At equal sizes, Spearman's correlation with {against} is {spearman:.3f} (p = "
+    "{p_value:.2g}, n = {n}).",
 )
 def dimensionality_correlations(base: alt.Chart) -> Any:
     """What does dimensionality go with, also when all features have equally many rows?"""
@@ -102,7 +115,11 @@ def dimensionality_correlations(base: alt.Chart) -> Any:
     "dimensionality_stability",
     command="residb geometry",
     panels=PROBES,
-    answer="SELECT * EXCLUDE (run, depth) FROM dimensionality_reliability ORDER BY ALL",
+    answer="""SELECT corpus, model, site, context, negatives, size,
+            min(spearman) AS least, count(*) AS n
+        FROM dimensionality_stability GROUP BY ALL ORDER BY ALL""",
+    says="In {n} subsets of {size} directions, Spearman's correlation with the whole is at least"
+    " {least:.3f}.",
 )
 def dimensionality_stability(base: alt.Chart) -> Any:
     """Does the order of dimensionalities hold in a subset of the directions?"""
@@ -116,6 +133,9 @@ def dimensionality_stability(base: alt.Chart) -> Any:
     "random_cosines",
     command="residb simulate",
     query="FROM random_cosines WHERE d IN (10, 100, 1024, 4096)",
+    answer="""SELECT d, sum(share) FILTER (abs(cosine + 0.005) < 0.1) AS near FROM random_cosines
+        WHERE d IN (10, 100, 1024, 4096) GROUP BY d ORDER BY d""",
+    says="In {d} dimensions, {near:.1%} of the cosines lie within 0.1 of 0.",
 )
 def random_cosines(base: alt.Chart) -> Any:
     """How close to orthogonal are two random vectors?"""
@@ -137,6 +157,8 @@ def _maxima(base: alt.Chart, x: alt.X) -> Any:
     "random_maxima",
     command="residb simulate",
     query="FROM random_maxima WHERE simulation = 'nearest'",
+    answer="FROM random_maxima WHERE simulation = 'nearest' QUALIFY d = max(d) OVER ()",
+    says="Among {m} vectors in {d} dimensions, the nearest has a cosine of {cosine:.3f}.",
 )
 def random_nearest(base: alt.Chart) -> Any:
     """How close does the nearest of many random vectors come to a fixed one?"""
@@ -147,6 +169,8 @@ def random_nearest(base: alt.Chart) -> Any:
     "random_maxima",
     command="residb simulate",
     query="FROM random_maxima WHERE simulation = 'packing'",
+    answer="FROM random_maxima WHERE simulation = 'packing' QUALIFY m = max(m) OVER ()",
+    says="Among {m} vectors in {d} dimensions, the closest pair has a cosine of {cosine:.3f}.",
 )
 def random_packing(base: alt.Chart) -> Any:
     """How close is the closest pair among m random vectors in 1,024 dimensions?"""
@@ -159,8 +183,10 @@ def random_packing(base: alt.Chart) -> Any:
     query="""UNPIVOT binding
         ON weakest_present AS "weakest in the sum", strongest_absent AS "strongest outside it"
         INTO NAME direction VALUE cosine""",
-    answer="""SELECT d, m, min(k) FILTER (strongest_absent > weakest_present) AS first_confused_k
+    answer="""SELECT d, m, min(k) FILTER (strongest_absent > weakest_present) AS k
         FROM binding GROUP BY ALL""",
+    says="With {m} directions in {d} dimensions, the first sum in which an absent one seems "
+    "present has {k} of them.",
 )
 def binding(base: alt.Chart) -> Any:
     """How many random directions can one vector hold before others seem present?"""

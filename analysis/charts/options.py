@@ -1,10 +1,23 @@
-"""The options of a chart."""
+"""The options of a chart and of the report."""
 
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 
 
 @dataclass(frozen=True, kw_only=True)
+class ReportOptions:
+    out: str = "residb-report.html"
+    """Where the report goes."""
+
+
+@dataclass(frozen=True)
 class ChartOptions:
+    name: str | None = None
+    """The chart's name."""
+    _: KW_ONLY
+    out: str | None = None
+    """The file to write: .html, .svg, .png, .pdf or .json."""
+    list: bool = False
+    """List the charts."""
     corpus: str | None = None
     """Draw only this corpus."""
     model: str | None = None

@@ -28,9 +28,10 @@ WITH_N = """SELECT *,
             logprob_up_vs_random AS "log-probability above random",
             rank_down_vs_random AS "rank below random"
         INTO NAME outcome VALUE share""",
-    answer="""SELECT corpus, model, depth, negatives, targets, norm, vector_kind, features,
-            logprob_up, rank_down, logprob_up_vs_random, rank_down_vs_random
-        FROM addition_summary ORDER BY ALL""",
+    answer="""FROM addition_summary
+        WHERE vector_kind IN ('logreg', 'other', 'random') ORDER BY ALL""",
+    says="With the {vector_kind} vector, log-probability rises for {logprob_up:.0%} of "
+    "{features} features, and beats random vectors for {logprob_up_vs_random:.0%}.",
 )
 def addition(base: alt.Chart) -> Any:
     """Does adding a feature's direction make its next token likelier?"""
@@ -49,6 +50,10 @@ def addition(base: alt.Chart) -> Any:
     command="residb usage addition",
     panels=ADDITIONS,
     query=WITH_N,
+    answer="""FROM addition_summary
+        WHERE vector_kind IN ('logreg', 'other', 'random') ORDER BY ALL""",
+    says="The {vector_kind} vector adds {gain:.2f} nats (95% interval {gain_low:.2f} to "
+    "{gain_high:.2f}, n = {features}).",
 )
 def addition_gain(base: alt.Chart) -> Any:
     """By how much does an added vector raise the next token's log-probability?"""
@@ -70,6 +75,11 @@ def addition_gain(base: alt.Chart) -> Any:
             FROM addition_sweep QUALIFY dense_rank() OVER (PARTITION BY run ORDER BY feature) <= 4
         ) ON logprob AS "mean log-probability", log_rank AS "log10 of median rank"
         INTO NAME measure VALUE value""",
+    answer="""SELECT corpus, model, site, negatives, targets, vector_kind, max(features) AS n,
+            arg_max(norm, gain) AS best, max(gain) AS gain
+        FROM addition_summary WHERE vector_kind IN ('logreg', 'random')
+        GROUP BY ALL ORDER BY ALL""",
+    says="The {vector_kind} vector gains most, {gain:.2f} nats, at a norm of {best} (n = {n}).",
 )
 def addition_sweep(base: alt.Chart) -> Any:
     """How does the next token respond as the added vector grows?"""
@@ -88,10 +98,11 @@ def addition_sweep(base: alt.Chart) -> Any:
             SELECT *, count(*) OVER (PARTITION BY run, feature) AS points FROM erasure_curve
         ) WHERE eraser_rows > 0 QUALIFY dense_rank() OVER (
             PARTITION BY corpus, model, site ORDER BY points DESC, feature) <= 8""",
-    answer="""SELECT corpus, model, depth, count(*) AS n, median(eraser_rows) AS median_rows,
-            avg(intact_f1) AS intact_f1, avg(training_f1) AS training_f1,
-            avg(validation_f1) AS validation_f1
+    answer="""SELECT corpus, model, site, count(*) AS n, median(eraser_rows) AS rows,
+            avg(intact_f1) AS intact, avg(validation_f1) AS erased
         FROM erasure_scores GROUP BY ALL ORDER BY ALL""",
+    says="With a median of {rows:,.0f} eraser rows, a retrained probe's mean F1 goes from "
+    "{intact:.2f} to {erased:.2f} (n = {n}).",
 )
 def erasure(base: alt.Chart) -> Any:
     """How many rows does an eraser need before a retrained probe finds nothing?"""
@@ -107,8 +118,9 @@ def erasure(base: alt.Chart) -> Any:
     command="residb usage recovery",
     panels=(*PLACE, "eval_set"),
     query="FROM recovery_summary WHERE NOT in_mlp",
-    answer="""SELECT corpus, model, depth, read_depth, condition, n, mean_f1, median_f1
-        FROM recovery_summary WHERE eval_set = 'natural' AND NOT in_mlp ORDER BY ALL""",
+    answer="""FROM recovery_summary WHERE eval_set = 'natural' AND read_depth = depth + 1
+        ORDER BY ALL""",
+    says="One depth on, mean F1 at natural frequency is {mean_f1:.2f} when {condition} (n = {n}).",
 )
 def recovery(base: alt.Chart) -> Any:
     """After erasure, can the feature be read out again at later depths?"""
@@ -123,6 +135,12 @@ def recovery(base: alt.Chart) -> Any:
     panels=PLACE,
     query="""FROM recovery WHERE read_depth = depth + 1 AND eval_set = 'natural'
         AND rank IS NOT NULL AND f1 IS NOT NULL""",
+    answer="""WITH pairs AS (
+            SELECT struct_pack(corpus, model, site) AS study, rank AS x, f1 AS y FROM recovery
+            WHERE read_depth = depth + 1 AND eval_set = 'natural' AND condition = 'erased'
+        ) FROM spearman_by('pairs') ORDER BY ALL""",
+    says="Spearman's correlation of recovered F1 with frequency rank is {spearman:.2f} (p = "
+    "{p_value:.2g}, n = {n}).",
 )
 def recovery_rank(base: alt.Chart) -> Any:
     """Do frequent bigrams recover better?"""
@@ -138,6 +156,9 @@ def recovery_rank(base: alt.Chart) -> Any:
     panels=(*PLACE, "eval_set"),
     query="""SELECT *, regexp_replace(read_site, '^blocks.[0-9]+.', '') AS hook
         FROM recovery_summary WHERE read_depth = depth AND condition IN ('intact', 'erased')""",
+    answer="""FROM recovery_summary WHERE eval_set = 'probing' AND read_site LIKE '%mlp.hook_post'
+        AND condition IN ('intact', 'erased') ORDER BY ALL""",
+    says="In the neurons, mean F1 on the probing set is {mean_f1:.2f} when {condition} (n = {n}).",
 )
 def recovery_mlp(base: alt.Chart) -> Any:
     """Does the next MLP bring an erased feature back?"""
@@ -156,7 +177,9 @@ def recovery_mlp(base: alt.Chart) -> Any:
     panels=("corpus", "model"),
     query="""UNPIVOT lens_quality ON tuned_kl AS "tuned lens", logit_kl AS "logit lens"
         INTO NAME lens VALUE kl""",
-    answer="SELECT * EXCLUDE (run) FROM lens_quality ORDER BY ALL",
+    answer="FROM lens_quality ORDER BY ALL",
+    says="At depth {depth}, KL is {tuned_kl:.2f} for the tuned lens and {logit_kl:.2f} for the "
+    "logit lens ({positions} positions).",
 )
 def lens_quality(base: alt.Chart) -> Any:
     """How well does each lens foresee the model's prediction?"""
@@ -176,6 +199,9 @@ def lens_quality(base: alt.Chart) -> Any:
             QUALIFY dense_rank() OVER (PARTITION BY run ORDER BY feature) <= 4
         ) ON positive AS positives, negative AS "2-negatives", intervened
         INTO NAME windows VALUE logprob""",
+    answer="FROM lens_summary QUALIFY read_depth = max(read_depth) OVER (PARTITION BY model)",
+    says="At the output, positives are {delta_positive:.2f} nats above 2-negatives, and the "
+    "intervention adds {delta_intervened:.2f} (n = {n}).",
 )
 def lens_trajectories(base: alt.Chart) -> Any:
     """Does setting the component move 2-negatives onto the positives' trajectory?"""
@@ -190,7 +216,9 @@ def lens_trajectories(base: alt.Chart) -> Any:
     "lens_summary",
     command="residb usage lens",
     panels=LENSES,
-    answer="SELECT * EXCLUDE (site, ratio_q1, ratio_q3) FROM lens_summary ORDER BY ALL",
+    answer="FROM lens_summary ORDER BY ALL",
+    says="At depth {read_depth}, the ratio is above 0 for {ratio_above_0:.0%} of {n} features, "
+    "with a median of {median_ratio:.2f}.",
 )
 def lens_ratio(base: alt.Chart) -> Any:
     """How much of the gap between 2-negatives and positives does the intervention close?"""
@@ -208,7 +236,11 @@ def lens_ratio(base: alt.Chart) -> Any:
     query="""FROM loss_effects
         QUALIFY row_number() OVER (PARTITION BY corpus, model, site ORDER BY change DESC) <= 15
         ORDER BY change DESC""",
-    answer="SELECT * EXCLUDE (site) FROM loss_correlations ORDER BY ALL",
+    answer="""SELECT corpus, model, site, count(*) AS n, median(change) AS change,
+            median(random_change) AS random, count(*) FILTER (excess_low > 0) AS above
+        FROM loss_effects GROUP BY ALL ORDER BY ALL""",
+    says="The median erasure costs {change} nats per token, and a random edit {random}. For "
+    "{above} of {n} features the difference is surely above 0.",
 )
 def loss(base: alt.Chart) -> Any:
     """Whose erasure costs the model most?"""
@@ -233,6 +265,11 @@ def loss(base: alt.Chart) -> Any:
     query="""UNPIVOT loss_effects
         ON own_change AS "at the feature's own positions", other_change AS "at all others"
         INTO NAME positions_of VALUE nats""",
+    answer="""SELECT corpus, model, site, count(own_change) AS n, median(own_change) AS own,
+            median(other_change) AS other
+        FROM loss_effects GROUP BY ALL ORDER BY ALL""",
+    says="The median cost is {own} nats at the feature's own positions and {other} elsewhere (n "
+    "= {n}).",
 )
 def loss_depth(base: alt.Chart) -> Any:
     """At which depths, and at which positions, does erasure cost most?"""

@@ -45,7 +45,7 @@ def geometry_of(store: Folder, probes: Run, options: GeometryOptions) -> Run:
         store, ModelOptions(corpus=probes.corpus, model=probes.model, **reading)
     )
     features, w = read_directions(probes)
-    inputs = {"probes": probes, "embeddings": embed(store, subject)}
+    inputs = {"probes": probes, "embeddings": embed(store, corpus, subject)}
     if len(pairs := features.select("a", "b").drop_nulls()):
         counts = store.get(sample.inputs["counts"])
         inputs["advantage"] = covering_advantage(store, corpus, counts, subject, pairs)

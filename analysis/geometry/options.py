@@ -1,9 +1,9 @@
 """The options of advantage, geometry and vector search."""
 
-from dataclasses import dataclass
-from typing import Literal
+from dataclasses import KW_ONLY, dataclass
+from typing import Annotated, Literal
 
-from analysis.options import FeatureOptions
+from analysis.options import FeatureOptions, TokenText
 from ingest.options import ModelOptions
 from store.errors import UserError, require_at_least, require_choices
 
@@ -61,8 +61,11 @@ class GeometryOptions(ProbeChoice):
         require_at_least(0, seed=self.seed)
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class TargetOptions(ProbeChoice):
+    texts: Annotated[tuple[str, ...], TokenText] = ()
+    """The bigram's two tokens."""
+    _: KW_ONLY
     ids: tuple[int, int] | None = None
     """The bigram as two token ids, instead of two texts."""
     feature: str | None = None
@@ -77,8 +80,11 @@ class TargetOptions(ProbeChoice):
 
 @dataclass(frozen=True, kw_only=True)
 class SimilarOptions(TargetOptions):
-    by: Literal["embedding", "direction"] = "embedding"
-    """embedding swaps one token for its neighbours; direction finds the nearest probes."""
+    by: Literal["embedding", "direction", "latent"] = "embedding"
+    """embedding swaps one token for its neighbours; direction finds the probes nearest to the
+    feature's own; latent finds the SAE decoder rows nearest to that probe."""
+    sae: str | None = None
+    """With --by latent, search only this SAE."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -89,6 +95,8 @@ class ExamplesOptions(TargetOptions):
     """Give the stored activations nearest to the probe's direction, not its hits and errors."""
     at: tuple[int, int] | None = None
     """A sequence and a position: give the stored activations nearest to the one there."""
+    exact: bool = False
+    """Scan all activations. Otherwise 200,000 or more get an index, which may miss a few."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,14 +1,16 @@
-"""Vector search: embedding-similar bigrams (thesis 3.2.4), and the nearest probe directions."""
+"""Vector search: embedding-similar bigrams (thesis 3.2.4), and the nearest probes and latents."""
 
 import logging
+from dataclasses import replace
 
 import numpy as np
 import polars as pl
 
+from analysis.dictionary.stored import all_saes, find_sae
 from analysis.directions import read_directions
 from analysis.geometry.options import SimilarOptions
 from analysis.selection import find_subject
-from analysis.stored_probes import describe, find_probe, named_bigram, named_feature
+from analysis.stored_probes import describe, find_probe, find_probes, named_bigram, named_feature
 from ingest.corpus import find_corpus
 from ingest.counts import count
 from ingest.embeddings import embed
@@ -22,13 +24,17 @@ from store.vectors import VectorTable
 log = logging.getLogger("residb")
 
 
-def similar(store: Folder, texts: tuple[str, ...], options: SimilarOptions) -> pl.DataFrame:
+def similar(store: Folder, options: SimilarOptions) -> pl.DataFrame:
     corpus = find_corpus(store, options.corpus)
+    if options.by == "latent":
+        return _by_latent(store, named_feature(corpus, options), options)
+    if options.sae:
+        raise UserError("--sae goes with --by latent.")
     if options.by == "direction":
-        return _by_direction(store, named_feature(corpus, texts, options), options)
+        return _by_direction(store, named_feature(corpus, options), options)
     if options.feature or options.site or options.run or options.depth is not None:
         raise UserError("--feature, --depth, --site and --run choose a probe. Add --by direction.")
-    return _by_embedding(store, corpus, named_bigram(corpus, texts, options), options)
+    return _by_embedding(store, corpus, named_bigram(corpus, options), options)
 
 
 def _by_embedding(
@@ -36,7 +42,7 @@ def _by_embedding(
 ) -> pl.DataFrame:
     """Type A keeps the first token and varies the second; type B does the reverse."""
     _, subject = find_subject(store, ModelOptions(corpus=options.corpus, model=options.model))
-    table = VectorTable(embed(store, subject).folder, "embeddings")
+    table = VectorTable(embed(store, corpus, subject).folder, "embeddings")
 
     def near(token: int) -> pl.DataFrame:
         found = table.nearest(table.take(np.array([token]))[0], options.k + 1, ["token"])
@@ -59,3 +65,20 @@ def _by_direction(store: Folder, feature: str, options: SimilarOptions) -> pl.Da
         others = found.filter(pl.col("feature") != feature).head(options.k)
         database.connection.register("found", others)
         return database.query("similar_directions", probes=run.id).pl()
+
+
+def _by_latent(store: Folder, feature: str, options: SimilarOptions) -> pl.DataFrame:
+    saes = [find_sae(store, options.sae)] if options.sae else all_saes(store)
+    places = {(sae.run.model, sae.run.spec["site"]) for sae in saes}
+    shared = [r for r in find_probes(store, options) if (r.model, r.spec["site"]) in places]
+    if not shared:
+        raise UserError("No SAE reads the same site as these probes. Run `residb sae train`.")
+    run = find_probe(store, replace(options, depth=None, site=shared[-1].spec["site"]), feature)
+    log.info("Using the probe of run %s: %s", run.id, describe(run))
+    query, found = read_directions(run, [feature])[1][0], []
+    for sae in saes:
+        if (sae.run.model, sae.run.spec["site"]) == (run.model, run.spec["site"]):
+            table, columns = VectorTable(sae.run.folder, "directions"), ["dictionary", "latent"]
+            found.append(table.nearest(query, options.k, columns, dictionary=sae.name))
+    nearest = pl.concat(found).sort("cosine", descending=True).head(options.k)
+    return nearest.with_columns(site=pl.lit(run.spec["site"]))

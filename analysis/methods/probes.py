@@ -55,11 +55,15 @@ def fit_probe(x: np.ndarray, y: np.ndarray) -> Probe:
     return Probe(w, b - float(mean @ w), int(fitted.n_iter_[0]), float(loss))
 
 
+def quiet_fits() -> warnings.catch_warnings:
+    """`Probe.converged` says what scikit-learn would warn of."""
+    return warnings.catch_warnings(action="ignore", category=ConvergenceWarning)
+
+
 @contextmanager
 def many_fits() -> Iterator[Callable]:
     """A `map` with one fit on each core: a fit is too small to share among several."""
-    with warnings.catch_warnings(), ThreadPoolExecutor(torch.get_num_threads()) as pool:
-        warnings.simplefilter("ignore", ConvergenceWarning)  # `Probe.converged` reports it
+    with quiet_fits(), ThreadPoolExecutor(torch.get_num_threads()) as pool:
 
         def fit_each(job: Callable, items: Iterable) -> list:
             with threadpool_limits(1):

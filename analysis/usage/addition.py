@@ -2,11 +2,14 @@
 
 from functools import partial
 
+from analysis.accessibility.options import WINDOW
 from analysis.usage.groundwork import list_features, prepare
 from analysis.usage.options import VECTORS, AdditionOptions
 from store.folder import Folder
 from store.run import Run
 from store.work import Work, ensure
+
+SWEEP = (0.25, 0.5, 0.75, 1, 1.5, 2, 3)
 
 
 def addition(store: Folder, options: AdditionOptions) -> Run:
@@ -22,10 +25,14 @@ def addition(store: Folder, options: AdditionOptions) -> Run:
         from analysis.usage.adding import add_to_windows, median_norm
 
         median = work.facts["median_norm"] = median_norm(store, ground.probes)
-        scales = (0.25, 0.5, 0.75, 1, 1.5, 2, 3) if options.sweep else (1,)
+        scales = SWEEP if options.sweep else (1,)
         norms = sorted(set(options.norm)) or [float(f"{median * s:.3g}") for s in scales]
         work.map("addition", partial(add_to_windows, ground, options, norms), ground.usable)
         list_features(work, "addition", ground.targets, spec)
 
     keys = ("site", "negatives", "targets", "norm")
-    return ensure(store, "addition", spec, ground.inputs, build, latest_by=keys)
+    lengths = len(SWEEP) if options.sweep else max(1, len(options.norm))
+    conditions = 1 + lengths * (len(options.vectors) + options.randoms)
+    windows, layers = len(ground.usable) * options.windows, ground.subject.checkpoint.n_layers
+    cost = ground.subject.cost(windows * (WINDOW + conditions), layers, windows * conditions)
+    return ensure(store, "addition", spec, ground.inputs, build, latest_by=keys, cost=cost)

@@ -2,47 +2,31 @@
 
 import logging
 from dataclasses import dataclass, field
-from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from analysis.commands import Command
 from analysis.usage import options as kinds
-from store.errors import UserError, unknown
+from store.errors import UserError
 
 if TYPE_CHECKING:
     import polars as pl
 
     from store.folder import Folder
-    from store.run import Run
 
 log = logging.getLogger("residb")
 
 
-@dataclass(frozen=True)
-class Experiment:
-    """`analysis.usage.<name>` holds a function of that name, from store and options to a run."""
-
-    name: str
-    options: type
-    help: str
+@dataclass(frozen=True, kw_only=True)
+class Experiment(Command):
     charts: tuple[str, ...]
     small: dict[str, Any] = field(default_factory=dict)
     """Its options when all experiments run together."""
-
-    def start(self, store: "Folder", options: Any) -> "Run":
-        run = getattr(import_module(f"analysis.usage.{self.name}"), self.name)(store, options)
-        if skipped := run.read("usage_features")["reason"].count():
-            log.info("%s leaves out %d; the view usage_features says why.", self.name, skipped)
-        return run
-
-    def run(self, store: "Folder", options: Any) -> "pl.DataFrame":
-        from analysis.summaries import summary
-
-        return summary(store, self.start(store, options))
 
 
 EXPERIMENTS = (
     Experiment(
         "addition",
+        "analysis.usage.addition:addition",
         kinds.AdditionOptions,
         """Add a feature's direction where it is absent. Does what follows it get likelier?
 
@@ -51,11 +35,12 @@ EXPERIMENTS = (
 
         Example: `residb usage addition --top 30 --depth 2`
         """,
-        ("addition", "addition_gain"),
-        {"top": 30, "windows": 60},
+        charts=("addition", "addition_gain"),
+        small={"top": 30, "windows": 60},
     ),
     Experiment(
         "erasure",
+        "analysis.usage.erasure:erasure",
         kinds.ErasureOptions,
         """Remove what a linear probe could see of a feature. What does a new probe still find?
 
@@ -64,11 +49,12 @@ EXPERIMENTS = (
 
         Example: `residb usage erasure --top 3 --depth 2 --curve --positives 5000`
         """,
-        ("erasure",),
-        {"top": 4, "positives": 300, "curve": True},
+        charts=("erasure",),
+        small={"top": 4, "positives": 300, "curve": True},
     ),
     Experiment(
         "recovery",
+        "analysis.usage.recovery:recovery",
         kinds.RecoveryOptions,
         """Erase a feature at one depth. Do later blocks make it readable again?
 
@@ -77,11 +63,12 @@ EXPERIMENTS = (
 
         Example: `residb usage recovery --top 632 --spread 50 --depth 3`
         """,
-        ("recovery", "recovery_rank", "recovery_mlp"),
-        {"top": 4, "positives": 300, "tokens": 15_000, "later": 2},
+        charts=("recovery", "recovery_rank", "recovery_mlp"),
+        small={"top": 4, "positives": 300, "tokens": 15_000, "later": 2},
     ),
     Experiment(
         "lens",
+        "analysis.usage.lens:lens",
         kinds.LensOptions,
         """Switch a feature on where it is absent. Do early predictions become those of positives?
 
@@ -91,11 +78,12 @@ EXPERIMENTS = (
 
         Example: `residb usage lens --top 49 --depth 2`
         """,
-        ("lens_quality", "lens_trajectories", "lens_ratio"),
-        {"top": 30, "windows": 40, "lens_tokens": 30_000, "lens_steps": 40},
+        charts=("lens_quality", "lens_trajectories", "lens_ratio"),
+        small={"top": 30, "windows": 40, "lens_tokens": 30_000, "lens_steps": 40},
     ),
     Experiment(
         "loss",
+        "analysis.usage.loss:loss",
         kinds.LossOptions,
         """Erase a feature everywhere. How much worse does the model predict test text?
 
@@ -104,22 +92,39 @@ EXPERIMENTS = (
 
         Example: `residb usage loss --top 30 --depths 1,2,3`
         """,
-        ("loss", "loss_depth"),
-        {"top": 4, "positives": 300, "tokens": 5_000},
+        charts=("loss", "loss_depth"),
+        small={"top": 4, "positives": 300, "tokens": 5_000},
     ),
 )
 
+STEER = Command(
+    "steer",
+    "analysis.usage.steer:steer",
+    kinds.SteerOptions,
+    """Show the likeliest next tokens of a prompt, before and after editing a stored feature.
 
-def find(name: str) -> Experiment:
-    by_name = {experiment.name: experiment for experiment in EXPERIMENTS}
-    if name not in by_name:
-        raise unknown("experiment", name, by_name)
-    return by_name[name]
+    Example: `residb usage steer "We met at the" --bigram " in" " the"`
+    """,
+    "query",
+)
+
+ALL = Command(
+    "all",
+    "analysis.usage.experiments:run_all",
+    kinds.UsageOptions,
+    """Does the model use the directions that probes find? Causal experiments.
+
+    With no sub-command, a small version of each one runs.
+
+    Example: `python -m analysis.usage --top 10`
+    """,
+)
 
 
 def run_all(store: "Folder", options: kinds.UsageOptions) -> "pl.DataFrame":
     """Run a small version of each experiment, and set its figures beside the thesis's."""
     from analysis.summaries import summary
+    from store.execution import DryRunError
 
     given = {key: value for key, value in vars(options).items() if value is not None}
     named = options.bigram or options.trigram or options.feature or options.supported
@@ -128,6 +133,8 @@ def run_all(store: "Folder", options: kinds.UsageOptions) -> "pl.DataFrame":
         small = {key: value for key, value in experiment.small.items() if key != "top" or not named}
         try:
             runs.append(experiment.start(store, experiment.options(**small | given)))
+        except DryRunError:
+            raise
         except UserError as error:  # one experiment's lack of rows need not stop the others
             failures[experiment.name] = error
     if not runs:

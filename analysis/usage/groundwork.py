@@ -5,16 +5,14 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from analysis.accessibility.options import ProbeOptions, SampleOptions
-from analysis.accessibility.probe import probe
+from analysis.accessibility.options import SampleOptions
+from analysis.accessibility.probe import covering_probes
 from analysis.accessibility.sample import sample
 from analysis.geometry.advantage import covering_advantage
-from analysis.options import FeatureOptions
-from analysis.selection import Selection, find_subject, part, select_features
+from analysis.selection import find_subject, select_features
 from analysis.usage.options import TargetedOptions
 from ingest.capture import Subject
 from ingest.checkpoint import Site
-from ingest.options import ModelOptions
 from ingest.vocabulary import Vocabulary
 from store.database import connect
 from store.errors import UserError
@@ -79,7 +77,8 @@ def prepare(
                 "Raise --top, ingest more text, or try --targets empirical."
             )
 
-    probes = inputs["probes"] = _probes(store, corpus, subject, site, selection, options)
+    probes = covering_probes(store, subject, site, selection, options.negatives, seed=options.seed)
+    inputs["probes"] = probes
     probe_sample, capture = (store.get(probes.inputs[role]) for role in ("sample", "capture"))
     probed = probe_sample.read("features").select("feature", probe_slot="slot", why="reason")
     targets = targets.join(probed, on="feature", maintain_order="left")
@@ -99,31 +98,6 @@ def prepare(
         inputs,
         spec,
     )
-
-
-def _probes(
-    store: Folder,
-    corpus: Run,
-    subject: Subject,
-    site: Site,
-    selection: Selection,
-    options: TargetedOptions,
-) -> Run:
-    """The latest stored probes that cover the features, or else new ones."""
-    wanted = {"site": site.name, "negatives": options.negatives, "control": "none"}
-    for run in reversed(store.current("probe")):
-        if (
-            run.corpus == corpus.corpus
-            and wanted.items() <= run.spec.items()
-            and subject.spec.items() <= store.get(run.inputs["capture"]).spec.items()
-            and set(selection.names) <= set(store.get(run.inputs["sample"]).spec["features"])
-        ):
-            return run
-    shared = part(options, ModelOptions) | part(
-        FeatureOptions(feature=selection.names), FeatureOptions
-    )
-    new = ProbeOptions(**shared, sites=(site.name,), negatives=options.negatives, seed=options.seed)
-    return probe(store, new)[0]
 
 
 def list_features(work: Work, experiment: str, features: pl.DataFrame, spec: dict) -> None:

@@ -1,10 +1,10 @@
 """Set a feature's component where it is absent, and follow its target by lens (thesis 4.4)."""
 
-from collections.abc import Callable
 from functools import partial
 
 import polars as pl
 
+from analysis.accessibility.options import WINDOW
 from analysis.accessibility.sets import probing_sets
 from analysis.directions import read_directions
 from analysis.methods.neighbours import unit
@@ -22,16 +22,18 @@ def lens(store: Folder, options: LensOptions) -> Run:
     spec = ground.spec | {"level": options.level}
 
     def build(work: Work) -> None:
-        job = partial(_follow, ground, load_lens(tuned, ground.subject.load()), options)
-        work.map("trajectories", job, ground.usable)
+        work.map("trajectories", partial(_follow, ground, tuned, options), ground.usable)
         list_features(work, "lens", ground.targets, spec)
 
     keys = ("site", "negatives", "targets", "level")
-    return ensure(store, "lens", spec, ground.inputs | {"lens": tuned}, build, latest_by=keys)
+    windows, layers = len(ground.usable) * options.windows, ground.subject.checkpoint.n_layers
+    cost = ground.subject.cost(2 * windows * WINDOW, layers, 3 * windows * (layers + 1))
+    inputs = ground.inputs | {"lens": tuned}
+    return ensure(store, "lens", spec, inputs, build, latest_by=keys, cost=cost)
 
 
 def _follow(
-    ground: Groundwork, read: Callable, options: LensOptions, shard: Shard, feature: dict
+    ground: Groundwork, tuned: Run, options: LensOptions, shard: Shard, feature: dict
 ) -> None:
     import torch
 
@@ -40,6 +42,7 @@ def _follow(
     from ingest.interventions import Edit, set_component
 
     model, site = ground.subject.load(), ground.site.name
+    read = load_lens(tuned, model)
     direction = unit(read_directions(ground.probes, [feature["feature"]])[1][0])
     train = probing_sets(ground.probe_sample, [feature["probe_slot"]])[0]["train"]
     components = Captured(ground.capture, site).take(train.of("positive")) @ direction

@@ -31,7 +31,11 @@ def loss(store: Folder, options: LossOptions) -> Run:
         sites = pl.DataFrame([{"site": site.name, "depth": site.depth} for site in erasures.runs])
         list_features(work, "loss", erasures.features.join(sites, how="cross"), {})
 
-    return ensure(store, "loss", {}, inputs, build, latest_by=())
+    start, stop = natural.facts["natural"]["test"]
+    tokens = (stop - start) * len(erasures.runs) * (1 + 2 * len(erasures.usable))
+    above = erasures.subject.checkpoint.n_layers - np.mean([site.depth for site in erasures.runs])
+    cost = erasures.subject.cost(tokens, float(above), tokens)
+    return ensure(store, "loss", {}, inputs, build, latest_by=(), cost=cost)
 
 
 def _measure(erasures: Erasures, natural: Run, seed: int, shard: Shard, rows: pl.DataFrame) -> None:

@@ -1,6 +1,6 @@
 """The options of the usage experiments: Python arguments, flags and saved spec in one."""
 
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from typing import Annotated, Literal
 
 from analysis.options import Commas, FeatureOptions, TokenText
@@ -123,7 +123,7 @@ class LensOptions(TargetedOptions):
 
 
 @dataclass(frozen=True, kw_only=True)
-class SteerOptions(ModelOptions):
+class EditOptions(ModelOptions):
     bigram: Annotated[tuple[str, str] | None, TokenText] = None
     """The feature, as the texts of a bigram's two tokens."""
     feature: str | None = None
@@ -134,11 +134,25 @@ class SteerOptions(ModelOptions):
     """Apply its stored eraser at every position, instead of adding its direction at the last."""
     norm: float | None = None
     """Length of the added vector; negative subtracts. By default, the median residual norm."""
+    everywhere: bool = False
+    """Add the direction at every position."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if bool(self.bigram) == bool(self.feature):
+            raise UserError("Name the feature with either --bigram or --feature.")
+        if self.erase and self.norm is not None:
+            raise UserError("--norm is for adding a direction. Leave it out with --erase.")
+
+
+@dataclass(frozen=True)
+class SteerOptions(EditOptions):
+    prompt: Annotated[str, TokenText]
+    """The text that the model reads."""
+    _: KW_ONLY
     k: int = 10
     """How many next tokens to give."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
         require_at_least(1, k=self.k)
-        if self.erase and self.norm is not None:
-            raise UserError("--norm is for adding a direction. Leave it out with --erase.")

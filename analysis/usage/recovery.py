@@ -2,6 +2,7 @@
 
 from functools import partial
 
+from analysis.accessibility.options import WINDOW
 from analysis.selection import find_subject
 from analysis.usage.erasure import fit_erasers
 from analysis.usage.groundwork import list_features
@@ -11,7 +12,7 @@ from store.folder import Folder
 from store.run import Run
 from store.work import Work, ensure
 
-GROUP = 5
+GROUP = 25
 """Features that share one pass over the natural sample."""
 
 
@@ -33,4 +34,8 @@ def recovery(store: Folder, options: RecoveryOptions) -> Run:
         list_features(work, "recovery", erasures.features, {"site": site.name, "depth": site.depth})
 
     spec, inputs = {"site": site.name, "last": last}, {"erasers": erasers, "natural": natural}
-    return ensure(store, "recovery", spec, inputs, build, latest_by=["site"])
+    start, stop = natural.facts["natural"]["test"]
+    windows = (WINDOW if options.context == "window" else 300) * (options.retrain_rows + 500)
+    tokens = len(erasures.usable) * (stop - start + windows)
+    cost = erasures.subject.cost(tokens, site.depth / 2 + 2 * (last - site.depth))
+    return ensure(store, "recovery", spec, inputs, build, latest_by=["site"], cost=cost)

@@ -1,5 +1,7 @@
 """The next tokens after a prompt, before and after adding or erasing a stored feature."""
 
+from collections.abc import Callable
+
 import polars as pl
 import torch
 
@@ -11,7 +13,7 @@ from analysis.selection import find_subject
 from analysis.stored_probes import find_probe
 from analysis.usage.adding import median_norm
 from analysis.usage.erasing import load_eraser
-from analysis.usage.options import SteerOptions
+from analysis.usage.options import EditOptions, SteerOptions
 from ingest.capture import Subject
 from ingest.interventions import Edit, add, erase, sweep
 from ingest.model import last_places
@@ -21,16 +23,13 @@ from store.folder import Folder
 from store.run import Run
 
 
-def steer(store: Folder, prompt: str, options: SteerOptions) -> pl.DataFrame:
-    if bool(options.bigram) == bool(options.feature):
-        raise UserError("Name the feature with either --bigram or --feature.")
+def steer(store: Folder, options: SteerOptions) -> pl.DataFrame:
     corpus, subject = find_subject(store, options)
     vocabulary = Vocabulary(corpus.spec["model"])
-    feature = options.feature or "bigram:{},{}".format(*map(vocabulary.token, options.bigram or ()))
-    tokens = torch.tensor(vocabulary.encode([prompt]))
+    tokens = torch.tensor(vocabulary.encode([options.prompt]))
     if not tokens.numel():
         raise UserError("The prompt is empty. Give some text.")
-    edit = _edit(store, corpus, subject, feature, options)
+    edit = _edit(store, corpus, subject, options)
 
     model = subject.load()
     swept = sweep(model, tokens, [[], [edit]], [model.final_site], last_places(tokens))
@@ -45,19 +44,26 @@ def steer(store: Folder, prompt: str, options: SteerOptions) -> pl.DataFrame:
     return pl.DataFrame(columns).with_row_index("rank", offset=1)
 
 
-def _edit(
-    store: Folder, corpus: Run, subject: Subject, feature: str, options: SteerOptions
-) -> Edit:
+def hook(store: Folder, options: EditOptions) -> tuple[str, Callable]:
+    edit = _edit(store, *find_subject(store, options), options)
+    return edit.site, lambda activation, hook=None: edit(activation)
+
+
+def _edit(store: Folder, corpus: Run, subject: Subject, options: EditOptions) -> Edit:
+    ids = map(Vocabulary(corpus.spec["model"]).token, options.bigram or ())
+    feature = options.feature or "bigram:{},{}".format(*ids)
     site, model = subject.checkpoint.site(options.depth).name, subject.checkpoint.name
     if options.erase:
         for run in reversed(store.current("erasure")):
             here = (run.corpus, run.model, run.spec["site"]) == (corpus.corpus, model, site)
             if here and feature in run.read("erasers")["feature"]:
-                return erase(site, in_float32(load_eraser(run, feature), subject.load().device))
+                eraser = load_eraser(run, feature)
+                return erase(site, lambda x, e=eraser: in_float32(e, x.device)(x))  # type: ignore[misc]
         raise UserError(
             f"The store has no eraser for {feature} at depth {options.depth}. "
             f"Run `residb usage erasure --feature {feature} --depth {options.depth}`."
         )
     probes = find_probe(store, ProbeChoice(corpus=corpus.corpus, model=model, site=site), feature)
     norm = median_norm(store, probes) if options.norm is None else options.norm
-    return add(site, norm * torch.tensor(unit(read_directions(probes, [feature])[1][0])))
+    direction = torch.tensor(unit(read_directions(probes, [feature])[1][0]))
+    return add(site, norm * direction, last_only=not options.everywhere)

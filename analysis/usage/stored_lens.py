@@ -56,7 +56,9 @@ def stored_lens(store: Folder, corpus: Run, subject: Subject, options: LensOptio
     def build(work: Work) -> None:
         work.map("lens", partial(_one_depth, rows, captured, subject, options), range(layers))
 
-    return ensure(store, "tuned_lens", spec, {"capture": captured}, build, latest_by=())
+    tokens = layers * 256 * (0 if options.lens else min(options.lens_steps, 150))
+    cost = subject.cost(tokens, 0, 4 * tokens)
+    return ensure(store, "tuned_lens", spec, {"capture": captured}, build, latest_by=(), cost=cost)
 
 
 def load_lens(run: Run, model: "Model") -> Any:

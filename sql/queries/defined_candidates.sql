@@ -1,11 +1,15 @@
 -- The negatives of each wanted feature that is no bigram, by what they share with its positives:
 -- both tokens (twin), the current one (2-negative), the one before (1-negative), or none.
+-- Boards have hundreds of properties, so these draw from the first places of each split only.
 WITH defined AS (SELECT slot FROM wanted WHERE a IS NULL),
+pool AS (
+    SELECT p.* FROM places p JOIN quotas USING (split)
+    WHERE position >= getvariable('first_position') AND EXISTS (FROM defined)
+    QUALIFY NOT getvariable('boards')
+        OR row_number() OVER (PARTITION BY split ORDER BY draw, sequence, position) <= 4 * negatives
+),
 pairs AS (SELECT DISTINCT slot, a, b FROM positives SEMI JOIN defined USING (slot)),
-negatives AS (
-    FROM (FROM defined, places WHERE position >= getvariable('first_position'))
-    ANTI JOIN positives USING (slot, sequence, position)
-)
+negatives AS (FROM (FROM defined, pool) ANTI JOIN positives USING (slot, sequence, position))
 SELECT
     n.slot,
     CASE

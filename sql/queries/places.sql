@@ -17,3 +17,6 @@ SELECT
     * EXCLUDE (split), split::ENUM('train', 'validation', 'test') AS split,
     mix(sequence_draw + position::BIGINT * 2654435761) AS draw
 FROM unnested
+-- A board property is neither true nor false where there is no board.
+WHERE NOT getvariable('only_boards')
+    OR (sequence, position) IN (SELECT (sequence, position) FROM stored.boards)

@@ -5,3 +5,8 @@ SELECT w.slot, p.*
 FROM wanted w
 JOIN stored.defined_positions d USING (feature)
 JOIN places p USING (sequence, position)
+UNION ALL
+SELECT w.slot, p.*
+FROM wanted w
+JOIN board_properties d ON d.property = w.feature
+JOIN places p USING (sequence, position)

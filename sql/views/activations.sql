@@ -1,4 +1,4 @@
--- One stored activation of real text. Its vector is in LanceDB: see `Store.activations`.
+-- One stored activation of real text. Its vector is in LanceDB: see `Store.vectors`.
 -- Key: corpus, model, sequence, position, site, start
 -- start: The first position that the model read: 0, or the start of a 22-token window.
 -- row: Its offset in the run's Lance table.

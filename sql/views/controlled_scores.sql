@@ -1,7 +1,7 @@
 -- One probe's scores on test documents, controls included. A probe fires when its logit is
 -- above 0. Without positives, a row has only probing_recall and false positives.
 -- Key: corpus, model, feature, site, context, negatives, control, eval_set
--- kind: bigram, trigram, sql or labels.
+-- kind: bigram, trigram, sql, labels or board.
 -- count: The positions from 1 on at which the feature is present in the corpus.
 -- width: The site's dimension, d.
 -- rows, positives: The positions scored, and those with the feature.

@@ -1,6 +1,6 @@
 -- One feature that was asked for: a set of positions in a corpus.
 -- Key: corpus, feature
--- kind: bigram, trigram, sql or labels.
+-- kind: bigram, trigram, sql, labels or board.
 -- count: The positions from 1 on at which it is present.
 -- rank: A bigram's rank by count.
 WITH latest AS (

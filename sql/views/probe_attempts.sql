@@ -3,7 +3,7 @@
 -- Key: corpus, model, feature, site, context, negatives, control
 -- sample: The run that chose the rows.
 -- slot: The feature's number in that run.
--- kind: bigram, trigram, sql or labels.
+-- kind: bigram, trigram, sql, labels or board.
 -- count: The positions from 1 on at which it is present.
 -- width: The site's dimension, d.
 -- reason: Why no probe was fitted; null if one was.

@@ -1,0 +1,139 @@
+"""Charts of SAEs and their baselines."""
+
+from typing import Any
+
+import altair as alt
+
+from analysis.charts.figure import GREY, LOG, PALETTE, SHARE, figure
+
+TRIAL = ("corpus", "model", "legal_rate", "site", "feature_set")
+FAMILY = (
+    "if(kind = 'sae', architecture || if(annealed IS TRUE, ', p-annealed', ''), kind) AS family"
+)
+AGAINST_L0 = f"SELECT *, {FAMILY} FROM dictionary_scores WHERE variant = 'held-out'"
+BEST_SAE = """kind <> 'sae' OR dictionary = arg_max(dictionary, if(kind = 'sae', mean, NULL))
+    OVER (PARTITION BY corpus, model, site, feature_set)"""
+"""Of the SAEs, keeps the one of highest coverage."""
+WITH_MEAN = (
+    "SELECT *, avg(f1) FILTER (counted) OVER (PARTITION BY run) AS mean FROM feature_coverage"
+)
+KINDS = ["sae", "probes", "neurons", "token", "random-weights"]
+
+
+def _against_l0(base: alt.Chart, metric: str) -> Any:
+    y = alt.Y(f"{metric}:Q", scale=SHARE, title=f"{metric.capitalize()} on test documents")
+    saes = base.transform_filter("datum.kind == 'sae' && datum.l0 > 0").encode(
+        alt.X("l0:Q", scale=LOG, title="L0 (latents that fire at a position)"),
+        y,
+        alt.Color("family:N", title="SAE"),
+    )
+    lines = saes.mark_line(strokeWidth=1).encode(detail=["seed:N", "latents:N"])
+    points = saes.mark_point(filled=True, size=45).encode(alt.Shape("family:N", title="SAE"))
+    dashes = alt.Scale(domain=KINDS[1:], range=[[1, 0], [8, 3], [2, 2], [8, 3, 2, 3]])
+    baselines = base.transform_filter("datum.kind != 'sae'").mark_rule(color=GREY)
+    stroke = alt.StrokeDash("kind:N", title="Baseline", scale=dashes, legend={"symbolSize": 500})
+    return baselines.encode(y, stroke) + lines + points
+
+
+@figure(
+    "dictionary_scores",
+    command="residb sae score",
+    panels=TRIAL,
+    query=AGAINST_L0,
+    answer="""SELECT * EXCLUDE (run, kind) FROM dictionary_scores WHERE variant = 'held-out'
+        ORDER BY corpus, model, site, feature_set, kind = 'sae', coverage DESC""",
+    says="{dictionary} has a coverage of {coverage:.3f} over {features} features.",
+)
+def coverage(base: alt.Chart) -> Any:
+    """Does an SAE have one latent for each known feature?"""
+    return _against_l0(base, "coverage")
+
+
+@figure(
+    "dictionary_scores",
+    command="residb sae score",
+    panels=TRIAL,
+    query=AGAINST_L0,
+    answer="""SELECT * EXCLUDE (run, kind) FROM dictionary_scores WHERE variant = 'held-out'
+        ORDER BY corpus, model, site, feature_set, kind = 'sae', reconstruction DESC""",
+    says="{dictionary} reconstructs the features at an F1 of {reconstruction:.3f}.",
+)
+def reconstruction(base: alt.Chart) -> Any:
+    """Can the known features be read back from an SAE's precise latents?"""
+    return _against_l0(base, "reconstruction")
+
+
+@figure(
+    "feature_coverage",
+    command="residb sae score --feature board",
+    panels=(*TRIAL, "dictionary", "side"),
+    query=f"""SELECT
+            {", ".join(TRIAL)}, depth, dictionary, feature[1] AS file, feature[2] AS row,
+            split_part(feature[4:], '_', 1) AS side, avg(f1) AS f1
+        FROM (FROM ({WITH_MEAN}) WHERE kind IN ('sae', 'probes') QUALIFY {BEST_SAE})
+        WHERE counted AND regexp_matches(feature, '^[a-h][1-8]:') GROUP BY ALL""",
+    answer="""SELECT corpus, model, legal_rate, site, feature_set, dictionary, count(*) AS n,
+            count(*) FILTER (f1 >= 0.9) AS good
+        FROM feature_coverage WHERE counted AND regexp_matches(feature, '^[a-h][1-8]:')
+        GROUP BY ALL ORDER BY corpus, model, site, good DESC""",
+    says="{dictionary} covers {good} of {n} properties at an F1 of 0.9.",
+)
+def board(base: alt.Chart) -> Any:
+    """Which squares do the best SAE and the probes cover?"""
+    squares = base.encode(
+        alt.X("file:O", title="File", scale={"domain": list("abcdefgh")}, axis={"labelAngle": 0}),
+        alt.Y("row:O", title="Rank", scale={"domain": list("87654321")}),
+    )
+    shade = alt.Color("f1:Q", title="Test F1", scale={"domain": [0, 1], "scheme": "viridis"})
+    ink = alt.when("datum.f1 > 0.6").then(alt.value("black")).otherwise(alt.value("white"))
+    numbers = squares.mark_text(fontSize=10).encode(alt.Text("f1:Q", format=".2f"), color=ink)
+    return squares.mark_rect().encode(shade) + numbers
+
+
+def _in_tenths(column: str) -> str:
+    return f"""SELECT {", ".join(TRIAL)}, depth, kind, median({column}) AS middle, avg(f1) AS f1
+        FROM (
+            SELECT *, ntile(10) OVER (PARTITION BY run ORDER BY {column}, feature) AS tenth
+            FROM (FROM ({WITH_MEAN}) QUALIFY {BEST_SAE})
+            WHERE counted AND a IS NOT NULL AND {column} > 0
+        )
+        GROUP BY {", ".join(TRIAL)}, depth, kind, tenth"""
+
+
+def _by_tenth(base: alt.Chart, title: str) -> Any:
+    legend = alt.Legend(title=None, labelExpr="datum.label == 'sae' ? 'best SAE' : datum.label")
+    return base.mark_line(point=True).encode(
+        alt.X("middle:Q", scale=LOG, title=f"{title} (median of each tenth)"),
+        alt.Y("f1:Q", scale=SHARE, title="Mean test F1 of the best latent"),
+        alt.Color("kind:N", scale=alt.Scale(domain=KINDS, range=PALETTE), legend=legend),
+    )
+
+
+@figure(
+    "feature_coverage",
+    command="residb sae score",
+    panels=TRIAL,
+    query=_in_tenths("count"),
+    answer="""FROM coverage_correlations WHERE against = 'count' AND measure = 'f1'
+        ORDER BY ALL""",
+    says="For {dictionary}, Spearman's correlation of F1 with the count is {spearman:.2f} (p = "
+    "{p_value:.2g}, n = {n}).",
+)
+def coverage_frequency(base: alt.Chart) -> Any:
+    """Do SAEs find frequent bigrams first?"""
+    return _by_tenth(base, "Occurrences")
+
+
+@figure(
+    "feature_coverage",
+    command="residb advantage; residb sae score",
+    panels=TRIAL,
+    query=_in_tenths("unweighted"),
+    answer="""FROM coverage_correlations WHERE against = 'unweighted' AND measure = 'f1'
+        ORDER BY ALL""",
+    says="For {dictionary}, Spearman's correlation of F1 with advantage is {spearman:.2f} (p = "
+    "{p_value:.2g}, n = {n}).",
+)
+def coverage_advantage(base: alt.Chart) -> Any:
+    """Do SAEs find high-advantage bigrams first?"""
+    return _by_tenth(base, "Unweighted advantage, nats")

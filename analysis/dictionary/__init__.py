@@ -1,0 +1,1 @@
+"""Sparse autoencoders, judged against known features."""

@@ -1,0 +1,136 @@
+"""SAELens and sparsify folders."""
+
+import json
+import re
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+from safetensors import SafetensorError
+from safetensors.torch import load_file, save
+from torch import Tensor
+
+from analysis.methods.sae import NORMALISATIONS, Sae, Shape
+from store.errors import UserError
+from store.files import read_json
+
+_MODULES = {"": "hook_resid_post", "mlp": "hook_mlp_out"} | dict.fromkeys(
+    ("attention", "attn", "self_attn"), "hook_attn_out"
+)
+
+
+@dataclass(frozen=True)
+class Foreign:
+    """An SAE, and what its files say of where it belongs."""
+
+    sae: Sae
+    site: str | None = None
+    model: str | None = None
+    bos: bool | None = None
+
+
+def read_folder(config_file: Path, weights_file: Path) -> Foreign:
+    read = _sparsify if weights_file.name == "sae.safetensors" else _saelens
+    try:
+        tensors = {name: tensor.float() for name, tensor in load_file(weights_file).items()}
+        if not all(tensor.isfinite().all() for tensor in tensors.values()):
+            raise ValueError("its weights are not all finite")
+        return read(dict(read_json(config_file)), tensors, config_file.parent.name)
+    except (ValueError, KeyError, TypeError, RuntimeError, SafetensorError) as error:
+        cause = f"it lacks {error}" if isinstance(error, KeyError) else " ".join(str(error).split())
+        raise UserError(f"The SAE in {config_file.parent} cannot be read: {cause}") from error
+
+
+def _require(config: dict[str, Any], key: str, *allowed: Any) -> Any:
+    """A setting's value, if it is one that is implemented. The first is the default."""
+    if (value := config.get(key)) is not None and value not in allowed:
+        raise UserError(
+            f"The SAE has {key} = {json.dumps(value)}, which residb does not implement."
+        )
+    return allowed[0] if value is None else value
+
+
+def _saelens(config: dict[str, Any], tensors: dict[str, Tensor], _: str) -> Foreign:
+    config |= config.get("metadata") or {}
+    architecture = _require(config, "architecture", "standard", "gated", "topk", "jumprelu")
+    function = "activation_fn_str" if "activation_fn_str" in config else "activation_fn"
+    allowed = ("relu", "topk") if architecture in ("standard", "topk") else ("relu",)
+    if _require(config, function, *allowed) == "topk":
+        architecture = "topk"
+        config.setdefault("k", (config.get("activation_fn_kwargs") or {}).get("k"))
+    for key in ("hook_head_index", "hook_point_head_index"):
+        _require(config, key, None)
+    _require(config, "reshape_activations", "none", "hook_z")
+    for key in ("scaling_factor", "finetuning_scaling_factor"):
+        if key in tensors and (tensors.pop(key) != 1).any():
+            raise UserError(f"The SAE has a {key} other than 1, which residb does not implement.")
+    loading = config.get("model_from_pretrained_kwargs") or {}
+    for key in loading.keys() - {"center_writing_weights", "n_ctx", "dtype", "torch_dtype"}:
+        _require(loading, key, False)
+    site = config.get("hook_name") or config.get("hook_point")
+    written = re.search(r"hook_(resid_\w+|attn_out|mlp_out|embed)$", site or "")
+    shape = Shape(
+        architecture,
+        config["d_in"],
+        config.get("d_sae") or config["d_in"] * config["expansion_factor"],
+        k=config["k"] if architecture == "topk" else None,
+        apply_b_dec_to_input=_require(config, "apply_b_dec_to_input", True, False),
+        normalize_activations=_require(config, "normalize_activations", *NORMALISATIONS, False)
+        or "none",
+        rescale_acts_by_decoder_norm=architecture == "topk"
+        and _require(config, "rescale_acts_by_decoder_norm", False, True),
+        centre=bool(written and loading.get("center_writing_weights")),
+    )
+    return Foreign(
+        _build(shape, tensors), site, config.get("model_name"), config.get("prepend_bos")
+    )
+
+
+def _sparsify(config: dict[str, Any], tensors: dict[str, Tensor], module: str) -> Foreign:
+    for key in ("transcode", "skip_connection", "signed"):
+        _require(config, key, False)
+    shape = Shape(
+        _require(config, "activation", "topk", "groupmax"),
+        config["d_in"],
+        config.get("num_latents") or config["d_in"] * config["expansion_factor"],
+        config["k"],
+    )
+    tensors |= {"W_enc": tensors.pop("encoder.weight").T, "b_enc": tensors.pop("encoder.bias")}
+    site = "blocks.0.hook_resid_pre" if module in ("embed_in", "embed_tokens") else None
+    block = re.fullmatch(r"(?:\w+\.)?(?:layers|h)\.(\d+)\.?(\w*)", module)
+    if block and block[2] in _MODULES:
+        site = f"blocks.{block[1]}.{_MODULES[block[2]]}"
+    return Foreign(_build(shape, tensors), site, bos=False)
+
+
+def _build(shape: Shape, tensors: dict[str, Tensor]) -> Sae:
+    if (found := tuple(tensors["W_enc"].shape)) != (shape.d_in, shape.d_sae):
+        raise ValueError(f"its encoder is {found}, and its config says {shape.d_in, shape.d_sae}")
+    if shape.architecture in ("topk", "groupmax"):
+        uneven = shape.architecture == "groupmax" and shape.d_sae % (shape.k or 1)
+        if not shape.k or not 0 < shape.k <= shape.d_sae or uneven:
+            raise ValueError(f"k = {shape.k} does not fit {shape.d_sae} latents")
+    sae = Sae(shape)
+    sae.load_state_dict(tensors)
+    return sae.requires_grad_(False)
+
+
+def as_saelens(foreign: Foreign) -> dict[str, bytes]:
+    """The files of a SAELens 6 folder."""
+    config = asdict(foreign.sae.shape)
+    if config["architecture"] == "groupmax":
+        raise UserError("SAELens has no groupmax SAE, so this one cannot be exported.")
+    if config["architecture"] != "topk":
+        del config["k"], config["rescale_acts_by_decoder_norm"]
+    metadata = {
+        "sae_lens_version": "6.0.0",
+        "model_name": foreign.model,
+        "hook_name": foreign.site,
+        "prepend_bos": foreign.bos,
+        "model_from_pretrained_kwargs": {"center_writing_weights": config.pop("centre")},
+    }
+    config |= {"dtype": "float32", "device": "cpu", "metadata": metadata}
+    return {
+        "cfg.json": json.dumps(config, indent=1).encode(),
+        "sae_weights.safetensors": save(foreign.sae.state_dict()),
+    }

@@ -1,0 +1,49 @@
+"""SAEs in the store: which there are, and their weights."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from store.errors import unknown
+from store.folder import Folder
+from store.run import Run
+
+if TYPE_CHECKING:
+    from analysis.methods.sae import Sae
+
+
+@dataclass(frozen=True)
+class Stored:
+    run: Run
+    name: str
+
+    @property
+    def row(self) -> dict[str, Any]:
+        """Its row of the table `dictionaries`."""
+        return self.run.scan("dictionaries").filter(dictionary=self.name).collect().to_dicts()[0]
+
+    def load(self) -> "Sae":
+        from safetensors.torch import load_file
+
+        from analysis.methods.sae import Sae, Shape
+
+        number = list(self.run.facts["shapes"]).index(self.name)
+        sae = Sae(Shape(**self.run.facts["shapes"][self.name]))
+        sae.load_state_dict(load_file(self.run.folder / f"sae-{number}.safetensors"))
+        return sae.requires_grad_(False)
+
+
+def in_run(run: Run) -> list[Stored]:
+    return [Stored(run, name) for name in run.facts["shapes"]]
+
+
+def all_saes(store: Folder) -> list[Stored]:
+    """Those of real models, oldest first."""
+    runs = [run for run in store.current("sae") if run.spec["random_seed"] is None]
+    return [stored for run in runs for stored in in_run(run)]
+
+
+def find_sae(store: Folder, name: str) -> Stored:
+    by_name = {stored.name: stored for stored in all_saes(store)}
+    if name not in by_name:
+        raise unknown("SAE", name, by_name)
+    return by_name[name]

@@ -1,0 +1,91 @@
+"""Sparse autoencoders as functions: x to latents f, and f back to x̂."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+
+BIASES = {
+    "standard": ("b_enc",),
+    "gated": ("b_gate", "b_mag", "r_mag"),
+    "topk": ("b_enc",),
+    "groupmax": ("b_enc",),
+    "jumprelu": ("b_enc", "threshold"),
+}
+"""Each architecture's tensors with one number for a latent, by their names in SAELens."""
+NORMALISATIONS = ("none", "constant_norm_rescale", "layer_norm")
+
+
+@dataclass(frozen=True)
+class Shape:
+    architecture: str
+    d_in: int
+    d_sae: int
+    k: int | None = None
+    apply_b_dec_to_input: bool = True
+    normalize_activations: str = "none"
+    rescale_acts_by_decoder_norm: bool = False
+    centre: bool = False
+    """It was trained on a model whose weights were changed to write vectors of mean 0."""
+
+
+class Sae(nn.Module):
+    def __init__(self, shape: Shape) -> None:
+        super().__init__()
+        self.shape = shape
+        self.W_enc = nn.Parameter(torch.zeros(shape.d_in, shape.d_sae))
+        self.W_dec = nn.Parameter(torch.zeros(shape.d_sae, shape.d_in))
+        self.b_dec = nn.Parameter(torch.zeros(shape.d_in))
+        for name in BIASES[shape.architecture]:
+            self.register_parameter(name, nn.Parameter(torch.zeros(shape.d_sae)))
+
+    def encode(self, x: Tensor) -> Tensor:
+        """[..., d_in] -> [..., d_sae]"""
+        shift, scale = self._normaliser(x)
+        return self.activate(self.project((x - shift) / scale))
+
+    def forward(self, x: Tensor) -> Tensor:
+        """The reconstruction."""
+        shift, scale = self._normaliser(x)
+        return self.decode(self.encode(x)) * scale + shift
+
+    def project(self, x: Tensor) -> Tensor:
+        """z, from a normalised x."""
+        return (x - self.b_dec * self.shape.apply_b_dec_to_input) @ self.W_enc
+
+    def activate(self, z: Tensor) -> Tensor:
+        shape, bias = self.shape, self.get_parameter
+        if shape.architecture == "gated":
+            return (z + bias("b_gate") > 0) * (z * bias("r_mag").exp() + bias("b_mag")).relu()
+        z = z + bias("b_enc")
+        if shape.rescale_acts_by_decoder_norm:
+            z = z * self.W_dec.norm(dim=1)
+        if shape.architecture == "standard":
+            return z.relu()
+        if shape.architecture == "jumprelu":
+            return z.relu() * (z > bias("threshold"))
+        assert shape.k
+        if shape.architecture == "topk":
+            return keep_largest(z, shape.k)
+        return keep_largest(z.unflatten(-1, (shape.k, -1)), 1).flatten(-2)
+
+    def decode(self, f: Tensor) -> Tensor:
+        """A normalised x̂."""
+        if self.shape.rescale_acts_by_decoder_norm:
+            f = f / self.W_dec.norm(dim=1)
+        return f @ self.W_dec + self.b_dec
+
+    def _normaliser(self, x: Tensor) -> tuple[Tensor | float, Tensor | float]:
+        kind = self.shape.normalize_activations
+        shift = x.mean(-1, keepdim=True) if self.shape.centre or kind == "layer_norm" else 0.0
+        if kind == "layer_norm":
+            return shift, x.std(-1, keepdim=True) + 1e-5
+        if kind == "constant_norm_rescale":
+            return shift, (x - shift).norm(dim=-1, keepdim=True) / self.shape.d_in**0.5
+        return shift, 1.0
+
+
+def keep_largest(z: Tensor, k: int) -> Tensor:
+    """ReLU(z), with all but the k largest along the last axis set to 0."""
+    values, places = z.topk(k, sorted=False)
+    return torch.zeros_like(z).scatter(-1, places, values.relu())

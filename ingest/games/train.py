@@ -1,0 +1,48 @@
+"""The run that trains a small GPT on a corpus of games, and the copy of it in a folder."""
+
+import shutil
+from pathlib import Path
+
+from ingest.corpus import find_games
+from ingest.games.legal import legal
+from ingest.games.options import LegalOptions, TrainOptions
+from ingest.splits import shuffled
+from store.errors import UserError
+from store.execution import Cost
+from store.files import file_digest, replacing
+from store.folder import Folder
+from store.run import Run
+from store.work import Work, ensure
+
+FILES = ("config.json", "model.safetensors")
+
+
+def train(store: Folder, options: TrainOptions) -> Run:
+    """Returns the run that checks the new model's moves."""
+    corpus, target = find_games(store, options.corpus), Path(options.folder).expanduser()
+    shuffled(corpus, "test", 0)  # refuse now a corpus on which the model could not be checked
+
+    def build(work: Work) -> None:
+        from ingest.games.gpt import fit_gpt
+
+        _spare(target, {})
+        fit_gpt(work, corpus, options)
+
+    spec = {k: v for k, v in vars(options).items() if k not in ("folder", "corpus", "device")}
+    tokens = round(0.8 * corpus.facts["tokens"]) * options.epochs
+    weights = 12 * options.layers * options.width**2
+    cost = Cost(tokens, 20 * weights, 10 * weights * tokens)
+    run = ensure(store, "train", spec, {"corpus": corpus}, build, cost=cost)
+    _spare(target, {name: run.files[name][1] for name in FILES})
+    for name in FILES:
+        with replacing(target / name) as temporary:
+            shutil.copyfile(run.folder / name, temporary)
+    checks = LegalOptions(corpus=corpus.corpus, model=str(target), device=options.device)
+    return legal(store, checks)
+
+
+def _spare(target: Path, digests: dict[str, str]) -> None:
+    """Refuse a folder that holds another model."""
+    taken = [name for name in FILES if (target / name).exists()]
+    if target.is_file() or any(file_digest(target / name) != digests.get(name) for name in taken):
+        raise UserError(f"{target} already holds something else. Name a new folder.")

@@ -1,0 +1,59 @@
+"""The options of the commands that the front door itself answers."""
+
+from dataclasses import KW_ONLY, dataclass, field
+from typing import Annotated, Literal
+
+from cyclopts import Parameter
+
+from analysis.charts.options import ReportOptions
+from analysis.options import TokenText
+from store.errors import UserError, require_choices
+
+
+@dataclass(frozen=True)
+class DemoOptions:
+    sources: tuple[str, ...] = ()
+    """Pile shards or other text. By default, Python's standard library."""
+    _: KW_ONLY
+    out: str = ReportOptions.out
+    """Where the report goes."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class SuperpositionOptions:
+    metric: Literal["f1", "auc_pr"] = "f1"
+    """The natural-frequency score."""
+    threshold: float = 0.9
+    """The score to reach: 0.5, 0.8, 0.9, 0.95 or 0.99."""
+    min_positives: int = 10
+    """Test positives that a feature needs for its score to count."""
+    min_documents: int = 3
+    """Documents that those must come from."""
+
+    def __post_init__(self) -> None:
+        require_choices(self)
+
+
+@dataclass(frozen=True)
+class SqlOptions:
+    query: Annotated[str | None, TokenText] = None
+    """DuckDB SQL, or - to read it from standard input."""
+    _: KW_ONLY
+    file: str | None = None
+    """Read the query from this file instead."""
+    param: Annotated[list[str], TokenText] = field(default_factory=list)
+    """`name=value`, which the query reads as `$name`. The value is text. May be repeated."""
+    run: str | None = None
+    """Show only this run, with what it stands on."""
+
+    def __post_init__(self) -> None:
+        if (self.query is None) == (self.file is None):
+            raise UserError("Give a query or --file, one of the two.")
+        for pair in (pair for pair in self.param if "=" not in pair):
+            raise UserError(f"--param takes name=value, not {pair!r}.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class ExportOptions(SqlOptions):
+    out: Annotated[str, Parameter(show_default=False)]
+    """The file to write: .npy, .pt or .safetensors. The rows go beside it, as .parquet."""

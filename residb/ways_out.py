@@ -1,0 +1,55 @@
+"""Stored vectors as arrays and files."""
+
+import io
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+
+from ingest.capture import stored_activations
+from residb.answers import sql
+from residb.options import ExportOptions
+from store.errors import UserError
+from store.export import write_file, write_rows
+from store.folder import Folder
+
+
+def vectors(store: Folder, rows: pl.DataFrame) -> np.ndarray:
+    """[row, width] in float32, for rows of the view `directions` or `activations`."""
+    if rows.is_empty():
+        raise UserError("There are no rows, and so no vectors. Loosen the query.")
+    if "vector" in rows:
+        parts, order = [np.array(row, ndmin=2) for row in rows["vector"]], list(range(len(rows)))
+    elif {"run", "site", "row"} <= set(rows.columns):
+        parts, order = [], []
+        for (run, site), part in rows.with_row_index("_order").group_by("run", "site"):
+            if str(site) not in store.get(str(run)).spec.get("sites", {}):
+                raise UserError(f"Run {run} holds no activations at {site}.")
+            table = stored_activations(store.get(str(run)), str(site))
+            parts.append(table.take(part["row"].to_numpy()))
+            order += part["_order"].to_list()
+    else:
+        raise UserError("Select vector from directions, or run, site and row from activations.")
+    if len({part.shape[1] for part in parts}) > 1:
+        raise UserError("These vectors differ in width. Select one model and site.")
+    return np.concatenate(parts, dtype=np.float32)[np.argsort(order)]
+
+
+def export(store: Folder, options: ExportOptions) -> None:
+    out = Path(options.out).expanduser()
+    if (suffix := out.suffix.lower()) not in (".npy", ".pt", ".safetensors"):
+        raise UserError(f"Vectors cannot be saved as {out.name}. Use .npy, .pt or .safetensors.")
+    rows = sql(store, options)
+    matrix, buffer = vectors(store, rows), io.BytesIO()
+    if suffix == ".npy":
+        np.save(buffer, matrix)
+    elif suffix == ".pt":
+        import torch
+
+        torch.save(torch.from_numpy(matrix), buffer)
+    else:
+        from safetensors.numpy import save
+
+        buffer.write(save({"vectors": matrix}))
+    write_file(out, buffer.getvalue())
+    write_rows(rows.drop("vector", strict=False), None, out.with_name(f"{out.name}.parquet"))

@@ -1,0 +1,33 @@
+-- What a store holds, then the first three steps that each corpus still lacks.
+WITH held AS (
+    SELECT
+        corpus, model, kind AS step, count(*) AS runs, min(created_at) AS since,
+        concat_ws(
+            ', ',
+            format('{:.1f} MB', sum(bytes) / 1e6),
+            format('{:,} tokens', max((facts ->> 'tokens')::BIGINT) FILTER (kind = 'ingest')),
+            string_agg(DISTINCT spec ->> 'site', ' ' ORDER BY spec ->> 'site')
+        ) AS detail
+    FROM runs WHERE shown GROUP BY corpus, model, kind
+),
+steps(turn, for_games, step, command) AS (VALUES
+    (1, false, 'count', 'residb count'),
+    (2, false, 'probe', 'residb probe --top 100 --depths 1,2'),
+    (3, false, 'advantage', 'residb advantage'),
+    (4, false, 'geometry', 'residb geometry'),
+    (5, false, 'addition', 'residb usage'),
+    (6, false, 'coverage', 'residb sae score'),
+    (1, true, 'legal', 'residb train FOLDER, or residb legal --model FOLDER'),
+    (2, true, 'probe', 'residb probe --feature board'),
+    (3, true, 'coverage', 'residb sae score'),
+    (9, false, 'report', 'residb report'),
+    (9, true, 'report', 'residb report')
+),
+lacking AS (
+    SELECT corpus, 'to do' AS step, command AS detail, turn
+    FROM (FROM corpora JOIN steps ON for_games = starts_with(tokenizer, 'game:'))
+    ANTI JOIN held USING (corpus, step)
+    QUALIFY row_number() OVER (PARTITION BY corpus ORDER BY turn) <= 3
+)
+SELECT corpus, model, step, runs, detail FROM (FROM held UNION ALL BY NAME FROM lacking)
+ORDER BY corpus, since, turn

@@ -1,0 +1,1 @@
+SELECT * EXCLUDE (run) FROM legal_moves

@@ -1,0 +1,19 @@
+-- One dictionary's latest scoring against a set of features. Those that were scored on another
+-- sample than the latest are left out, so that all rows compare.
+-- Key: corpus, model, site, feature_set, dictionary
+-- kind: sae, or the baseline.
+-- sample: The run that chose the positions.
+-- board_f1: The mean F1 of a test position's linked features, at that position's best threshold.
+WITH latest AS (
+    FROM stored.coverage_settings
+    QUALIFY trial = arg_max(trial, chosen_at) OVER (PARTITION BY corpus, model, site, feature_set)
+        AND chosen_at = max(chosen_at) OVER (
+            PARTITION BY corpus, model, site, feature_set, trial, dictionary
+        )
+)
+SELECT
+    s.run, s.corpus, s.model, s.site, s.depth, feature_set, s.dictionary, kind,
+    architecture, latents, sparsity, annealed, seed, l0, legal_rate, sample, board_f1
+FROM latest s
+LEFT JOIN dictionaries d ON d.dictionary = s.sae
+LEFT JOIN legal_moves m ON m.corpus = s.corpus AND m.model = s.model

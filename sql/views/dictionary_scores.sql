@@ -1,0 +1,45 @@
+-- One dictionary's coverage and reconstruction of a set of features, by one definition.
+-- Key: corpus, model, site, feature_set, dictionary, variant
+-- kind: sae, or the baseline.
+-- variant: held-out chooses latents on training and thresholds on validation documents, and
+--   scores on test documents. paper and reference, the paper's equations and its code, give
+--   training coverage, and choose reconstruction's threshold on test documents.
+-- features: Those in the mean: under held-out the ones with min_positives, and otherwise all.
+-- coverage: The mean F1 of each feature's best latent.
+-- reconstruction: The F1 of predicting a feature wherever a linked latent is on.
+WITH pooled AS (
+    SELECT
+        run, split, threshold, count(*) AS features, avg(f1) AS coverage,
+        2 * sum(linked_hits) / greatest(sum(linked_fired + positives), 1) AS f1,
+        2 * sum(linked_clean)
+            / greatest(sum(2 * (linked_clean - linked_hits) + linked_fired + positives), 1)
+            AS clean_f1
+    FROM latent_scores GROUP BY ALL
+),
+validated AS (
+    SELECT run, first(threshold ORDER BY f1 DESC, threshold) AS threshold
+    FROM pooled WHERE split = 'validation' GROUP BY run
+),
+best_thresholds AS (
+    SELECT run, max(f1) AS f1 FROM latent_scores WHERE split = 'train' GROUP BY run, feature
+),
+coverages AS (
+    SELECT
+        run, 'held-out' AS variant,
+        count(*) FILTER (counted) AS features, avg(f1) FILTER (counted) AS coverage
+    FROM feature_coverage GROUP BY run
+    UNION ALL SELECT run, 'paper', count(*), avg(f1) FROM best_thresholds GROUP BY run
+    UNION ALL
+    SELECT run, 'reference', max(features), max(coverage) FROM pooled WHERE split = 'train'
+    GROUP BY run
+),
+reconstructions AS (
+    SELECT run, 'held-out' AS variant, f1 AS reconstruction
+    FROM pooled JOIN validated USING (run, threshold) WHERE split = 'test'
+    UNION ALL SELECT run, 'paper', board_f1 FROM coverage_runs
+    UNION ALL
+    SELECT run, 'reference', first(f1 ORDER BY clean_f1 DESC, threshold)
+    FROM pooled WHERE split = 'test' GROUP BY run
+)
+SELECT r.* EXCLUDE (sample, board_f1), variant, features, coverage, reconstruction
+FROM coverage_runs r JOIN coverages USING (run) JOIN reconstructions USING (run, variant)

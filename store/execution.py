@@ -1,0 +1,134 @@
+"""Where shards run, and what is said before a heavy run starts."""
+
+import logging
+import shutil
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Executor, Future
+from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+
+from store.errors import UserError
+
+log = logging.getLogger("residb")
+
+WORTH_SAYING = 10
+"""Seconds."""
+
+
+@dataclass(frozen=True)
+class Cost:
+    """What a run is expected to take."""
+
+    tokens: int
+    bytes: float = 0
+    flops: float = 0
+    seconds: float = 0
+    """Beside the floating-point work."""
+
+
+class DryRunError(UserError):
+    """Stops a dry run. As a `UserError`, it takes back the runs that prepared the way."""
+
+    def __init__(self, estimate: dict) -> None:
+        super().__init__("This is a dry run.")
+        self.estimate = estimate
+
+
+@dataclass(frozen=True)
+class _Setting:
+    executor: Executor | None = None
+    in_flight: int = 1
+    dry_run: bool = False
+
+
+_SETTING: ContextVar[_Setting | None] = ContextVar("execution", default=None)
+_ONE_AT_A_TIME = threading.Lock()
+
+
+@contextmanager
+def executing(scheduler: str | None, dry_run: bool) -> Iterator[None]:
+    """For the block, spread shards over a Dask cluster, or stop at the first heavy run."""
+    with ExitStack() as stack:
+        setting = _Setting(dry_run=dry_run)
+        if scheduler and not dry_run:
+            setting = _join_cluster(scheduler, stack)
+        stack.callback(_SETTING.reset, _SETTING.set(setting))
+        yield
+
+
+def _join_cluster(address: str, stack: ExitStack) -> _Setting:
+    try:
+        from distributed import Client
+    except ImportError as error:
+        raise UserError("--scheduler needs Dask. Run `pip install distributed`.") from error
+    try:
+        client = stack.enter_context(Client(address, timeout=10, set_as_default=False))
+    except (OSError, ValueError) as error:
+        raise UserError(f"No Dask scheduler answers at {address}. Check the address.") from error
+    if not (workers := len(client.nthreads())):
+        log.info("The cluster has no workers yet, so the job waits for some.")
+    return _Setting(client.get_executor(pure=False), max(64, 2 * workers))
+
+
+def perform(tasks: Iterable[Callable[[], None]], spread: bool) -> Iterator[None]:
+    """Do the tasks, on the cluster if they may be `spread`. Yields as each one ends."""
+    setting = _SETTING.get()
+    if not (spread and setting and setting.executor):
+        yield from (task() for task in tasks)
+        return
+    pending: deque[Future] = deque()
+    try:
+        for task in tasks:
+            pending.append(setting.executor.submit(_alone, task))
+            if len(pending) >= setting.in_flight:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+    finally:
+        for future in pending:
+            future.cancel()
+
+
+def _alone(task: Callable[[], None]) -> None:
+    """A worker's threads share one model, and would fire each other's hooks."""
+    with _ONE_AT_A_TIME:
+        task()
+
+
+def announce(kind: str, cost: Cost, folder: Path) -> None:
+    """Say what a run will take. Refuse it if it cannot fit, and stop if this is a dry run."""
+    seconds = cost.seconds + (cost.flops and cost.flops / _flops_per_second())
+    written = sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
+    free = shutil.disk_usage(next(path for path in folder.parents if path.exists())).free
+    if cost.bytes - written > free:
+        raise UserError(
+            f"This {kind} run needs about {(cost.bytes - written) / 1e9:.1f} GB, and the store's "
+            f"disk has {free / 1e9:.1f} GB free. Ask for less, or free some with `residb rm`."
+        )
+    if (setting := _SETTING.get()) and setting.dry_run:
+        sizes = {"tokens": cost.tokens, "gigabytes": cost.bytes / 1e9, "minutes": seconds / 60}
+        raise DryRunError({"next_run": kind} | sizes)
+    if seconds > WORTH_SAYING:
+        log.info(
+            f"{kind}: {cost.tokens:,} tokens, about {cost.bytes / 1e9:.2f} GB on disk and "
+            f"{seconds / 60:.1f} minutes on this machine's CPU"
+        )
+
+
+@cache
+def _flops_per_second() -> float:
+    """Three quarters of a bare matrix product's rate, which is what a model pass reaches."""
+    x, times = np.ones((768, 768), dtype=np.float32), []
+    for _ in range(4):
+        started = time.perf_counter()
+        x @ x
+        times.append(time.perf_counter() - started)
+    return 0.75 * 2 * len(x) ** 3 / min(times)

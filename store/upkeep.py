@@ -1,0 +1,94 @@
+"""Remove runs, clear what killed runs left, and check a store's files."""
+
+import shutil
+import sys
+from pathlib import Path
+
+import polars as pl
+from filelock import FileLock, Timeout
+from tqdm import tqdm
+
+from store.errors import UserError
+from store.files import file_digest
+from store.folder import Folder
+from store.options import RemoveOptions
+from store.run import MANIFEST, Run
+
+
+def remove(store: Folder, options: RemoveOptions) -> pl.DataFrame:
+    runs = store.runs(strict=False)
+    named = {run_id: store.require(run_id) for run_id in options.runs}
+    doomed = [run for run in sorted(runs, key=lambda run: run.created_at) if run.id in named]
+    gone = set(named)
+    while more := [r for r in runs if r.id not in gone and gone & set(r.inputs.values())]:
+        doomed, gone = doomed + more, gone | {run.id for run in more}
+    if (dependents := [run for run in doomed if run.id not in named]) and not options.yes:
+        listed = ", ".join(f"{run.id} ({run.kind})" for run in dependents[:8])
+        question = f"{len(dependents)} runs stand on it: {listed}{', ...' * (len(dependents) > 8)}."
+        if not sys.stdin.isatty():
+            raise UserError(f"{question} Add --yes to remove them too.")
+        print(f"{question} Remove them too? [y/N] ", end="", file=sys.stderr, flush=True)
+        if sys.stdin.readline().strip().lower() not in ("y", "yes"):
+            raise UserError("Nothing was removed.")
+    rows = [(run.id, run.kind, _size(run.folder)) for run in doomed]
+    for run in sorted(doomed, key=lambda run: run.created_at, reverse=True):  # none is orphaned
+        store.discard(run.folder)
+    for run_id in named.keys() - {run.id for run in doomed}:  # its manifest cannot be read
+        rows.append((run_id, "damaged", _size(named[run_id])))
+        store.discard(named[run_id])
+    return pl.DataFrame(rows, ["removed", "kind", "bytes"], orient="row")
+
+
+def collect_garbage(store: Folder, _: object = None) -> pl.DataFrame:
+    """A run that another process is writing holds its lock, and stays."""
+    store.require()
+    rows = []
+
+    def clear(path: Path) -> None:
+        rows.append((path.relative_to(store.path).as_posix(), _size(path)))
+        path.unlink() if path.is_symlink() or path.is_file() else shutil.rmtree(path)
+
+    for name in sorted({path.stem for path in store.path.glob("work/*")}):
+        folder = store.path / "work" / name
+        try:
+            with FileLock(lock := folder.with_suffix(".lock"), timeout=0):
+                if folder.exists():
+                    clear(folder)
+                lock.unlink(missing_ok=True)
+        except Timeout:
+            continue
+    for pattern in ("runs/.*", "runs/*/scratch", "runs/*/.*.tmp", ".*.tmp"):
+        for path in sorted(store.path.glob(pattern)):
+            if path.parent.resolve().is_relative_to(store.path):
+                clear(path)
+    return pl.DataFrame(rows, {"removed": pl.String, "bytes": pl.Int64}, orient="row")
+
+
+def verify(store: Folder, _: object = None) -> pl.DataFrame:
+    """The faults. Each names the run to remove and repeat."""
+    store.require()
+    folders, rows = store.run_folders(), []
+    for folder in tqdm(folders, "verify", unit="run", delay=2, leave=False, disable=None):
+        try:
+            run = Run.load(folder)
+        except UserError:
+            rows.append((folder.name, None, MANIFEST, "unreadable"))
+            continue
+        faults = {name: _fault(folder / name, *known) for name, known in run.files.items()}
+        faults |= {MANIFEST: None if run.is_authentic else "altered"}
+        lost = set(run.inputs.values()) - {other.name for other in folders}
+        faults |= {f"input {run_id}": "missing" for run_id in sorted(lost)}
+        rows += [(run.id, run.kind, name, fault) for name, fault in faults.items() if fault]
+    return pl.DataFrame(rows, dict.fromkeys(["run", "kind", "file", "fault"], str), orient="row")
+
+
+def _fault(path: Path, size: int, digest: str) -> str | None:
+    if not path.is_file():
+        return "missing"
+    if path.stat().st_size < size:
+        return "truncated"
+    return "altered" if file_digest(path) != digest else None
+
+
+def _size(path: Path) -> int:
+    return sum(p.lstat().st_size for p in (path, *path.rglob("*")) if not p.is_dir())
