@@ -25,6 +25,8 @@ class Command:
     function: str
     """`module:name` of a function of the store and the options. It is imported on use."""
     options: type
+    """A dataclass. Its leading fields that are not keyword-only are arguments, and the rest flags.
+    The fields of the last base class lead."""
     help: str
     kind: Literal["job", "query", "check", "file"] = "job"
     """A job computes runs and prints their summary. A query prints rows, and a check fails if

@@ -62,10 +62,13 @@ class CorpusOptions:
 
 
 @dataclass(frozen=True)
-class DefineOptions(CorpusOptions):
+class _Name:
     name: str
     """The feature's name, for --feature."""
-    _: KW_ONLY
+
+
+@dataclass(frozen=True, kw_only=True)
+class DefineOptions(CorpusOptions, _Name):
     sql: str | None = None
     """A query that returns sequence and position, and feature if it defines several."""
     labels: str | None = None

@@ -139,7 +139,8 @@ def attach(store: Folder, connection: duckdb.DuckDBPyConnection) -> duckdb.DuckD
     store.require()
     home = connection.sql("SELECT current_database(), current_schema()").fetchall()[0]
     own = ".".join('"{}"'.format(name.replace('"', '""')) for name in home)
-    connection.execute("ATTACH OR REPLACE ':memory:' AS residb; USE residb")
+    connection.execute(f"SET search_path = ''; USE {own}; DETACH DATABASE IF EXISTS residb")
+    connection.execute("ATTACH ':memory:' AS residb; USE residb")
     try:
         database = Database(connection, store.runs(), store.current())
         database.set(SETTINGS)

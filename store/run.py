@@ -1,5 +1,6 @@
 """A finished run: its manifest and the files that it wrote."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,6 +14,7 @@ from store.files import json_digest, read_json
 
 MANIFEST = "manifest.json"
 CHOSEN = "chosen_at.json"
+_INSIDE = re.compile(r"\w[\w.-]*(/\w[\w.-]*)*")
 
 
 @dataclass(frozen=True)
@@ -45,7 +47,7 @@ class Run:
             manifest = read_json(folder / MANIFEST)
             keys = "kind spec inputs defines pins facts files versions created_at"
             fields = {key: manifest[key] for key in keys.split()}
-            if any(Path(n).is_absolute() or ".." in Path(n).parts for n in fields["files"]):
+            if not all(map(_INSIDE.fullmatch, fields["files"])):
                 raise ValueError("it names a file outside the run")
             chosen = folder / CHOSEN
             chosen_at = read_json(chosen) if chosen.exists() else fields["created_at"]
@@ -74,8 +76,7 @@ class Run:
 
     def paths(self, table: str) -> list[Path]:
         """The table's Parquet files. They come from the manifest, so a lost one is an error."""
-        names = (Path(name) for name in sorted(self.files))
-        return [self.folder / table / name.name for name in names if name.parent == Path(table)]
+        return [self.folder / name for name in sorted(self.files) if name.startswith(f"{table}/")]
 
     def scan(self, table: str) -> pl.LazyFrame:
         if paths := self.paths(table):

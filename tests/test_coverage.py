@@ -63,14 +63,14 @@ def brute_force(f, y, squares):
 FEATURES = ["a1:mine", "a1:yours", "d4:mine", "d4:yours", "f5:mine"]
 
 
-def labelled_rows(store, seed=0):
+def labelled_rows(store):
     """The scored rows in their order, and their labels [row, feature]."""
     rows = store.sql(
         "SELECT r.split, sequence, position, list(property) AS true_there "
-        "FROM stored.rows r JOIN runs USING (run) JOIN board_properties USING (sequence, position) "
-        "WHERE (spec ->> 'tokens') IS NOT NULL AND (spec ->> 'seed') = ? "
+        "FROM stored.rows r JOIN board_properties USING (sequence, position) "
+        "WHERE r.run = ? "
         "GROUP BY r.split, sequence, position, row ORDER BY row",
-        [str(seed)],
+        [store.folder.current("coverage")[0].inputs["sample"]],
     )
     return rows, np.array([[name in own for name in FEATURES] for own in rows["true_there"]])
 

@@ -18,34 +18,34 @@ X = torch.randn(40, WIDTH, generator=torch.Generator().manual_seed(0)) * 3 + 1
 
 
 def planted(steps, rows=128):
-    generator = torch.Generator().manual_seed(0)
-    directions = normalize(torch.randn(24, 16, generator=generator))
+    generator = torch.Generator().manual_seed(5)
+    directions = normalize(torch.randn(24, 32, generator=generator))
     size = (steps, rows, 24)
-    present = torch.rand(size, generator=generator) < 0.05
+    present = torch.rand(size, generator=generator) < 0.1
     return directions, (present * (1 + torch.rand(size, generator=generator))) @ directions * 30 + 9
 
 
 @pytest.mark.parametrize(
     ("architecture", "sparsity", "anneal"),
-    [("standard", 0.5, False), ("standard", 0.5, True), ("gated", 0.3, True), ("topk", 2, False)],
+    [("standard", 0.3, False), ("standard", 0.3, True), ("gated", 0.3, True), ("topk", 4, False)],
 )
 def test_an_sae_recovers_planted_features(architecture, sparsity, anneal):
     directions, batches = planted(600)
-    trainer = Trainer(Recipe(architecture, 48, sparsity, anneal, 0), 16, len(batches), 0.01)
+    trainer = Trainer(Recipe(architecture, 48, sparsity, anneal, 0), 32, len(batches), 0.01)
     for step, x in enumerate(batches):
         trainer.update(x)
         if step == 0:
             assert (directions @ trainer.sae.W_dec.T).max(1).values.mean() < 0.7
     sae = trainer.result()
-    assert (directions @ sae.W_dec.T).max(1).values.mean() > 0.95
-    assert (x - sae(x)).square().sum() < 0.2 * (x - x.mean(0)).square().sum()
+    assert (directions @ sae.W_dec.T).max(1).values.mean() > 0.99
+    assert (x - sae(x)).square().sum() < 0.05 * (x - x.mean(0)).square().sum()
     torch.testing.assert_close(sae.W_dec.norm(dim=1), torch.ones(48))
 
 
 @pytest.mark.parametrize("architecture", ["standard", "gated"])
 def test_the_penalty_is_continuous_across_each_change_of_p(architecture):
     x = planted(1)[1][0]
-    trainer = Trainer(Recipe(architecture, 48, 0.1, True, 0), 16, 200, rate=0)
+    trainer = Trainer(Recipe(architecture, 48, 0.1, True, 0), 32, 200, rate=0)
     powers, penalties = [], []
     for step in range(200):
         trainer.update(x)
@@ -247,7 +247,7 @@ def test_quality_equals_a_direct_computation(study, tiny):
     expected = {
         "l0": (sae.encode(x) > 0).sum().item() / len(x),
         "dead": (sae.encode(x).sum(0) == 0).sum().item(),
-        "variance_explained": 1 - ((x - sae(x)).square().sum() / (x - x.mean(0)).square().sum()),
+        "variance_explained": 1 - ((x - sae(x)).square().mean() / x.var(0, False).mean()).item(),
         "loss": loss(sae),
         "intact_loss": loss(lambda h: h),
         "zero_loss": loss(torch.zeros_like),

@@ -62,9 +62,14 @@ class TrainOptions(SiteOptions):
 
 
 @dataclass(frozen=True)
-class ImportOptions(SiteOptions):
+class _Source:
     source: str
     """A SAELens or sparsify folder: a path, or `owner/repo/folder` on the hub."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class ImportOptions(SiteOptions, _Source):
+    pass
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,6 @@
 """The options of advantage, geometry and vector search."""
 
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import dataclass
 from typing import Annotated, Literal
 
 from analysis.options import FeatureOptions, TokenText
@@ -62,10 +62,13 @@ class GeometryOptions(ProbeChoice):
 
 
 @dataclass(frozen=True)
-class TargetOptions(ProbeChoice):
+class _Texts:
     texts: Annotated[tuple[str, ...], TokenText] = ()
     """The bigram's two tokens."""
-    _: KW_ONLY
+
+
+@dataclass(frozen=True, kw_only=True)
+class TargetOptions(ProbeChoice, _Texts):
     ids: tuple[int, int] | None = None
     """The bigram as two token ids, instead of two texts."""
     feature: str | None = None

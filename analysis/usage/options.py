@@ -1,6 +1,6 @@
 """The options of the usage experiments: Python arguments, flags and saved spec in one."""
 
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import dataclass
 from typing import Annotated, Literal
 
 from analysis.options import Commas, FeatureOptions, TokenText
@@ -146,10 +146,13 @@ class EditOptions(ModelOptions):
 
 
 @dataclass(frozen=True)
-class SteerOptions(EditOptions):
+class _Prompt:
     prompt: Annotated[str, TokenText]
     """The text that the model reads."""
-    _: KW_ONLY
+
+
+@dataclass(frozen=True, kw_only=True)
+class SteerOptions(EditOptions, _Prompt):
     k: int = 10
     """How many next tokens to give."""
 
