@@ -14,7 +14,7 @@ demo: install
 	$(BIN)/residb demo $(SOURCE)
 
 test: install
-	$(BIN)/pytest
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadgroup
 
 lint: install
 	$(BIN)/ruff check .
@@ -25,7 +25,8 @@ lint: install
 bench: install
 	$(BIN)/python benchmarks/sweep.py
 	$(BIN)/python benchmarks/pairs.py
+	$(if $(SOURCE),$(BIN)/python benchmarks/dictionary.py $(SOURCE),@echo 'Give SOURCE= to time SAE scoring too.')
 
-# Rewrites the reference pages from the SQL comments and the commands' help.
+# Rewrites the reference pages from the SQL comments, the commands' help and the docstrings.
 docs: install
 	$(BIN)/python docs/generate.py

@@ -1,4 +1,4 @@
-"""The rows that a job prints when it ends: the file of its kind in `sql/summaries`."""
+"""The rows that a job prints when it ends."""
 
 import logging
 
@@ -21,4 +21,4 @@ def summary(
             log.info("%s leaves out %d; the view usage_features says why.", run.kind, skipped)
     with connect(store, *runs) as database:
         database.set({"asked": [run.id for run in runs], "variant": variant})
-        return database.sql(catalog.text(f"summaries/{name or runs[0].kind}")).pl()
+        return database.sql(catalog.summary(name or runs[0].kind)).pl()

@@ -1,19 +1,20 @@
-"""Write docs/views.md and docs/commands.md from the SQL comments and the commands' help."""
+"""Write the reference pages from the SQL comments, the commands' help and the docstrings."""
 
 import tempfile
 from collections.abc import Iterator
-from inspect import cleandoc
+from inspect import Signature, cleandoc, signature
 from pathlib import Path
 
 from cyclopts import App
 
 import residb
 from analysis.charts.drawing import figures
+from residb.api import Store
 from residb.cli import app
 from store import catalog
 
 NOTICE = "<!-- Written by `make docs`. -->\n"
-SHARED_FLAGS = ("--store", "--format", "--out")
+SHARED_FLAGS = ("--store", "--format", "--scheduler", "--dry-run")
 
 
 def row(*cells: object) -> str:
@@ -46,8 +47,9 @@ def commands_page() -> Iterator[str]:
     yield "# Commands\n"
     yield (
         "Every command takes `--store DIR` (by default `$RESIDB_STORE`, then `./residb-store`). "
-        "Those that print rows take `--format table|csv|json|parquet` and `--out FILE`. Each is a "
-        "method of `residb.open(path)`, with its flags as keywords."
+        "Those that print rows take `--format table|csv|json|parquet` and `--out FILE`. Those that "
+        "compute take `--dry-run` and `--scheduler ADDRESS` ([large jobs](large-jobs.md)). "
+        "Each is a method of `residb.open(path)`, with its flags as keywords."
     )
     yield from _commands(app, "residb")
 
@@ -57,8 +59,12 @@ def _commands(parent: App, prefix: str) -> Iterator[str]:
         command = parent[name]
         text = cleandoc(command.help).partition("\nArgs:")[0]
         yield f"\n## {prefix} {name}\n\n{text.strip()}\n"
-        for argument in command.assemble_argument_collection(parse_docstring=True):
-            if argument.show and argument.name not in SHARED_FLAGS:
+        described = command.assemble_argument_collection
+        for argument in described(parse_docstring=True) if command.default_command else ():
+            shared = argument.name in SHARED_FLAGS or "instead of standard output" in str(
+                argument.parameter.help
+            )
+            if argument.show and not shared:
                 default = argument.field_info.default
                 plain = type(default) in (int, float, str)
                 suffix = f" Default: `{default}`." if plain else ""
@@ -66,7 +72,21 @@ def _commands(parent: App, prefix: str) -> Iterator[str]:
         yield from _commands(command, f"{prefix} {name}")
 
 
-PAGES = {"views.md": views_page, "commands.md": commands_page}
+def python_page() -> Iterator[str]:
+    yield NOTICE
+    yield "# Python\n"
+    yield f"`residb.open(path)` gives a `Store`. {residb.open.__doc__}\n"
+    yield cleandoc(Store.__doc__).replace("A residb store. ", "")
+    for name, method in vars(Store).items():
+        if not name.startswith("_"):
+            parameters = list(signature(method).parameters.values())[1:]
+            bare = Signature(
+                [parameter.replace(annotation=parameter.empty) for parameter in parameters]
+            )
+            yield f"\n## {name}\n\n`store.{name}{bare}`\n\n{cleandoc(method.__doc__)}"
+
+
+PAGES = {"python.md": python_page, "views.md": views_page, "commands.md": commands_page}
 
 
 def render(name: str) -> str:

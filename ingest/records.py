@@ -11,6 +11,7 @@ import os
 import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from itertools import chain
 from pathlib import Path
 from typing import IO, Any
 
@@ -85,7 +86,7 @@ def read_records(path: Path, encoding: str) -> Iterator[Record]:
         elif "\0" in (text := file.read(MAX_CHARACTERS + 1)):
             yield "line 1", "it holds NUL bytes, so it is not text"
         else:
-            yield "line 1", {"text": text}
+            yield "line 1", {"text": text if len(text) > MAX_CHARACTERS else text.rstrip("\n")}
 
 
 @contextmanager
@@ -135,8 +136,10 @@ def _columnar(path: Path, kind: str) -> Iterator[Record]:
 
 def _delimited(file: IO[str], delimiter: str) -> Iterator[Record]:
     csv.field_size_limit(MAX_CHARACTERS + 1)
-    reader = csv.reader(file, delimiter=delimiter, strict=True)
-    rows = (row for row in reader if any(row))
+    first = file.readline(MAX_CHARACTERS)  # spreadsheets in many countries write semicolons
+    delimiter = next((mark for mark in delimiter + ";\t," if mark in first), delimiter)
+    reader = csv.reader(chain([first], file), delimiter=delimiter, strict=True)
+    rows = (row for row in reader if any(row) and (len(row) > 1 or row[0].strip()))
     try:
         header = next(rows, [])
         for row in rows:

@@ -24,6 +24,12 @@ def text(name: str) -> str:
     return files("store.sql").joinpath(f"{name}.sql").read_text(encoding="utf-8")
 
 
+def summary(kind: str) -> str:
+    """The query that sums up a kind of run: its file in `summaries`, or else its view."""
+    listed = files("store.sql").joinpath(f"summaries/{kind}.sql").is_file()
+    return text(f"summaries/{kind}") if listed else f"FROM {kind}"
+
+
 def without_comments(sql: str) -> str:
     return re.sub(r"(?m)^\s*--.*\n", "", sql)
 

@@ -67,7 +67,8 @@ def collect_garbage(store: Folder, _: object = None) -> pl.DataFrame:
 def verify(store: Folder, _: object = None) -> pl.DataFrame:
     """The faults. Each names the run to remove and repeat."""
     store.require()
-    folders, rows = store.run_folders(), []
+    folders = store.run_folders()
+    rows: list[tuple[str | None, ...]] = []
     for folder in tqdm(folders, "verify", unit="run", delay=2, leave=False, disable=None):
         try:
             run = Run.load(folder)

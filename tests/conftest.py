@@ -15,6 +15,16 @@ from residb.cli import main
 WORDS = "the of a to in and is cat dog sat ran on it we big red one two by for".split()  # noqa: SIM905
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Send the tests that share a costly fixture to one process, so that it is built once."""
+    for item in items:
+        used = set(getattr(item, "fixturenames", ()))
+        for group in ({"study", "arcade"}, {"undisturbed"}):
+            if used & group:
+                item.add_marker(pytest.mark.xdist_group(min(group)))
+
+
 def make_texts(count=240, seed=0):
     """A Markov chain over Zipf-distributed words, so that some bigrams are far commoner."""
     rng = np.random.default_rng(seed)

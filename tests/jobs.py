@@ -6,7 +6,6 @@ import sys
 import threading
 
 import lance
-import lancedb  # noqa: F401
 import polars as pl
 import torch
 from polars.testing import assert_frame_equal
@@ -25,7 +24,10 @@ JOBS = {
     "count": (lambda s, **o: s.count(**o), "trigrams"),
     "advantage": (lambda s, **o: s.advantage(top=9, **o), "bigram_advantage"),
     "probe": (lambda s, **o: s.probe(top=6, depths=[1], **o), "directions"),
-    "addition": (lambda s, **o: s.usage("addition", top=3, targets="empirical", **o), "additions"),
+    "addition": (
+        lambda s, **o: s.usage("addition", top=3, target=" cat", windows=20, **o),
+        "additions",
+    ),
     "loss": (lambda s, **o: s.usage("loss", tokens=1300, **ERASING, **o), "loss_changes"),
     "sae": (lambda s, **o: s.sae("train", **SAE, **o), "dictionaries"),
 }

@@ -40,7 +40,8 @@ def play(line):
     """After each move: the board, who moves next, and that player's moves."""
     board, side = {"d5": 1, "e4": 1, "d4": -1, "e5": -1}, 1
     for move in (line[i : i + 2] for i in range(0, len(line), 2)):
-        assert (flipped := flips(board, move, side))
+        flipped = flips(board, move, side)
+        assert flipped
         board = board | dict.fromkeys([move, *flipped], side)
         moves = {s: [name for name in SQUARES if flips(board, name, s)] for s in (1, -1)}
         side = side if moves[side] and not moves[-side] else -side

@@ -13,6 +13,7 @@ from backports import zstd
 
 import residb
 from ingest import corpus, documents, records
+from ingest.records import column, read_records
 from tests.conftest import make_texts, write_jsonl
 
 TEXTS = [*make_texts(5), 'a "quoted", line\nand ünï©ode 😀', "<|endoftext|> stays text"]
@@ -199,3 +200,18 @@ def test_the_power_law_fit_recovers_a_planted_exponent(ingested):
     ids = [token for token in range(1, 200) for _ in range(round(20_000 / token**1.3))]
     store = ingested({"a.jsonl": json.dumps({"ids": ids}).encode()}, tokens_column="ids")
     assert store.count().filter(ngram="unigram")["alpha"].item() == pytest.approx(1.3, abs=0.01)
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("a.csv", 'id;Text\r\n  \r\n1;" a, b; c"\r\n'),
+        ("a.csv", "id\ttext\n1\t a, b; c"),
+        ("a.txt", " a, b; c"),
+        ("a.txt", " a, b; c\r\n\r\n"),
+    ],
+)
+def test_delimiters_and_last_line_ends_change_nothing(tmp_path, name, content):
+    (tmp_path / name).write_bytes(content.encode())
+    ((_, record),) = read_records(tmp_path / name, "utf-8")
+    assert record[column(record, "text")] == " a, b; c"

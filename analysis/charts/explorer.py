@@ -46,7 +46,7 @@ def explorer(store: Folder) -> dict[str, Any] | None:
         "about": f"{run.corpus}, {run.model}, {describe(run)}",
         "measures": measures,
         "data": json.dumps(data).replace("<", "\\u003c"),  # so that no token can end the script
-        "scripts": [vl_convert.javascript_bundle(), own],
+        "scripts": [vl_convert.javascript_bundle(snippet=None), own],
     }
 
 
@@ -68,7 +68,11 @@ def _bigrams(store: Folder, run: Run) -> pl.DataFrame:
     ]
     consequents = [texts and [*map(visible, texts)] for texts in rows["consequents"].to_list()]
     shown = for_people(rows.drop("feature", "examples", "consequents"))
-    lists = {"neighbours": neighbours, "examples": examples, "consequents": consequents}
+    lists: dict[str, list] = {
+        "neighbours": neighbours,
+        "examples": examples,
+        "consequents": consequents,
+    }
     return shown.with_columns(pl.Series(name, values, pl.Object) for name, values in lists.items())
 
 

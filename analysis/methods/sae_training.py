@@ -120,7 +120,7 @@ class Trainer(nn.Module):
         """The SAE for unscaled x. Every step is homogeneous in x and the biases together."""
         sae = copy.deepcopy(self.sae).requires_grad_(False)
         for name, parameter in sae.named_parameters():
-            parameter *= self.scale if name.startswith("b_") else 1
+            parameter.mul_(self.scale if name.startswith("b_") else 1)
         return sae
 
 

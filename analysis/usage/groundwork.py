@@ -74,7 +74,7 @@ def prepare(
         if targets["reason"].is_not_null().all():
             raise UserError(
                 f"No feature can be used: {targets['text'][0]!r} has {targets['reason'][0]}. "
-                "Raise --top, ingest more text, or try --targets empirical."
+                "Raise --top, ingest more text, or choose other --targets or a --target."
             )
 
     probes = covering_probes(store, subject, site, selection, options.negatives, seed=options.seed)

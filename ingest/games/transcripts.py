@@ -29,14 +29,14 @@ def read_transcripts(file: IO[str], parity: bool) -> Iterator[Game | Fault]:
         for line, names in zip(moves, written, strict=True):
             line[: len(names)] = [_INDEX.get(name, _INDEX["d4"]) for name in names]  # never legal
         played = othello.replay(moves, parity)
-        for row, ((game, (line, _)), names) in enumerate(zip(batch, written, strict=True)):
+        for row, ((game, (place, _)), names) in enumerate(zip(batch, written, strict=True)):
             if played.allowed[row].all():
                 tokens = othello.TOKEN_OF[moves[row, : len(names)]]
                 yield Game(tokens, np.arange(len(names)), played.boards[row, : len(names)])
             else:
                 name = names[move := played.allowed[row].argmin()]
                 why = "is illegal" if name in _INDEX else "is no square (passes are not written)"
-                yield Fault(f"game {game} (line {line}), move {move + 1}: {name!r} {why}")
+                yield Fault(f"game {game} (line {place}), move {move + 1}: {name!r} {why}")
 
 
 def _lines(file: IO[str]) -> Iterator[tuple[int, str]]:
