@@ -122,13 +122,14 @@ def as_saelens(foreign: Foreign) -> dict[str, bytes]:
         raise UserError("SAELens has no groupmax SAE, so this one cannot be exported.")
     if config["architecture"] != "topk":
         del config["k"], config["rescale_acts_by_decoder_norm"]
-    metadata = {
+    metadata: dict[str, Any] = {
         "sae_lens_version": "6.0.0",
         "model_name": foreign.model,
         "hook_name": foreign.site,
         "prepend_bos": foreign.bos,
-        "model_from_pretrained_kwargs": {"center_writing_weights": config.pop("centre")},
     }
+    if config.pop("centre"):
+        metadata["model_from_pretrained_kwargs"] = {"center_writing_weights": True}
     config |= {"dtype": "float32", "device": "cpu", "metadata": metadata}
     return {
         "cfg.json": json.dumps(config, indent=1).encode(),
