@@ -22,10 +22,11 @@ lint: install
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+# `make bench SOURCE=pile/`, with ONLY=text for one of them.
+ONLY ?= text activations probing dictionary sweep pairs scale
 bench: install
-	$(BIN)/python benchmarks/sweep.py
-	$(BIN)/python benchmarks/pairs.py
-	$(if $(SOURCE),$(BIN)/python benchmarks/dictionary.py $(SOURCE),@echo 'Give SOURCE= to time SAE scoring too.')
+	$(if $(SOURCE),,$(error Name the text to measure on, as in `make bench SOURCE=pile/`))
+	set -e; for name in $(ONLY); do $(BIN)/python benchmarks/$$name.py $(SOURCE); done
 
 # Rewrites the reference pages from the SQL comments, the commands' help and the docstrings.
 docs: install

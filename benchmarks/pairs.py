@@ -1,12 +1,11 @@
 """Peak memory of the pairwise geometry of 20,000 directions, against a budget of 4 GB."""
 
-import resource
-import sys
 import tempfile
 from pathlib import Path
 
 import numpy as np
 import polars as pl
+from common import peak_bytes, require
 
 from analysis.geometry import layout
 from analysis.methods.geometry import random_directions
@@ -26,10 +25,8 @@ def main() -> None:
         layout._pairs(names, w, related, 1, shard)
         layout._dimensionalities(names, w, 1, shard)
         pairs = pl.read_parquet(Path(folder, "cosine_counts"))["pairs"].sum()
-    if pairs != DIRECTIONS * (DIRECTIONS - 1) // 2:
-        raise SystemExit(f"{pairs} pairs were counted.")
-    unit = 1 if sys.platform == "darwin" else 1024
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit
+    require(pairs == DIRECTIONS * (DIRECTIONS - 1) // 2, f"{pairs} pairs were counted.")
+    peak = peak_bytes()
     print(f"pairs: {peak / 1e9:.2f} GB at the peak, {peak / BUDGET:.2f} of the budget")
 
 

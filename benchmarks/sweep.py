@@ -3,6 +3,7 @@
 import time
 
 import torch
+from common import report, require
 
 from ingest.checkpoint import DEFAULT_MODEL, locate
 from ingest.interventions import add, sweep
@@ -34,13 +35,8 @@ def main() -> None:
     end = time.perf_counter()
 
     gap = (ours.exp() - torch.stack(plain).exp()).abs().max().item()
-    if gap > 0.01:
-        raise SystemExit(f"The two disagree: a probability differs by {gap:.2g}.")
-    print(
-        f"sweep: {middle - start:.1f} s against {end - middle:.1f} s, "
-        f"{(end - middle) / (middle - start):.1f}x (target {TARGET}x); "
-        f"probabilities differ by at most {gap:.1g}"
-    )
+    require(gap < 0.01, note := f"probabilities differ by at most {gap:.1g}")
+    report("sweep", middle - start, end - middle, TARGET, note)
 
 
 if __name__ == "__main__":

@@ -2,7 +2,7 @@
 
 import logging
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -12,7 +12,6 @@ import polars as pl
 import pyarrow as pa
 
 from ingest.checkpoint import Checkpoint, Site
-from ingest.corpus import read_sequences
 from ingest.options import ModelOptions
 from store.errors import UserError
 from store.execution import Cost
@@ -27,8 +26,6 @@ if TYPE_CHECKING:
 log = logging.getLogger("residb")
 
 SHARD_TOKENS = 65_536
-BATCH_TOKENS = {"cpu": 1_280}
-ACCELERATOR_BATCH_TOKENS = 16_384
 PASSAGE = ("sequence", "start", "swap_position", "swap_token")
 """Rows that agree in these columns are read from one forward pass."""
 
@@ -136,39 +133,6 @@ def _plan(sample: Run) -> tuple[list[tuple[int, int]], int]:
     return list(zip(starts, stops, strict=True)), int(passages["cost"].cast(pl.Int64).sum())
 
 
-def batches(corpus: Run, rows: pl.DataFrame, budget: int) -> Iterator[tuple[np.ndarray, ...]]:
-    """The passages of some rows, padded into batches of similar length.
-
-    Yields tokens [batch, position], and for each row its place in the batch, its position there
-    and its index in `rows`.
-    """
-    sequences = read_sequences(corpus, rows["sequence"].unique())
-    passages = (
-        rows.with_row_index("index")
-        .group_by(PASSAGE)
-        .agg("index", column=pl.col("position") - pl.col("start"))
-        .with_columns(length=pl.col("column").list.max() + 1)
-        .sort("length", *PASSAGE, descending=True)
-    )
-    done = 0
-    while done < len(passages):
-        longest = passages["length"][done]
-        group = passages.slice(done, max(1, budget // longest))
-        done += len(group)
-        tokens = np.zeros((len(group), longest), dtype=np.int64)
-        listed = group.select(*PASSAGE, "length").iter_rows()
-        for line, (sequence, start, position, token, length) in zip(tokens, listed, strict=True):
-            line[:length] = sequences[sequence][start : start + length]
-            if token is not None:
-                line[position - start] = token
-        places = group.with_row_index("line").select("line", "column", "index")
-        yield tokens, *places.explode("column", "index").cast(pl.Int64).to_numpy(writable=True).T
-
-
-def batch_tokens(model: "Model") -> int:
-    return BATCH_TOKENS.get(model.device.type, ACCELERATOR_BATCH_TOKENS)
-
-
 def _capture(
     corpus: Run,
     sample: Run,
@@ -180,12 +144,13 @@ def _capture(
 ) -> str:
     import torch
 
+    from ingest.passages import read_rows
+
     model = subject.load()
     rows = sample.scan("rows").filter(pl.col("row").is_between(*span, closed="left")).collect()
     kept: dict[str, torch.Tensor] = {}
-    for batch in batches(corpus, rows, batch_tokens(model)):
-        tokens, line, column, index = map(torch.from_numpy, batch)
-        for site, values in model.read(tokens, sites, (line, column)).items():
+    for index, found in read_rows(corpus, rows, model, sites):
+        for site, values in found.items():
             values = values.to("cpu", getattr(torch, storage))
             if not values.isfinite().all():
                 raise _OverflowError(f"The model gives values at {site} that are not finite.")

@@ -18,7 +18,8 @@ class IngestOptions:
     length: int | None = None
     """Most tokens in a sequence. By default 600, or 256 for chess."""
     cut: Literal["chunks", "head"] = "chunks"
-    """chunks splits a document into sequences and drops nothing; head keeps the first."""
+    """chunks splits a document into sequences and drops nothing; head keeps the first.
+    A game always keeps its head."""
     min_length: int = 1
     """Leave out sequences with fewer tokens."""
     max_documents: int | None = None

@@ -23,7 +23,8 @@ def sql(store: Folder, options: SqlOptions) -> pl.DataFrame:
     elif query == "-":
         query = sys.stdin.read().removeprefix("\ufeff")
     params = dict(pair.split("=", 1) for pair in options.param)
-    return select(store, query, params or None, [options.run] if options.run else [])
+    runs = [options.run] if options.run else []
+    return select(store, query, params or None, runs, options.settings)
 
 
 def superposition(store: Folder, options: SuperpositionOptions) -> pl.DataFrame:
@@ -32,9 +33,8 @@ def superposition(store: Folder, options: SuperpositionOptions) -> pl.DataFrame:
         raise UserError("The store has no probes. Run `residb probe`.")
     if options.threshold not in (known := thresholds["threshold"].to_list()):
         raise UserError(f"Choose --threshold from {', '.join(map(str, known))}.")
-    support = {"min_positives": options.min_positives, "min_documents": options.min_documents}
     params = [options.metric, options.threshold]
-    return select(store, catalog.text("summaries/superposition"), params, settings=support)
+    return select(store, catalog.text("summaries/superposition"), params, settings=options.settings)
 
 
 def runs(store: Folder, _: object) -> pl.DataFrame:

@@ -8,6 +8,7 @@ from cyclopts import Parameter
 from analysis.charts.options import ReportOptions
 from analysis.options import TokenText
 from store.errors import UserError, require_choices
+from store.options import Support
 
 
 @dataclass(frozen=True)
@@ -20,22 +21,18 @@ class DemoOptions:
 
 
 @dataclass(frozen=True, kw_only=True)
-class SuperpositionOptions:
+class SuperpositionOptions(Support):
     metric: Literal["f1", "auc_pr"] = "f1"
     """The natural-frequency score."""
     threshold: float = 0.9
     """The score to reach: 0.5, 0.8, 0.9, 0.95 or 0.99."""
-    min_positives: int = 10
-    """Test positives that a feature needs for its score to count."""
-    min_documents: int = 3
-    """Documents that those must come from."""
 
     def __post_init__(self) -> None:
         require_choices(self)
 
 
 @dataclass(frozen=True)
-class SqlOptions:
+class SqlOptions(Support):
     query: Annotated[str | None, TokenText] = None
     """DuckDB SQL, or - to read it from standard input."""
     _: KW_ONLY

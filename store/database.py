@@ -15,11 +15,11 @@ import polars as pl
 from store import catalog
 from store.errors import UserError, unknown
 from store.folder import Folder
+from store.options import Support
 from store.run import Run, settings_digests
 from store.vectors import VectorTable
 
-SETTINGS = {"min_positives": 10, "min_documents": 3}
-"""Variables that views read, with their defaults."""
+SETTINGS = Support().settings
 
 _STORED = re.compile(r'stored"?\s*\.\s*"?(\w+)')
 _LISTS_THE_CATALOG = {"show", "information_schema", "duckdb_views", "duckdb_columns"}

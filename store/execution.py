@@ -103,6 +103,10 @@ def _alone(task: Callable[[], None]) -> None:
         task()
 
 
+def is_dry_run() -> bool:
+    return bool((setting := _SETTING.get()) and setting.dry_run)
+
+
 def announce(kind: str, cost: Cost, folder: Path) -> None:
     """Say what a run will take. Refuse it if it cannot fit, and stop if this is a dry run."""
     seconds = cost.seconds + (cost.flops and cost.flops / _flops_per_second())
@@ -113,7 +117,7 @@ def announce(kind: str, cost: Cost, folder: Path) -> None:
             f"This {kind} run needs about {(cost.bytes - written) / 1e9:.1f} GB, and the store's "
             f"disk has {free / 1e9:.1f} GB free. Ask for less, or free some with `residb rm`."
         )
-    if (setting := _SETTING.get()) and setting.dry_run:
+    if is_dry_run():
         sizes = {"tokens": cost.tokens, "gigabytes": cost.bytes / 1e9, "minutes": seconds / 60}
         raise DryRunError({"next_run": kind} | sizes)
     if seconds > WORTH_SAYING:

@@ -10,6 +10,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from store.errors import UserError, unknown
+from store.execution import is_dry_run
 from store.files import read_json, write_json
 from store.run import CHOSEN, Run, settings_digests
 
@@ -21,6 +22,11 @@ MARKER = "residb.json"
 
 def now() -> str:
     return datetime.now(UTC).isoformat(timespec="microseconds")
+
+
+def _make_latest(run: Run) -> None:
+    if not is_dry_run():
+        write_json(run.folder / CHOSEN, now())
 
 
 class Folder:
@@ -99,7 +105,7 @@ class Folder:
     def choose(self, run: Run) -> Run:
         """Make the names that a finished run defines mean what it says, if they no longer do."""
         if run.defines and run.id not in {other.id for other in self.current()}:
-            write_json(run.folder / CHOSEN, now())
+            _make_latest(run)
         return run
 
     def bring_forward(self, run: Run, keys: Sequence[str], warn: bool) -> Run:
@@ -110,7 +116,7 @@ class Folder:
 
         rivals = [other for other in self.current(run.kind) if place(other) == place(run)]
         if rivals and rivals[-1].id != run.id:
-            write_json(run.folder / CHOSEN, now())
+            _make_latest(run)
         settings = settings_digests(self.runs())
         unlike = [other.id for other in rivals if settings[other.id] != settings[run.id]]
         if warn and unlike:

@@ -10,6 +10,20 @@ class NoOptions:
     pass
 
 
+@dataclass(frozen=True, kw_only=True)
+class Support:
+    """The variables that views read."""
+
+    min_positives: int = 10
+    """Test positives that a feature needs for its score to count."""
+    min_documents: int = 3
+    """Documents that those must come from."""
+
+    @property
+    def settings(self) -> dict[str, int]:
+        return {"min_positives": self.min_positives, "min_documents": self.min_documents}
+
+
 @dataclass(frozen=True)
 class RemoveOptions:
     runs: tuple[str, ...]

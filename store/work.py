@@ -21,7 +21,7 @@ from tqdm import tqdm
 
 from store import catalog, vectors
 from store.errors import UserError
-from store.execution import Cost, announce, perform
+from store.execution import Cost, DryRunError, announce, is_dry_run, perform
 from store.files import file_digest, json_digest, read_json, replacing, write_json
 from store.folder import Folder, now
 from store.run import MANIFEST, Run
@@ -168,6 +168,8 @@ def ensure(
     if not done.exists():
         if cost:
             announce(kind, cost() if callable(cost) else cost, store.path / "work" / done.name)
+        elif latest_by is not None and is_dry_run():
+            raise DryRunError({"next_run": kind})
         pins = {name: digest for run in inputs.values() for name, digest in run.pins.items()}
         names = {"defines": defines or {}, "pins": pins | dict(defines or {})}
         with store.undo_on_mistake():

@@ -60,10 +60,11 @@ def probe(store: Folder, options: ProbeOptions) -> list[Run]:
 
 
 def covering_probes(
-    store: Folder, subject: Subject, site: Site, selection: Selection, negatives: str, **sizes: int
+    store: Folder, subject: Subject, site: Site, selection: Selection, negatives: str, **own: Any
 ) -> Run:
-    """The latest stored probes that cover the features, or else new ones with these `sizes`."""
+    """The latest stored probes that cover the features, or else new ones with `own` options."""
     wanted = {"site": site.name, "negatives": negatives, "control": "none"}
+    wanted |= {key: own[key] for key in own.keys() & {"context"}}
     for run in reversed(store.current("probe")):
         if (
             run.corpus == selection.inputs["corpus"].corpus
@@ -72,7 +73,7 @@ def covering_probes(
             and set(selection.names) <= set(store.get(run.inputs["sample"]).spec["features"])
         ):
             return run
-    new: dict[str, Any] = vars(subject.options) | sizes | {"negatives": negatives}
+    new: dict[str, Any] = vars(subject.options) | own | {"negatives": negatives}
     return probe(store, ProbeOptions(**new, feature=selection.names, sites=(site.name,)))[0]
 
 

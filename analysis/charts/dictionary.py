@@ -6,17 +6,15 @@ import altair as alt
 
 from analysis.charts.figure import GREY, LOG, PALETTE, SHARE, figure
 
-TRIAL = ("corpus", "model", "legal_rate", "site", "feature_set")
+TRIAL = ("corpus", "model", "site", "feature_set")
 FAMILY = (
     "if(kind = 'sae', architecture || if(annealed IS TRUE, ', p-annealed', ''), kind) AS family"
 )
 AGAINST_L0 = f"SELECT *, {FAMILY} FROM dictionary_scores WHERE variant = 'held-out'"
-BEST_SAE = """kind <> 'sae' OR dictionary = arg_max(dictionary, if(kind = 'sae', mean, NULL))
-    OVER (PARTITION BY corpus, model, site, feature_set)"""
-"""Of the SAEs, keeps the one of highest coverage."""
-WITH_MEAN = (
-    "SELECT *, avg(f1) FILTER (counted) OVER (PARTITION BY run) AS mean FROM feature_coverage"
-)
+BEST_SAE = """kind <> 'sae'
+    OR dictionary = arg_max(dictionary, if(kind = 'sae', validation_coverage, NULL))
+        OVER (PARTITION BY corpus, model, site, feature_set)"""
+"""Of the SAEs, keeps the one of highest coverage on validation documents."""
 KINDS = ["sae", "probes", "neurons", "token", "random-weights"]
 
 
@@ -27,7 +25,7 @@ def _against_l0(base: alt.Chart, metric: str) -> Any:
         y,
         alt.Color("family:N", title="SAE"),
     )
-    lines = saes.mark_line(strokeWidth=1).encode(detail=["seed:N", "latents:N"])
+    lines = saes.mark_line(strokeWidth=1).encode(detail=["seed:N", "latents:N", "tokens:N"])
     points = saes.mark_point(filled=True, size=45).encode(alt.Shape("family:N", title="SAE"))
     dashes = alt.Scale(domain=KINDS[1:], range=[[1, 0], [8, 3], [2, 2], [8, 3, 2, 3]])
     baselines = base.transform_filter("datum.kind != 'sae'").mark_rule(color=GREY)
@@ -56,7 +54,8 @@ def coverage(base: alt.Chart) -> Any:
     query=AGAINST_L0,
     answer="""SELECT * EXCLUDE (run, kind) FROM dictionary_scores WHERE variant = 'held-out'
         ORDER BY corpus, model, site, feature_set, kind = 'sae', reconstruction DESC""",
-    says="{dictionary} reconstructs the features at an F1 of {reconstruction:.3f}.",
+    says="{dictionary} reconstructs the features at an F1 of {reconstruction:.3f} ({features} have "
+    "enough test positives).",
 )
 def reconstruction(base: alt.Chart) -> Any:
     """Can the known features be read back from an SAE's precise latents?"""
@@ -70,9 +69,9 @@ def reconstruction(base: alt.Chart) -> Any:
     query=f"""SELECT
             {", ".join(TRIAL)}, depth, dictionary, feature[1] AS file, feature[2] AS row,
             split_part(feature[4:], '_', 1) AS side, avg(f1) AS f1
-        FROM (FROM ({WITH_MEAN}) WHERE kind IN ('sae', 'probes') QUALIFY {BEST_SAE})
+        FROM (FROM feature_coverage WHERE kind IN ('sae', 'probes') QUALIFY {BEST_SAE})
         WHERE counted AND regexp_matches(feature, '^[a-h][1-8]:') GROUP BY ALL""",
-    answer="""SELECT corpus, model, legal_rate, site, feature_set, dictionary, count(*) AS n,
+    answer="""SELECT corpus, model, site, feature_set, dictionary, count(*) AS n,
             count(*) FILTER (f1 >= 0.9) AS good
         FROM feature_coverage WHERE counted AND regexp_matches(feature, '^[a-h][1-8]:')
         GROUP BY ALL ORDER BY corpus, model, site, good DESC""",
@@ -94,16 +93,16 @@ def _in_tenths(column: str) -> str:
     return f"""SELECT {", ".join(TRIAL)}, depth, kind, median({column}) AS middle, avg(f1) AS f1
         FROM (
             SELECT *, ntile(10) OVER (PARTITION BY run ORDER BY {column}, feature) AS tenth
-            FROM (FROM ({WITH_MEAN}) QUALIFY {BEST_SAE})
-            WHERE counted AND a IS NOT NULL AND {column} > 0
+            FROM (FROM feature_coverage QUALIFY {BEST_SAE})
+            WHERE counted AND a IS NOT NULL AND {column} IS NOT NULL
         )
         GROUP BY {", ".join(TRIAL)}, depth, kind, tenth"""
 
 
-def _by_tenth(base: alt.Chart, title: str) -> Any:
+def _by_tenth(base: alt.Chart, title: str, scale: alt.Scale) -> Any:
     legend = alt.Legend(title=None, labelExpr="datum.label == 'sae' ? 'best SAE' : datum.label")
     return base.mark_line(point=True).encode(
-        alt.X("middle:Q", scale=LOG, title=f"{title} (median of each tenth)"),
+        alt.X("middle:Q", scale=scale, title=f"{title} (median of each tenth)"),
         alt.Y("f1:Q", scale=SHARE, title="Mean test F1 of the best latent"),
         alt.Color("kind:N", scale=alt.Scale(domain=KINDS, range=PALETTE), legend=legend),
     )
@@ -121,7 +120,7 @@ def _by_tenth(base: alt.Chart, title: str) -> Any:
 )
 def coverage_frequency(base: alt.Chart) -> Any:
     """Do SAEs find frequent bigrams first?"""
-    return _by_tenth(base, "Occurrences")
+    return _by_tenth(base, "Occurrences", LOG)
 
 
 @figure(
@@ -136,4 +135,4 @@ def coverage_frequency(base: alt.Chart) -> Any:
 )
 def coverage_advantage(base: alt.Chart) -> Any:
     """Do SAEs find high-advantage bigrams first?"""
-    return _by_tenth(base, "Unweighted advantage, nats")
+    return _by_tenth(base, "Unweighted advantage, nats", alt.Scale(zero=True))

@@ -13,7 +13,7 @@ from analysis.charts.export import save
 from analysis.charts.figure import FIGURES, THEME, Figure
 from analysis.charts.options import ChartOptions
 from ingest.checkpoint import canonical
-from store.database import SETTINGS, select
+from store.database import select
 from store.errors import UserError, unknown
 from store.folder import Folder
 from store.text import for_people
@@ -62,7 +62,7 @@ def draw(store: Folder, options: ChartOptions) -> alt.TopLevelMixin:
             f"The view {figure.view} has no rows for this chart. "
             f"Run `{figure.command}`, on more text if it has run, or loosen the filters."
         )
-    rows = for_people(rows)
+    rows = for_people(with_play(store, rows))
     chart = figure.draw(alt.Chart()).properties(**SIZE)
     if not figure.panels:
         return _finish(chart.properties(data=_data(rows), title=figure.question))
@@ -83,8 +83,7 @@ def draw(store: Folder, options: ChartOptions) -> alt.TopLevelMixin:
 
 
 def _rows(store: Folder, query: str, options: ChartOptions) -> pl.DataFrame:
-    settings = {key: vars(options)[key] for key in SETTINGS if vars(options)[key] is not None}
-    rows = select(store, query, runs=[options.run] if options.run else [], settings=settings)
+    rows = select(store, query, None, [options.run] if options.run else [], options.settings)
     model = options.model and canonical(options.model)
     for key, value in {"corpus": options.corpus, "model": model, "depth": options.depth}.items():
         if value is not None:
@@ -94,19 +93,28 @@ def _rows(store: Folder, query: str, options: ChartOptions) -> pl.DataFrame:
     return rows
 
 
+def with_play(store: Folder, rows: pl.DataFrame) -> pl.DataFrame:
+    """Add how well a game model plays, so that no figure of a weak one goes unlabelled."""
+    if not ({"corpus", "model"} <= set(rows.columns) and store.current("legal")):
+        return rows
+    play = "if(weak, 'weak model, ', '') || format('{:.0f}% legal moves', floor(100 * legal_rate))"
+    known = select(store, f"SELECT corpus, model, {play} AS play FROM legal_moves")
+    return rows.join(known, on=["corpus", "model"], how="left", maintain_order="left")
+
+
 def with_panels(rows: pl.DataFrame, keys: tuple[str, ...]) -> tuple[pl.DataFrame, str]:
     """Name each row's panel by the keys that vary, and say what the others are."""
     short = {model: PurePath(model).name for model in rows.get_column("model", default=pl.Series())}
     if len(set(short.values())) < len(short):
         short = {}
 
+    keys += ("play",) * ("play" in rows)
+
     def say(key: str, value: Any) -> str:
         if key == "site" and (block := re.fullmatch(r"blocks\.(\d+)\.hook_resid_p(re|ost)", value)):
             return f"depth {int(block[1]) + (block[2] == 'ost')}"
-        if key == "legal_rate":
-            return (
-                "" if value is None else f"{'weak model, ' * (value < 0.9)}{value:.0%} legal moves"
-            )
+        if key == "play":
+            return value or ""
         if key in ("norm", "n"):
             return f"{key} = {value:g}"
         if key in ("context", "negatives", "targets", "level"):

@@ -2,6 +2,8 @@
 
 from dataclasses import KW_ONLY, dataclass
 
+from store.options import Support
+
 
 @dataclass(frozen=True, kw_only=True)
 class ReportOptions:
@@ -10,7 +12,7 @@ class ReportOptions:
 
 
 @dataclass(frozen=True)
-class ChartOptions:
+class ChartOptions(Support):
     name: str | None = None
     """The chart's name."""
     _: KW_ONLY
@@ -26,10 +28,6 @@ class ChartOptions:
     """Draw only this depth."""
     run: str | None = None
     """Draw only this run, with what it stands on."""
-    min_positives: int | None = None
-    """Test positives that a feature needs for its score to count. By default, 10."""
-    min_documents: int | None = None
-    """Documents that those must come from. By default, 3."""
     sql: str | None = None
     """Draw this query instead of a named chart."""
     x: str | None = None

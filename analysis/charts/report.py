@@ -10,7 +10,7 @@ from typing import Any
 
 import jinja2
 
-from analysis.charts.drawing import NoDataError, draw, figures, with_panels
+from analysis.charts.drawing import NoDataError, draw, figures, with_panels, with_play
 from analysis.charts.explorer import explorer
 from analysis.charts.figure import Figure
 from analysis.charts.options import ChartOptions, ReportOptions
@@ -23,7 +23,7 @@ from store.run import Run
 from store.text import for_people, printable
 
 MAX_SENTENCES = 40
-PLACE = "corpus model legal_rate kind site context negatives targets level norm feature_set"
+PLACE = "corpus model kind site context negatives targets level norm feature_set"
 """Columns that say what an answer is about. They lead into its sentence."""
 
 
@@ -52,7 +52,7 @@ def _section(store: Folder, current: list[Run], figure: Figure) -> dict[str, Any
         return None
     chart.title = ""  # the page says it
     chart.save(svg := io.StringIO(), format="svg")
-    rows = for_people(select(store, figure.answer))
+    rows = for_people(with_play(store, select(store, figure.answer)))
     shared, sentences = "", []
     if len(rows):
         rows, shared = with_panels(rows, tuple(key for key in PLACE.split() if key in rows))

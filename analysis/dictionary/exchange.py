@@ -25,6 +25,9 @@ def import_sae(store: Folder, options: ImportOptions) -> Run:
     files, checkpoint = _files(options.source), subject.checkpoint
 
     from analysis.dictionary.formats import read_folder
+    from analysis.dictionary.keeping import keep
+    from analysis.dictionary.quality import TEST_POSITIONS
+    from analysis.dictionary.stream import site_width
 
     foreign = read_folder(*files)
     sites = {checkpoint.site(w) for w in (foreign.site, options.where) if w is not None}
@@ -39,9 +42,6 @@ def import_sae(store: Folder, options: ImportOptions) -> Run:
     (site,) = sites
 
     def build(work: Work) -> None:
-        from analysis.dictionary.keeping import keep
-        from analysis.dictionary.stream import site_width
-
         if (width := site_width(subject.load(), site.name)) != foreign.sae.shape.d_in:
             raise UserError(
                 f"{options.source} takes vectors of width {foreign.sae.shape.d_in}, and "
@@ -56,7 +56,10 @@ def import_sae(store: Folder, options: ImportOptions) -> Run:
         keep(work, corpus, subject, site, [foreign.sae], [note | unknowns])
 
     spec = subject.spec | {"site": site.name, "files": [*map(file_digest, files)]}
-    run = ensure(store, "sae", spec, {"corpus": corpus}, build, checkpoint.defines)
+    cost = subject.cost(TEST_POSITIONS, checkpoint.n_layers)
+    run = ensure(store, "sae", spec, {"corpus": corpus}, build, checkpoint.defines, cost=cost)
+    if (share := run.read("dictionaries")["variance_explained"].item()) < 0.5:
+        log.warning("The SAE explains only %.2f of the variance. Is it this model's?", share)
     if foreign.model and PurePath(foreign.model).name != PurePath(checkpoint.name).name:
         log.warning(
             "The SAE was made for %r. Check its loss_recovered on this model.", foreign.model

@@ -83,6 +83,7 @@ def judge(
         counts["positives"] = np.tile(outcomes.positives, len(THRESHOLDS))
         parts.append(pl.DataFrame(chosen | counts).with_columns(split=pl.lit(split)))
     shard.table("latent_counts", pl.concat(parts).with_columns(pl.col("latent").replace(-1, None)))
+    # `outcomes` is now that of the last split, the test documents.
     own = {
         "sae": entrant.weights.name if isinstance(entrant.weights, Stored) else None,
         "sample": sample.id,
@@ -102,7 +103,9 @@ def _latents(sample: Run, entrant: Entrant, device: torch.device) -> _Latents:
         encode, width = sae.encode, sae.shape.d_sae
     elif weights:
         probes, matrix = read_directions(weights)
-        w, b = (torch.tensor(x).float().to(device) for x in (matrix, probes["bias"].to_numpy()))
+        own = probes["feature"].is_in(sample.spec["features"]).to_numpy()
+        parts = (matrix[own], probes["bias"].to_numpy()[own])
+        w, b = (torch.tensor(part).float().to(device) for part in parts)
         width = len(w)
 
         def encode(x: Tensor) -> Tensor:

@@ -52,7 +52,9 @@ class TrainOptions(SiteOptions):
         require_at_least(2, batch=self.batch)
         require_at_least(20 * self.batch, tokens=self.tokens)
         require_at_least(1, latents=self.latents)
-        require_at_least(0, rate=self.rate, seeds=min(self.seeds, default=-1))
+        require_at_least(0, seeds=min(self.seeds, default=-1))
+        if not self.rate > 0:
+            raise UserError(f"--rate must be above 0, not {self.rate}.")
         for value in self.sparsity:
             require_at_least(0, sparsity=value)
             if self.architecture == "topk" and (value < 1 or value % 1):
@@ -100,3 +102,5 @@ class ScoreOptions(SiteOptions, FeatureOptions):
         require_at_least(0, seed=self.seed)
         for name in set(self.baselines) - {*BASELINES, "none"}:
             raise unknown("baseline", name, [*BASELINES, "none"])
+        if "none" in self.baselines and len(set(self.baselines)) > 1:
+            raise UserError("--baselines takes none or some names, not both.")

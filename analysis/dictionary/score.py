@@ -15,7 +15,9 @@ from ingest.capture import Subject, capture
 from ingest.checkpoint import Site
 from ingest.games.legal import legal
 from ingest.games.options import LegalOptions
+from ingest.games.othello import MOVES
 from ingest.options import ModelOptions
+from store.database import select
 from store.errors import UserError
 from store.files import json_digest
 from store.folder import Folder
@@ -51,10 +53,7 @@ def score(store: Folder, options: ScoreOptions) -> list[Run]:
         sample = natural_sample(store, selection, tokens, options.seed)
         saes = _choose(store, subject, options)
     site = subject.checkpoint.site(saes[0].run.spec["site"])
-    checks = {"legal": legal(store, LegalOptions(**shared))} if game else {}
-    for run in checks.values():
-        if (rate := run.read("predicted_moves")["legal"].to_numpy().mean()) < 0.9:
-            log.warning("This is a weak model: only %.0f%% of its moves are legal.", 100 * rate)
+    checks = {"legal": _check_play(store, corpus, subject, options)} if game else {}
 
     wanted = [name for name in BASELINES if name in options.baselines]
     block = max(0, site.depth - (site == subject.checkpoint.site(site.depth)))
@@ -88,6 +87,21 @@ def score(store: Folder, options: ScoreOptions) -> list[Run]:
     return [judged(entrant) for entrant in entrants]
 
 
+def _check_play(store: Folder, corpus: Run, subject: Subject, options: ScoreOptions) -> Run:
+    """The model's latest check of its moves, or a new one. Warns of what skews a game's scores."""
+    place = (corpus.corpus, subject.checkpoint.name)
+    earlier = [run for run in store.current("legal") if (run.corpus, run.model) == place]
+    run = earlier[-1] if earlier else legal(store, LegalOptions(**part(options, ModelOptions)))
+    rate, weak = select(store, "SELECT legal_rate, weak FROM legal_moves", runs=[run]).row(0)
+    if weak:
+        log.warning("This is a weak model: only %.0f%% of its moves are legal.", 100 * rate)
+    if corpus.spec["game"] == "othello" and corpus.facts["longest"] == MOVES:
+        log.warning("No model is trained on what follows move 60. --length 59 leaves it out.")
+    if options.variant == "reference" and not corpus.spec["reference_labels"]:
+        log.warning("The reference also labels boards its own way; see --reference-labels.")
+    return run
+
+
 def _judge(sample: Run, entrant: Entrant, spec: dict, device: str | None, work: Work) -> None:
     from analysis.dictionary.judging import judge
 
@@ -109,6 +123,11 @@ def _choose(store: Folder, subject: Subject, options: ScoreOptions) -> list[Stor
             "Name that model, and leave out --depth and --site."
         )
     saes = saes or [sae for sae in all_saes(store) if fits(sae)]
+    for sae in (sae for sae in saes if sae.run.spec["bos"] != options.bos):
+        raise UserError(
+            f"{sae.name} was stored {'with' + 'out' * options.bos} --bos. "
+            "Score it the same way, or choose others with --sae."
+        )
     if len(sites := sorted({sae.run.spec["site"] for sae in saes})) > 1:
         raise UserError(f"The SAEs read several sites. Choose --site {' or '.join(sites)}.")
     return saes or in_run(train(store, TrainOptions(**part(options, ModelOptions), site=site)))
@@ -130,7 +149,7 @@ def _twin(saes: list[Stored], site: Site, shared: dict) -> TrainOptions:
 
 def _probes(store: Folder, subject: Subject, site: Site, selection: Selection, seed: int) -> Run:
     """A board property is common, so it needs no mining, and has rows to spare."""
+    find = partial(covering_probes, store, subject, site, selection, context="document", seed=seed)
     if selection.boards:
-        sizes = {"positives": 4000, "pool_tokens": 0, "test_tokens": 60_000}
-        return covering_probes(store, subject, site, selection, "matched", seed=seed, **sizes)
-    return covering_probes(store, subject, site, selection, "mined", seed=seed)
+        return find("matched", positives=4000, pool_tokens=0, test_tokens=60_000)
+    return find("mined")

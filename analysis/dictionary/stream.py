@@ -7,8 +7,8 @@ import polars as pl
 import torch
 from torch import Tensor
 
-from ingest.capture import batch_tokens, batches
 from ingest.model import Model
+from ingest.passages import read_rows
 from ingest.splits import shuffled
 from store.run import Run
 
@@ -40,9 +40,7 @@ def training_parts(corpus: Run, sizes: list[int]) -> list[pl.DataFrame]:
 
 def activations(model: Model, corpus: Run, sequences: pl.DataFrame, site: str) -> Iterator[Tensor]:
     """Batches [position, width], in no particular order."""
-    for batch in batches(corpus, positions_of(sequences), batch_tokens(model)):
-        tokens, line, column, _ = map(torch.from_numpy, batch)
-        yield model.read(tokens, [site], (line, column))[site]
+    return (found[site] for _, found in read_rows(corpus, positions_of(sequences), model, [site]))
 
 
 def site_width(model: Model, site: str) -> int:

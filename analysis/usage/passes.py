@@ -4,13 +4,12 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 import polars as pl
-import torch
 from torch import Tensor
 
 from analysis.accessibility.sets import positives_in
-from ingest.capture import batch_tokens, batches
 from ingest.interventions import Edit, sweep
-from ingest.model import Model
+from ingest.model import Model, Places
+from ingest.passages import in_batches
 from store.run import Run
 
 
@@ -24,9 +23,12 @@ def sweep_batches(
     """A batch at a time: its indices in `rows`, a condition's number, and the activations."""
     # Edits of the last position leave a single token per window, so batches can be larger.
     few = all(edit.last_only for condition in conditions for edit in condition)
-    for batch in batches(corpus, rows, batch_tokens(model) * (4 if few else 1)):
-        tokens, line, column, index = map(torch.from_numpy, batch)
-        for number, found in enumerate(sweep(model, tokens, conditions, sites, (line, column))):
+
+    def compute(tokens: Tensor, places: Places) -> list[dict[str, Tensor]]:
+        return list(sweep(model, tokens, conditions, sites, places))
+
+    for index, swept in in_batches(corpus, rows, model, compute, 4 if few else 1):
+        for number, found in enumerate(swept):
             yield index, number, found
 
 

@@ -25,8 +25,9 @@ BOARDS = 20
 _NO_MOVES = re.compile(r"(?m)^\s*[\[%].*$|\{[^}]*\}?|;.*")
 _WORD = re.compile(
     r"([NBKRQ]?[a-h]?[1-8]?[-x]?[a-h][1-8](=?[NBRQnbrq])?|O-O(-O)?|0-0(-0)?|--|e\.p\.)?"
-    r"[+#]*[?!]*(\$\d+)*|\*|1-0|0-1|1/2-1/2|½-½"
+    r"[+#]*[?!]*(\$\d+)*"
 )
+_RESULTS = ("*", "1-0", "0-1", "1/2-1/2", "½-½")
 
 
 class _Recorder:
@@ -49,6 +50,7 @@ class _MainLine(chess.pgn.BaseVisitor):
         self.stops: list[int] = []
         self.boards: list[list[int]] = []
         self.fault: str | None = None
+        self.unusual: str | None = None
         self.pending = "the set-up"
 
     def begin_variation(self) -> Any:
@@ -62,7 +64,7 @@ class _MainLine(chess.pgn.BaseVisitor):
 
     def visit_move(self, board: chess.Board, move: chess.Move) -> None:
         if not board.move_stack and (type(board) is not chess.Board or board != chess.Board()):
-            self.fault = "it is a variant, or starts from a set-up position"
+            self.unusual = "it is a variant, or starts from a set-up position"
         if not move:
             self.handle_error(ValueError())
         self.text += " " * bool(board.move_stack)
@@ -87,7 +89,7 @@ def read_pgn(file: IO[str], hide_start: bool) -> Iterator[Game | Fault]:
         recorder: Any = _Recorder(file)
         if (game := chess.pgn.read_game(recorder, Visitor=_MainLine)) is None:
             return
-        if fault := _stray("".join(recorder.lines)) or game.fault:
+        if fault := game.unusual or _stray("".join(recorder.lines)) or game.fault:
             yield Fault(f"game {number}: {fault}")
             continue
         tokens = np.array([*map(ALPHABETS["chess"].index, game.text * bool(game.stops))], np.int32)
@@ -97,12 +99,22 @@ def read_pgn(file: IO[str], hide_start: bool) -> Iterator[Game | Fault]:
 
 def _stray(text: str) -> str | None:
     """python-chess passes over what it cannot read, which would shift or drop moves unseen."""
-    move = "1"
-    for word in re.findall(r"\d+\.+|[^\s()]+", _NO_MOVES.sub(" ", text)):
-        if re.fullmatch(r"\d*\.+", word):
-            move = word.rstrip(".") or move
-        elif not _WORD.fullmatch(word):
-            return f"at move {move}, {word[:20]!r} is no move"
+    plies, depth, ended = 0, 0, False
+    for word in re.findall(r"\d+\.+|[()]|[^\s()]+", _NO_MOVES.sub(" ", text)):
+        where = f"at move {plies // 2 + 1}, {word[:20]!r}"
+        if ended:
+            return f"{where} follows the result; put a blank line between games"
+        if word in "()":
+            depth += 1 if word == "(" else -1
+        elif word in _RESULTS:
+            ended = depth == 0
+        elif re.fullmatch(r"\d*\.+", word):
+            if depth == 0 and int(word.rstrip(".") or plies // 2 + 1) != plies // 2 + 1:
+                return f"{where} is out of turn; a blank line goes between games, and nowhere else"
+        elif not (found := _WORD.fullmatch(word)):
+            return f"{where} is no move"
+        elif depth == 0 and found[1] not in (None, "e.p."):
+            plies += 1
     return None
 
 

@@ -8,7 +8,7 @@ from ingest.games.legal import legal
 from ingest.games.options import LegalOptions, TrainOptions
 from ingest.splits import shuffled
 from store.errors import UserError
-from store.execution import Cost
+from store.execution import Cost, DryRunError, is_dry_run
 from store.files import file_digest, replacing
 from store.folder import Folder
 from store.run import Run
@@ -34,6 +34,8 @@ def train(store: Folder, options: TrainOptions) -> Run:
     cost = Cost(tokens, 20 * weights, 10 * weights * tokens)
     run = ensure(store, "train", spec, {"corpus": corpus}, build, cost=cost)
     _spare(target, {name: run.files[name][1] for name in FILES})
+    if is_dry_run():
+        raise DryRunError({"next_run": "no heavy step is missing"})
     for name in FILES:
         with replacing(target / name) as temporary:
             shutil.copyfile(run.folder / name, temporary)

@@ -1,6 +1,7 @@
 -- One dictionary's coverage and reconstruction of a set of features, by one definition.
 -- Key: corpus, model, site, feature_set, dictionary, variant
 -- kind: sae, or the baseline.
+-- tokens: The positions that an SAE was trained on.
 -- variant: held-out chooses latents on training and thresholds on validation documents, and
 --   scores on test documents. paper and reference, the paper's equations and its code, give
 --   training coverage, and choose reconstruction's threshold on test documents.

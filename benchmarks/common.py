@@ -1,0 +1,85 @@
+"""What the benchmarks share: timing, peak memory, the form of a result, and input."""
+
+import os
+import resource
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import residb
+from analysis.accessibility.sample import natural_sample
+from analysis.options import FeatureOptions
+from analysis.selection import find_subject, select_features
+from ingest.capture import capture
+from ingest.options import ModelOptions
+from residb.api import Store
+from store.run import Run
+
+RSS_UNIT = 1 if sys.platform == "darwin" else 1024
+
+
+def timed(job: Callable[[], Any]) -> tuple[Any, float]:
+    started = time.perf_counter()
+    return job(), time.perf_counter() - started
+
+
+def peak_bytes() -> int:
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * RSS_UNIT
+
+
+def command(*arguments: object) -> tuple[float, int]:
+    """The seconds and peak bytes of a `residb` command in a process of its own."""
+    started = time.perf_counter()
+    line = [sys.executable, "-m", "residb", *map(str, arguments)]
+    with tempfile.TemporaryFile() as log:
+        _, status, usage = os.wait4(subprocess.Popen(line, stdout=log, stderr=log).pid, 0)
+        log.seek(0)
+        require(status == 0, log.read().decode())
+    return time.perf_counter() - started, usage.ru_maxrss * RSS_UNIT
+
+
+def require(condition: object, complaint: str) -> None:
+    if not condition:
+        raise SystemExit(f"The benchmark is void: {complaint}")
+
+
+def report(name: str, ours: float, baseline: float, target: float | None, note: str) -> None:
+    """`target` is the speed to reach, as a multiple of the baseline's."""
+    ratio = baseline / ours
+    verdict = f" (target {target:g}x: {'met' if ratio >= target else 'NOT MET'})" if target else ""
+    print(f"{name}: {ours:.3g} s against {baseline:.3g} s, {ratio:.2f}x{verdict}; {note}")
+
+
+@contextmanager
+def ingested(cut: str = "head") -> Iterator[Store]:
+    """A temporary store with the text that the script's arguments name."""
+    require(sys.argv[1:], f"name about 3.5M tokens of text, as in `python {sys.argv[0]} pile/`.")
+    with tempfile.TemporaryDirectory() as folder:
+        store = residb.open(Path(folder, "store"))
+        store.ingest(*sys.argv[1:], cut=cut)
+        yield store
+
+
+def natural_rows(store: Store, tokens: int, top: int = 1) -> Run:
+    """A sample of whole sequences, with up to so many tokens from each split."""
+    corpus, _ = find_subject(store.folder, ModelOptions())
+    selection = select_features(store.folder, corpus, FeatureOptions(), top)
+    return natural_sample(store.folder, selection, tokens, 0)
+
+
+def captured(store: Store, sample: Run, depths: list[int], **options: Any) -> Run:
+    corpus, subject = find_subject(store.folder, ModelOptions(**options))
+    sites = [subject.checkpoint.site(depth) for depth in depths]
+    return capture(store.folder, corpus, sample, subject, sites, "float16")
+
+
+def zipf_ids(rng: np.random.Generator, shape: tuple[int, int], vocabulary: int) -> np.ndarray:
+    """Independent ids from 0, with a probability of about 1 / (id + 1)."""
+    return (vocabulary ** rng.random(shape)).astype(np.int32) - 1

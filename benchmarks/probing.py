@@ -1,0 +1,124 @@
+"""1,500 probes at three depths against the thesis's recipe; then fitting and scoring alone."""
+
+import warnings
+
+import numpy as np
+import polars as pl
+import torch
+from common import ingested, report, require, timed
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import f1_score, log_loss
+
+from analysis.accessibility.evaluate import Block, score_natural
+from analysis.accessibility.options import WINDOW
+from analysis.accessibility.sets import probed_features, probing_sets
+from analysis.accessibility.sources import Captured
+from analysis.directions import read_directions
+from analysis.methods.probes import fit_probe, many_fits
+from analysis.methods.scoring import Tally
+from analysis.selection import find_subject
+from analysis.usage.passes import numbered_rows
+from ingest.corpus import read_sequences
+from ingest.options import ModelOptions
+from residb.api import Store
+from store.run import Run
+
+TOP, DEPTHS, BATCH = 1500, (1, 2, 3), 128
+RECIPES, FITS = 5, 40
+"""The bigrams, evenly spaced in rank, on which the recipe and the fits are timed."""
+
+
+def spaced(sample: Run, count: int) -> pl.DataFrame:
+    features = probed_features(sample)
+    return features[((np.arange(count) + 0.5) * len(features) / count).astype(int)]
+
+
+def compare_recipes(store: Store, sample: Run, ours: float, target: float) -> None:
+    """The recipe's time grows with its rows. Its natural-frequency scoring is not counted."""
+    corpus, subject = find_subject(store.folder, ModelOptions(device="cpu"))
+    bridge, chosen = subject.load().bridge, spaced(sample, RECIPES)
+    sites = [f"blocks.{depth - 1}.hook_resid_post" for depth in DEPTHS]
+
+    def windows(numbers: np.ndarray) -> torch.Tensor:
+        rows = numbered_rows(sample, numbers).select("sequence", "position")
+        texts = read_sequences(corpus, rows["sequence"].unique())
+        lines = [np.pad(texts[s], (WINDOW, 0))[p + 1 : p + 1 + WINDOW] for s, p in rows.rows()]
+        return torch.tensor(np.array(lines)).long()
+
+    @torch.no_grad()
+    def read(tokens: torch.Tensor) -> np.ndarray:
+        settings = {"names_filter": sites, "stop_at_layer": max(DEPTHS)}
+        caches = (bridge.run_with_cache(part, **settings)[1] for part in tokens.split(BATCH))
+        return np.hstack([np.stack([cache[site][:, -1] for site in sites]) for cache in caches])
+
+    def recipe(sets: dict, tokens: dict) -> list[float]:
+        x = {split: read(lines) for split, lines in tokens.items()}
+        fits = [LogisticRegression().fit(rows, sets["train"].labels) for rows in x["train"]]
+        pairs = zip(fits, x["test"], strict=True)
+        return [f1_score(sets["test"].labels, fit.predict(rows)) for fit, rows in pairs]
+
+    seconds, rows, scores = 0.0, 0, []
+    for sets in probing_sets(sample, chosen["slot"].to_list()):
+        tokens = {split: windows(own.rows) for split, own in sets.items()}
+        f1, spent = timed(lambda sets=sets, tokens=tokens: recipe(sets, tokens))
+        seconds, rows, scores = seconds + spent, rows + sum(map(len, tokens.values())), scores + f1
+    own = store.sql("FROM probe_scores WHERE eval_set = 'probing'").join(chosen, on="feature")
+    theirs, mine = np.mean(scores), own["f1"].to_numpy().mean()
+    require(abs(theirs - mine) < 0.05, f"mean F1 is {mine:.3f} against {theirs:.3f}.")
+    total = sample.scan("probing_rows").select(pl.len()).collect().item()
+    note = f"from {rows:,} of {total:,} windows, with a mean F1 of {mine:.3f} against {theirs:.3f}"
+    report("probing", ours, seconds * total / rows, target, note)
+
+
+def compare_fits(sample: Run, source: Captured) -> None:
+    sets = probing_sets(sample, spaced(sample, FITS)["slot"].to_list())
+    data = [(source.take(own["train"].rows), own["train"].labels) for own in sets]
+    plain, baseline = timed(lambda: [LogisticRegression().fit(x, y) for x, y in data])
+    with many_fits() as fit_each:
+        probes, ours = timed(lambda: fit_each(lambda pair: fit_probe(*pair), data))
+    losses = [
+        log_loss(y, fit.predict_proba(x), normalize=False) + np.square(fit.coef_).sum() / 2
+        for fit, (x, y) in zip(plain, data, strict=True)
+    ]
+    ratios = np.array([probe.loss for probe in probes]) / losses
+    require(ratios.max() < 1.001, f"a loss is {ratios.max():.3f} of the baseline's.")
+    note = f"{FITS} probes, at {ratios.min():.3f} to {ratios.max():.3f} of its loss"
+    report("fitting", ours, baseline, 3, note)
+
+
+def compare_scoring(run: Run, sample: Run, source: Captured) -> None:
+    features = probed_features(sample).head(1024)
+    probes, w = read_directions(run, features["feature"].to_list())
+    b, block = probes["bias"].to_numpy(), Block(sample, source, [*features["slot"]], "cpu")
+    known = zip(block.natural_positives()[0], w, b, strict=True)
+    tally = Tally([source.take(rows) @ v + c if len(rows) else rows for rows, v, c in known], 0)
+    scores, ours = timed(lambda: score_natural(block, w, b, tally))
+    weights, baseline, fired = torch.tensor(w), 0.0, 0
+    for split in ("validation", "test"):
+        for _, x in source.batches(*sample.facts["natural"][split]):
+            logits, seconds = timed(lambda x=x: weights @ x.T)
+            baseline += seconds
+            fired += (logits.numpy() > -b[:, None]).sum() * (split == "test")
+    counted = (scores["true_positives"] + scores["false_positives"]).sum()
+    require(abs(counted - fired) < 1e-4 * fired, f"{counted} rows fire against {fired}.")
+    report("scoring", ours, baseline, 0.5, f"{len(w):,} probes fire {counted:,} times on both")
+
+
+def main(store: Store) -> None:
+    warnings.simplefilter("ignore", ConvergenceWarning)
+    targets = {"bfloat16": 40} if torch.ops.mkldnn._is_mkldnn_bf16_supported() else {}
+    for dtype, target in (targets | {"float32": 25}).items():
+        _, ours = timed(lambda d=dtype: store.probe(top=TOP, depths=DEPTHS, device="cpu", dtype=d))
+        ours += store.folder.current("ingest")[0].facts["seconds"]
+        run = store.folder.current("probe")[-2]
+        sample, capture = (store.folder.get(run.inputs[role]) for role in ("sample", "capture"))
+        print(f"In {dtype}, with {capture.facts['tokens']:,} tokens through the model:")
+        compare_recipes(store, sample, ours, target)
+    compare_fits(sample, source := Captured(capture, run.spec["site"]))
+    compare_scoring(run, sample, source)
+
+
+if __name__ == "__main__":
+    with ingested() as store:
+        main(store)

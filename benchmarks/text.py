@@ -1,0 +1,62 @@
+"""Ingest against the tokenizer's batch encoding, counts against `Counter`, and start-up times."""
+
+import sys
+import tempfile
+from collections import Counter
+from itertools import chain
+
+from common import command, report, require, timed
+
+import residb
+from ingest.checkpoint import DEFAULT_MODEL
+from ingest.documents import read_documents
+from ingest.options import IngestOptions
+from ingest.records import find_files
+from ingest.vocabulary import Vocabulary
+from residb.api import Store
+
+
+def compare_ingest(store: Store, sources: list[str]) -> None:
+    vocabulary = Vocabulary(DEFAULT_MODEL)
+    texts = [
+        document.content
+        for path in find_files(sources)
+        for document in read_documents(path, IngestOptions(), vocabulary.size, Counter())
+    ]
+    encode = vocabulary.tokenizer.encode_batch
+    plain, baseline = timed(lambda: [e.ids for e in encode(texts, add_special_tokens=False)])
+    _, ours = timed(lambda: store.ingest(*sources))
+    stored = store.sql("SELECT unnest(tokens) AS id FROM (FROM sequences ORDER BY sequence)")["id"]
+    require(stored.to_list() == list(chain(*plain)), "the tokens differ.")
+    report("ingest", ours, baseline, 0.85, f"the same {len(stored):,} tokens")
+
+
+def compare_counts(store: Store) -> None:
+    sequences = store.sql("SELECT tokens FROM sequences")["tokens"].to_list()
+
+    def ranked(n: int) -> list:
+        counts: Counter = Counter()
+        for tokens in sequences:
+            counts.update(zip(*(tokens[i:] for i in range(n)), strict=False))
+        return counts.most_common()
+
+    plain, baseline = timed(lambda: [ranked(2), ranked(3)])
+    _, ours = timed(store.count)
+    for expected, query in zip(plain, ("b, count FROM bi", "b, c, count FROM tri"), strict=True):
+        found = {row[:-1]: row[-1] for row in store.sql(f"SELECT a, {query}grams").iter_rows()}
+        require(found == dict(expected), "the counts differ.")
+    report("counts", ours, baseline, 8, f"the same {sum(map(len, plain)):,} bigrams and trigrams")
+
+
+def time_start(store: Store) -> None:
+    query = ["sql", "FROM bigrams WHERE rank <= 5", "--store", store.folder.path]
+    for arguments, target in ((["--help"], 0.3), (query, 1.5)):
+        seconds = min(command(*arguments)[0] for _ in range(5))
+        print(f"residb {arguments[0]}: {seconds:.2f} s, {seconds / target:.2f} of {target} s")
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as folder:
+        compare_ingest(store := residb.open(folder), sys.argv[1:])
+        compare_counts(store)
+        time_start(store)

@@ -1,0 +1,93 @@
+"""The passages that some rows need, in batches that fit the device."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import TypeVar
+
+import numpy as np
+import polars as pl
+import torch
+from torch import Tensor
+
+from ingest.capture import PASSAGE
+from ingest.corpus import read_sequences
+from ingest.model import Model, Places
+from store.errors import UserError
+from store.run import Run
+
+T = TypeVar("T")
+
+BATCH_TOKENS = {"cpu": 1_280}
+ACCELERATOR_BATCH_TOKENS = 16_384
+
+
+def read_rows(
+    corpus: Run, rows: pl.DataFrame, model: Model, sites: Sequence[str]
+) -> Iterator[tuple[Tensor, dict[str, Tensor]]]:
+    """A batch at a time: its indices in `rows`, and the activations there."""
+    return in_batches(corpus, rows, model, lambda tokens, places: model.read(tokens, sites, places))
+
+
+def in_batches(
+    corpus: Run,
+    rows: pl.DataFrame,
+    model: Model,
+    compute: Callable[[Tensor, Places], T],
+    scale: int = 1,
+) -> Iterator[tuple[Tensor, T]]:
+    """A batch at a time: its indices in `rows`, and what `compute` makes of its tokens."""
+    budget = scale * BATCH_TOKENS.get(model.device.type, ACCELERATOR_BATCH_TOKENS)
+    for batch in _batches(corpus, rows, budget):
+        yield from _halving(compute, *map(torch.from_numpy, batch))
+
+
+def _halving(
+    compute: Callable[[Tensor, Places], T],
+    tokens: Tensor,
+    line: Tensor,
+    column: Tensor,
+    index: Tensor,
+) -> Iterator[tuple[Tensor, T]]:
+    try:
+        result = compute(tokens, (line, column))
+    except torch.OutOfMemoryError as error:
+        if len(tokens) == 1:
+            raise UserError(
+                f"One passage of {tokens.shape[1]} tokens does not fit the device's memory. "
+                "Choose another --device, or ingest with a lower --length."
+            ) from error
+    else:
+        yield index, result
+        return
+    # The halves run only here, where the exception no longer holds the failed try's tensors.
+    half = len(tokens) // 2
+    for part, own, first in ((tokens[:half], line < half, 0), (tokens[half:], line >= half, half)):
+        yield from _halving(compute, part, line[own] - first, column[own], index[own])
+
+
+def _batches(corpus: Run, rows: pl.DataFrame, budget: int) -> Iterator[tuple[np.ndarray, ...]]:
+    """The passages of some rows, padded into batches of similar length.
+
+    Yields tokens [batch, position], and for each row its place in the batch, its position there
+    and its index in `rows`.
+    """
+    sequences = read_sequences(corpus, rows["sequence"].unique())
+    passages = (
+        rows.with_row_index("index")
+        .group_by(PASSAGE)
+        .agg("index", column=pl.col("position") - pl.col("start"))
+        .with_columns(length=pl.col("column").list.max() + 1)
+        .sort("length", *PASSAGE, descending=True)
+    )
+    done = 0
+    while done < len(passages):
+        longest = passages["length"][done]
+        group = passages.slice(done, max(1, budget // longest))
+        done += len(group)
+        tokens = np.zeros((len(group), longest), dtype=np.int64)
+        listed = group.select(*PASSAGE, "length").iter_rows()
+        for line, (sequence, start, position, token, length) in zip(tokens, listed, strict=True):
+            line[:length] = sequences[sequence][start : start + length]
+            if token is not None:
+                line[position - start] = token
+        places = group.with_row_index("line").select("line", "column", "index")
+        yield tokens, *places.explode("column", "index").cast(pl.Int64).to_numpy(writable=True).T
