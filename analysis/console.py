@@ -88,6 +88,8 @@ def _function(command: Command) -> Callable:
     listed = {name: p for name, p in signature(function).parameters.items() if wanted[name]}
     if any(field.default is field.default_factory is MISSING for field in own):
         listed["options"] = listed["options"].replace(default=Signature.empty)
+    elif own:
+        wanted["options"] = Annotated[command.options | None, Flags]
     parameters = [parameter.replace(annotation=wanted[name]) for name, parameter in listed.items()]
     function.__signature__ = Signature(parameters)  # type: ignore[attr-defined]
     function.__annotations__ = {name: wanted[name] for name in listed}

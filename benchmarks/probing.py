@@ -20,6 +20,7 @@ from analysis.methods.scoring import Tally
 from analysis.selection import find_subject
 from analysis.usage.passes import numbered_rows
 from ingest.corpus import read_sequences
+from ingest.device import linear
 from ingest.options import ModelOptions
 from residb.api import Store
 from store.run import Run
@@ -97,7 +98,7 @@ def compare_scoring(run: Run, sample: Run, source: Captured) -> None:
     weights, baseline, fired = torch.tensor(w), 0.0, 0
     for split in ("validation", "test"):
         for _, x in source.batches(*sample.facts["natural"][split]):
-            logits, seconds = timed(lambda x=x: weights @ x.T)
+            logits, seconds = timed(lambda x=x: linear(weights, x))
             baseline += seconds
             fired += (logits.numpy() > -b[:, None]).sum() * (split == "test")
     counted = (scores["true_positives"] + scores["false_positives"]).sum()

@@ -1,8 +1,17 @@
-"""The torch device to compute on."""
+"""The torch device to compute on, and its quickest matrix product."""
+
+from collections.abc import Callable
+from typing import Any
 
 import torch
+from torch import Tensor
+from torch.nn import functional
+from torch.overrides import TorchFunctionMode
 
 from store.errors import UserError
+
+_WIDE = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() == "AVX512"
+_FEWEST_ROWS, _LEAST_WIDTH = 8, 128
 
 
 def find_device(name: str | None) -> torch.device:
@@ -13,3 +22,29 @@ def find_device(name: str | None) -> torch.device:
         return torch.empty(0, device=name).device
     except (RuntimeError, AssertionError, ImportError) as error:
         raise UserError(f"Torch cannot use the device {name!r}. Try --device cpu.") from error
+
+
+def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """As torch's. Its float32 product leaves AVX-512 unused on AMD processors, and oneDNN's not."""
+    if (
+        _WIDE
+        and x.is_cpu
+        and x.dtype == weight.dtype == torch.float32
+        and not (torch.is_grad_enabled() and (x.requires_grad or weight.requires_grad))
+        and not torch.is_autocast_enabled("cpu")
+        and min(weight.shape) >= _LEAST_WIDTH
+        and x.numel() >= _FEWEST_ROWS * x.shape[-1]
+    ):
+        return functional.linear(x.to_mkldnn(), weight, bias).to_dense()
+    return functional.linear(x, weight, bias)
+
+
+class QuickLinear(TorchFunctionMode):
+    """For the block, a model's linear layers use `linear`."""
+
+    def __torch_function__(
+        self, func: Callable, types: Any, args: tuple = (), kwargs: dict | None = None
+    ) -> Any:
+        if func is functional.linear and not kwargs:
+            return linear(*args)
+        return func(*args, **kwargs or {})

@@ -15,7 +15,7 @@ from transformer_lens import TransformerBridge
 from transformer_lens.model_bridge.sources import build_bridge_from_module
 
 from ingest.checkpoint import Checkpoint
-from ingest.device import find_device
+from ingest.device import QuickLinear, find_device
 from ingest.options import ModelOptions
 from ingest.stepper import Stepper
 from store.errors import UserError, unknown
@@ -89,7 +89,8 @@ class Model:
             for site, hook in hooks:
                 point = self._point(site)
                 handles.append(point.register_forward_hook(lambda _m, _i, x, f=hook: f(x)))
-            with torch.no_grad(), torch.autocast(self.device.type, torch.bfloat16, self.reduced):
+            precision = torch.autocast(self.device.type, torch.bfloat16, self.reduced)
+            with torch.no_grad(), precision, QuickLinear():
                 yield
         finally:
             for handle in handles:

@@ -32,10 +32,13 @@ class SuperpositionOptions(Support):
 
 
 @dataclass(frozen=True)
-class SqlOptions(Support):
+class _Query:
     query: Annotated[str | None, TokenText] = None
     """DuckDB SQL, or - to read it from standard input."""
-    _: KW_ONLY
+
+
+@dataclass(frozen=True, kw_only=True)
+class SqlOptions(Support, _Query):
     file: str | None = None
     """Read the query from this file instead."""
     param: Annotated[list[str], TokenText] = field(default_factory=list)

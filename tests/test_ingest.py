@@ -139,7 +139,7 @@ BAD = [
     ("a.jsonl.zst", LINES, {}, "damaged"),
     ("a.parquet", FILES["a.parquet"][:-20], {}, "truncated"),
     ("a.csv", b"text,id\nx,1\ny,2,3\n", {}, "line 3: it has 3 fields"),
-    ("a.csv", b"id;text\n1;x\n", {}, "'id;text'"),
+    ("a.csv", b"id|text\n1|x\n", {}, r"'id\|text'"),
     ("a.txt", "é".encode("latin-1"), {}, "--encoding"),
 ]
 

@@ -73,8 +73,8 @@ def test_a_saved_lens_loads_and_another_models_is_refused(store, study, tiny, tm
     load_lens(study.folder.current("tuned_lens")[0], load(tiny["neox"])).save(tmp_path / "own")
     new_lens(load(tiny["gpt2"])).save(tmp_path / "other")
     with pytest.raises(residb.UserError, match=r"was made for .*gpt2"):
-        store.usage("lens", top=2, windows=6, target=" cat", lens=tmp_path / "other")
-    store.usage("lens", top=2, windows=6, target=" cat", lens=tmp_path / "own")
+        store.usage("lens", top=4, windows=6, target=" cat", lens=tmp_path / "other")
+    store.usage("lens", top=4, windows=6, target=" cat", lens=tmp_path / "own")
     query = "SELECT tuned_kl FROM lens_quality ORDER BY depth"
     assert store.sql(query)["tuned_kl"].to_list() == pytest.approx(
         study.sql(query)["tuned_kl"].to_list(), rel=1e-3

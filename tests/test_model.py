@@ -1,9 +1,11 @@
+import shutil
+
 import polars as pl
 import pytest
 import torch
 
 import residb
-from ingest import capture
+from ingest import capture, device
 from ingest.checkpoint import locate
 from ingest.interventions import add, erase, mean_ablate, set_component, sweep
 from ingest.model import Model, last_places
@@ -146,3 +148,41 @@ def test_no_hook_outlives_an_error(tiny):
         with pytest.raises(error):
             list(sweep(model, TOKENS, [[good, bad]], [model.final_site], EVERYWHERE))
         assert torch.equal(model.predict(TOKENS), before)
+
+
+@pytest.mark.parametrize("fitting", [3, 0])
+def test_a_batch_that_does_not_fit_is_halved(store, tmp_path, monkeypatch, fitting):
+    options = {"top": 2, "depths": [1], "storage": "float32"}
+    roomy = residb.open(shutil.copytree(store.folder.path, tmp_path / "roomy"))
+    roomy.probe(**options)
+    read, sizes = Model.read, []
+
+    def cramped(model, tokens, *rest):
+        sizes.append(len(tokens))
+        if len(tokens) > fitting:
+            raise torch.OutOfMemoryError
+        return read(model, tokens, *rest)
+
+    monkeypatch.setattr(Model, "read", cramped)
+    if not fitting:
+        with pytest.raises(residb.UserError, match="does not fit the device"):
+            store.probe(**options)
+        return
+    store.probe(**options)
+    assert max(sizes) > 2 * fitting
+    found, expected = (s.vectors(s.sql("FROM activations ORDER BY row")) for s in (store, roomy))
+    torch.testing.assert_close(found, expected, atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.parametrize("shape", [(200,), (3, 200), (4, 9, 200)])
+def test_the_quick_product_equals_one_in_float64_and_keeps_gradients(monkeypatch, shape):
+    monkeypatch.setattr(device, "_WIDE", torch.backends.mkldnn.is_available())
+    torch.manual_seed(0)
+    layer, x = torch.nn.Linear(200, 130), torch.randn(*shape, 2)[..., 0]
+    with device.QuickLinear():
+        layer(x).sum().backward()
+        with torch.no_grad():
+            found = layer(x)
+    expected = x.double() @ layer.weight.double().T + layer.bias
+    torch.testing.assert_close(found, expected.float())
+    torch.testing.assert_close(layer.weight.grad[0], x.reshape(-1, 200).sum(0))

@@ -269,3 +269,9 @@ def test_an_export_comes_back_the_same_and_is_searchable(study, tmp_path):
     found = store.similar(**near, sae=after["dictionary"])
     assert found["latent"].to_list() == best.indices.tolist()
     assert found["cosine"].to_list() == pytest.approx(best.values.tolist(), abs=1e-5)
+
+
+def test_an_sae_is_not_scored_with_another_choice_of_bos(study, tmp_path):
+    store = residb.open(shutil.copytree(study.folder.path, tmp_path / "store"))
+    with pytest.raises(residb.UserError, match="stored without --bos"):
+        store.sae("score", top=20, bos=True)

@@ -12,23 +12,24 @@ from analysis.methods.probes import HardestNegatives, fit_probe
 from analysis.methods.scoring import Histogram, Tally
 
 
-def tally(logits, labels, documents=None, knots=None, batch=10**9):
+def tally(logits, labels, documents=None, knots=None, batch=10**9, kind=np.asarray):
     logits = logits.astype(np.float32)
     documents = np.arange(len(logits)) // 20 if documents is None else documents
     result = Tally([logits[labels][:knots]], seed=0)
     for start in range(0, len(logits), batch):
         part = slice(start, start + batch)
-        result.add(logits[None, part], labels[None, part].nonzero(), documents[part])
+        result.add(kind(logits[None, part]), labels[None, part].nonzero(), documents[part])
     return result
 
 
+@pytest.mark.parametrize("kind", [np.asarray, torch.tensor])
 @settings(max_examples=40, deadline=None, derandomize=True)
 @given(st.integers(0, 999), st.floats(0, 6), st.integers(0, 3), st.integers(50, 500))
-def test_scores_equal_scikit_learn_with_ties_and_in_any_batches(seed, signal, digits, batch):
+def test_scores_equal_scikit_learn_with_ties_and_in_any_batches(kind, seed, signal, digits, batch):
     rng = np.random.default_rng(seed)
     labels = rng.permutation(400) < rng.integers(1, 200)
     logits = np.round(rng.normal(size=400) + signal * labels - 1, digits)
-    result = tally(logits, labels, batch=batch)
+    result = tally(logits, labels, batch=batch, kind=kind)
     _, wrong, missed, hits = confusion_matrix(labels, logits > 0).ravel()
     assert result.outcomes.ravel().tolist() == [hits, wrong, missed]
     auc, error = result.auc_pr()
@@ -85,11 +86,12 @@ def test_v_information_equals_a_calibrated_logistic_regression(signal):
     assert cross_entropy[0] == pytest.approx(expected, rel=0.02)
 
 
-def test_a_probe_reaches_the_optimum_of_the_default_objective():
+@pytest.mark.parametrize("accelerator", [None, torch.device("cpu")])
+def test_a_probe_reaches_the_optimum_of_the_default_objective(accelerator):
     rng = np.random.default_rng(0)
     y = rng.random(1500) < 0.2
     x = rng.normal(size=(1500, 30)) + 3 + np.outer(y, rng.normal(size=30) / 3)
-    probe = fit_probe(x.astype(np.float32), y)
+    probe = fit_probe(x.astype(np.float32), y, accelerator)
     exact = LogisticRegression(solver="newton-cholesky", tol=1e-10).fit(x, y)
     np.testing.assert_allclose(probe(x), exact.decision_function(x), atol=0.05)
 
@@ -116,3 +118,15 @@ def test_auc_pr_survives_the_rounding_of_large_activations(seed):
     result = Tally([probe(x[y])], seed=0, rounding=probe.rounding(x[y]))
     result.add(streamed[None], y[None].nonzero(), np.arange(2000))
     assert result.auc_pr()[0][0] == pytest.approx(average_precision_score(y, streamed))
+
+
+def test_a_tensor_counts_as_an_array_does_with_rows_missing():
+    rng = np.random.default_rng(0)
+    logits = (20 * rng.normal(size=(5, 300))).astype(np.float32)
+    logits[rng.random(logits.shape) < 0.2] = np.nan
+    for kind in (np.asarray, torch.tensor):
+        histogram = Histogram.on_grid(5)
+        histogram.add(kind(logits), (logits > 9).nonzero())
+        reached = logits[:, :, None] >= histogram.thresholds[:, None]
+        assert (histogram.rows == reached.sum(1)).all()
+        assert (histogram.positives == (reached & (logits > 9)[:, :, None]).sum(1)).all()

@@ -85,6 +85,15 @@ def test_a_dry_run_tells_the_cost_and_writes_nothing(store):
     assert "no heavy step" in store.probe(top=5, depths=[1, 2], dry_run=True).item()
 
 
+def test_a_dry_run_of_a_finished_or_a_light_job_writes_nothing(store):
+    for top in (4, 5):
+        store.probe(top=top, depths=[1])
+    before = snapshot(store.folder.path)
+    store.probe(top=4, depths=[1], dry_run=True)
+    assert store.geometry(dry_run=True)["next_run"].item() != "no heavy step is missing"
+    assert snapshot(store.folder.path) == before
+
+
 def test_a_job_that_cannot_fit_is_refused(store, monkeypatch):
     before = snapshot(store.folder.path)
     monkeypatch.setattr(shutil, "disk_usage", lambda _: namedtuple("Usage", "free")(100_000))

@@ -100,3 +100,20 @@ def test_an_index_is_made_once_for_a_large_table_and_finds_the_nearest(
         assert found["cosine"].to_list() == pytest.approx(exact["cosine"].to_list(), abs=1e-5)
     (run,) = store.folder.made
     assert any("_indices" in name for name in run.files)
+
+
+def test_a_keyword_is_taken_in_its_flags_type_or_refused(store):
+    store.advantage(top=3)
+    before = len(store.runs())
+    for top in (3.0, np.int64(3)):
+        store.advantage(top=top)
+    assert len(store.runs()) == before
+    for top in ("3", 2.5, True, [3]):
+        with pytest.raises(residb.UserError, match="top takes int"):
+            store.advantage(top=top)
+
+
+def test_sql_takes_the_support_that_a_score_needs(cli, study):
+    query = ["sql", "SELECT count(*) AS n FROM rank_performance", "--store", study.folder.path]
+    assert cli(*query, "--format", "csv")[1] != "n\n0\n"
+    assert cli(*query, "--format", "csv", "--min-positives", 10**6)[1] == "n\n0\n"

@@ -11,7 +11,8 @@ from torch import Tensor
 from analysis.accessibility.sets import ProbingSet, documents_in, labels, positives_in
 from analysis.accessibility.sources import Source
 from analysis.methods.information import entropies
-from analysis.methods.scoring import KNOTS, Histogram, Tally
+from analysis.methods.scoring import KNOTS, Histogram, Logits, Tally
+from ingest.device import linear
 from store.run import Run
 
 
@@ -30,7 +31,7 @@ class Block:
         """Batches of a range of rows: the first row, logits [probe, row] and the positives."""
         weights, biases = (torch.tensor(x, dtype=torch.float32, device=self.device) for x in (w, b))
         for first, x in self.source.batches(start, stop):
-            logits = torch.addmm(biases[:, None], weights, x.to(self.device).T)
+            logits = linear(weights, x.to(self.device)).add_(biases[:, None])
             yield first, logits, positives_in(self.sample, self.slots, first, len(x))
 
     def natural_positives(self) -> tuple[list[np.ndarray], np.ndarray]:
@@ -53,11 +54,15 @@ def score_natural(block: Block, w: np.ndarray, b: np.ndarray, test: Tally) -> pl
     spans = block.sample.facts["natural"]
     validation = Histogram.on_grid(len(w))
     for _, logits, positive in block.logits(w, b, *spans["validation"]):
-        validation.add(logits.cpu().numpy(), positive)
+        validation.add(_in_place(logits), positive)
     for first, logits, positive in block.logits(w, b, *spans["test"]):
         documents = documents_in(block.sample, first, logits.shape[1])
-        test.add(logits.cpu().numpy(), positive, documents)
+        test.add(_in_place(logits), positive, documents)
     return _scores("natural", validation, test)
+
+
+def _in_place(logits: Tensor) -> Logits:
+    return logits.numpy() if logits.is_cpu else logits
 
 
 def score_probing(

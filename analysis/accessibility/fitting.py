@@ -128,7 +128,8 @@ def _fit(recipe: Recipe, vectors: Gathered, task: _Task) -> tuple[Probe, dict[st
     y = np.concatenate([train.labels, np.zeros(len(task.mined), dtype=bool)])
     if recipe.shuffled:
         y = np.random.default_rng([recipe.seed, len(y), y.sum()]).permutation(y)
-    probe = fit_probe(vectors[np.concatenate([train.rows, task.mined])], y)
+    x, device = vectors[np.concatenate([train.rows, task.mined])], find_device(recipe.device)
+    probe = fit_probe(x, y, None if device.type == "cpu" else device)
     held_out = {split: task.sets[split].rows for split in ("validation", "test")}
     held_out["natural"] = task.natural_positives
     logits = {name: probe(vectors[rows]) for name, rows in held_out.items()}

@@ -1,6 +1,6 @@
 """The options of a chart and of the report."""
 
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import dataclass
 
 from store.options import Support
 
@@ -12,10 +12,13 @@ class ReportOptions:
 
 
 @dataclass(frozen=True)
-class ChartOptions(Support):
+class _Named:
     name: str | None = None
     """The chart's name."""
-    _: KW_ONLY
+
+
+@dataclass(frozen=True, kw_only=True)
+class ChartOptions(Support, _Named):
     out: str | None = None
     """The file to write: .html, .svg, .png, .pdf or .json."""
     list: bool = False

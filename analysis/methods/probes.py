@@ -13,6 +13,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression
 from threadpoolctl import threadpool_limits
 from torch import Tensor
+from torch.nn.functional import binary_cross_entropy_with_logits
 
 MAX_ITERATIONS = 300
 TOLERANCE = 1e-5
@@ -41,18 +42,42 @@ class Probe:
         return x @ self.w + np.float32(self.b)
 
 
-def fit_probe(x: np.ndarray, y: np.ndarray) -> Probe:
+def fit_probe(x: np.ndarray, y: np.ndarray, accelerator: torch.device | None = None) -> Probe:
     """Minimise scikit-learn's default objective (L2, C = 1) on x [row, width] and y [row]."""
     # The intercept is not penalised, so centring leaves the optimum where it is. It removes the
     # large shared mean of residuals, which otherwise makes L-BFGS slow and stops it early.
     mean = x.mean(axis=0)
     centred = x - mean
-    with config_context(assume_finite=True, skip_parameter_validation=True):
-        fitted = LogisticRegression(max_iter=MAX_ITERATIONS, tol=TOLERANCE).fit(centred, y)
-    w, b = fitted.coef_[0].astype(np.float32), float(fitted.intercept_[0])
+    w, b, iterations = (
+        _in_torch(centred, y, accelerator) if accelerator else _in_sklearn(centred, y)
+    )
     margins = np.where(y, 1.0, -1.0) * (centred @ w + b)
     loss = np.logaddexp(0, -margins).sum() + w @ w / 2
-    return Probe(w, b - float(mean @ w), int(fitted.n_iter_[0]), float(loss))
+    return Probe(w, b - float(mean @ w), iterations, float(loss))
+
+
+def _in_sklearn(x: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, float, int]:
+    with config_context(assume_finite=True, skip_parameter_validation=True):
+        fitted = LogisticRegression(max_iter=MAX_ITERATIONS, tol=TOLERANCE).fit(x, y)
+    return fitted.coef_[0].astype(np.float32), float(fitted.intercept_[0]), int(fitted.n_iter_[0])
+
+
+def _in_torch(x: np.ndarray, y: np.ndarray, device: torch.device) -> tuple[np.ndarray, float, int]:
+    rows, labels = (torch.tensor(part, dtype=torch.float32, device=device) for part in (x, y))
+    w, b = (torch.zeros(n, device=device, requires_grad=True) for n in (x.shape[1], 1))
+    limits = {"max_iter": MAX_ITERATIONS, "max_eval": 20 * MAX_ITERATIONS, "history_size": 10}
+    solver = torch.optim.LBFGS(
+        [w, b], tolerance_grad=TOLERANCE, line_search_fn="strong_wolfe", **limits
+    )
+
+    def objective() -> Tensor:
+        solver.zero_grad()
+        loss = binary_cross_entropy_with_logits(rows @ w + b, labels) + w @ w / (2 * len(y))
+        loss.backward()
+        return loss.detach()
+
+    solver.step(objective)
+    return w.detach().cpu().numpy(), b.item(), solver.state[w]["n_iter"]
 
 
 def quiet_fits() -> warnings.catch_warnings:

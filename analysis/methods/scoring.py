@@ -3,7 +3,9 @@
 from collections.abc import Sequence
 
 import numpy as np
+import torch
 from scipy.sparse import coo_array
+from torch import Tensor
 
 from analysis.methods.information import EDGES
 
@@ -12,6 +14,34 @@ KNOTS = 1024
 RESAMPLES = 400
 TIE = 2e-5
 """Logits this close, relative to their size, may be the same but for rounding."""
+
+Logits = np.ndarray | Tensor
+"""[probe, row]. A tensor stays on its device, and only counts and positives leave it."""
+Indices = tuple[np.ndarray, np.ndarray]
+
+
+def _at_or_above(lines: Logits | list[np.ndarray], thresholds: np.ndarray) -> np.ndarray:
+    """How many values of each line reach each of its thresholds. NaN stands for no value."""
+    limits = np.pad(thresholds, ((0, 0), (0, 1)), constant_values=np.inf)
+    if isinstance(lines, Tensor):
+        ordered = lines.nan_to_num(torch.inf).sort().values
+        below = torch.searchsorted(ordered, torch.tensor(limits, device=lines.device)).cpu().numpy()
+    else:  # on a CPU, NumPy sorts many times faster than torch
+        pairs = zip(lines, limits, strict=True)
+        below = np.stack([np.sort(line).searchsorted(own) for line, own in pairs])
+    return below[:, -1:] - below[:, :-1]
+
+
+def _gather(logits: Logits, places: Indices) -> np.ndarray:
+    return torch.as_tensor(logits[places]).cpu().numpy()
+
+
+def _false_alarms(logits: Logits, positive: Indices) -> Indices:
+    fired = logits > 0
+    fired[positive] = False
+    if isinstance(fired, Tensor):
+        return tuple(fired.nonzero().T.cpu().numpy())
+    return np.divmod(np.flatnonzero(fired), logits.shape[1])
 
 
 class Histogram:
@@ -27,17 +57,13 @@ class Histogram:
     def on_grid(cls, probes: int) -> "Histogram":
         return cls(np.tile(EDGES, (probes, 1)))
 
-    def add(self, logits: np.ndarray, positive: tuple[np.ndarray, np.ndarray]) -> None:
+    def add(self, logits: Logits, positive: Indices) -> None:
         """Take in logits [probe, row] and the indices of the positives. NaN stands for no row."""
         order = np.argsort(positive[0], kind="stable")
         bounds = np.searchsorted(positive[0][order], np.arange(1, len(logits)))
-        own = np.split(logits[positive][order], bounds)
-        for probe, thresholds in enumerate(self.thresholds):
-            for counts, values in ((self.rows, logits[probe]), (self.positives, own[probe])):
-                ordered = np.sort(values)  # NaN goes last, behind infinity
-                counts[probe] += ordered.searchsorted(np.float32("inf")) - ordered.searchsorted(
-                    thresholds
-                )
+        own = np.split(_gather(logits, positive)[order], bounds)
+        self.rows += _at_or_above(logits, self.thresholds)
+        self.positives += _at_or_above(own, self.thresholds)
 
     def bins(self) -> tuple[np.ndarray, np.ndarray]:
         """Positives and negatives [probe, bin] on the grid, which the thresholds start with."""
@@ -69,17 +95,13 @@ class Tally:
         """True positives, false positives and misses."""
         self.resampled = np.zeros((3, probes, RESAMPLES))
 
-    def add(
-        self, logits: np.ndarray, positive: tuple[np.ndarray, np.ndarray], documents: np.ndarray
-    ) -> None:
+    def add(self, logits: Logits, positive: Indices, documents: np.ndarray) -> None:
         """As `Histogram.add`, with each row's document: [row], or [probe, row]."""
         self.histogram.add(logits, positive)
-        fired = logits > 0
-        found = fired[positive]
-        fired[positive] = False
+        found = _gather(logits, positive) > 0
         places = (
             (positive[0][found], positive[1][found]),
-            np.divmod(np.flatnonzero(fired), logits.shape[1]),
+            _false_alarms(logits, positive),
             (positive[0][~found], positive[1][~found]),
         )
         # A Bayesian bootstrap: a document's weights follow from its number, so they are the same
