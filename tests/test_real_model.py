@@ -29,7 +29,7 @@ def test_the_demo_on_pythia(cli, tmp_path, monkeypatch):
     tokenizer = transformers.AutoTokenizer.from_pretrained(DEFAULT_MODEL)
     tokens = store.sql("SELECT tokens FROM sequences WHERE sequence = 0").item().to_list()
     text = next(filter(None, (path.read_text() for path in demo._standard_library())))
-    assert tokens == tokenizer(text).input_ids[:320]
+    assert tokens == tokenizer(text.rstrip("\n")).input_ids[:320]
 
     rows = store.sql(
         "SELECT a.*, tokens[:position + 1] AS read FROM activations a "
