@@ -57,7 +57,7 @@ def prepare(
         fixed = Vocabulary(corpus.spec["model"]).token(options.target) if options.target else None
         selection = select_features(store, corpus, options, DEFAULT_TOP)
         sizes = SampleOptions(
-            heldout=(options.windows + 1) // 2,
+            heldout=max(MIN_WINDOWS, (options.windows + 1) // 2),
             test_tokens=1,
             validation_tokens=0,
             pool_tokens=0,
