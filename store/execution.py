@@ -121,8 +121,9 @@ def announce(kind: str, cost: Cost, folder: Path) -> None:
         sizes = {"tokens": cost.tokens, "gigabytes": cost.bytes / 1e9, "minutes": seconds / 60}
         raise DryRunError({"next_run": kind} | sizes)
     if seconds > WORTH_SAYING:
+        space = max(cost.bytes / 1e9, 0.01)
         log.info(
-            f"{kind}: {cost.tokens:,} tokens, about {cost.bytes / 1e9:.2f} GB on disk and "
+            f"{kind}: {cost.tokens:,} tokens, about {space:.2f} GB on disk and "
             f"{seconds / 60:.1f} minutes on this machine's CPU"
         )
 

@@ -54,9 +54,10 @@ class Shard:
         """Write this shard's part of a table of `sql/tables.sql`, from any Arrow stream."""
         schema = catalog.schema(name)
         relative = f"{name}/{self.name}.parquet"
+        texts = [column.name for column in schema if column.type == pa.string()]
         with (
             replacing(self.folder / relative) as temporary,
-            pq.ParquetWriter(temporary, schema, compression="zstd") as writer,
+            pq.ParquetWriter(temporary, schema, compression="zstd", use_dictionary=texts) as writer,
         ):
             for batch in pa.RecordBatchReader.from_stream(rows):
                 writer.write(self._with_run(batch).select(schema.names).cast(schema))

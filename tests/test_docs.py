@@ -66,10 +66,11 @@ def test_the_readme_and_the_tutorial_run(cli, tiny, shard, tmp_path, monkeypatch
     for page in (ROOT / "README.md", ROOT / "docs/tutorial.md"):
         for arguments in commands_of(page):
             own = ["--model", tiny["neox"], "--length", 64] if arguments[0] == "ingest" else []
-            own += ["--targets", "empirical", "--windows", 10] * (arguments[0] == "usage")
-            smaller = [{"600": "12", "1980": "12", "30": "3"}.get(word, word) for word in arguments]
+            own += ["--target", " the", "--windows", 10] * (arguments[0] == "usage")
+            smaller = ["12" if word in ("30", "600", "1980") else word for word in arguments]
             if arguments[0] != "report":
-                assert cli(*smaller, *own)[0] == 0, arguments
+                status, _, errors = cli(*smaller, *own)
+                assert status == 0, (arguments, errors)
     (example,) = re.findall(r"(?s)```python\n(.*?)```", page.read_text(encoding="utf-8"))
     exec(example, found := {})
     assert found["top"].shape == (5, 48)

@@ -46,7 +46,7 @@ def explorer(store: Folder) -> dict[str, Any] | None:
         "about": f"{run.corpus}, {run.model}, {describe(run)}",
         "measures": measures,
         "data": json.dumps(data).replace("<", "\\u003c"),  # so that no token can end the script
-        "scripts": [vl_convert.javascript_bundle(snippet=None), own],
+        "scripts": [vl_convert.javascript_bundle(), own],  # type: ignore[call-arg]
     }
 
 
