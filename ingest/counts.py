@@ -4,13 +4,14 @@ from functools import partial
 
 from ingest.corpus import find_corpus
 from ingest.options import CorpusOptions
-from store.database import connect
+from store.database import frugally
 from store.execution import Cost
 from store.folder import Folder
 from store.run import Run
 from store.work import Shard, Work, ensure
 
 TABLES = ("unigram_counts", "bigram_counts", "trigram_counts")
+MEGABYTES = 125
 
 
 def count_corpus(store: Folder, options: CorpusOptions) -> Run:
@@ -30,5 +31,5 @@ def count(store: Folder, corpus: Run, preparing: bool = True) -> Run:
 
 
 def _count(store: Folder, corpus: Run, shard: Shard, table: str) -> None:
-    with connect(store, corpus) as database:
-        shard.table(table, database.query(f"count_{table.removesuffix('_counts')}s"))
+    query = f"count_{table.removesuffix('_counts')}s"
+    frugally(store, [corpus], MEGABYTES, lambda database: shard.table(table, database.query(query)))

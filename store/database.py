@@ -5,9 +5,9 @@ import json
 import os
 import re
 import tempfile
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from typing import Any, TypeVar
 
 import duckdb
 import polars as pl
@@ -19,7 +19,10 @@ from store.options import Support
 from store.run import Run, settings_digests
 from store.vectors import VectorTable
 
+T = TypeVar("T")
+
 SETTINGS = Support().settings
+MEMORY = "RESIDB_SQL_MEMORY"
 
 _STORED = re.compile(r'stored"?\s*\.\s*"?(\w+)')
 _LISTS_THE_CATALOG = {"show", "information_schema", "duckdb_views", "duckdb_columns"}
@@ -125,13 +128,27 @@ def connect(store: Folder, *runs: Run | str) -> Iterator[Database]:
         config: dict[str, Any] = {
             "autoinstall_known_extensions": False,
             "temp_directory": spill,
-            "memory_limit": os.environ.get("RESIDB_SQL_MEMORY", "3GB"),
+            "memory_limit": os.environ.get(MEMORY, "3GB"),
         }
         with duckdb.connect(config=config) as connection:
             connection.execute("SET enable_progress_bar = false")
             database = Database(connection, store.runs(), shown)
             database.set(SETTINGS)
             yield database
+
+
+def frugally(store: Folder, runs: Sequence[Run], megabytes: int, job: Callable[[Database], T]) -> T:
+    """Do a job over a whole corpus in so many megabytes for each thread, spilling the rest.
+
+    If that is too little, or the user has set a limit, the job gets the usual limit.
+    """
+    if MEMORY not in os.environ:
+        with suppress(duckdb.OutOfMemoryException), connect(store, *runs) as database:
+            ((threads,),) = database.sql("SELECT current_setting('threads')").fetchall()
+            database.connection.execute(f"SET memory_limit = '{min(megabytes * threads, 3000)}MB'")
+            return job(database)
+    with connect(store, *runs) as database:
+        return job(database)
 
 
 def attach(store: Folder, connection: duckdb.DuckDBPyConnection) -> duckdb.DuckDBPyConnection:

@@ -12,6 +12,7 @@ import pytest
 
 import residb
 from store import catalog
+from store.database import frugally
 from store.folder import Folder
 from store.vectors import VectorTable, vector_column
 from store.work import ensure
@@ -41,6 +42,7 @@ def test_a_finished_run_is_not_repeated(tmp_path):
 def test_a_killed_run_is_invisible_and_resumes_at_its_missing_shards(tmp_path):
     script = f"""
 import os, numpy as np, polars as pl, pyarrow as pa
+from store.database import frugally
 from store.folder import Folder
 from store.vectors import vector_column
 from store.work import ensure
@@ -206,3 +208,15 @@ def test_a_redefined_feature_leaves_the_views_and_a_reworded_one_stays(store):
     assert len(store.sql("FROM directions")) == 1
     store.define("x", sql="FROM positions WHERE text = ' a'")
     assert store.sql("FROM directions").is_empty()
+
+
+def test_a_frugal_job_that_runs_out_of_memory_gets_the_usual_limit(study, monkeypatch):
+    monkeypatch.delenv("RESIDB_SQL_MEMORY", raising=False)
+    limits = []
+
+    def job(database):
+        limits.append(database.sql("SELECT current_setting('memory_limit')").fetchall()[0][0])
+        return database.sql("SELECT len(list(range)) FROM range(3000000)").fetchall()
+
+    assert frugally(study.folder, [], 1, job) == [(3_000_000,)]
+    assert [limit.split()[1] for limit in limits] == ["MiB", "GiB"]

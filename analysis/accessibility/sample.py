@@ -12,11 +12,13 @@ from analysis.accessibility.sets import SPLITS
 from analysis.methods.neighbours import nearest_rows
 from analysis.selection import Selection, part
 from ingest.embeddings import embedding_matrix
-from store.database import Database, connect
+from store.database import Database, frugally
 from store.errors import UserError
 from store.folder import Folder
 from store.run import Run
 from store.work import Shard, Work, ensure
+
+MEGABYTES = 500
 
 
 @dataclass(frozen=True)
@@ -70,11 +72,14 @@ class _Plan:
 def _build(
     store: Folder, inputs: dict[str, Run], selection: Selection, plan: _Plan, work: Work
 ) -> None:
-    with connect(store, *inputs.values()) as database:
-        work.facts |= work.once("sample", partial(_choose, database, selection, plan))
+    def choose(shard: Shard) -> dict[str, Any]:
+        job = partial(_choose, selection, plan, shard)
+        return frugally(store, list(inputs.values()), MEGABYTES, job)
+
+    work.facts |= work.once("sample", choose)
 
 
-def _choose(database: Database, selection: Selection, plan: _Plan, shard: Shard) -> dict[str, Any]:
+def _choose(selection: Selection, plan: _Plan, shard: Shard, database: Database) -> dict[str, Any]:
     window, swaps = WINDOW if plan.context == "window" else None, plan.swaps
     quotas = pl.DataFrame({"split": SPLITS, "positives": plan.positives, "tokens": plan.tokens})
     quotas = quotas.with_columns(negatives=2 * pl.col("positives"))
