@@ -58,12 +58,12 @@ def report(name: str, ours: float, baseline: float, target: float | None, note: 
 
 
 @contextmanager
-def ingested(cut: str = "head") -> Iterator[Store]:
+def ingested(**options: Any) -> Iterator[Store]:
     """A temporary store with the text that the script's arguments name."""
     require(sys.argv[1:], f"name about 3.5M tokens of text, as in `python {sys.argv[0]} pile/`.")
     with tempfile.TemporaryDirectory() as folder:
         store = residb.open(Path(folder, "store"))
-        store.ingest(*sys.argv[1:], cut=cut)
+        store.ingest(*sys.argv[1:], cut="head", **options)
         yield store
 
 

@@ -14,6 +14,7 @@ from ingest.options import IngestOptions
 from ingest.records import find_files
 from ingest.vocabulary import Vocabulary
 from residb.api import Store
+from store.database import connect
 
 
 def compare_ingest(store: Store, sources: list[str]) -> None:
@@ -46,6 +47,10 @@ def compare_counts(store: Store) -> None:
         found = {row[:-1]: row[-1] for row in store.sql(f"SELECT a, {query}grams").iter_rows()}
         require(found == dict(expected), "the counts differ.")
     report("counts", ours, baseline, 8, f"the same {sum(map(len, plain)):,} bigrams and trigrams")
+    with connect(store.folder) as database:
+        queries = [database.query(f"count_{name}") for name in ("bigrams", "trigrams")]
+        _, bare = timed(lambda: [query.max("rank").fetchall() for query in queries])
+    report("DuckDB's grouping and ranking alone", bare, baseline, None, "nothing is written")
 
 
 def time_start(store: Store) -> None:
