@@ -25,12 +25,13 @@ def _against_l0(base: alt.Chart, metric: str) -> Any:
         y,
         alt.Color("family:N", title="SAE"),
     )
-    lines = saes.mark_line(strokeWidth=1).encode(detail=["seed:N", "latents:N", "tokens:N"])
-    points = saes.mark_point(filled=True, size=45).encode(alt.Shape("family:N", title="SAE"))
+    lines = saes.mark_line(strokeWidth=1, point=True).encode(
+        detail=["seed:N", "latents:N", "tokens:N"]
+    )
     dashes = alt.Scale(domain=KINDS[1:], range=[[1, 0], [8, 3], [2, 2], [8, 3, 2, 3]])
     baselines = base.transform_filter("datum.kind != 'sae'").mark_rule(color=GREY)
     stroke = alt.StrokeDash("kind:N", title="Baseline", scale=dashes, legend={"symbolSize": 500})
-    return baselines.encode(y, stroke) + lines + points
+    return baselines.encode(y, stroke) + lines
 
 
 @figure(

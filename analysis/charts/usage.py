@@ -9,7 +9,7 @@ from analysis.charts.figure import GREY, LOG, PALETTE, SHARE, figure
 KINDS = ["logreg", "xmeanpos", "latvec", "latvec2", "other", "random"]
 KIND = alt.Color("vector_kind:N", scale=alt.Scale(domain=KINDS), title="Vector")
 CONDITION = alt.Color("condition:N", sort=["intact", "erased"], title=None)
-WHOLE = alt.Axis(tickMinStep=1, format="d")
+WHOLE = alt.Axis(tickMinStep=1, labelExpr="datum.value % 1 ? '' : datum.value")
 READ_DEPTH = alt.X("read_depth:Q", title="Depth read", axis=WHOLE, scale=alt.Scale(zero=False))
 PLACE = ("corpus", "model", "site")
 LENSES = (*PLACE, "negatives", "targets", "level")
@@ -124,8 +124,13 @@ def erasure(base: alt.Chart) -> Any:
 )
 def recovery(base: alt.Chart) -> Any:
     """After erasure, can the feature be read out again at later depths?"""
+    ablated = alt.when("datum.condition == 'erased, attention ablated'")
     return base.mark_line(point=True).encode(
-        READ_DEPTH, alt.Y("mean_f1:Q", scale=SHARE, title="Mean F1"), CONDITION
+        READ_DEPTH,
+        alt.Y("mean_f1:Q", scale=SHARE, title="Mean F1"),
+        CONDITION,
+        # Wider, so that it shows where the line for plain erasure covers it.
+        strokeWidth=ablated.then(alt.value(5)).otherwise(alt.value(2)),
     )
 
 
