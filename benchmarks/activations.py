@@ -2,7 +2,7 @@
 
 import numpy as np
 import torch
-from common import captured, ingested, natural_rows, report, require, timed
+from common import captured, has_bfloat16, ingested, natural_rows, report, require, timed
 from torch.nn.utils.rnn import pad_sequence
 
 from analysis.selection import find_subject
@@ -36,7 +36,7 @@ def compare_capture(store: Store) -> None:
     expected = cache(order[-1:])[0, 1:].numpy()
     _, baseline = timed(cache_all)
     targets = {"float32": 1.0}
-    if torch.ops.mkldnn._is_mkldnn_bf16_supported():
+    if has_bfloat16():
         targets["bfloat16"] = 1.7
     else:
         print("capture in bfloat16: this CPU has no instructions for it")

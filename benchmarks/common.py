@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 
 import residb
 from analysis.accessibility.sample import natural_sample
@@ -78,6 +79,11 @@ def captured(store: Store, sample: Run, depths: list[int], **options: Any) -> Ru
     corpus, subject = find_subject(store.folder, ModelOptions(**options))
     sites = [subject.checkpoint.site(depth) for depth in depths]
     return capture(store.folder, corpus, sample, subject, sites, "float16")
+
+
+def has_bfloat16() -> bool:
+    """Whether the CPU has instructions for it. Torch emulates them otherwise, which is slow."""
+    return any(has for name, has in torch.cpu.get_capabilities().items() if name.endswith("bf16"))
 
 
 def zipf_ids(rng: np.random.Generator, shape: tuple[int, int], vocabulary: int) -> np.ndarray:

@@ -5,7 +5,7 @@ import warnings
 import numpy as np
 import polars as pl
 import torch
-from common import ingested, report, require, timed
+from common import has_bfloat16, ingested, report, require, timed
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import f1_score, log_loss
@@ -122,7 +122,7 @@ def compare_precisions(reduced: pl.DataFrame, full: pl.DataFrame) -> None:
 
 def main(store: Store) -> None:
     warnings.simplefilter("ignore", ConvergenceWarning)
-    targets = {"bfloat16": 40} if torch.ops.mkldnn._is_mkldnn_bf16_supported() else {}
+    targets = {"bfloat16": 40} if has_bfloat16() else {}
     scores = []
     for dtype, target in (targets | {"float32": 25}).items():
         _, ours = timed(lambda d=dtype: store.probe(top=TOP, depths=DEPTHS, device="cpu", dtype=d))

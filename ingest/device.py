@@ -10,7 +10,8 @@ from torch.overrides import TorchFunctionMode
 
 from store.errors import UserError
 
-_WIDE = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() == "AVX512"
+_CPU = torch.cpu.get_capabilities()
+_WIDE = torch.backends.mkldnn.is_available() and _CPU.get("avx512_f") and "AMD" in _CPU["cpu_name"]
 _FEWEST_ROWS, _LEAST_WIDTH = 8, 128
 
 

@@ -23,6 +23,7 @@ from store.errors import UserError, unknown
 Hook = tuple[str, Callable[[Tensor], Tensor | None]]
 Places = tuple[Tensor, Tensor]
 """Indices into the batch and into the positions, of equal length."""
+MOST_LOGITS = 2**26
 
 
 class _EnoughError(Exception):
@@ -165,7 +166,8 @@ class Model:
 
     def log_probs_of(self, final: Tensor, tokens: Tensor) -> Tensor:
         """The log-probability of one token for each row, a few rows at a time to spare memory."""
-        parts = zip(final.split(256), tokens.to(final.device).long().split(256), strict=True)
+        rows = MOST_LOGITS // self.checkpoint.vocabulary
+        parts = zip(final.split(rows), tokens.to(final.device).long().split(rows), strict=True)
         return torch.cat([self.log_probs(x).gather(1, t[:, None])[:, 0] for x, t in parts]).cpu()
 
 
