@@ -84,7 +84,9 @@ def compare_fits(sample: Run, source: Captured) -> None:
     ]
     ratios = np.array([probe.loss for probe in probes]) / losses
     require(ratios.max() < 1.001, f"a loss is {ratios.max():.3f} of the baseline's.")
+    steps = np.mean([probe.iterations for probe in probes]), np.mean([f.n_iter_ for f in plain])
     note = f"{FITS} probes, at {ratios.min():.3f} to {ratios.max():.3f} of its loss"
+    note += ", in {:.0f} iterations against {:.0f}".format(*steps)
     report("fitting", ours, baseline, 3, note)
 
 

@@ -79,7 +79,7 @@ def capture(
             and depths.keys() <= run.spec["sites"].keys()
             and run.spec["storage"] in (storage, "float32")
         ):
-            return store.choose(run)
+            return _shown(store, store.choose(run))
 
     def cost() -> Cost:
         widths = [4 if re.search(r"mlp\.hook_(pre|post)", name) else 1 for name in depths]
@@ -103,6 +103,16 @@ def capture(
             raise
         log.info("capture: the activations do not fit float16, so they are kept in float32")
         return capture(store, corpus, sample, subject, sites, "float32")
+
+
+def _shown(store: Folder, run: Run) -> Run:
+    """Put a reused capture ahead of later ones that read the text in another way."""
+    unlike = (
+        other.model == run.model and any(other.spec[k] != run.spec[k] for k in ("bos", "dtype"))
+        for other in store.current("capture")
+        if other.chosen_at > run.chosen_at
+    )
+    return store.bring_forward(run, (), warn=False) if any(unlike) else run
 
 
 def stored_activations(run: Run, site: str) -> VectorTable:

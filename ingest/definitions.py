@@ -43,8 +43,7 @@ def define_trigram(store: Folder, corpus: Run, ids: tuple[int, ...]) -> Run:
 def define_query(store: Folder, corpus: Run, name: str, query: str) -> Run:
     """A feature from a query that returns `sequence` and `position`."""
     _check_name(name)
-    mine = [run for run in store.current() if run.corpus in (None, corpus.corpus)]
-    found = select(store, query, runs=mine).rename(str.lower)
+    found = select(store, query, corpus=corpus.corpus).rename(str.lower)
     if not {"sequence", "position"} <= set(found.columns):
         raise UserError(
             f"The query returns {', '.join(found.columns) or 'nothing'}. "

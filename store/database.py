@@ -120,10 +120,14 @@ def _manifest_row(run: Run, settings: str, shown: bool) -> dict[str, Any]:
 
 
 @contextmanager
-def connect(store: Folder, *runs: Run | str) -> Iterator[Database]:
-    """The store's views: over the current runs, or over these runs and what they stand on."""
+def connect(store: Folder, *runs: Run | str, corpus: str | None = None) -> Iterator[Database]:
+    """The store's views: over the current runs, or over these runs and what they stand on.
+
+    With `corpus`, the runs on other corpora are hidden.
+    """
     ids = [run if isinstance(run, str) else run.id for run in runs]
     shown = store.lineage(*ids) if ids else store.current()
+    shown = [run for run in shown if corpus is None or run.corpus in (None, corpus)]
     with tempfile.TemporaryDirectory(prefix="residb-") as spill:
         config: dict[str, Any] = {
             "autoinstall_known_extensions": False,
@@ -174,12 +178,13 @@ def select(
     params: Sequence[Any] | Mapping[str, Any] | None = None,
     runs: Sequence[Run | str] = (),
     settings: Mapping[str, Any] | None = None,
+    corpus: str | None = None,
 ) -> pl.DataFrame:
     """Answer a query. Anything that DuckDB refuses becomes a `UserError` of one line."""
     store.require()
     for name in (settings or {}).keys() - SETTINGS.keys():
         raise unknown("setting", name, SETTINGS)
-    with connect(store, *runs) as database:
+    with connect(store, *runs, corpus=corpus) as database:
         try:
             database.set(settings or {})
             result = database.sql(query, params)

@@ -96,6 +96,8 @@ def settings_digests(runs: Sequence[Run]) -> dict[str, str]:
     for run in sorted(runs, key=lambda run: run.created_at):
         spec = {k: v for k, v in run.spec.items() if k not in ("features", "bigrams", "sites")}
         inputs = {digests[source] for source in run.inputs.values() if source in digests}
+        if run.kind == "probe" and run.spec["negatives"] == "mined":
+            inputs.add(run.inputs["sample"])  # they are mined from all its features' rows
         if run.kind != "define":
             digests[run.id] = json_digest([run.kind, spec, sorted(inputs)])
     return {run.id: digests.get(run.id, "") for run in runs}

@@ -218,3 +218,5 @@ def test_chess_is_scored_only_where_there_is_a_board(tmp_path):
     stops = store.sql("FROM latent_scores WHERE dictionary = 'token' AND split = 'test'")
     assert set(stops["fired"]) == {boards}
     assert store.sql("FROM latent_scores WHERE split = 'test'")["fired"].max() == boards
+    store.usage("loss", feature="e2:white_pawn", depth=1)
+    assert store.sql("FROM loss_effects")["positions"].item() == boards

@@ -11,6 +11,7 @@ import pyarrow as pa
 import pytest
 
 import residb
+from analysis.charts.drawing import MIXED
 from store import catalog
 from store.database import frugally
 from store.folder import Folder
@@ -179,10 +180,42 @@ def test_unlike_runs_are_flagged_and_a_repeated_command_wins_again(store, caplog
     store.probe(top=2, depths=1, bos=True)
     assert "other settings" in caplog.text
     assert store.superposition()["mixed"].to_list() == [True]
+    assert store.sql("FROM score_by_frequency")["mixed"].all()
+    assert MIXED in store.chart("rank_performance").title.subtitle
     runs = len(store.sql("FROM runs"))
     store.probe(top=6, depths=1)
+    assert not store.sql("FROM activations")["bos"].any()
     assert store.superposition().equals(clean)
     assert len(store.sql("FROM runs")) == runs
+
+
+def test_probes_mined_among_other_features_are_flagged(store):
+    for top in (4, 2):
+        store.probe(top=top, depths=1, negatives="mined")
+    flags = store.sql("SELECT DISTINCT negatives, mixed FROM superposition ORDER BY ALL")
+    assert flags.rows() == [("matched", False), ("mined", True)]
+
+
+def test_an_addition_wins_again_over_one_that_named_its_norm(store):
+    small = {"top": 2, "windows": 10, "targets": "empirical"}
+    norm = store.usage("addition", **small)["norm"][0]
+    first = set(store.sql("FROM addition_effects")["run"])
+    store.usage("addition", **small, norm=norm, seed=1)
+    assert set(store.sql("FROM addition_effects")["run"]) != first
+    store.usage("addition", **small)
+    assert set(store.sql("FROM addition_effects")["run"]) == first
+
+
+def test_a_query_defines_a_feature_from_its_own_corpus_alone(store, tiny, tmp_path):
+    first = store.folder.current("ingest")[0]
+    store.ingest(write_jsonl(tmp_path / "b.jsonl", make_texts(9, seed=1)), model=tiny["neox"])
+    inputs = {"corpus": store.folder.current("ingest")[1], "borrowed": first}
+    ensure(store.folder, "bridge", {}, inputs, lambda work: None)
+    query = "FROM positions WHERE text = ' of'"
+    store.define("x", sql=query, corpus="b")
+    found = store.sql("SELECT sequence, position FROM defined_positions").rows()
+    expected = store.sql(f"SELECT sequence, position {query} AND corpus = 'b'").rows()
+    assert sorted(found) == sorted(expected)
 
 
 def test_a_mistake_while_resuming_keeps_the_finished_shards(tmp_path):

@@ -66,11 +66,13 @@ def covering_probes(
     wanted = {"site": site.name, "negatives": negatives, "control": "none"}
     wanted |= {key: own[key] for key in own.keys() & {"context"}}
     for run in reversed(store.current("probe")):
+        rows = store.get(run.inputs["sample"]).spec
         if (
             run.corpus == selection.inputs["corpus"].corpus
             and wanted.items() <= run.spec.items()
             and subject.spec.items() <= store.get(run.inputs["capture"]).spec.items()
-            and set(selection.names) <= set(store.get(run.inputs["sample"]).spec["features"])
+            and set(selection.names) <= set(rows["features"])
+            and rows["positives"] >= own.get("positives", 0)
         ):
             return run
     new: dict[str, Any] = vars(subject.options) | own | {"negatives": negatives}

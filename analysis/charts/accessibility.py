@@ -106,7 +106,8 @@ def superposition(base: alt.Chart) -> Any:
     command="residb probe",
     panels=("corpus", "model", "kind", "context", "negatives"),
     query=f"SELECT *, {PLACE} FROM score_by_frequency",
-    answer="""SELECT DISTINCT corpus, model, site, context, negatives, kind, spearman, p_value, n
+    answer="""SELECT DISTINCT corpus, model, site, context, negatives, kind, spearman, p_value, n,
+            mixed
         FROM score_by_frequency ORDER BY ALL""",
     says="Spearman's correlation of F1 with the count is {spearman:.3f} (p = {p_value:.2g}, n = "
     "{n}).",

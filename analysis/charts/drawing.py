@@ -19,6 +19,7 @@ from store.folder import Folder
 from store.text import for_people
 
 MAX_ROWS = 50_000
+MIXED = "Some features come from runs with other settings"
 SIZE = {"width": 360, "height": 240}
 _ORDER = [module.__name__ for module in (corpus, accessibility, geometry, usage, dictionary)]
 
@@ -74,7 +75,8 @@ def draw(store: Folder, options: ChartOptions) -> alt.TopLevelMixin:
     titles = rows["panel"].unique(maintain_order=True).to_list()
     panel = alt.Facet("panel:N", title=None, sort=titles)
     faceted = chart.facet(panel, data=_data(rows), columns=2)
-    title = alt.Title(figure.question, subtitle=shared)
+    mixed = "mixed" in rows and rows["mixed"].any()
+    title = alt.Title(figure.question, subtitle=[shared, MIXED] if mixed else shared)
     return _finish(
         faceted.resolve_scale(**dict.fromkeys(("x", "y", "yOffset"), "independent")).properties(
             title=title

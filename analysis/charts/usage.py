@@ -75,11 +75,11 @@ def addition_gain(base: alt.Chart) -> Any:
             FROM addition_sweep QUALIFY dense_rank() OVER (PARTITION BY run ORDER BY feature) <= 4
         ) ON logprob AS "mean log-probability", log_rank AS "log10 of median rank"
         INTO NAME measure VALUE value""",
-    answer="""SELECT corpus, model, site, negatives, targets, vector_kind, max(features) AS n,
-            arg_max(norm, gain) AS best, max(gain) AS gain
-        FROM addition_summary WHERE vector_kind IN ('logreg', 'random')
+    answer="""SELECT corpus, model, site, negatives, targets, text, vector_kind,
+            arg_max(norm, logprob) AS best, max(logprob) - arg_min(logprob, norm) AS gain
+        FROM addition_sweep WHERE vector_kind IN ('logreg', 'random')
         GROUP BY ALL ORDER BY ALL""",
-    says="The {vector_kind} vector gains most, {gain:.2f} nats, at a norm of {best} (n = {n}).",
+    says="For {text}, the {vector_kind} vector gains most, {gain:.2f} nats, at a norm of {best}.",
 )
 def addition_sweep(base: alt.Chart) -> Any:
     """How does the next token respond as the added vector grows?"""
@@ -99,7 +99,7 @@ def addition_sweep(base: alt.Chart) -> Any:
         ) WHERE eraser_rows > 0 QUALIFY dense_rank() OVER (
             PARTITION BY corpus, model, site ORDER BY points DESC, feature) <= 8""",
     answer="""SELECT corpus, model, site, count(*) AS n, median(eraser_rows) AS rows,
-            avg(intact_f1) AS intact, avg(validation_f1) AS erased
+            avg(intact_f1) AS intact, avg(validation_f1) AS erased, bool_or(mixed) AS mixed
         FROM erasure_scores GROUP BY ALL ORDER BY ALL""",
     says="With a median of {rows:,.0f} eraser rows, a retrained probe's mean F1 goes from "
     "{intact:.2f} to {erased:.2f} (n = {n}).",
@@ -242,7 +242,8 @@ def lens_ratio(base: alt.Chart) -> Any:
         QUALIFY row_number() OVER (PARTITION BY corpus, model, site ORDER BY change DESC) <= 15
         ORDER BY change DESC""",
     answer="""SELECT corpus, model, site, count(*) AS n, median(change) AS change,
-            median(random_change) AS random, count(*) FILTER (excess_low > 0) AS above
+            median(random_change) AS random, count(*) FILTER (excess_low > 0) AS above,
+            bool_or(mixed) AS mixed
         FROM loss_effects GROUP BY ALL ORDER BY ALL""",
     says="The median erasure costs {change} nats per token, and a random edit {random}. For "
     "{above} of {n} features the difference is surely above 0.",
@@ -271,7 +272,7 @@ def loss(base: alt.Chart) -> Any:
         ON own_change AS "at the feature's own positions", other_change AS "at all others"
         INTO NAME positions_of VALUE nats""",
     answer="""SELECT corpus, model, site, count(own_change) AS n, median(own_change) AS own,
-            median(other_change) AS other
+            median(other_change) AS other, bool_or(mixed) AS mixed
         FROM loss_effects GROUP BY ALL ORDER BY ALL""",
     says="The median cost is {own} nats at the feature's own positions and {other} elsewhere (n "
     "= {n}).",

@@ -30,7 +30,7 @@ def addition(store: Folder, options: AdditionOptions) -> Run:
         work.map("addition", partial(add_to_windows, ground, options, norms), ground.usable)
         list_features(work, "addition", ground.targets, spec)
 
-    keys = ("site", "negatives", "targets", "norm")
+    keys = ("site", "negatives", "targets")  # unlike --norm flags can mean the same norm
     lengths = len(SWEEP) if options.sweep else max(1, len(options.norm))
     conditions = 1 + lengths * (len(options.vectors) + options.randoms)
     windows, layers = len(ground.usable) * options.windows, ground.subject.checkpoint.n_layers

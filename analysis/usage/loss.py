@@ -50,7 +50,8 @@ def _measure(erasures: Erasures, natural: Run, seed: int, shard: Shard, rows: pl
     model, features = erasures.subject.load(), erasures.usable
     present = presence(natural, features, rows)
     sequences = read_sequences(erasures.corpus, rows["sequence"].unique())
-    following = np.concatenate([np.append(sequences[s][2:], -1) for s in sorted(sequences)])
+    shifted = {number: np.append(tokens[1:], -1) for number, tokens in sequences.items()}
+    following = np.array([shifted[s][p] for s, p in rows.select("sequence", "position").rows()])
     predicts = following >= 0  # nothing follows a sequence's last position
     rows, present, following = rows.filter(predicts), present[:, predicts], following[predicts]
     if rows.is_empty():

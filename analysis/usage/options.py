@@ -15,7 +15,7 @@ class UsageOptions(ModelOptions, FeatureOptions):
     depth: int = 2
     """Depth of the intervention. Depth s is the input of block s."""
     seed: int = 0
-    """Seed of every random choice."""
+    """Seed of every random choice. Stored probes are reused, whatever their seed."""
 
     def __post_init__(self) -> None:
         ModelOptions.__post_init__(self)

@@ -2,7 +2,10 @@
 -- Key: corpus, model, sequence, position, site, start
 -- start: The first position that the model read: 0, or the start of a 22-token window.
 -- row: Its offset in the run's Lance table.
-SELECT c.run, c.corpus, c.model, sequence, position, site, depth, start, split, row
+-- bos, dtype: Whether a BOS token came first, and the precision of the model's products.
+SELECT
+    c.run, c.corpus, c.model, sequence, position, site, depth, start, split, row,
+    (m.spec ->> 'bos')::BOOLEAN AS bos, m.spec ->> 'dtype' AS dtype
 FROM stored.captured_sites c
 JOIN stored.manifests m ON m.run = c.run
 JOIN stored.rows r ON r.run = c.sample

@@ -9,6 +9,7 @@ SELECT
     max(eraser_rows) AS eraser_rows, retrain_rows, validation_rows,
     arg_min(validation_f1, eraser_rows) AS intact_f1,
     arg_max(training_f1, eraser_rows) AS training_f1,
-    arg_max(validation_f1, eraser_rows) AS validation_f1
+    arg_max(validation_f1, eraser_rows) AS validation_f1,
+    mixed
 FROM usage_features u JOIN stored.erasure_scores USING (run, feature)
 GROUP BY ALL

@@ -4,19 +4,18 @@
 -- against: count; the unweighted or weighted advantage, once `residb advantage` has run; or
 --   dimensionality among the latest matched probes at that site, once `residb geometry` has.
 WITH dimensionalities AS (
-    SELECT corpus, model, site, feature, arg_min(normalised, context) AS dimensionality
-    FROM dimensionality WHERE negatives = 'matched' GROUP BY ALL
+    SELECT corpus, model, site, feature, normalised AS dimensionality
+    FROM dimensionality WHERE negatives = 'matched'
+    QUALIFY context = min(context) OVER (PARTITION BY corpus, model, site)
 ),
 advantages AS (
     SELECT corpus, model, a, b, unweighted, weighted FROM bigram_advantage WHERE method = 'model'
 ),
 wide AS (
     SELECT
-        corpus, model, site, depth, change, own_change, excess,
-        count(DISTINCT settings) OVER (PARTITION BY corpus, model, site) > 1 AS mixed,
+        corpus, model, site, depth, change, own_change, excess, mixed,
         count::DOUBLE AS count, unweighted, weighted, dimensionality
     FROM loss_effects
-    JOIN (SELECT run, settings FROM runs) USING (run)
     LEFT JOIN advantages USING (corpus, model, a, b)
     LEFT JOIN dimensionalities USING (corpus, model, site, feature)
     JOIN features USING (corpus, feature)

@@ -50,7 +50,7 @@ intervals AS (
 SELECT
     run, corpus, model, site, depth, feature, a, b, text, positions, own_positions, base_loss,
     change, change_low, change_high, own_change, other_change,
-    random_change, change - random_change AS excess, excess_low, excess_high
+    random_change, change - random_change AS excess, excess_low, excess_high, mixed
 FROM usage_features
 JOIN totals USING (run, feature, site)
 LEFT JOIN intervals USING (run, feature, site)

@@ -6,7 +6,14 @@
 -- f1_q1, f1_median, f1_q3: The quartiles of their F1.
 -- auc_pr_median: The median of their AUC-PR.
 -- spearman, p_value, n: The correlation of F1 with count, over the features of all counts.
-WITH scored AS (FROM probe_scores WHERE eval_set = 'natural' AND supported),
+WITH scored AS (
+    SELECT
+        *,
+        count(DISTINCT settings) OVER (PARTITION BY corpus, model, kind, site, context, negatives)
+            > 1 AS mixed
+    FROM probe_scores JOIN (SELECT run, settings FROM runs) USING (run)
+    WHERE eval_set = 'natural' AND supported
+),
 paired AS (
     SELECT struct_pack(corpus, model, kind, site, context, negatives) AS study, count AS x, f1 AS y
     FROM scored
@@ -19,7 +26,8 @@ binned AS (
         quantile_cont(f1, 0.25) AS f1_q1,
         median(f1) AS f1_median,
         quantile_cont(f1, 0.75) AS f1_q3,
-        median(auc_pr) AS auc_pr_median
+        median(auc_pr) AS auc_pr_median,
+        mixed
     FROM scored GROUP BY ALL
 )
 SELECT binned.*, spearman, p_value, n

@@ -27,7 +27,7 @@ criteria AS (
 judged AS (
     SELECT
         run, corpus, model, kind, site, s.depth, context, negatives, control, metric, threshold,
-        d, mixed, tried,
+        d, s.mixed, tried,
         count(score) AS counted,
         max(score) FILTER (rank = d + 1) AS score_at_d_plus_1,
         count(*) FILTER (score >= threshold) AS d_prime,

@@ -3,11 +3,18 @@
 -- experiment: Its name, such as addition.
 -- target, target_text: The token that was watched.
 -- reason: Why it was left out; null if it took part.
+WITH latest AS (
+    FROM stored.usage_features
+    QUALIFY chosen_at = max(chosen_at) OVER (
+        PARTITION BY experiment, corpus, model, site, negatives, targets, feature
+    )
+)
 SELECT
     run, experiment, u.corpus, model, site, depth, negatives, targets, feature, a, b, u.text,
-    target, t.text AS target_text, reason
-FROM stored.usage_features u
+    target, t.text AS target_text, reason,
+    count(DISTINCT settings) OVER (
+        PARTITION BY experiment, u.corpus, model, site, negatives, targets
+    ) > 1 AS mixed
+FROM latest u
+JOIN (SELECT run, settings FROM runs) USING (run)
 LEFT JOIN tokens t ON t.corpus = u.corpus AND t.token = target
-QUALIFY chosen_at = max(chosen_at) OVER (
-    PARTITION BY experiment, u.corpus, model, site, negatives, targets, feature
-)
