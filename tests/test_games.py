@@ -204,7 +204,7 @@ def test_a_board_property_is_an_ordinary_feature(arcade, tmp_path, tiny):
 
 def test_chess_is_scored_only_where_there_is_a_board(tmp_path):
     rng, games = np.random.default_rng(0), []
-    for _ in range(50):
+    for _ in range(100):
         board = chess.Board()
         while len(board.move_stack) < 10 and (moves := list(board.legal_moves)):
             board.push(moves[rng.integers(len(moves))])

@@ -197,7 +197,7 @@ def test_probes_mined_among_other_features_are_flagged(store):
 
 
 def test_an_addition_wins_again_over_one_that_named_its_norm(store):
-    small = {"top": 2, "windows": 10, "targets": "empirical"}
+    small = {"top": 2, "windows": 10, "target": " cat"}
     norm = store.usage("addition", **small)["norm"][0]
     first = set(store.sql("FROM addition_effects")["run"])
     store.usage("addition", **small, norm=norm, seed=1)
