@@ -44,7 +44,7 @@ class Erasures:
     def natural_sample(self, store: Folder, tokens: int, seed: int) -> Run:
         """Whole test sequences with the features' labels, and ordinary training text."""
         sizes = SampleOptions(
-            positives=10,
+            positives=800 if self.selection.boards else 10,  # a board's pool grows with them
             heldout=1,
             test_tokens=tokens,
             validation_tokens=0,
