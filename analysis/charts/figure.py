@@ -18,6 +18,7 @@ THEME: dict[str, Any] = {
     "range": {"category": PALETTE},
     "mark": {"color": PALETTE[0]},
     "axis": {"gridColor": "#ececec", "labelFontSize": 11, "titleFontWeight": "normal"},
+    "axisX": {"labelSeparation": 6},
     "legend": {
         "labelFontSize": 11,
         "titleFontWeight": "normal",
