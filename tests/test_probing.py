@@ -43,6 +43,15 @@ def test_probing_sets_follow_their_definition(store, context):
         assert sizes.filter(a=a, b=b, split=split, role=role)["rows"].item() == len(rows)
 
 
+def average_precision(y, z, nudge):
+    """Rounding may part the same text in two batches, or swap a positive and a close negative."""
+    values = np.unique(z)
+    leaders = values[np.diff(values, prepend=-np.inf) > 1e-5]
+    return metrics.average_precision_score(
+        y, leaders[leaders.searchsorted(z, "right") - 1] + nudge * y
+    )
+
+
 @pytest.mark.parametrize("negatives", ["matched", "mined"])
 def test_scores_equal_scikit_learn_on_every_test_position(study, negatives):
     run = probe_run(study, negatives=negatives)
@@ -66,7 +75,6 @@ def test_scores_equal_scikit_learn_on_every_test_position(study, negatives):
             chosen = np.isin(rows["row"], members.filter(feature=score["feature"])["row"])
         y = ((rows["previous"] == score["a"]) & (rows["token"] == score["b"])).to_numpy()[chosen]
         z = (x @ score["vector"] + score["bias"])[chosen]
-        tied = z.round(4)  # the same text, read in two batches, differs by rounding
         assert (score["positives"], score["rows"]) == (y.sum(), len(y))
         assert score["documents"] == rows.filter(chosen).filter(y)["document"].n_unique()
         assert score["f1"] == pytest.approx(metrics.f1_score(y, z > 0))
@@ -74,7 +82,8 @@ def test_scores_equal_scikit_learn_on_every_test_position(study, negatives):
         assert (score["precision"] or 0) == pytest.approx(
             metrics.precision_score(y, z > 0, zero_division=0)
         )
-        assert score["auc_pr"] == pytest.approx(metrics.average_precision_score(y, tied), abs=1e-3)
+        low, high = (average_precision(y, z, nudge) for nudge in (-1e-4, 1e-4))
+        assert low - 1e-3 <= score["auc_pr"] <= high + 1e-3
         assert score["f1_low"] <= score["f1"] + 1e-12 <= score["f1_high"] + 2e-12
 
 
