@@ -19,7 +19,7 @@ JOBS = {
     "count": ["count"],
     "advantage": ["advantage", "--top", 100],
     "probe": ["probe", "--top", 100, "--depths", 1],
-    "addition": ["usage", "addition", "--top", 5, "--depth", 1, "--targets", "empirical"],
+    "addition": ["usage", "addition", "--top", 5, "--depth", 1, "--target", " the"],
 }
 
 
