@@ -23,7 +23,7 @@ def main() -> None:
 
     start = time.perf_counter()
     swept = sweep(model, tokens, [[edit] for edit in edits], [final], last_places(tokens))
-    ours = torch.stack([model.log_probs(found[final]) for found in swept])
+    ours = list(model.each_log_probs([found[final] for found in swept]))
     middle = time.perf_counter()
     plain = []
     with torch.no_grad():
@@ -34,7 +34,7 @@ def main() -> None:
             )
     end = time.perf_counter()
 
-    gap = (ours.exp() - torch.stack(plain).exp()).abs().max().item()
+    gap = (torch.stack(ours).exp() - torch.stack(plain).exp()).abs().max().item()
     require(gap < 0.01, note := f"probabilities differ by at most {gap:.1g}")
     report("sweep", middle - start, end - middle, TARGET, note)
 

@@ -164,6 +164,13 @@ class Model:
             logits = cap * torch.tanh(logits / cap)
         return logits.log_softmax(-1)
 
+    def each_log_probs(self, finals: Sequence[Tensor]) -> Iterator[Tensor]:
+        """`log_probs` of equal batches, several to one reading of the unembedding matrix."""
+        size = len(finals[0])
+        together = max(1, MOST_LOGITS // 2 // self.checkpoint.vocabulary // size)
+        for start in range(0, len(finals), together):
+            yield from self.log_probs(torch.cat([*finals[start : start + together]])).split(size)
+
     def log_probs_of(self, final: Tensor, tokens: Tensor) -> Tensor:
         """The log-probability of one token for each row, a few rows at a time to spare memory."""
         rows = MOST_LOGITS // self.checkpoint.vocabulary

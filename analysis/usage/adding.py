@@ -44,10 +44,11 @@ def add_to_windows(
     rows = held_out_windows(ground.windows, feature["slot"], "2-negative", options.windows)
     results = []
     finals = sweep_rows(model, ground.corpus, rows, conditions, [model.final_site])
-    for (kind, draw, norm), found in zip(names, finals, strict=True):
-        logprobs = model.log_probs(found[model.final_site]).cpu()
+    predictions = model.each_log_probs([found[model.final_site] for found in finals])
+    for (kind, draw, norm), logprobs in zip(names, predictions, strict=True):
         own = logprobs[:, feature["target"]]
-        measured = {"logprob": own.numpy(), "rank": 1 + (logprobs > own[:, None]).sum(1).numpy()}
+        rank = 1 + (logprobs > own[:, None]).sum(1)
+        measured = {"logprob": own.clone().cpu().numpy(), "rank": rank.cpu().numpy()}
         frame = rows.select("sequence", "position").with_columns(**measured)
         results.append(frame.with_columns(vector_kind=pl.lit(kind), draw=draw, norm=float(norm)))
     shard.table("additions", pl.concat(results).with_columns(feature=pl.lit(feature["feature"])))
