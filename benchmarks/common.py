@@ -1,6 +1,5 @@
 """What the benchmarks share: timing, peak memory, the form of a result, and input."""
 
-import os
 import resource
 import subprocess
 import sys
@@ -24,6 +23,13 @@ from residb.api import Store
 from store.run import Run
 
 RSS_UNIT = 1 if sys.platform == "darwin" else 1024
+LAUNCHER = """
+import resource, subprocess, sys, time
+started = time.perf_counter()
+subprocess.run(sys.argv[1:], check=True)
+print(time.perf_counter() - started, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
+"""
+"""A process's peak memory starts at its parent's, so a small one stands between."""
 
 
 def timed(job: Callable[[], Any]) -> tuple[Any, float]:
@@ -37,13 +43,11 @@ def peak_bytes() -> int:
 
 def command(*arguments: object) -> tuple[float, int]:
     """The seconds and peak bytes of a `residb` command in a process of its own."""
-    started = time.perf_counter()
-    line = [sys.executable, "-m", "residb", *map(str, arguments)]
-    with tempfile.TemporaryFile() as log:
-        _, status, usage = os.wait4(subprocess.Popen(line, stdout=log, stderr=log).pid, 0)
-        log.seek(0)
-        require(status == 0, log.read().decode())
-    return time.perf_counter() - started, usage.ru_maxrss * RSS_UNIT
+    line = [sys.executable, "-c", LAUNCHER, sys.executable, "-m", "residb", *map(str, arguments)]
+    done = subprocess.run(line, capture_output=True, text=True, check=False)
+    require(done.returncode == 0, done.stderr)
+    seconds, peak = done.stdout.split()[-2:]
+    return float(seconds), int(peak) * RSS_UNIT
 
 
 def require(condition: object, complaint: str) -> None:
