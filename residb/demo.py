@@ -28,16 +28,16 @@ from store.folder import Folder
 
 log = logging.getLogger("residb")
 
-LIBRARY_BYTES = 3_000_000
-TOP = 700
+LIBRARY_BYTES = 1_000_000
+TOP = 150
 
 
 def demo(store: Folder, options: DemoOptions) -> pl.DataFrame:
     names: dict[str, Any] = {"corpus": "demo", "model": DEFAULT_MODEL}
     if options.sources:
-        log.info("The demo reads the first 320 tokens of up to 3,000 documents.")
+        log.info("The demo reads the first 320 tokens of up to 1,000 documents.")
         reading = IngestOptions(
-            options.sources, **names, cut="head", length=320, max_documents=3000
+            options.sources, **names, cut="head", length=320, max_documents=1000
         )
     else:
         log.info(
