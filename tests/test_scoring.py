@@ -96,6 +96,33 @@ def test_a_probe_reaches_the_optimum_of_the_default_objective(accelerator):
     np.testing.assert_allclose(probe(x), exact.decision_function(x), atol=0.05)
 
 
+@pytest.mark.parametrize("width", [1, 5, 150])
+@pytest.mark.parametrize(("scale", "offset"), [(1e-3, 0), (1, 3), (1, 3000), (40, 0)])
+@pytest.mark.parametrize("signal", [0, 0.3, 8])
+def test_a_fit_is_as_good_as_the_exact_one_at_any_scale(width, scale, offset, signal):
+    rng = np.random.default_rng(width)
+    y = rng.permutation(600) < 100
+    spread = rng.normal(size=(600, width)) + signal * np.outer(y, rng.normal(size=width))
+    x = (scale * spread * np.geomspace(1, 0.02, width) + offset).astype(np.float32)
+    centred = x - x.mean(axis=0, dtype=np.float64)
+    exact = LogisticRegression(solver="newton-cholesky", tol=1e-12).fit(centred, y)
+
+    def objective(logits, w):
+        return np.logaddexp(0, np.where(y, -logits, logits)).sum() + np.square(w).sum() / 2
+
+    probe = fit_probe(x, y)
+    reached = objective(x.astype(np.float64) @ probe.w + probe.b, probe.w)
+    assert probe.converged
+    assert reached == pytest.approx(objective(exact.decision_function(centred), exact.coef_), 1e-4)
+    assert probe.loss == pytest.approx(reached, 1e-3)
+
+
+def test_rows_that_tell_nothing_give_the_base_rate():
+    probe = fit_probe(np.ones((50, 4), dtype=np.float32), np.arange(50) < 10)
+    assert not probe.w.any()
+    assert expit(probe.b) == pytest.approx(0.2)
+
+
 def test_hardest_negatives_equal_a_sort():
     logits = torch.randn(3, 100, generator=torch.Generator().manual_seed(0))
     positive = logits > 1.5

@@ -9,7 +9,7 @@ from sklearn.metrics import f1_score
 from analysis.accessibility.sets import probing_sets
 from analysis.accessibility.sources import Captured
 from analysis.methods.erasers import IncompleteErasureError, fit_eraser, in_float32
-from analysis.methods.probes import fit_probe, quiet_fits
+from analysis.methods.probes import fit_probe
 from analysis.usage.erasure import divide
 from analysis.usage.options import EraserOptions
 from store.errors import UserError
@@ -34,8 +34,7 @@ def erase_feature(
     x, x_retraining, x_test = (source.take(part.rows) for part in (fitting, retraining, test))
 
     def retrain(seen: np.ndarray, unseen: np.ndarray) -> dict[str, float]:
-        with quiet_fits():
-            probe = fit_probe(seen, retraining.labels)
+        probe = fit_probe(seen, retraining.labels)
         return {
             "training_f1": f1_score(retraining.labels, probe(seen) > 0),
             "validation_f1": f1_score(test.labels, probe(unseen) > 0),

@@ -6,7 +6,7 @@ import torch
 
 from analysis.accessibility.sets import probing_sets
 from analysis.methods.erasers import in_float32
-from analysis.methods.probes import Probe, fit_probe, quiet_fits
+from analysis.methods.probes import Probe, fit_probe
 from analysis.usage.erasing import load_eraser
 from analysis.usage.erasure import Erasures, divide
 from analysis.usage.options import RecoveryOptions
@@ -57,8 +57,7 @@ def recover(
         for condition, found in zip(conditions, swept, strict=True):
             for read in sites:
                 seen, unseen = np.split(found[read.name].cpu().numpy(), [len(retraining.rows)])
-                with quiet_fits():
-                    probe = probes[name, condition, read] = fit_probe(seen, retraining.labels)
+                probe = probes[name, condition, read] = fit_probe(seen, retraining.labels)
                 results.append(
                     _counts((name, condition, read), "probing", probe(unseen) > 0, test.labels)
                 )
