@@ -17,7 +17,7 @@ from transformer_lens.model_bridge.sources import build_bridge_from_module
 from ingest.checkpoint import Checkpoint
 from ingest.device import QuickLinear, find_device
 from ingest.options import ModelOptions
-from ingest.stepper import Stepper
+from ingest.stepper import Stepper, TokenTable
 from store.errors import UserError, unknown
 
 Hook = tuple[str, Callable[[Tensor], Tensor | None]]
@@ -118,7 +118,18 @@ class Model:
             )
         return tokens, (rows, columns)
 
-    def read(self, tokens: Tensor, sites: Sequence[str], places: Places) -> dict[str, Tensor]:
+    def reader(
+        self, tokens: Tensor, sites: Sequence[str]
+    ) -> Callable[[Tensor, Places], dict[str, Tensor]]:
+        """`read` for batches that consist of these tokens, with the work on each done only once."""
+        ids = torch.cat([tokens, tokens.new_tensor([self.bos or 0])]).to(self.device)
+        with self.hooked([]):
+            table = self.stepper.token_table(ids, list(sites))
+        return lambda batch, places: self.read(batch, sites, places, table)
+
+    def read(
+        self, tokens: Tensor, sites: Sequence[str], places: Places, table: TokenTable | None = None
+    ) -> dict[str, Tensor]:
         """Activations [place, width] of tokens [batch, position], stopping at the deepest site.
 
         Attention is causal, so rows may be padded on the right with any token.
@@ -127,7 +138,9 @@ class Model:
         reading = Reading(sites, places, {})
         with self.finishing(reading):
             if self.stepper.knows(list(sites)):
-                self.step(self.stepper.embed(tokens), 0, reading)
+                self.step(
+                    self.stepper.embed(tokens), 0, reading, known=table[tokens] if table else ()
+                )
             else:
                 self.bridge(tokens)
         return reading.found
@@ -140,12 +153,19 @@ class Model:
         for site in set(reading.sites) - reading.found.keys():
             raise UserError(f"{self.checkpoint.name} computes nothing at {site}. Choose another.")
 
-    def step(self, x: Tensor, first: int, reading: Reading, narrow: bool = True) -> None:
+    def step(
+        self,
+        x: Tensor,
+        first: int,
+        reading: Reading,
+        narrow: bool = True,
+        known: Sequence[Tensor] = (),
+    ) -> None:
         """Step from block `first`. The last block that counts drops the positions nobody reads."""
         last = max(self.last_block(site) for site in reading.sites)
         for index in range(first, self.checkpoint.n_layers):
             pick = reading.narrow if narrow and index == last else None
-            x, _ = self.stepper.block(index, x, narrow=pick)
+            x, _ = self.stepper.block(index, x, narrow=pick, known=() if index else known)
 
     def last_block(self, site: str) -> int:
         """The last block whose work a site depends on."""

@@ -18,13 +18,20 @@ T = TypeVar("T")
 
 BATCH_TOKENS = {"cpu": 1_280}
 ACCELERATOR_BATCH_TOKENS = 16_384
+SHARING_BATCHES = 80
+"""Batches that share the work on their tokens: a shard of a capture on a CPU."""
 
 
 def read_rows(
     corpus: Run, rows: pl.DataFrame, model: Model, sites: Sequence[str]
 ) -> Iterator[tuple[Tensor, dict[str, Tensor]]]:
     """A batch at a time: its indices in `rows`, and the activations there."""
-    return in_batches(corpus, rows, model, lambda tokens, places: model.read(tokens, sites, places))
+    batches = list(_batches(corpus, rows, _budget(model)))
+    for start in range(0, len(batches), SHARING_BATCHES):
+        group = batches[start : start + SHARING_BATCHES]
+        read = model.reader(torch.cat([tokens.flatten() for tokens, *_ in group]), sites)
+        for batch in group:
+            yield from _halving(read, *batch)
 
 
 def in_batches(
@@ -35,9 +42,12 @@ def in_batches(
     scale: int = 1,
 ) -> Iterator[tuple[Tensor, T]]:
     """A batch at a time: its indices in `rows`, and what `compute` makes of its tokens."""
-    budget = scale * BATCH_TOKENS.get(model.device.type, ACCELERATOR_BATCH_TOKENS)
-    for batch in _batches(corpus, rows, budget):
-        yield from _halving(compute, *map(torch.from_numpy, batch))
+    for batch in _batches(corpus, rows, scale * _budget(model)):
+        yield from _halving(compute, *batch)
+
+
+def _budget(model: Model) -> int:
+    return BATCH_TOKENS.get(model.device.type, ACCELERATOR_BATCH_TOKENS)
 
 
 def _halving(
@@ -64,7 +74,7 @@ def _halving(
         yield from _halving(compute, part, line[own] - first, column[own], index[own])
 
 
-def _batches(corpus: Run, rows: pl.DataFrame, budget: int) -> Iterator[tuple[np.ndarray, ...]]:
+def _batches(corpus: Run, rows: pl.DataFrame, budget: int) -> Iterator[tuple[Tensor, ...]]:
     """The passages of some rows, padded into batches of similar length.
 
     Yields tokens [batch, position], and for each row its place in the batch, its position there
@@ -90,4 +100,5 @@ def _batches(corpus: Run, rows: pl.DataFrame, budget: int) -> Iterator[tuple[np.
             if token is not None:
                 line[position - start] = token
         places = group.with_row_index("line").select("line", "column", "index")
-        yield tokens, *places.explode("column", "index").cast(pl.Int64).to_numpy(writable=True).T
+        indices = places.explode("column", "index").cast(pl.Int64).to_numpy(writable=True).T
+        yield torch.from_numpy(tokens), *torch.from_numpy(indices)

@@ -1,12 +1,13 @@
 """Step a TransformerLens bridge block by block, for the architectures whose wiring we know.
 
 The bridge's own components do the work and fire their hooks. Stepping them from outside lets a
-pass start in the middle, reuse keys and values, drop positions that nobody reads, and use fused
-attention, none of which the bridge's own forward pass offers.
+pass start in the middle, reuse keys and values, drop positions that nobody reads, do a token's work
+only once, and use fused attention, none of which the bridge's own forward pass offers.
 """
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -19,8 +20,27 @@ _SITES = re.compile(
     r"|ln2\.hook_(normalized|out)|mlp\.hook_(in|pre|post))"
 )
 
+_IN_FIRST_MLP = re.compile(r"blocks\.0\.(ln2\.|mlp\.|hook_mlp_out)")
+_TOKENS_AT_A_TIME = 1024
+
 KeysValues = tuple[Tensor, Tensor]
 """Each [batch, head, position, d_head]."""
+
+
+@dataclass(frozen=True)
+class TokenTable:
+    """The first block's queries, keys, values and MLP output for some tokens.
+
+    With rotary positions and an MLP beside the attention, these depend on the token alone. They
+    are eleven twelfths of the block's matrix products.
+    """
+
+    ids: Tensor
+    parts: list[Tensor]
+
+    def __getitem__(self, tokens: Tensor) -> list[Tensor]:
+        index = torch.searchsorted(self.ids, tokens)
+        return [torch.embedding(part, index) for part in self.parts]
 
 
 class Stepper:
@@ -47,38 +67,50 @@ class Stepper:
             return x
         return x + self.bridge.pos_embed(torch.arange(tokens.shape[1], device=x.device)[None])
 
+    def token_table(self, tokens: Tensor, sites: list[str]) -> TokenTable | None:
+        """A table for unedited passes over these tokens, unless the sites or model rule it out."""
+        helps = self.parallel and self.knows(sites) and set(sites) != {"blocks.0.hook_resid_pre"}
+        if not helps or any(map(_IN_FIRST_MLP.match, sites)):
+            return None
+        block, ids = self.bridge.blocks[0], tokens.unique()
+        streams = (self.embed(part[None]) for part in ids.split(_TOKENS_AT_A_TIME))
+        pieces = [(*_project(block, x), block.mlp(block.ln2(x))) for x in streams]
+        return TokenTable(ids, [torch.cat(part, dim=1)[0] for part in zip(*pieces, strict=True)])
+
     def block(
         self,
         index: int,
         x: Tensor,
         past: KeysValues | None = None,
-        narrow: Callable[[Tensor, Tensor], tuple[Tensor, Tensor]] | None = None,
+        narrow: Callable[..., Sequence[Tensor]] | None = None,
+        known: Sequence[Tensor] = (),
     ) -> tuple[Tensor, KeysValues]:
         """Run a block on [batch, position, d_model].
 
-        With `past`, `x` is the single position that follows it. `narrow` picks, from the stream
-        and the attention's mix, the positions that go on through the rest of the block.
+        With `past`, `x` is the single position that follows it. `narrow` picks, from each stream
+        that it is given, the positions that go on through the rest of the block. `known` is what
+        a `TokenTable` holds for these positions.
         """
         block = self.bridge.blocks[index]
         x = block.hook_in(x)
-        mixed, keys_values = self._attend(block.attn, block.ln1(x), past)
+        q, k, v, *fed = known or _project(block, x)
+        mixed, keys_values = self._attend(x, (q, k, v), past)
         if narrow:
-            x, mixed = narrow(x, mixed)
+            x, mixed, *fed = narrow(x, mixed, *fed)
         attended = block.attn.hook_out(block.attn.o(mixed))
         if self.parallel:
-            x = block.mlp(block.ln2(x)) + attended + x
+            x = (fed[0] if fed else block.mlp(block.ln2(x))) + attended + x
         else:
             x = x + attended
             x = x + block.mlp(block.ln2(x))
         return block.hook_out(x), keys_values
 
-    def _attend(self, attn: Any, x: Tensor, past: KeysValues | None) -> tuple[Tensor, KeysValues]:
+    def _attend(
+        self, x: Tensor, projected: Sequence[Tensor], past: KeysValues | None
+    ) -> tuple[Tensor, KeysValues]:
         batch, length, _ = x.shape
         heads = self.config.num_attention_heads
-        q, k, v = (
-            part(x).reshape(batch, length, heads, -1).transpose(1, 2)
-            for part in (attn.q, attn.k, attn.v)
-        )
+        q, k, v = (part.reshape(batch, length, heads, -1).transpose(1, 2) for part in projected)
         if self.rotary:
             offset = past[0].shape[2] if past else 0
             positions = torch.arange(offset, offset + length, device=x.device)[None]
@@ -87,3 +119,9 @@ class Stepper:
             k, v = torch.cat([past[0], k], dim=2), torch.cat([past[1], v], dim=2)
         mixed = scaled_dot_product_attention(q, k, v, is_causal=past is None)
         return mixed.transpose(1, 2).reshape(batch, length, -1), (k, v)
+
+
+def _project(block: Any, x: Tensor) -> list[Tensor]:
+    """Queries, keys and values, each [batch, position, d_model]."""
+    normed = block.ln1(x)
+    return [part(normed).flatten(2) for part in (block.attn.q, block.attn.k, block.attn.v)]

@@ -27,6 +27,7 @@ def load(name, **options):
     [
         ("neox", {}),
         ("neox", {"context": "window"}),
+        ("neox", {"bos": True}),
         ("gpt2", {"bos": True}),
         ("gpt2", {"context": "window"}),
         ("llama", {}),
@@ -90,6 +91,27 @@ def test_the_pass_stops_early_and_predicts_as_hugging_face(tiny, architecture):
         assert reached
     expected = plain_model(tiny[architecture])(TOKENS).logits[:, -1].log_softmax(-1)
     torch.testing.assert_close(found, expected, atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.parametrize("block", [0, 1])
+@pytest.mark.parametrize(
+    "hook",
+    [
+        "hook_resid_pre",
+        "hook_attn_out",
+        "ln2.hook_normalized",
+        "mlp.hook_post",
+        "hook_mlp_out",
+        "hook_resid_post",
+    ],
+)
+def test_work_that_is_shared_among_tokens_changes_no_site(tiny, block, hook):
+    model, site = load(tiny["neox"]), f"blocks.{block}.{hook}"
+    read = model.reader(TOKENS.flatten(), [site])
+    expected = model.bridge.run_with_cache(TOKENS)[1][site]
+    for lines in ([0, 1], [2]):
+        found = read(TOKENS[lines], last_places(TOKENS[lines]))[site]
+        torch.testing.assert_close(found, expected[lines, -1], atol=1e-4, rtol=1e-4)
 
 
 def conditions(last_only):
