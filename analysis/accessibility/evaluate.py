@@ -9,11 +9,14 @@ import torch
 from torch import Tensor
 
 from analysis.accessibility.sets import ProbingSet, documents_in, labels, positives_in
-from analysis.accessibility.sources import Source
+from analysis.accessibility.sources import BATCH, Source
 from analysis.methods.information import entropies
 from analysis.methods.scoring import KNOTS, Histogram, Logits, Tally
 from ingest.device import linear
 from store.run import Run
+
+PIECE = 4096
+"""Rows to a matrix product."""
 
 
 @dataclass(frozen=True)
@@ -28,11 +31,18 @@ class Block:
     def logits(
         self, w: np.ndarray, b: np.ndarray, start: int, stop: int
     ) -> Iterator[tuple[int, Tensor, tuple[np.ndarray, np.ndarray]]]:
-        """Batches of a range of rows: the first row, logits [probe, row] and the positives."""
+        """Batches of a range of rows: the first row, logits [probe, row] and the positives.
+
+        Each batch overwrites the last, since fresh memory costs as much as the product itself.
+        """
         weights, biases = (torch.tensor(x, dtype=torch.float32, device=self.device) for x in (w, b))
-        for first, x in self.source.batches(start, stop):
-            logits = linear(weights, x.to(self.device)).add_(biases[:, None])
-            yield first, logits, positives_in(self.sample, self.slots, first, len(x))
+        space = weights.new_empty(len(w), min(BATCH, stop - start))
+        for first in range(start, stop, BATCH):
+            logits = space[:, : (count := min(BATCH, stop - first))]
+            for row, x in self.source.batches(first, first + count, PIECE):
+                piece = logits[:, row - first : row - first + len(x)]
+                torch.add(linear(weights, x.to(self.device)), biases[:, None], out=piece)
+            yield first, logits, positives_in(self.sample, self.slots, first, count)
 
     def natural_positives(self) -> tuple[list[np.ndarray], np.ndarray]:
         """Each feature's first `KNOTS` test positives, and how many documents hold any."""

@@ -1,6 +1,8 @@
 """Score many probes on a stream of rows, in memory that does not grow with the stream."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from itertools import chain
 
 import numpy as np
 import torch
@@ -20,6 +22,13 @@ Logits = np.ndarray | Tensor
 Indices = tuple[np.ndarray, np.ndarray]
 
 
+def _for_each(probes: int, job: Callable[[int], np.ndarray]) -> list[np.ndarray]:
+    """Share the probes out among the cores that computed their logits."""
+    shares = np.array_split(np.arange(probes), torch.get_num_threads())
+    with ThreadPoolExecutor(len(shares)) as pool:
+        return [*chain(*pool.map(lambda share: [job(probe) for probe in share], shares))]
+
+
 def _at_or_above(lines: Logits | list[np.ndarray], thresholds: np.ndarray) -> np.ndarray:
     """How many values of each line reach each of its thresholds. NaN stands for no value."""
     limits = np.pad(thresholds, ((0, 0), (0, 1)), constant_values=np.inf)
@@ -27,8 +36,7 @@ def _at_or_above(lines: Logits | list[np.ndarray], thresholds: np.ndarray) -> np
         ordered = lines.nan_to_num(torch.inf).sort().values
         below = torch.searchsorted(ordered, torch.tensor(limits, device=lines.device)).cpu().numpy()
     else:  # on a CPU, NumPy sorts many times faster than torch
-        pairs = zip(lines, limits, strict=True)
-        below = np.stack([np.sort(line).searchsorted(own) for line, own in pairs])
+        below = np.stack(_for_each(len(lines), lambda i: np.sort(lines[i]).searchsorted(limits[i])))
     return below[:, -1:] - below[:, :-1]
 
 
