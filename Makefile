@@ -23,7 +23,7 @@ lint: install
 	$(BIN)/lint-imports
 
 # `make bench SOURCE=pile/`, with ONLY=text for one of them.
-ONLY ?= text activations probing dictionary sweep pairs scale
+ONLY ?= text activations probing precision dictionary sweep pairs scale
 bench: install
 	$(if $(SOURCE),,$(error Name the text to measure on, as in `make bench SOURCE=pile/`))
 	set -e; for name in $(ONLY); do $(BIN)/python benchmarks/$$name.py $(SOURCE); done

@@ -10,7 +10,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import f1_score, log_loss
 
-from analysis.accessibility.evaluate import Block, score_natural
+from analysis.accessibility.evaluate import PIECE, Block, score_natural
 from analysis.accessibility.options import WINDOW
 from analysis.accessibility.sets import probed_features, probing_sets
 from analysis.accessibility.sources import Captured
@@ -99,7 +99,7 @@ def compare_scoring(run: Run, sample: Run, source: Captured) -> None:
     scores, ours = timed(lambda: score_natural(block, w, b, tally))
     weights, baseline, fired = torch.tensor(w), 0.0, 0
     for split in ("validation", "test"):
-        for _, x in source.batches(*sample.facts["natural"][split]):
+        for _, x in source.batches(*sample.facts["natural"][split], PIECE):
             logits, seconds = timed(lambda x=x: linear(weights, x))
             baseline += seconds
             fired += (logits.numpy() > -b[:, None]).sum() * (split == "test")
@@ -108,34 +108,17 @@ def compare_scoring(run: Run, sample: Run, source: Captured) -> None:
     report("scoring", ours, baseline, 0.5, f"{len(w):,} probes fire {counted:,} times on both")
 
 
-def compare_precisions(reduced: pl.DataFrame, full: pl.DataFrame) -> None:
-    pairs = full.join(reduced, on=["feature", "depth"], suffix="_reduced")
-    change = pl.col("f1_reduced") - pl.col("f1")
-    effects = pairs.group_by("depth").agg(
-        pl.len(),
-        mean_change=change.mean(),
-        mean_size=change.abs().mean(),
-        largest=change.abs().max(),
-        reach_float32=(pl.col("f1") >= 0.9).sum(),
-        reach_bfloat16=(pl.col("f1_reduced") >= 0.9).sum(),
-    )
-    print("What bfloat16 does to F1 at natural frequency:", effects.sort("depth"), sep="\n")
-
-
 def main(store: Store) -> None:
     warnings.simplefilter("ignore", ConvergenceWarning)
     targets = {"bfloat16": 40} if has_bfloat16() else {}
-    scores = []
     for dtype, target in (targets | {"float32": 25}).items():
         _, ours = timed(lambda d=dtype: store.probe(top=TOP, depths=DEPTHS, device="cpu", dtype=d))
         ours += store.folder.current("ingest")[0].facts["seconds"]
         run = store.folder.current("probe")[-2]
         sample, capture = (store.folder.get(run.inputs[role]) for role in ("sample", "capture"))
-        print(f"In {dtype}, with {capture.facts['tokens']:,} tokens through the model:")
+        tokens, passing = capture.facts["tokens"], capture.facts["seconds"]
+        print(f"In {dtype}, with {passing:.0f} s for {tokens:,} tokens through the model:")
         compare_recipes(store, sample, ours, target)
-        scores.append(store.sql("FROM probe_scores WHERE eval_set = 'natural' AND positives >= 10"))
-    if targets:
-        compare_precisions(*scores)
     compare_fits(sample, source := Captured(capture, run.spec["site"]))
     compare_scoring(run, sample, source)
 

@@ -1,5 +1,6 @@
 """Ingest against the tokenizer's batch encoding, counts against `Counter`, and start-up times."""
 
+import subprocess
 import sys
 import tempfile
 from collections import Counter
@@ -49,8 +50,9 @@ def compare_counts(store: Store) -> None:
     report("counts", ours, baseline, 8, f"the same {sum(map(len, plain)):,} bigrams and trigrams")
     with connect(store.folder) as database:
         queries = [database.query(f"count_{name}") for name in ("bigrams", "trigrams")]
-        _, bare = timed(lambda: [query.max("rank").fetchall() for query in queries])
-    report("DuckDB's grouping and ranking alone", bare, baseline, None, "nothing is written")
+        for column, step in (("count", "grouping"), ("rank", "grouping and ranking")):
+            _, bare = timed(lambda c=column: [query.max(c).fetchall() for query in queries])
+            report(f"DuckDB's {step} alone", bare, baseline, None, "nothing is written")
 
 
 def time_start(store: Store) -> None:
@@ -58,6 +60,9 @@ def time_start(store: Store) -> None:
     for arguments, target in ((["--help"], 0.3), (query, 1.5)):
         seconds = min(command(*arguments)[0] for _ in range(5))
         print(f"residb {arguments[0]}: {seconds:.2f} s, {seconds / target:.2f} of {target} s")
+    empty = [sys.executable, "-c", "import cyclopts; cyclopts.App(help='Nothing.')(['--help'])"]
+    runs = (timed(lambda: subprocess.run(empty, check=True, capture_output=True)) for _ in range(5))
+    print(f"The help of an empty cyclopts program: {min(seconds for _, seconds in runs):.2f} s")
 
 
 if __name__ == "__main__":

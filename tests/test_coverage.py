@@ -72,7 +72,8 @@ def labelled_rows(store):
         "GROUP BY r.split, sequence, position, row ORDER BY row",
         [store.folder.current("coverage")[0].inputs["sample"]],
     )
-    return rows, np.array([[name in own for name in FEATURES] for own in rows["true_there"]])
+    true_there = rows["true_there"].to_list()
+    return rows, np.array([[name in own for name in FEATURES] for own in true_there])
 
 
 def by_split(rows, matrix):
