@@ -91,10 +91,11 @@ class Run:
 
 
 def settings_digests(runs: Sequence[Run]) -> dict[str, str]:
-    """For each run, a hash of its own and its inputs' specs, without what only names features."""
+    """For each run, a hash of its own and its inputs' specs, without what only names rows."""
     digests: dict[str, str] = {}
     for run in sorted(runs, key=lambda run: run.created_at):
-        spec = {k: v for k, v in run.spec.items() if k not in ("features", "bigrams", "sites")}
+        apart = ["features", "bigrams", "sites"] + ["norm", "sweep"] * (run.kind == "addition")
+        spec = {key: value for key, value in run.spec.items() if key not in apart}
         inputs = {digests[source] for source in run.inputs.values() if source in digests}
         if run.kind == "probe" and run.spec["negatives"] == "mined":
             inputs.add(run.inputs["sample"])  # they are mined from all its features' rows

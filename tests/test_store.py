@@ -189,6 +189,22 @@ def test_unlike_runs_are_flagged_and_a_repeated_command_wins_again(store, caplog
     assert len(store.sql("FROM runs")) == runs
 
 
+@pytest.mark.parametrize("count", [0, 5, 1200, 30_000])
+def test_vectors_come_in_the_order_asked_whether_sought_or_scanned(tmp_path, count):
+    rng = np.random.default_rng(count)
+    x = rng.normal(size=(40_000, 3)).astype(np.float16)
+
+    def write(shard, part):
+        shard.vectors("points", pa.table({"vector": vector_column(part)}))
+
+    def build(work):
+        work.map("points", write, np.split(x, [7, 15_000]))
+
+    table = VectorTable(ensure(Folder(tmp_path), "points", {}, {}, build).folder, "points")
+    for offsets in (rng.integers(len(x), size=count), rng.integers(8000, 8400, size=count)):
+        np.testing.assert_array_equal(table.take(offsets), x[offsets], strict=True)
+
+
 def test_probes_mined_among_other_features_are_flagged(store):
     for top in (4, 2):
         store.probe(top=top, depths=1, negatives="mined")
@@ -204,6 +220,23 @@ def test_an_addition_wins_again_over_one_that_named_its_norm(store):
     assert set(store.sql("FROM addition_effects")["run"]) != first
     store.usage("addition", **small)
     assert set(store.sql("FROM addition_effects")["run"]) == first
+
+
+def test_additions_at_other_norms_are_not_flagged(store, caplog):
+    for top, norm in ((3, [1, 2]), (2, [2, 3])):
+        store.usage("addition", top=top, windows=10, target=" cat", norm=norm)
+    found = store.sql("SELECT DISTINCT norm, features, mixed FROM addition_summary ORDER BY ALL")
+    assert found.rows() == [(1, 3, False), (2, 3, False), (3, 2, False)]
+    assert "other settings" not in caplog.text
+
+
+def test_coverage_is_flagged_against_unlike_advantages(store):
+    store.advantage(top=8)
+    store.advantage(top=3, bos=True)
+    store.sae("train", depth=1, latents=16, sparsity=3, tokens=1280, batch=64)
+    store.sae("score", top=8, baselines="none")
+    query = "SELECT DISTINCT against, mixed FROM coverage_correlations ORDER BY ALL"
+    assert store.sql(query).rows() == [("count", False), ("unweighted", True), ("weighted", True)]
 
 
 def test_a_query_defines_a_feature_from_its_own_corpus_alone(store, tiny, tmp_path):

@@ -4,14 +4,12 @@ from typing import Any
 
 import altair as alt
 
-from analysis.charts.figure import GREY, LOG, PALETTE, SHARE, figure
+from analysis.charts.figure import GREY, LOG, SHARE, figure
 
 CONTROLS = ["none", "additive", "random-weights", "depth-0", "shuffled"]
 CONTROL_LABEL = "datum.label == 'none' ? 'the model' : datum.label"
 CONTROL = alt.Color(
-    "control:N",
-    scale=alt.Scale(domain=CONTROLS, range=PALETTE),
-    legend=alt.Legend(title=None, labelExpr=CONTROL_LABEL),
+    "control:N", sort=CONTROLS, legend=alt.Legend(title=None, labelExpr=CONTROL_LABEL)
 )
 NEGATIVES = alt.StrokeDash("negatives:N", title="Negatives", sort=["matched", "mined"])
 THINNED = """QUALIFY rank IN (1, width + 1, max(rank) OVER curve)

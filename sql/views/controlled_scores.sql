@@ -32,5 +32,6 @@ SELECT
     probing_recall,
     1e6 * false_positives / nullif(rows, 0) AS false_positives_per_million,
     positives >= greatest(1, getvariable('min_positives'))
-        AND documents >= getvariable('min_documents') AS supported
+        AND documents >= getvariable('min_documents') AS supported,
+    mixed
 FROM probe_attempts p JOIN stored.scores s USING (run, feature)

@@ -7,10 +7,15 @@
 -- count: The positions from 1 on at which it is present.
 -- width: The site's dimension, d.
 -- reason: Why no probe was fitted; null if one was.
-SELECT
-    s.run, s.corpus, s.model, feature, kind, a, b, text, count,
-    site, depth, width, context, negatives, control, sample, slot, reason
-FROM stored.probe_settings s JOIN stored.features f ON f.run = s.sample
-QUALIFY s.chosen_at = max(s.chosen_at) OVER (
-    PARTITION BY s.corpus, s.model, feature, site, context, negatives, control
+WITH latest AS (
+    SELECT
+        s.run, s.corpus, s.model, feature, kind, a, b, text, count,
+        site, depth, width, context, negatives, control, sample, slot, reason
+    FROM stored.probe_settings s JOIN stored.features f ON f.run = s.sample
+    QUALIFY s.chosen_at = max(s.chosen_at) OVER (
+        PARTITION BY s.corpus, s.model, feature, site, context, negatives, control
+    )
 )
+SELECT latest.*, min(settings) OVER study <> max(settings) OVER study AS mixed
+FROM latest JOIN (SELECT run, settings FROM runs) USING (run)
+WINDOW study AS (PARTITION BY corpus, model, kind, site, context, negatives, control)

@@ -8,12 +8,8 @@ WITH measured AS (
     UNPIVOT (
         SELECT
             corpus, model, kind, site, depth, width, context, negatives, control,
-            feature, a, b, f1, auc_pr,
-            count(DISTINCT settings) OVER (
-                PARTITION BY corpus, model, kind, site, context, negatives, control
-            ) > 1 AS mixed
-        FROM controlled_scores JOIN (SELECT run, settings FROM runs) USING (run)
-        WHERE eval_set = 'natural' AND supported
+            feature, a, b, f1, auc_pr, mixed
+        FROM controlled_scores WHERE eval_set = 'natural' AND supported
     ) ON f1, auc_pr INTO NAME metric VALUE score
 )
 SELECT

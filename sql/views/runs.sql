@@ -8,7 +8,8 @@
 -- bytes: Its size on disk.
 -- created_at: When it finished, in UTC.
 -- chosen_at: When a command last made it the latest. Where runs overlap, the views go by this.
--- settings: A hash that two runs share if they differ at most in their features.
+-- settings: A hash that two runs share if they differ at most in their features, or in the
+--   norms of an addition.
 -- shown: False once its corpus, model or feature name has come to mean something else.
 SELECT run, kind, corpus, model, spec, inputs, facts, bytes, created_at, chosen_at, settings, shown
 FROM stored.manifests

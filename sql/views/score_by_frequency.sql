@@ -6,14 +6,7 @@
 -- f1_q1, f1_median, f1_q3: The quartiles of their F1.
 -- auc_pr_median: The median of their AUC-PR.
 -- spearman, p_value, n: The correlation of F1 with count, over the features of all counts.
-WITH scored AS (
-    SELECT
-        *,
-        count(DISTINCT settings) OVER (PARTITION BY corpus, model, kind, site, context, negatives)
-            > 1 AS mixed
-    FROM probe_scores JOIN (SELECT run, settings FROM runs) USING (run)
-    WHERE eval_set = 'natural' AND supported
-),
+WITH scored AS (FROM probe_scores WHERE eval_set = 'natural' AND supported),
 paired AS (
     SELECT struct_pack(corpus, model, kind, site, context, negatives) AS study, count AS x, f1 AS y
     FROM scored

@@ -16,9 +16,8 @@
 WITH studies AS (
     SELECT
         corpus, model, kind, site, depth, context, negatives, control,
-        any_value(width) AS d, count(*) AS tried, mode(run ORDER BY run) AS run,
-        count(DISTINCT settings) > 1 AS mixed
-    FROM probe_attempts JOIN (SELECT run, settings FROM runs) USING (run) GROUP BY ALL
+        any_value(width) AS d, count(*) AS tried, mode(run ORDER BY run) AS run, mixed
+    FROM probe_attempts GROUP BY ALL
 ),
 criteria AS (
     FROM (VALUES ('f1'), ('auc_pr')) m(metric),
