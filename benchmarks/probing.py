@@ -9,6 +9,7 @@ from common import has_bfloat16, ingested, report, require, timed
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import f1_score, log_loss
+from threadpoolctl import threadpool_limits
 
 from analysis.accessibility.evaluate import PIECE, Block, score_natural
 from analysis.accessibility.options import WINDOW
@@ -55,7 +56,8 @@ def compare_recipes(store: Store, sample: Run, ours: float, target: float) -> No
 
     def recipe(sets: dict, tokens: dict) -> list[float]:
         x = {split: read(lines) for split, lines in tokens.items()}
-        fits = [LogisticRegression().fit(rows, sets["train"].labels) for rows in x["train"]]
+        with threadpool_limits(1):
+            fits = [LogisticRegression().fit(rows, sets["train"].labels) for rows in x["train"]]
         pairs = zip(fits, x["test"], strict=True)
         return [f1_score(sets["test"].labels, fit.predict(rows)) for fit, rows in pairs]
 
@@ -75,7 +77,11 @@ def compare_recipes(store: Store, sample: Run, ours: float, target: float) -> No
 def compare_fits(sample: Run, source: Captured) -> None:
     sets = probing_sets(sample, spaced(sample, FITS)["slot"].to_list())
     data = [(source.take(own["train"].rows), own["train"].labels) for own in sets]
-    plain, baseline = timed(lambda: [LogisticRegression().fit(x, y) for x, y in data])
+    loops = []
+    for threads in (None, 1):  # its libraries' threads can get in each other's way
+        with threadpool_limits(threads):
+            loops.append(timed(lambda: [LogisticRegression().fit(x, y) for x, y in data]))
+    plain, baseline = min(loops, key=lambda loop: loop[1])
     with many_fits() as fit_each:
         probes, ours = timed(lambda: fit_each(lambda pair: fit_probe(*pair), data))
     losses = [

@@ -159,14 +159,14 @@ def _capture(
     model = subject.load()
     rows = sample.scan("rows").filter(pl.col("row").is_between(*span, closed="left")).collect()
     kept: dict[str, torch.Tensor] = {}
+    dtype = getattr(torch, storage)
     for index, found in read_rows(corpus, rows, model, sites):
         for site, values in found.items():
-            values = values.to("cpu", getattr(torch, storage))
-            if not values.isfinite().all():
+            if not values.abs().max() <= torch.finfo(dtype).max:  # nor is NaN
                 raise _OverflowError(f"The model gives values at {site} that are not finite.")
             if site not in kept:
-                kept[site] = values.new_empty(len(rows), values.shape[1])
-            kept[site][index] = values
+                kept[site] = torch.empty(len(rows), values.shape[1], dtype=dtype)
+            kept[site][index] = values.to("cpu", dtype)
     keys = rows.select("row", "sequence", "position").to_arrow()
     for site, values in kept.items():
         shard.vectors(

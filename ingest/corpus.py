@@ -84,7 +84,7 @@ def _write_text(
 ) -> None:
     skipped: Counter[str] = Counter(empty=0, bad=0)
     stream = (d for p in paths for d in read_documents(p, options, vocabulary.size, skipped))
-    tokenize = partial(_tokenize, work.scratch, vocabulary.name, options)
+    tokenize = partial(_tokenize, work.scratch, vocabulary, options)
     parts = work.map("tokenize", tokenize, _batches(islice(stream, options.max_documents)))
     work.facts |= {key: sum(part[key] for part in parts) for key in _TOTALS}
     work.facts |= {f"skipped_{reason}": count for reason, count in skipped.items()}
@@ -121,14 +121,14 @@ def _batches(documents: Iterable[Document]) -> Iterator[tuple[int, list[Document
 
 def _tokenize(
     scratch: Path,
-    model: str,
+    vocabulary: Vocabulary,
     options: IngestOptions,
     shard: Shard,
     batch: tuple[int, list[Document]],
 ) -> dict[str, int | str]:
     first, documents = batch
     contents: list = [document.content for document in documents]
-    encoded = contents if options.tokens_column else Vocabulary(model).encode(contents)
+    encoded = contents if options.tokens_column else vocabulary.encode(contents)
     rows, pieces, short = [], [], 0
     for number, (document, ids) in enumerate(zip(documents, encoded, strict=True), first):
         tokens = np.array(ids, dtype=np.int32)

@@ -30,6 +30,6 @@ def searchable(store: Folder, capture: Run, site: str) -> VectorTable:
         work.map("index", copy, range(0, rows, SHARD_ROWS), spread=False)
 
     size = rows * table.width * (1 + np.dtype(capture.spec["storage"]).itemsize)
-    cost = Cost(rows, size, seconds=size / 2e7)
+    cost = Cost(rows, size, seconds=size / 1e7)
     run = ensure(store, "index", {"site": site}, {"capture": capture}, build, cost=cost)
     return VectorTable(run.folder, "indexed")

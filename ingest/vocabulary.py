@@ -24,6 +24,10 @@ class Vocabulary:
         self.ids: dict[str, int] = self.tokenizer.get_vocab()
         self.size = max(self.ids.values()) + 1
 
+    def __reduce__(self) -> tuple:
+        """A worker loads its own, since a pickled tokenizer forgets `encode_special_tokens`."""
+        return Vocabulary, (self.name,)
+
     @cached_property
     def _settings(self) -> dict:
         return json.loads(self.tokenizer.to_str())

@@ -16,6 +16,8 @@ import pyarrow as pa
 os.environ.setdefault("LANCE_LOG", "error")  # it warns of every table that it creates
 
 CELLS_SEARCHED = 32
+FEW_ROWS, DENSE, SCAN_ROWS = 1000, 0.05, 8192
+"""Unless rows are few, or a smaller share of their range than this, a scan beats seeking each."""
 
 
 def vector_column(matrix: np.ndarray) -> pa.Array:
@@ -71,7 +73,14 @@ class VectorTable:
 
     def take(self, offsets: np.ndarray) -> np.ndarray:
         """The vectors at these offsets, in the stored precision."""
-        return to_matrix(self.dataset.take(pa.array(offsets), columns=["vector"])["vector"])
+        if len(offsets) < FEW_ROWS or len(offsets) < DENSE * np.ptp(offsets):
+            return to_matrix(self.dataset.take(pa.array(offsets), columns=["vector"])["vector"])
+        order = np.argsort(offsets)
+        vectors = np.empty((len(order), self.width), self.span(0, 1).dtype)
+        for part in np.split(order, np.flatnonzero(np.diff(offsets[order] // SCAN_ROWS)) + 1):
+            wanted = offsets[part]
+            vectors[part] = self.span(int(wanted[0]), int(wanted[-1]) + 1)[wanted - wanted[0]]
+        return vectors
 
     def span(self, start: int, stop: int) -> np.ndarray:
         """The vectors from offset `start` up to `stop`."""

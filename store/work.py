@@ -9,7 +9,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Sized
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cache, partial
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any, TypeVar
@@ -207,10 +207,15 @@ def _write(folder: Path, build: Callable[[Work], object], manifest: dict[str, An
     record = {
         "files": work.seal(),
         "facts": work.facts | {"seconds": round(time.monotonic() - started, 2)},
-        "versions": {name: version(name) for name in LIBRARIES.split()},
+        "versions": _versions(),
         "created_at": now(),
     }
     write_json(folder / MANIFEST, manifest | record)
+
+
+@cache
+def _versions() -> dict[str, str]:
+    return {name: version(name) for name in LIBRARIES.split()}
 
 
 @contextmanager

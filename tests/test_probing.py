@@ -6,7 +6,7 @@ from sklearn import metrics
 from sklearn.linear_model import LogisticRegression
 
 import residb
-from analysis.accessibility import fitting, sources
+from analysis.accessibility import evaluate, fitting, sources
 from tests.conftest import plain_model
 
 MEMBERS = """
@@ -103,8 +103,9 @@ def test_a_stored_direction_is_scikit_learns_fit_on_the_training_rows(study):
 
 def test_blocks_and_batches_change_nothing(study, store, monkeypatch):
     monkeypatch.setattr(fitting, "BLOCK", 7)
-    monkeypatch.setattr(fitting, "GROUP_VALUES", 200_000)
-    monkeypatch.setattr(sources, "BATCH", 700)
+    monkeypatch.setattr(fitting, "GROUP_BYTES", 200_000)
+    monkeypatch.setattr(evaluate, "BATCH", 700)
+    monkeypatch.setattr(evaluate, "PIECE", 300)
     store.probe(top=20, depths=[1], negatives="mined", storage="float32")
     query = (
         "SELECT f1, auc_pr, f1_low, v_information FROM probe_scores "

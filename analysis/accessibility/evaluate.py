@@ -9,14 +9,14 @@ import torch
 from torch import Tensor
 
 from analysis.accessibility.sets import ProbingSet, documents_in, labels, positives_in
-from analysis.accessibility.sources import BATCH, Source
+from analysis.accessibility.sources import Source
 from analysis.methods.information import entropies
 from analysis.methods.scoring import KNOTS, Histogram, Logits, Tally
 from ingest.device import linear
 from store.run import Run
 
-PIECE = 4096
-"""Rows to a matrix product."""
+BATCH, PIECE = 32_768, 4096
+"""Rows that are tallied together, and rows to a matrix product."""
 
 
 @dataclass(frozen=True)

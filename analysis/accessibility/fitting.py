@@ -24,8 +24,8 @@ from store.work import Shard, Work
 
 BLOCK = 1024
 """Features that are scored in one pass over the rows."""
-GROUP_VALUES = 200_000_000
-"""About the most numbers that are fetched at a time for fitting."""
+GROUP_BYTES = 1_000_000_000
+"""About the most that is fetched at a time for fitting."""
 
 
 @dataclass(frozen=True)
@@ -114,12 +114,13 @@ def _fit_in_groups(
 ) -> list[tuple[Probe, dict[str, np.ndarray]]]:
     # Bigrams with a token in common have negatives in common, so fetch them together.
     order = features.select(pl.arg_sort_by("b", "a", "slot")).to_series().to_numpy()
-    sizes = np.array([sum(map(len, tasks[i].rows)) for i in order]) * recipe.source.width
+    sizes = np.array([sum(map(len, tasks[i].rows)) for i in order]) * recipe.source.row_bytes
     results: dict[int, tuple[Probe, dict[str, np.ndarray]]] = {}
-    for group in np.split(order, np.flatnonzero(np.diff(sizes.cumsum() // GROUP_VALUES)) + 1):
+    for group in np.split(order, np.flatnonzero(np.diff(sizes.cumsum() // GROUP_BYTES)) + 1):
         members = [tasks[i] for i in group]
         vectors = Gathered.of(recipe.source, [rows for task in members for rows in task.rows])
         results |= dict(zip(group, fit_each(partial(_fit, recipe, vectors), members), strict=True))
+        del vectors  # before the next group's are fetched
     return [results[index] for index in range(len(tasks))]
 
 

@@ -12,7 +12,6 @@ from torch import Tensor
 from ingest.capture import stored_activations
 from store.run import Run
 
-BATCH = 32_768
 SPREAD_ROWS = 8_192
 
 
@@ -28,13 +27,16 @@ class Source(ABC):
     def _span(self, start: int, stop: int) -> Tensor:
         return self._take(np.arange(start, stop))
 
+    @property
+    def row_bytes(self) -> int:
+        return self._span(0, 1).nbytes
+
     def take(self, rows: np.ndarray) -> np.ndarray:
         """[row, width] in float32."""
         return self._scaled(self._take(rows)).numpy()
 
-    def batches(self, start: int, stop: int, size: int = 0) -> Iterator[tuple[int, Tensor]]:
+    def batches(self, start: int, stop: int, size: int) -> Iterator[tuple[int, Tensor]]:
         """Consecutive rows in float32, a batch at a time, each with its first row's number."""
-        size = size or BATCH * 1024 // max(self.width, 1024)
         for first in range(start, stop, size):
             yield first, self._scaled(self._span(first, min(first + size, stop)))
 
@@ -81,15 +83,17 @@ def additive_code(sample: Run, vocabulary: int, width: int, seed: int) -> Lookup
 
 @dataclass(frozen=True)
 class Gathered:
-    """The vectors of some rows, fetched once for several probes that share them."""
+    """The vectors of some rows, fetched once for several probes, and in their stored precision."""
 
     rows: np.ndarray
     vectors: np.ndarray
+    scale: float
 
     @classmethod
     def of(cls, source: Source, wanted: list[np.ndarray]) -> "Gathered":
-        rows = np.unique(np.concatenate(wanted))
-        return cls(rows, source.take(rows))
+        rows = pl.Series(np.concatenate(wanted)).unique().sort().to_numpy()
+        return cls(rows, source._take(rows).numpy(), source.scale)
 
     def __getitem__(self, rows: np.ndarray) -> np.ndarray:
-        return self.vectors[self.rows.searchsorted(rows)]
+        found = self.vectors[self.rows.searchsorted(rows)].astype(np.float32, copy=False)
+        return found if self.scale == 1 else found * self.scale
