@@ -3,6 +3,7 @@
 import json
 
 import numpy as np
+import pytest
 import torch
 import transformers
 
@@ -12,6 +13,7 @@ from residb import demo
 from tests.conftest import plain_model, snapshot
 
 
+@pytest.mark.xdist_group("undisturbed")  # groups go first, and this is the longest test
 def test_the_demo_on_pythia(cli, tmp_path, monkeypatch):
     monkeypatch.setattr(demo, "LIBRARY_BYTES", 200_000)
     monkeypatch.setattr(demo, "TOP", 40)
