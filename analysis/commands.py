@@ -4,6 +4,8 @@ from dataclasses import dataclass
 from importlib import import_module
 from typing import TYPE_CHECKING, Any, Literal
 
+from store.errors import require_storable_numbers
+
 if TYPE_CHECKING:
     from store.folder import Folder
 
@@ -33,6 +35,10 @@ class Command:
     there are any. A command that writes a file has an `--out` of its own."""
 
     def start(self, store: "Folder", options: Any) -> Any:
+        from analysis.kinds import declare_all
+
+        declare_all()
+        require_storable_numbers(options)
         module, _, name = self.function.partition(":")
         return getattr(import_module(module), name)(store, options)
 
@@ -46,13 +52,15 @@ class Command:
         from analysis.summaries import summary
         from store.execution import DryRunError, executing
 
-        try:
-            with executing(how.scheduler, how.dry_run), store.undo_on_mistake(how.dry_run):
-                result = self.start(store, options)
-                if how.dry_run:
-                    raise DryRunError({"next_run": "no heavy step is missing"})
-        except DryRunError as stop:
-            return pl.DataFrame([stop.estimate])
+        if how.dry_run:
+            try:
+                with store.dry_run() as overlay:
+                    self.start(overlay, options)
+            except DryRunError as stop:
+                return pl.DataFrame([stop.estimate])
+            return pl.DataFrame({"next_run": ["no heavy step is missing"]})
+        with executing(how.scheduler):
+            result = self.start(store, options)
         if isinstance(result, pl.DataFrame):
             return result
         runs = result if isinstance(result, list) else [result]

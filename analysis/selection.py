@@ -45,7 +45,9 @@ class Selection:
 def find_subject(store: Folder, options: ModelOptions) -> tuple[Run, Subject]:
     corpus = find_corpus(store, options.corpus)
     checkpoint = find_model(store, corpus, options.model)
-    return corpus, Subject(checkpoint, ModelOptions(**part(options, ModelOptions)))
+    subject = Subject(checkpoint, ModelOptions(**part(options, ModelOptions)))
+    subject.check()
+    return corpus, subject
 
 
 def part(options: Any, base: type) -> dict[str, Any]:

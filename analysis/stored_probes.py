@@ -1,5 +1,8 @@
 """Find probes that are already in the store."""
 
+import shlex
+from typing import Any
+
 from analysis.geometry.options import ProbeChoice, TargetOptions
 from ingest.corpus import find_corpus, find_model
 from ingest.vocabulary import Vocabulary
@@ -8,8 +11,25 @@ from store.folder import Folder
 from store.run import Run
 
 
-def find_probes(store: Folder, choice: ProbeChoice) -> list[Run]:
-    """The runs of real probes that fit the choice, oldest first."""
+def model_flags(options: Any) -> list[str]:
+    """The user's choice of corpus, model and BOS, to repeat in a command that we advise."""
+    given = {"--corpus": options.corpus, "--model": options.model}
+    flags = [word for pair in given.items() if pair[1] for word in pair]
+    return flags + ["--bos"] * getattr(options, "bos", False)
+
+
+def _advice(choice: ProbeChoice, feature: str | None) -> str:
+    """How to make the probes that the choice asks for."""
+    if choice.run:
+        return "Leave out --run, or name another from `residb runs`."
+    given = {"--feature": feature, "--depths": choice.depth, "--sites": choice.site}
+    given |= {"--negatives": choice.negatives, "--context": choice.context}
+    flags = [str(word) for pair in given.items() if pair[1] is not None for word in pair]
+    return f"Run `{shlex.join(['residb', 'probe', *flags, *model_flags(choice)])}`."
+
+
+def find_probes(store: Folder, choice: ProbeChoice, feature: str | None = None) -> list[Run]:
+    """The runs of real probes that fit the choice and have the feature, if any. Oldest first."""
     corpus = find_corpus(store, choice.corpus)
     checkpoint = find_model(store, corpus, choice.model)
     where = choice.site or choice.depth
@@ -27,25 +47,22 @@ def find_probes(store: Folder, choice: ProbeChoice) -> list[Run]:
     ]
     if choice.run:
         runs = [run for run in runs if run.id == store.get(choice.run).id]
+    runs = [run for run in runs if feature is None or feature in run.read("fits")["feature"]]
     if not runs:
-        raise UserError(f"The store has no such probes of {checkpoint.name}. Run `residb probe`.")
+        what = f"probe for {feature}" if feature else f"probes of {checkpoint.name}"
+        raise UserError(f"The store has no such {what}. {_advice(choice, feature)}")
     return runs
 
 
 def find_probe(store: Folder, choice: ProbeChoice, feature: str, widest: bool = False) -> Run:
     """The latest run that fits the choice and has a probe for the feature, or the widest such."""
-    runs = find_probes(store, choice)
-    for run in reversed(by_width(runs) if widest else runs):
-        if feature in run.read("fits")["feature"]:
-            return run
-    raise UserError(
-        f"The store has no such probe for {feature}. Run `residb probe --feature {feature}`."
-    )
+    runs = find_probes(store, choice, feature)
+    return (by_width(runs) if widest else runs)[-1]
 
 
 def by_width(runs: list[Run]) -> list[Run]:
-    """In the order of how many probes they hold, and of time among equals."""
-    return sorted(runs, key=lambda run: run.read("spectra")["features"].item())
+    """In the order of how many probes they hold, and of time among equals. Supporting runs lead."""
+    return sorted(runs, key=lambda r: (not r.supporting, r.read("spectra")["features"].item()))
 
 
 def named_bigram(corpus: Run, options: TargetOptions) -> tuple[int, int]:

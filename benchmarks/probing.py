@@ -101,7 +101,7 @@ def compare_scoring(run: Run, sample: Run, source: Captured) -> None:
     probes, w = read_directions(run, features["feature"].to_list())
     b, block = probes["bias"].to_numpy(), Block(sample, source, [*features["slot"]], "cpu")
     known = zip(block.natural_positives()[0], w, b, strict=True)
-    tally = Tally([source.take(rows) @ v + c if len(rows) else rows for rows, v, c in known], 0)
+    tally = Tally([source.take(rows) @ v + c if len(rows) else rows for rows, v, c in known])
     scores, ours = timed(lambda: score_natural(block, w, b, tally))
     weights, baseline, fired = torch.tensor(w), 0.0, 0
     for split in ("validation", "test"):

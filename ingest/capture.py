@@ -16,6 +16,7 @@ from ingest.options import ModelOptions
 from store.errors import UserError
 from store.execution import Cost
 from store.folder import Folder
+from store.kinds import Kind, Spec
 from store.run import Run
 from store.vectors import VectorTable, vector_column
 from store.work import Shard, Work, ensure
@@ -28,6 +29,23 @@ log = logging.getLogger("residb")
 SHARD_TOKENS = 65_536
 PASSAGE = ("sequence", "start", "swap_position", "swap_token")
 """Rows that agree in these columns are read from one forward pass."""
+
+FLOAT16_MAX = float(np.finfo(np.float16).max)
+
+
+def _covers(run: Run, spec: Spec) -> bool:
+    """A capture of more sites will do. One in float32 only where float16 would overflow."""
+    if not spec["sites"].keys() <= run.spec["sites"].keys():
+        return False
+    largest = run.facts.get("largest", {})
+    overflows = any(largest.get(site, 0) > FLOAT16_MAX for site in spec["sites"])
+    storage = "float32" if overflows else spec["storage"]
+    return run.spec == {**spec, "sites": run.spec["sites"], "storage": storage}
+
+
+CAPTURE = Kind(
+    "capture", latest_by=("random_seed",), overlapping=False, row_keys=("sites",), covers=_covers
+)
 
 
 class _OverflowError(UserError):
@@ -59,6 +77,17 @@ class Subject:
         )
         return Cost(round(tokens), size, flops)
 
+    def check(self, sites: Sequence[Site] = ()) -> None:
+        """Refuse a device, a BOS or a site that would fail, before any run is made for it."""
+        if self.options.device:
+            from ingest.device import find_device
+
+            find_device(self.options.device)
+        if self.options.bos and not self.checkpoint.has_bos:
+            raise UserError(f"{self.checkpoint.name} names no BOS token. Leave out --bos.")
+        if unusual := [s.name for s in sites if s != self.checkpoint.site(s.depth)]:
+            self.load().site_widths(unusual)
+
     def load(self) -> "Model":
         from ingest.model import Model  # torch takes seconds to import; a finished run needs none
 
@@ -71,15 +100,6 @@ def capture(
     """Store the activations of the sample's `rows`, unless a finished run has them already."""
     inputs = {"corpus": corpus, "sample": sample}
     depths = {site.name: site.depth for site in sorted(sites, key=lambda s: (s.depth, s.name))}
-    for run in store.runs():
-        if (
-            run.kind == "capture"
-            and run.inputs["sample"] == sample.id
-            and all(run.spec[key] == value for key, value in subject.spec.items())
-            and depths.keys() <= run.spec["sites"].keys()
-            and run.spec["storage"] in (storage, "float32")
-        ):
-            return _shown(store, store.choose(run))
 
     def cost() -> Cost:
         widths = [4 if re.search(r"mlp\.hook_(pre|post)", name) else 1 for name in depths]
@@ -90,29 +110,19 @@ def capture(
     def build(work: Work) -> None:
         ranges, tokens = _plan(sample)
         job = partial(_capture, corpus, sample, subject, list(depths), storage)
-        work.facts |= {"tokens": tokens, "device": work.map("capture", job, ranges)[0]}
+        shards = work.map("capture", job, ranges)
+        largest = {site: max(shard["largest"][site] for shard in shards) for site in depths}
+        work.facts |= {"tokens": tokens, "device": shards[0]["device"], "largest": largest}
         sites = {"site": list(depths), "depth": list(depths.values())}
         listed = pl.DataFrame(sites).with_columns(sample=pl.lit(sample.id))
         work.once("sites", lambda shard: shard.table("captured_sites", listed))
 
     spec = subject.spec | {"sites": depths, "storage": storage}
     try:
-        return ensure(store, "capture", spec, inputs, build, subject.checkpoint.defines, cost=cost)
+        return ensure(store, CAPTURE, spec, inputs, build, subject.checkpoint.defines, cost=cost)
     except _OverflowError:
-        if storage == "float32":
-            raise
         log.info("capture: the activations do not fit float16, so they are kept in float32")
         return capture(store, corpus, sample, subject, sites, "float32")
-
-
-def _shown(store: Folder, run: Run) -> Run:
-    """Put a reused capture ahead of later ones that read the text in another way."""
-    unlike = (
-        other.model == run.model and any(other.spec[k] != run.spec[k] for k in ("bos", "dtype"))
-        for other in store.current("capture")
-        if other.chosen_at > run.chosen_at
-    )
-    return store.bring_forward(run, (), warn=False) if any(unlike) else run
 
 
 def stored_activations(run: Run, site: str) -> VectorTable:
@@ -151,7 +161,7 @@ def _capture(
     storage: str,
     shard: Shard,
     span: tuple[int, int],
-) -> str:
+) -> dict[str, Any]:
     import torch
 
     from ingest.passages import read_rows
@@ -159,11 +169,12 @@ def _capture(
     model = subject.load()
     rows = sample.scan("rows").filter(pl.col("row").is_between(*span, closed="left")).collect()
     kept: dict[str, torch.Tensor] = {}
-    dtype = getattr(torch, storage)
+    dtype, largest = getattr(torch, storage), dict.fromkeys(sites, 0.0)
     for index, found in read_rows(corpus, rows, model, sites):
         for site, values in found.items():
-            if not values.abs().max() <= torch.finfo(dtype).max:  # nor is NaN
-                raise _OverflowError(f"The model gives values at {site} that are not finite.")
+            largest[site] = max(largest[site], values.abs().max().item())
+            if largest[site] > torch.finfo(dtype).max:
+                raise _OverflowError(f"The activations at {site} do not fit {storage}.")
             if site not in kept:
                 kept[site] = torch.empty(len(rows), values.shape[1], dtype=dtype)
             kept[site][index] = values.to("cpu", dtype)
@@ -172,4 +183,4 @@ def _capture(
         shard.vectors(
             _table(site), pa.table(keys).append_column("vector", vector_column(values.numpy()))
         )
-    return str(model.device)
+    return {"device": str(model.device), "largest": largest}

@@ -30,6 +30,7 @@ class Checkpoint:
     d_model: int
     context: int
     vocabulary: int
+    has_bos: bool
 
     @property
     def spec(self) -> dict[str, Any]:
@@ -135,4 +136,5 @@ def locate(name: str) -> Checkpoint:
         d_model=setting("hidden_size", "n_embd"),
         context=setting("max_position_embeddings", "n_positions"),
         vocabulary=setting("vocab_size"),
+        has_bos=config.get("bos_token_id", 0) is not None,  # if absent, the family has a default
     )

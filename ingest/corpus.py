@@ -24,12 +24,15 @@ from store.errors import UserError, unknown
 from store.execution import Cost
 from store.files import file_digest, json_digest
 from store.folder import Folder
+from store.kinds import Kind
 from store.run import Run
 from store.work import Shard, Work, ensure
 
 log = logging.getLogger("residb")
 
 SHARD_CHARACTERS = 8_000_000
+
+INGEST = Kind("ingest")
 
 
 def ingest(store: Folder, options: IngestOptions) -> Run:
@@ -60,7 +63,7 @@ def ingest(store: Folder, options: IngestOptions) -> Run:
 
     before = {run.corpus: run.id for run in store.current("ingest")}.get(name)
     defines = {f"corpus:{name}": json_digest(spec)}
-    run = ensure(store, "ingest", spec, {}, build, defines, cost=_cost(paths, options))
+    run = ensure(store, INGEST, spec, {}, build, defines, cost=_cost(paths, options))
     if before not in (None, run.id):
         log.warning("Corpus %r is replaced. Its old runs leave the views; --run shows them.", name)
     return run

@@ -7,11 +7,14 @@ from ingest.options import CorpusOptions
 from store.database import frugally
 from store.execution import Cost
 from store.folder import Folder
+from store.kinds import Kind
 from store.run import Run
 from store.work import Shard, Work, ensure
 
 TABLES = ("unigram_counts", "bigram_counts", "trigram_counts")
 MEGABYTES = 125
+
+COUNT = Kind("count")
 
 
 def count_corpus(store: Folder, options: CorpusOptions) -> Run:
@@ -27,7 +30,7 @@ def count(store: Folder, corpus: Run, preparing: bool = True) -> Run:
     tokens = corpus.facts["tokens"]
     cost = Cost(tokens, bytes=6 * tokens, seconds=tokens / 1e6)
     short = preparing and cost.seconds < 60
-    return ensure(store, "count", {}, {"corpus": corpus}, build, cost=None if short else cost)
+    return ensure(store, COUNT, {}, {"corpus": corpus}, build, cost=None if short else cost)
 
 
 def _count(store: Folder, corpus: Run, shard: Shard, table: str) -> None:

@@ -7,20 +7,31 @@ from pathlib import Path
 from typing import Any
 
 import polars as pl
+import polars.selectors as cs
 
 from ingest.corpus import find_corpus
+from ingest.label_files import positives, read_labels
 from ingest.options import DefineOptions
-from ingest.records import column, read_records
 from store.database import Database, connect, select
 from store.errors import UserError, unknown
 from store.files import file_digest, json_digest
 from store.folder import Folder
+from store.kinds import Correction, History, Kind
 from store.run import Run
 from store.work import Work, ensure
 
 log = logging.getLogger("residb")
 
-_TRUTH = {"1": True, "true": True, "yes": True, "0": False, "false": False, "no": False}
+DEFINE = Kind(
+    "define",
+    (
+        Correction(
+            "labels that were missing, or in another column, counted as positives",
+            lambda spec: spec["kind"] == "labels" or "label" in spec.get("query", "").lower(),
+        ),
+    ),
+    only_names_rows=True,
+)
 
 
 def define(store: Folder, options: DefineOptions) -> Run:
@@ -51,15 +62,25 @@ def define_query(store: Folder, corpus: Run, name: str, query: str) -> Run:
         )
     if not all(found.schema[key].is_integer() for key in ("sequence", "position")):
         raise UserError("The query's sequence and position must be integers. Cast them.")
-    found = found.select(pl.col("^(feature|sequence|position)$")).sort(pl.all())
+    if "label" not in found and (unused := _likely_labels(found)):
+        log.warning("Every row is a positive. If %s says which are, name it label.", unused[0])
+    found = found.select(pl.col("^(feature|sequence|position|label)$"))
+    found = positives(found, "The query", lambda row: f"row {row + 1}").sort(pl.all())
     # The answer is in the spec too: the same query may mean other positions once views change.
     spec = {"name": name, "kind": "sql", "query": query, "answer": json_digest(found.write_csv())}
+    faults = History(store.runs()).faults
     for run in store.current("define"):  # a reworded query with the same answer changes nothing
-        if run.inputs["corpus"] == corpus.id and run.spec == spec | {
-            "query": run.spec.get("query")
-        }:
+        same = run.spec == spec | {"query": run.spec.get("query")}
+        if same and run.inputs["corpus"] == corpus.id and not faults[run.id]:
             return run
     return _define(store, corpus, spec, lambda: found)
+
+
+def _likely_labels(found: pl.DataFrame) -> list[str]:
+    """The other columns of a query's answer that hold both false and true, or just 0 and 1."""
+    known = {"sequence", "position", "document", "feature", "token", "previous"}
+    plain = found.select(cs.boolean() | cs.integer()).drop(known, strict=False)
+    return [c.name for c in plain if set(c.drop_nulls().unique().head(3).cast(int)) == {0, 1}]
 
 
 def define_labels(store: Folder, corpus: Run, name: str, path: Path, encoding: str) -> Run:
@@ -69,44 +90,14 @@ def define_labels(store: Folder, corpus: Run, name: str, path: Path, encoding: s
         raise UserError(f"There is no file {path}. Check the path.")
 
     def positions() -> pl.DataFrame:
-        rows = []
-        for place, record in read_records(path, encoding):
-            try:
-                rows.append(_label(record))
-            except ValueError as problem:
-                raise UserError(f"{path}, {place}: {problem}. Mend the file.") from problem
-        schema = {"feature": str, "sequence": int, "position": int, "label": bool}
-        frame = pl.DataFrame(rows, schema, orient="row").unique()
-        if len(clash := frame.filter(frame.drop("label").is_duplicated())):
-            _, sequence, position, _ = clash.row(0)
-            raise UserError(
-                f"{path} labels sequence {sequence}, position {position} both true and false."
-            )
-        if not frame["label"].all() and len(frame) < corpus.facts["tokens"]:
+        rows = read_labels(path, encoding)
+        found = positives(rows.drop("place"), str(path), lambda row: rows["place"][row])
+        if len(found) < len(rows) < corpus.facts["tokens"] and "label" in rows:
             log.warning("Every position that %s does not list counts as a negative too.", path)
-        return frame.filter("label").drop("label")
+        return found
 
     spec = {"name": name, "kind": "labels", "file": file_digest(path), "encoding": encoding}
     return _define(store, corpus, spec, positions)
-
-
-def _label(record: dict[str, Any] | str) -> tuple[str | None, int, int, bool]:
-    if isinstance(record, str):
-        raise ValueError(record)
-
-    def cell(name: str, default: str | None = None) -> str:
-        if (key := column(record, name)) is not None:
-            return re.sub(r"^(\d+)\.0+$", r"\1", str(record[key]).strip())
-        if default is None:
-            raise ValueError(f"it has no column {name!r}, only {', '.join(record)}")
-        return default
-
-    for name in ("sequence", "position"):
-        if not re.fullmatch(r"[0-9]{1,18}", cell(name)):
-            raise ValueError(f"its {name} is {cell(name)!r}, not a whole number from 0 up")
-    if (label := cell("label", "1").lower()) not in _TRUTH:
-        raise ValueError(f"its label is {label!r}, not 0, 1, true or false")
-    return cell("feature", "") or None, int(cell("sequence")), int(cell("position")), _TRUTH[label]
 
 
 def _check_name(name: str) -> None:
@@ -133,9 +124,13 @@ def _define(
         work.once("define", lambda shard: shard.table("defined_positions", found))
         work.facts |= {"features": sorted(found["feature"].unique()), "positions": len(found)}
 
-    defines = {f"feature:{corpus.id}:{name}": json_digest(spec)}
+    # A corrected definition is a new meaning, so that results on the old one leave the views.
+    corrected = any(correction.affects(spec) for correction in DEFINE.corrections)
+    defines = {
+        f"feature:{corpus.id}:{name}": json_digest([spec, DEFINE.version] if corrected else spec)
+    }
     before = [run.id for run in store.current("define") if run.defines.keys() == defines.keys()]
-    run = ensure(store, "define", spec, {"corpus": corpus}, build, defines)
+    run = ensure(store, DEFINE, spec, {"corpus": corpus}, build, defines)
     if before and run.id not in before:
         log.warning("%r is redefined. Every run that included it leaves the views.", name)
     return run

@@ -7,9 +7,12 @@ import pyarrow as pa
 from ingest.capture import Subject
 from ingest.vocabulary import Vocabulary
 from store.folder import Folder
+from store.kinds import Kind
 from store.run import Run
 from store.vectors import VectorTable, to_matrix, vector_column
 from store.work import Shard, ensure
+
+EMBED = Kind("embed")
 
 
 def embed(store: Folder, corpus: Run, subject: Subject) -> Run:
@@ -24,7 +27,7 @@ def embed(store: Folder, corpus: Run, subject: Subject) -> Run:
         shard.table("embedding_norms", pl.DataFrame({"token": tokens, "norm": norms}))
 
     spec = {"model": checkpoint.spec}
-    return ensure(store, "embed", spec, {}, lambda w: w.once("embed", write), checkpoint.defines)
+    return ensure(store, EMBED, spec, {}, lambda w: w.once("embed", write), checkpoint.defines)
 
 
 def embedding_matrix(run: Run) -> np.ndarray:

@@ -6,12 +6,15 @@ import pyarrow as pa
 from ingest.capture import stored_activations
 from store.execution import Cost
 from store.folder import Folder
+from store.kinds import Kind
 from store.run import Run
 from store.vectors import VectorTable, vector_column
 from store.work import Shard, Work, ensure
 
 MIN_ROWS = 200_000
 SHARD_ROWS = 131_072
+
+INDEX = Kind("index")
 
 
 def searchable(store: Folder, capture: Run, site: str) -> VectorTable:
@@ -31,5 +34,5 @@ def searchable(store: Folder, capture: Run, site: str) -> VectorTable:
 
     size = rows * table.width * (1 + np.dtype(capture.spec["storage"]).itemsize)
     cost = Cost(rows, size, seconds=size / 1e7)
-    run = ensure(store, "index", {"site": site}, {"capture": capture}, build, cost=cost)
+    run = ensure(store, INDEX, {"site": site}, {"capture": capture}, build, cost=cost)
     return VectorTable(run.folder, "indexed")

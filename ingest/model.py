@@ -18,6 +18,7 @@ from ingest.checkpoint import Checkpoint
 from ingest.device import QuickLinear, find_device
 from ingest.options import ModelOptions
 from ingest.stepper import Stepper, TokenTable
+from ingest.unembedding import Unembedding, checked_unembedding, plain_logits
 from store.errors import UserError, unknown
 
 Hook = tuple[str, Callable[[Tensor], Tensor | None]]
@@ -64,7 +65,7 @@ class Model:
         self.checkpoint = checkpoint
         self.device = find_device(options.device)
         self.reduced = options.dtype == "bfloat16"
-        self.bridge = _boot(checkpoint, self.device, random_seed)
+        self.bridge, self._unembedding = _boot(checkpoint, self.device, random_seed)
         self.stepper = Stepper(self.bridge)
         self.bos: int | None = None
         if options.bos:
@@ -75,6 +76,20 @@ class Model:
     @property
     def final_site(self) -> str:
         return self.checkpoint.site(self.checkpoint.n_layers).name
+
+    @property
+    def unembedding(self) -> Unembedding:
+        if self._unembedding is None:
+            raise UserError(
+                f"residb cannot reproduce the logits of {self.checkpoint.name} from its last "
+                "residual, so it gives no probabilities for it. Probes need none."
+            )
+        return self._unembedding
+
+    def site_widths(self, sites: Sequence[str]) -> dict[str, int]:
+        """The length of each site's vectors. Refuses a site that has none."""
+        tokens = torch.zeros(1, 2, dtype=torch.long)
+        return {s: x.shape[1] for s, x in self.read(tokens, sites, last_places(tokens)).items()}
 
     def embeddings(self) -> tuple[Tensor, Tensor | None]:
         """The token embeddings, padding rows included, and any learned position embeddings."""
@@ -152,6 +167,13 @@ class Model:
             yield
         for site in set(reading.sites) - reading.found.keys():
             raise UserError(f"{self.checkpoint.name} computes nothing at {site}. Choose another.")
+        for site, x in reading.found.items():
+            # A norm layer squares its input, and turns an overflow into harmless-looking zeros.
+            if not x.norm(dim=1).isfinite().all():
+                raise UserError(
+                    f"The activations at {site} overflow or are NaN. "
+                    "Check the model's weights, and lower any --norm."
+                )
 
     def step(
         self,
@@ -178,11 +200,11 @@ class Model:
 
     def log_probs(self, final: Tensor) -> Tensor:
         """Next-token log-probabilities [row, vocabulary] of the final residual [row, d_model]."""
-        with self.hooked([]):
-            logits = self.bridge.unembed(self.bridge.ln_final(final[None]))[0].float()
-        if cap := getattr(self.bridge.original_model.config, "final_logit_softcapping", None):
-            logits = cap * torch.tanh(logits / cap)
-        return logits.log_softmax(-1)
+        with torch.no_grad():
+            logprobs = self.unembedding(final).log_softmax(-1)
+        if logprobs[:, 0].isnan().any():  # one bad logit spoils its whole row
+            raise UserError(f"{self.checkpoint.name} predicts NaN. Check its weights.")
+        return logprobs
 
     def each_log_probs(self, finals: Sequence[Tensor]) -> Iterator[Tensor]:
         """`log_probs` of equal batches, several to one reading of the unembedding matrix."""
@@ -204,7 +226,9 @@ def last_places(tokens: Tensor) -> Places:
 
 
 @lru_cache(maxsize=1)
-def _boot(checkpoint: Checkpoint, device: torch.device, random_seed: int | None) -> Any:
+def _boot(
+    checkpoint: Checkpoint, device: torch.device, random_seed: int | None
+) -> tuple[Any, Unembedding | None]:
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     folder, settings = str(checkpoint.folder), {"attn_implementation": "eager"}
@@ -226,6 +250,7 @@ def _boot(checkpoint: Checkpoint, device: torch.device, random_seed: int | None)
                     config, dtype=torch.float32, **settings
                 )
         plain = plain.eval().to(device)
+        expected = plain_logits(plain)  # now, since the bridge rewires the model
         if (checkpoint.folder / "tokenizer.json").exists():
             bridge = TransformerBridge.boot_transformers(folder, hf_model=plain)
         else:  # a game model
@@ -233,4 +258,5 @@ def _boot(checkpoint: Checkpoint, device: torch.device, random_seed: int | None)
     except (OSError, ValueError, RuntimeError, SafetensorError) as error:
         cause = str(error).splitlines()[0]
         raise UserError(f"TransformerLens cannot load {checkpoint.name}: {cause}") from error
-    return bridge.requires_grad_(False).eval()
+    bridge = bridge.requires_grad_(False).eval()
+    return bridge, checked_unembedding(bridge, expected)

@@ -17,14 +17,26 @@ def split_of(tokens: np.ndarray) -> str:
     return SPLITS[int.from_bytes(digest, "little") % len(SPLITS)]
 
 
+def require_splits(corpus: Run, *splits: str) -> None:
+    """Refuse, before any work, a corpus that leaves one of these splits empty."""
+    for split in splits:
+        if corpus.scan("sequences").filter(split=split).select("sequence").head(1).collect().height:
+            continue
+        raise _too_small(corpus, split)
+
+
+def _too_small(corpus: Run, split: str) -> UserError:
+    return UserError(
+        f"Corpus {corpus.corpus!r} is too small: none of its documents falls in the {split} "
+        "split. Ingest more of them."
+    )
+
+
 def shuffled(corpus: Run, split: str, seed: int | list[int]) -> pl.DataFrame:
     """`sequence` and `length` of those that have a position past the first."""
     listed = corpus.scan("sequences").filter(split=split)
     listed = listed.select("sequence", length=pl.col("tokens").list.len().cast(pl.Int64))
     found = listed.filter(pl.col("length") > 1).collect(engine="streaming").sort("sequence")
     if found.is_empty():
-        raise UserError(
-            f"Corpus {corpus.corpus!r} is too small: none of its documents falls in the {split} "
-            "split. Ingest more of them."
-        )
+        raise _too_small(corpus, split)
     return found[np.random.default_rng(seed).permutation(len(found))]

@@ -11,6 +11,7 @@ import polars as pl
 
 from analysis.commands import Command, Execution
 from analysis.dictionary import commands as sae
+from analysis.kinds import declare_all
 from analysis.usage import experiments
 from analysis.usage.options import EditOptions
 from residb.commands import COMMANDS
@@ -33,6 +34,7 @@ class Store:
 
     def __init__(self, path: Pathish | None = None) -> None:
         self.folder = Folder(path)
+        declare_all()
 
     def __repr__(self) -> str:
         return f"residb.open({str(self.folder.path)!r})"

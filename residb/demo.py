@@ -47,13 +47,12 @@ def demo(store: Folder, options: DemoOptions) -> pl.DataFrame:
         reading = IngestOptions(tuple(map(str, _standard_library())), **names, length=320)
 
     probing = ProbeOptions(**names, top=TOP, depths=(1, 2), pool_tokens=200_000)
-    with store.undo_on_mistake():
-        ingest(store, reading)
-        matched = probe(store, probing)
+    ingest(store, reading)
+    matched = probe(store, probing)
     mined = probe(store, replace(probing, depths=(1,), negatives="mined", controls=("additive",)))
     advantage(store, AdvantageOptions(**names, top=TOP))
     geometry_of(store, matched[-1], GeometryOptions(equal_positives=20))
-    addition(store, AdditionOptions(**names, top=30, windows=60))
+    addition(store, AdditionOptions(**names, top=30, windows=60, probes=matched[-1].id))
     write_report(store, ReportOptions(out=options.out))
     log.info("The report is %s. `residb info` says what to try next.", options.out)
     return summary(store, *matched, *mined)

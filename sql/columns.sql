@@ -2,6 +2,7 @@
 -- run: The run that wrote the row.
 -- corpus: The corpus's name.
 -- model: The model's hub name or folder.
+-- bos, dtype: Whether a BOS token came first, and the precision of the model's products.
 -- sequence: The sequence's number in the corpus, from 0.
 -- document: The document's number in the corpus, from 0.
 -- position: The position in the sequence, from 0.
@@ -18,7 +19,7 @@
 --   stand in for the site.
 -- eval_set: probing, the feature's own test rows; or natural, every position of the test sample.
 -- spearman: Spearman's rank correlation.
--- p_value: Its two-sided p-value, if the features were independent.
+-- p_value: Its two-sided p-value, which allows for bigrams that share a token. Null below n = 3.
 -- n: The number of features behind it.
 -- targets: How the watched token was chosen: consequent, empirical, or "token ID" for --target.
 -- norm: The length of the added vector.

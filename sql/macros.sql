@@ -32,9 +32,13 @@ CREATE MACRO context(in_sequence, at_position, width := 8, in_corpus := NULL) AS
 -- The cosine of two vectors.
 CREATE MACRO cosine(u, v) AS list_cosine_similarity(u::DOUBLE[], v::DOUBLE[]);
 
+-- The 97.5% point of Student's t, by its series in 1 / df: within 0.3% from 2 degrees of freedom.
+CREATE MACRO student_975(df) AS 1.959964 + 2.372271 / df + 2.822499 / df ** 2
+    + 2.555850 / df ** 3 + 1.589534 / df ** 4 + 0.732898 / df ** 5;
+
 -- The two-sided p-value of a correlation r among n pairs, by Student's t. With r = cos(angle),
 -- the null density is proportional to sin(angle) ^ (n - 3), integrated here by midpoints.
-CREATE MACRO correlation_p(r, n) AS CASE WHEN n > 2 AND r IS NOT NULL THEN least(1,
+CREATE MACRO student_p(r, n) AS CASE WHEN n >= 3 AND isfinite(r) THEN least(1,
     2 * exp(lgamma((n - 1) / 2) - lgamma(n / 2 - 1) - lgamma(0.5))
     * acos(least(1, abs(r))) / 20000
     * list_sum(list_transform(
@@ -42,45 +46,137 @@ CREATE MACRO correlation_p(r, n) AS CASE WHEN n > 2 AND r IS NOT NULL THEN least
     ))
 ) END;
 
+-- The share of all pairings of two lists of centred ranks whose correlation is as far from 0 as
+-- r. It counts the ways to reach each sum of products, and takes up to 9 ranks.
+CREATE MACRO permutation_p(xs, ys, r) AS (
+    WITH RECURSIVE _pairings(_paired, _used, _total, _ways) AS (
+        SELECT 0, 0::BIGINT, 0::BIGINT, 1::DOUBLE
+        UNION ALL
+        SELECT _paired + 1, _used | (1 << _j), _total + xs[_paired + 1] * ys[_j + 1], sum(_ways)
+        FROM _pairings, range(9) _next(_j)
+        WHERE _j < len(ys) AND _used & (1 << _j) = 0
+        GROUP BY 1, 2, 3
+    )
+    SELECT sum(_ways * (
+        abs(_total) >= abs(r) * sqrt(list_dot_product(xs, xs) * list_dot_product(ys, ys)) - 1e-3
+    )::INTEGER) / sum(_ways)
+    FROM _pairings WHERE _paired = len(xs)
+);
+
+-- The two-sided p-value of a rank correlation r among n pairs without ties. It is exact up to 9
+-- pairs, and beyond that Student's, but never below the chance of a perfect order.
+CREATE MACRO correlation_p(r, n) AS CASE WHEN n >= 3 AND isfinite(r) THEN if(
+    n <= 9,
+    permutation_p(
+        range(1 - n::BIGINT, if(n <= 9, n, -n)::BIGINT, 2),
+        range(1 - n::BIGINT, if(n <= 9, n, -n)::BIGINT, 2),
+        greatest(-1, least(1, r::DOUBLE))
+    ),
+    greatest(student_p(r, n), 2 * exp(-lgamma(n + 1)))
+) END;
+
+-- The finite rows of a relation of (study, x), with each optional column filled in. Rows whose
+-- lists `clusters` share a value, as bigrams share a token, need not be independent.
+CREATE MACRO observations(relation) AS TABLE
+SELECT
+    study, x::DOUBLE AS x, y::DOUBLE AS y, coalesce(weight, 1)::DOUBLE AS weight,
+    list_distinct(coalesce(clusters, [])) AS clusters
+FROM (
+    FROM query_table(relation)
+    UNION ALL BY NAME SELECT NULL AS y, NULL AS weight, NULL::BIGINT[] AS clusters WHERE false
+)
+WHERE isfinite(x::DOUBLE);
+
 -- Spearman's correlation, with ties at their mean rank, for each study in a relation of
--- (study, x, y). `study` is a struct, and its fields become columns.
+-- (study, x, y) and perhaps `clusters`. `study` is a struct, and its fields become columns.
+-- Where clusters make the products of ranks vary together, the p-value is that of fewer pairs.
 CREATE MACRO spearman_by(relation) AS TABLE
 WITH mean_ranks AS (
     SELECT
-        study,
+        study, clusters,
         rank() OVER (PARTITION BY study ORDER BY x)
             - rank() OVER (PARTITION BY study ORDER BY x DESC) AS x_rank,
         rank() OVER (PARTITION BY study ORDER BY y)
-            - rank() OVER (PARTITION BY study ORDER BY y DESC) AS y_rank
-    FROM query_table(relation) WHERE x IS NOT NULL AND y IS NOT NULL
+            - rank() OVER (PARTITION BY study ORDER BY y DESC) AS y_rank,
+        row_number() OVER (PARTITION BY study, x) AS x_tie,
+        row_number() OVER (PARTITION BY study, y) AS y_tie,
+        count(*) OVER (PARTITION BY study) <= 9 AS few
+    FROM observations(relation) WHERE isfinite(y)
 ),
 correlated AS (
-    SELECT study, nullif(corr(x_rank, y_rank), 'nan') AS spearman, count(*) AS n
-    FROM mean_ranks GROUP BY study
-)
-SELECT unnest(study), spearman, n, correlation_p(spearman, n) AS p_value FROM correlated;
-
--- A 95% interval for the mean of x, from 1,000 seeded resamples, for each study in a relation
--- of (study, x). A study of one row has none.
-CREATE MACRO bootstrap_by(relation) AS TABLE
-WITH numbered AS (
     SELECT
-        study, x,
-        dense_rank() OVER (ORDER BY study) AS study_number,
-        row_number() OVER (PARTITION BY study ORDER BY x) - 1 AS place,
-        count(*) OVER (PARTITION BY study) AS size
-    FROM query_table(relation) WHERE x IS NOT NULL
+        study, nullif(corr(x_rank, y_rank), 'nan') AS spearman, count(*) AS n,
+        coalesce(list_sort(list(x_rank) FILTER (few)), []) AS x_ranks,
+        coalesce(list_sort(list(y_rank) FILTER (few)), []) AS y_ranks,
+        exp(greatest(sum(ln(x_tie)), sum(ln(y_tie))) - lgamma(count(*) + 1)) AS least_p,
+        sum((x_rank::DOUBLE * y_rank) ** 2) AS squares
+    FROM mean_ranks GROUP BY study
 ),
-picks AS (
-    SELECT study_number, resample, mix(mix(resample + 1) + place)::BIGINT % size AS place
-    FROM numbered, range(1000) r(resample) WHERE size > 1
+by_cluster AS (
+    SELECT study, sum(product) ** 2 - sum(product ** 2) AS covariance
+    FROM (SELECT study, unnest(clusters) AS cluster, x_rank::DOUBLE * y_rank AS product FROM mean_ranks)
+    GROUP BY study, cluster
 ),
-means AS (
-    SELECT study_number, avg(x) AS mean
-    FROM picks JOIN numbered USING (study_number, place) GROUP BY study_number, resample
-),
-bounds AS (
-    SELECT study_number, quantile_cont(mean, 0.025) AS low, quantile_cont(mean, 0.975) AS high
-    FROM means GROUP BY study_number
+effective AS (
+    SELECT correlated.*, n / (1 + greatest(0, covariance / nullif(squares, 0))) AS effective_n
+    FROM correlated
+    LEFT JOIN (SELECT study, sum(covariance) AS covariance FROM by_cluster GROUP BY study) USING (study)
 )
-SELECT unnest(study), low, high FROM bounds JOIN numbered USING (study_number) WHERE place = 0;
+SELECT
+    unnest(study), spearman, n,
+    CASE WHEN n >= 3 AND spearman IS NOT NULL THEN greatest(
+        if(n <= 9, permutation_p(x_ranks, y_ranks, if(n <= 9, spearman, 0)), least_p),
+        if(n > 9 OR effective_n < n - 1e-6, student_p(spearman, greatest(3, effective_n)), 0)
+    ) END AS p_value
+FROM effective;
+
+-- A 95% interval for sum(x) / sum(weight), which without weights is the mean, for each study in a
+-- relation of (study, x) and perhaps `weight` and `clusters`. It is Student's, on the jackknife
+-- that leaves out each row or cluster, and is widened on the side of any skew (Johnson, 1978).
+-- A study of fewer than 3 rows, or whose clusters amount to fewer, has a null interval.
+CREATE MACRO mean_interval_by(relation) AS TABLE
+WITH centred AS (
+    SELECT
+        study, clusters, weight,
+        sum(weight) OVER whole AS total,
+        sum(x) OVER whole / total AS estimate,
+        x - estimate * weight AS residual,
+        residual / nullif(total - weight, 0) AS shift
+    FROM observations(relation) WHERE weight > 0
+    WINDOW whole AS (PARTITION BY study)
+),
+by_row AS (
+    SELECT
+        study, any_value(estimate) AS estimate, count(*) AS n,
+        sum(shift ** 2) AS squares, sum(shift ** 3) AS cubes,
+        sum(weight) ** 2 / sum(weight ** 2) AS effective_rows
+    FROM centred GROUP BY study
+),
+by_cluster AS (
+    SELECT
+        study, count(*) * (count(*) - 1) AS sharing,
+        (sum(residual) / nullif(greatest(0, any_value(total) - sum(weight)), 0)) ** 2
+            - sum(shift ** 2) AS covariance
+    FROM (SELECT * EXCLUDE (clusters), unnest(clusters) AS cluster FROM centred)
+    GROUP BY study, cluster HAVING count(*) > 1
+),
+spread AS (
+    SELECT
+        study, estimate,
+        n / (1 + coalesce(sharing, 0) / n / 2) AS units,
+        if(n >= 3 AND units >= 3, student_975(greatest(2, least(units, effective_rows) - 1)), NULL) AS t,
+        sqrt((squares + greatest(0, covariance)) * (n - 1) / n) AS standard_error,
+        coalesce(cubes / nullif(squares ** 1.5, 0), 0) * (2 * t ** 2 + 1) / 6 AS skew
+    FROM by_row LEFT JOIN (
+        SELECT study, sum(sharing) AS sharing, sum(covariance) AS covariance
+        FROM by_cluster GROUP BY study
+    ) USING (study)
+)
+SELECT
+    unnest(study),
+    estimate - standard_error * (t - least(skew, 0)) AS low,
+    estimate + standard_error * (t + greatest(skew, 0)) AS high
+FROM spread;
+
+-- Another name for mean_interval_by.
+CREATE MACRO bootstrap_by(relation) AS TABLE FROM mean_interval_by(relation);

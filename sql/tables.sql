@@ -4,8 +4,10 @@
 
 -- Not on disk: one row for each run's manifest.
 CREATE TABLE manifests (
-    kind VARCHAR, corpus VARCHAR, model VARCHAR, spec JSON, inputs JSON, facts JSON,
-    bytes BIGINT, created_at TIMESTAMP, chosen_at TIMESTAMP, settings VARCHAR, shown BOOLEAN
+    kind VARCHAR, version INTEGER, corpus VARCHAR, model VARCHAR, spec JSON, inputs JSON,
+    facts JSON, bytes BIGINT, created_at TIMESTAMP, chosen_at TIMESTAMP, supporting BOOLEAN,
+    precedence BIGINT, settings VARCHAR, bos BOOLEAN, dtype VARCHAR, shown BOOLEAN,
+    correction VARCHAR
 );
 
 -- ingest

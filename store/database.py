@@ -2,6 +2,7 @@
 
 import glob
 import json
+import logging
 import os
 import re
 import tempfile
@@ -15,10 +16,12 @@ import polars as pl
 from store import catalog
 from store.errors import UserError, unknown
 from store.folder import Folder
+from store.kinds import History
 from store.options import Support
-from store.run import Run, settings_digests
+from store.run import Run
 from store.vectors import VectorTable
 
+log = logging.getLogger("residb")
 T = TypeVar("T")
 
 SETTINGS = Support().settings
@@ -39,11 +42,21 @@ class Database:
         self._ready: set[str] = {"stored.manifests"}
         connection.execute("CREATE SCHEMA stored")
         connection.execute(f"CREATE TABLE stored.manifests ({catalog.tables()['manifests']})")
-        shown_ids, settings = {run.id for run in shown}, settings_digests(runs)
-        if rows := [_manifest_row(run, settings[run.id], run.id in shown_ids) for run in runs]:
-            connection.from_arrow(pl.DataFrame(rows, infer_schema_length=None)).insert_into(
-                "stored.manifests"
-            )
+        self.history, shown_ids = History(runs), {run.id for run in shown}
+        rows = [
+            _manifest_row(run, self.history) | {"precedence": place, "shown": run.id in shown_ids}
+            for place, run in enumerate(runs)
+        ]
+        if rows:
+            connection.register("_manifests", pl.DataFrame(rows, infer_schema_length=None))
+            connection.execute("INSERT INTO stored.manifests BY NAME FROM _manifests")
+            connection.unregister("_manifests")
+
+    def outdated(self) -> list[Run]:
+        """The outdated runs whose tables the queries so far may have read."""
+        tables = [name.removeprefix("stored.") for name in self._ready if "." in name]
+        stale = [run for run in self._shown if self.history.faults[run.id]]
+        return [run for run in stale if any(run.paths(table) for table in tables)]
 
     def sql(self, query: str, params: Any = None) -> duckdb.DuckDBPyRelation:
         self.prepare(query)
@@ -85,7 +98,7 @@ class Database:
                 yield name
 
     def _stored(self, table: str) -> None:
-        """`stored.<table>`: the rows of all shown runs, with each run's names and time."""
+        """`stored.<table>`: the rows of all shown runs, with each run's names and precedence."""
         self.connection.execute(f"CREATE TABLE stored.{table}_shape ({catalog.tables()[table]})")
         parts = [f"FROM stored.{table}_shape"]
         if paths := [path for run in self._shown for path in run.paths(table)]:
@@ -95,17 +108,21 @@ class Database:
             )
         for index, run in enumerate(run for run in self._shown if run.has_vectors(table)):
             self.connection.register(f"_{table}_{index}", VectorTable(run.folder, table).dataset)
-            parts.append(f"SELECT * REPLACE (vector::FLOAT[] AS vector) FROM _{table}_{index}")
+            # The offset keeps filters from being pushed into Lance, which fails on many of them.
+            scan = f"(FROM _{table}_{index} OFFSET 0)"
+            parts.append(f"SELECT * REPLACE (vector::FLOAT[] AS vector) FROM {scan}")
         self.connection.execute(
-            f"CREATE VIEW stored.{table} AS SELECT t.*, m.corpus, m.model, m.chosen_at "
+            f"CREATE VIEW stored.{table} AS SELECT t.*, m.corpus, m.model, m.precedence "
             f"FROM ({' UNION ALL BY NAME '.join(parts)}) t JOIN stored.manifests m USING (run)"
         )
 
 
-def _manifest_row(run: Run, settings: str, shown: bool) -> dict[str, Any]:
+def _manifest_row(run: Run, history: History) -> dict[str, Any]:
+    spec = history.specs[run.id]
     return {
         "run": run.id,
         "kind": run.kind,
+        "version": run.version,
         "corpus": run.corpus,
         "model": run.model,
         "spec": json.dumps(run.spec),
@@ -114,8 +131,11 @@ def _manifest_row(run: Run, settings: str, shown: bool) -> dict[str, Any]:
         "bytes": sum(size for size, _ in run.files.values()),
         "created_at": run.created_at,
         "chosen_at": run.chosen_at,
-        "settings": settings,
-        "shown": shown,
+        "supporting": run.supporting,
+        "settings": history.settings[run.id],
+        "bos": spec.get("bos"),
+        "dtype": spec.get("dtype"),
+        "correction": history.faults[run.id],
     }
 
 
@@ -188,6 +208,7 @@ def select(
         try:
             database.set(settings or {})
             result = database.sql(query, params)
+            _warn_of_outdated(database.outdated())
             return pl.DataFrame() if result is None else _to_polars(result)
         except (duckdb.Error, pl.exceptions.ComputeError) as error:
             if missing := re.search(r'Table with name "?(\w+)"? does not exist', str(error)):
@@ -199,6 +220,12 @@ def select(
                 raise unknown("column", missing[1], candidates) from error
             message = " ".join(str(error).split("\nLINE ")[0].split())
             raise UserError(f"The query failed. {message}") from error
+
+
+def _warn_of_outdated(runs: list[Run]) -> None:
+    if runs:
+        kinds = ", ".join(sorted({run.kind for run in runs}))
+        log.warning("This may show results of outdated runs (%s). `residb runs` says why.", kinds)
 
 
 def _to_polars(result: duckdb.DuckDBPyRelation) -> pl.DataFrame:

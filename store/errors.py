@@ -1,5 +1,6 @@
 """The one exception that stands for a user's mistake."""
 
+import math
 from collections.abc import Iterable
 from dataclasses import fields
 from difflib import get_close_matches
@@ -33,3 +34,15 @@ def require_choices(options: Any) -> None:
         for kind in (field.type, *get_args(field.type)):
             if get_origin(kind) is Literal and value not in (None, *get_args(kind)):
                 raise unknown(field.name, str(value), get_args(kind))
+
+
+def require_storable_numbers(options: Any) -> None:
+    """Refuse NaN, infinity, and whole numbers too large for the tables that take them."""
+    for field in fields(options):
+        value, flag = getattr(options, field.name), f"--{field.name.replace('_', '-')}"
+        for number in value if isinstance(value, tuple | list) else [value]:
+            if isinstance(number, float) and not math.isfinite(number):
+                raise UserError(f"{flag} must be a finite number, not {number}.")
+            limit = 2**31 if "seed" in field.name else 2**53
+            if isinstance(number, int) and abs(number) >= limit:
+                raise UserError(f"{flag} must be below {limit:,}, not {number}.")

@@ -11,11 +11,11 @@ from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import cache
-from pathlib import Path
 
 import numpy as np
 
 from store.errors import UserError
+from store.folder import Folder
 
 log = logging.getLogger("residb")
 
@@ -34,8 +34,8 @@ class Cost:
     """Beside the floating-point work."""
 
 
-class DryRunError(UserError):
-    """Stops a dry run. As a `UserError`, it takes back the runs that prepared the way."""
+class DryRunError(Exception):
+    """Stops a dry run at its first heavy step."""
 
     def __init__(self, estimate: dict) -> None:
         super().__init__("This is a dry run.")
@@ -46,7 +46,6 @@ class DryRunError(UserError):
 class _Setting:
     executor: Executor | None = None
     in_flight: int = 1
-    dry_run: bool = False
 
 
 _SETTING: ContextVar[_Setting | None] = ContextVar("execution", default=None)
@@ -54,12 +53,10 @@ _ONE_AT_A_TIME = threading.Lock()
 
 
 @contextmanager
-def executing(scheduler: str | None, dry_run: bool) -> Iterator[None]:
-    """For the block, spread shards over a Dask cluster, or stop at the first heavy run."""
+def executing(scheduler: str | None) -> Iterator[None]:
+    """For the block, spread shards over the Dask cluster at this address, if there is one."""
     with ExitStack() as stack:
-        setting = _Setting(dry_run=dry_run)
-        if scheduler and not dry_run:
-            setting = _join_cluster(scheduler, stack)
+        setting = _join_cluster(scheduler, stack) if scheduler else _Setting()
         stack.callback(_SETTING.reset, _SETTING.set(setting))
         yield
 
@@ -103,13 +100,10 @@ def _alone(task: Callable[[], None]) -> None:
         task()
 
 
-def is_dry_run() -> bool:
-    return bool((setting := _SETTING.get()) and setting.dry_run)
-
-
-def announce(kind: str, cost: Cost, folder: Path) -> None:
+def announce(store: Folder, kind: str, run_id: str, cost: Cost) -> None:
     """Say what a run will take. Refuse it if it cannot fit, and stop if this is a dry run."""
     seconds = cost.seconds + (cost.flops and cost.flops / _flops_per_second())
+    folder = store.path / "work" / run_id
     written = sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
     free = shutil.disk_usage(next(path for path in folder.parents if path.exists())).free
     if cost.bytes - written > free:
@@ -117,7 +111,7 @@ def announce(kind: str, cost: Cost, folder: Path) -> None:
             f"This {kind} run needs about {(cost.bytes - written) / 1e9:.1f} GB, and the store's "
             f"disk has {free / 1e9:.1f} GB free. Ask for less, or free some with `residb rm`."
         )
-    if is_dry_run():
+    if store.is_dry_run:
         sizes = {"tokens": cost.tokens, "gigabytes": cost.bytes / 1e9, "minutes": seconds / 60}
         raise DryRunError({"next_run": kind} | sizes)
     if seconds > WORTH_SAYING:

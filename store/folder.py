@@ -1,18 +1,20 @@
 """The store's folder: its format version, and which runs it holds."""
 
+import copy
 import logging
 import os
 import shutil
+import tempfile
 import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from pathlib import Path
 
 from store.errors import UserError, unknown
-from store.execution import is_dry_run
 from store.files import read_json, write_json
-from store.run import CHOSEN, Run, settings_digests
+from store.kinds import History, kind_of
+from store.run import CHOSEN, SUPPORTING, Run
 
 log = logging.getLogger("residb")
 
@@ -24,19 +26,16 @@ def now() -> str:
     return datetime.now(UTC).isoformat(timespec="microseconds")
 
 
-def _make_latest(run: Run) -> None:
-    if not is_dry_run():
-        write_json(run.folder / CHOSEN, now())
-
-
 class Folder:
     """A store on disk. Nothing is created until the first run writes."""
 
     def __init__(self, path: str | os.PathLike[str] | None = None) -> None:
         named = path or os.environ.get("RESIDB_STORE") or "residb-store"
         self.path = Path(named).expanduser().resolve()
-        self.made: list[Run] = []
-        """The runs that were computed through this object, oldest first."""
+        self.target = self.path
+        """Where new runs go: the store itself, or a temporary folder during a dry run."""
+        self.supporting = False
+        """Whether the runs made through this object only support another result."""
         self._check_format()
 
     def _check_format(self) -> None:
@@ -60,8 +59,29 @@ class Folder:
             )
 
     def create(self) -> None:
-        if not (self.path / MARKER).exists():
-            write_json(self.path / MARKER, {"format": FORMAT})
+        if not (self.target / MARKER).exists():
+            write_json(self.target / MARKER, {"format": FORMAT})
+
+    @contextmanager
+    def dry_run(self) -> Iterator["Folder"]:
+        """This store, but whatever is written to it goes to a temporary folder."""
+        with tempfile.TemporaryDirectory(prefix="residb-") as temporary:
+            overlay = copy.copy(self)
+            overlay.target = Path(temporary)
+            yield overlay
+
+    @property
+    def is_dry_run(self) -> bool:
+        return self.target != self.path
+
+    def for_support(self) -> "Folder":
+        """This store, for making runs on the way to a result.
+
+        The views show their rows only where no run that the user asked for has any.
+        """
+        supporting = copy.copy(self)
+        supporting.supporting = True
+        return supporting
 
     def runs(self, strict: bool = True) -> list[Run]:
         """Every finished run, the latest last. Unless `strict`, damaged ones are left out."""
@@ -72,14 +92,15 @@ class Folder:
             except UserError:
                 if strict and folder.exists():  # else it was removed a moment ago
                     raise
-        return sorted(runs, key=lambda run: (run.chosen_at, run.id))
+        return sorted(runs, key=lambda run: run.precedence)
 
     def run_folders(self) -> list[Path]:
-        return sorted(self.path.glob("runs/[!.]*/"))
+        homes = (self.target, self.path)
+        return sorted({f.name: f for home in homes for f in home.glob("runs/[!.]*/")}.values())
 
     def require(self, run_id: str | None = None) -> Path:
         """The folder of the store, or of a run, which must exist."""
-        if not self.path.exists():
+        if not self.target.exists():
             raise UserError(
                 f"There is no store at {self.path}. Name one with --store, or start one with "
                 "`residb ingest SOURCE` or `residb demo`."
@@ -95,34 +116,43 @@ class Folder:
         hidden.unlink() if hidden.is_symlink() else shutil.rmtree(hidden)
 
     def current(self, kind: str | None = None) -> list[Run]:
-        """The runs for which each corpus, model and feature name still means what it meant."""
+        """The runs that the views show, the latest last.
+
+        A run leaves them when a corpus, model or feature name no longer means what it meant, or
+        when it is outdated, has been computed again, and no shown run stands on it.
+        """
         runs = self.runs()
         meanings: dict[str, str] = {}
-        for run in runs:
+        for run in sorted(runs, key=lambda run: run.chosen_at):
             meanings |= run.defines
-        return [r for r in runs if r.pins.items() <= meanings.items() and kind in (None, r.kind)]
+        meant = [run for run in runs if run.pins.items() <= meanings.items()]
+        kept = {run.id for run in meant} - History(runs).replaced
+        return [run for run in _with_inputs(meant, kept) if kind in (None, run.kind)]
 
     def choose(self, run: Run) -> Run:
-        """Make the names that a finished run defines mean what it says, if they no longer do."""
+        """Put a finished run into the views, ahead of those that overlap with it."""
+        if self.is_dry_run:
+            return run
+        kind = kind_of(run)
+
+        def view_key(other: Run) -> tuple:
+            return other.corpus, other.model, *map(other.spec.get, kind.latest_by or ())
+
         if run.defines and run.id not in {other.id for other in self.current()}:
-            _make_latest(run)
-        return run
-
-    def bring_forward(self, run: Run, keys: Sequence[str], warn: bool) -> Run:
-        """Make a run the latest of those that overlap with it: its kind, and these spec keys."""
-
-        def place(other: Run) -> tuple:
-            return other.corpus, other.model, *(other.spec.get(key) for key in keys)
-
-        rivals = [other for other in self.current(run.kind) if place(other) == place(run)]
-        if rivals and rivals[-1].id != run.id:
-            _make_latest(run)
-        settings = settings_digests(self.runs())
+            write_json(run.folder / CHOSEN, now())
+        if kind.latest_by is None:
+            return run
+        if not self.supporting:
+            (run.folder / SUPPORTING).unlink(missing_ok=True)
+        rivals = [other for other in self.current(run.kind) if view_key(other) == view_key(run)]
+        if rivals and rivals[-1].id != run.id and not self.supporting:
+            write_json(run.folder / CHOSEN, now())
+        settings = History(self.runs()).settings
         unlike = [other.id for other in rivals if settings[other.id] != settings[run.id]]
-        if warn and unlike:
+        if kind.overlapping and unlike and not self.supporting:
             log.warning(
-                "%s: run %s has other settings than run %s, whose rows stay in the views for any "
-                "features that only it covers. --run shows either alone.",
+                "%s: run %s has other settings than run %s, and the views may show rows of both. "
+                "--run shows either alone.",
                 *(run.kind, run.id, unlike[-1]),
             )
         return run
@@ -131,37 +161,27 @@ class Folder:
         return Run.load(self.require(run_id))
 
     def lineage(self, *run_ids: str) -> list[Run]:
-        """These runs and all that they stand on, oldest first."""
-        wanted = {self.get(run_id).id for run_id in run_ids}
+        """These runs and all that they stand on, the latest last."""
         runs = self.runs()
-        by_id = {run.id: run for run in runs}
-        pending = list(wanted)
-        while pending:
-            inputs = (set(by_id[pending.pop()].inputs.values()) & by_id.keys()) - wanted
-            wanted |= inputs
-            pending += inputs
-        return [run for run in runs if run.id in wanted]
+        for run_id in set(run_ids) - {run.id for run in runs}:
+            self.require(run_id)
+        return _with_inputs(runs, set(run_ids))
 
-    @contextmanager
-    def undo_on_mistake(self, wanted: bool = True) -> Iterator[None]:
-        """Take back the block's runs if it ends in a `UserError`. For cheap, preparing runs."""
-        before, existed = len(self.made), self.path.exists()
-        was_store = (self.path / MARKER).exists()
-        try:
-            yield
-        except UserError:
-            if not wanted:
-                raise
-            while len(self.made) > before:
-                self.discard(self.made.pop().folder)
-            if not was_store:
-                self._remove_if_unused(keep_folder=existed)
-            raise
-
-    def _remove_if_unused(self, keep_folder: bool) -> None:
+    def remove_if_empty(self, keep_folder: bool) -> None:
+        """Undo `create`, after a mistake in a store's very first run."""
         with suppress(OSError):  # rmdir refuses a folder that another process has begun to use
-            for folder in self.path.glob("[!.]*/"):
+            for folder in self.target.glob("[!.]*/"):
                 folder.rmdir()
-            (self.path / MARKER).unlink()
+            (self.target / MARKER).unlink()
             if not keep_folder:
-                self.path.rmdir()
+                self.target.rmdir()
+
+
+def _with_inputs(runs: list[Run], wanted: set[str]) -> list[Run]:
+    by_id = {run.id: run for run in runs}
+    pending = list(wanted & by_id.keys())
+    while pending:
+        inputs = (set(by_id[pending.pop()].inputs.values()) & by_id.keys()) - wanted
+        wanted |= inputs
+        pending += inputs
+    return [run for run in runs if run.id in wanted]

@@ -1,7 +1,6 @@
 """A finished run: its manifest and the files that it wrote."""
 
 import re
-from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -14,16 +13,19 @@ from store.files import json_digest, read_json
 
 MANIFEST = "manifest.json"
 CHOSEN = "chosen_at.json"
+SUPPORTING = "supporting"
 _INSIDE = re.compile(r"\w[\w.-]*(/\w[\w.-]*)*")
 
 
 @dataclass(frozen=True)
 class Run:
-    """An immutable result. Its id is the hash of its kind, its spec and its inputs."""
+    """An immutable result. Its id is the hash of its kind, version, spec and inputs."""
 
     folder: Path
     id: str
     kind: str
+    version: int
+    """That of its kind when it was made."""
     spec: dict[str, Any]
     inputs: dict[str, str]
     """The runs that it read, by role."""
@@ -40,6 +42,8 @@ class Run:
     created_at: str
     chosen_at: str
     """When it was made, or when a repeated command last made it the latest."""
+    supporting: bool
+    """True while it has only been made on the way to another result, and never been asked for."""
 
     @classmethod
     def load(cls, folder: Path) -> "Run":
@@ -47,6 +51,7 @@ class Run:
             manifest = read_json(folder / MANIFEST)
             keys = "kind spec inputs defines pins facts files versions created_at"
             fields = {key: manifest[key] for key in keys.split()}
+            fields["version"] = int(manifest.get("version", 1))
             if not all(map(_INSIDE.fullmatch, fields["files"])):
                 raise ValueError("it names a file outside the run")
             chosen = folder / CHOSEN
@@ -56,12 +61,18 @@ class Run:
                 f"The manifest of run {folder.name} cannot be read ({error}). "
                 f"Run `residb rm {folder.name}`, and repeat the command that made it."
             ) from error
-        return cls(folder, folder.name, chosen_at=chosen_at, **fields)
+        supporting = (folder / SUPPORTING).exists()
+        return cls(folder, folder.name, chosen_at=chosen_at, supporting=supporting, **fields)
+
+    @property
+    def precedence(self) -> tuple[bool, str, str]:
+        """Where runs overlap, the one that sorts last by this is the latest."""
+        return not self.supporting, self.chosen_at, self.id
 
     @property
     def is_authentic(self) -> bool:
         """Whether its id is still the hash of what its manifest says."""
-        return self.id == json_digest({"kind": self.kind, "spec": self.spec, "inputs": self.inputs})
+        return self.id == run_id(self.kind, self.version, self.spec, self.inputs)
 
     @property
     def corpus(self) -> str | None:
@@ -90,15 +101,7 @@ class Run:
         return any(name.startswith(f"{table}.lance/") for name in self.files)
 
 
-def settings_digests(runs: Sequence[Run]) -> dict[str, str]:
-    """For each run, a hash of its own and its inputs' specs, without what only names rows."""
-    digests: dict[str, str] = {}
-    for run in sorted(runs, key=lambda run: run.created_at):
-        apart = ["features", "bigrams", "sites"] + ["norm", "sweep"] * (run.kind == "addition")
-        spec = {key: value for key, value in run.spec.items() if key not in apart}
-        inputs = {digests[source] for source in run.inputs.values() if source in digests}
-        if run.kind == "probe" and run.spec["negatives"] == "mined":
-            inputs.add(run.inputs["sample"])  # they are mined from all its features' rows
-        if run.kind != "define":
-            digests[run.id] = json_digest([run.kind, spec, sorted(inputs)])
-    return {run.id: digests.get(run.id, "") for run in runs}
+def run_id(kind: str, version: int, spec: Any, inputs: dict[str, str]) -> str:
+    """Version 1 stays out of the hash, since store format 1 began without versions."""
+    identity = {"kind": kind, "spec": spec, "inputs": inputs}
+    return json_digest(identity if version == 1 else identity | {"version": version})

@@ -6,7 +6,7 @@ import shutil
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Sized
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from functools import cache, partial
@@ -14,6 +14,7 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any, TypeVar
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 from filelock import FileLock
@@ -21,16 +22,19 @@ from tqdm import tqdm
 
 from store import catalog, vectors
 from store.errors import UserError
-from store.execution import Cost, DryRunError, announce, is_dry_run, perform
-from store.files import file_digest, json_digest, read_json, replacing, write_json
-from store.folder import Folder, now
-from store.run import MANIFEST, Run
+from store.execution import Cost, DryRunError, announce, perform
+from store.files import file_digest, read_json, replacing, write_json
+from store.folder import MARKER, Folder, now
+from store.kinds import History, Kind
+from store.run import MANIFEST, SUPPORTING, Run, run_id
 
 log = logging.getLogger("residb")
 T = TypeVar("T")
 
 SCRATCH = "scratch"
 QUICK_SECONDS = 4
+KEPT_AFTER_SECONDS = 60
+"""A mistake clears an unfinished run only if less work than this is lost with it."""
 LIBRARIES = (
     "residb concept-erasure duckdb lancedb numpy polars scikit-learn tokenizers torch "
     "transformer-lens transformers tuned-lens"
@@ -60,13 +64,16 @@ class Shard:
             pq.ParquetWriter(temporary, schema, compression="zstd", use_dictionary=texts) as writer,
         ):
             for batch in pa.RecordBatchReader.from_stream(rows):
-                writer.write(self._with_run(batch).select(schema.names).cast(schema))
+                stored = self._with_run(batch).select(schema.names).cast(schema)
+                writer.write(_finite(name, stored))
         self.files.append(relative)
 
     def vectors(self, name: str, rows: pa.Table) -> None:
         """Add rows to a Lance table. They keep their order, and shards keep theirs."""
         if rows.num_rows:
-            written = vectors.write_fragments(self.folder, name, self._with_run(rows))
+            written = vectors.write_fragments(
+                self.folder, name, self._with_run(_finite(name, rows))
+            )
             self.fragments.setdefault(name, []).extend(written)
 
     def file(self, name: str, content: bytes) -> None:
@@ -76,6 +83,20 @@ class Shard:
 
     def _with_run(self, rows: Any) -> Any:
         return rows.append_column("run", pa.repeat(self.folder.name, rows.num_rows))
+
+
+def _finite(table: str, rows: Any) -> Any:
+    """Refuse NaN and infinity, which SQL would rank above every number. Null is the way to say
+    that there is no value."""
+    for name, column in zip(rows.column_names, rows.columns, strict=True):
+        for values in getattr(column, "chunks", [column]):
+            values = values.flatten() if pa.types.is_nested(values.type) else values
+            if pa.types.is_floating(values.type) and not np.isfinite(values.drop_null()).all():
+                raise UserError(
+                    f"The {name} of {table} came out as NaN or infinite, so nothing is stored. "
+                    "Check the model's weights, and lower any --norm or --rate."
+                )
+    return rows
 
 
 def _fill(blank: Shard, job: Callable[[Shard, T], Any], item: T) -> None:
@@ -148,51 +169,55 @@ class Work:
 
 def ensure(
     store: Folder,
-    kind: str,
+    kind: Kind,
     spec: Mapping[str, Any],
     inputs: Mapping[str, Run],
     build: Callable[[Work], object],
     defines: Mapping[str, str] | None = None,
-    latest_by: Sequence[str] | None = None,
-    overlapping: bool = True,
     cost: Cost | Callable[[], Cost] | None = None,
 ) -> Run:
-    """Return the run of this kind, spec and inputs, calling `build` only if it is unfinished.
+    """Return the run of this kind, spec and inputs, calling `build` only if there is none.
 
-    A run of results gives `latest_by`, the spec keys that its views tell runs apart by. It then
-    becomes the latest of those that agree in them, even if it was finished before. If their rows
-    are `overlapping`, so that a view may show some of each, unlike settings get a warning. A heavy
-    run gives its `cost`.
+    `defines` has the names that the run gives a meaning. A heavy run gives its `cost`.
     """
-    identity = {"kind": kind, "spec": spec, "inputs": {k: run.id for k, run in inputs.items()}}
-    done = store.path / "runs" / json_digest(identity)
-    if not done.exists():
-        if cost:
-            announce(kind, cost() if callable(cost) else cost, store.path / "work" / done.name)
-        elif latest_by is not None and is_dry_run():
-            raise DryRunError({"next_run": kind})
-        pins = {name: digest for run in inputs.values() for name, digest in run.pins.items()}
-        names = {"defines": defines or {}, "pins": pins | dict(defines or {})}
-        with store.undo_on_mistake():
-            _make(store, done, build, json.loads(json.dumps(identity | names)))
-    run = store.choose(Run.load(done))
-    return run if latest_by is None else store.bring_forward(run, latest_by, overlapping)
+    spec, ids = json.loads(json.dumps(spec)), {role: run.id for role, run in inputs.items()}
+    name, history = run_id(kind.name, kind.version, spec, ids), History(store.runs())
+    if found := history.by_id.get(name) or history.stand_in(kind, spec, ids):
+        return store.choose(found)
+    if cost:
+        announce(store, kind.name, name, cost() if callable(cost) else cost)
+    elif kind.latest_by is not None and store.is_dry_run:
+        raise DryRunError({"next_run": kind.name})
+    pins = {pin: digest for run in inputs.values() for pin, digest in run.pins.items()}
+    manifest = {"kind": kind.name, "version": kind.version, "spec": spec, "inputs": ids}
+    manifest |= {"defines": defines or {}, "pins": pins | dict(defines or {})}
+    done, existed = store.target / "runs" / name, store.target.exists()
+    is_first = not (store.target / MARKER).exists()
+    try:
+        _make(store, done, build, manifest)
+    except UserError:
+        if is_first:
+            store.remove_if_empty(keep_folder=existed)
+        raise
+    return store.choose(Run.load(done))
 
 
 def _make(store: Folder, done: Path, build: Callable[[Work], object], manifest: dict) -> None:
-    folder = store.path / "work" / done.name
+    folder = store.target / "work" / done.name
     store.create()
-    folder.parent.mkdir(exist_ok=True)
+    folder.parent.mkdir(parents=True, exist_ok=True)
     with _lock(folder):
+        store.create()  # again: another process may have given up on the empty store meanwhile
         if done.exists():  # another process finished it while this one waited
             return
         state = "resuming" if folder.exists() else "working on"
         with _saying_if_slow(f"{manifest['kind']}: {state} run {done.name}"):
             _write(folder, build, manifest)
+        if store.supporting:
+            (folder / SUPPORTING).touch()
         done.parent.mkdir(exist_ok=True)
         folder.rename(done)
         shutil.rmtree(done / SCRATCH, ignore_errors=True)  # `gc` may be clearing it too
-        store.made.append(Run.load(done))
 
 
 def _write(folder: Path, build: Callable[[Work], object], manifest: dict[str, Any]) -> None:
@@ -201,7 +226,7 @@ def _write(folder: Path, build: Callable[[Work], object], manifest: dict[str, An
     try:
         build(work)
     except UserError:
-        if not resumed:  # a mistyped flag must not cost the shards of an earlier try
+        if not resumed and time.monotonic() - started < KEPT_AFTER_SECONDS:
             shutil.rmtree(folder)
         raise
     record = {

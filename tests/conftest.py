@@ -20,7 +20,7 @@ def pytest_collection_modifyitems(items):
     """Send the tests that share a costly fixture to one process, so that it is built once."""
     for item in items:
         used = set(getattr(item, "fixturenames", ()))
-        for group in ({"study", "arcade"}, {"undisturbed"}):
+        for group in ({"study", "arcade"}, {"undisturbed"}, {"twins"}):
             if used & group:
                 item.add_marker(pytest.mark.xdist_group(min(group)))
 
@@ -69,10 +69,16 @@ def save_model(folder, architecture, words=WORDS, seed=7):
         "bos_token_id": 0,
         "eos_token_id": 0,
     }
+    gated = shape | {"intermediate_size": 64, "num_key_value_heads": 2}
     config = {
         "neox": lambda: transformers.GPTNeoXConfig(**shape, intermediate_size=64),
         "gpt2": lambda: transformers.GPT2Config(**shape),
-        "llama": lambda: transformers.LlamaConfig(**shape, intermediate_size=64),
+        "llama": lambda: transformers.LlamaConfig(**gated),
+        "granite": lambda: transformers.GraniteConfig(**gated, logits_scaling=4),
+        "cohere": lambda: transformers.CohereConfig(**gated, logit_scale=0.25),
+        "gemma2": lambda: transformers.Gemma2Config(
+            **gated, head_dim=24, final_logit_softcapping=1.0
+        ),
     }[architecture]()
     torch.manual_seed(seed)
     transformers.AutoModelForCausalLM.from_config(config).save_pretrained(folder)
@@ -136,8 +142,8 @@ def study(counted, tmp_path_factory):
         store.usage("recovery", top=top, depth=1, positives=100, tokens=800)
         store.usage("loss", top=top, depths=[1, 2], positives=100, tokens=1300)
         store.usage("lens", top=2 * top, depth=1, windows=10, lens_steps=40, lens_tokens=5000)
-    store.sae("train", depth=1, latents=64, sparsity=4, tokens=6400, batch=64)
-    store.sae("score", top=20)
+    saes = store.sae("train", depth=1, latents=64, sparsity=4, tokens=6400, batch=64)
+    store.sae("score", top=20, sae=saes["dictionary"])
     return store
 
 
@@ -165,6 +171,7 @@ def arcade(tmp_path_factory):
     store.ingest(root / "games.txt", game="othello")
     store.train(root / "gpt", layers=2, width=16, heads=2, batch=8)
     small = {"depth": 1, "latents": 24, "tokens": 6400, "batch": 64}
-    store.sae("train", architecture="standard", sparsity=[0.2], anneal="both", **small)
-    store.sae("score", feature=["a1:mine", "a1:yours", "d4:mine", "d4:yours", "f5:mine"])
+    saes = store.sae("train", architecture="standard", sparsity=[0.2], anneal="both", **small)
+    features = ["a1:mine", "a1:yours", "d4:mine", "d4:yours", "f5:mine"]
+    store.sae("score", feature=features, sae=saes["dictionary"])
     return store

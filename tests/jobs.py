@@ -51,7 +51,7 @@ def results(name, path):
     table = JOBS[name][1]
     source = f"stored.{table}" if table in ("additions", "loss_changes") else table
     rows = residb.open(path).sql(f"FROM {source} ORDER BY ALL")
-    return rows.select(pl.exclude("chosen_at"))
+    return rows.select(pl.exclude("precedence"))
 
 
 def assert_same(name, path, expected):

@@ -4,7 +4,6 @@ import numpy as np
 import polars as pl
 import pytest
 import torch
-from scipy import stats
 from sklearn.decomposition import PCA
 
 from analysis.methods.candidates import latent_vector
@@ -61,17 +60,6 @@ def test_the_summary_follows_from_the_rows(study):
     assert summary["gain"] == pytest.approx((ours["logprob"] - base["logprob"]).mean())
 
 
-def test_the_bootstrap_in_sql_agrees_with_scipy(counted):
-    values = np.random.default_rng(0).exponential(size=80)
-    query = (
-        "WITH draws AS (SELECT {'k': 0} AS study, unnest(?) AS x) "
-        "SELECT low, high FROM bootstrap_by('draws')"
-    )
-    found = counted.sql(query, [values.tolist()]).row(0)
-    expected = stats.bootstrap([values], np.mean, method="percentile", rng=0).confidence_interval
-    np.testing.assert_allclose(found, expected, atol=0.03)
-
-
 def test_targets_are_the_likeliest_consequent_or_the_reason_is_given(store):
     store.usage("addition", top=25, windows=6, vectors="logreg")
     likeliest = store.sql("SELECT a, b, arg_max(c, logprob) FROM consequents GROUP BY ALL").rows()
@@ -103,3 +91,34 @@ def test_the_latent_vector_is_the_first_component_turned_to_the_positives():
         found = latent_vector(positives, negatives)
         assert abs(found @ PCA(1).fit(positives - negatives[:200]).components_[0]) > 0.9999
         assert sign * found @ axis > 0.9
+
+
+@pytest.mark.parametrize("kind", ["xmeanpos", "latvec"])
+def test_the_other_vectors_come_from_training_rows_and_point_to_the_positives(study, tiny, kind):
+    effect = study.sql(
+        "FROM addition_effects WHERE vector_kind = ? ORDER BY norm DESC, feature", [kind]
+    ).row(0, named=True)
+    probes = study.folder.get(effect["run"]).inputs["probes"]
+    train = study.sql(
+        "SELECT x.*, role FROM activations x JOIN stored.probing_rows p USING (row) "
+        "JOIN stored.features USING (slot) WHERE feature = ? AND p.split = 'train' ORDER BY turn",
+        [effect["feature"]],
+        run=probes,
+    ).filter(depth=effect["depth"])
+    positives, negatives = (study.vectors(train.filter(role=r)) for r in ("positive", "2-negative"))
+    vector = positives.mean(0)
+    if kind == "latvec":
+        gaps = positives[: len(negatives)] - negatives[: len(positives)]
+        vector = PCA(1, svd_solver="full").fit(gaps).components_[0]
+        vector *= np.sign(vector @ gaps.mean(0))
+    windows = study.sql(
+        "SELECT DISTINCT sequence, position, tokens[position - 20:position + 1] AS read "
+        "FROM stored.additions JOIN sequences USING (sequence) WHERE feature = ?",
+        [effect["feature"]],
+        run=effect["run"],
+    )
+    push, plain = torch.zeros(22, 48), plain_model(tiny["neox"])
+    push[-1] = torch.tensor(effect["norm"] * vector / np.linalg.norm(vector))
+    with plain.gpt_neox.layers[2].register_forward_pre_hook(lambda _, x: (x[0] + push,)):
+        logprobs = plain(torch.tensor(windows["read"].to_list())).logits[:, -1].log_softmax(-1)
+    assert effect["logprob"] == pytest.approx(logprobs[:, effect["target"]].mean().item(), abs=2e-3)

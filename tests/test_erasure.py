@@ -1,3 +1,4 @@
+from contextlib import ExitStack
 from itertools import pairwise
 
 import numpy as np
@@ -138,6 +139,8 @@ def test_the_change_in_loss_equals_hugging_faces(study, stored):
         "FROM loss_effects WHERE feature = ? AND depth = 1", [stored.row["feature"]]
     ).row(0, named=True)
     sequences = study.sql("SELECT DISTINCT sequence FROM stored.loss_changes", run=row["run"])
+    splits = study.sql("FROM sequences").join(sequences, on="sequence")["split"]
+    assert set(splits) == {"test"}
     changes, own = [], []
     for tokens in map(stored.sequences.get, sequences["sequence"]):
         before, after = (
@@ -173,3 +176,37 @@ def test_steering_by_addition_depends_on_the_norm(study, stored):
         return (found["before_probability"] - found["after_probability"]).abs().max()
 
     assert moved(norm=0) == 0 < moved()
+
+
+def test_ablated_attention_is_its_mean_in_training_text(study, stored):
+    rows = study.sql("FROM recovery WHERE feature = ? AND read_depth = 3", [stored.row["feature"]])
+    natural = study.folder.get(study.folder.get(rows["run"][0]).inputs["natural"])
+    chosen = natural.read("rows").filter("in_sample", split="train")["sequence"].unique()
+    layers, outputs = [layer.attention for layer in stored.plain.gpt_neox.layers[1:]], ([], [])
+    with ExitStack() as hooks:
+        for layer, kept in zip(layers, outputs, strict=True):
+            hooks.enter_context(
+                layer.register_forward_hook(lambda _m, _i, y, k=kept: k.append(y[0][0, 1:]))
+            )
+        for sequence in chosen:
+            stored.run([stored.sequences[sequence]], erased=False)
+
+    _, retraining, test = stored.parts
+    finals = []
+    with ExitStack() as hooks:
+        for layer, kept in zip(layers, outputs, strict=True):
+            mean = torch.cat(kept).mean(0)
+            hooks.enter_context(
+                layer.register_forward_hook(lambda _m, _i, y, m=mean: (m.expand_as(y[0]), y[1]))
+            )
+        norm = stored.plain.gpt_neox.final_layer_norm
+        hooks.enter_context(
+            norm.register_forward_pre_hook(lambda _, x: finals.append(x[0][:, -1].double()))
+        )
+        for part in (retraining, test):
+            stored.run(stored.windows(part))
+    probe = LogisticRegression(solver="newton-cholesky").fit(finals[0], retraining.labels)
+    found = dict(rows.filter(eval_set="probing").select("condition", "f1").rows())
+    expected = f1_score(test.labels, probe.predict(finals[1]))
+    assert found["erased, attention ablated"] == pytest.approx(expected, abs=0.02)
+    assert abs(found["erased"] - expected) > 0.04

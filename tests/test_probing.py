@@ -7,6 +7,8 @@ from sklearn.linear_model import LogisticRegression
 
 import residb
 from analysis.accessibility import evaluate, fitting, sources
+from analysis.directions import read_directions
+from analysis.methods.intervals import f1_interval
 from tests.conftest import plain_model
 
 MEMBERS = """
@@ -84,7 +86,11 @@ def test_scores_equal_scikit_learn_on_every_test_position(study, negatives):
         )
         low, high = (average_precision(y, z, nudge) for nudge in (-1e-4, 1e-4))
         assert low - 1e-3 <= score["auc_pr"] <= high + 1e-3
-        assert score["f1_low"] <= score["f1"] + 1e-12 <= score["f1_high"] + 2e-12
+        documents = rows["document"].to_numpy()[chosen]
+        counts = (
+            np.bincount(documents, kind) for kind in (y & (z > 0), ~y & (z > 0), y & (z <= 0))
+        )
+        assert (score["f1_low"], score["f1_high"]) == pytest.approx(np.array(f1_interval(*counts)))
 
 
 def test_a_stored_direction_is_scikit_learns_fit_on_the_training_rows(study):
@@ -293,3 +299,25 @@ def test_examples_are_the_scored_outcomes_and_the_nearest_activations(study):
     np.testing.assert_allclose(nearest["cosine"], np.sort(cosines)[:-6:-1], atol=1e-5)
     nearest = study.examples(at=rows.select("sequence", "position").row(20), **choice)
     np.testing.assert_allclose(nearest["cosine"], np.sort(x @ x[20])[-2:-7:-1], atol=1e-5)
+
+
+def test_a_control_is_scaled_to_the_real_sites_spread(study):
+    """Its probe is scikit-learn's on the embeddings, once those are as spread out as the site."""
+    wanted = {"control": "depth-0", "negatives": "matched"}
+    (run,) = [r for r in study.folder.current("probe") if wanted.items() <= r.spec.items()]
+    rows = study.sql(
+        "SELECT x.*, token FROM activations x JOIN positions USING (sequence, position) "
+        "WHERE x.split = 'train' AND depth = 1 ORDER BY row",
+        run=run.id,
+    )
+    embeddings = (
+        plain_model(run.model).get_input_embeddings().weight.double().numpy()[rows["token"]]
+    )
+    scale = np.sqrt(study.vectors(rows).var(0).sum() / embeddings.var(0).sum())
+    assert scale > 2
+    fit = run.read("fits").row(0, named=True)
+    members = study.sql(MEMBERS, run=run.id).filter(feature=fit["feature"], split="train")
+    x, y = scale * embeddings[members["row"]], members["role"] == "positive"
+    oracle = LogisticRegression(solver="newton-cholesky", tol=1e-9).fit(x, y)
+    found = read_directions(run, [fit["feature"]])[1][0]
+    assert np.linalg.norm(found - oracle.coef_[0]) < 0.3 * np.linalg.norm(found)

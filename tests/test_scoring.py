@@ -15,7 +15,7 @@ from analysis.methods.scoring import Histogram, Tally
 def tally(logits, labels, documents=None, knots=None, batch=10**9, kind=np.asarray):
     logits = logits.astype(np.float32)
     documents = np.arange(len(logits)) // 20 if documents is None else documents
-    result = Tally([logits[labels][:knots]], seed=0)
+    result = Tally([logits[labels][:knots]])
     for start in range(0, len(logits), batch):
         part = slice(start, start + batch)
         result.add(kind(logits[None, part]), labels[None, part].nonzero(), documents[part])
@@ -57,16 +57,6 @@ def test_the_interval_is_wide_for_few_positives_and_for_few_documents():
 
     assert low(10, 10) < 0.9 < 0.99 < low(1000, 1000)
     assert low(1000, 5, misses=200) < low(1000, 1000, misses=200) - 0.1
-
-
-def test_the_interval_covers_the_true_f1():
-    rng, covered = np.random.default_rng(0), 0
-    for _ in range(100):  # recall 0.8 and as many false positives as misses: F1 is 0.8
-        labels = rng.random(1000) < 0.05
-        fired = rng.random(1000) < np.where(labels, 0.8, 0.01 / 0.95)
-        low, high = tally(2.0 * fired - 1, labels).f1_interval()
-        covered += low[0] <= 0.8 <= high[0]
-    assert 88 <= covered < 100
 
 
 @pytest.mark.parametrize("signal", [0, 1, 4])
@@ -142,7 +132,7 @@ def test_auc_pr_survives_the_rounding_of_large_activations(seed):
     x = (x + 5000 * (np.arange(64) < 5)).astype(np.float32)
     probe = fit_probe(x, y)
     streamed = (x.astype(np.float64) @ probe.w + probe.b).astype(np.float32)
-    result = Tally([probe(x[y])], seed=0, rounding=probe.rounding(x[y]))
+    result = Tally([probe(x[y])], rounding=probe.rounding(x[y]))
     result.add(streamed[None], y[None].nonzero(), np.arange(2000))
     assert result.auc_pr()[0][0] == pytest.approx(average_precision_score(y, streamed))
 

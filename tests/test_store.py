@@ -13,8 +13,9 @@ import pytest
 import residb
 from analysis.charts.drawing import MIXED
 from store import catalog
-from store.database import frugally
+from store.database import connect, frugally
 from store.folder import Folder
+from store.kinds import Kind
 from store.vectors import VectorTable, vector_column
 from store.work import ensure
 from tests.conftest import make_texts, snapshot, write_jsonl
@@ -26,7 +27,7 @@ def write_numbers(shard, number):
 
 
 def numbers(path, job=write_numbers):
-    return ensure(Folder(path), "test", {}, {}, lambda work: work.map("n", job, range(4)))
+    return ensure(Folder(path), Kind("test"), {}, {}, lambda work: work.map("n", job, range(4)))
 
 
 def stored_numbers(path):
@@ -45,6 +46,7 @@ def test_a_killed_run_is_invisible_and_resumes_at_its_missing_shards(tmp_path):
 import os, numpy as np, polars as pl, pyarrow as pa
 from store.database import frugally
 from store.folder import Folder
+from store.kinds import Kind
 from store.vectors import vector_column
 from store.work import ensure
 def job(shard, n):
@@ -52,7 +54,7 @@ def job(shard, n):
     shard.vectors("points", pa.table(dict(vector=vector_column(np.full((2, 3), n, "f4")))))
     if n == 2:
         os.kill(os.getpid(), 9)
-ensure(Folder({str(tmp_path)!r}), "test", dict(), dict(), lambda w: w.map("n", job, range(4)))
+ensure(Folder({str(tmp_path)!r}), Kind("test"), dict(), dict(), lambda w: w.map("n", job, range(4)))
 """
     assert subprocess.run([sys.executable, "-c", script]).returncode == -signal.SIGKILL
     assert stored_numbers(tmp_path) == []
@@ -156,6 +158,25 @@ def test_each_view_has_rows_a_unique_key_and_explained_columns(study, arcade, vi
     assert study.describe(view.name).filter(pl.col("meaning").is_null())["column"].to_list() == []
 
 
+@pytest.mark.parametrize("view", catalog.views())
+def test_each_view_takes_a_filter_on_every_column(study, arcade, view):
+    store = study if len(study.sql(f"FROM {view} LIMIT 1")) else arcade
+    with connect(store.folder) as database:
+        database.sql(f"FROM {view}").create("whole")
+        whole = database.connection.table("whole")
+        for column, kind in zip(whole.columns, map(str, whole.types), strict=True):
+            # A float's last digits vary with the order of summing, so floats get no equality.
+            inexact = kind.startswith(("DOUBLE", "FLOAT")) or kind.endswith("]")
+            ((value,),) = whole.aggregate(f'max("{column}")').fetchall()
+            exact = not inexact and value is not None
+            test, params = (f'"{column}" = ?', [value]) if exact else (f'"{column}" NOTNULL', None)
+            found, expected = (
+                database.sql(f"SELECT count(*) FROM {source} WHERE {test}", params).fetchall()
+                for source in (view, "whole")
+            )
+            assert found == expected, column
+
+
 def test_views_without_data_are_empty(tmp_path):
     counts = " UNION ALL ".join(f"SELECT count(*) FROM {view}" for view in catalog.views())
     assert residb.open(tmp_path).sql(counts).to_series().to_list() == [0] * len(catalog.views())
@@ -167,7 +188,8 @@ def test_overlapping_runs_show_the_latest_and_keep_the_older(study):
         "FROM probe_scores WHERE depth = 2 AND eval_set = 'natural' AND negatives = 'matched'"
     )
     assert len(scores) == 20
-    older = [run for run in study.folder.current("probe") if run.spec["depth"] == 2][0]  # noqa: RUF015
+    asked = (run for run in study.folder.current("probe") if not run.supporting)
+    older = next(run for run in asked if run.spec["depth"] == 2)
     assert older.id not in scores["run"]
     assert len(study.sql("FROM probe_scores WHERE eval_set = 'natural'", run=older.id)) == 6
 
@@ -200,7 +222,7 @@ def test_vectors_come_in_the_order_asked_whether_sought_or_scanned(tmp_path, cou
     def build(work):
         work.map("points", write, np.split(x, [7, 15_000]))
 
-    table = VectorTable(ensure(Folder(tmp_path), "points", {}, {}, build).folder, "points")
+    table = VectorTable(ensure(Folder(tmp_path), Kind("points"), {}, {}, build).folder, "points")
     for offsets in (rng.integers(len(x), size=count), rng.integers(8000, 8400, size=count)):
         np.testing.assert_array_equal(table.take(offsets), x[offsets], strict=True)
 
@@ -243,7 +265,7 @@ def test_a_query_defines_a_feature_from_its_own_corpus_alone(store, tiny, tmp_pa
     first = store.folder.current("ingest")[0]
     store.ingest(write_jsonl(tmp_path / "b.jsonl", make_texts(9, seed=1)), model=tiny["neox"])
     inputs = {"corpus": store.folder.current("ingest")[1], "borrowed": first}
-    ensure(store.folder, "bridge", {}, inputs, lambda work: None)
+    ensure(store.folder, Kind("bridge"), {}, inputs, lambda work: None)
     query = "FROM positions WHERE text = ' of'"
     store.define("x", sql=query, corpus="b")
     found = store.sql("SELECT sequence, position FROM defined_positions").rows()

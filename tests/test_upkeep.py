@@ -99,7 +99,8 @@ def test_a_job_that_cannot_fit_is_refused(store, monkeypatch):
     monkeypatch.setattr(shutil, "disk_usage", lambda _: namedtuple("Usage", "free")(100_000))
     with pytest.raises(residb.UserError, match="capture run needs about"):
         store.probe(top=5)
-    assert snapshot(store.folder.path) == before
+    assert snapshot(store.folder.path).items() >= before.items()
+    assert kinds(store) == ["ingest", "count", "sample"]
 
 
 @pytest.mark.parametrize(

@@ -94,11 +94,11 @@ def test_an_index_is_made_once_for_a_large_table_and_finds_the_nearest(
     exact = store.examples(**query)
     monkeypatch.setattr(index, "MIN_ROWS", 1000)
     assert store.examples(**query, exact=True).equals(exact)
-    assert not store.folder.made
+    assert not store.folder.current("index")
     for _ in range(2):
         found = store.examples(**query)
         assert found["cosine"].to_list() == pytest.approx(exact["cosine"].to_list(), abs=1e-5)
-    (run,) = store.folder.made
+    (run,) = store.folder.current("index")
     assert any("_indices" in name for name in run.files)
 
 

@@ -76,7 +76,7 @@ def _in_place(logits: Tensor) -> Logits:
 
 
 def score_probing(
-    sets: Sequence[dict[str, ProbingSet]], logits: Sequence[dict[str, np.ndarray]], seed: int
+    sets: Sequence[dict[str, ProbingSet]], logits: Sequence[dict[str, np.ndarray]]
 ) -> pl.DataFrame:
     """Scores from each probe's logits on its own validation and test rows."""
 
@@ -87,7 +87,7 @@ def score_probing(
     validation = Histogram.on_grid(len(sets))
     validation.add(*side("validation"))
     tests = [own["test"] for own in sets]
-    test = Tally([z["test"][t.labels][:KNOTS] for z, t in zip(logits, tests, strict=True)], seed)
+    test = Tally([z["test"][t.labels][:KNOTS] for z, t in zip(logits, tests, strict=True)])
     test.add(*side("test"), _padded([t.documents for t in tests], 0, np.int64))
 
     held_out = [

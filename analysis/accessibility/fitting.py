@@ -83,11 +83,9 @@ def _block(recipe: Recipe, scratch: Path, shard: Shard, features: pl.DataFrame) 
     } | {key: [getattr(p, key) for p in probes] for key in ("iterations", "converged", "loss")}
     shard.table("fits", named.hstack(pl.DataFrame(fits)))
 
-    probing = score_probing(sets, logits, recipe.seed)
+    probing = score_probing(sets, logits)
     rounding = np.array([z["rounding"] for z in logits])
-    natural = score_natural(
-        block, w, b, Tally([z["natural"] for z in logits], recipe.seed, rounding)
-    )
+    natural = score_natural(block, w, b, Tally([z["natural"] for z in logits], rounding))
     natural = natural.with_columns(probing["probing_recall"], documents=documents)
     shard.table("scores", pl.concat([named.hstack(probing), named.hstack(natural)], how="diagonal"))
     np.save(scratch / f"{shard.name}.npy", w)

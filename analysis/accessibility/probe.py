@@ -12,8 +12,11 @@ from analysis.selection import Selection, find_subject, select_features
 from ingest.capture import Subject, capture
 from ingest.checkpoint import Site
 from ingest.embeddings import embed
+from ingest.splits import require_splits
+from store.errors import UserError
 from store.execution import Cost
 from store.folder import Folder
+from store.kinds import Correction, Kind
 from store.run import Run
 from store.work import Work, ensure
 
@@ -23,6 +26,14 @@ if TYPE_CHECKING:
 log = logging.getLogger("residb")
 
 DEFAULT_TOP = 100
+
+PROBE = Kind(
+    "probe",
+    (Correction("F1 intervals were too narrow with few documents"),),
+    latest_by=("site", "context", "negatives", "control"),
+    # Negatives are mined from the rows of all the sample's features.
+    depends_on_all_rows=lambda spec: ["sample"] if spec["negatives"] == "mined" else [],
+)
 
 
 @dataclass(frozen=True)
@@ -37,18 +48,19 @@ class _Study:
 
 def probe(store: Folder, options: ProbeOptions) -> list[Run]:
     """Fit and score probes. Returns a run for each site, then one for each control."""
-    with store.undo_on_mistake():
-        corpus, subject = find_subject(store, options)
-        checkpoint = subject.checkpoint
-        named: list[int | str] = [*options.depths, *options.sites]
-        named = named or [1, min(2, checkpoint.n_layers)]
-        sites = sorted({checkpoint.site(where) for where in named}, key=lambda s: (s.depth, s.name))
-        selection = select_features(store, corpus, options, DEFAULT_TOP)
-        swaps = None
-        if options.negatives == "half-adversarial":
-            swaps = Swaps(embed(store, corpus, subject), options.neighbours, options.theta)
-        rows = sample(store, selection, options, options.reading, swaps)
-        captured = capture(store, corpus, rows, subject, sites, options.storage)
+    corpus, subject = find_subject(store, options)
+    checkpoint = subject.checkpoint
+    named: list[int | str] = [*options.depths, *options.sites]
+    named = named or [1, min(2, checkpoint.n_layers)]
+    sites = sorted({checkpoint.site(where) for where in named}, key=lambda s: (s.depth, s.name))
+    subject.check(sites)
+    require_splits(corpus, "train", "test")
+    selection = select_features(store, corpus, options, DEFAULT_TOP)
+    swaps = None
+    if options.negatives == "half-adversarial":
+        swaps = Swaps(embed(store, corpus, subject), options.neighbours, options.theta)
+    rows = sample(store, selection, options, options.reading, swaps)
+    captured = capture(store, corpus, rows, subject, sites, options.storage)
 
     if skipped := rows.read("features")["reason"].count():
         log.warning("%d features have too few rows; the view skipped_features says why.", skipped)
@@ -59,24 +71,39 @@ def probe(store: Folder, options: ProbeOptions) -> list[Run]:
     return runs + [_probes(study, controlled, control, options.negatives) for control in controls]
 
 
-def covering_probes(
-    store: Folder, subject: Subject, site: Site, selection: Selection, negatives: str, **own: Any
+def probes_for(
+    store: Folder, subject: Subject, site: Site, selection: Selection, named: str | None, **own: Any
 ) -> Run:
-    """The latest stored probes that cover the features, or else new ones with `own` options."""
-    wanted = {"site": site.name, "negatives": negatives, "control": "none"}
-    wanted |= {key: own[key] for key in own.keys() & {"context"}}
-    for run in reversed(store.current("probe")):
-        rows = store.get(run.inputs["sample"]).spec
-        if (
-            run.corpus == selection.inputs["corpus"].corpus
-            and wanted.items() <= run.spec.items()
-            and subject.spec.items() <= store.get(run.inputs["capture"]).spec.items()
-            and set(selection.names) <= set(rows["features"])
-            and rows["positives"] >= own.get("positives", 0)
-        ):
-            return run
-    new: dict[str, Any] = vars(subject.options) | own | {"negatives": negatives}
-    return probe(store, ProbeOptions(**new, feature=selection.names, sites=(site.name,)))[0]
+    """The probes that another command reads: the run `named`, or else those of `own` options.
+
+    No other stored run stands in, since its seed, sizes or features would change the numbers.
+    """
+    corpus = selection.inputs["corpus"]
+
+    def fits(run: Run) -> bool:
+        if run.kind != PROBE.name or (run.spec["site"], run.spec["control"]) != (site.name, "none"):
+            return False
+        rows, captured = (store.get(run.inputs[role]) for role in ("sample", "capture"))
+        return (
+            rows.inputs["corpus"] == corpus.id
+            and subject.spec.items() <= captured.spec.items()
+            and set(selection.names) <= set(rows.spec["features"])
+        )
+
+    if named:
+        if not fits(run := store.get(named)):
+            raise UserError(
+                f"Run {named} has no probes of all these features at {site.name}, for this corpus, "
+                "model, --dtype and --bos. Name another, or leave out --probes."
+            )
+        return run
+    new: dict[str, Any] = vars(subject.options) | own
+    wanted = ProbeOptions(**new, feature=selection.names, sites=(site.name,))
+    run = probe(store.for_support(), wanted)[0]
+    for other in [r for r in store.current(PROBE.name) if fits(r) and not r.supporting][-1:]:
+        if other.id != run.id:
+            log.info("This uses probes of its own. --probes %s would use yours.", other.id)
+    return run
 
 
 def _probes(study: _Study, site: Site, control: str, negatives: str) -> Run:
@@ -113,7 +140,7 @@ def _probes(study: _Study, site: Site, control: str, negatives: str) -> Run:
     features, width = len(study.sample.spec["features"]), study.subject.checkpoint.d_model
     rows = study.sample.facts["rows"] - study.sample.facts["training_rows"] * (negatives != "mined")
     cost = Cost(rows, 4 * features * width, 4 * rows * features * width, features * width / 2e4)
-    return ensure(study.store, "probe", spec, inputs, build, latest_by=list(settings), cost=cost)
+    return ensure(study.store, PROBE, spec, inputs, build, cost=cost)
 
 
 def _source(study: _Study, site: Site, control: str, inputs: dict[str, Run]) -> "Source":

@@ -15,10 +15,13 @@ from ingest.embeddings import embedding_matrix
 from store.database import Database, frugally
 from store.errors import UserError
 from store.folder import Folder
+from store.kinds import Kind
 from store.run import Run
 from store.work import Shard, Work, ensure
 
 MEGABYTES = 500
+
+SAMPLE = Kind("sample", row_keys=("features",))
 
 
 @dataclass(frozen=True)
@@ -45,14 +48,14 @@ def sample(
     positives = [options.positives, options.heldout, options.heldout]
     tokens = [options.pool_tokens, options.validation_tokens, options.test_tokens]
     plan = _Plan(positives, tokens, options.min_train, options.seed, context, swaps)
-    return ensure(store, "sample", spec, inputs, partial(_build, store, inputs, selection, plan))
+    return ensure(store, SAMPLE, spec, inputs, partial(_build, store, inputs, selection, plan))
 
 
 def natural_sample(store: Folder, selection: Selection, tokens: int, seed: int) -> Run:
     """Whole sequences of each split with their labels, and no probing sets."""
     plan = _Plan([0] * 3, [tokens] * 3, 0, seed, "document", None)
     spec, inputs = {"features": selection.names, "tokens": tokens, "seed": seed}, selection.inputs
-    run = ensure(store, "sample", spec, inputs, partial(_build, store, inputs, selection, plan))
+    run = ensure(store, SAMPLE, spec, inputs, partial(_build, store, inputs, selection, plan))
     for split in (split for split, (start, stop) in run.facts["natural"].items() if start == stop):
         raise UserError(f"The corpus is too small: it has no {split} document. Ingest more.")
     return run

@@ -141,7 +141,9 @@ def recovery(base: alt.Chart) -> Any:
     query="""FROM recovery WHERE read_depth = depth + 1 AND eval_set = 'natural'
         AND rank IS NOT NULL AND f1 IS NOT NULL""",
     answer="""WITH pairs AS (
-            SELECT struct_pack(corpus, model, site) AS study, rank AS x, f1 AS y FROM recovery
+            SELECT struct_pack(corpus, model, site, mixed) AS study, rank AS x, f1 AS y,
+                [a, b] AS clusters
+            FROM recovery
             WHERE read_depth = depth + 1 AND eval_set = 'natural' AND condition = 'erased'
         ) FROM spearman_by('pairs') ORDER BY ALL""",
     says="Spearman's correlation of recovered F1 with frequency rank is {spearman:.2f} (p = "

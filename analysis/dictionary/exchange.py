@@ -6,7 +6,7 @@ from pathlib import Path, PurePath
 import polars as pl
 
 from analysis.dictionary.options import ExportOptions, ImportOptions
-from analysis.dictionary.stored import find_sae
+from analysis.dictionary.stored import SAE, find_sae
 from analysis.selection import find_subject
 from store.errors import UserError
 from store.export import write_file
@@ -27,7 +27,6 @@ def import_sae(store: Folder, options: ImportOptions) -> Run:
     from analysis.dictionary.formats import read_folder
     from analysis.dictionary.keeping import keep
     from analysis.dictionary.quality import TEST_POSITIONS
-    from analysis.dictionary.stream import site_width
 
     foreign = read_folder(*files)
     sites = {checkpoint.site(w) for w in (foreign.site, options.where) if w is not None}
@@ -42,7 +41,7 @@ def import_sae(store: Folder, options: ImportOptions) -> Run:
     (site,) = sites
 
     def build(work: Work) -> None:
-        if (width := site_width(subject.load(), site.name)) != foreign.sae.shape.d_in:
+        if (width := subject.load().site_widths([site.name])[site.name]) != foreign.sae.shape.d_in:
             raise UserError(
                 f"{options.source} takes vectors of width {foreign.sae.shape.d_in}, and "
                 f"{checkpoint.name} has {width} at {site.name}. Choose its own --model."
@@ -57,7 +56,7 @@ def import_sae(store: Folder, options: ImportOptions) -> Run:
 
     spec = subject.spec | {"site": site.name, "files": [*map(file_digest, files)]}
     cost = subject.cost(TEST_POSITIONS, checkpoint.n_layers)
-    run = ensure(store, "sae", spec, {"corpus": corpus}, build, checkpoint.defines, cost=cost)
+    run = ensure(store, SAE, spec, {"corpus": corpus}, build, checkpoint.defines, cost=cost)
     if (share := run.read("dictionaries")["variance_explained"].item()) < 0.5:
         log.warning("The SAE explains only %.2f of the variance. Is it this model's?", share)
     if foreign.model and PurePath(foreign.model).name != PurePath(checkpoint.name).name:

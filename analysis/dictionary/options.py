@@ -85,7 +85,10 @@ class ExportOptions:
 @dataclass(frozen=True, kw_only=True)
 class ScoreOptions(SiteOptions, FeatureOptions):
     sae: Annotated[tuple[str, ...], Commas] = ()
-    """Names from the view `dictionaries`. By default, all of the model's at the site."""
+    """Names from the view `dictionaries`. By default, all of the model's at the site.
+    The random-weights baseline is sized like the named ones, or else like the default SAE."""
+    probes: str | None = None
+    """The id of a run of probes to score as the baseline, instead of fitting default ones."""
     baselines: Annotated[tuple[str, ...], Commas] = BASELINES
     """Which of probes, neurons, token and random-weights to score too, or none. By default, all."""
     tokens: int | None = None

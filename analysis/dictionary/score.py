@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from functools import partial
 from statistics import median
 
-from analysis.accessibility.probe import covering_probes
+from analysis.accessibility.probe import probes_for
 from analysis.accessibility.sample import natural_sample
-from analysis.dictionary.options import BASELINES, ScoreOptions, TrainOptions
+from analysis.dictionary.options import BASELINES, ScoreOptions, SiteOptions, TrainOptions
 from analysis.dictionary.stored import Stored, all_saes, find_sae, in_run
 from analysis.dictionary.train import train
 from analysis.selection import Selection, find_subject, part, select_features
@@ -17,16 +17,20 @@ from ingest.games.legal import legal
 from ingest.games.options import LegalOptions
 from ingest.games.othello import MOVES
 from ingest.options import ModelOptions
+from ingest.splits import require_splits
 from store.database import select
 from store.errors import UserError
 from store.files import json_digest
 from store.folder import Folder
+from store.kinds import Kind
 from store.run import Run
 from store.work import Work, ensure
 
 log = logging.getLogger("residb")
 
 DEFAULT_TOP, DEFAULT_TOKENS, DEFAULT_GAMES = 600, 400_000, 1000
+
+COVERAGE = Kind("coverage", latest_by=("site", "feature_set"), overlapping=False)
 
 
 @dataclass(frozen=True)
@@ -44,16 +48,19 @@ class Entrant:
 
 def score(store: Folder, options: ScoreOptions) -> list[Run]:
     shared = part(options, ModelOptions)
-    with store.undo_on_mistake():
-        corpus, subject = find_subject(store, options)
-        game = corpus.spec.get("game")
-        selection = select_features(store, corpus, options, DEFAULT_TOP)
-        games = DEFAULT_GAMES * (corpus.facts["tokens"] // corpus.facts["sequences"])
-        tokens = options.tokens or (games if game else DEFAULT_TOKENS)
-        sample = natural_sample(store, selection, tokens, options.seed)
-        saes = _choose(store, subject, options)
+    corpus, subject = find_subject(store, options)
+    game = corpus.spec.get("game")
+    require_splits(corpus, "train", "validation", "test")
+    saes = _stored_saes(store, subject, options)
+    selection = select_features(store, corpus, options, DEFAULT_TOP)
+    games = DEFAULT_GAMES * (corpus.facts["tokens"] // corpus.facts["sequences"])
+    tokens = options.tokens or (games if game else DEFAULT_TOKENS)
+    sample = natural_sample(store, selection, tokens, options.seed)
+    if saes and not options.sae:
+        log.info("Scoring the stored SAEs: %s", ", ".join(sae.name for sae in saes))
+    saes = saes or in_run(train(store, TrainOptions(**part(options, SiteOptions))))
     site = subject.checkpoint.site(saes[0].run.spec["site"])
-    checks = {"legal": _check_play(store, corpus, subject, options)} if game else {}
+    checks = {"legal": _check_play(store, corpus, options)} if game else {}
 
     wanted = [name for name in BASELINES if name in options.baselines]
     block = max(0, site.depth - (site == subject.checkpoint.site(site.depth)))
@@ -67,9 +74,10 @@ def score(store: Folder, options: ScoreOptions) -> list[Run]:
         if name == "random-weights":
             untrained = Subject(subject.checkpoint, subject.options, options.seed)
             read = capture(store, corpus, sample, untrained, [site], "float16")
-            weights = in_run(train(store, _twin(saes, site, shared), options.seed))[0]
+            recipe = _baseline_recipe(saes if options.sae else [], site, shared)
+            weights = in_run(train(store, recipe, options.seed))[0]
         elif name == "probes":
-            weights = _probes(store, subject, site, selection, options.seed)
+            weights = _probes(store, subject, site, selection, options)
         entrants.append(Entrant(name, name, read, where.name, weights))
 
     settings = {"site": site.name, "depth": site.depth, "feature_set": selection.label}
@@ -81,17 +89,14 @@ def score(store: Folder, options: ScoreOptions) -> list[Run]:
             inputs["weights"] = weights.run if isinstance(weights, Stored) else weights
         spec = settings | {"dictionary": entrant.name, "kind": entrant.kind}
         build = partial(_judge, sample, entrant, spec, options.device)
-        keys = ("site", "feature_set")
-        return ensure(store, "coverage", spec, inputs, build, latest_by=keys, overlapping=False)
+        return ensure(store, COVERAGE, spec, inputs, build)
 
     return [judged(entrant) for entrant in entrants]
 
 
-def _check_play(store: Folder, corpus: Run, subject: Subject, options: ScoreOptions) -> Run:
-    """The model's latest check of its moves, or a new one. Warns of what skews a game's scores."""
-    place = (corpus.corpus, subject.checkpoint.name)
-    earlier = [run for run in store.current("legal") if (run.corpus, run.model) == place]
-    run = earlier[-1] if earlier else legal(store, LegalOptions(**part(options, ModelOptions)))
+def _check_play(store: Folder, corpus: Run, options: ScoreOptions) -> Run:
+    """Check the model's moves, and warn of what skews a game's scores."""
+    run = legal(store.for_support(), LegalOptions(**part(options, ModelOptions)))
     rate, weak = select(store, "SELECT legal_rate, weak FROM legal_moves", runs=[run]).row(0)
     if weak:
         log.warning("This is a weak model: only %.0f%% of its moves are legal.", 100 * rate)
@@ -108,8 +113,8 @@ def _judge(sample: Run, entrant: Entrant, spec: dict, device: str | None, work: 
     work.once("judge", partial(judge, sample, entrant, spec, device))
 
 
-def _choose(store: Folder, subject: Subject, options: ScoreOptions) -> list[Stored]:
-    """The SAEs named; or all at the site, or at the only site that has any; or a new one."""
+def _stored_saes(store: Folder, subject: Subject, options: ScoreOptions) -> list[Stored]:
+    """The SAEs named; or all at the site, or at the only site that has any."""
     checkpoint = subject.checkpoint
     site = None if options.where is None else checkpoint.site(options.where).name
 
@@ -130,11 +135,16 @@ def _choose(store: Folder, subject: Subject, options: ScoreOptions) -> list[Stor
         )
     if len(sites := sorted({sae.run.spec["site"] for sae in saes})) > 1:
         raise UserError(f"The SAEs read several sites. Choose --site {' or '.join(sites)}.")
-    return saes or in_run(train(store, TrainOptions(**part(options, ModelOptions), site=site)))
+    return saes
 
 
-def _twin(saes: list[Stored], site: Site, shared: dict) -> TrainOptions:
-    """A top-k SAE as large and as long trained as the largest of these, at their median L0."""
+def _baseline_recipe(saes: list[Stored], site: Site, shared: dict) -> TrainOptions:
+    """A top-k SAE as large and as long trained as the largest named one, at their median L0.
+
+    With none named it is the default SAE, so that what else the store holds cannot change it.
+    """
+    if not saes:
+        return TrainOptions(**shared, site=site.name)
     rows = [sae.row for sae in saes]
     tokens = max((row["tokens"] for row in rows if row["tokens"]), default=TrainOptions.tokens)
     return TrainOptions(
@@ -147,9 +157,11 @@ def _twin(saes: list[Stored], site: Site, shared: dict) -> TrainOptions:
     )
 
 
-def _probes(store: Folder, subject: Subject, site: Site, selection: Selection, seed: int) -> Run:
+def _probes(
+    store: Folder, subject: Subject, site: Site, selection: Selection, options: ScoreOptions
+) -> Run:
     """A board property is common, so it needs no mining, and has rows to spare."""
-    find = partial(covering_probes, store, subject, site, selection, context="document", seed=seed)
+    find = partial(probes_for, store, subject, site, selection, options.probes, seed=options.seed)
     if selection.boards:
-        return find("matched", positives=4000, pool_tokens=0, test_tokens=60_000)
-    return find("mined")
+        return find(positives=4000, pool_tokens=0, test_tokens=60_000)
+    return find(negatives="mined")

@@ -3,12 +3,16 @@
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+from ingest.corrections import LOG_PROBABILITIES
 from store.errors import unknown
 from store.folder import Folder
+from store.kinds import Kind
 from store.run import Run
 
 if TYPE_CHECKING:
     from analysis.methods.sae import Sae
+
+SAE = Kind("sae", (LOG_PROBABILITIES,))
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from itertools import count
 
 import polars as pl
-import torch
 from torch import Tensor
 
 from ingest.model import Model
@@ -41,8 +40,3 @@ def training_parts(corpus: Run, sizes: list[int]) -> list[pl.DataFrame]:
 def activations(model: Model, corpus: Run, sequences: pl.DataFrame, site: str) -> Iterator[Tensor]:
     """Batches [position, width], in no particular order."""
     return (found[site] for _, found in read_rows(corpus, positions_of(sequences), model, [site]))
-
-
-def site_width(model: Model, site: str) -> int:
-    first = torch.zeros(1, dtype=torch.long)
-    return model.read(first[None], [site], (first, first))[site].shape[1]

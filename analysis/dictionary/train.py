@@ -4,10 +4,11 @@ from functools import partial
 from itertools import product
 
 from analysis.dictionary.options import SPARSITY, TrainOptions
+from analysis.dictionary.stored import SAE
 from analysis.selection import find_subject
 from ingest.capture import Subject
 from ingest.checkpoint import Site
-from ingest.splits import shuffled
+from ingest.splits import require_splits
 from store.errors import UserError
 from store.folder import Folder
 from store.run import Run
@@ -23,7 +24,7 @@ def train(store: Folder, options: TrainOptions, random_seed: int | None = None) 
     subject = Subject(real.checkpoint, real.options, random_seed)
     default = min(DEFAULT_DEPTH, subject.checkpoint.n_layers)
     site = subject.checkpoint.site(default if options.where is None else options.where)
-    shuffled(corpus, "test", 0)  # refuse now a corpus on which they could not be measured
+    require_splits(corpus, "train", "test")
     sparsities = sorted(set(map(float, options.sparsity or [SPARSITY[options.architecture]])))
     annealing = {"no": [False], "yes": [True], "both": [False, True]}[options.anneal]
     keys = ("architecture", "latents", "tokens", "batch", "rate")
@@ -34,7 +35,7 @@ def train(store: Folder, options: TrainOptions, random_seed: int | None = None) 
     weights = 2 * len(spec["each"]) * width * (options.latents or 8 * width)
     # A block has 12 d² weights, and training takes three times the work of a forward pass.
     cost = subject.cost(options.tokens, site.depth + weights / (4 * width**2), size=30 * weights)
-    return ensure(store, "sae", spec, {"corpus": corpus}, build, defines, cost=cost)
+    return ensure(store, SAE, spec, {"corpus": corpus}, build, defines, cost=cost)
 
 
 def _train(
@@ -43,12 +44,12 @@ def _train(
     import torch
 
     from analysis.dictionary.keeping import keep
-    from analysis.dictionary.stream import activations, site_width, training_parts
+    from analysis.dictionary.stream import activations, training_parts
     from analysis.methods.sae_training import Recipe, Trainer
     from ingest.training import train_in_shards
 
     model = subject.load()
-    width, steps = site_width(model, site.name), options.tokens // options.batch
+    width, steps = model.site_widths([site.name])[site.name], options.tokens // options.batch
     recipes = [Recipe(options.architecture, options.latents or 8 * width, *own) for own in each]
     if options.architecture == "topk" and recipes[-1].sparsity > recipes[-1].latents:
         raise UserError(f"k cannot exceed the {recipes[-1].latents} latents. Lower --sparsity.")

@@ -7,38 +7,55 @@ import polars as pl
 from analysis.geometry.options import AdvantageOptions
 from analysis.selection import find_subject, select_features
 from ingest.capture import Subject
+from ingest.corrections import LOG_PROBABILITIES
 from store.database import connect
 from store.errors import UserError
 from store.folder import Folder
+from store.kinds import Kind
 from store.run import Run
 from store.work import Shard, Work, ensure
 
 DEFAULT_TOP = 1980
 BATCH = 256
 
+ADVANTAGE = Kind("advantage", (LOG_PROBABILITIES,), latest_by=(), row_keys=("bigrams",))
+
 
 def advantage(store: Folder, options: AdvantageOptions) -> Run:
-    with store.undo_on_mistake():
-        corpus, subject = find_subject(store, options)
-        selection = select_features(store, corpus, options, DEFAULT_TOP)
-        counts = selection.inputs["counts"]
-        pairs = selection.features.select("a", "b")
-        seen = pairs.join(counts.scan("bigram_counts").collect(), on=["a", "b"], how="semi")
-        if len(seen) < len(pairs):
-            odd = selection.features.join(seen, on=["a", "b"], how="anti")["text"][0]
-            raise UserError(f"{odd!r} is no bigram of this corpus, so it has no advantage.")
-        return _advantage(store, corpus, counts, subject, pairs, options)
+    corpus, subject = find_subject(store, options)
+    selection = select_features(store, corpus, options, DEFAULT_TOP)
+    counts = selection.inputs["counts"]
+    pairs = selection.features.select("a", "b")
+    seen = pairs.join(counts.scan("bigram_counts").collect(), on=["a", "b"], how="semi")
+    if len(seen) < len(pairs):
+        odd = selection.features.join(seen, on=["a", "b"], how="anti")["text"][0]
+        raise UserError(f"{odd!r} is no bigram of this corpus, so it has no advantage.")
+    return _advantage(store, corpus, counts, subject, pairs, options)
 
 
-def covering_advantage(
-    store: Folder, corpus: Run, counts: Run, subject: Subject, pairs: pl.DataFrame
+def advantage_for(
+    store: Folder,
+    corpus: Run,
+    counts: Run,
+    subject: Subject,
+    pairs: pl.DataFrame,
+    named: str | None = None,
 ) -> Run:
-    """The latest run that has all these bigrams, whatever its gamma and k, or else a new one."""
-    for run in reversed(store.current("advantage")):
-        alike = run.inputs["counts"] == counts.id and subject.spec.items() <= run.spec.items()
-        if alike and set(pairs.rows()) <= set(map(tuple, run.spec["bigrams"])):
-            return run
-    return _advantage(store, corpus, counts, subject, pairs, AdvantageOptions())
+    """The advantages that another command reads: the run `named`, or else the default ones."""
+    if named is None:
+        return _advantage(store.for_support(), corpus, counts, subject, pairs, AdvantageOptions())
+    run = store.get(named)
+    alike = run.kind == ADVANTAGE.name and subject.spec.items() <= run.spec.items()
+    if (
+        not alike
+        or run.corpus != corpus.corpus
+        or set(pairs.rows()) - {*map(tuple, run.spec["bigrams"])}
+    ):
+        raise UserError(
+            f"Run {named} has no advantages of all these bigrams, for this corpus, model, --dtype "
+            "and --bos. Name another, or leave out --advantage."
+        )
+    return run
 
 
 def _advantage(
@@ -64,7 +81,7 @@ def _advantage(
 
     spec = subject.spec | {"bigrams": pairs.rows(), "gamma": float(gamma), "k": k}
     defines = subject.checkpoint.defines
-    return ensure(store, "advantage", spec, {"counts": counts}, build, defines, latest_by=())
+    return ensure(store, ADVANTAGE, spec, {"counts": counts}, build, defines)
 
 
 def _from_model(

@@ -1,5 +1,6 @@
 """How a set of probe directions is laid out: cosines and dimensionality (thesis 3.3)."""
 
+import logging
 from collections.abc import Callable
 from functools import partial
 
@@ -7,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from analysis.directions import read_directions
-from analysis.geometry.advantage import covering_advantage
+from analysis.geometry.advantage import advantage_for
 from analysis.geometry.options import GeometryOptions
 from analysis.methods.geometry import (
     COSINE_BINS,
@@ -18,23 +19,30 @@ from analysis.methods.geometry import (
 )
 from analysis.methods.neighbours import nearest_rows, unit
 from analysis.selection import find_subject
-from analysis.stored_probes import by_width, find_probes
+from analysis.stored_probes import by_width, describe, find_probes
 from ingest.embeddings import embed, embedding_matrix
 from ingest.options import ModelOptions
 from store.folder import Folder
+from store.kinds import Kind
 from store.run import Run
 from store.work import Shard, Work, ensure
+
+log = logging.getLogger("residb")
 
 KEYS = ("site", "context", "negatives")
 CLOSE_PAIRS = 1000
 SUBSAMPLE_SHARES = (0.1, 0.25, 0.5, 0.75)
 SUBSAMPLE_REPEATS = 5
 
+GEOMETRY = Kind("geometry", latest_by=KEYS, overlapping=False)
+
 
 def geometry(store: Folder, options: GeometryOptions) -> list[Run]:
     """A run for the widest set of probes of each site, context and kind of negatives chosen."""
     runs = by_width(find_probes(store, options))
     widest = {tuple(run.spec[key] for key in KEYS): run for run in runs}
+    for probes in widest.values():
+        log.info("Using the probes of run %s: %s", probes.id, describe(probes))
     return [geometry_of(store, probes, options) for probes in widest.values()]
 
 
@@ -48,7 +56,7 @@ def geometry_of(store: Folder, probes: Run, options: GeometryOptions) -> Run:
     inputs = {"probes": probes, "embeddings": embed(store, corpus, subject)}
     if len(pairs := features.select("a", "b").drop_nulls()):
         counts = store.get(sample.inputs["counts"])
-        inputs["advantage"] = covering_advantage(store, corpus, counts, subject, pairs)
+        inputs["advantage"] = advantage_for(store, corpus, counts, subject, pairs)
 
     settings = {"neighbours": options.neighbours, "equal_positives": options.equal_positives}
 
@@ -63,7 +71,7 @@ def geometry_of(store: Folder, probes: Run, options: GeometryOptions) -> Run:
         work.once("settings", lambda shard: shard.table("geometry_settings", row))
 
     spec = settings | {"seed": options.seed} | {key: probes.spec[key] for key in KEYS}
-    return ensure(store, "geometry", spec, inputs, build, latest_by=KEYS)
+    return ensure(store, GEOMETRY, spec, inputs, build)
 
 
 def _relations(features: pl.DataFrame, embeddings: np.ndarray, k: int) -> Callable:

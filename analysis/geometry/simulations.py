@@ -10,6 +10,7 @@ from analysis.geometry.options import SimulateOptions
 from analysis.methods.geometry import COSINE_BINS, cosine_bins, cosine_blocks, random_directions
 from analysis.methods.neighbours import unit
 from store.folder import Folder
+from store.kinds import Kind
 from store.run import Run
 from store.work import Shard, Work, ensure
 
@@ -18,6 +19,8 @@ PACKING_DIMENSION = 1024
 BINDING_DIMENSION = 1000
 MOST_BOUND = 500
 
+SIMULATE = Kind("simulate", latest_by=(), overlapping=False)
+
 
 def simulate(store: Folder, options: SimulateOptions) -> Run:
     def build(work: Work) -> None:
@@ -25,7 +28,7 @@ def simulate(store: Folder, options: SimulateOptions) -> Run:
         work.map("packing", partial(_packing, options), range(options.repeats))
         work.map("binding", partial(_binding, options), range(options.repeats))
 
-    return ensure(store, "simulate", asdict(options), {}, build, latest_by=())
+    return ensure(store, SIMULATE, asdict(options), {}, build)
 
 
 def _concentration(options: SimulateOptions, shard: Shard, d: int) -> None:

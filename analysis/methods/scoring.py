@@ -6,14 +6,15 @@ from itertools import chain
 
 import numpy as np
 import torch
-from scipy.sparse import coo_array
 from torch import Tensor
 
 from analysis.methods.information import EDGES
+from analysis.methods.intervals import f1_interval
 
 KNOTS = 1024
 """Up to this many positives, AUC-PR is exact."""
-RESAMPLES = 400
+CLUSTERS = 4096
+"""Documents whose numbers differ by a multiple of this count as one, which bounds the memory."""
 TIE = 2e-5
 """Logits this close, relative to their size, may be the same but for rounding."""
 
@@ -80,10 +81,10 @@ class Histogram:
 
 
 class Tally:
-    """Everything that the scores need: a histogram, and the errors resampled by document."""
+    """Everything that the scores need: a histogram, and the outcomes in each document."""
 
     def __init__(
-        self, positive_logits: Sequence[np.ndarray], seed: int, rounding: np.ndarray | float = 0
+        self, positive_logits: Sequence[np.ndarray], rounding: np.ndarray | float = 0
     ) -> None:
         """`positive_logits` holds, for each probe, the logits of up to `KNOTS` of its positives.
 
@@ -98,10 +99,8 @@ class Tally:
         knots -= np.reshape(rounding, (-1, 1))
         self.known = np.array([len(logits) for logits in positive_logits])
         self.histogram = Histogram(np.hstack([np.tile(EDGES, (probes, 1)), knots]))
-        self.seed = seed
-        self.outcomes = np.zeros((3, probes), dtype=np.int64)
+        self.by_document = np.zeros((3, probes, CLUSTERS), dtype=np.int32)
         """True positives, false positives and misses."""
-        self.resampled = np.zeros((3, probes, RESAMPLES))
 
     def add(self, logits: Logits, positive: Indices, documents: np.ndarray) -> None:
         """As `Histogram.add`, with each row's document: [row], or [probe, row]."""
@@ -112,17 +111,14 @@ class Tally:
             _false_alarms(logits, positive),
             (positive[0][~found], positive[1][~found]),
         )
-        # A Bayesian bootstrap: a document's weights follow from its number, so they are the same
-        # in every batch and for every probe.
-        distinct, index = np.unique(documents, return_inverse=True)
-        generators = (np.random.default_rng([self.seed, 1, d]) for d in distinct)
-        weights = np.stack([rng.exponential(size=RESAMPLES) for rng in generators])
-        index = np.broadcast_to(index, logits.shape)
-        for kind, (probe, row) in enumerate(places):
-            entries = (np.ones(len(probe)), (probe, index[probe, row]))
-            counts = coo_array(entries, shape=(len(logits), len(distinct))).tocsr()
-            self.outcomes[kind] += np.bincount(probe, minlength=len(logits))
-            self.resampled[kind] += counts @ weights
+        clusters = np.broadcast_to(documents % CLUSTERS, logits.shape)
+        for counts, (probe, row) in zip(self.by_document, places, strict=True):
+            np.add.at(counts.ravel(), probe * CLUSTERS + clusters[probe, row], np.int32(1))
+
+    @property
+    def outcomes(self) -> np.ndarray:
+        """True positives, false positives and misses, each [probe]."""
+        return self.by_document.sum(axis=2)
 
     @property
     def rows(self) -> np.ndarray:
@@ -133,17 +129,7 @@ class Tally:
         return self.histogram.positives[:, 0]
 
     def f1_interval(self) -> tuple[np.ndarray, np.ndarray]:
-        """A 95% interval for F1, NaN without positives.
-
-        Half a false positive and half a miss are added to each resample (Jeffreys's prior), or
-        else ten flawless positives would look as sure as ten thousand.
-        """
-        hits, wrong, missed = self.resampled
-        unseen = np.random.default_rng([self.seed, 2]).gamma(0.5, size=(2, RESAMPLES)).sum(axis=0)
-        low, high = np.quantile(2 * hits / (2 * hits + wrong + missed + unseen), [0.025, 0.975], 1)
-        fired = self.outcomes[:2].sum(axis=0)
-        f1 = 2 * self.outcomes[0] / np.where(self.positives > 0, fired + self.positives, np.nan)
-        return np.minimum(low, f1), np.maximum(high, f1)
+        return f1_interval(*self.by_document)
 
     def auc_pr(self) -> tuple[np.ndarray, np.ndarray]:
         """Average precision, as scikit-learn defines it, and a bound on its error."""

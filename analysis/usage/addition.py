@@ -5,11 +5,20 @@ from functools import partial
 from analysis.accessibility.options import WINDOW
 from analysis.usage.groundwork import list_features, prepare
 from analysis.usage.options import VECTORS, AdditionOptions
+from ingest.corrections import LOG_PROBABILITIES
 from store.folder import Folder
+from store.kinds import Kind
 from store.run import Run
 from store.work import Work, ensure
 
 SWEEP = (0.25, 0.5, 0.75, 1, 1.5, 2, 3)
+
+ADDITION = Kind(
+    "addition",
+    (LOG_PROBABILITIES,),
+    latest_by=("site", "negatives", "targets"),  # unlike --norm flags can mean the same norm
+    row_keys=("norm", "sweep"),
+)
 
 
 def addition(store: Folder, options: AdditionOptions) -> Run:
@@ -30,9 +39,8 @@ def addition(store: Folder, options: AdditionOptions) -> Run:
         work.map("addition", partial(add_to_windows, ground, options, norms), ground.usable)
         list_features(work, "addition", ground.targets, spec)
 
-    keys = ("site", "negatives", "targets")  # unlike --norm flags can mean the same norm
     lengths = len(SWEEP) if options.sweep else max(1, len(options.norm))
     conditions = 1 + lengths * (len(options.vectors) + options.randoms)
     windows, layers = len(ground.usable) * options.windows, ground.subject.checkpoint.n_layers
     cost = ground.subject.cost(windows * (WINDOW + conditions), layers, windows * conditions)
-    return ensure(store, "addition", spec, ground.inputs, build, latest_by=keys, cost=cost)
+    return ensure(store, ADDITION, spec, ground.inputs, build, cost=cost)

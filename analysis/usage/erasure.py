@@ -15,14 +15,23 @@ from analysis.usage.groundwork import list_features
 from analysis.usage.options import EraserOptions, ErasureOptions
 from ingest.capture import Subject, capture
 from ingest.checkpoint import Site
+from ingest.splits import require_splits
 from store.errors import UserError
 from store.folder import Folder
+from store.kinds import Kind
 from store.run import Run
 from store.work import Work, ensure
 
 DEFAULT_TOP = 10
 MIN_ROWS = 5
 """Of each class, for the eraser and for retraining."""
+
+ERASURE = Kind(
+    "erasure",
+    latest_by=("site",),
+    row_keys=("curve",),
+    covers=lambda run, spec: run.spec == {**spec, "curve": True},  # it has the same erasers
+)
 
 
 @dataclass(frozen=True)
@@ -62,15 +71,15 @@ def erasure(store: Folder, options: ErasureOptions) -> Run:
 def fit_erasers(
     store: Folder, options: EraserOptions, depths: Sequence[int], curve: bool = False
 ) -> Erasures:
-    with store.undo_on_mistake():
-        corpus, subject = find_subject(store, options)
-        sites = [subject.checkpoint.site(depth) for depth in sorted(set(depths))]
-        selection = select_features(store, corpus, options, DEFAULT_TOP)
-        natural = {"test_tokens": 1, "validation_tokens": 0, "pool_tokens": 0}
-        sizes = SampleOptions(positives=options.positives, seed=options.seed, **natural)
-        rows = sample(store, selection, sizes, options.context)
-        features = _judge(rows, options)
-        captured = capture(store, corpus, rows, subject, sites, "float32")
+    corpus, subject = find_subject(store, options)
+    sites = [subject.checkpoint.site(depth) for depth in sorted(set(depths))]
+    require_splits(corpus, "train", "test")
+    selection = select_features(store, corpus, options, DEFAULT_TOP)
+    natural = {"test_tokens": 1, "validation_tokens": 0, "pool_tokens": 0}
+    sizes = SampleOptions(positives=options.positives, seed=options.seed, **natural)
+    rows = sample(store, selection, sizes, options.context)
+    features = _judge(rows, options)
+    captured = capture(store, corpus, rows, subject, sites, "float32")
     erasures = Erasures(corpus, subject, selection, rows, features, {})
 
     def build(site: Site, work: Work) -> None:
@@ -83,11 +92,8 @@ def fit_erasers(
     for site in sites:
         spec = {"site": site.name, "retrain_rows": options.retrain_rows, "curve": curve}
         inputs = {"sample": rows, "capture": captured}
-        for run in store.current("erasure"):  # a run with the curve has the same erasers
-            if run.inputs["capture"] == captured.id and run.spec == spec | {"curve": True}:
-                spec = run.spec
         job = partial(build, site)
-        erasures.runs[site] = ensure(store, "erasure", spec, inputs, job, latest_by=["site"])
+        erasures.runs[site] = ensure(store, ERASURE, spec, inputs, job)
     return erasures
 
 

@@ -124,7 +124,6 @@ ALL = Command(
 def run_all(store: "Folder", options: kinds.UsageOptions) -> "pl.DataFrame":
     """Run a small version of each experiment, and set its figures beside the thesis's."""
     from analysis.summaries import summary
-    from store.execution import DryRunError
 
     given = {key: value for key, value in vars(options).items() if value is not None}
     named = options.bigram or options.trigram or options.feature or options.supported
@@ -133,8 +132,6 @@ def run_all(store: "Folder", options: kinds.UsageOptions) -> "pl.DataFrame":
         small = {key: value for key, value in experiment.small.items() if key != "top" or not named}
         try:
             runs.append(experiment.start(store, experiment.options(**small | given)))
-        except DryRunError:
-            raise
         except UserError as error:  # one experiment's lack of rows need not stop the others
             failures[experiment.name] = error
     if not runs:

@@ -6,13 +6,14 @@ import numpy as np
 import polars as pl
 
 from analysis.accessibility.options import SampleOptions
-from analysis.accessibility.probe import covering_probes
+from analysis.accessibility.probe import probes_for
 from analysis.accessibility.sample import sample
-from analysis.geometry.advantage import covering_advantage
+from analysis.geometry.advantage import advantage_for
 from analysis.selection import find_subject, select_features
 from analysis.usage.options import TargetedOptions
 from ingest.capture import Subject
 from ingest.checkpoint import Site
+from ingest.splits import require_splits
 from ingest.vocabulary import Vocabulary
 from store.database import connect
 from store.errors import UserError
@@ -51,33 +52,38 @@ def prepare(
 
     The cheap steps come first, so that a mistake costs nothing.
     """
-    with store.undo_on_mistake():
-        corpus, subject = find_subject(store, options)
-        site = subject.checkpoint.site(options.depth)
-        fixed = Vocabulary(corpus.spec["model"]).token(options.target) if options.target else None
-        selection = select_features(store, corpus, options, DEFAULT_TOP)
-        sizes = SampleOptions(
-            heldout=max(MIN_WINDOWS, (options.windows + 1) // 2),
-            test_tokens=1,
-            validation_tokens=0,
-            pool_tokens=0,
-            seed=options.seed,
+    corpus, subject = find_subject(store, options)
+    site = subject.checkpoint.site(options.depth)
+    fixed = Vocabulary(corpus.spec["model"]).token(options.target) if options.target else None
+    require_splits(corpus, "train", "test")
+    for named in filter(None, (options.probes, options.advantage)):
+        store.require(named)
+    selection = select_features(store, corpus, options, DEFAULT_TOP)
+    sizes = SampleOptions(
+        heldout=max(MIN_WINDOWS, (options.windows + 1) // 2),
+        test_tokens=1,
+        validation_tokens=0,
+        pool_tokens=0,
+        seed=options.seed,
+    )
+    inputs = {"windows": sample(store, selection, sizes, "window")}
+    kind = "given" if options.target else options.targets
+    if kind == "consequent" and len(pairs := selection.features.select("a", "b").drop_nulls()):
+        counts = selection.inputs["counts"]
+        inputs["advantage"] = advantage_for(
+            store, corpus, counts, subject, pairs, options.advantage
         )
-        inputs = {"windows": sample(store, selection, sizes, "window")}
-        kind = "given" if options.target else options.targets
-        if kind == "consequent" and len(pairs := selection.features.select("a", "b").drop_nulls()):
-            counts = selection.inputs["counts"]
-            inputs["advantage"] = covering_advantage(store, corpus, counts, subject, pairs)
-        with connect(store, *inputs.values()) as database:
-            database.set({"roles": list(roles), "min_windows": MIN_WINDOWS})
-            targets = database.query("targets", kind=kind, given=fixed).pl()
-        if targets["reason"].is_not_null().all():
-            raise UserError(
-                f"No feature can be used: {targets['text'][0]!r} has {targets['reason'][0]}. "
-                "Raise --top, ingest more text, or choose other --targets or a --target."
-            )
+    with connect(store, *inputs.values()) as database:
+        database.set({"roles": list(roles), "min_windows": MIN_WINDOWS})
+        targets = database.query("targets", kind=kind, given=fixed).pl()
+    if targets["reason"].is_not_null().all():
+        raise UserError(
+            f"No feature can be used: {targets['text'][0]!r} has {targets['reason'][0]}. "
+            "Raise --top, ingest more text, or choose other --targets or a --target."
+        )
 
-    probes = covering_probes(store, subject, site, selection, options.negatives, seed=options.seed)
+    own = {"negatives": options.negatives, "seed": options.seed}
+    probes = probes_for(store, subject, site, selection, options.probes, **own)
     inputs["probes"] = probes
     probe_sample, capture = (store.get(probes.inputs[role]) for role in ("sample", "capture"))
     probed = probe_sample.read("features").select("feature", probe_slot="slot", why="reason")
@@ -85,7 +91,11 @@ def prepare(
     targets = targets.with_columns(reason=pl.coalesce("reason", "why")).drop("why")
     spec = {"site": site.name, "depth": site.depth, "target": fixed}
     spec["targets"] = f"token {fixed}" if options.target else kind
-    spec |= {"negatives": options.negatives, "windows": options.windows, "seed": options.seed}
+    spec |= {
+        "negatives": probes.spec["negatives"],
+        "windows": options.windows,
+        "seed": options.seed,
+    }
     return Groundwork(
         corpus,
         subject,

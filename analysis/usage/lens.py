@@ -11,9 +11,13 @@ from analysis.methods.neighbours import unit
 from analysis.usage.groundwork import Groundwork, held_out_windows, list_features, prepare
 from analysis.usage.options import LensOptions
 from analysis.usage.stored_lens import load_lens, stored_lens
+from ingest.corrections import LOG_PROBABILITIES
 from store.folder import Folder
+from store.kinds import Kind
 from store.run import Run
 from store.work import Shard, Work, ensure
+
+LENS = Kind("lens", (LOG_PROBABILITIES,), latest_by=("site", "negatives", "targets", "level"))
 
 
 def lens(store: Folder, options: LensOptions) -> Run:
@@ -25,11 +29,10 @@ def lens(store: Folder, options: LensOptions) -> Run:
         work.map("trajectories", partial(_follow, ground, tuned, options), ground.usable)
         list_features(work, "lens", ground.targets, spec)
 
-    keys = ("site", "negatives", "targets", "level")
     windows, layers = len(ground.usable) * options.windows, ground.subject.checkpoint.n_layers
     cost = ground.subject.cost(2 * windows * WINDOW, layers, 3 * windows * (layers + 1))
     inputs = ground.inputs | {"lens": tuned}
-    return ensure(store, "lens", spec, inputs, build, latest_by=keys, cost=cost)
+    return ensure(store, LENS, spec, inputs, build, cost=cost)
 
 
 def _follow(

@@ -9,15 +9,19 @@ from analysis.usage.erasure import Erasures, fit_erasers
 from analysis.usage.groundwork import feature_rng, list_features
 from analysis.usage.options import LossOptions
 from ingest.corpus import read_sequences
+from ingest.corrections import LOG_PROBABILITIES
 from store.folder import Folder
+from store.kinds import Kind
 from store.run import Run
 from store.work import Shard, Work, ensure
 
 SHARD_POSITIONS = 1200
 
+LOSS = Kind("loss", (LOG_PROBABILITIES,), latest_by=())
+
 
 def loss(store: Folder, options: LossOptions) -> Run:
-    erasures = fit_erasers(store, options, options.depths or [options.depth])
+    erasures = fit_erasers(store.for_support(), options, options.depths or [options.depth])
     natural = erasures.natural_sample(store, options.tokens, options.seed)
     inputs = {site.name: run for site, run in erasures.runs.items()} | {"natural": natural}
 
@@ -35,7 +39,7 @@ def loss(store: Folder, options: LossOptions) -> Run:
     tokens = (stop - start) * len(erasures.runs) * (1 + 2 * len(erasures.usable))
     above = erasures.subject.checkpoint.n_layers - np.mean([site.depth for site in erasures.runs])
     cost = erasures.subject.cost(tokens, float(above), tokens)
-    return ensure(store, "loss", {}, inputs, build, latest_by=(), cost=cost)
+    return ensure(store, LOSS, {}, inputs, build, cost=cost)
 
 
 def _measure(erasures: Erasures, natural: Run, seed: int, shard: Shard, rows: pl.DataFrame) -> None:

@@ -15,7 +15,7 @@ class UsageOptions(ModelOptions, FeatureOptions):
     depth: int = 2
     """Depth of the intervention. Depth s is the input of block s."""
     seed: int = 0
-    """Seed of every random choice. Stored probes are reused, whatever their seed."""
+    """Seed of every random choice."""
 
     def __post_init__(self) -> None:
         ModelOptions.__post_init__(self)
@@ -26,7 +26,12 @@ class UsageOptions(ModelOptions, FeatureOptions):
 @dataclass(frozen=True, kw_only=True)
 class TargetedOptions(UsageOptions):
     negatives: Literal["matched", "half-adversarial", "mined"] = "matched"
-    """Which probes give the direction. Stored ones are used if they cover the features."""
+    """The negatives of the probes that give the direction."""
+    probes: str | None = None
+    """The id of a run of probes to take the directions from, instead of fitting default ones."""
+    advantage: str | None = None
+    """The id of a run of `residb advantage` to take the consequents from, instead of the default
+    gamma and k."""
     targets: Literal["consequent", "empirical"] = "consequent"
     """The token to watch: the likeliest consequent, or the commonest next token in the corpus."""
     target: Annotated[str | None, TokenText] = None
@@ -136,6 +141,8 @@ class EditOptions(ModelOptions):
     """Length of the added vector; negative subtracts. By default, the median residual norm."""
     everywhere: bool = False
     """Add the direction at every position."""
+    run: str | None = None
+    """The id of the run of probes or erasers. By default, the latest with the same --bos."""
 
     def __post_init__(self) -> None:
         super().__post_init__()

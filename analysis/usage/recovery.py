@@ -9,18 +9,21 @@ from analysis.usage.groundwork import list_features
 from analysis.usage.options import RecoveryOptions
 from store.errors import UserError
 from store.folder import Folder
+from store.kinds import Kind
 from store.run import Run
 from store.work import Work, ensure
 
 GROUP = 25
 """Features that share one pass over the natural sample."""
 
+RECOVERY = Kind("recovery", latest_by=("site",))
+
 
 def recovery(store: Folder, options: RecoveryOptions) -> Run:
     layers = find_subject(store, options)[1].checkpoint.n_layers
     if options.depth >= layers:
         raise UserError(f"No block follows depth {options.depth}. Choose from 0 to {layers - 1}.")
-    erasures = fit_erasers(store, options, [options.depth])
+    erasures = fit_erasers(store.for_support(), options, [options.depth])
     ((site, erasers),) = erasures.runs.items()
     natural = erasures.natural_sample(store, options.tokens, options.seed)
     last = min(layers, site.depth + (options.later or layers))
@@ -38,4 +41,4 @@ def recovery(store: Folder, options: RecoveryOptions) -> Run:
     windows = (WINDOW if options.context == "window" else 300) * (options.retrain_rows + 500)
     tokens = len(erasures.usable) * (stop - start + windows)
     cost = erasures.subject.cost(tokens, site.depth / 2 + 2 * (last - site.depth))
-    return ensure(store, "recovery", spec, inputs, build, latest_by=["site"], cost=cost)
+    return ensure(store, RECOVERY, spec, inputs, build, cost=cost)

@@ -1,16 +1,17 @@
 """The next tokens after a prompt, before and after adding or erasing a stored feature."""
 
+import logging
+import shlex
 from collections.abc import Callable
 
 import polars as pl
 import torch
 
 from analysis.directions import read_directions
-from analysis.geometry.options import ProbeChoice
 from analysis.methods.erasers import in_float32
 from analysis.methods.neighbours import unit
 from analysis.selection import find_subject
-from analysis.stored_probes import find_probe
+from analysis.stored_probes import model_flags
 from analysis.usage.adding import median_norm
 from analysis.usage.erasing import load_eraser
 from analysis.usage.options import EditOptions, SteerOptions
@@ -21,6 +22,8 @@ from ingest.vocabulary import Vocabulary
 from store.errors import UserError
 from store.folder import Folder
 from store.run import Run
+
+log = logging.getLogger("residb")
 
 
 def steer(store: Folder, options: SteerOptions) -> pl.DataFrame:
@@ -52,18 +55,41 @@ def hook(store: Folder, options: EditOptions) -> tuple[str, Callable]:
 def _edit(store: Folder, corpus: Run, subject: Subject, options: EditOptions) -> Edit:
     ids = map(Vocabulary(corpus.spec["model"]).token, options.bigram or ())
     feature = options.feature or "bigram:{},{}".format(*ids)
-    site, model = subject.checkpoint.site(options.depth).name, subject.checkpoint.name
+    site = subject.checkpoint.site(options.depth).name
+    run = _stored(store, corpus, subject, options, feature)
+    log.info("Using the %s of run %s", "eraser" if options.erase else "probe", run.id)
     if options.erase:
-        for run in reversed(store.current("erasure")):
-            here = (run.corpus, run.model, run.spec["site"]) == (corpus.corpus, model, site)
-            if here and feature in run.read("erasers")["feature"]:
-                eraser = load_eraser(run, feature)
-                return erase(site, lambda x, e=eraser: in_float32(e, x.device)(x))  # type: ignore[misc]
-        raise UserError(
-            f"The store has no eraser for {feature} at depth {options.depth}. "
-            f"Run `residb usage erasure --feature {feature} --depth {options.depth}`."
-        )
-    probes = find_probe(store, ProbeChoice(corpus=corpus.corpus, model=model, site=site), feature)
-    norm = median_norm(store, probes) if options.norm is None else options.norm
-    direction = torch.tensor(unit(read_directions(probes, [feature])[1][0]))
+        eraser = load_eraser(run, feature)
+        return erase(site, lambda x: in_float32(eraser, x.device)(x))
+    norm = median_norm(store, run) if options.norm is None else options.norm
+    direction = torch.tensor(unit(read_directions(run, [feature])[1][0]))
     return add(site, norm * direction, last_only=not options.everywhere)
+
+
+def _stored(
+    store: Folder, corpus: Run, subject: Subject, options: EditOptions, feature: str
+) -> Run:
+    """The run named, or the latest, that has the feature's probe or eraser for these options."""
+    kind, table = ("erasure", "erasers") if options.erase else ("probe", "fits")
+    place = (
+        kind,
+        corpus.corpus,
+        subject.checkpoint.name,
+        subject.checkpoint.site(options.depth).name,
+    )
+    for run in [store.get(options.run)] if options.run else reversed(store.current(kind)):
+        if (
+            (run.kind, run.corpus, run.model, run.spec.get("site")) == place
+            and run.spec.get("control", "none") == "none"
+            and store.get(run.inputs["capture"]).spec["bos"] == options.bos
+            and feature in run.read(table)["feature"]
+        ):
+            return run
+    command = ["usage", "erasure", "--depth"] if options.erase else ["probe", "--depths"]
+    command += [str(options.depth), "--feature", feature, *model_flags(options)]
+    raise UserError(
+        f"{f'Run {options.run}' if options.run else 'The store'} has no "
+        f"{'eraser' if options.erase else 'probe'} for {feature} at depth {options.depth} "
+        f"{'with' if options.bos else 'without'} --bos. "
+        + ("Leave out --run." if options.run else f"Run `{shlex.join(['residb', *command])}`.")
+    )

@@ -13,9 +13,11 @@ from analysis.options import FeatureOptions
 from analysis.selection import select_features
 from analysis.usage.options import LensOptions
 from ingest.capture import Subject, capture
+from ingest.corrections import LENS_LOGITS
 from store.errors import UserError
 from store.files import file_digest
 from store.folder import Folder
+from store.kinds import Kind
 from store.run import Run
 from store.work import Shard, Work, ensure
 
@@ -24,6 +26,8 @@ if TYPE_CHECKING:
 
 HELD_OUT = {"validation": 1024, "test": 2048}
 """Positions that KL is measured on, spread over ten times as many tokens."""
+
+TUNED_LENS = Kind("tuned_lens", (LENS_LOGITS,), latest_by=(), overlapping=False)
 
 
 def stored_lens(store: Folder, corpus: Run, subject: Subject, options: LensOptions) -> Run:
@@ -58,7 +62,7 @@ def stored_lens(store: Folder, corpus: Run, subject: Subject, options: LensOptio
 
     tokens = layers * 256 * (0 if options.lens else min(options.lens_steps, 150))
     cost = subject.cost(tokens, 0, 4 * tokens)
-    return ensure(store, "tuned_lens", spec, {"capture": captured}, build, latest_by=(), cost=cost)
+    return ensure(store, TUNED_LENS, spec, {"capture": captured}, build, cost=cost)
 
 
 def load_lens(run: Run, model: "Model") -> Any:

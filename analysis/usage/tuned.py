@@ -29,16 +29,20 @@ class Pairs:
     final: Tensor
 
 
+class _ModelsUnembed(Unembed):
+    """The package's own constructor fails beside transformer-lens 4, and scales no logits."""
+
+    def __init__(self, model: Model) -> None:
+        torch.nn.Module.__init__(self)
+        self.final_norm, self.unembedding = model.unembedding.final_norm, model.unembedding.matrix
+        self.forward = model.unembedding
+
+
 def new_lens(model: Model) -> TunedLens:
     """An untrained lens, which is the logit lens."""
-    # The package's own constructors fail beside transformer-lens 4, so its parts are set by hand.
-    unembed = Unembed.__new__(Unembed)
-    torch.nn.Module.__init__(unembed)
-    unembed.final_norm = copy.deepcopy(model.bridge.ln_final.original_component)
-    unembed.unembedding = model.bridge.unembed.original_component
     checkpoint = model.checkpoint
     config = TunedLensConfig(checkpoint.name, checkpoint.d_model, checkpoint.n_layers)
-    return TunedLens(unembed.requires_grad_(False), config).to(model.device)
+    return TunedLens(_ModelsUnembed(model), config).to(model.device)
 
 
 def lens_files(name: str) -> tuple[Path, Path]:

@@ -7,11 +7,14 @@ import polars as pl
 
 from ingest.capture import Subject
 from ingest.corpus import find_games, find_model, read_sequences
+from ingest.corrections import LOG_PROBABILITIES
 from ingest.games import othello
 from ingest.games.game import ALPHABETS
 from ingest.games.options import LegalOptions
 from ingest.splits import shuffled
+from store.errors import UserError
 from store.folder import Folder
+from store.kinds import Kind
 from store.run import Run
 from store.work import Shard, Work, ensure
 
@@ -19,11 +22,15 @@ GAMES = {"othello": 1000, "chess": 50}
 SHARD_GAMES = 200
 LONGEST_MOVE = len("exd8=Q+ ")
 
+LEGAL = Kind("legal", (LOG_PROBABILITIES,), latest_by=())
+
 
 def legal(store: Folder, options: LegalOptions) -> Run:
     corpus = find_games(store, options.corpus)
     subject, game = Subject(find_model(store, corpus, options.model), options), corpus.spec["game"]
     games = options.games or GAMES[game]
+    if options.bos:
+        raise UserError("A game is read from its first move, with no BOS token. Leave out --bos.")
 
     def build(work: Work) -> None:
         sequences = shuffled(corpus, "test", 0).head(games)
@@ -31,7 +38,7 @@ def legal(store: Folder, options: LegalOptions) -> Run:
         work.map("legal", partial(_check, corpus, subject), shards)
 
     spec, defines = subject.spec | {"games": games}, subject.checkpoint.defines
-    return ensure(store, "legal", spec, {"corpus": corpus}, build, defines, latest_by=())
+    return ensure(store, LEGAL, spec, {"corpus": corpus}, build, defines)
 
 
 def _check(corpus: Run, subject: Subject, shard: Shard, part: pl.DataFrame) -> None:

@@ -6,21 +6,24 @@ from pathlib import Path
 from ingest.corpus import find_games
 from ingest.games.legal import legal
 from ingest.games.options import LegalOptions, TrainOptions
-from ingest.splits import shuffled
+from ingest.splits import require_splits
 from store.errors import UserError
-from store.execution import Cost, DryRunError, is_dry_run
+from store.execution import Cost, DryRunError
 from store.files import file_digest, replacing
 from store.folder import Folder
+from store.kinds import Kind
 from store.run import Run
 from store.work import Work, ensure
 
 FILES = ("config.json", "model.safetensors")
 
+TRAIN = Kind("train")
+
 
 def train(store: Folder, options: TrainOptions) -> Run:
     """Returns the run that checks the new model's moves."""
     corpus, target = find_games(store, options.corpus), Path(options.folder).expanduser()
-    shuffled(corpus, "test", 0)  # refuse now a corpus on which the model could not be checked
+    require_splits(corpus, "train", "test")
 
     def build(work: Work) -> None:
         from ingest.games.gpt import fit_gpt
@@ -32,9 +35,9 @@ def train(store: Folder, options: TrainOptions) -> Run:
     tokens = round(0.8 * corpus.facts["tokens"]) * options.epochs
     weights = 12 * options.layers * options.width**2
     cost = Cost(tokens, 20 * weights, 10 * weights * tokens)
-    run = ensure(store, "train", spec, {"corpus": corpus}, build, cost=cost)
+    run = ensure(store, TRAIN, spec, {"corpus": corpus}, build, cost=cost)
     _spare(target, {name: run.files[name][1] for name in FILES})
-    if is_dry_run():
+    if store.is_dry_run:
         raise DryRunError({"next_run": "no heavy step is missing"})
     for name in FILES:
         with replacing(target / name) as temporary:

@@ -10,6 +10,13 @@ WITH held AS (
         ) AS detail
     FROM runs WHERE shown GROUP BY corpus, model, kind
 ),
+outdated AS (
+    SELECT
+        corpus, model, 'outdated' AS step, count(*) AS runs, 0 AS turn,
+        string_agg(DISTINCT kind, ', ' ORDER BY kind)
+            || ': repeat their commands, or remove them. residb runs says why' AS detail
+    FROM runs WHERE shown AND outdated GROUP BY corpus, model
+),
 steps(turn, for_games, step, command) AS (VALUES
     (1, false, 'count', 'residb count'),
     (2, false, 'probe', 'residb probe --top 100 --depths 1,2'),
@@ -29,5 +36,7 @@ lacking AS (
     ANTI JOIN held USING (corpus, step)
     QUALIFY row_number() OVER (PARTITION BY corpus ORDER BY turn) <= 3
 )
-SELECT corpus, model, step, runs, detail FROM (FROM held UNION ALL BY NAME FROM lacking)
+SELECT corpus, model, step, runs, detail FROM (
+    FROM held UNION ALL BY NAME FROM outdated UNION ALL BY NAME FROM lacking
+)
 ORDER BY corpus, since, turn

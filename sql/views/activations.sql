@@ -2,14 +2,13 @@
 -- Key: corpus, model, sequence, position, site, start
 -- start: The first position that the model read: 0, or the start of a 22-token window.
 -- row: Its offset in the run's Lance table.
--- bos, dtype: Whether a BOS token came first, and the precision of the model's products.
 SELECT
     c.run, c.corpus, c.model, sequence, position, site, depth, start, split, row,
-    (m.spec ->> 'bos')::BOOLEAN AS bos, m.spec ->> 'dtype' AS dtype
+    bos, dtype
 FROM stored.captured_sites c
 JOIN stored.manifests m ON m.run = c.run
 JOIN stored.rows r ON r.run = c.sample
 WHERE swap_token IS NULL AND (m.spec ->> 'random_seed') IS NULL
-QUALIFY c.chosen_at = max(c.chosen_at) OVER (
+QUALIFY c.precedence = max(c.precedence) OVER (
     PARTITION BY c.corpus, c.model, sequence, position, site, start
 )

@@ -10,7 +10,7 @@ WITH measured AS (
     SELECT
         run, feature, vector_kind, draw, norm,
         count(*) AS windows, avg(logprob) AS logprob, median(rank) AS rank
-    FROM stored.additions GROUP BY ALL
+    FROM stored.additions GROUP BY ALL HAVING isfinite(avg(logprob))
 ),
 compared AS (
     SELECT
@@ -29,6 +29,6 @@ SELECT
 FROM compared
 JOIN stored.usage_features u USING (run, feature)
 JOIN tokens t ON t.corpus = u.corpus AND t.token = target
-QUALIFY chosen_at = max(chosen_at) OVER (
+QUALIFY precedence = max(precedence) OVER (
     PARTITION BY u.corpus, model, site, negatives, targets, norm, vector_kind, feature
 )

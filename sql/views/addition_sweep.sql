@@ -9,7 +9,7 @@ WITH swept AS (
 ),
 latest AS (
     FROM stored.usage_features JOIN swept USING (run, feature)
-    QUALIFY chosen_at = max(chosen_at) OVER (PARTITION BY corpus, model, site, negatives, targets, feature)
+    QUALIFY precedence = max(precedence) OVER (PARTITION BY corpus, model, site, negatives, targets, feature)
 )
 SELECT
     run, l.corpus, l.model, site, depth, negatives, targets, feature, l.text, t.text AS target_text,
@@ -18,5 +18,5 @@ FROM latest l
 JOIN stored.additions x USING (run, feature)
 JOIN tokens t ON t.corpus = l.corpus AND t.token = target,
 unnest(kinds) k(kind)
-WHERE x.vector_kind IN (k.kind, 'none')
+WHERE x.vector_kind IN (k.kind, 'none') AND isfinite(logprob)
 GROUP BY ALL

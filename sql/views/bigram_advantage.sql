@@ -7,7 +7,7 @@
 -- rank: The bigram's rank by count.
 WITH latest AS (
     FROM stored.advantages
-    QUALIFY chosen_at = max(chosen_at) OVER (PARTITION BY corpus, model, method, a, b)
+    QUALIFY precedence = max(precedence) OVER (PARTITION BY corpus, model, method, a, b)
 )
 SELECT
     run, corpus, model, method, a, b, a_text, b_text,

@@ -4,7 +4,7 @@
 -- weakest_present: The lowest cosine of the sum with one of its parts, as a mean over repeats.
 -- strongest_absent: Its highest cosine with any other direction, likewise.
 -- confused: The share of repeats in which that is the higher.
-WITH latest AS (FROM stored.bindings QUALIFY chosen_at = max(chosen_at) OVER ())
+WITH latest AS (FROM stored.bindings QUALIFY precedence = max(precedence) OVER ())
 SELECT
     run, d, m, k,
     avg(weakest_present) AS weakest_present,

@@ -9,7 +9,7 @@
 -- true_positives, false_positives: The positions at which the probe fires, rightly and wrongly.
 -- precision: Null if the probe never fires.
 -- recall, f1: At the threshold 0.
--- f1_low, f1_high: A 95% interval for F1, resampled by document.
+-- f1_low, f1_high: A 95% interval for F1 over documents. Null unless 3 hold a positive.
 -- auc_pr: Average precision.
 -- auc_pr_error: A bound on its error, which is 0 up to 1,024 positives.
 -- entropy: The entropy of the labels, in nats per position.

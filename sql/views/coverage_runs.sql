@@ -7,8 +7,8 @@
 -- board_f1: The mean F1 of a test position's linked features, at that position's best threshold.
 WITH latest AS (
     FROM stored.coverage_settings
-    QUALIFY trial = arg_max(trial, chosen_at) OVER (PARTITION BY corpus, model, site, feature_set)
-        AND chosen_at = max(chosen_at) OVER (
+    QUALIFY trial = arg_max(trial, precedence) OVER (PARTITION BY corpus, model, site, feature_set)
+        AND precedence = max(precedence) OVER (
             PARTITION BY corpus, model, site, feature_set, trial, dictionary
         )
 )

@@ -5,7 +5,7 @@
 -- against: count; rank; a_norm or b_norm; or the unweighted or weighted advantage.
 WITH wide AS (
     SELECT
-        run, corpus, model, site, depth, context, negatives,
+        run, corpus, model, site, depth, context, negatives, [a, b] AS clusters,
         normalised, unnormalised, (half_1 + half_2) / 2 AS "equal-size",
         count::DOUBLE AS count, rank::DOUBLE AS rank, a_norm, b_norm, unweighted, weighted
     FROM dimensionality
@@ -20,7 +20,7 @@ pairs AS (
 paired AS (
     SELECT
         struct_pack(run, corpus, model, site, depth, context, negatives, estimate, against) AS study,
-        x, y
+        x, y, clusters
     FROM pairs
 )
 FROM spearman_by('paired')

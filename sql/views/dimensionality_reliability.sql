@@ -1,7 +1,7 @@
 -- How well two refits on disjoint rows agree about dimensionality. It caps any correlation.
 -- Key: corpus, model, site, context, negatives
 -- spearman: The rank correlation of the two halves' dimensionalities.
--- reliability: That of their mean, by Spearman-Brown: 2r / (1 + r).
+-- reliability: That of their mean, by Spearman-Brown: 2r / (1 + r), and 0 if r is below 0.
 -- median_cosine: The median cosine of a feature's two directions.
 WITH paired AS (
     SELECT
@@ -10,5 +10,5 @@ WITH paired AS (
     FROM dimensionality
 ),
 cosines AS (SELECT run, median(cosine) AS median_cosine FROM stored.half_cosines GROUP BY ALL)
-SELECT * EXCLUDE (p_value), 2 * spearman / nullif(1 + spearman, 0) AS reliability
+SELECT * EXCLUDE (p_value), if(spearman < 0, 0, 2 * spearman / (1 + spearman)) AS reliability
 FROM spearman_by('paired') JOIN cosines USING (run)

@@ -4,7 +4,7 @@
 -- count: The positions from 1 on at which it is present.
 -- rank: A bigram's rank by count.
 WITH latest AS (
-    FROM stored.features QUALIFY chosen_at = max(chosen_at) OVER (PARTITION BY corpus, feature)
+    FROM stored.features QUALIFY precedence = max(precedence) OVER (PARTITION BY corpus, feature)
 )
 SELECT corpus, feature, kind, a, b, text, latest.count, rank
 FROM latest LEFT JOIN stored.bigram_counts USING (corpus, a, b)

@@ -13,6 +13,6 @@ SELECT
 FROM stored.geometry_settings g
 JOIN stored.manifests m ON m.run = g.run
 JOIN stored.probe_settings s ON s.run = g.probes
-QUALIFY g.chosen_at = max(g.chosen_at) OVER (
+QUALIFY g.precedence = max(g.precedence) OVER (
     PARTITION BY g.corpus, g.model, site, context, negatives
 )

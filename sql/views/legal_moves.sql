@@ -4,7 +4,7 @@
 -- legal_rate: The share of those moves that are legal.
 -- weak: True below 0.9. Figures from such a model say little about a competent one.
 WITH latest AS (
-    FROM stored.predicted_moves QUALIFY chosen_at = max(chosen_at) OVER (PARTITION BY corpus, model)
+    FROM stored.predicted_moves QUALIFY precedence = max(precedence) OVER (PARTITION BY corpus, model)
 )
 SELECT
     run, corpus, model, count(DISTINCT sequence) AS games, count(*) AS moves,

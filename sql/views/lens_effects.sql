@@ -12,7 +12,7 @@ WITH latest AS (
     SELECT u.*, m.spec ->> 'level' AS level, m.inputs ->> 'lens' AS lens
     FROM stored.usage_features u JOIN stored.manifests m USING (run)
     WHERE experiment = 'lens'
-    QUALIFY u.chosen_at = max(u.chosen_at) OVER (
+    QUALIFY u.precedence = max(u.precedence) OVER (
         PARTITION BY u.corpus, u.model, site, negatives, targets, level, feature
     )
 ),

@@ -6,4 +6,4 @@
 --   Null for an imported lens.
 SELECT run, corpus, model, depth, tuned_kl, logit_kl, positions, steps, levelled_off
 FROM stored.lens_scores
-QUALIFY chosen_at = max(chosen_at) OVER (PARTITION BY corpus, model)
+QUALIFY precedence = max(precedence) OVER (PARTITION BY corpus, model)

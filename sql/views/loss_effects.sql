@@ -3,7 +3,7 @@
 -- Key: corpus, model, site, feature
 -- positions, own_positions: The positions scored, and those at which the feature is present.
 -- base_loss: The cross-entropy with no edit.
--- change, change_low, change_high: The mean change, with a 95% bootstrap interval by document.
+-- change, change_low, change_high: The mean change, with a 95% interval over documents, if 3 or more.
 -- own_change, other_change: The mean change at the feature's own positions, and at the rest.
 -- random_change: The mean change if each vector moves as far, but in a random direction.
 -- excess, excess_low, excess_high: change less random_change, with its interval.
@@ -34,8 +34,7 @@ totals AS (
 per_token AS (
     SELECT
         struct_pack(run, feature, site, over_random) AS study,
-        (erased_sum - if(over_random, random_sum, 0))
-            / avg(size) OVER (PARTITION BY run, feature, site) AS x
+        erased_sum - if(over_random, random_sum, 0) AS x, size AS weight
     FROM by_document, unnest([false, true]) t(over_random)
 ),
 intervals AS (
@@ -45,7 +44,7 @@ intervals AS (
         max(high) FILTER (NOT over_random) AS change_high,
         max(low) FILTER (over_random) AS excess_low,
         max(high) FILTER (over_random) AS excess_high
-    FROM bootstrap_by('per_token') GROUP BY ALL
+    FROM mean_interval_by('per_token') GROUP BY ALL
 )
 SELECT
     run, corpus, model, site, depth, feature, a, b, text, positions, own_positions, base_loss,

@@ -12,7 +12,7 @@ WITH latest AS (
         s.run, s.corpus, s.model, feature, kind, a, b, text, count,
         site, depth, width, context, negatives, control, sample, slot, reason
     FROM stored.probe_settings s JOIN stored.features f ON f.run = s.sample
-    QUALIFY s.chosen_at = max(s.chosen_at) OVER (
+    QUALIFY s.precedence = max(s.precedence) OVER (
         PARTITION BY s.corpus, s.model, feature, site, context, negatives, control
     )
 )

@@ -5,4 +5,4 @@
 -- share: The share of the vectors that fall in it.
 SELECT run, d, cosine, vectors / sum(vectors) OVER (PARTITION BY run, d) AS share
 FROM stored.random_cosines
-QUALIFY chosen_at = max(chosen_at) OVER ()
+QUALIFY precedence = max(precedence) OVER ()

@@ -11,7 +11,8 @@ SELECT
     condition, read_site, read_depth, read_site NOT LIKE '%hook_resid%' AS in_mlp, eval_set,
     positives, false_positives,
     if(positives > 0, 2 * true_positives / (true_positives + false_positives + positives), NULL)
-        AS f1
+        AS f1,
+    u.a, u.b, mixed
 FROM usage_features u
 JOIN stored.recoveries USING (run, corpus, feature)
 JOIN features f USING (corpus, feature)

@@ -8,7 +8,9 @@
 -- spearman, p_value, n: The correlation of F1 with count, over the features of all counts.
 WITH scored AS (FROM probe_scores WHERE eval_set = 'natural' AND supported),
 paired AS (
-    SELECT struct_pack(corpus, model, kind, site, context, negatives) AS study, count AS x, f1 AS y
+    SELECT
+        struct_pack(corpus, model, kind, site, context, negatives) AS study,
+        count AS x, f1 AS y, [a, b] AS clusters
     FROM scored
 ),
 binned AS (

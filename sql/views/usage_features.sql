@@ -5,7 +5,7 @@
 -- reason: Why it was left out; null if it took part.
 WITH latest AS (
     FROM stored.usage_features
-    QUALIFY chosen_at = max(chosen_at) OVER (
+    QUALIFY precedence = max(precedence) OVER (
         PARTITION BY experiment, corpus, model, site, negatives, targets, feature
     )
 )

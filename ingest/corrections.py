@@ -1,0 +1,40 @@
+"""Corrections to how the model is read, which several kinds of run share."""
+
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from store.files import read_json
+from store.kinds import Correction, Spec
+
+_SCALES = ("logits_scaling", "logit_scale", "lm_head_multiplier", "logits_soft_cap")
+
+
+@cache
+def _config(name: str, revision: str | None) -> dict[str, Any] | None:
+    """The config of a model that a run used, if it is still on this machine."""
+    path = Path(name, "config.json")
+    if revision:
+        from huggingface_hub import try_to_load_from_cache
+
+        found = try_to_load_from_cache(name.partition("@")[0], path.name, revision=revision)
+        path = Path(found) if isinstance(found, str) else path
+    try:
+        return read_json(path)
+    except (OSError, ValueError):
+        return None
+
+
+def _may_set(spec: Spec, keys: tuple[str, ...]) -> bool:
+    config = _config(spec["model"]["name"], spec["model"]["revision"])
+    return config is None or any(config.get(key) not in (None, 1) for key in keys)
+
+
+LOG_PROBABILITIES = Correction(
+    "log-probabilities were wrong in bfloat16, and for models that scale their logits",
+    lambda spec: spec["dtype"] == "bfloat16" or _may_set(spec, _SCALES),
+)
+LENS_LOGITS = Correction(
+    "the lens left out the model's scaling or capping of logits",
+    lambda spec: _may_set(spec, (*_SCALES, "final_logit_softcapping")),
+)

@@ -1,0 +1,57 @@
+import pytest
+
+import residb
+
+ROWS = "sequence,position,{}\n0,1,1\n0,2,0\n0,3,0\n"
+LINES = (
+    '{"sequence": 0, "position": 1, "label": 1, "feature": "x"}\n{"sequence": 0, "position": 2%s}\n'
+)
+
+
+def defined(store):
+    return store.sql("SELECT feature, position FROM defined_positions ORDER BY ALL").rows()
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "cause"),
+    [
+        ("a.csv", ROWS.format("target"), "'target' unused"),
+        ("a.csv", ROWS.format("label").replace("3,0", "3,"), "line 4: its label is missing"),
+        ("a.jsonl", LINES % ', "feature": "x"', "line 2: its label is missing"),
+        ("a.jsonl", LINES % ', "label": 1, "feature": null', "line 2: its feature is missing"),
+        ("a.jsonl", LINES % ', "label": 1, "feature": ["x"]', "line 2: its feature is a list"),
+        ("a.jsonl", LINES % ', "label": 0.5, "feature": "x"', "line 2: its label is '0.5'"),
+    ],
+)
+def test_a_label_file_that_could_be_misread_is_refused(store, tmp_path, name, content, cause):
+    (tmp_path / name).write_text(content)
+    with pytest.raises(residb.UserError, match=cause):
+        store.define("f", labels=tmp_path / name)
+    assert defined(store) == []
+
+
+@pytest.mark.parametrize("kind", ["INT", "BOOLEAN", "DOUBLE", "VARCHAR"])
+def test_the_label_of_a_query_counts_as_that_of_a_file(store, tmp_path, kind):
+    (tmp_path / "a.csv").write_text(ROWS.format("Label"))
+    store.define("file", labels=tmp_path / "a.csv")
+    query = f"SELECT *, (position = 1)::{kind} AS label FROM positions WHERE sequence = 0"
+    store.define("query", sql=query)
+    assert defined(store) == [("file", 1), ("query", 1)]
+
+
+@pytest.mark.parametrize(
+    ("column", "cause"),
+    [
+        ("NULL AS label", "label is missing"),
+        ("position AS label", "not 0, 1"),
+        ("[1] AS feature", "Unnest"),
+    ],
+)
+def test_a_query_that_could_be_misread_is_refused(store, column, cause):
+    with pytest.raises(residb.UserError, match=cause):
+        store.define("f", sql=f"SELECT sequence, position, {column} FROM positions")
+
+
+def test_a_query_with_a_label_under_another_name_is_warned_of(store, caplog):
+    store.define("f", sql="SELECT sequence, position, position = 1 AS target FROM positions")
+    assert "If target says which are" in caplog.text
