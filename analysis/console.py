@@ -13,6 +13,7 @@ from cyclopts import App, CycloptsError, Parameter
 
 from analysis.commands import HERE, Command, Execution
 from store.errors import UserError
+from store.options import format_for
 
 if TYPE_CHECKING:
     import polars as pl
@@ -28,12 +29,15 @@ StorePath = Annotated[
 
 @dataclass(frozen=True, kw_only=True)
 class Output:
-    format: Literal["table", "csv", "json", "parquet"] | None = None
-    """How to write the rows. By default that of --out's suffix, or else a table."""
+    format: Literal["table", "csv", "exact-csv", "json", "parquet"] | None = None
+    """How to write the rows. By default that of --out's suffix, or else a table. csv is safe
+    to open in a spreadsheet, and exact-csv keeps every text as it is."""
     out: Path | None = None
     """Write to this file instead of standard output."""
 
     def __post_init__(self) -> None:
+        if not self.format:
+            format_for(self.out)  # refuse an unknown ending before any work
         if self.format == "parquet" and not self.out and sys.stdout.isatty():
             raise UserError("Parquet is no text. Name a file with --out.")
 

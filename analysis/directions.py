@@ -1,22 +1,31 @@
 """Read the directions that a run stored."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 
 import numpy as np
 import polars as pl
 
 from store.run import Run
-from store.vectors import VectorTable, to_matrix
+from store.vectors import VectorTable
 
 
 def read_directions(
     run: Run, features: Sequence[str] | None = None
 ) -> tuple[pl.DataFrame, np.ndarray]:
     """A run's directions, or those of `features` in that order: a frame, and [feature, width]."""
-    table = VectorTable(run.folder, "directions").read()
-    frame, matrix = pl.DataFrame(table.drop_columns("vector")), to_matrix(table["vector"])
-    if features is None:
-        return frame, matrix
-    places = {feature: index for index, feature in enumerate(frame["feature"])}
-    order = [places[feature] for feature in features]
-    return frame[order], matrix[order]
+    table, frame, offsets = _index(run)
+    order = np.arange(len(frame)) if features is None else np.array([offsets[f] for f in features])
+    return frame[order], table.take(order)
+
+
+def list_directions(run: Run) -> pl.DataFrame:
+    """A run's directions without their vectors."""
+    return _index(run)[1]
+
+
+@lru_cache(maxsize=2)
+def _index(run: Run) -> tuple[VectorTable, pl.DataFrame, dict[str, int]]:
+    table = VectorTable(run.folder, "directions")
+    frame = pl.DataFrame(table.read(vectors=False))
+    return table, frame, {feature: offset for offset, feature in enumerate(frame["feature"])}

@@ -11,7 +11,7 @@ from analysis.options import FeatureOptions
 from ingest.capture import Subject
 from ingest.corpus import find_corpus, find_model
 from ingest.counts import count
-from ingest.definitions import define_trigram, find_definition
+from ingest.definitions import define_trigram, find_definitions
 from ingest.options import ModelOptions
 from ingest.vocabulary import Vocabulary, speller
 from store.database import connect
@@ -67,7 +67,7 @@ def select_features(store: Folder, corpus: Run, options: FeatureOptions, top: in
             ngrams.append(tuple(vocabulary.check(int(i)) for i in re.findall(r"\d+", name)))
         else:
             names.append(name)
-    defined = [find_definition(store, corpus, name) for name in names]
+    defined = find_definitions(store, corpus, names)
 
     counts = count(store, corpus)
     common: list[tuple[int, ...]] = []

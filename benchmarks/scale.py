@@ -1,6 +1,11 @@
-"""Each job on ten times the text, and the trigrams of 200M tokens. The text is synthetic."""
+"""Each job on ten times the text, features, latents and runs, and the trigrams of 200M tokens.
+
+The text is synthetic. AXES=features,runs in the environment measures only those axes.
+"""
 
 import json
+import os
+import shutil
 import tempfile
 from pathlib import Path
 
@@ -13,8 +18,11 @@ from common import command, require, zipf_ids
 import residb
 from ingest.checkpoint import DEFAULT_MODEL
 from ingest.vocabulary import Vocabulary
+from residb.api import Store
 
 SMALL, LARGEST, LENGTH, BUDGET = 2_000_000, 200_000_000, 500, 4e9
+FIXED, FEATURES, LATENTS, RUNS = 500_000, 100, 512, 30
+"""The tokens on which the other axes grow, and where each of those starts."""
 JOBS = {
     "count": ["count"],
     "advantage": ["advantage", "--top", 100],
@@ -33,25 +41,97 @@ def small_model(folder: Path) -> Path:
     return folder
 
 
-def grow_tenfold(folder: Path) -> None:
+def write_text(path: Path, tokens: int) -> Path:
     texts = Vocabulary(DEFAULT_MODEL).table()["text"]
     words, rng = texts.filter(texts.str.contains("^ [a-z]+$")).to_numpy(), np.random.default_rng(0)
+    with path.open("w") as file:
+        for _ in range(tokens // LENGTH):
+            text = "".join(words[zipf_ids(rng, (1, LENGTH), len(words))[0]])
+            print(json.dumps({"text": text}), file=file)
+    return path
+
+
+def compare(name: str, few: tuple, many: tuple, limits: tuple = (12, 1.5)) -> None:
+    (time, memory), (more_time, more_memory) = few, many
+    print(
+        f"{name}: {time:.1f} s and {more_time:.1f} s, {more_time / time:.1f}x (at most "
+        f"{limits[0]}x); {memory / 1e9:.2f} GB and {more_memory / 1e9:.2f} GB, "
+        f"{more_memory / memory:.2f}x (at most {limits[1]}x)",
+        flush=True,
+    )
+
+
+def grow_text(folder: Path) -> None:
     model, measured = small_model(folder / "model"), []
     for tokens in (SMALL, 10 * SMALL):
-        with (source := folder / f"{tokens}.jsonl").open("w") as file:
-            for _ in range(tokens // LENGTH):
-                text = "".join(words[zipf_ids(rng, (1, LENGTH), len(words))[0]])
-                print(json.dumps({"text": text}), file=file)
-        jobs = {"ingest": ["ingest", source, "--model", model]} | JOBS
+        jobs = {
+            "ingest": ["ingest", write_text(folder / "a.jsonl", tokens), "--model", model]
+        } | JOBS
         store = ["--store", folder / str(tokens)]
         measured.append({name: command(*line, *store) for name, line in jobs.items()})
     for name in jobs:
-        (time, memory), (more_time, more_memory) = (sizes[name] for sizes in measured)
-        print(
-            f"{name} of {SMALL:,} tokens and ten times that: {time:.0f} s and {more_time:.0f} s, "
-            f"{more_time / time:.1f}x (at most 12x); {memory / 1e9:.2f} GB and "
-            f"{more_memory / 1e9:.2f} GB, {more_memory / memory:.2f}x (at most 1.5x)"
-        )
+        compare(f"{name} of {SMALL:,} tokens and ten times that", *(m[name] for m in measured))
+
+
+def small_store(folder: Path) -> Store:
+    store = residb.open(folder / "base")
+    store.ingest(write_text(folder / "a.jsonl", FIXED), model=small_model(folder / "model"))
+    store.count()
+    return store
+
+
+def in_a_copy(store: Store, *line: object) -> tuple[float, int]:
+    with tempfile.TemporaryDirectory() as folder:
+        return command(*line, "--store", shutil.copytree(store.folder.path, Path(folder, "s")))
+
+
+def grow_features(folder: Path) -> None:
+    """The defined features are the same bigrams, so they have the same positives."""
+    store, measured = small_store(folder), []
+    for count in (FEATURES, 10 * FEATURES):
+        query = f"""SELECT sequence, position, rank AS feature FROM positions
+            JOIN bigrams ON (a, b) = (previous, token) WHERE rank <= {count}"""
+        store.define(f"top{count}", sql=query)
+        top, defined = ["--top", count], ["--feature", f"top{count}"]
+        jobs = {
+            "probe of bigrams": ["probe", *top, "--depths", 1],
+            "probe of defined features": ["probe", *defined, "--depths", 1],
+            "addition": [
+                "usage",
+                "addition",
+                *top,
+                "--target",
+                " the",
+                "--windows",
+                4,
+                "--depth",
+                1,
+            ],
+        }
+        measured.append({name: in_a_copy(store, *line) for name, line in jobs.items()})
+    for name in jobs:
+        compare(f"{name}, {FEATURES} and ten times that", *(m[name] for m in measured))
+    bigrams, defined = (measured[1][f"probe of {kind}"] for kind in ("bigrams", "defined features"))
+    compare(f"{10 * FEATURES} bigrams and as many defined features", bigrams, defined, (2, 2))
+
+
+def grow_latents(folder: Path) -> None:
+    store, measured = small_store(folder), []
+    for latents in (LATENTS, 10 * LATENTS):
+        name = store.sae("train", depth=1, latents=latents, sparsity=8, tokens=20_480)["dictionary"]
+        measured.append(in_a_copy(store, "sae", "score", "--sae", name[0], "--baselines", "none"))
+    compare(f"sae score, {LATENTS} latents and ten times that", *measured)
+
+
+def grow_runs(folder: Path) -> None:
+    store, measured = small_store(folder), []
+    for runs in (RUNS, 10 * RUNS):
+        for number in range(len(store.folder.runs()), runs):
+            store.define(f"f{number}", sql=f"SELECT 0 AS sequence, {number} AS position")
+        jobs = {"sql": ["sql", "SELECT count(*) FROM defined_positions"], "probe": JOBS["probe"]}
+        measured.append({name: in_a_copy(store, *line) for name, line in jobs.items()})
+    for name in jobs:
+        compare(f"{name} among {RUNS} runs and ten times that", *(m[name] for m in measured))
 
 
 def count_largest(folder: Path) -> None:
@@ -74,7 +154,15 @@ def count_largest(folder: Path) -> None:
     )
 
 
+AXES = {
+    "features": grow_features,
+    "latents": grow_latents,
+    "runs": grow_runs,
+    "text": grow_text,
+    "largest": count_largest,
+}
+
 if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as name:
-        grow_tenfold(Path(name))
-        count_largest(Path(name))
+    for axis in os.environ.get("AXES", ",".join(AXES)).split(","):
+        with tempfile.TemporaryDirectory() as name:
+            AXES[axis](Path(name))

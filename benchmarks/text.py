@@ -10,9 +10,10 @@ from common import command, report, require, timed
 
 import residb
 from ingest.checkpoint import DEFAULT_MODEL
-from ingest.documents import read_documents
+from ingest.documents import DocumentReader
+from ingest.files import find_files
 from ingest.options import IngestOptions
-from ingest.records import find_files
+from ingest.records import FORMATS
 from ingest.vocabulary import Vocabulary
 from residb.api import Store
 from store.database import connect
@@ -22,8 +23,8 @@ def compare_ingest(store: Store, sources: list[str]) -> None:
     vocabulary = Vocabulary(DEFAULT_MODEL)
     texts = [
         document.content
-        for path in find_files(sources)
-        for document in read_documents(path, IngestOptions(), vocabulary.size, Counter())
+        for path in find_files(sources, FORMATS)
+        for document in DocumentReader(IngestOptions(), vocabulary).read(path, "text")
     ]
     encode = vocabulary.tokenizer.encode_batch
     plain, baseline = timed(lambda: [e.ids for e in encode(texts, add_special_tokens=False)])

@@ -47,7 +47,7 @@ def commands_page() -> Iterator[str]:
     yield "# Commands\n"
     yield (
         "Every command takes `--store DIR` (by default `$RESIDB_STORE`, then `./residb-store`). "
-        "Those that print rows take `--format table|csv|json|parquet` and `--out FILE`. Those that "
+        "Those that print rows take `--format table|csv|exact-csv|json|parquet` and `--out FILE`. Those that "
         "compute take `--dry-run` and `--scheduler ADDRESS` ([large jobs](large-jobs.md)). "
         "Each is a method of `residb.open(path)`, with its flags as keywords."
     )

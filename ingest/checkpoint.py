@@ -76,18 +76,8 @@ def fetch(name: str, *patterns: str) -> Path:
 @cache
 def _download(name: str, patterns: tuple[str, ...]) -> Path:
     from huggingface_hub import snapshot_download
-    from tqdm import tqdm
 
-    class OnlyIfSlow(tqdm):
-        """The hub's progress bars, silent for files that are already in its cache."""
-
-        def display(self, *args: Any, **settings: Any) -> Any:
-            return self.format_dict["elapsed"] > 3 and super().display(*args, **settings)
-
-        def close(self) -> None:
-            if self.format_dict["elapsed"] <= 3:
-                self.disable = True
-            super().close()
+    from store.progress import Progress
 
     repository, _, revision = name.partition("@")
     try:
@@ -96,7 +86,7 @@ def _download(name: str, patterns: tuple[str, ...]) -> Path:
             revision=revision or None,
             allow_patterns=list(patterns),
             ignore_patterns=["*/*"],
-            tqdm_class=OnlyIfSlow,
+            tqdm_class=Progress,
         )
     except (OSError, ValueError) as error:
         raise UserError(

@@ -2,7 +2,6 @@
 
 import logging
 import os
-from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import asdict
 from functools import partial
@@ -12,27 +11,56 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
+from ingest.chats import chat_tokenizer
 from ingest.checkpoint import DEFAULT_MODEL, Checkpoint, canonical, locate
-from ingest.documents import Document, read_documents
+from ingest.columns import Choice, choose_column
+from ingest.documents import Document, DocumentReader
+from ingest.files import COMPRESSED, find_files, suffix_of
 from ingest.games import corpus as games
 from ingest.games.game import ALPHABETS, PREFIX
-from ingest.options import IngestOptions
-from ingest.records import COMPRESSED, find_files
+from ingest.options import READING, IngestOptions, unless_default
+from ingest.records import FORMATS
 from ingest.splits import split_of
 from ingest.vocabulary import Vocabulary
 from store.errors import UserError, unknown
 from store.execution import Cost
 from store.files import file_digest, json_digest
 from store.folder import Folder
-from store.kinds import Kind
+from store.kinds import Correction, Kind, Spec
 from store.run import Run
+from store.text import printable
 from store.work import Shard, Work, ensure
 
 log = logging.getLogger("residb")
 
 SHARD_CHARACTERS = 8_000_000
 
-INGEST = Kind("ingest")
+
+def _may_be_misread(spec: Spec) -> bool:
+    suffixes = {suffix_of(Path(name)) for name, _ in spec["sources"]}
+    once_plain = FORMATS.keys() - {
+        ".jsonl",
+        ".ndjson",
+        ".json",
+        ".csv",
+        ".parquet",
+        ".arrow",
+        ".feather",
+        ".txt",
+    }
+    half_games = spec.get("game") == "chess" and spec["skip_bad"]
+    return bool(spec["tokens_column"] or suffixes & once_plain or half_games)
+
+
+INGEST = Kind(
+    "ingest",
+    (
+        Correction(
+            "padding, TSV quotes, .jl files and broken games could be misread", _may_be_misread
+        ),
+    ),
+)
+_NEWER_OPTIONS = (*READING, "chat_template", "pad_token")
 
 
 def ingest(store: Folder, options: IngestOptions) -> Run:
@@ -42,11 +70,19 @@ def ingest(store: Folder, options: IngestOptions) -> Run:
     if options.game:
         paths, model = find_files(sources, games.FORMATS[options.game]), PREFIX + options.game
     else:
-        paths = find_files(sources)
+        paths = find_files(sources, FORMATS)
         model = canonical(options.model) if options.model else _only_model(store)
     name = options.corpus or _default_name(paths)
     vocabulary = Vocabulary(model)
-    spec = asdict(options) | {
+    special = vocabulary.special_tokens
+    columns = {} if options.game else {p: choose_column(p, options, special) for p in paths}
+    spec = {key: value for key, value in asdict(options).items() if key not in _NEWER_OPTIONS}
+    spec |= unless_default(options, *_NEWER_OPTIONS)
+    if guessed := sorted({str(choice.name) for choice in columns.values() if choice.guessed}):
+        spec["columns"] = guessed
+    if options.chat_template:
+        spec["template"] = json_digest(chat_tokenizer(model).chat_template)
+    spec |= {
         "corpus": name,
         "model": model,
         "length": options.longest,
@@ -58,11 +94,11 @@ def ingest(store: Folder, options: IngestOptions) -> Run:
         if options.game:
             games.write_games(work, paths, options)
         else:
-            _write_text(work, paths, vocabulary, options)
+            _write_text(work, columns, vocabulary, options)
         work.once("vocabulary", lambda shard: shard.table("tokens", vocabulary.table()))
 
     before = {run.corpus: run.id for run in store.current("ingest")}.get(name)
-    defines = {f"corpus:{name}": json_digest(spec)}
+    defines = {f"corpus:{name}": INGEST.meaning(spec)}
     run = ensure(store, INGEST, spec, {}, build, defines, cost=_cost(paths, options))
     if before not in (None, run.id):
         log.warning("Corpus %r is replaced. Its old runs leave the views; --run shows them.", name)
@@ -83,18 +119,28 @@ def _cost(paths: list[Path], options: IngestOptions) -> Cost:
 
 
 def _write_text(
-    work: Work, paths: list[Path], vocabulary: Vocabulary, options: IngestOptions
+    work: Work, columns: dict[Path, Choice], vocabulary: Vocabulary, options: IngestOptions
 ) -> None:
-    skipped: Counter[str] = Counter(empty=0, bad=0)
-    stream = (d for p in paths for d in read_documents(p, options, vocabulary.size, skipped))
+    reader = DocumentReader(options, vocabulary)
+    stream = (d for path, choice in columns.items() for d in reader.read(path, choice.name))
     tokenize = partial(_tokenize, work.scratch, vocabulary, options)
     parts = work.map("tokenize", tokenize, _batches(islice(stream, options.max_documents)))
     work.facts |= {key: sum(part[key] for part in parts) for key in _TOTALS}
-    work.facts |= {f"skipped_{reason}": count for reason, count in skipped.items()}
+    work.facts |= {f"skipped_{reason}": count for reason, count in reader.skipped.items()}
+    work.facts["column"] = ", ".join(sorted({c.name for c in columns.values() if c.name}))
     if not work.facts["sequences"]:
-        raise UserError(
-            f"The sources hold no document of at least {options.min_length} tokens. "
-            "Name other files, or lower --min-length."
+        if work.facts["skipped_short"]:
+            cause = f"of at least {options.min_length} tokens. Lower --min-length"
+        elif reader.first_fault:
+            cause = f"that can be read, such as {reader.first_fault}"
+        else:
+            cause = f"with text: {reader.skipped['empty']} records are empty. Name other files"
+        raise UserError(f"The sources hold no document {cause}.")
+    if reader.first_fault:
+        log.warning(
+            "Skipped %d bad records, the first at %s.",
+            reader.skipped["bad"],
+            printable(reader.first_fault),
         )
     work.facts["longest"] = max(part["longest"] for part in parts)
     starts = np.cumsum([0] + [part["sequences"] for part in parts]).tolist()
@@ -131,7 +177,9 @@ def _tokenize(
 ) -> dict[str, int | str]:
     first, documents = batch
     contents: list = [document.content for document in documents]
-    encoded = contents if options.tokens_column else vocabulary.encode(contents)
+    encoded = (
+        contents if options.tokens_column or options.chat_template else vocabulary.encode(contents)
+    )
     rows, pieces, short = [], [], 0
     for number, (document, ids) in enumerate(zip(documents, encoded, strict=True), first):
         tokens = np.array(ids, dtype=np.int32)

@@ -10,8 +10,9 @@ import polars as pl
 import polars.selectors as cs
 
 from ingest.corpus import find_corpus
+from ingest.files import require_file
 from ingest.label_files import positives, read_labels
-from ingest.options import DefineOptions
+from ingest.options import READING, DefineOptions, ReadingOptions, unless_default
 from store.database import Database, connect, select
 from store.errors import UserError, unknown
 from store.files import file_digest, json_digest
@@ -39,7 +40,7 @@ def define(store: Folder, options: DefineOptions) -> Run:
     if options.sql:
         return define_query(store, corpus, options.name, options.sql)
     path = Path(str(options.labels)).expanduser()
-    return define_labels(store, corpus, options.name, path, options.encoding)
+    return define_labels(store, corpus, options.name, path, options)
 
 
 def define_trigram(store: Folder, corpus: Run, ids: tuple[int, ...]) -> Run:
@@ -83,20 +84,22 @@ def _likely_labels(found: pl.DataFrame) -> list[str]:
     return [c.name for c in plain if set(c.drop_nulls().unique().head(3).cast(int)) == {0, 1}]
 
 
-def define_labels(store: Folder, corpus: Run, name: str, path: Path, encoding: str) -> Run:
+def define_labels(
+    store: Folder, corpus: Run, name: str, path: Path, options: ReadingOptions
+) -> Run:
     """A feature from a file with `sequence`, `position` and perhaps `label` and `feature`."""
     _check_name(name)
-    if not path.is_file():
-        raise UserError(f"There is no file {path}. Check the path.")
+    require_file(path)
 
     def positions() -> pl.DataFrame:
-        rows = read_labels(path, encoding)
+        rows = read_labels(path, options)
         found = positives(rows.drop("place"), str(path), lambda row: rows["place"][row])
         if len(found) < len(rows) < corpus.facts["tokens"] and "label" in rows:
             log.warning("Every position that %s does not list counts as a negative too.", path)
         return found
 
-    spec = {"name": name, "kind": "labels", "file": file_digest(path), "encoding": encoding}
+    spec = {"name": name, "kind": "labels", "file": file_digest(path), "encoding": options.encoding}
+    spec |= unless_default(options, *READING)
     return _define(store, corpus, spec, positions)
 
 
@@ -124,11 +127,7 @@ def _define(
         work.once("define", lambda shard: shard.table("defined_positions", found))
         work.facts |= {"features": sorted(found["feature"].unique()), "positions": len(found)}
 
-    # A corrected definition is a new meaning, so that results on the old one leave the views.
-    corrected = any(correction.affects(spec) for correction in DEFINE.corrections)
-    defines = {
-        f"feature:{corpus.id}:{name}": json_digest([spec, DEFINE.version] if corrected else spec)
-    }
+    defines = {f"feature:{corpus.id}:{name}": DEFINE.meaning(spec)}
     before = [run.id for run in store.current("define") if run.defines.keys() == defines.keys()]
     run = ensure(store, DEFINE, spec, {"corpus": corpus}, build, defines)
     if before and run.id not in before:
@@ -145,13 +144,13 @@ def _check_positions(database: Database, found: pl.DataFrame, name: str) -> None
         )
 
 
-def find_definition(store: Folder, corpus: Run, name: str) -> tuple[Run, list[str]]:
-    """The run that defines a feature or a set of them, and the features that the name means."""
+def find_definitions(store: Folder, corpus: Run, names: list[str]) -> list[tuple[Run, list[str]]]:
+    """For each name of a feature or a set of them: its run, and the features that it means."""
     meanings: dict[str, tuple[Run, list[str]]] = {}
     for run in store.current("define"):
         if run.inputs["corpus"] == corpus.id:
             meanings |= {feature: (run, [feature]) for feature in run.facts["features"]}
             meanings[run.spec["name"]] = (run, run.facts["features"])
-    if name not in meanings:
+    for name in (name for name in names if name not in meanings):
         raise unknown("feature", name, meanings)
-    return meanings[name]
+    return [meanings[name] for name in names]

@@ -1,14 +1,18 @@
-"""Records as documents: which column is the text, and what makes a record bad."""
+"""Records as documents: their text or token ids, and what makes a record bad."""
 
 import json
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import dropwhile
 from pathlib import Path
 from typing import Any
 
+from ingest.chats import as_text, templated, turns_of
+from ingest.columns import MASK
 from ingest.options import IngestOptions
 from ingest.records import MAX_CHARACTERS, column, read_records
+from ingest.vocabulary import Vocabulary
 from store.errors import UserError
 
 
@@ -19,76 +23,83 @@ class Document:
     source: str
 
 
-class _BadRecordError(Exception):
-    pass
+class DocumentReader:
+    """Streams files as documents, and counts the records that it leaves out."""
 
+    def __init__(self, options: IngestOptions, vocabulary: Vocabulary) -> None:
+        self.options, self.vocabulary = options, vocabulary
+        self.skipped: Counter[str] = Counter(empty=0, bad=0)
+        self.first_fault: str | None = None
 
-def read_documents(
-    path: Path, options: IngestOptions, vocabulary_size: int, skipped: Counter[str]
-) -> Iterator[Document]:
-    """Stream a file's documents, counting in `skipped` those that are empty or bad."""
-    name = options.tokens_column or options.text_column
-    for place, record in read_records(path, options.encoding):
-        try:
-            if isinstance(record, str):
-                raise _BadRecordError(record)
-            name = name or _text_column(record, path)
-            key = column(record, name)
-            if key is None:
-                raise _BadRecordError(f"it has no {name!r}, only {', '.join(record) or 'nothing'}")
-            value = record[key]
-            if value in (None, "", []):
-                skipped["empty"] += 1
+    def read(self, path: Path, name: str | None) -> Iterator[Document]:
+        """`name` is the column of text or token ids."""
+        for place, record in read_records(path, self.options):
+            try:
+                if isinstance(record, str):
+                    raise ValueError(record)
+                content = self._content(record, name or "text")
+            except ValueError as problem:
+                fault = f"{path}, {place}: {problem}"
+                if not self.options.skip_bad:
+                    raise UserError(f"{fault}. Mend it, or pass --skip-bad.") from problem
+                self.skipped["bad"] += 1
+                self.first_fault = self.first_fault or fault
                 continue
-            content = _ids(value, vocabulary_size) if options.tokens_column else _text(value)
-        except _BadRecordError as problem:
-            if not options.skip_bad:
-                raise UserError(
-                    f"{path}, {place}: {problem}. Mend it, or pass --skip-bad."
-                ) from problem
-            skipped["bad"] += 1
-            continue
-        if len(content) > MAX_CHARACTERS:
-            raise UserError(f"{path}, {place}: over {MAX_CHARACTERS:,} characters. Split it.")
-        yield Document(content, _subset(record), path.name)
+            if len(content) > MAX_CHARACTERS:
+                raise UserError(f"{path}, {place}: over {MAX_CHARACTERS:,} characters. Split it.")
+            if content:
+                yield Document(content, _subset(record), path.name)
+            else:
+                self.skipped["empty"] += 1
 
+    def _content(self, record: dict[str, Any], name: str) -> str | list[int]:
+        if (key := column(record, name)) is None:
+            raise ValueError(f"it has no {name!r}, only {', '.join(record) or 'nothing'}")
+        value = record[key]
+        if value in (None, "", []):
+            return ""
+        if self.options.tokens_column:
+            return self._ids(value, record.get(column(record, MASK) or MASK))
+        turns = turns_of(value)
+        text = _text(as_text(turns) if turns else value)
+        if self.options.chat_template:
+            return templated(turns or [{"role": "user", "content": text}], self.vocabulary.name)
+        return text
 
-def _text_column(record: dict[str, Any], path: Path) -> str:
-    if column(record, "text"):
-        return "text"
-    candidates = [key for key, value in record.items() if isinstance(value, str)]
-    # A lone CSV header such as "id;text" is several columns under another delimiter.
-    if len(candidates) == 1 and candidates[0].strip().replace(" ", "_").isidentifier():
-        return candidates[0]
-    raise UserError(
-        f"{path} has no column named text, only {', '.join(map(repr, record)) or 'none'}. "
-        "Choose one with --text-column or --tokens-column."
-    )
+    def _ids(self, value: Any, mask: Any) -> list[int]:
+        ids = _integers(value, "its tokens are not a list of ids")
+        if mask not in (None, ""):
+            kept = _integers(mask, f"its {MASK} is not a list of 0 and 1")
+            if len(kept) != len(ids):
+                raise ValueError(f"it has {len(ids)} tokens, and an {MASK} of {len(kept)}")
+            ids = [token for token, real in zip(ids, kept, strict=True) if real]
+        if self.options.pad_token is not None:
+            for _ in ("start", "end"):
+                ids = list(dropwhile(lambda token: token == self.options.pad_token, ids))[::-1]
+        size = self.vocabulary.size
+        if ids and not 0 <= min(ids) <= max(ids) < size:
+            token = next(token for token in ids if not 0 <= token < size)
+            raise ValueError(f"token id {token} is outside the vocabulary (0 to {size - 1})")
+        return ids
 
 
 def _text(value: Any) -> str:
     if not isinstance(value, str):
-        raise _BadRecordError(f"its text is of type {type(value).__name__}, not a string")
+        raise ValueError(f"its text is of type {type(value).__name__}, not a string")
     try:
         value.encode()
     except UnicodeEncodeError as error:
-        raise _BadRecordError("its text holds half a surrogate pair") from error
+        raise ValueError("its text holds half a surrogate pair") from error
     return value
 
 
-def _ids(value: Any, vocabulary_size: int) -> list[int]:
-    if isinstance(value, str):
-        try:
-            value = json.loads(value)
-        except ValueError as error:
-            raise _BadRecordError("its tokens are not a list of ids") from error
-    if not isinstance(value, list) or any(type(token) is not int for token in value):
-        raise _BadRecordError("its tokens are not a list of ids")
-    for token in value:
-        if not 0 <= token < vocabulary_size:
-            raise _BadRecordError(
-                f"token id {token} is outside the vocabulary (0 to {vocabulary_size - 1})"
-            )
+def _integers(value: Any, complaint: str) -> list[int]:
+    try:
+        value = json.loads(value) if isinstance(value, str) else value
+    except ValueError as error:
+        raise ValueError(complaint) from error
+    if not isinstance(value, list) or not set(map(type, value)) <= {int, bool}:
+        raise ValueError(complaint)
     return value
 
 

@@ -7,6 +7,7 @@ from typing import Any
 
 import polars as pl
 
+from ingest.options import ReadingOptions
 from ingest.records import column, read_records
 from store.errors import UserError
 
@@ -14,10 +15,10 @@ COLUMNS = ("feature", "sequence", "position", "label")
 _TRUTH = {"1": True, "true": True, "yes": True, "0": False, "false": False, "no": False}
 
 
-def read_labels(path: Path, encoding: str) -> pl.DataFrame:
+def read_labels(path: Path, options: ReadingOptions) -> pl.DataFrame:
     """Each record's `place` in the file, and those of `COLUMNS` that any record has."""
     rows, seen, unused = [], {"place", "sequence", "position"}, dict[str, None]()
-    for place, record in read_records(path, encoding):
+    for place, record in read_records(path, options):
         try:
             if isinstance(record, str):
                 raise ValueError(record)

@@ -1,16 +1,34 @@
 """The options of corpora and of the model pass: Python arguments, flags and saved spec in one."""
 
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import dataclass
 from typing import Literal
 
 from store.errors import UserError, require_at_least, require_choices
 
 
+@dataclass(frozen=True, kw_only=True)
+class ReadingOptions:
+    encoding: str = "utf-8"
+    """Encoding of text, JSON and CSV files."""
+    input_format: Literal["jsonl", "json", "csv", "tsv", "parquet", "arrow", "text"] | None = None
+    """The files' format, where their endings do not say it."""
+    no_header: bool = False
+    """The first row of a CSV or TSV file is data. Its columns are then named 1, 2, ..."""
+    skip_lines: int = 0
+    """Lines to pass over at the top of a CSV or TSV file, such as a title."""
+    quotes: Literal["csv", "text"] | None = None
+    """csv: quote marks enclose fields. text: they are characters like any other. By default csv,
+    but a TSV file in which that would join rows is refused."""
+
+
 @dataclass(frozen=True)
-class IngestOptions:
+class _Sources:
     sources: tuple[str, ...] = ()
     """Files, folders or globs: JSON Lines, JSON, CSV, TSV, Parquet, Arrow or text."""
-    _: KW_ONLY
+
+
+@dataclass(frozen=True, kw_only=True)
+class IngestOptions(ReadingOptions, _Sources):
     corpus: str | None = None
     """Name of the corpus. By default, that of the source's file or folder."""
     model: str | None = None
@@ -25,16 +43,19 @@ class IngestOptions:
     max_documents: int | None = None
     """Stop after this many documents."""
     text_column: str | None = None
-    """Column that holds the text. By default `text`, or the only column of text."""
+    """Column that holds the text or the conversation. By default `text`, or the only one that
+    can."""
+    chat_template: bool = False
+    """Read conversations through the model's chat template. A plain text is a user's turn."""
     tokens_column: str | None = None
-    """Column that holds lists of ready-made token ids."""
+    """Column that holds lists of token ids. Those outside `attention_mask` are dropped."""
+    pad_token: int | None = None
+    """With --tokens-column, an id to drop from both ends of each list. -1 drops none."""
     game: Literal["othello", "chess"] | None = None
     """Read games: Othello as one a line (f5d6c3...), chess as PGN. Each gives one sequence."""
     reference_labels: bool = False
     """Label boards as the paper's code does: in Othello, mine goes by the parity of the move; in
     chess, a piece on a starting square of its kind counts as absent."""
-    encoding: str = "utf-8"
-    """Encoding of text, JSON and CSV files."""
     skip_bad: bool = False
     """Count malformed records and go on, instead of stopping at the first."""
 
@@ -46,6 +67,10 @@ class IngestOptions:
             raise UserError("--min-length is above --length, so nothing would be kept. Lower it.")
         if sum(map(bool, (self.text_column, self.tokens_column, self.game))) > 1:
             raise UserError("Give only one of --text-column, --tokens-column and --game.")
+        if self.pad_token is not None and not self.tokens_column:
+            raise UserError("--pad-token goes with --tokens-column.")
+        if self.chat_template and (self.tokens_column or self.game):
+            raise UserError("--chat-template is for text. Leave out --tokens-column and --game.")
         if self.reference_labels and not self.game:
             raise UserError("--reference-labels is for boards. Add --game, or leave it out.")
         if self.game and self.model:
@@ -54,6 +79,17 @@ class IngestOptions:
     @property
     def longest(self) -> int:
         return self.length or (256 if self.game == "chess" else 600)
+
+
+def unless_default(options: object, *names: str) -> dict:
+    """Those of the named options that are set. A spec holds a newer option only if it is used, so
+    that the runs made before it keep their ids."""
+    return {
+        n: getattr(options, n) for n in names if getattr(options, n) != getattr(type(options), n)
+    }
+
+
+READING = ("input_format", "no_header", "skip_lines", "quotes")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -69,15 +105,14 @@ class _Name:
 
 
 @dataclass(frozen=True, kw_only=True)
-class DefineOptions(CorpusOptions, _Name):
+class DefineOptions(ReadingOptions, CorpusOptions, _Name):
     sql: str | None = None
     """A query that returns sequence and position, and feature if it defines several."""
     labels: str | None = None
     """A CSV, JSON Lines or Parquet file with those columns, and perhaps label."""
-    encoding: str = "utf-8"
-    """Encoding of the label file."""
 
     def __post_init__(self) -> None:
+        require_choices(self)
         if bool(self.sql) == bool(self.labels):
             raise UserError("Give either --sql or --labels.")
 

@@ -36,6 +36,11 @@ class Vocabulary:
     def fingerprint(self) -> str:
         return json_digest([self.ids, self._settings["model"].get("merges")])
 
+    @cached_property
+    def special_tokens(self) -> set[int]:
+        added = self.tokenizer.get_added_tokens_decoder()
+        return {number for number, token in added.items() if token.special}
+
     def encode(self, texts: list[str]) -> list[list[int]]:
         encodings = self.tokenizer.encode_batch_fast(texts, add_special_tokens=False)
         return [encoding.ids for encoding in encodings]

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import polars as pl
 
-from ingest.records import open_text
+from ingest.files import open_text
 from residb.options import SqlOptions, SuperpositionOptions
 from store import catalog
 from store.database import select
@@ -18,7 +18,7 @@ def sql(store: Folder, options: SqlOptions) -> pl.DataFrame:
     if options.file is not None:
         if not (path := Path(options.file).expanduser()).exists():
             raise UserError(f"There is no file {path}. Check the path.")
-        with open_text(path, "utf-8") as file:
+        with open_text(path, options.encoding) as file:
             query = file.read()
     elif query == "-":
         query = sys.stdin.read().removeprefix("\ufeff")

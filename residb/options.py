@@ -41,6 +41,8 @@ class _Query:
 class SqlOptions(Support, _Query):
     file: str | None = None
     """Read the query from this file instead."""
+    encoding: str = "utf-8"
+    """Encoding of that file."""
     param: Annotated[list[str], TokenText] = field(default_factory=list)
     """`name=value`, which the query reads as `$name`. The value is text. May be repeated."""
     run: str | None = None

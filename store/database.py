@@ -8,6 +8,7 @@ import re
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from itertools import chain, count
 from typing import Any, TypeVar
 
 import duckdb
@@ -28,6 +29,9 @@ SETTINGS = Support().settings
 MEMORY = "RESIDB_SQL_MEMORY"
 
 _STORED = re.compile(r'stored"?\s*\.\s*"?(\w+)')
+_NOT_IN_POLARS = re.compile(
+    r"\b(INTERVAL|UNION|BIT|BIGNUM|UHUGEINT|VARIANT|GEOMETRY|TIME WITH TIME ZONE|TYPE)\b"
+)
 _LISTS_THE_CATALOG = {"show", "information_schema", "duckdb_views", "duckdb_columns"}
 
 
@@ -212,7 +216,7 @@ def select(
             return pl.DataFrame() if result is None else _to_polars(result)
         except (duckdb.Error, pl.exceptions.ComputeError) as error:
             if missing := re.search(r'Table with name "?(\w+)"? does not exist', str(error)):
-                raise unknown("view", missing[1], catalog.views()) from error
+                raise _no_table(missing[1], query) from error
             if missing := re.search(
                 r'(?s)column "?(\w+)"? .*?Candidate bindings: (.*)', str(error)
             ):
@@ -222,6 +226,16 @@ def select(
             raise UserError(f"The query failed. {message}") from error
 
 
+def _no_table(name: str, query: str) -> UserError:
+    if name.lower() in catalog.views():
+        return UserError(f"{name} is a view, and takes no schema before it. Write FROM {name}.")
+    if name.lower() in _STORED.findall(query.lower()):
+        return unknown("stored table", name, catalog.tables())
+    if name.lower() in catalog.tables():
+        return UserError(f"{name} is a stored table, not a view. Write FROM stored.{name}.")
+    return unknown("view", name, catalog.views())
+
+
 def _warn_of_outdated(runs: list[Run]) -> None:
     if runs:
         kinds = ", ".join(sorted({run.kind for run in runs}))
@@ -229,10 +243,30 @@ def _warn_of_outdated(runs: list[Run]) -> None:
 
 
 def _to_polars(result: duckdb.DuckDBPyRelation) -> pl.DataFrame:
-    """Polars has no type for SQL's intervals, so those come as text."""
-    intervals = [i for i, kind in enumerate(result.types) if "INTERVAL" in str(kind)]
-    if intervals:
-        names = (name.replace('"', '""') for name in result.columns)
-        casts = (f'#{i + 1}{"::VARCHAR" * (i in intervals)} AS "{n}"' for i, n in enumerate(names))
-        result = result.project(", ".join(casts))
-    return result.pl()
+    """A column of a type that Polars lacks, or of dates that Python cannot hold, comes as text."""
+    kinds = [re.sub(r"'[^']*'|\"[^\"]*\"", "", str(kind)) for kind in result.types]
+
+    def fetch(as_text: set[int]) -> pl.DataFrame:
+        # Columns go by number, since Polars reads a name such as `*` as a pattern.
+        casts = (f'#{i + 1}{"::VARCHAR" * (i in as_text)} AS "{i}"' for i in range(len(kinds)))
+        return result.project(", ".join(casts)).pl()
+
+    as_text = {i for i, kind in enumerate(kinds) if _NOT_IN_POLARS.search(kind)}
+    frame = fetch(as_text)
+    dated = {i for i, kind in enumerate(kinds) if re.search("DATE|TIME", kind)} - as_text
+    if unusual := {i for i in dated if not _fits_python(frame.to_series(i))}:
+        frame = fetch(as_text | unusual)
+    names: list[str] = []
+    for name in result.columns:
+        numbered = (f"{name}_{number}" for number in count(1))
+        names.append(next(new for new in chain([name], numbered) if new not in names))
+    frame.columns = names
+    return frame
+
+
+def _fits_python(series: pl.Series) -> bool:
+    try:
+        series.to_arrow().to_pylist()
+    except (OverflowError, ValueError):
+        return False
+    return True

@@ -1,24 +1,30 @@
-"""Rows as a table for people, or as CSV, JSON or Parquet for programs."""
+"""Rows as a table for people, as CSV for spreadsheets, or as exact data for programs."""
 
+import csv
 import io
 import json
+import math
+import re
 import sys
+from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
 import polars as pl
-import polars.selectors as cs
+import pyarrow as pa
+import pyarrow.parquet as pq
 from rich.cells import cell_len
 
+from store.errors import UserError
+from store.options import format_for
 from store.text import for_people
 
-FORMATS = ("csv", "json", "parquet")
 LIST_ITEMS = 8
+_CONTROL = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f]")
 
 
 def write_rows(frame: pl.DataFrame, form: str | None, out: Path | None) -> None:
-    suffix = out.suffix.lower().lstrip(".") if out else ""
-    content = _WRITERS[form or (suffix if suffix in FORMATS else "table")](frame)
+    content = _WRITERS[form or format_for(out)](frame)
     if out:
         write_file(out, content)
     else:
@@ -53,41 +59,61 @@ def _cell(value: Any) -> str:
     return text if text.isprintable() else ascii(text)
 
 
-def _plain(frame: pl.DataFrame) -> pl.DataFrame:
-    """Bytes as hexadecimal, and decimals, which DuckDB's sums are, as numbers."""
-    whole = [name for name, kind in frame.schema.items() if kind == pl.Decimal(38, 0)]
-    frame = frame.with_columns(cs.binary().bin.encode("hex"), pl.col(whole).cast(pl.Int128))
-    return frame.with_columns(cs.decimal().cast(pl.Float64))
+def plain(value: Any) -> Any:
+    """A value as JSON has it: decimals as numbers, bytes in hexadecimal, and NaN as null."""
+    if value is None or isinstance(value, str | int):
+        return value
+    if isinstance(value, float):
+        return value if math.isfinite(value) else None
+    if isinstance(value, Decimal):
+        return int(value) if value.as_tuple().exponent == 0 else float(value)
+    if isinstance(value, list | tuple):
+        return [plain(item) for item in value]
+    if isinstance(value, dict):
+        return {str(plain(key)): plain(item) for key, item in value.items()}
+    return value.hex() if isinstance(value, bytes) else str(value)
 
 
-def _csv(frame: pl.DataFrame) -> bytes:
-    """Text that a spreadsheet would run gets a quote in front, and control codes are spelled."""
-    nested = [name for name, kind in frame.schema.items() if kind.is_nested()]
-    frame = _plain(frame).with_columns(
-        pl.Series(name, [_dumps(v) for v in frame[name].to_list()], pl.String) for name in nested
-    )
-    codes = [chr(code) for code in (*range(32), *range(127, 160)) if chr(code) not in "\t\n\r"]
-    text = cs.string().str.replace_many(codes, [ascii(code)[1:-1] for code in codes])
-    return frame.with_columns(text.str.replace(r"^([=+@\t\r-])", "'$1")).write_csv().encode()
+def _for_spreadsheets(text: str) -> str:
+    """Control codes are spelled out, and text that would run as a formula gets a quote in front."""
+    text = _CONTROL.sub(lambda found: ascii(found[0])[1:-1], text)
+    return "'" + text if text.startswith(("=", "+", "-", "@", "\t", "\r")) else text
+
+
+def _csv(frame: pl.DataFrame, exact: bool = False) -> bytes:
+    protect = str if exact else _for_spreadsheets
+
+    def cells(series: pl.Series) -> pl.Series:
+        if series.dtype.is_integer() or series.dtype in (pl.Float32, pl.Float64, pl.Boolean):
+            return series
+        values = map(plain, series.to_list())
+        texts = [
+            v if v is None else protect(v) if isinstance(v, str) else json.dumps(v) for v in values
+        ]
+        return pl.Series(texts, dtype=pl.String)
+
+    # Columns go by number, since Polars reads a name such as `*` as a pattern.
+    body = pl.DataFrame({str(number): cells(series) for number, series in enumerate(frame)})
+    csv.writer(header := io.StringIO()).writerow(map(protect, frame.columns))
+    return f"{header.getvalue()[:-2]}\n{body.write_csv(include_header=False)}".encode()
 
 
 def _json(frame: pl.DataFrame) -> bytes:
-    finite = _plain(frame).with_columns(pl.when(cs.float().is_finite()).then(cs.float()))
-    return (_dumps(finite.to_dicts()) + "\n").encode()
-
-
-def _dumps(value: Any) -> str:
-    return json.dumps(value, default=lambda x: x.hex() if isinstance(x, bytes) else str(x))
+    return (json.dumps(plain(frame.to_dicts())) + "\n").encode()
 
 
 def _parquet(frame: pl.DataFrame) -> bytes:
-    frame.write_parquet(buffer := io.BytesIO())
+    try:
+        pq.write_table(frame.to_arrow(), buffer := io.BytesIO(), compression="zstd")
+    except pa.ArrowNotImplementedError as error:
+        raise UserError(f"Parquet cannot hold a column: {error} Unnest or cast it.") from error
     return buffer.getvalue()
 
 
 _WRITERS = {
     "table": lambda frame: table_text(frame).encode(),
     "csv": _csv,
+    "exact-csv": lambda frame: _csv(frame, exact=True),
     "json": _json,
     "parquet": _parquet,
 }

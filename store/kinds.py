@@ -53,6 +53,14 @@ class Kind:
     def version(self) -> int:
         return 1 + len(self.corrections)
 
+    def meaning(self, spec: Spec) -> str:
+        """The digest of what a run with this spec defines, such as a corpus.
+
+        A correction gives the name a new meaning, so that results on the old one leave the views.
+        """
+        faults = [c.fault for c in self.corrections if c.affects(spec)]
+        return json_digest([spec, len(faults)] if faults else spec)
+
 
 def kind_of(run: Run) -> Kind:
     """A run of a plugin that is not installed gets a plain kind, which is not remembered."""

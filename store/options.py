@@ -1,8 +1,21 @@
 """The options of the commands that only need the store."""
 
 from dataclasses import KW_ONLY, dataclass
+from pathlib import Path
 
 from store.errors import UserError
+
+_ENDINGS = {".csv": "csv", ".json": "json", ".parquet": "parquet", ".txt": "table", "": "table"}
+
+
+def format_for(out: Path | None) -> str:
+    """How rows are written to a file of this name."""
+    if (ending := out.suffix.lower() if out else "") not in _ENDINGS:
+        raise UserError(
+            f"Rows cannot be saved as {ending}. End --out in .csv, .json, .parquet or .txt, "
+            "or give --format."
+        )
+    return _ENDINGS[ending]
 
 
 @dataclass(frozen=True)

@@ -45,6 +45,9 @@ class Run:
     supporting: bool
     """True while it has only been made on the way to another result, and never been asked for."""
 
+    def __hash__(self) -> int:
+        return hash((self.folder, self.created_at))
+
     @classmethod
     def load(cls, folder: Path) -> "Run":
         try:

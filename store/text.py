@@ -27,10 +27,11 @@ def visible(token: str) -> str:
 
 def for_people(frame: pl.DataFrame) -> pl.DataFrame:
     """Make every text column printable, and show the spaces of `text` and `*_text` columns."""
-    return frame.with_columns(
-        pl.col(name).map_elements(
-            visible if name == "text" or name.endswith("_text") else printable, pl.String
-        )
-        for name, dtype in frame.schema.items()
-        if dtype == pl.String
-    )
+
+    def shown(series: pl.Series) -> pl.Series:
+        if series.dtype != pl.String:
+            return series
+        spell = visible if series.name == "text" or series.name.endswith("_text") else printable
+        return pl.Series(series.name, [text and spell(text) for text in series], pl.String)
+
+    return pl.DataFrame([shown(series) for series in frame])

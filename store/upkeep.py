@@ -6,12 +6,12 @@ from pathlib import Path
 
 import polars as pl
 from filelock import FileLock, Timeout
-from tqdm import tqdm
 
 from store.errors import UserError
 from store.files import file_digest
 from store.folder import Folder
 from store.options import RemoveOptions
+from store.progress import Progress
 from store.run import MANIFEST, Run
 
 
@@ -69,7 +69,7 @@ def verify(store: Folder, _: object = None) -> pl.DataFrame:
     store.require()
     folders = store.run_folders()
     rows: list[tuple[str | None, ...]] = []
-    for folder in tqdm(folders, "verify", unit="run", delay=2, leave=False, disable=None):
+    for folder in Progress(folders, "verify", unit="run"):
         try:
             run = Run.load(folder)
         except UserError:

@@ -87,8 +87,9 @@ class VectorTable:
         rows = self.dataset.to_table(["vector"], offset=start, limit=stop - start)
         return to_matrix(rows["vector"])
 
-    def read(self) -> pa.Table:
-        return self.dataset.to_table()
+    def read(self, vectors: bool = True) -> pa.Table:
+        names = [name for name in self.dataset.schema.names if vectors or name != "vector"]
+        return self.dataset.to_table(names)
 
     def nearest(self, query: np.ndarray, k: int, columns: list[str], **equal: str) -> Any:
         """The `k` rows of highest cosine with `query`, with a `cosine` column.

@@ -3,7 +3,6 @@
 import json
 import logging
 import shutil
-import sys
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
@@ -18,7 +17,6 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 from filelock import FileLock
-from tqdm import tqdm
 
 from store import catalog, vectors
 from store.errors import UserError
@@ -26,6 +24,7 @@ from store.execution import Cost, DryRunError, announce, perform
 from store.files import file_digest, read_json, replacing, write_json
 from store.folder import MARKER, Folder, now
 from store.kinds import History, Kind
+from store.progress import Progress
 from store.run import MANIFEST, SUPPORTING, Run, run_id
 
 log = logging.getLogger("residb")
@@ -130,9 +129,8 @@ class Work:
         """
         markers: list[Path] = []
         total = len(items) if isinstance(items, Sized) else None
-        pause = 0.2 if sys.stderr.isatty() else 20
 
-        def unfinished(bar: tqdm) -> Iterator[Callable[[], None]]:
+        def unfinished(bar: Progress) -> Iterator[Callable[[], None]]:
             for index, item in enumerate(items):
                 shard = Shard(self.folder, f"{stage}-{index:06}")
                 markers.append(shard.marker)
@@ -141,7 +139,7 @@ class Work:
                 else:
                     yield partial(_fill, shard, job, item)
 
-        with tqdm(None, stage, total, unit="shard", delay=2, mininterval=pause, leave=False) as bar:
+        with Progress(None, stage, total, unit="shard") as bar:
             for _ in perform(unfinished(bar), spread):
                 bar.update()
         records = [read_json(marker) for marker in markers]

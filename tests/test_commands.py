@@ -1,6 +1,8 @@
 import csv
 import io
 import json
+import re
+import shlex
 import subprocess
 import sys
 from html.parser import HTMLParser
@@ -10,6 +12,7 @@ import polars as pl
 import pytest
 
 import residb
+from analysis.accessibility import probe
 from tests.conftest import plain_model, save_model, snapshot, write_jsonl
 
 NASTY = ["</script><img src=x>", "\x00\x1b[31m\x0c\ufffe", '"it\'s"', "=1+1", "a,b\nc"]
@@ -48,6 +51,12 @@ MISTAKES = [
     (["sql", "FROM bigramz"], "Did you mean bigrams"),
     (["sql", "SELECT cont FROM bigrams"], "Did you mean count"),
     (["sql", "--file", "missing.sql"], "missing.sql"),
+    (["sql", "FROM stored.bigrams"], "Write FROM bigrams"),
+    (["sql", "FROM bigram_counts"], "Write FROM stored.bigram_counts"),
+    (["probe", "--out", "x.xlsx"], "cannot be saved as .xlsx"),
+    (["probe", "--seed", "9" * 20], "--seed must be below"),
+    (["export", "SELECT NULL AS vector", "--out", "x.npy"], "list of numbers"),
+    (["export", "SELECT [1, NULL] AS vector", "--out", "x.npy"], "list of numbers"),
     (["sql", "SELECT $wanted"], "wanted"),
     (["rm", "../.."], "Unknown run"),
     (["sae", "train", "--sparsity", "0.5"], "whole number"),
@@ -72,6 +81,37 @@ def test_a_mistake_gets_one_line_and_changes_nothing(cli, store, arguments, caus
     assert err.count("residb: ") == 1
     assert cause in err.splitlines()[-1]
     assert snapshot(store.folder.path) == before
+
+
+FEATURE = ["--bigram", " the", " the"]
+ADVISED = [
+    ["usage", "steer", " a cat", *FEATURE, "--depth", "3"],
+    ["usage", "steer", " a cat", *FEATURE, "--depth", "1", "--bos"],
+    ["usage", "steer", " a cat", *FEATURE, "--erase"],
+    ["similar", " the", " the", "--by", "direction", "--site", "blocks.0.mlp.hook_post"],
+    ["examples", " the", " the", "--depth", "0", "--negatives", "mined", "--context", "window"],
+    ["geometry", "--depth", "3"],
+    ["superposition"],
+    ["chart", "advantage", "--out", "c.json"],
+]
+
+
+@pytest.mark.parametrize("arguments", ADVISED, ids=" ".join)
+def test_the_command_that_a_message_gives_mends_the_mistake(cli, store, arguments, monkeypatch):
+    monkeypatch.chdir(store.folder.path.parent)
+    monkeypatch.setenv("RESIDB_STORE", str(store.folder.path))
+    monkeypatch.setattr(probe, "DEFAULT_TOP", 3)
+    status, _, err = cli(*arguments)
+    assert status == 2
+    assert cli(*shlex.split(re.findall("`residb (.*?)`", err)[0]))[0] == 0
+    assert cli(*arguments)[0] == 0
+
+
+def test_a_query_file_takes_the_encoding_that_its_error_names(cli, counted, tmp_path):
+    (tmp_path / "q.sql").write_text("SELECT 'é' AS e", encoding="utf-16")
+    line = ("sql", "--file", tmp_path / "q.sql", "--store", counted.folder.path)
+    assert "--encoding" in cli(*line)[2]
+    assert cli(*line, "--encoding", "utf-16")[1].split() == ["e", "é"]
 
 
 def test_a_wrong_tokenizer_is_refused(cli, store, tmp_path):

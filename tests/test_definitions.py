@@ -1,6 +1,11 @@
+import polars as pl
 import pytest
 
 import residb
+from analysis.accessibility.options import SampleOptions
+from analysis.accessibility.sample import sample
+from analysis.options import FeatureOptions
+from analysis.selection import select_features
 
 ROWS = "sequence,position,{}\n0,1,1\n0,2,0\n0,3,0\n"
 LINES = (
@@ -55,3 +60,39 @@ def test_a_query_that_could_be_misread_is_refused(store, column, cause):
 def test_a_query_with_a_label_under_another_name_is_warned_of(store, caplog):
     store.define("f", sql="SELECT sequence, position, position = 1 AS target FROM positions")
     assert "If target says which are" in caplog.text
+
+
+def test_negatives_are_the_first_of_each_role_in_the_draw(store):
+    """With a quota that nothing fills, a sample has every place; a small quota takes its head."""
+    store.define(
+        "f",
+        sql="SELECT sequence, position, sequence % 3 AS feature FROM positions "
+        "WHERE mix(64 * sequence + position) % 900 < 4 AND position > 0",
+    )
+    members = []
+    for quota in (10, 50_000):
+        selection = select_features(
+            store.folder, store.folder.current("ingest")[0], FeatureOptions(feature=["f"]), 1
+        )
+        run = sample(
+            store.folder,
+            selection,
+            SampleOptions(positives=quota, heldout=quota, min_train=2),
+            "document",
+        )
+        rows = run.read("probing_rows").join(run.read("rows").drop("split"), on="row")
+        members.append(
+            rows.select("slot", "split", "role", "turn", "sequence", "position", "a", "b")
+        )
+    few, every = (rows.filter(pl.col("role") != "positive").sort(pl.all()) for rows in members)
+    assert few.equals(every.filter(pl.col("turn") <= 20))
+    places = store.sql("SELECT count(*) FROM positions WHERE position > 0").item()
+    for _, own in members[1].group_by("slot"):
+        pairs = set(own.filter(role="positive").select("a", "b").rows())
+        firsts, seconds = map(set, zip(*pairs, strict=True))
+        assert len(own) == places
+        for role, a, b in (
+            own.filter(pl.col("role") != "positive").select("role", "a", "b").unique().rows()
+        ):
+            tests = {"twin": (a, b) in pairs, "2-negative": b in seconds, "1-negative": a in firsts}
+            assert role == next((name for name, holds in tests.items() if holds), "unrelated")

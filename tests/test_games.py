@@ -115,9 +115,10 @@ def test_games_as_people_save_them(tmp_path, name, content):
         ("chess", "1. e4 *\n\n1. e4 e5 2. Ke3 *", r"games.txt, game 2: move 2\.Ke3 is illegal"),
         ("chess", "1. e4 *\n\n1. e4 e9 *", "game 2: at move 1, 'e9' is no move"),
         ("chess", "1. e4 *\n\n1. Sf3 *", "game 2: at move 1, 'Sf3' is no move"),
-        ("chess", "1. e4 *\n\n1. e4 e5 1-0\n1. d4 *", "game 2: .* follows the result"),
+        ("chess", "1. e4 *\n\n1. e4 e5 1-0 1. d4 *", "game 2: .* follows the result"),
         ("chess", "1. e4 *\n\n1. e4 e5\n1. d4 d5", "game 2: at move 2, '1.' is out of turn"),
-        ("chess", "1. e4 e5\n\n2. d4 d5 *", "game 2: at move 1, '2.' is out of turn"),
+        ("chess", "1. e4 *\n\n1. e4 e5\n\n3. d4 d5 *", "game 2: at move 2, '3.' is out of turn"),
+        ("chess", "1. e4 *\n\n1. ♘f3 *", "game 2: at move 1, '♘f3' is no move"),
         ("chess", "1. e4 *\n\n1. e4 -- 2. d4 *", "game 2: move 1...-- is illegal"),
         ("chess", '1. e4 *\n\n[FEN "k7/8/8/8/8/8/8/K7 w - - 0 1"]\n\n1. Kb1 *', "set-up position"),
     ],
@@ -220,3 +221,24 @@ def test_chess_is_scored_only_where_there_is_a_board(tmp_path):
     assert store.sql("FROM latent_scores WHERE split = 'test'")["fired"].max() == boards
     store.usage("loss", feature="e2:white_pawn", depth=1)
     assert store.sql("FROM loss_effects")["positions"].item() == boards
+
+
+TAGS = '[Event "a"]\n[Result "*"]\n\n'
+
+
+@pytest.mark.parametrize(
+    "first",
+    [
+        TAGS + "1. e4 e5 +/- 2. Nf3 ± Nc6 N = *\n\n",
+        TAGS + "1 e4 e5 2 Nf3 Nc6 *\n",
+        TAGS + "1. e4 e5 2. Nf3 (2. d4 -- 3. c3) (2. f4 Z0) 2... Nc6 *\n\n\ufeff",
+        TAGS + '\n\n1. e4\n\n1... e5\n\n2. Nf3 {a\n\n[b "c"]\n1. d4 *} Nc6\n\n*\n\n',
+        "e4 e5 Nf3 Nc6\n\n",
+        "; notes\n1.e4 e5 2.Nf3 Nc6 1/2-1/2 {drawn}\n",
+    ],
+)
+@pytest.mark.parametrize("second", [TAGS + "1. d4 *", "1. d4"])
+def test_pgn_as_people_write_it(tmp_path, first, second):
+    rows = games_in(tmp_path, first + second, "chess").sql("FROM sequences ORDER BY sequence")
+    texts = ["".join(ALPHABETS["chess"][token] for token in row) for row in rows["tokens"]]
+    assert texts == [";1.e4 e5 2.Nf3 Nc6", ";1.d4"]

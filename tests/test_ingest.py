@@ -13,6 +13,7 @@ from backports import zstd
 
 import residb
 from ingest import corpus, documents, records
+from ingest.options import ReadingOptions
 from ingest.records import column, read_records
 from tests.conftest import make_texts, write_jsonl
 
@@ -47,6 +48,12 @@ FILES = {
     "array.json": json.dumps([{"text": text} for text in TEXTS], indent=2).encode(),
     "lines.json": LINES,
     "a.csv": as_csv(),
+    "a.jl": LINES,
+    "strings.json": json.dumps(TEXTS).encode(),
+    "wrapped.json": json.dumps({"name": "set one", "rows": [{"text": t} for t in TEXTS]}).encode(),
+    "pandas.json": json.dumps({"text": dict(enumerate(TEXTS))}).encode(),
+    "excel.csv": b"sep=|\r\n" + as_csv("|"),
+    "sentence.csv": as_csv(header="sentence"),
     "a.tsv": as_csv("\t", " TEXT"),
     "a.parquet": columnar("write_parquet"),
     "file.arrow": columnar("write_ipc"),
@@ -213,5 +220,5 @@ def test_the_power_law_fit_recovers_a_planted_exponent(ingested):
 )
 def test_delimiters_and_last_line_ends_change_nothing(tmp_path, name, content):
     (tmp_path / name).write_bytes(content.encode())
-    ((_, record),) = read_records(tmp_path / name, "utf-8")
+    ((_, record),) = read_records(tmp_path / name, ReadingOptions())
     assert record[column(record, "text")] == " a, b; c"

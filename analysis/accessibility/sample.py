@@ -95,8 +95,8 @@ def _choose(selection: Selection, plan: _Plan, shard: Shard, database: Database)
 
     database.keep("places", seed=plan.seed)
     database.keep("positives")
-    for name in ("bigram_candidates", "defined_candidates"):
-        database.query(name).create_view(name)
+    database.query("bigram_candidates").create_view("bigram_candidates")
+    _find_defined_negatives(database)
     database.keep("chosen")
     features = database.keep("judged", min_train=plan.min_train).pl()
     if features["reason"].is_not_null().all():
@@ -124,6 +124,21 @@ def _choose(selection: Selection, plan: _Plan, shard: Shard, database: Database)
     starts = np.cumsum([0] + [sizes.get(split, 0) for split in quotas["split"]]).tolist()
     spans = {s: [starts[i], starts[i] + natural.get(s, 0)] for i, s in enumerate(quotas["split"])}
     return {"rows": starts[-1], "training_rows": starts[1], "natural": spans}
+
+
+def _find_defined_negatives(database: Database) -> None:
+    """Fill `defined_candidates` from ever wider bands of the draw, until each role has enough."""
+    database.keep("pool")
+    database.keep("defined_pairs")
+    database.connection.execute(
+        "CREATE TABLE defined_candidates AS SELECT 0 AS slot, 'twin'::ENUM('twin', '2-negative', "
+        "'1-negative', 'unrelated') AS role, split, sequence, position, draw FROM pool LIMIT 0"
+    )
+    start, stop = 0.0, 1.25
+    while len(database.keep("unfilled", band_from=start)):
+        database.query("defined_candidates", band_to=stop).insert_into("defined_candidates")
+        database.connection.execute("DROP TABLE unfilled")
+        start, stop = stop, 3 * stop
 
 
 def _neighbours(database: Database, swaps: Swaps | None) -> pl.DataFrame:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 import polars as pl
@@ -38,13 +39,8 @@ def probed_features(sample: Run) -> pl.DataFrame:
 def probing_sets(sample: Run, slots: Sequence[int]) -> list[dict[str, ProbingSet]]:
     """For each of these features, its set in each split."""
     wanted = pl.col("slot").is_between(min(slots), max(slots)) & pl.col("slot").is_in(slots)
-    members = (
-        sample.scan("probing_rows")
-        .filter(wanted)
-        .join(sample.scan("rows").select("row", "document"), on="row")
-        .sort("role", "turn")
-        .collect()
-    )
+    members = sample.scan("probing_rows").filter(wanted).sort("role", "turn").collect()
+    members = members.with_columns(_documents(sample).gather(members["row"]))
     parts = members.partition_by("slot", "split", as_dict=True)
 
     def one(slot: int, split: str) -> ProbingSet:
@@ -52,6 +48,12 @@ def probing_sets(sample: Run, slots: Sequence[int]) -> list[dict[str, ProbingSet
         return ProbingSet(*(part[name].to_numpy() for name in ("row", "role", "document")))
 
     return [{split: one(slot, split) for split in SPLITS} for slot in slots]
+
+
+@lru_cache(maxsize=1)
+def _documents(sample: Run) -> pl.Series:
+    """Each row's document. Experiments ask for one feature at a time, so the last is kept."""
+    return sample.scan("rows").select("document").collect()["document"]
 
 
 def labels(sample: Run, slots: Sequence[int], start: int, stop: int) -> pl.LazyFrame:

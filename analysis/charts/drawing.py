@@ -6,7 +6,6 @@ from typing import Any
 
 import altair as alt
 import polars as pl
-import polars.selectors as cs
 
 from analysis.charts import accessibility, corpus, dictionary, geometry, usage
 from analysis.charts.export import save
@@ -15,12 +14,16 @@ from analysis.charts.options import ChartOptions
 from ingest.checkpoint import canonical
 from store.database import select
 from store.errors import UserError, unknown
+from store.export import plain
 from store.folder import Folder
 from store.text import for_people
 
 MAX_ROWS = 50_000
 MIXED = "Some features come from runs with other settings"
 SIZE = {"width": 360, "height": 240}
+_INHERITED = re.compile(
+    r"constructor|to(Locale)?String|valueOf|hasOwnProperty|isPrototypeOf|propertyIsEnumerable|__\w+__"
+)
 _ORDER = [module.__name__ for module in (corpus, accessibility, geometry, usage, dictionary)]
 
 
@@ -61,7 +64,7 @@ def draw(store: Folder, options: ChartOptions) -> alt.TopLevelMixin:
     if rows.is_empty():
         raise NoDataError(
             f"The view {figure.view} has no rows for this chart. "
-            f"Run `{figure.command}`, on more text if it has run, or loosen the filters."
+            f"Run `{figure.command}`, on more text if it has run."
         )
     rows = for_people(with_play(store, rows))
     chart = figure.draw(alt.Chart()).properties(**SIZE)
@@ -91,6 +94,9 @@ def _rows(store: Folder, query: str, options: ChartOptions) -> pl.DataFrame:
         if value is not None:
             if key not in rows.columns:
                 raise UserError(f"This chart has no {key}. Leave out --{key}.")
+            if len(rows) and value not in (known := rows[key].unique().drop_nulls().to_list()):
+                choices = " or ".join(map(str, sorted(known)))
+                raise UserError(f"This chart has no {key} {value}. Choose --{key} {choices}.")
             rows = rows.filter(pl.col(key) == value)
     return rows
 
@@ -149,14 +155,17 @@ def _own_chart(store: Folder, options: ChartOptions) -> Any:
         if rows.schema[column].is_nested():
             raise UserError(f"The column {column!r} holds lists or structs. Unnest it.")
     # Columns go by channel, since Vega reads dots and brackets in a field's name as a path.
-    data = for_people(rows.select(*set(named.values()))).select(**named)
-    data = data.with_columns(cs.decimal().cast(pl.Float64), cs.temporal().cast(pl.String))
+    data = pl.DataFrame({key: _drawable(rows[name]) for key, name in named.items()})
     numeric = {key: data.schema[key].is_numeric() for key in named}
     if "color" in named and data["color"].n_unique() <= 8:
         numeric["color"] = False
     titles = for_people(pl.DataFrame({"name": list(named.values())}))["name"]
     channels = {
-        key: {"field": key, "type": "quantitative" if numeric[key] else "nominal", "title": title}
+        key: {
+            "field": key,
+            "type": "quantitative" if numeric[key] else "nominal",
+            "title": _off_the_prototype(title),
+        }
         | ({} if numeric[key] else {"sort": None})
         for key, title in zip(named, titles, strict=True)
     }
@@ -167,9 +176,27 @@ def _own_chart(store: Folder, options: ChartOptions) -> Any:
     return chart.mark_bar() if one_each else chart.mark_circle(size=30)
 
 
+def _drawable(series: pl.Series) -> pl.Series:
+    if series.dtype.is_numeric():
+        return series if series.dtype in (pl.Int32, pl.Int64) else series.cast(pl.Float64)
+    if series.dtype == pl.Boolean:
+        return series
+    texts = pl.Series(series.name, [plain(value) for value in series], pl.String)
+    return for_people(texts.to_frame()).to_series()
+
+
+def _off_the_prototype(text: Any) -> Any:
+    """Vega looks labels up in plain JavaScript objects, in which `constructor` is already taken."""
+    return (
+        text + "\N{NO-BREAK SPACE}"
+        if isinstance(text, str) and _INHERITED.fullmatch(text)
+        else text
+    )
+
+
 def _data(rows: pl.DataFrame) -> dict[str, Any]:
-    finite = pl.when(cs.float().is_finite()).then(cs.float())
-    return {"values": rows.with_columns(finite).to_dicts()}
+    listed = plain(rows.to_dicts())
+    return {"values": [{k: _off_the_prototype(v) for k, v in row.items()} for row in listed]}
 
 
 def _finish(chart: Any) -> alt.TopLevelMixin:

@@ -12,6 +12,7 @@ from store.errors import UserError
 from store.export import write_file
 from store.files import file_digest
 from store.folder import Folder
+from store.progress import Progress
 from store.run import Run
 from store.work import Work, ensure
 
@@ -78,7 +79,9 @@ def _files(source: str) -> tuple[Path, Path]:
         repository, inside = "/".join(name.split("/")[:2]), PurePath(*name.split("/")[2:])
         patterns = [(inside / file).as_posix() for file in FILES]
         try:
-            root = snapshot_download(repository, revision=revision or None, allow_patterns=patterns)
+            root = snapshot_download(
+                repository, revision=revision or None, allow_patterns=patterns, tqdm_class=Progress
+            )
         except (OSError, ValueError) as error:
             raise UserError(
                 f"{source!r} is neither a folder nor to be had from the Hugging Face hub "

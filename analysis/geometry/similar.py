@@ -1,6 +1,7 @@
 """Vector search: embedding-similar bigrams (thesis 3.2.4), and the nearest probes and latents."""
 
 import logging
+import shlex
 from dataclasses import replace
 
 import numpy as np
@@ -10,7 +11,14 @@ from analysis.dictionary.stored import all_saes, find_sae
 from analysis.directions import read_directions
 from analysis.geometry.options import SimilarOptions
 from analysis.selection import find_subject
-from analysis.stored_probes import describe, find_probe, find_probes, named_bigram, named_feature
+from analysis.stored_probes import (
+    describe,
+    find_probe,
+    find_probes,
+    model_flags,
+    named_bigram,
+    named_feature,
+)
 from ingest.corpus import find_corpus
 from ingest.counts import count
 from ingest.embeddings import embed
@@ -70,9 +78,14 @@ def _by_direction(store: Folder, feature: str, options: SimilarOptions) -> pl.Da
 def _by_latent(store: Folder, feature: str, options: SimilarOptions) -> pl.DataFrame:
     saes = [find_sae(store, options.sae)] if options.sae else all_saes(store)
     places = {(sae.run.model, sae.run.spec["site"]) for sae in saes}
-    shared = [r for r in find_probes(store, options) if (r.model, r.spec["site"]) in places]
+    shared = [
+        r for r in find_probes(store, options, feature) if (r.model, r.spec["site"]) in places
+    ]
     if not shared:
-        raise UserError("No SAE reads the same site as these probes. Run `residb sae train`.")
+        site = find_probe(store, options, feature).spec["site"]
+        command = shlex.join(["residb", "sae", "train", "--site", site, *model_flags(options)])
+        advice = "Leave out --sae" if options.sae else f"Run `{command}`"
+        raise UserError(f"No SAE reads the same site as these probes. {advice}.")
     run = find_probe(store, replace(options, depth=None, site=shared[-1].spec["site"]), feature)
     log.info("Using the probe of run %s: %s", run.id, describe(run))
     query, found = read_directions(run, [feature])[1][0], []

@@ -6,7 +6,7 @@ import torch
 
 from analysis.accessibility.sets import labels, probing_sets
 from analysis.accessibility.sources import Captured
-from analysis.directions import read_directions
+from analysis.directions import list_directions, read_directions
 from analysis.methods.candidates import latent_vector
 from analysis.methods.geometry import random_directions
 from analysis.methods.neighbours import unit
@@ -61,21 +61,23 @@ def _vectors(
     source = Captured(ground.capture, ground.site.name)
     train = probing_sets(ground.probe_sample, [feature["probe_slot"]])[0]["train"]
     positives = source.take(train.of("positive"))
-    probes, w = read_directions(ground.probes)
     rng = feature_rng(options.seed, feature["feature"])
     ordinary_rng, other_rng, random_rng = rng.spawn(3)
 
     def candidate(kind: str) -> np.ndarray | None:
         if kind == "logreg":
-            return w[probes["feature"].to_list().index(feature["feature"])]
+            return read_directions(ground.probes, [feature["feature"]])[1][0]
         if kind == "xmeanpos":
             return positives.mean(axis=0)
         if kind == "other":
             differs = [pl.col(key).ne_missing(feature[key]) | pl.col(key).is_null() for key in "ab"]
-            others = probes.with_row_index().filter(
+            others = list_directions(ground.probes).filter(
                 pl.col("feature") != feature["feature"], *differs
             )
-            return w[other_rng.choice(others["index"].to_numpy())] if len(others) else None
+            if others.is_empty():
+                return None
+            other = others["feature"][int(other_rng.choice(len(others)))]
+            return read_directions(ground.probes, [other])[1][0]
         if kind == "latvec":
             rows = train.of("2-negative")[: len(positives)]
         else:

@@ -1,6 +1,7 @@
 """What the experiments on next tokens stand on: probes, test windows and target tokens."""
 
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 import polars as pl
@@ -121,8 +122,16 @@ def list_features(work: Work, experiment: str, features: pl.DataFrame, spec: dic
 def held_out_windows(windows: Run, slot: int, role: str, limit: int) -> pl.DataFrame:
     """A feature's test rows of one role."""
     members = windows.scan("probing_rows").filter(slot=slot, split="test", role=role)
-    rows = members.filter(pl.col("turn") <= limit).join(windows.scan("rows"), on="row")
-    return rows.sort("turn").collect()
+    chosen = members.filter(pl.col("turn") <= limit).sort("turn").collect()["row"]
+    first, rows = _test_rows(windows)
+    return rows[chosen - first]
+
+
+@lru_cache(maxsize=1)
+def _test_rows(sample: Run) -> tuple[int, pl.DataFrame]:
+    """The number of a sample's first test row, and all rows from there on."""
+    first = sample.facts["natural"]["test"][0]
+    return first, sample.scan("rows").filter(pl.col("row") >= first).collect()
 
 
 def feature_rng(seed: int, feature: str) -> np.random.Generator:

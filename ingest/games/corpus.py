@@ -9,10 +9,10 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
+from ingest.files import open_text
 from ingest.games.game import PIECES, SQUARES, Fault, Game
 from ingest.games.transcripts import read_transcripts
 from ingest.options import IngestOptions
-from ingest.records import open_text
 from ingest.splits import split_of
 from store.errors import UserError
 from store.work import Shard, Work

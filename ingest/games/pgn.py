@@ -1,8 +1,8 @@
 """Chess games from PGN. No other module knows python-chess, which is an optional extra."""
 
+import io
 import re
 from collections.abc import Iterator
-from itertools import count
 from typing import IO, Any
 
 import numpy as np
@@ -23,23 +23,44 @@ BOARDS = 20
 """A game has a board at its first so many full stops, where White is to move."""
 
 _NO_MOVES = re.compile(r"(?m)^\s*[\[%].*$|\{[^}]*\}?|;.*")
-_WORD = re.compile(
-    r"([NBKRQ]?[a-h]?[1-8]?[-x]?[a-h][1-8](=?[NBRQnbrq])?|O-O(-O)?|0-0(-0)?|--|e\.p\.)?"
-    r"[+#]*[?!]*(\$\d+)*"
-)
-_RESULTS = ("*", "1-0", "0-1", "1/2-1/2", "½-½")
+_MOVE = r"[NBKRQ]?[a-h]?[1-8]?[-x]?[a-h][1-8](?:=?[NBRQnbrq])?|[O0]-[O0](?:-[O0])?|--|Z0"
+_WORD = re.compile(rf"({_MOVE})?(?:e\.?p\.?|T?N|\$\d+|[^\w\u2654-\u265f])*")
+"""A move, with any marks of check and judgement. A figurine is no such mark: it names a piece."""
+_RESULTS = ("*", "1-0", "0-1", "1/2-1/2", "1/2", "½-½")
+_TAG = re.compile(r'\[\s*(\w+)\s+"')
 
 
-class _Recorder:
-    """A file that keeps the lines of the game being read."""
-
-    def __init__(self, file: IO[str]) -> None:
-        self.file = file
-        self.lines: list[str] = []
-
-    def readline(self) -> str:
-        self.lines.append(self.file.readline(MAX_CHARACTERS))
-        return self.lines[-1]
+def _game_texts(file: IO[str]) -> Iterator[str]:
+    """Each game's lines. python-chess would end a game at any blank line, so those are dropped."""
+    lines: list[str] = []
+    tags: set[str] = set()
+    has_moves = ended = in_comment = after_blank = False
+    for line in iter(lambda: file.readline(MAX_CHARACTERS), ""):
+        line = line.lstrip("\ufeff").strip()  # files joined by `cat` keep their byte-order marks
+        if not line:
+            after_blank = True
+            continue
+        tag = None if in_comment else _TAG.match(line)
+        bare = "{" * in_comment + line
+        words = _NO_MOVES.sub(" ", bare).split()
+        if tag:
+            starts_game = has_moves or tag[1] in tags
+        else:
+            from_the_start = re.match(r"1[. ](?!\s*\.)" if tags else r"1[. ](?!\s*\.)|[a-hN]", line)
+            starts_game = bool(words and (ended or (has_moves and after_blank and from_the_start)))
+        if starts_game and not in_comment:
+            yield "\n".join(lines)
+            lines, tags, has_moves, ended = [], set(), False, False
+        lines.append(line)
+        if tag:
+            tags.add(tag[1])
+        else:
+            comments = re.findall(r"\{[^}]*\}?|;.*|^%.*", bare)
+            in_comment = bool(comments) and comments[-1][0] == "{" and comments[-1][-1] != "}"
+        has_moves, after_blank = has_moves or bool(words), False
+        ended = words[-1] in _RESULTS if words else ended
+    if has_moves or tags:
+        yield "\n".join(lines)
 
 
 class _MainLine(chess.pgn.BaseVisitor):
@@ -85,11 +106,9 @@ def _bitboards(board: chess.Board) -> list[int]:
 def read_pgn(file: IO[str], hide_start: bool) -> Iterator[Game | Fault]:
     """With `hide_start`, a piece on a starting square of its kind counts as absent."""
     hidden = np.array(_bitboards(chess.Board()), dtype=np.uint64) * hide_start
-    for number in count(1):
-        recorder: Any = _Recorder(file)
-        if (game := chess.pgn.read_game(recorder, Visitor=_MainLine)) is None:
-            return
-        if fault := game.unusual or _stray("".join(recorder.lines)) or game.fault:
+    for number, text in enumerate(_game_texts(file), 1):
+        game: Any = chess.pgn.read_game(io.StringIO(text), Visitor=_MainLine)
+        if fault := game.unusual or _stray(text) or game.fault:
             yield Fault(f"game {number}: {fault}")
             continue
         tokens = np.array([*map(ALPHABETS["chess"].index, game.text * bool(game.stops))], np.int32)
@@ -103,19 +122,21 @@ def _stray(text: str) -> str | None:
     for word in re.findall(r"\d+\.+|[()]|[^\s()]+", _NO_MOVES.sub(" ", text)):
         where = f"at move {plies // 2 + 1}, {word[:20]!r}"
         if ended:
-            return f"{where} follows the result; put a blank line between games"
+            return f"{where} follows the result; start each game on a new line"
         if word in "()":
-            depth += 1 if word == "(" else -1
+            depth = max(0, depth + (1 if word == "(" else -1))
+        elif depth:
+            continue
         elif word in _RESULTS:
-            ended = depth == 0
-        elif re.fullmatch(r"\d*\.+", word):
-            if depth == 0 and int(word.rstrip(".") or plies // 2 + 1) != plies // 2 + 1:
-                return f"{where} is out of turn; a blank line goes between games, and nowhere else"
+            ended = True
+        elif re.fullmatch(r"\d+\.*", word):
+            if int(word.rstrip(".")) != plies // 2 + 1:
+                return f"{where} is out of turn"
         elif not (found := _WORD.fullmatch(word)):
             return f"{where} is no move"
-        elif depth == 0 and found[1] not in (None, "e.p."):
+        elif found[1]:
             plies += 1
-    return None
+    return "a variation is never closed" if depth else None
 
 
 def is_legal(prefix: str, move: str) -> bool:

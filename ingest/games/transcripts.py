@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import IO
 
 import numpy as np
-from tqdm import tqdm
 from xopen import xopen
 
 from ingest.games import othello
@@ -15,6 +14,7 @@ from ingest.games.game import SQUARES, Fault, Game
 from ingest.games.options import RandomGamesOptions
 from store.errors import UserError
 from store.files import replacing
+from store.progress import Progress
 
 BATCH = 8192
 MAX_LINE = 10_000
@@ -52,6 +52,6 @@ def write_random_games(_: object, options: RandomGamesOptions) -> None:
     rng, names = np.random.default_rng(options.seed), np.array([*SQUARES, ""])
     form = {".gz": "gz", ".xz": "xz", ".zst": "zst", ".bz2": "bz2"}.get(path.suffix.lower())
     with replacing(path) as temporary, xopen(temporary, "wt", threads=0, format=form) as file:
-        for first in tqdm(range(0, count, BATCH), "games", delay=2, leave=False, disable=None):
+        for first in Progress(range(0, count, BATCH), "games"):
             moves = othello.random_games(min(BATCH, count - first), rng)
             file.writelines("".join(game) + "\n" for game in names[moves].tolist())

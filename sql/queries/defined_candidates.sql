@@ -1,25 +1,33 @@
--- The negatives of each wanted feature that is no bigram, by what they share with its positives:
--- both tokens (twin), the current one (2-negative), the one before (1-negative), or none.
--- Boards have hundreds of properties, so these draw from the first places of each split only.
-WITH defined AS (SELECT slot FROM wanted WHERE a IS NULL),
-pool AS (
-    SELECT p.* FROM places p JOIN quotas USING (split)
-    WHERE position >= getvariable('first_position') AND EXISTS (FROM defined)
-    QUALIFY NOT getvariable('boards')
-        OR row_number() OVER (PARTITION BY split ORDER BY draw, sequence, position) <= 4 * negatives
+-- The negatives of the features that are no bigrams, among the places of `pool` in one band of
+-- turns. A negative's role is what it shares with a positive: both tokens (twin), the current one
+-- (2-negative), the one before (1-negative), or none. Only the roles in `unfilled` are sought, and
+-- by their tokens, so the work follows the rows that are wanted, not the size of the corpus.
+WITH band AS MATERIALIZED (
+    SELECT p.* FROM pool p JOIN quotas USING (split)
+    WHERE turn > getvariable('band_from') * negatives AND turn <= getvariable('band_to') * negatives
 ),
-pairs AS (SELECT DISTINCT slot, a, b FROM positives SEMI JOIN defined USING (slot)),
-negatives AS (FROM (FROM defined, pool) ANTI JOIN positives USING (slot, sequence, position))
-SELECT
-    n.slot,
-    CASE
-        WHEN twin.slot IS NOT NULL THEN 'twin'
-        WHEN same_b.slot IS NOT NULL THEN '2-negative'
-        WHEN same_a.slot IS NOT NULL THEN '1-negative'
-        ELSE 'unrelated'
-    END AS role,
-    n.split, n.sequence, n.position, n.draw
-FROM negatives n
-LEFT JOIN pairs twin USING (slot, a, b)
-LEFT JOIN (SELECT DISTINCT slot, b FROM pairs) same_b USING (slot, b)
-LEFT JOIN (SELECT DISTINCT slot, a FROM pairs) same_a USING (slot, a)
+firsts AS (SELECT DISTINCT slot, a FROM defined_pairs),
+seconds AS (SELECT DISTINCT slot, b FROM defined_pairs),
+sought AS (
+    SELECT slot, role, band.*
+    FROM unfilled JOIN defined_pairs USING (slot) JOIN band USING (split, a, b)
+    ANTI JOIN positives USING (slot, sequence, position)
+    WHERE role = 'twin'
+    UNION ALL
+    SELECT slot, role, band.*
+    FROM unfilled JOIN seconds USING (slot) JOIN band USING (split, b)
+    ANTI JOIN defined_pairs USING (slot, a, b)
+    WHERE role = '2-negative'
+    UNION ALL
+    SELECT slot, role, band.*
+    FROM unfilled JOIN firsts USING (slot) JOIN band USING (split, a)
+    ANTI JOIN seconds USING (slot, b)
+    WHERE role = '1-negative'
+    UNION ALL
+    SELECT slot, role, band.*
+    FROM unfilled JOIN band USING (split)
+    ANTI JOIN firsts USING (slot, a) ANTI JOIN seconds USING (slot, b)
+    WHERE role = 'unrelated'
+)
+SELECT slot, role::ENUM('twin', '2-negative', '1-negative', 'unrelated') AS role, split, sequence, position, draw
+FROM sought

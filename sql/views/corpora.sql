@@ -2,6 +2,7 @@
 -- Key: corpus
 -- tokenizer: The model whose tokenizer made it.
 -- documents, sequences, tokens: Its size.
+-- text_column: The column that its text or token ids came from.
 -- skipped_empty: Records with an empty or null text.
 -- skipped_bad: Malformed records passed over by --skip-bad.
 -- skipped_short: Sequences below --min-length.
@@ -14,6 +15,7 @@ SELECT
     (facts ->> 'tokens')::BIGINT AS tokens,
     (facts ->> 'skipped_empty')::BIGINT AS skipped_empty,
     (facts ->> 'skipped_bad')::BIGINT AS skipped_bad,
-    (facts ->> 'skipped_short')::BIGINT AS skipped_short
+    (facts ->> 'skipped_short')::BIGINT AS skipped_short,
+    facts ->> 'column' AS text_column
 FROM stored.manifests
 WHERE kind = 'ingest' AND shown
