@@ -28,6 +28,6 @@ bench: install
 	$(if $(SOURCE),,$(error Name the text to measure on, as in `make bench SOURCE=pile/`))
 	set -e; for name in $(ONLY); do $(BIN)/python benchmarks/$$name.py $(SOURCE); done
 
-# Rewrites the reference pages from the SQL comments, the commands' help and the docstrings.
+# Rewrites the reference pages and the type stub from the SQL comments, the commands' help and the docstrings.
 docs: install
-	$(BIN)/python docs/generate.py
+	$(BIN)/python -m docs.generate

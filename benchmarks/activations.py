@@ -5,11 +5,10 @@ import torch
 from common import captured, has_bfloat16, ingested, natural_rows, report, require, timed
 from torch.nn.utils.rnn import pad_sequence
 
-from analysis.selection import find_subject
-from ingest.capture import stored_activations
-from ingest.corpus import read_sequences
-from ingest.index import searchable
-from ingest.options import ModelOptions
+from ingest.activations.capture import stored_activations
+from ingest.activations.vector_index import searchable
+from ingest.model.options import ModelOptions
+from ingest.text.corpus import find_corpus_and_model, read_sequences
 from residb.api import Store
 
 SITES = {1: "blocks.1.hook_resid_pre", 2: "blocks.2.hook_resid_pre"}
@@ -18,8 +17,8 @@ BATCH, QUERIES, K = 4, 30, 10
 
 def compare_capture(store: Store) -> None:
     sample = natural_rows(store, 50_000)
-    corpus, subject = find_subject(store.folder, ModelOptions(device="cpu"))
-    rows, bridge = sample.read("rows"), subject.load().bridge
+    corpus, model_config = find_corpus_and_model(store.folder, ModelOptions(device="cpu"))
+    rows, bridge = sample.read("rows"), model_config.load().bridge
     sequences = read_sequences(corpus, rows["sequence"].unique())
     order = sorted(sequences, key=lambda number: len(sequences[number]))
 

@@ -15,10 +15,11 @@ import torch
 
 import residb
 from analysis.accessibility.sample import natural_sample
-from analysis.options import FeatureOptions
-from analysis.selection import find_subject, select_features
-from ingest.capture import capture
-from ingest.options import ModelOptions
+from ingest.activations.capture import capture
+from ingest.features.options import FeatureOptions
+from ingest.features.selection import select_features
+from ingest.model.options import ModelOptions
+from ingest.text.corpus import find_corpus_and_model
 from residb.api import Store
 from store.run import Run
 
@@ -74,15 +75,15 @@ def ingested(**options: Any) -> Iterator[Store]:
 
 def natural_rows(store: Store, tokens: int, top: int = 1) -> Run:
     """A sample of whole sequences, with up to so many tokens from each split."""
-    corpus, _ = find_subject(store.folder, ModelOptions())
+    corpus, _ = find_corpus_and_model(store.folder, ModelOptions())
     selection = select_features(store.folder, corpus, FeatureOptions(), top)
     return natural_sample(store.folder, selection, tokens, 0)
 
 
 def captured(store: Store, sample: Run, depths: list[int], **options: Any) -> Run:
-    corpus, subject = find_subject(store.folder, ModelOptions(**options))
-    sites = [subject.checkpoint.site(depth) for depth in depths]
-    return capture(store.folder, corpus, sample, subject, sites, "float16")
+    corpus, model_config = find_corpus_and_model(store.folder, ModelOptions(**options))
+    sites = [model_config.checkpoint.site(depth) for depth in depths]
+    return capture(store.folder, corpus, sample, model_config, sites, "float16")
 
 
 def has_bfloat16() -> bool:

@@ -9,9 +9,9 @@ from safetensors.torch import save_file
 from torch.nn.functional import normalize
 
 from analysis.dictionary.stored import all_saes
-from analysis.selection import find_subject
-from ingest.options import ModelOptions
-from ingest.passages import read_rows
+from ingest.activations.passages import read_rows
+from ingest.model.options import ModelOptions
+from ingest.text.corpus import find_corpus_and_model
 from residb.api import Store
 
 LATENTS, BIGRAMS, POSITIONS, WIDTH, K = 4096, 2000, 400_000, 512, 32
@@ -34,8 +34,8 @@ def main(store: Store) -> None:
     store.sae("import", source=write_sae(store.folder.path.parent), device="cpu")
     options = {"top": BIGRAMS, "tokens": POSITIONS // 3, "baselines": "none", "device": "cpu"}
     _, ours = timed(lambda: store.sae("score", **options))
-    corpus, subject = find_subject(store.folder, ModelOptions(device="cpu"))
-    model, sae = subject.load(), all_saes(store.folder)[0].load()
+    corpus, model_config = find_corpus_and_model(store.folder, ModelOptions(device="cpu"))
+    model, sae = model_config.load(), all_saes(store.folder)[0].load()
     rows = store.folder.current("sample")[0].read("rows")
     latents = (sae.encode(found[SITE]) for _, found in read_rows(corpus, rows, model, [SITE]))
     fired, baseline = timed(lambda: sum(int(f.count_nonzero()) for f in latents))

@@ -7,9 +7,9 @@ from datasets import Dataset
 from sae_lens import CacheActivationsRunner, CacheActivationsRunnerConfig
 from tokengrams import InMemoryIndex
 
-from ingest.capture import stored_activations
-from ingest.checkpoint import DEFAULT_MODEL
-from ingest.corpus import find_corpus, read_sequences
+from ingest.activations.capture import stored_activations
+from ingest.model.checkpoint import DEFAULT_MODEL
+from ingest.text.corpus import find_corpus, read_sequences
 from residb.api import Store
 
 LENGTH, BATCH, SITE = 256, 8, "blocks.2.hook_resid_pre"

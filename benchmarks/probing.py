@@ -11,18 +11,17 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import f1_score, log_loss
 from threadpoolctl import threadpool_limits
 
+from analysis.accessibility.directions import read_directions
 from analysis.accessibility.evaluate import PIECE, Block, score_natural
 from analysis.accessibility.options import WINDOW
 from analysis.accessibility.sets import probed_features, probing_sets
 from analysis.accessibility.sources import Captured
-from analysis.directions import read_directions
 from analysis.methods.probes import fit_probe, many_fits
-from analysis.methods.scoring import Tally
-from analysis.selection import find_subject
+from analysis.methods.scoring import ScoreAccumulator
 from analysis.usage.passes import numbered_rows
-from ingest.corpus import read_sequences
-from ingest.device import linear
-from ingest.options import ModelOptions
+from ingest.model.device import linear
+from ingest.model.options import ModelOptions
+from ingest.text.corpus import find_corpus_and_model, read_sequences
 from residb.api import Store
 from store.run import Run
 
@@ -38,8 +37,8 @@ def spaced(sample: Run, count: int) -> pl.DataFrame:
 
 def compare_recipes(store: Store, sample: Run, ours: float, target: float) -> None:
     """The recipe's time grows with its rows. Its natural-frequency scoring is not counted."""
-    corpus, subject = find_subject(store.folder, ModelOptions(device="cpu"))
-    bridge, chosen = subject.load().bridge, spaced(sample, RECIPES)
+    corpus, model_config = find_corpus_and_model(store.folder, ModelOptions(device="cpu"))
+    bridge, chosen = model_config.load().bridge, spaced(sample, RECIPES)
     sites = [f"blocks.{depth - 1}.hook_resid_post" for depth in DEPTHS]
 
     def windows(numbers: np.ndarray) -> torch.Tensor:
@@ -101,7 +100,9 @@ def compare_scoring(run: Run, sample: Run, source: Captured) -> None:
     probes, w = read_directions(run, features["feature"].to_list())
     b, block = probes["bias"].to_numpy(), Block(sample, source, [*features["slot"]], "cpu")
     known = zip(block.natural_positives()[0], w, b, strict=True)
-    tally = Tally([source.take(rows) @ v + c if len(rows) else rows for rows, v, c in known])
+    tally = ScoreAccumulator(
+        [source.take(rows) @ v + c if len(rows) else rows for rows, v, c in known]
+    )
     scores, ours = timed(lambda: score_natural(block, w, b, tally))
     weights, baseline, fired = torch.tensor(w), 0.0, 0
     for split in ("validation", "test"):

@@ -16,8 +16,8 @@ import transformers
 from common import command, require, zipf_ids
 
 import residb
-from ingest.checkpoint import DEFAULT_MODEL
-from ingest.vocabulary import Vocabulary
+from ingest.model.checkpoint import DEFAULT_MODEL
+from ingest.text.vocabulary import Vocabulary
 from residb.api import Store
 
 SMALL, LARGEST, LENGTH, BUDGET = 2_000_000, 200_000_000, 500, 4e9

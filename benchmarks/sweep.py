@@ -5,10 +5,10 @@ import time
 import torch
 from common import report, require
 
-from ingest.checkpoint import DEFAULT_MODEL, locate
-from ingest.interventions import add, sweep
-from ingest.model import Model, last_places
-from ingest.options import ModelOptions
+from ingest.model.checkpoint import DEFAULT_MODEL, locate
+from ingest.model.interventions import add, sweep
+from ingest.model.language_model import Model, last_places
+from ingest.model.options import ModelOptions
 
 CONDITIONS, WINDOWS, TARGET = 30, 50, 10
 

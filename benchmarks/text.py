@@ -9,12 +9,12 @@ from itertools import chain
 from common import command, report, require, timed
 
 import residb
-from ingest.checkpoint import DEFAULT_MODEL
-from ingest.documents import DocumentReader
-from ingest.files import find_files
-from ingest.options import IngestOptions
-from ingest.records import FORMATS
-from ingest.vocabulary import Vocabulary
+from ingest.model.checkpoint import DEFAULT_MODEL
+from ingest.text.documents import DocumentReader
+from ingest.text.files import find_files
+from ingest.text.options import IngestOptions
+from ingest.text.records import FORMATS
+from ingest.text.vocabulary import Vocabulary
 from residb.api import Store
 from store.database import connect
 

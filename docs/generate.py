@@ -9,8 +9,9 @@ from cyclopts import App
 
 import residb
 from analysis.charts.drawing import figures
+from analysis.experiment.console import command_line
+from docs.stubs import stub
 from residb.api import Store
-from residb.cli import app
 from store import catalog
 
 NOTICE = "<!-- Written by `make docs`. -->\n"
@@ -47,11 +48,12 @@ def commands_page() -> Iterator[str]:
     yield "# Commands\n"
     yield (
         "Every command takes `--store DIR` (by default `$RESIDB_STORE`, then `./residb-store`). "
-        "Those that print rows take `--format table|csv|exact-csv|json|parquet` and `--out FILE`. Those that "
-        "compute take `--dry-run` and `--scheduler ADDRESS` ([large jobs](large-jobs.md)). "
+        "Those that print rows take `--format table|csv|exact-csv|json|parquet` and `--out FILE`. "
+        "Those that compute take `--dry-run` and `--scheduler ADDRESS` "
+        "([large jobs](large-jobs.md)). "
         "Each is a method of `residb.open(path)`, with its flags as keywords."
     )
-    yield from _commands(app, "residb")
+    yield from _commands(command_line(), "residb")
 
 
 def _commands(parent: App, prefix: str) -> Iterator[str]:
@@ -77,16 +79,28 @@ def python_page() -> Iterator[str]:
     yield "# Python\n"
     yield f"`residb.open(path)` gives a `Store`. {residb.open.__doc__}\n"
     yield cleandoc(Store.__doc__).replace("A residb store. ", "")
-    for name, method in vars(Store).items():
-        if not name.startswith("_"):
-            parameters = list(signature(method).parameters.values())[1:]
-            bare = Signature(
-                [parameter.replace(annotation=parameter.empty) for parameter in parameters]
-            )
-            yield f"\n## {name}\n\n`store.{name}{bare}`\n\n{cleandoc(method.__doc__)}"
+    yield (
+        "\nEach [command](commands.md) is a method with a real signature, which `help()`, editors "
+        "and type checkers see: `store.probe(top=600, depths=[1, 2])`. Where a flag takes a list, "
+        "any iterable or a single item will do. Sub-commands are `store.usage.addition(...)` and "
+        '`store.sae.train(...)`, or `store.usage("addition", ...)`; `sae import` is '
+        "`store.sae.import_(...)`. `store.chart(...)` returns the Altair object. "
+        "These methods are Python's own:"
+    )
+    own = {name: method for name, method in vars(Store).items() if not name.startswith("_")}
+    for name, method in (own | {"hook": Store.hook}).items():
+        parameters = [p for p in signature(method).parameters.values() if p.name != "self"]
+        bare = Signature([p.replace(annotation=p.empty) for p in parameters])
+        text = cleandoc(method.__doc__).partition("\nArgs:")[0].strip()
+        yield f"\n## {name}\n\n`store.{name}{bare}`\n\n{text}"
 
 
-PAGES = {"python.md": python_page, "views.md": views_page, "commands.md": commands_page}
+PAGES = {
+    "docs/python.md": python_page,
+    "docs/views.md": views_page,
+    "docs/commands.md": commands_page,
+    "residb/methods.pyi": stub,
+}
 
 
 def render(name: str) -> str:
@@ -95,4 +109,4 @@ def render(name: str) -> str:
 
 if __name__ == "__main__":
     for page in PAGES:
-        Path(__file__).with_name(page).write_text(render(page), encoding="utf-8")
+        (Path(__file__).parents[1] / page).write_text(render(page), encoding="utf-8")

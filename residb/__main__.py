@@ -1,3 +1,3 @@
-from residb.cli import main
+from analysis.experiment.console import main
 
 main()

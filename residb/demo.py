@@ -13,16 +13,17 @@ import polars as pl
 from analysis.accessibility.options import ProbeOptions
 from analysis.accessibility.probe import probe
 from analysis.charts.options import ReportOptions
-from analysis.charts.report import write_report
+from analysis.experiment.declaration import Command
+from analysis.experiment.summaries import summary
 from analysis.geometry.advantage import advantage
 from analysis.geometry.layout import geometry_of
 from analysis.geometry.options import AdvantageOptions, GeometryOptions
-from analysis.summaries import summary
+from analysis.report.page import write_report
 from analysis.usage.addition import addition
 from analysis.usage.options import AdditionOptions
-from ingest.checkpoint import DEFAULT_MODEL
-from ingest.corpus import ingest
-from ingest.options import IngestOptions
+from ingest.model.checkpoint import DEFAULT_MODEL
+from ingest.text.options import IngestOptions
+from residb.corpora import ingest
 from residb.options import DemoOptions
 from store.folder import Folder
 
@@ -69,3 +70,14 @@ def _standard_library() -> list[Path]:
     paths.sort(key=lambda path: (path.stat().st_size, path))
     totals = accumulate(path.stat().st_size for path in paths)
     return [path for path, total in zip(paths, totals, strict=True) if total <= LIBRARY_BYTES]
+
+
+DEMO_COMMAND = Command(
+    "demo",
+    """Run the whole pipeline, small, and write a report.
+
+    Example: `residb demo pile/00.jsonl.zst`""",
+    DemoOptions,
+    demo,
+    gives="file",
+)

@@ -1,13 +1,13 @@
 """The options of the commands that the front door itself answers."""
 
 from dataclasses import KW_ONLY, dataclass, field
-from typing import Annotated, Literal
+from typing import Annotated
 
 from cyclopts import Parameter
 
 from analysis.charts.options import ReportOptions
-from analysis.options import TokenText
-from store.errors import UserError, require_choices
+from store.errors import UserError
+from store.flags import TokenText
 from store.options import Support
 
 
@@ -18,17 +18,6 @@ class DemoOptions:
     _: KW_ONLY
     out: str = ReportOptions.out
     """Where the report goes."""
-
-
-@dataclass(frozen=True, kw_only=True)
-class SuperpositionOptions(Support):
-    metric: Literal["f1", "auc_pr"] = "f1"
-    """The natural-frequency score."""
-    threshold: float = 0.9
-    """The score to reach: 0.5, 0.8, 0.9, 0.95 or 0.99."""
-
-    def __post_init__(self) -> None:
-        require_choices(self)
 
 
 @dataclass(frozen=True)

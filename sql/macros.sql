@@ -2,6 +2,12 @@
 CREATE MACRO mix_round(x) AS xor(x, x >> 16) * 73244475 & 4294967295;
 CREATE MACRO mix(x) AS mix_round(mix_round(mix_round(x::UBIGINT & 4294967295)));
 
+-- For QUALIFY: whether a row comes from the latest of the runs that have rows with these keys.
+-- `precedence` is a column of every stored table.
+CREATE MACRO is_latest(
+    precedence, k1 := 0, k2 := 0, k3 := 0, k4 := 0, k5 := 0, k6 := 0, k7 := 0, k8 := 0, k9 := 0
+) AS precedence = max(precedence) OVER (PARTITION BY k1, k2, k3, k4, k5, k6, k7, k8, k9);
+
 -- The text of a token, and the token of a text. Name the corpus if tokenizers differ.
 CREATE MACRO token_text(id, in_corpus := NULL) AS (
     SELECT CASE WHEN count(DISTINCT t.text) > 1

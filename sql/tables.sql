@@ -158,6 +158,7 @@ CREATE TABLE dictionaries (
 );
 
 -- coverage. `fired` and `hits` are of the best latent, and `linked_*` of all the linked ones.
+-- `trial` is a hash of the sample and the model, which comparable rows share.
 -- `linked_clean` leaves out the hits on a square that was also given a wrong piece.
 CREATE TABLE coverage_settings (
     dictionary VARCHAR, kind VARCHAR, sae VARCHAR, site VARCHAR, depth INTEGER,

@@ -1,9 +1,10 @@
 """What the files of `sql/` declare: stored tables, macros, views and queries."""
 
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cache
-from importlib.resources import files
+from pathlib import Path
 
 import duckdb
 import pyarrow as pa
@@ -20,14 +21,36 @@ class View:
     columns: dict[str, str]
 
 
+# In a wheel the SQL lies inside this package, since JupySQL owns the top-level name `sql`.
+_HERE = Path(__file__).parent
+_FOLDER = _HERE / "sql" if (_HERE / "sql").is_dir() else _HERE.parent / "sql"
+
+
+@cache
+def _files(folder: str) -> dict[str, Path]:
+    return {
+        path.stem: path for path in sorted((_FOLDER / folder).rglob("*.sql"), key=lambda p: p.stem)
+    }
+
+
 def text(name: str) -> str:
-    return files("store.sql").joinpath(f"{name}.sql").read_text(encoding="utf-8")
+    """A file such as `macros` or `queries/chosen`, in whichever area's folder it lies."""
+    folder, _, stem = name.rpartition("/")
+    return (_files(folder)[stem] if folder else _FOLDER / f"{stem}.sql").read_text(encoding="utf-8")
 
 
 def summary(kind: str) -> str:
     """The query that sums up a kind of run: its file in `summaries`, or else its view."""
-    listed = files("store.sql").joinpath(f"summaries/{kind}.sql").is_file()
-    return text(f"summaries/{kind}") if listed else f"FROM {kind}"
+    return text(f"summaries/{kind}") if kind in _files("summaries") else f"FROM {kind}"
+
+
+def declare(statements: str, selects: Mapping[str, str]) -> None:
+    """Add the tables and views that an experiment holds in its own file."""
+    new_views = {name: _view(name, sql) for name, sql in selects.items()}
+    for known, new in ((tables(), _tables(statements)), (views(), new_views)):
+        for name, definition in new.items():
+            if known.setdefault(name, definition) != definition:  # type: ignore[attr-defined]
+                raise ValueError(f"There is already a table or view named {name}.")
 
 
 def without_comments(sql: str) -> str:
@@ -37,7 +60,11 @@ def without_comments(sql: str) -> str:
 @cache
 def tables() -> dict[str, str]:
     """The column list of each stored table."""
-    found = re.findall(r"CREATE TABLE (\w+) \((.*?)\);", without_comments(text("tables")), re.S)
+    return _tables(text("tables"))
+
+
+def _tables(statements: str) -> dict[str, str]:
+    found = re.findall(r"CREATE TABLE (\w+) \((.*?)\);", without_comments(statements) + ";", re.S)
     return {name: f"run VARCHAR, {columns}" for name, columns in found}
 
 
@@ -56,8 +83,7 @@ def macros() -> dict[str, str]:
 
 @cache
 def views() -> dict[str, View]:
-    names = sorted(file.name for file in files("store.sql").joinpath("views").iterdir())
-    return {view.name: view for view in (_view(n.removesuffix(".sql")) for n in names)}
+    return {name: _view(name, text(f"views/{name}")) for name in _files("views")}
 
 
 def dependencies(view: str) -> list[str]:
@@ -79,8 +105,7 @@ def shared_columns() -> dict[str, str]:
     return _meanings(_comment(text("columns")).partition("\n")[2])
 
 
-def _view(name: str) -> View:
-    sql = text(f"views/{name}")
+def _view(name: str, sql: str) -> View:
     summary, _, rest = _comment(sql).partition("\nKey: ")
     key, _, notes = rest.partition("\n")
     summary = " ".join(summary.split())

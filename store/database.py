@@ -17,7 +17,7 @@ import polars as pl
 from store import catalog
 from store.errors import UserError, unknown
 from store.folder import Folder
-from store.kinds import History
+from store.history import History
 from store.options import Support
 from store.run import Run
 from store.vectors import VectorTable
@@ -71,7 +71,7 @@ class Database:
         self.set(params)
         return self.sql(catalog.without_comments(catalog.text(f"queries/{name}")))
 
-    def keep(self, name: str, **params: Any) -> duckdb.DuckDBPyRelation:
+    def materialize(self, name: str, **params: Any) -> duckdb.DuckDBPyRelation:
         """Run a file of `sql/queries` into a table of its name, for later queries to read."""
         self.query(name, **params).create(name)
         return self.connection.table(name)
@@ -83,7 +83,8 @@ class Database:
     def prepare(self, query: str) -> None:
         """Set up every stored table, macro and view whose name occurs in the query."""
         for table in self._new(f"stored.{name}" for name in _STORED.findall(query.lower())):
-            if (name := table.removeprefix("stored.")) in catalog.tables():
+            name = table.removeprefix("stored.")
+            if name in catalog.tables() or any(run.paths(name) for run in self._shown):
                 self._stored(name)
         named = set(re.findall(r"\w+", _STORED.sub("", query.lower())))
         if named & _LISTS_THE_CATALOG:
@@ -103,7 +104,8 @@ class Database:
 
     def _stored(self, table: str) -> None:
         """`stored.<table>`: the rows of all shown runs, with each run's names and precedence."""
-        self.connection.execute(f"CREATE TABLE stored.{table}_shape ({catalog.tables()[table]})")
+        columns = catalog.tables().get(table, "run VARCHAR")  # its plugin may be absent
+        self.connection.execute(f"CREATE TABLE stored.{table}_shape ({columns})")
         parts = [f"FROM stored.{table}_shape"]
         if paths := [path for run in self._shown for path in run.paths(table)]:
             files = ", ".join(str(duckdb.ConstantExpression(glob.escape(str(p)))) for p in paths)
@@ -165,7 +167,9 @@ def connect(store: Folder, *runs: Run | str, corpus: str | None = None) -> Itera
             yield database
 
 
-def frugally(store: Folder, runs: Sequence[Run], megabytes: int, job: Callable[[Database], T]) -> T:
+def with_memory_limit(
+    store: Folder, runs: Sequence[Run], megabytes: int, job: Callable[[Database], T]
+) -> T:
     """Do a job over a whole corpus in so many megabytes for each thread, spilling the rest.
 
     If that is too little, or the user has set a limit, the job gets the usual limit.

@@ -14,6 +14,7 @@ from functools import cache
 
 import numpy as np
 
+from store.cost import Cost
 from store.errors import UserError
 from store.folder import Folder
 
@@ -21,17 +22,6 @@ log = logging.getLogger("residb")
 
 WORTH_SAYING = 10
 """Seconds."""
-
-
-@dataclass(frozen=True)
-class Cost:
-    """What a run is expected to take."""
-
-    tokens: int
-    bytes: float = 0
-    flops: float = 0
-    seconds: float = 0
-    """Beside the floating-point work."""
 
 
 class DryRunError(Exception):

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from store.errors import UserError, unknown
 from store.files import read_json, write_json
-from store.kinds import History, kind_of
+from store.history import History, kind_of
 from store.run import CHOSEN, SUPPORTING, Run
 
 log = logging.getLogger("residb")

@@ -1,13 +1,11 @@
-"""Kinds of run, and what follows from them: versions, reuse, and which runs are comparable."""
+"""Declare a kind of run: its version, its saved spec, and when one run may stand in for another."""
 
-from collections import ChainMap
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, fields
 from typing import Any
 
 from store.files import json_digest
-from store.run import Run
+from store.options import JobOptions
 
 Spec = Mapping[str, Any]
 
@@ -32,6 +30,12 @@ class Kind:
     name: str
     corrections: tuple[Correction, ...] = ()
     """Oldest first. Only ever append to them."""
+    options: type = JobOptions
+    """The dataclass of options whose fields make its spec."""
+    unsaved: tuple[str | type, ...] = ()
+    """Fields, or base classes, that only choose its inputs or are resolved into other keys."""
+    saved_if_set: tuple[str, ...] = ()
+    """Fields that came later. They are left out at their default, so older runs keep their ids."""
     latest_by: tuple[str, ...] | None = None
     """The spec keys that its views tell runs apart by. Of the runs that agree in them, the views
     prefer the one that was asked for last. None if the views show all its runs."""
@@ -43,8 +47,9 @@ class Kind:
     """Whether that is true of the whole run, as it is of a feature's definition."""
     depends_on_all_rows: Callable[[Spec], Sequence[str]] = lambda _: ()
     """The roles of the inputs whose choice of rows does change this run's numbers."""
-    covers: Callable[[Run, Spec], bool] = lambda _run, _spec: False
-    """Whether a finished run with the same inputs holds all that this spec would compute."""
+    covers: Callable[[Spec, Spec, Spec], bool] = lambda _stored, _facts, _wanted: False
+    """Whether a finished run of the same inputs, with this spec and these facts, holds all that
+    the wanted spec would compute."""
 
     def __post_init__(self) -> None:
         KINDS[self.name] = self
@@ -53,6 +58,26 @@ class Kind:
     def version(self) -> int:
         return 1 + len(self.corrections)
 
+    def spec(self, options: Any, **resolved: Any) -> dict[str, Any]:
+        """What a run saves of its options. `resolved` adds keys, or gives them a canonical value.
+
+        A new field is saved unless the kind says otherwise, so it cannot be forgotten. Those of a
+        base class with `chooses_inputs` never are: the ids of the inputs stand for them.
+        """
+        bases = [base for base in self.options.__mro__ if vars(base).get("chooses_inputs")]
+        bases += [item for item in self.unsaved if isinstance(item, type)]
+        left_out = {field.name for base in bases for field in fields(base)} | set(self.unsaved)
+        saved = {
+            field.name: value
+            for field in fields(self.options)
+            if field.name not in left_out
+            and (
+                (value := getattr(options, field.name)) != field.default
+                or field.name not in self.saved_if_set
+            )
+        }
+        return saved | resolved
+
     def meaning(self, spec: Spec) -> str:
         """The digest of what a run with this spec defines, such as a corpus.
 
@@ -60,84 +85,3 @@ class Kind:
         """
         faults = [c.fault for c in self.corrections if c.affects(spec)]
         return json_digest([spec, len(faults)] if faults else spec)
-
-
-def kind_of(run: Run) -> Kind:
-    """A run of a plugin that is not installed gets a plain kind, which is not remembered."""
-    return KINDS.get(run.kind, _UNDECLARED)
-
-
-_UNDECLARED = Kind("")
-
-
-class History:
-    """What a store's runs say of each other. Each property has a value for every run's id."""
-
-    def __init__(self, runs: Sequence[Run]) -> None:
-        self.by_id = {run.id: run for run in runs}
-
-    def _each(self, value: Callable[[Run, dict[str, Any]], Any]) -> dict[str, Any]:
-        """Compute `value` from each run and the values of its inputs, which it gets by role."""
-        found: dict[str, Any] = {}
-
-        def visit(run: Run) -> Any:
-            if run.id not in found:
-                known = {r: self.by_id[i] for r, i in run.inputs.items() if i in self.by_id}
-                found[run.id] = value(run, {role: visit(other) for role, other in known.items()})
-            return found[run.id]
-
-        return {run.id: visit(run) for run in self.by_id.values()}
-
-    @cached_property
-    def specs(self) -> dict[str, Spec]:
-        """Its spec, with the keys that it lacks from the runs that it stands on."""
-
-        def merged(run: Run, inputs: dict[str, Any]) -> Spec:
-            modelled = sorted(inputs.values(), key=lambda spec: "dtype" not in spec)
-            return dict(ChainMap(run.spec, *modelled))
-
-        return self._each(merged)
-
-    @cached_property
-    def faults(self) -> dict[str, str | None]:
-        """Why it is outdated: a correction since it was made, or an outdated input."""
-
-        def fault(run: Run, inputs: dict[str, Any]) -> str | None:
-            missed = kind_of(run).corrections[run.version - 1 :]
-            own = [c.fault for c in missed if c.affects(self.specs[run.id])]
-            inherited = [run.inputs[role] for role, why in inputs.items() if why]
-            return "; ".join(own or [f"it stands on {name}" for name in inherited[:1]]) or None
-
-        return self._each(fault)
-
-    @cached_property
-    def replaced(self) -> set[str]:
-        """The ids of the outdated runs that have been computed again."""
-        asked = self._each(lambda run, inputs: json_digest([run.kind, run.spec, inputs]))
-        sound = {asked[name] for name, fault in self.faults.items() if not fault}
-        return {name for name, fault in self.faults.items() if fault and asked[name] in sound}
-
-    @cached_property
-    def settings(self) -> dict[str, str]:
-        """A hash that two runs share if their rows can be pooled."""
-
-        def digest(run: Run, inputs: dict[str, Any]) -> str:
-            kind = kind_of(run)
-            spec = {key: value for key, value in run.spec.items() if key not in kind.row_keys}
-            whole = [run.inputs[role] for role in kind.depends_on_all_rows(run.spec)]
-            sources = sorted({*filter(None, inputs.values()), *whole})
-            parts = [run.kind, spec, sources, bool(self.faults[run.id])]
-            return "" if kind.only_names_rows else json_digest(parts)
-
-        return self._each(digest)
-
-    def stand_in(self, kind: Kind, spec: Spec, inputs: Mapping[str, str]) -> Run | None:
-        """The oldest finished run whose result is the one asked for, though its id is another.
-
-        That is a run of an older version which no correction affects, or one that `covers` it.
-        """
-        for run in sorted(self.by_id.values(), key=lambda run: run.created_at):
-            alike = run.kind == kind.name and run.inputs == inputs and run.version <= kind.version
-            if alike and (run.spec == spec or kind.covers(run, spec)) and not self.faults[run.id]:
-                return run
-        return None

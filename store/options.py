@@ -1,7 +1,8 @@
-"""The options of the commands that only need the store."""
+"""Options that many commands share, and those of the commands that only need the store."""
 
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, fields
 from pathlib import Path
+from typing import Any, ClassVar
 
 from store.errors import UserError
 
@@ -16,6 +17,18 @@ def format_for(out: Path | None) -> str:
             "or give --format."
         )
     return _ENDINGS[ending]
+
+
+@dataclass(frozen=True, kw_only=True)
+class JobOptions:
+    """What every command that computes runs takes."""
+
+    chooses_inputs: ClassVar = True
+
+    scheduler: str | None = None
+    """Address of a Dask scheduler, whose workers see the store at the same path."""
+    dry_run: bool = False
+    """Only show the tokens, disk space and time of the first heavy step that is missing."""
 
 
 @dataclass(frozen=True)
@@ -54,3 +67,16 @@ class RemoveOptions:
 class DescribeOptions:
     view: str
     """The view's name."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class CorpusOptions(JobOptions):
+    chooses_inputs: ClassVar = True
+
+    corpus: str | None = None
+    """Name of the corpus. It may be left out when the store has one."""
+
+
+def inherited(options: Any, base: type) -> dict[str, Any]:
+    """The values that options inherit from one of their base classes."""
+    return {field.name: getattr(options, field.name) for field in fields(base)}

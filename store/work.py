@@ -19,11 +19,13 @@ import pyarrow.parquet as pq
 from filelock import FileLock
 
 from store import catalog, vectors
+from store.cost import Cost
 from store.errors import UserError
-from store.execution import Cost, DryRunError, announce, perform
+from store.execution import DryRunError, announce, perform
 from store.files import file_digest, read_json, replacing, write_json
 from store.folder import MARKER, Folder, now
-from store.kinds import History, Kind
+from store.history import History
+from store.kinds import Kind
 from store.progress import Progress
 from store.run import MANIFEST, SUPPORTING, Run, run_id
 

@@ -10,7 +10,7 @@ import transformers
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
 
 import residb
-from residb.cli import main
+from analysis.experiment.console import main
 
 WORDS = "the of a to in and is cat dog sat ran on it we big red one two by for".split()  # noqa: SIM905
 

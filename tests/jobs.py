@@ -12,10 +12,12 @@ from polars.testing import assert_frame_equal
 
 import residb
 from analysis.accessibility import fitting
-from analysis.dictionary import judging, keeping, train  # noqa: F401
-from analysis.usage import adding, erasing, tuned  # noqa: F401
-from ingest import capture, corpus
+from analysis.dictionary import latent_counts, saving, train  # noqa: F401
+from analysis.methods import erasers  # noqa: F401
+from analysis.usage import passes, tuned_lens  # noqa: F401
+from ingest.activations import capture
 from ingest.games import gpt  # noqa: F401
+from ingest.text import tokenization
 
 ERASING = {"top": 2, "depth": 1, "positives": 50}
 SAE = {"depth": 1, "latents": 16, "sparsity": 3, "tokens": 1280, "batch": 64}
@@ -41,7 +43,7 @@ def start(name, path, shard, **options):
 
 
 def shrink_shards(patch=setattr):
-    patch(corpus, "SHARD_CHARACTERS", 20_000)
+    patch(tokenization, "SHARD_CHARACTERS", 20_000)
     patch(capture, "SHARD_TOKENS", 4000)
     patch(fitting, "BLOCK", 3)
     patch(train, "SHARD_POSITIONS", 320)

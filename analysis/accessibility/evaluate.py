@@ -11,8 +11,8 @@ from torch import Tensor
 from analysis.accessibility.sets import ProbingSet, documents_in, labels, positives_in
 from analysis.accessibility.sources import Source
 from analysis.methods.information import entropies
-from analysis.methods.scoring import KNOTS, Histogram, Logits, Tally
-from ingest.device import linear
+from analysis.methods.scoring import KNOTS, Histogram, Logits, ScoreAccumulator
+from ingest.model.device import linear
 from store.run import Run
 
 BATCH, PIECE = 32_768, 4096
@@ -60,7 +60,9 @@ class Block:
         return rows, documents
 
 
-def score_natural(block: Block, w: np.ndarray, b: np.ndarray, test: Tally) -> pl.DataFrame:
+def score_natural(
+    block: Block, w: np.ndarray, b: np.ndarray, test: ScoreAccumulator
+) -> pl.DataFrame:
     spans = block.sample.facts["natural"]
     validation = Histogram.on_grid(len(w))
     for _, logits, positive in block.logits(w, b, *spans["validation"]):
@@ -87,7 +89,9 @@ def score_probing(
     validation = Histogram.on_grid(len(sets))
     validation.add(*side("validation"))
     tests = [own["test"] for own in sets]
-    test = Tally([z["test"][t.labels][:KNOTS] for z, t in zip(logits, tests, strict=True)])
+    test = ScoreAccumulator(
+        [z["test"][t.labels][:KNOTS] for z, t in zip(logits, tests, strict=True)]
+    )
     test.add(*side("test"), _padded([t.documents for t in tests], 0, np.int64))
 
     held_out = [
@@ -109,7 +113,7 @@ def _padded(lines: Sequence[np.ndarray], filler: float, dtype: type) -> np.ndarr
     return matrix
 
 
-def _scores(eval_set: str, validation: Histogram, test: Tally) -> pl.DataFrame:
+def _scores(eval_set: str, validation: Histogram, test: ScoreAccumulator) -> pl.DataFrame:
     names = ("auc_pr", "auc_pr_error", "f1_low", "f1_high", "entropy", "cross_entropy")
     values = (
         *test.auc_pr(),

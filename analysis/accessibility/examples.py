@@ -1,17 +1,19 @@
 """Positions in their text: a probe's hits and errors, and the nearest stored activations."""
 
 import logging
+from dataclasses import dataclass
 
 import numpy as np
 import polars as pl
 
-from analysis.directions import read_directions
-from analysis.geometry.options import ExamplesOptions
-from analysis.stored_probes import describe, find_probe, find_probes, named_feature
-from ingest.capture import stored_activations
-from ingest.corpus import find_corpus, read_sequences
-from ingest.index import searchable
-from ingest.vocabulary import speller
+from analysis.accessibility.directions import read_directions
+from analysis.accessibility.search_options import TargetOptions
+from analysis.accessibility.stored_probes import describe, find_probe, find_probes, named_feature
+from analysis.experiment.declaration import Command
+from ingest.activations.capture import stored_activations
+from ingest.activations.vector_index import searchable
+from ingest.text.corpus import find_corpus, read_sequences
+from ingest.text.vocabulary import detokenizer
 from store.errors import UserError
 from store.folder import Folder
 from store.run import Run
@@ -20,6 +22,18 @@ log = logging.getLogger("residb")
 
 BEFORE, AFTER = 12, 4
 BATCH = 16_384
+
+
+@dataclass(frozen=True, kw_only=True)
+class ExamplesOptions(TargetOptions):
+    k: int = 5
+    """How many rows of each kind to give."""
+    nearest: bool = False
+    """Give the stored activations nearest to the probe's direction, not its hits and errors."""
+    at: tuple[int, int] | None = None
+    """A sequence and a position: give the stored activations nearest to the one there."""
+    exact: bool = False
+    """Scan all activations. Otherwise 200,000 or more get an index, which may miss a few."""
 
 
 def examples(store: Folder, options: ExamplesOptions) -> pl.DataFrame:
@@ -82,8 +96,8 @@ def _outcomes(run: Run, sample: Run, capture: Run, feature: str, k: int) -> pl.D
         batch = pl.DataFrame(
             {"row": first + np.arange(len(x)), "logit": x @ w[0] + probe["bias"][0]}
         )
-        judged = batch.select(outcome.alias("outcome"), "row", "logit").drop_nulls()
-        ordered = pl.concat([kept, judged]).sort(pl.col("logit").abs(), descending=True)
+        classified = batch.select(outcome.alias("outcome"), "row", "logit").drop_nulls()
+        ordered = pl.concat([kept, classified]).sort(pl.col("logit").abs(), descending=True)
         kept = ordered.group_by("outcome", maintain_order=True).head(k)
     order = pl.Enum(["true positive", "false positive", "miss"])
     return kept.sort(pl.col("outcome").cast(order), maintain_order=True)
@@ -94,7 +108,7 @@ def _in_text(corpus: Run, sample: Run, found: pl.DataFrame) -> pl.DataFrame:
     wanted = sample.scan("rows").filter(pl.col("row").is_in(found["row"].implode())).collect()
     rows = found.join(wanted, on="row", maintain_order="left")
     sequences = read_sequences(corpus, rows["sequence"]) if len(rows) else {}
-    spell = speller(corpus.read("tokens"))
+    spell = detokenizer(corpus.read("tokens"))
     pieces = []
     for sequence, at, a, b in rows.select("sequence", "position", "a", "b").iter_rows():
         tokens = sequences[sequence].tolist()
@@ -106,3 +120,13 @@ def _in_text(corpus: Run, sample: Run, found: pl.DataFrame) -> pl.DataFrame:
     swapped = pl.col("swap_token").is_not_null().alias("swapped")
     places = rows.select(*found.drop("row").columns, "sequence", "position", "split", swapped)
     return (places if places["swapped"].any() else places.drop("swapped")).hstack(text)
+
+
+EXAMPLES_COMMAND = Command(
+    "examples",
+    """Show a probe's hits and errors, or the nearest activations, in their text.
+
+    Example: `residb examples " to" " a" --depth 1`""",
+    ExamplesOptions,
+    examples,
+)

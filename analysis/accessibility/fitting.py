@@ -1,4 +1,4 @@
-"""The work of a probe run: mine, fit and score one block of features."""
+"""Mine negatives for a block of features, fit their probes, and score them."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -10,14 +10,15 @@ import polars as pl
 import pyarrow as pa
 import torch
 
+from analysis.accessibility.directions import read_directions
 from analysis.accessibility.evaluate import Block, score_natural, score_probing
 from analysis.accessibility.sets import ProbingSet, probed_features, probing_sets
-from analysis.accessibility.sources import Gathered, Source
-from analysis.directions import read_directions
+from analysis.accessibility.sources import RowCache, Source
 from analysis.methods.geometry import effective_rank
-from analysis.methods.probes import HardestNegatives, Probe, fit_probe, many_fits
-from analysis.methods.scoring import Tally
-from ingest.device import find_device
+from analysis.methods.mining import HardestNegatives
+from analysis.methods.probes import FEATURE_METHOD, Probe, fit_probe, many_fits
+from analysis.methods.scoring import ScoreAccumulator
+from ingest.model.device import find_device
 from store.run import Run
 from store.vectors import vector_column
 from store.work import Shard, Work
@@ -73,7 +74,7 @@ def _block(recipe: Recipe, scratch: Path, shard: Shard, features: pl.DataFrame) 
     w, b = np.stack([probe.w for probe in probes]), np.array([probe.b for probe in probes])
 
     named = features.select("feature", "a", "b")
-    directions = named.with_columns(kind=pl.lit("logreg"), bias=b)
+    directions = named.with_columns(kind=pl.lit(FEATURE_METHOD), bias=b)
     plain = pa.table(directions.to_arrow(compat_level=pl.CompatLevel.oldest()))
     shard.vectors("directions", plain.append_column("vector", vector_column(w)))
     fits = {
@@ -85,7 +86,7 @@ def _block(recipe: Recipe, scratch: Path, shard: Shard, features: pl.DataFrame) 
 
     probing = score_probing(sets, logits)
     rounding = np.array([z["rounding"] for z in logits])
-    natural = score_natural(block, w, b, Tally([z["natural"] for z in logits], rounding))
+    natural = score_natural(block, w, b, ScoreAccumulator([z["natural"] for z in logits], rounding))
     natural = natural.with_columns(probing["probing_recall"], documents=documents)
     shard.table("scores", pl.concat([named.hstack(probing), named.hstack(natural)], how="diagonal"))
     np.save(scratch / f"{shard.name}.npy", w)
@@ -116,13 +117,13 @@ def _fit_in_groups(
     results: dict[int, tuple[Probe, dict[str, np.ndarray]]] = {}
     for group in np.split(order, np.flatnonzero(np.diff(sizes.cumsum() // GROUP_BYTES)) + 1):
         members = [tasks[i] for i in group]
-        vectors = Gathered.of(recipe.source, [rows for task in members for rows in task.rows])
+        vectors = RowCache.of(recipe.source, [rows for task in members for rows in task.rows])
         results |= dict(zip(group, fit_each(partial(_fit, recipe, vectors), members), strict=True))
         del vectors  # before the next group's are fetched
     return [results[index] for index in range(len(tasks))]
 
 
-def _fit(recipe: Recipe, vectors: Gathered, task: _Task) -> tuple[Probe, dict[str, np.ndarray]]:
+def _fit(recipe: Recipe, vectors: RowCache, task: _Task) -> tuple[Probe, dict[str, np.ndarray]]:
     train = task.sets["train"]
     y = np.concatenate([train.labels, np.zeros(len(task.mined), dtype=bool)])
     if recipe.shuffled:

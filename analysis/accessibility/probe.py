@@ -6,15 +6,18 @@ from typing import TYPE_CHECKING, Any
 
 import polars as pl
 
-from analysis.accessibility.options import CONTROLS, ProbeOptions
+from analysis.accessibility.options import CONTROLS, ProbeOptions, SampleOptions
 from analysis.accessibility.sample import Swaps, sample
-from analysis.selection import Selection, find_subject, select_features
-from ingest.capture import Subject, capture
-from ingest.checkpoint import Site
-from ingest.embeddings import embed
-from ingest.splits import require_splits
+from analysis.experiment.declaration import Experiment
+from ingest.activations.capture import capture
+from ingest.activations.embeddings import embed
+from ingest.features.selection import Selection, select_features
+from ingest.model.config import ModelConfig
+from ingest.model.sites import Site
+from ingest.text.corpus import find_corpus_and_model
+from ingest.text.splits import require_splits
+from store.cost import Cost
 from store.errors import UserError
-from store.execution import Cost
 from store.folder import Folder
 from store.kinds import Correction, Kind
 from store.run import Run
@@ -30,6 +33,17 @@ DEFAULT_TOP = 100
 PROBE = Kind(
     "probe",
     (Correction("F1 intervals were too narrow with few documents"),),
+    options=ProbeOptions,
+    unsaved=(
+        SampleOptions,
+        "depths",
+        "sites",
+        "controls",
+        "neighbours",
+        "theta",
+        "storage",
+        "mine",
+    ),
     latest_by=("site", "context", "negatives", "control"),
     # Negatives are mined from the rows of all the sample's features.
     depends_on_all_rows=lambda spec: ["sample"] if spec["negatives"] == "mined" else [],
@@ -41,30 +55,30 @@ class _Study:
     store: Folder
     options: ProbeOptions
     corpus: Run
-    subject: Subject
+    model_config: ModelConfig
     sample: Run
     capture: Run
 
 
 def probe(store: Folder, options: ProbeOptions) -> list[Run]:
     """Fit and score probes. Returns a run for each site, then one for each control."""
-    corpus, subject = find_subject(store, options)
-    checkpoint = subject.checkpoint
+    corpus, model_config = find_corpus_and_model(store, options)
+    checkpoint = model_config.checkpoint
     named: list[int | str] = [*options.depths, *options.sites]
     named = named or [1, min(2, checkpoint.n_layers)]
     sites = sorted({checkpoint.site(where) for where in named}, key=lambda s: (s.depth, s.name))
-    subject.check(sites)
+    model_config.check(sites)
     require_splits(corpus, "train", "test")
     selection = select_features(store, corpus, options, DEFAULT_TOP)
     swaps = None
     if options.negatives == "half-adversarial":
-        swaps = Swaps(embed(store, corpus, subject), options.neighbours, options.theta)
+        swaps = Swaps(embed(store, corpus, model_config), options.neighbours, options.theta)
     rows = sample(store, selection, options, options.reading, swaps)
-    captured = capture(store, corpus, rows, subject, sites, options.storage)
+    captured = capture(store, corpus, rows, model_config, sites, options.storage)
 
     if skipped := rows.read("features")["reason"].count():
         log.warning("%d features have too few rows; the view skipped_features says why.", skipped)
-    study = _Study(store, options, corpus, subject, rows, captured)
+    study = _Study(store, options, corpus, model_config, rows, captured)
     runs = [_probes(study, site, "none", options.negatives) for site in sites]
     controlled = next((site for site in sites if site != checkpoint.site(0)), sites[0])
     controls = [c for c in CONTROLS if c in options.controls or "all" in options.controls]
@@ -72,7 +86,12 @@ def probe(store: Folder, options: ProbeOptions) -> list[Run]:
 
 
 def probes_for(
-    store: Folder, subject: Subject, site: Site, selection: Selection, named: str | None, **own: Any
+    store: Folder,
+    model_config: ModelConfig,
+    site: Site,
+    selection: Selection,
+    named: str | None,
+    **own: Any,
 ) -> Run:
     """The probes that another command reads: the run `named`, or else those of `own` options.
 
@@ -86,7 +105,7 @@ def probes_for(
         rows, captured = (store.get(run.inputs[role]) for role in ("sample", "capture"))
         return (
             rows.inputs["corpus"] == corpus.id
-            and subject.spec.items() <= captured.spec.items()
+            and model_config.spec.items() <= captured.spec.items()
             and set(selection.names) <= set(rows.spec["features"])
         )
 
@@ -97,7 +116,7 @@ def probes_for(
                 "model, --dtype and --bos. Name another, or leave out --probes."
             )
         return run
-    new: dict[str, Any] = vars(subject.options) | own
+    new: dict[str, Any] = vars(model_config.options) | own
     wanted = ProbeOptions(**new, feature=selection.names, sites=(site.name,))
     run = probe(store.for_support(), wanted)[0]
     for other in [r for r in store.current(PROBE.name) if fits(r) and not r.supporting][-1:]:
@@ -115,10 +134,12 @@ def _probes(study: _Study, site: Site, control: str, negatives: str) -> Run:
         "negatives": negatives,
         "control": control,
     }
-    spec = dict(settings)
+    spec = PROBE.spec(options, **settings)
     inputs = {"sample": study.sample, "capture": study.capture}
     if control == "random-weights":
-        untrained = Subject(study.subject.checkpoint, study.subject.options, options.seed)
+        untrained = ModelConfig(
+            study.model_config.checkpoint, study.model_config.options, options.seed
+        )
         inputs["control"] = capture(
             study.store, study.corpus, study.sample, untrained, [site], options.storage
         )
@@ -137,7 +158,7 @@ def _probes(study: _Study, site: Site, control: str, negatives: str) -> Run:
         row = pl.DataFrame([settings | {"sample": study.sample.id, "width": source.width}])
         work.once("settings", lambda shard: shard.table("probe_settings", row))
 
-    features, width = len(study.sample.spec["features"]), study.subject.checkpoint.d_model
+    features, width = len(study.sample.spec["features"]), study.model_config.checkpoint.d_model
     rows = study.sample.facts["rows"] - study.sample.facts["training_rows"] * (negatives != "mined")
     cost = Cost(rows, 4 * features * width, 4 * rows * features * width, features * width / 2e4)
     return ensure(study.store, PROBE, spec, inputs, build, cost=cost)
@@ -154,7 +175,7 @@ def _source(study: _Study, site: Site, control: str, inputs: dict[str, Run]) -> 
         tokens = len(study.corpus.read("tokens"))
         source = additive_code(study.sample, tokens, real.width, study.options.seed)
     elif control == "depth-0":
-        tables = zip(("b", "offset"), study.subject.load().embeddings(), strict=True)
+        tables = zip(("b", "offset"), study.model_config.load().embeddings(), strict=True)
         source = Lookup(study.sample, {key: table for key, table in tables if table is not None})
     else:
         return real
@@ -162,3 +183,15 @@ def _source(study: _Study, site: Site, control: str, inputs: dict[str, Run]) -> 
     rows = study.sample.facts["training_rows"]
     source.scale = real.spread(rows) / source.spread(rows)
     return source
+
+
+PROBE_EXPERIMENT = Experiment(
+    "probe",
+    """Capture activations, then fit and score a linear probe for each feature.
+
+    Without a choice of features, it takes the top 100 bigrams, or a game's board.
+    Example: `residb probe --top 600 --depths 1,2 --negatives mined --controls all`""",
+    ProbeOptions,
+    probe,
+    charts=("rank_performance", "controls", "superposition", "score_frequency"),
+)

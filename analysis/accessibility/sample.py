@@ -8,11 +8,11 @@ import numpy as np
 import polars as pl
 
 from analysis.accessibility.options import WINDOW, SampleOptions
-from analysis.accessibility.sets import SPLITS
 from analysis.methods.neighbours import nearest_rows
-from analysis.selection import Selection, part
-from ingest.embeddings import embedding_matrix
-from store.database import Database, frugally
+from ingest.activations.embeddings import embedding_matrix
+from ingest.features.selection import Selection
+from ingest.text.splits import SPLITS
+from store.database import Database, with_memory_limit
 from store.errors import UserError
 from store.folder import Folder
 from store.kinds import Kind
@@ -21,7 +21,7 @@ from store.work import Shard, Work, ensure
 
 MEGABYTES = 500
 
-SAMPLE = Kind("sample", row_keys=("features",))
+SAMPLE = Kind("sample", options=SampleOptions, row_keys=("features",))
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,7 @@ def sample(
     context: str,
     swaps: Swaps | None = None,
 ) -> Run:
-    spec = part(options, SampleOptions) | {"features": selection.names, "context": context}
+    spec = SAMPLE.spec(options, features=selection.names, context=context)
     inputs = dict(selection.inputs)
     if swaps:
         spec |= {"k": swaps.k, "theta": swaps.theta}
@@ -77,7 +77,7 @@ def _build(
 ) -> None:
     def choose(shard: Shard) -> dict[str, Any]:
         job = partial(_choose, selection, plan, shard)
-        return frugally(store, list(inputs.values()), MEGABYTES, job)
+        return with_memory_limit(store, list(inputs.values()), MEGABYTES, job)
 
     work.facts |= work.once("sample", choose)
 
@@ -93,12 +93,12 @@ def _choose(selection: Selection, plan: _Plan, shard: Shard, database: Database)
         {"boards": selection.boards, "only_boards": selection.boards and plan.min_train > 0}
     )
 
-    database.keep("places", seed=plan.seed)
-    database.keep("positives")
+    database.materialize("draws", seed=plan.seed)
+    database.materialize("positives")
     database.query("bigram_candidates").create_view("bigram_candidates")
     _find_defined_negatives(database)
-    database.keep("chosen")
-    features = database.keep("judged", min_train=plan.min_train).pl()
+    database.materialize("chosen")
+    features = database.materialize("feature_status", min_train=plan.min_train).pl()
     if features["reason"].is_not_null().all():
         raise UserError(
             f"The corpus is too small for these features: {features['text'][0]!r} has "
@@ -106,8 +106,8 @@ def _choose(selection: Selection, plan: _Plan, shard: Shard, database: Database)
         )
 
     database.connection.register("neighbours", _neighbours(database, swaps))
-    database.keep("passages", theta=swaps.theta if swaps else 0)
-    rows = database.keep("numbered_rows")
+    database.materialize("passages", theta=swaps.theta if swaps else 0)
+    rows = database.materialize("numbered_rows")
     shard.table("features", features)
     shard.table("rows", rows)
     for name in ("set_sizes", "probing_rows", "labels", "unscored_rows"):
@@ -128,14 +128,14 @@ def _choose(selection: Selection, plan: _Plan, shard: Shard, database: Database)
 
 def _find_defined_negatives(database: Database) -> None:
     """Fill `defined_candidates` from ever wider bands of the draw, until each role has enough."""
-    database.keep("pool")
-    database.keep("defined_pairs")
+    database.materialize("pool")
+    database.materialize("defined_pairs")
     database.connection.execute(
         "CREATE TABLE defined_candidates AS SELECT 0 AS slot, 'twin'::ENUM('twin', '2-negative', "
         "'1-negative', 'unrelated') AS role, split, sequence, position, draw FROM pool LIMIT 0"
     )
     start, stop = 0.0, 1.25
-    while len(database.keep("unfilled", band_from=start)):
+    while len(database.materialize("unfilled", band_from=start)):
         database.query("defined_candidates", band_to=stop).insert_into("defined_candidates")
         database.connection.execute("DROP TABLE unfilled")
         start, stop = stop, 3 * stop

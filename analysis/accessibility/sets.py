@@ -7,9 +7,8 @@ from functools import lru_cache
 import numpy as np
 import polars as pl
 
+from ingest.text.splits import SPLITS
 from store.run import Run
-
-SPLITS = ("train", "validation", "test")
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ import polars as pl
 import torch
 from torch import Tensor
 
-from ingest.capture import stored_activations
+from ingest.activations.capture import stored_activations
 from store.run import Run
 
 SPREAD_ROWS = 8_192
@@ -82,7 +82,7 @@ def additive_code(sample: Run, vocabulary: int, width: int, seed: int) -> Lookup
 
 
 @dataclass(frozen=True)
-class Gathered:
+class RowCache:
     """The vectors of some rows, fetched once for several probes, and in their stored precision."""
 
     rows: np.ndarray
@@ -90,7 +90,7 @@ class Gathered:
     scale: float
 
     @classmethod
-    def of(cls, source: Source, wanted: list[np.ndarray]) -> "Gathered":
+    def of(cls, source: Source, wanted: list[np.ndarray]) -> "RowCache":
         rows = pl.Series(np.concatenate(wanted)).unique().sort().to_numpy()
         return cls(rows, source._take(rows).numpy(), source.scale)
 

@@ -4,7 +4,8 @@ from typing import Any
 
 import altair as alt
 
-from analysis.charts.figure import GREY, LOG, SHARE, figure
+from analysis.charts.theme import GREY, LOG, SHARE
+from analysis.experiment.figure import figure
 
 CONTROLS = ["none", "additive", "random-weights", "depth-0", "shuffled"]
 CONTROL_LABEL = "datum.label == 'none' ? 'the model' : datum.label"

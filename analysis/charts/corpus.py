@@ -4,7 +4,8 @@ from typing import Any
 
 import altair as alt
 
-from analysis.charts.figure import GREY, LOG, figure
+from analysis.charts.theme import GREY, LOG
+from analysis.experiment.figure import figure
 
 
 @figure(

@@ -7,12 +7,15 @@ from typing import Any
 import altair as alt
 import polars as pl
 
-from analysis.charts import accessibility, corpus, dictionary, geometry, usage
 from analysis.charts.export import save
-from analysis.charts.figure import FIGURES, THEME, Figure
 from analysis.charts.options import ChartOptions
-from ingest.checkpoint import canonical
+from analysis.charts.theme import THEME
+from analysis.experiment.declaration import Command
+from analysis.experiment.figure import Figure
+from analysis.experiment.registry import experiments
+from ingest.model.checkpoint import canonical
 from store.database import select
+from store.discovery import declared_in
 from store.errors import UserError, unknown
 from store.export import plain
 from store.folder import Folder
@@ -24,7 +27,8 @@ SIZE = {"width": 360, "height": 240}
 _INHERITED = re.compile(
     r"constructor|to(Locale)?String|valueOf|hasOwnProperty|isPrototypeOf|propertyIsEnumerable|__\w+__"
 )
-_ORDER = [module.__name__ for module in (corpus, accessibility, geometry, usage, dictionary)]
+_FIRST = ("corpus", "accessibility", "geometry", "usage", "dictionary")
+"""The files of charts that lead the report, in the order of the study."""
 
 
 class NoDataError(UserError):
@@ -32,8 +36,14 @@ class NoDataError(UserError):
 
 
 def figures() -> list[Figure]:
-    """All charts, in the order of the study."""
-    return sorted(FIGURES.values(), key=lambda figure: _ORDER.index(figure.draw.__module__))
+    """All charts: those in the files of this package, then those of experiments' own files."""
+
+    def place(figure: Figure) -> int:
+        area = figure.draw.__module__.rpartition(".")[2]
+        return _FIRST.index(area) if area in _FIRST else len(_FIRST)
+
+    own = [c for experiment in experiments() for c in experiment.charts if isinstance(c, Figure)]
+    return sorted(declared_in("analysis.charts", Figure), key=place) + own
 
 
 def list_charts() -> pl.DataFrame:
@@ -57,9 +67,10 @@ def draw(store: Folder, options: ChartOptions) -> alt.TopLevelMixin:
         return _finish(_own_chart(store, options))
     if options.x or options.y or options.color:
         raise UserError("--x, --y and --color go with --sql, not with a named chart.")
-    by_name = {figure.view: figure for figure in reversed(figures())} | FIGURES
+    named = {figure.name: figure for figure in figures()}
+    by_name = {figure.view: figure for figure in reversed(figures())} | named
     if (figure := by_name.get(name.replace("-", "_"))) is None:
-        raise unknown("chart", name, FIGURES)
+        raise unknown("chart", name, named)
     rows = _rows(store, figure.query, options)
     if rows.is_empty():
         raise NoDataError(
@@ -201,3 +212,14 @@ def _data(rows: pl.DataFrame) -> dict[str, Any]:
 
 def _finish(chart: Any) -> alt.TopLevelMixin:
     return chart.configure(**THEME)
+
+
+CHART_COMMAND = Command(
+    "chart",
+    """Draw a view, or a query of your own.
+
+    Example: `residb chart rank_performance --out figure.pdf`""",
+    ChartOptions,
+    chart,
+    gives="file",
+)

@@ -4,7 +4,8 @@ from typing import Any
 
 import altair as alt
 
-from analysis.charts.figure import GREY, LOG, PALETTE, PROBES, figure
+from analysis.charts.theme import GREY, LOG, PALETTE, PROBES
+from analysis.experiment.figure import figure
 
 DIMENSIONALITY = alt.Y("normalised:Q", title="Dimensionality", scale=alt.Scale(zero=False))
 SOME = "QUALIFY row_number() OVER (PARTITION BY run ORDER BY hash(feature)) <= 3000"

@@ -4,7 +4,8 @@ from typing import Any
 
 import altair as alt
 
-from analysis.charts.figure import GREY, LOG, PALETTE, SHARE, figure
+from analysis.charts.theme import GREY, LOG, PALETTE, SHARE
+from analysis.experiment.figure import figure
 
 KINDS = ["logreg", "xmeanpos", "latvec", "latvec2", "other", "random"]
 KIND = alt.Color("vector_kind:N", scale=alt.Scale(domain=KINDS), title="Vector")

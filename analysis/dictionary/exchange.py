@@ -7,7 +7,8 @@ import polars as pl
 
 from analysis.dictionary.options import ExportOptions, ImportOptions
 from analysis.dictionary.stored import SAE, find_sae
-from analysis.selection import find_subject
+from analysis.experiment.declaration import Command, Experiment
+from ingest.text.corpus import find_corpus_and_model
 from store.errors import UserError
 from store.export import write_file
 from store.files import file_digest
@@ -22,49 +23,51 @@ FILES = ("cfg.json", "sae_weights.safetensors", "sae.safetensors")
 
 
 def import_sae(store: Folder, options: ImportOptions) -> Run:
-    corpus, subject = find_subject(store, options)
-    files, checkpoint = _files(options.source), subject.checkpoint
+    corpus, model_config = find_corpus_and_model(store, options)
+    files, checkpoint = _files(options.source), model_config.checkpoint
 
     from analysis.dictionary.formats import read_folder
-    from analysis.dictionary.keeping import keep
     from analysis.dictionary.quality import TEST_POSITIONS
+    from analysis.dictionary.saving import save_saes
 
-    foreign = read_folder(*files)
-    sites = {checkpoint.site(w) for w in (foreign.site, options.where) if w is not None}
+    external = read_folder(*files)
+    sites = {checkpoint.site(w) for w in (external.site, options.where) if w is not None}
     if not sites:
         raise UserError(
             f"{options.source} does not say which site it reads. Give --site or --depth."
         )
     if len(sites) > 1:
         raise UserError(
-            f"{options.source} was made for {foreign.site}. Leave out --site and --depth."
+            f"{options.source} was made for {external.site}. Leave out --site and --depth."
         )
     (site,) = sites
 
     def build(work: Work) -> None:
-        if (width := subject.load().site_widths([site.name])[site.name]) != foreign.sae.shape.d_in:
+        if (
+            width := model_config.load().site_widths([site.name])[site.name]
+        ) != external.sae.shape.d_in:
             raise UserError(
-                f"{options.source} takes vectors of width {foreign.sae.shape.d_in}, and "
+                f"{options.source} takes vectors of width {external.sae.shape.d_in}, and "
                 f"{checkpoint.name} has {width} at {site.name}. Choose its own --model."
             )
         note = {
             "source": options.source,
-            "made_for": foreign.model,
-            "sparsity": foreign.sae.shape.k,
+            "made_for": external.model,
+            "sparsity": external.sae.shape.k,
         }
         unknowns = dict.fromkeys(("annealed", "seed", "tokens"))
-        keep(work, corpus, subject, site, [foreign.sae], [note | unknowns])
+        save_saes(work, corpus, model_config, site, [external.sae], [note | unknowns])
 
-    spec = subject.spec | {"site": site.name, "files": [*map(file_digest, files)]}
-    cost = subject.cost(TEST_POSITIONS, checkpoint.n_layers)
+    spec = model_config.spec | {"site": site.name, "files": [*map(file_digest, files)]}
+    cost = model_config.cost(TEST_POSITIONS, checkpoint.n_layers)
     run = ensure(store, SAE, spec, {"corpus": corpus}, build, checkpoint.defines, cost=cost)
     if (share := run.read("dictionaries")["variance_explained"].item()) < 0.5:
         log.warning("The SAE explains only %.2f of the variance. Is it this model's?", share)
-    if foreign.model and PurePath(foreign.model).name != PurePath(checkpoint.name).name:
+    if external.model and PurePath(external.model).name != PurePath(checkpoint.name).name:
         log.warning(
-            "The SAE was made for %r. Check its loss_recovered on this model.", foreign.model
+            "The SAE was made for %r. Check its loss_recovered on this model.", external.model
         )
-    if foreign.bos not in (None, options.bos):
+    if external.bos not in (None, options.bos):
         log.warning("The SAE was trained %s a BOS token; see --bos.", "with" + "out" * options.bos)
     return run
 
@@ -97,14 +100,34 @@ def _files(source: str) -> tuple[Path, Path]:
 
 
 def export_sae(store: Folder, options: ExportOptions) -> pl.DataFrame:
-    from analysis.dictionary.formats import Foreign, as_saelens
+    from analysis.dictionary.formats import ExternalSae, as_saelens
 
     stored, folder = find_sae(store, options.dictionary), Path(options.folder).expanduser()
     spec = stored.run.spec
-    files = as_saelens(Foreign(stored.load(), spec["site"], stored.run.model, spec["bos"]))
+    files = as_saelens(ExternalSae(stored.load(), spec["site"], stored.run.model, spec["bos"]))
     for name, content in files.items():
         if (folder / name).exists() and (folder / name).read_bytes() != content:
             raise UserError(f"{folder} already holds another SAE. Name a new folder.")
     for name, content in files.items():
         write_file(folder / name, content)
     return pl.DataFrame({"file": [str(folder / name) for name in files]})
+
+
+IMPORT_EXPERIMENT = Experiment(
+    "sae import",
+    """Bring in a SAELens or sparsify SAE, and measure it on the corpus.
+
+    Example: `residb sae import EleutherAI/sae-pythia-70m-deduped-32k/layers.1`""",
+    ImportOptions,
+    import_sae,
+)
+
+
+EXPORT_COMMAND = Command(
+    "sae export",
+    """Write an SAE as a SAELens folder.
+
+    Example: `residb sae export topk-3fa2c1-0 my-sae`""",
+    ExportOptions,
+    export_sae,
+)

@@ -20,7 +20,7 @@ _MODULES = {"": "hook_resid_post", "mlp": "hook_mlp_out"} | dict.fromkeys(
 
 
 @dataclass(frozen=True)
-class Foreign:
+class ExternalSae:
     """An SAE, and what its files say of where it belongs."""
 
     sae: Sae
@@ -29,7 +29,7 @@ class Foreign:
     bos: bool | None = None
 
 
-def read_folder(config_file: Path, weights_file: Path) -> Foreign:
+def read_folder(config_file: Path, weights_file: Path) -> ExternalSae:
     read = _sparsify if weights_file.name == "sae.safetensors" else _saelens
     try:
         tensors = {name: tensor.float() for name, tensor in load_file(weights_file).items()}
@@ -50,7 +50,7 @@ def _require(config: dict[str, Any], key: str, *allowed: Any) -> Any:
     return allowed[0] if value is None else value
 
 
-def _saelens(config: dict[str, Any], tensors: dict[str, Tensor], _: str) -> Foreign:
+def _saelens(config: dict[str, Any], tensors: dict[str, Tensor], _: str) -> ExternalSae:
     config |= config.get("metadata") or {}
     architecture = _require(config, "architecture", "standard", "gated", "topk", "jumprelu")
     function = "activation_fn_str" if "activation_fn_str" in config else "activation_fn"
@@ -81,12 +81,12 @@ def _saelens(config: dict[str, Any], tensors: dict[str, Tensor], _: str) -> Fore
         and _require(config, "rescale_acts_by_decoder_norm", False, True),
         centre=bool(written and loading.get("center_writing_weights")),
     )
-    return Foreign(
+    return ExternalSae(
         _build(shape, tensors), site, config.get("model_name"), config.get("prepend_bos")
     )
 
 
-def _sparsify(config: dict[str, Any], tensors: dict[str, Tensor], module: str) -> Foreign:
+def _sparsify(config: dict[str, Any], tensors: dict[str, Tensor], module: str) -> ExternalSae:
     for key in ("transcode", "skip_connection", "signed"):
         _require(config, key, False)
     shape = Shape(
@@ -100,7 +100,7 @@ def _sparsify(config: dict[str, Any], tensors: dict[str, Tensor], module: str) -
     block = re.fullmatch(r"(?:\w+\.)?(?:layers|h)\.(\d+)\.?(\w*)", module)
     if block and block[2] in _MODULES:
         site = f"blocks.{block[1]}.{_MODULES[block[2]]}"
-    return Foreign(_build(shape, tensors), site, bos=False)
+    return ExternalSae(_build(shape, tensors), site, bos=False)
 
 
 def _build(shape: Shape, tensors: dict[str, Tensor]) -> Sae:
@@ -115,23 +115,23 @@ def _build(shape: Shape, tensors: dict[str, Tensor]) -> Sae:
     return sae.requires_grad_(False)
 
 
-def as_saelens(foreign: Foreign) -> dict[str, bytes]:
+def as_saelens(external: ExternalSae) -> dict[str, bytes]:
     """The files of a SAELens 6 folder."""
-    config = asdict(foreign.sae.shape)
+    config = asdict(external.sae.shape)
     if config["architecture"] == "groupmax":
         raise UserError("SAELens has no groupmax SAE, so this one cannot be exported.")
     if config["architecture"] != "topk":
         del config["k"], config["rescale_acts_by_decoder_norm"]
     metadata: dict[str, Any] = {
         "sae_lens_version": "6.0.0",
-        "model_name": foreign.model,
-        "hook_name": foreign.site,
-        "prepend_bos": foreign.bos,
+        "model_name": external.model,
+        "hook_name": external.site,
+        "prepend_bos": external.bos,
     }
     if config.pop("centre"):
         metadata["model_from_pretrained_kwargs"] = {"center_writing_weights": True}
     config |= {"dtype": "float32", "device": "cpu", "metadata": metadata}
     return {
         "cfg.json": json.dumps(config, indent=1).encode(),
-        "sae_weights.safetensors": save(foreign.sae.state_dict()),
+        "sae_weights.safetensors": save(external.sae.state_dict()),
     }

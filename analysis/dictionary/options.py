@@ -3,9 +3,10 @@
 from dataclasses import dataclass
 from typing import Annotated, Literal
 
-from analysis.options import Commas, FeatureOptions
-from ingest.options import ModelOptions
+from ingest.features.options import FeatureOptions
+from ingest.model.options import ModelOptions
 from store.errors import UserError, require_at_least, unknown
+from store.flags import Commas
 
 SPARSITY = {"standard": 0.1, "gated": 0.1, "topk": 32}
 BASELINES = ("probes", "neurons", "token", "random-weights")

@@ -9,27 +9,29 @@ from torch import Tensor
 
 from analysis.dictionary.stream import activations, first_sequences, positions_of
 from analysis.methods.sae import Sae
-from ingest.capture import Subject
-from ingest.checkpoint import Site
-from ingest.interventions import Edit, sweep
-from ingest.model import Places
-from ingest.passages import in_batches
+from ingest.activations.passages import in_batches
+from ingest.model.config import ModelConfig
+from ingest.model.interventions import Edit, sweep
+from ingest.model.language_model import PositionIndex
+from ingest.model.sites import Site
 from store.run import Run
 
 TEST_POSITIONS, LOSS_POSITIONS = 50_000, 8_000
 
 
-def measure(corpus: Run, subject: Subject, site: Site, saes: list[Sae]) -> dict[str, Any]:
+def measure(corpus: Run, model_config: ModelConfig, site: Site, saes: list[Sae]) -> dict[str, Any]:
     """Columns of the table `dictionaries`, with a value for each SAE."""
-    on_device = [sae.to(subject.load().device) for sae in saes]
-    return _fit(corpus, subject, site, on_device) | _losses(corpus, subject, site, on_device)
+    on_device = [sae.to(model_config.load().device) for sae in saes]
+    return _fit(corpus, model_config, site, on_device) | _losses(
+        corpus, model_config, site, on_device
+    )
 
 
-def _fit(corpus: Run, subject: Subject, site: Site, saes: list[Sae]) -> dict[str, Any]:
+def _fit(corpus: Run, model_config: ModelConfig, site: Site, saes: list[Sae]) -> dict[str, Any]:
     sequences = first_sequences(corpus, "test", TEST_POSITIONS, 0)
     rows, total, squares = 0, 0.0, 0.0
     errors, fired = np.zeros(len(saes)), [np.zeros(sae.shape.d_sae) for sae in saes]
-    for x in activations(subject.load(), corpus, sequences, site.name):
+    for x in activations(model_config.load(), corpus, sequences, site.name):
         wide = x.cpu().double().numpy()
         rows, total, squares = rows + len(x), total + wide.sum(0), squares + (wide**2).sum()
         for number, sae in enumerate(saes):
@@ -43,18 +45,20 @@ def _fit(corpus: Run, subject: Subject, site: Site, saes: list[Sae]) -> dict[str
     }
 
 
-def _losses(corpus: Run, subject: Subject, site: Site, saes: list[Sae]) -> dict[str, Any]:
+def _losses(corpus: Run, model_config: ModelConfig, site: Site, saes: list[Sae]) -> dict[str, Any]:
     """Next-token loss as it is, with the site zeroed, and with each SAE's reconstruction there."""
-    model = subject.load()
+    model = model_config.load()
 
     def replace(change: Any, x: Tensor) -> Tensor:
-        kept = 1 + subject.options.bos  # position 0 is an outlier, and no SAE here has seen one
+        kept = (
+            1 + model_config.options.bos
+        )  # position 0 is an outlier, and no SAE here has seen one
         return torch.cat([x[:, :kept], change(x[:, kept:])], dim=1)
 
     edits = [[Edit(site.name, partial(replace, new), False)] for new in (torch.zeros_like, *saes)]
     rows = positions_of(first_sequences(corpus, "test", LOSS_POSITIONS, 0))
 
-    def losses(tokens: Tensor, places: Places) -> list[float]:
+    def losses(tokens: Tensor, places: PositionIndex) -> list[float]:
         swept = sweep(model, tokens, [[], *edits], [model.final_site], (places[0], places[1] - 1))
         finals = (found[model.final_site] for found in swept)
         return [-model.log_probs_of(final, tokens[places]).sum().item() for final in finals]

@@ -1,28 +1,31 @@
 """Coverage and reconstruction of SAEs and their baselines: a run for each, on one sample."""
 
 import logging
-from dataclasses import dataclass
 from functools import partial
 from statistics import median
 
 from analysis.accessibility.probe import probes_for
 from analysis.accessibility.sample import natural_sample
 from analysis.dictionary.options import BASELINES, ScoreOptions, SiteOptions, TrainOptions
-from analysis.dictionary.stored import Stored, all_saes, find_sae, in_run
+from analysis.dictionary.stored import Dictionary, StoredSae, all_saes, find_sae, in_run
 from analysis.dictionary.train import train
-from analysis.selection import Selection, find_subject, part, select_features
-from ingest.capture import Subject, capture
-from ingest.checkpoint import Site
+from analysis.experiment.declaration import Command, Experiment
+from ingest.activations.capture import capture
+from ingest.features.selection import Selection, select_features
 from ingest.games.legal import legal
 from ingest.games.options import LegalOptions
 from ingest.games.othello import MOVES
-from ingest.options import ModelOptions
-from ingest.splits import require_splits
+from ingest.model.config import ModelConfig
+from ingest.model.options import ModelOptions
+from ingest.model.sites import Site, is_residual, neurons_of
+from ingest.text.corpus import find_corpus_and_model
+from ingest.text.splits import require_splits
 from store.database import select
 from store.errors import UserError
 from store.files import json_digest
 from store.folder import Folder
 from store.kinds import Kind
+from store.options import inherited
 from store.run import Run
 from store.work import Work, ensure
 
@@ -30,73 +33,67 @@ log = logging.getLogger("residb")
 
 DEFAULT_TOP, DEFAULT_TOKENS, DEFAULT_GAMES = 600, 400_000, 1000
 
-COVERAGE = Kind("coverage", latest_by=("site", "feature_set"), overlapping=False)
-
-
-@dataclass(frozen=True)
-class Entrant:
-    """Something with latents."""
-
-    name: str
-    kind: str
-    """sae, or one of the baselines."""
-    capture: Run
-    site: str
-    """Where it reads."""
-    weights: Stored | Run | None = None
+COVERAGE = Kind(
+    "coverage",
+    options=ScoreOptions,
+    unsaved=(SiteOptions, "sae", "probes", "baselines", "tokens", "variant", "seed"),
+    latest_by=("site", "feature_set"),
+    overlapping=False,
+)
 
 
 def score(store: Folder, options: ScoreOptions) -> list[Run]:
-    shared = part(options, ModelOptions)
-    corpus, subject = find_subject(store, options)
+    shared = inherited(options, ModelOptions)
+    corpus, model_config = find_corpus_and_model(store, options)
     game = corpus.spec.get("game")
     require_splits(corpus, "train", "validation", "test")
-    saes = _stored_saes(store, subject, options)
+    saes = _stored_saes(store, model_config, options)
     selection = select_features(store, corpus, options, DEFAULT_TOP)
     games = DEFAULT_GAMES * (corpus.facts["tokens"] // corpus.facts["sequences"])
     tokens = options.tokens or (games if game else DEFAULT_TOKENS)
     sample = natural_sample(store, selection, tokens, options.seed)
     if saes and not options.sae:
         log.info("Scoring the stored SAEs: %s", ", ".join(sae.name for sae in saes))
-    saes = saes or in_run(train(store, TrainOptions(**part(options, SiteOptions))))
-    site = subject.checkpoint.site(saes[0].run.spec["site"])
+    saes = saes or in_run(train(store, TrainOptions(**inherited(options, SiteOptions))))
+    site = model_config.checkpoint.site(saes[0].run.spec["site"])
     checks = {"legal": _check_play(store, corpus, options)} if game else {}
 
     wanted = [name for name in BASELINES if name in options.baselines]
-    block = max(0, site.depth - (site == subject.checkpoint.site(site.depth)))
-    neurons = subject.checkpoint.site(f"blocks.{block}.mlp.hook_post")
+    block = max(0, site.depth - is_residual(site.name))
+    neurons = model_config.checkpoint.site(neurons_of(block))
     sites = [site, neurons] if "neurons" in wanted else [site]
-    captured = capture(store, corpus, sample, subject, sites, "float16")
-    entrants = [Entrant(sae.name, "sae", captured, site.name, sae) for sae in saes]
+    captured = capture(store, corpus, sample, model_config, sites, "float16")
+    dictionaries = [Dictionary(sae.name, "sae", captured, site.name, sae) for sae in saes]
     for name in wanted:
         read, where = captured, neurons if name == "neurons" else site
-        weights: Stored | Run | None = None
+        weights: StoredSae | Run | None = None
         if name == "random-weights":
-            untrained = Subject(subject.checkpoint, subject.options, options.seed)
+            untrained = ModelConfig(model_config.checkpoint, model_config.options, options.seed)
             read = capture(store, corpus, sample, untrained, [site], "float16")
             recipe = _baseline_recipe(saes if options.sae else [], site, shared)
             weights = in_run(train(store, recipe, options.seed))[0]
         elif name == "probes":
-            weights = _probes(store, subject, site, selection, options)
-        entrants.append(Entrant(name, name, read, where.name, weights))
+            weights = _probes(store, model_config, site, selection, options)
+        dictionaries.append(Dictionary(name, name, read, where.name, weights))
 
     settings = {"site": site.name, "depth": site.depth, "feature_set": selection.label}
-    settings["trial"] = json_digest([sample.id, subject.spec])
+    # Runs with one value of this key can be compared. Store format 1 fixes the key's name.
+    settings["trial"] = json_digest([sample.id, model_config.spec])
 
-    def judged(entrant: Entrant) -> Run:
-        inputs = {"sample": sample, "capture": entrant.capture} | checks
-        if weights := entrant.weights:
-            inputs["weights"] = weights.run if isinstance(weights, Stored) else weights
-        spec = settings | {"dictionary": entrant.name, "kind": entrant.kind}
-        build = partial(_judge, sample, entrant, spec, options.device)
+    def score_one(dictionary: Dictionary) -> Run:
+        inputs = {"sample": sample, "capture": dictionary.capture} | checks
+        if weights := dictionary.weights:
+            inputs["weights"] = weights.run if isinstance(weights, StoredSae) else weights
+        spec = COVERAGE.spec(options, **settings, dictionary=dictionary.name, kind=dictionary.kind)
+        build = partial(_count, sample, dictionary, spec, options.device)
         return ensure(store, COVERAGE, spec, inputs, build)
 
-    return [judged(entrant) for entrant in entrants]
+    return [score_one(dictionary) for dictionary in dictionaries]
 
 
 def _check_play(store: Folder, corpus: Run, options: ScoreOptions) -> Run:
     """Check the model's moves, and warn of what skews a game's scores."""
-    run = legal(store.for_support(), LegalOptions(**part(options, ModelOptions)))
+    run = legal(store.for_support(), LegalOptions(**inherited(options, ModelOptions)))
     rate, weak = select(store, "SELECT legal_rate, weak FROM legal_moves", runs=[run]).row(0)
     if weak:
         log.warning("This is a weak model: only %.0f%% of its moves are legal.", 100 * rate)
@@ -107,18 +104,20 @@ def _check_play(store: Folder, corpus: Run, options: ScoreOptions) -> Run:
     return run
 
 
-def _judge(sample: Run, entrant: Entrant, spec: dict, device: str | None, work: Work) -> None:
-    from analysis.dictionary.judging import judge
+def _count(sample: Run, dictionary: Dictionary, spec: dict, device: str | None, work: Work) -> None:
+    from analysis.dictionary.latent_counts import count_latents
 
-    work.once("judge", partial(judge, sample, entrant, spec, device))
+    work.once("count", partial(count_latents, sample, dictionary, spec, device))
 
 
-def _stored_saes(store: Folder, subject: Subject, options: ScoreOptions) -> list[Stored]:
+def _stored_saes(
+    store: Folder, model_config: ModelConfig, options: ScoreOptions
+) -> list[StoredSae]:
     """The SAEs named; or all at the site, or at the only site that has any."""
-    checkpoint = subject.checkpoint
+    checkpoint = model_config.checkpoint
     site = None if options.where is None else checkpoint.site(options.where).name
 
-    def fits(sae: Stored) -> bool:
+    def fits(sae: StoredSae) -> bool:
         return sae.run.model == checkpoint.name and site in (None, sae.run.spec["site"])
 
     saes = [find_sae(store, name) for name in dict.fromkeys(options.sae)]
@@ -138,7 +137,7 @@ def _stored_saes(store: Folder, subject: Subject, options: ScoreOptions) -> list
     return saes
 
 
-def _baseline_recipe(saes: list[Stored], site: Site, shared: dict) -> TrainOptions:
+def _baseline_recipe(saes: list[StoredSae], site: Site, shared: dict) -> TrainOptions:
     """A top-k SAE as large and as long trained as the largest named one, at their median L0.
 
     With none named it is the default SAE, so that what else the store holds cannot change it.
@@ -158,10 +157,36 @@ def _baseline_recipe(saes: list[Stored], site: Site, shared: dict) -> TrainOptio
 
 
 def _probes(
-    store: Folder, subject: Subject, site: Site, selection: Selection, options: ScoreOptions
+    store: Folder,
+    model_config: ModelConfig,
+    site: Site,
+    selection: Selection,
+    options: ScoreOptions,
 ) -> Run:
     """A board property is common, so it needs no mining, and has rows to spare."""
-    find = partial(probes_for, store, subject, site, selection, options.probes, seed=options.seed)
+    find = partial(
+        probes_for, store, model_config, site, selection, options.probes, seed=options.seed
+    )
     if selection.boards:
         return find(positives=4000, pool_tokens=0, test_tokens=60_000)
     return find(negatives="mined")
+
+
+SCORE_EXPERIMENT = Experiment(
+    "sae score",
+    """Measure how well SAEs and their baselines cover and reconstruct a set of features.
+
+    Without a choice of features, it takes a game's board, or the top 600 bigrams.
+    Example: `residb sae score --top 600 --depth 2`""",
+    ScoreOptions,
+    score,
+    charts=("coverage", "reconstruction", "board", "coverage_frequency"),
+)
+
+
+SAE_COMMANDS = Command(
+    "sae",
+    """Train, import and export sparse autoencoders, and score them against known features.
+
+    Example: `residb sae score --top 600 --depth 2`""",
+)

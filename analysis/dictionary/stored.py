@@ -1,9 +1,10 @@
-"""SAEs in the store: which there are, and their weights."""
+"""Find the SAEs in a store, and load their weights."""
 
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from ingest.corrections import LOG_PROBABILITIES
+from analysis.dictionary.options import SiteOptions, TrainOptions
+from ingest.model.corrections import LOG_PROBABILITIES
 from store.errors import unknown
 from store.folder import Folder
 from store.kinds import Kind
@@ -12,11 +13,16 @@ from store.run import Run
 if TYPE_CHECKING:
     from analysis.methods.sae import Sae
 
-SAE = Kind("sae", (LOG_PROBABILITIES,))
+SAE = Kind(
+    "sae",
+    (LOG_PROBABILITIES,),
+    options=TrainOptions,
+    unsaved=(SiteOptions, "sparsity", "anneal", "seeds"),
+)
 
 
 @dataclass(frozen=True)
-class Stored:
+class StoredSae:
     run: Run
     name: str
 
@@ -36,18 +42,31 @@ class Stored:
         return sae.requires_grad_(False)
 
 
-def in_run(run: Run) -> list[Stored]:
-    return [Stored(run, name) for name in run.facts["shapes"]]
+def in_run(run: Run) -> list[StoredSae]:
+    return [StoredSae(run, name) for name in run.facts["shapes"]]
 
 
-def all_saes(store: Folder) -> list[Stored]:
+def all_saes(store: Folder) -> list[StoredSae]:
     """Those of real models, oldest first."""
     runs = [run for run in store.current("sae") if run.spec["random_seed"] is None]
     return [stored for run in runs for stored in in_run(run)]
 
 
-def find_sae(store: Folder, name: str) -> Stored:
+def find_sae(store: Folder, name: str) -> StoredSae:
     by_name = {stored.name: stored for stored in all_saes(store)}
     if name not in by_name:
         raise unknown("SAE", name, by_name)
     return by_name[name]
+
+
+@dataclass(frozen=True)
+class Dictionary:
+    """An SAE or a baseline, whose latents are scored against features."""
+
+    name: str
+    kind: str
+    """sae, or one of the baselines."""
+    capture: Run
+    site: str
+    """Where it reads."""
+    weights: StoredSae | Run | None = None

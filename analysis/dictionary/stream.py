@@ -6,9 +6,9 @@ from itertools import count
 import polars as pl
 from torch import Tensor
 
-from ingest.model import Model
-from ingest.passages import read_rows
-from ingest.splits import shuffled
+from ingest.activations.passages import read_rows
+from ingest.model.language_model import Model
+from ingest.text.splits import shuffled
 from store.run import Run
 
 

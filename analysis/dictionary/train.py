@@ -5,10 +5,11 @@ from itertools import product
 
 from analysis.dictionary.options import SPARSITY, TrainOptions
 from analysis.dictionary.stored import SAE
-from analysis.selection import find_subject
-from ingest.capture import Subject
-from ingest.checkpoint import Site
-from ingest.splits import require_splits
+from analysis.experiment.declaration import Experiment
+from ingest.model.config import ModelConfig
+from ingest.model.sites import Site
+from ingest.text.corpus import find_corpus_and_model
+from ingest.text.splits import require_splits
 from store.errors import UserError
 from store.folder import Folder
 from store.run import Run
@@ -20,35 +21,41 @@ SHARD_POSITIONS = 131_072
 
 
 def train(store: Folder, options: TrainOptions, random_seed: int | None = None) -> Run:
-    corpus, real = find_subject(store, options)
-    subject = Subject(real.checkpoint, real.options, random_seed)
-    default = min(DEFAULT_DEPTH, subject.checkpoint.n_layers)
-    site = subject.checkpoint.site(default if options.where is None else options.where)
+    corpus, real = find_corpus_and_model(store, options)
+    model_config = ModelConfig(real.checkpoint, real.options, random_seed)
+    default = min(DEFAULT_DEPTH, model_config.checkpoint.n_layers)
+    site = model_config.checkpoint.site(default if options.where is None else options.where)
     require_splits(corpus, "train", "test")
     sparsities = sorted(set(map(float, options.sparsity or [SPARSITY[options.architecture]])))
     annealing = {"no": [False], "yes": [True], "both": [False, True]}[options.anneal]
-    keys = ("architecture", "latents", "tokens", "batch", "rate")
-    spec = subject.spec | {key: getattr(options, key) for key in keys}
-    spec |= {"site": site.name, "each": [*product(sparsities, annealing, sorted({*options.seeds}))]}
-    build = partial(_train, corpus, subject, site, options, spec["each"])
-    width, defines = subject.checkpoint.d_model, subject.checkpoint.defines
+    each = [*product(sparsities, annealing, sorted({*options.seeds}))]
+    spec = SAE.spec(options, **model_config.spec, site=site.name, each=each)
+    build = partial(_train, corpus, model_config, site, options, spec["each"])
+    width, defines = model_config.checkpoint.d_model, model_config.checkpoint.defines
     weights = 2 * len(spec["each"]) * width * (options.latents or 8 * width)
     # A block has 12 d² weights, and training takes three times the work of a forward pass.
-    cost = subject.cost(options.tokens, site.depth + weights / (4 * width**2), size=30 * weights)
+    cost = model_config.cost(
+        options.tokens, site.depth + weights / (4 * width**2), size=30 * weights
+    )
     return ensure(store, SAE, spec, {"corpus": corpus}, build, defines, cost=cost)
 
 
 def _train(
-    corpus: Run, subject: Subject, site: Site, options: TrainOptions, each: list, work: Work
+    corpus: Run,
+    model_config: ModelConfig,
+    site: Site,
+    options: TrainOptions,
+    each: list,
+    work: Work,
 ) -> None:
     import torch
 
-    from analysis.dictionary.keeping import keep
+    from analysis.dictionary.saving import save_saes
     from analysis.dictionary.stream import activations, training_parts
     from analysis.methods.sae_training import Recipe, Trainer
-    from ingest.training import train_in_shards
+    from ingest.model.training import train_in_shards
 
-    model = subject.load()
+    model = model_config.load()
     width, steps = model.site_widths([site.name])[site.name], options.tokens // options.batch
     recipes = [Recipe(options.architecture, options.latents or 8 * width, *own) for own in each]
     if options.architecture == "topk" and recipes[-1].sparsity > recipes[-1].latents:
@@ -73,4 +80,14 @@ def _train(
     notes = [
         shared | {"sparsity": r.sparsity, "annealed": r.anneal, "seed": r.seed} for r in recipes
     ]
-    keep(work, corpus, subject, site, [trainer.result() for trainer in trainers], notes)
+    save_saes(work, corpus, model_config, site, [trainer.result() for trainer in trainers], notes)
+
+
+TRAIN_EXPERIMENT = Experiment(
+    "sae train",
+    """Train SAEs on one stream of activations, at depth 2 unless told otherwise.
+
+    Example: `residb sae train --architecture standard --sparsity 0.05,0.1 --anneal both`""",
+    TrainOptions,
+    train,
+)

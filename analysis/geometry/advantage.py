@@ -4,10 +4,12 @@ from functools import partial
 
 import polars as pl
 
+from analysis.experiment.declaration import Experiment
 from analysis.geometry.options import AdvantageOptions
-from analysis.selection import find_subject, select_features
-from ingest.capture import Subject
-from ingest.corrections import LOG_PROBABILITIES
+from ingest.features.selection import select_features
+from ingest.model.config import ModelConfig
+from ingest.model.corrections import LOG_PROBABILITIES
+from ingest.text.corpus import find_corpus_and_model
 from store.database import connect
 from store.errors import UserError
 from store.folder import Folder
@@ -18,11 +20,13 @@ from store.work import Shard, Work, ensure
 DEFAULT_TOP = 1980
 BATCH = 256
 
-ADVANTAGE = Kind("advantage", (LOG_PROBABILITIES,), latest_by=(), row_keys=("bigrams",))
+ADVANTAGE = Kind(
+    "advantage", (LOG_PROBABILITIES,), options=AdvantageOptions, latest_by=(), row_keys=("bigrams",)
+)
 
 
 def advantage(store: Folder, options: AdvantageOptions) -> Run:
-    corpus, subject = find_subject(store, options)
+    corpus, model_config = find_corpus_and_model(store, options)
     selection = select_features(store, corpus, options, DEFAULT_TOP)
     counts = selection.inputs["counts"]
     pairs = selection.features.select("a", "b")
@@ -30,22 +34,24 @@ def advantage(store: Folder, options: AdvantageOptions) -> Run:
     if len(seen) < len(pairs):
         odd = selection.features.join(seen, on=["a", "b"], how="anti")["text"][0]
         raise UserError(f"{odd!r} is no bigram of this corpus, so it has no advantage.")
-    return _advantage(store, corpus, counts, subject, pairs, options)
+    return _advantage(store, corpus, counts, model_config, pairs, options)
 
 
 def advantage_for(
     store: Folder,
     corpus: Run,
     counts: Run,
-    subject: Subject,
+    model_config: ModelConfig,
     pairs: pl.DataFrame,
     named: str | None = None,
 ) -> Run:
     """The advantages that another command reads: the run `named`, or else the default ones."""
     if named is None:
-        return _advantage(store.for_support(), corpus, counts, subject, pairs, AdvantageOptions())
+        return _advantage(
+            store.for_support(), corpus, counts, model_config, pairs, AdvantageOptions()
+        )
     run = store.get(named)
-    alike = run.kind == ADVANTAGE.name and subject.spec.items() <= run.spec.items()
+    alike = run.kind == ADVANTAGE.name and model_config.spec.items() <= run.spec.items()
     if (
         not alike
         or run.corpus != corpus.corpus
@@ -62,7 +68,7 @@ def _advantage(
     store: Folder,
     corpus: Run,
     counts: Run,
-    subject: Subject,
+    model_config: ModelConfig,
     pairs: pl.DataFrame,
     options: AdvantageOptions,
 ) -> Run:
@@ -75,19 +81,24 @@ def _advantage(
             shard.table("advantages", database.query("empirical_advantage"))
 
     def build(work: Work) -> None:
-        job = partial(_from_model, subject, len(corpus.read("tokens")), gamma, k)
+        job = partial(_from_model, model_config, len(corpus.read("tokens")), gamma, k)
         work.map("model", job, list(pairs.iter_slices(BATCH)))
         work.once("counts", from_counts)
 
-    spec = subject.spec | {"bigrams": pairs.rows(), "gamma": float(gamma), "k": k}
-    defines = subject.checkpoint.defines
+    spec = ADVANTAGE.spec(options, **model_config.spec, bigrams=pairs.rows(), gamma=float(gamma))
+    defines = model_config.checkpoint.defines
     return ensure(store, ADVANTAGE, spec, {"counts": counts}, build, defines)
 
 
 def _from_model(
-    subject: Subject, vocabulary: int, gamma: float, k: int, shard: Shard, pairs: pl.DataFrame
+    model_config: ModelConfig,
+    vocabulary: int,
+    gamma: float,
+    k: int,
+    shard: Shard,
+    pairs: pl.DataFrame,
 ) -> None:
-    model = subject.load()
+    model = model_config.load()
     tokens = pairs.to_torch(dtype=pl.Int64)
     # In float64, because the divergence is a sum of 50,000 terms of both signs.
     both, second = (model.predict(text).cpu().double() for text in (tokens, tokens[:, 1:]))
@@ -103,3 +114,14 @@ def _from_model(
     found = {"c": likeliest, "logprob": logprobs, "log_ratio": ratios}
     columns = {name: values[line, place].numpy() for name, values in found.items()}
     shard.table("consequents", pairs[line.numpy()].with_columns(**columns, rank=place.numpy() + 1))
+
+
+ADVANTAGE_EXPERIMENT = Experiment(
+    "advantage",
+    """Measure what each bigram tells of the next token, and find its consequents.
+
+    Without a choice of bigrams, it takes the top 1,980.
+    Example: `residb advantage --top 1980`""",
+    AdvantageOptions,
+    advantage,
+)

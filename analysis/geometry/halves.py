@@ -10,7 +10,7 @@ import numpy as np
 import polars as pl
 
 from analysis.accessibility.sets import ProbingSet, probed_features, probing_sets
-from analysis.accessibility.sources import Captured, Gathered
+from analysis.accessibility.sources import Captured, RowCache
 from analysis.methods.probes import fit_probe, many_fits
 from store.run import Run
 
@@ -33,7 +33,7 @@ def refit_halves(
                     wanted += halves
             if wanted:
                 directions += fit_each(
-                    partial(_fit, Gathered.of(source, wanted), positives), wanted
+                    partial(_fit, RowCache.of(source, wanted), positives), wanted
                 )
     matrix = np.array(directions).reshape(len(names), 2, source.width)
     return pl.Series(names, dtype=pl.String), matrix[:, 0], matrix[:, 1]
@@ -54,5 +54,5 @@ def _split(train: ProbingSet, positives: int, kind: str) -> list[np.ndarray]:
     ]
 
 
-def _fit(vectors: Gathered, positives: int, rows: np.ndarray) -> np.ndarray:
+def _fit(vectors: RowCache, positives: int, rows: np.ndarray) -> np.ndarray:
     return fit_probe(vectors[rows], np.arange(len(rows)) < positives).w

@@ -7,7 +7,10 @@ from functools import partial
 import numpy as np
 import polars as pl
 
-from analysis.directions import read_directions
+from analysis.accessibility.directions import read_directions
+from analysis.accessibility.search_options import ProbeChoice
+from analysis.accessibility.stored_probes import by_width, describe, find_probes
+from analysis.experiment.declaration import Experiment
 from analysis.geometry.advantage import advantage_for
 from analysis.geometry.options import GeometryOptions
 from analysis.methods.geometry import (
@@ -18,10 +21,9 @@ from analysis.methods.geometry import (
     random_directions,
 )
 from analysis.methods.neighbours import nearest_rows, unit
-from analysis.selection import find_subject
-from analysis.stored_probes import by_width, describe, find_probes
-from ingest.embeddings import embed, embedding_matrix
-from ingest.options import ModelOptions
+from ingest.activations.embeddings import embed, embedding_matrix
+from ingest.model.options import ModelOptions
+from ingest.text.corpus import find_corpus_and_model
 from store.folder import Folder
 from store.kinds import Kind
 from store.run import Run
@@ -34,7 +36,9 @@ CLOSE_PAIRS = 1000
 SUBSAMPLE_SHARES = (0.1, 0.25, 0.5, 0.75)
 SUBSAMPLE_REPEATS = 5
 
-GEOMETRY = Kind("geometry", latest_by=KEYS, overlapping=False)
+GEOMETRY = Kind(
+    "geometry", options=GeometryOptions, unsaved=(ProbeChoice,), latest_by=KEYS, overlapping=False
+)
 
 
 def geometry(store: Folder, options: GeometryOptions) -> list[Run]:
@@ -49,14 +53,14 @@ def geometry(store: Folder, options: GeometryOptions) -> list[Run]:
 def geometry_of(store: Folder, probes: Run, options: GeometryOptions) -> Run:
     sample, capture = (store.get(probes.inputs[role]) for role in ("sample", "capture"))
     reading = {"dtype": capture.spec["dtype"], "bos": capture.spec["bos"]}
-    corpus, subject = find_subject(
+    corpus, model_config = find_corpus_and_model(
         store, ModelOptions(corpus=probes.corpus, model=probes.model, **reading)
     )
     features, w = read_directions(probes)
-    inputs = {"probes": probes, "embeddings": embed(store, corpus, subject)}
+    inputs = {"probes": probes, "embeddings": embed(store, corpus, model_config)}
     if len(pairs := features.select("a", "b").drop_nulls()):
         counts = store.get(sample.inputs["counts"])
-        inputs["advantage"] = advantage_for(store, corpus, counts, subject, pairs)
+        inputs["advantage"] = advantage_for(store, corpus, counts, model_config, pairs)
 
     settings = {"neighbours": options.neighbours, "equal_positives": options.equal_positives}
 
@@ -70,7 +74,7 @@ def geometry_of(store: Folder, probes: Run, options: GeometryOptions) -> Run:
         row = pl.DataFrame([settings | {"probes": probes.id}])
         work.once("settings", lambda shard: shard.table("geometry_settings", row))
 
-    spec = settings | {"seed": options.seed} | {key: probes.spec[key] for key in KEYS}
+    spec = GEOMETRY.spec(options, **{key: probes.spec[key] for key in KEYS})
     return ensure(store, GEOMETRY, spec, inputs, build)
 
 
@@ -136,3 +140,21 @@ def _halves(sample: Run, capture: Run, site: str, positives: int, shard: Shard) 
         shard.table("dimensionalities", pl.concat(estimates))
         cosines = (unit(first) * unit(second)).sum(axis=1)
         shard.table("half_cosines", pl.DataFrame({"feature": names, "cosine": cosines}))
+
+
+GEOMETRY_EXPERIMENT = Experiment(
+    "geometry",
+    """Compute cosines and dimensionalities for the widest set of probes at each site.
+
+    Example: `residb geometry --depth 1 --negatives matched`""",
+    GeometryOptions,
+    geometry,
+    charts=(
+        "cosines",
+        "dimensionality_rank",
+        "dimensionality_norm",
+        "dimensionality_advantage",
+        "dimensionality_correlations",
+        "dimensionality_stability",
+    ),
+)

@@ -1,11 +1,13 @@
 """The options of advantage, geometry and vector search."""
 
 from dataclasses import dataclass
-from typing import Annotated, Literal
+from typing import Literal
 
-from analysis.options import FeatureOptions, TokenText
-from ingest.options import ModelOptions
-from store.errors import UserError, require_at_least, require_choices
+from analysis.accessibility.search_options import ProbeChoice, TargetOptions
+from ingest.features.options import FeatureOptions
+from ingest.model.options import ModelOptions
+from store.errors import require_at_least
+from store.options import JobOptions
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -22,32 +24,7 @@ class AdvantageOptions(ModelOptions, FeatureOptions):
 
 
 @dataclass(frozen=True, kw_only=True)
-class ProbeChoice:
-    """Which stored probes are meant. Whatever is left out may be anything."""
-
-    corpus: str | None = None
-    """Name of the corpus. It may be left out when the store has one."""
-    model: str | None = None
-    """Hub name or folder. It may be left out when the store has one."""
-    depth: int | None = None
-    """Depth of the probes."""
-    site: str | None = None
-    """TransformerLens hook name of the probes, instead of a depth."""
-    negatives: Literal["matched", "half-adversarial", "mined"] | None = None
-    """The probes' kind of negatives."""
-    context: Literal["document", "window"] | None = None
-    """The probes' context."""
-    run: str | None = None
-    """The id of one run of probes."""
-
-    def __post_init__(self) -> None:
-        require_choices(self)
-        if self.depth is not None and self.site:
-            raise UserError("Give --depth or --site, not both.")
-
-
-@dataclass(frozen=True, kw_only=True)
-class GeometryOptions(ProbeChoice):
+class GeometryOptions(JobOptions, ProbeChoice):
     neighbours: int = 20
     """Tokens are embedding-similar if one is among this many nearest of the other."""
     equal_positives: int = 40
@@ -61,26 +38,6 @@ class GeometryOptions(ProbeChoice):
         require_at_least(0, seed=self.seed)
 
 
-@dataclass(frozen=True)
-class _Texts:
-    texts: Annotated[tuple[str, ...], TokenText] = ()
-    """The bigram's two tokens."""
-
-
-@dataclass(frozen=True, kw_only=True)
-class TargetOptions(ProbeChoice, _Texts):
-    ids: tuple[int, int] | None = None
-    """The bigram as two token ids, instead of two texts."""
-    feature: str | None = None
-    """Any probed feature by name, instead of a bigram."""
-    k: int = 20
-    """How many rows of each type to give."""
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        require_at_least(1, k=self.k)
-
-
 @dataclass(frozen=True, kw_only=True)
 class SimilarOptions(TargetOptions):
     by: Literal["embedding", "direction", "latent"] = "embedding"
@@ -91,19 +48,7 @@ class SimilarOptions(TargetOptions):
 
 
 @dataclass(frozen=True, kw_only=True)
-class ExamplesOptions(TargetOptions):
-    k: int = 5
-    """How many rows of each kind to give."""
-    nearest: bool = False
-    """Give the stored activations nearest to the probe's direction, not its hits and errors."""
-    at: tuple[int, int] | None = None
-    """A sequence and a position: give the stored activations nearest to the one there."""
-    exact: bool = False
-    """Scan all activations. Otherwise 200,000 or more get an index, which may miss a few."""
-
-
-@dataclass(frozen=True, kw_only=True)
-class SimulateOptions:
+class SimulateOptions(JobOptions):
     vectors: int = 10_000
     """Random vectors in each simulation."""
     repeats: int = 3

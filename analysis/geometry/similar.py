@@ -7,11 +7,8 @@ from dataclasses import replace
 import numpy as np
 import polars as pl
 
-from analysis.dictionary.stored import all_saes, find_sae
-from analysis.directions import read_directions
-from analysis.geometry.options import SimilarOptions
-from analysis.selection import find_subject
-from analysis.stored_probes import (
+from analysis.accessibility.directions import read_directions
+from analysis.accessibility.stored_probes import (
     describe,
     find_probe,
     find_probes,
@@ -19,10 +16,13 @@ from analysis.stored_probes import (
     named_bigram,
     named_feature,
 )
-from ingest.corpus import find_corpus
-from ingest.counts import count
-from ingest.embeddings import embed
-from ingest.options import ModelOptions
+from analysis.dictionary.stored import all_saes, find_sae
+from analysis.experiment.declaration import Command
+from analysis.geometry.options import SimilarOptions
+from ingest.activations.embeddings import embed
+from ingest.model.options import ModelOptions
+from ingest.text.corpus import find_corpus, find_corpus_and_model
+from ingest.text.counts import count
 from store.database import connect
 from store.errors import UserError
 from store.folder import Folder
@@ -49,8 +49,10 @@ def _by_embedding(
     store: Folder, corpus: Run, bigram: tuple[int, int], options: SimilarOptions
 ) -> pl.DataFrame:
     """Type A keeps the first token and varies the second; type B does the reverse."""
-    _, subject = find_subject(store, ModelOptions(corpus=options.corpus, model=options.model))
-    table = VectorTable(embed(store, corpus, subject).folder, "embeddings")
+    _, model_config = find_corpus_and_model(
+        store, ModelOptions(corpus=options.corpus, model=options.model)
+    )
+    table = VectorTable(embed(store, corpus, model_config).folder, "embeddings")
 
     def near(token: int) -> pl.DataFrame:
         found = table.nearest(table.take(np.array([token]))[0], options.k + 1, ["token"])
@@ -95,3 +97,13 @@ def _by_latent(store: Folder, feature: str, options: SimilarOptions) -> pl.DataF
             found.append(table.nearest(query, options.k, columns, dictionary=sae.name))
     nearest = pl.concat(found).sort("cosine", descending=True).head(options.k)
     return nearest.with_columns(site=pl.lit(run.spec["site"]))
+
+
+SIMILAR_COMMAND = Command(
+    "similar",
+    """Find the bigrams, probes or SAE latents nearest to a feature, by cosine.
+
+    Example: `residb similar " to" " a"`""",
+    SimilarOptions,
+    similar,
+)

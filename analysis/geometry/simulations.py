@@ -1,11 +1,11 @@
 """What random directions do in high dimensions: the three simulations of thesis appendix B."""
 
-from dataclasses import asdict
 from functools import partial
 
 import numpy as np
 import polars as pl
 
+from analysis.experiment.declaration import Experiment
 from analysis.geometry.options import SimulateOptions
 from analysis.methods.geometry import COSINE_BINS, cosine_bins, cosine_blocks, random_directions
 from analysis.methods.neighbours import unit
@@ -19,7 +19,7 @@ PACKING_DIMENSION = 1024
 BINDING_DIMENSION = 1000
 MOST_BOUND = 500
 
-SIMULATE = Kind("simulate", latest_by=(), overlapping=False)
+SIMULATE = Kind("simulate", options=SimulateOptions, latest_by=(), overlapping=False)
 
 
 def simulate(store: Folder, options: SimulateOptions) -> Run:
@@ -28,7 +28,7 @@ def simulate(store: Folder, options: SimulateOptions) -> Run:
         work.map("packing", partial(_packing, options), range(options.repeats))
         work.map("binding", partial(_binding, options), range(options.repeats))
 
-    return ensure(store, SIMULATE, asdict(options), {}, build)
+    return ensure(store, SIMULATE, SIMULATE.spec(options), {}, build)
 
 
 def _concentration(options: SimulateOptions, shard: Shard, d: int) -> None:
@@ -74,3 +74,14 @@ def _binding(options: SimulateOptions, shard: Shard, repeat: int) -> None:
     }
     frame = pl.DataFrame(curves).with_columns(d=BINDING_DIMENSION, m=options.vectors, repeat=repeat)
     shard.table("bindings", frame)
+
+
+SIMULATE_EXPERIMENT = Experiment(
+    "simulate",
+    """Simulate how random directions concentrate, pack and bind.
+
+    Example: `residb simulate`""",
+    SimulateOptions,
+    simulate,
+    charts=("random_cosines", "random_nearest", "random_packing", "binding"),
+)

@@ -1,31 +1,32 @@
-"""Logistic probes (thesis 3.2.2), and the search for the negatives that fool them."""
+"""A fitted linear probe, and how a method of fitting one is declared."""
 
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
 import torch
 from threadpoolctl import threadpool_limits
-from torch import Tensor
 
-from analysis.methods.logistic import MAX_ITERATIONS, fit_logistic
+from store.discovery import declared_in
+
+FEATURE_METHOD = "logreg"
+"""The method of the thesis's experiments, and the `kind` of its directions."""
 
 
 @dataclass(frozen=True)
 class Probe:
-    """Says that the feature is present where `x @ w + b > 0`."""
+    """Gives each row the score `x @ w + b`. Of two classes, it picks the second above 0."""
 
     w: np.ndarray
+    """Its direction, in the units of the rows."""
     b: float
-    iterations: int
-    loss: float
-    """The objective at the fit: summed log loss plus |w|² / 2."""
-
-    @property
-    def converged(self) -> bool:
-        return self.iterations < MAX_ITERATIONS
+    iterations: int = 0
+    loss: float = 0
+    """The method's objective at the fit."""
+    converged: bool = True
 
     def rounding(self, x: np.ndarray) -> float:
         """How much the order of summing can move a logit. Large terms may cancel in it."""
@@ -35,9 +36,36 @@ class Probe:
         return x @ self.w + np.float32(self.b)
 
 
-def fit_probe(x: np.ndarray, y: np.ndarray, accelerator: torch.device | None = None) -> Probe:
-    """Minimise scikit-learn's default objective (L2, C = 1) on x [row, width] and y [row]."""
-    return Probe(*fit_logistic(torch.tensor(x, device=accelerator) if accelerator else x, y))
+@dataclass(frozen=True)
+class TrainingSet:
+    x: np.ndarray
+    """[row, width]"""
+    y: np.ndarray
+    """[row]"""
+    accelerator: torch.device | None = None
+    """Where a method may put the rows, if not on the CPU."""
+
+
+@dataclass(frozen=True)
+class ProbeMethod:
+    """A way to fit a probe. Declare one in a file of `analysis/methods/probe_methods`."""
+
+    name: str
+    fit: Callable[[TrainingSet], Probe]
+
+
+@cache
+def probe_methods() -> dict[str, ProbeMethod]:
+    return {m.name: m for m in declared_in("analysis.methods.probe_methods", ProbeMethod)}
+
+
+def fit_probe(
+    x: np.ndarray,
+    y: np.ndarray,
+    accelerator: torch.device | None = None,
+    method: str = FEATURE_METHOD,
+) -> Probe:
+    return probe_methods()[method].fit(TrainingSet(x, y, accelerator))
 
 
 @contextmanager
@@ -50,24 +78,3 @@ def many_fits() -> Iterator[Callable]:
                 return list(pool.map(job, items))
 
         yield fit_each
-
-
-class HardestNegatives:
-    """Keeps, for each probe, the `k` negatives with the highest logits in a stream of rows."""
-
-    def __init__(self, probes: int, k: int, device: torch.device) -> None:
-        self.k = k
-        self.logits = torch.empty(probes, 0, device=device)
-        self.rows = torch.empty(probes, 0, dtype=torch.long, device=device)
-
-    def update(self, logits: Tensor, first_row: int, positives: tuple[Tensor, Tensor]) -> None:
-        """Take in, and overwrite, logits [probe, row], given the indices of the positives."""
-        logits[positives] = -torch.inf
-        best, columns = logits.topk(min(self.k, logits.shape[1]), sorted=False)
-        best = torch.cat([self.logits, best], dim=1)
-        self.logits, kept = best.topk(min(self.k, best.shape[1]), sorted=False)
-        self.rows = torch.cat([self.rows, columns + first_row], dim=1).gather(1, kept)
-
-    def result(self) -> list[np.ndarray]:
-        pairs = zip(self.rows.cpu(), self.logits.cpu(), strict=True)
-        return [rows[logits.isfinite()].numpy() for rows, logits in pairs]

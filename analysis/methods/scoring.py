@@ -80,7 +80,7 @@ class Histogram:
         return positives, rows - positives
 
 
-class Tally:
+class ScoreAccumulator:
     """Everything that the scores need: a histogram, and the outcomes in each document."""
 
     def __init__(

@@ -1,4 +1,7 @@
-from analysis.console import main
-from analysis.usage.cli import app
+"""`python -m analysis.usage` is `residb usage`."""
 
-main(app)
+import sys
+
+from analysis.experiment.console import main
+
+main(["usage", *sys.argv[1:]])

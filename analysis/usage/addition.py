@@ -2,45 +2,153 @@
 
 from functools import partial
 
+import numpy as np
+import polars as pl
+
+from analysis.accessibility.directions import list_directions, read_directions
 from analysis.accessibility.options import WINDOW
-from analysis.usage.groundwork import list_features, prepare
+from analysis.accessibility.sets import labels, probing_sets
+from analysis.accessibility.stored_probes import median_norm
+from analysis.experiment.declaration import Experiment
+from analysis.methods.candidates import latent_vector
+from analysis.methods.geometry import random_directions
+from analysis.methods.neighbours import unit
 from analysis.usage.options import VECTORS, AdditionOptions
-from ingest.corrections import LOG_PROBABILITIES
+from analysis.usage.preparation import (
+    InterventionSetup,
+    feature_rng,
+    held_out_windows,
+    list_features,
+    prepare,
+)
+from ingest.model.corrections import LOG_PROBABILITIES
 from store.folder import Folder
 from store.kinds import Kind
 from store.run import Run
-from store.work import Work, ensure
+from store.work import Shard, Work, ensure
 
 SWEEP = (0.25, 0.5, 0.75, 1, 1.5, 2, 3)
 
 ADDITION = Kind(
     "addition",
     (LOG_PROBABILITIES,),
+    options=AdditionOptions,
+    unsaved=("probes", "advantage"),
     latest_by=("site", "negatives", "targets"),  # unlike --norm flags can mean the same norm
     row_keys=("norm", "sweep"),
 )
 
 
 def addition(store: Folder, options: AdditionOptions) -> Run:
-    ground = prepare(store, options)
-    spec = ground.spec | {
-        "norm": sorted({float(norm) for norm in options.norm}),
-        "sweep": options.sweep,
-        "vectors": [kind for kind in VECTORS if kind in options.vectors],
-        "randoms": options.randoms,
-    }
+    setup = prepare(store, options)
+    norm = sorted({float(norm) for norm in options.norm})
+    vectors = [kind for kind in VECTORS if kind in options.vectors]
+    spec = ADDITION.spec(options, **setup.spec, norm=norm, vectors=vectors)
 
     def build(work: Work) -> None:
-        from analysis.usage.adding import add_to_windows, median_norm
-
-        median = work.facts["median_norm"] = median_norm(store, ground.probes)
+        median = work.facts["median_norm"] = median_norm(store, setup.probes)
         scales = SWEEP if options.sweep else (1,)
         norms = sorted(set(options.norm)) or [float(f"{median * s:.3g}") for s in scales]
-        work.map("addition", partial(add_to_windows, ground, options, norms), ground.usable)
-        list_features(work, "addition", ground.targets, spec)
+        work.map("addition", partial(add_to_windows, setup, options, norms), setup.usable)
+        list_features(work, "addition", setup.targets, spec)
 
     lengths = len(SWEEP) if options.sweep else max(1, len(options.norm))
     conditions = 1 + lengths * (len(options.vectors) + options.randoms)
-    windows, layers = len(ground.usable) * options.windows, ground.subject.checkpoint.n_layers
-    cost = ground.subject.cost(windows * (WINDOW + conditions), layers, windows * conditions)
-    return ensure(store, ADDITION, spec, ground.inputs, build, cost=cost)
+    windows, layers = len(setup.usable) * options.windows, setup.model_config.checkpoint.n_layers
+    cost = setup.model_config.cost(windows * (WINDOW + conditions), layers, windows * conditions)
+    return ensure(store, ADDITION, spec, setup.inputs, build, cost=cost)
+
+
+def add_to_windows(
+    setup: InterventionSetup,
+    options: AdditionOptions,
+    norms: list[float],
+    shard: Shard,
+    feature: dict,
+) -> None:
+    import torch
+
+    from analysis.usage.passes import sweep_rows
+    from ingest.model.interventions import Edit, add
+
+    model = setup.model_config.load()
+    names: list[tuple[str, int, float]] = [("none", 0, 0.0)]
+    conditions: list[list[Edit]] = [[]]
+    for (kind, draw), vector in _vectors(setup, options, feature).items():
+        for norm in norms:
+            names.append((kind, draw, norm))
+            conditions.append([add(setup.site.name, norm * torch.tensor(vector))])
+
+    rows = held_out_windows(setup.windows, feature["slot"], "2-negative", options.windows)
+    results = []
+    finals = sweep_rows(model, setup.corpus, rows, conditions, [model.final_site])
+    predictions = model.each_log_probs([found[model.final_site] for found in finals])
+    for (kind, draw, norm), logprobs in zip(names, predictions, strict=True):
+        own = logprobs[:, feature["target"]]
+        rank = 1 + (logprobs > own[:, None]).sum(1)
+        measured = {"logprob": own.clone().cpu().numpy(), "rank": rank.cpu().numpy()}
+        frame = rows.select("sequence", "position").with_columns(**measured)
+        results.append(frame.with_columns(vector_kind=pl.lit(kind), draw=draw, norm=float(norm)))
+    shard.table("additions", pl.concat(results).with_columns(feature=pl.lit(feature["feature"])))
+
+
+def _vectors(
+    setup: InterventionSetup, options: AdditionOptions, feature: dict
+) -> dict[tuple[str, int], np.ndarray]:
+    """Unit vectors by kind and draw. All come from training rows."""
+    from analysis.accessibility.sources import Captured
+
+    source = Captured(setup.capture, setup.site.name)
+    train = probing_sets(setup.probe_sample, [feature["probe_slot"]])[0]["train"]
+    positives = source.take(train.of("positive"))
+    rng = feature_rng(options.seed, feature["feature"])
+    ordinary_rng, other_rng, random_rng = rng.spawn(3)
+
+    def candidate(kind: str) -> np.ndarray | None:
+        if kind == "logreg":
+            return read_directions(setup.probes, [feature["feature"]])[1][0]
+        if kind == "xmeanpos":
+            return positives.mean(axis=0)
+        if kind == "other":
+            differs = [pl.col(key).ne_missing(feature[key]) | pl.col(key).is_null() for key in "ab"]
+            others = list_directions(setup.probes).filter(
+                pl.col("feature") != feature["feature"], *differs
+            )
+            if others.is_empty():
+                return None
+            other = others["feature"][int(other_rng.choice(len(others)))]
+            return read_directions(setup.probes, [other])[1][0]
+        if kind == "latvec":
+            rows = train.of("2-negative")[: len(positives)]
+        else:
+            rows = _ordinary_negatives(setup, feature["probe_slot"], len(positives), ordinary_rng)
+        return latent_vector(positives, source.take(rows)) if len(rows) > 1 else None
+
+    found = {(kind, 0): candidate(kind) for kind in VECTORS if kind in options.vectors}
+    randoms = random_directions(random_rng, options.randoms, source.width)
+    vectors = {name: unit(vector) for name, vector in found.items() if vector is not None}
+    return vectors | {("random", draw): vector for draw, vector in enumerate(randoms)}
+
+
+def _ordinary_negatives(
+    setup: InterventionSetup, slot: int, count: int, rng: np.random.Generator
+) -> np.ndarray:
+    start, stop = setup.probe_sample.facts["natural"]["train"]
+    present = labels(setup.probe_sample, [slot], start, stop).collect()["row"]
+    absent = np.setdiff1d(np.arange(start, stop), present.to_numpy())
+    return rng.choice(absent, min(count, len(absent)), replace=False)
+
+
+ADDITION_EXPERIMENT = Experiment(
+    "usage addition",
+    """Add a feature's direction where it is absent. Does what follows it get likelier?
+
+    For a bigram (a, b), the vector is added at the end of windows that end in b but not in
+    (a, b), and compared with adding nothing and with adding random vectors.
+
+    Example: `residb usage addition --top 30 --depth 2`""",
+    AdditionOptions,
+    addition,
+    charts=("addition", "addition_gain"),
+    small={"top": 30, "windows": 60},
+)

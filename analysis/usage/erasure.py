@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -10,27 +11,34 @@ import polars as pl
 from analysis.accessibility.options import SampleOptions
 from analysis.accessibility.sample import sample
 from analysis.accessibility.sets import ProbingSet, probed_features, probing_sets
-from analysis.selection import Selection, find_subject, select_features
-from analysis.usage.groundwork import list_features
+from analysis.experiment.declaration import Experiment
 from analysis.usage.options import EraserOptions, ErasureOptions
-from ingest.capture import Subject, capture
-from ingest.checkpoint import Site
-from ingest.splits import require_splits
+from analysis.usage.preparation import list_features
+from ingest.activations.capture import capture
+from ingest.features.selection import Selection, select_features
+from ingest.model.config import ModelConfig
+from ingest.model.sites import Site
+from ingest.text.corpus import find_corpus_and_model
+from ingest.text.splits import require_splits
 from store.errors import UserError
 from store.folder import Folder
 from store.kinds import Kind
 from store.run import Run
-from store.work import Work, ensure
+from store.work import Shard, Work, ensure
 
 DEFAULT_TOP = 10
 MIN_ROWS = 5
 """Of each class, for the eraser and for retraining."""
+FACTORS = ("proj_left", "proj_right", "bias")
+
 
 ERASURE = Kind(
     "erasure",
+    options=EraserOptions,
+    unsaved=("depth", "seed", "positives", "context"),
     latest_by=("site",),
     row_keys=("curve",),
-    covers=lambda run, spec: run.spec == {**spec, "curve": True},  # it has the same erasers
+    covers=lambda stored, _, wanted: stored == {**wanted, "curve": True},  # it has the same erasers
 )
 
 
@@ -39,7 +47,7 @@ class Erasures:
     """Features with erasers at some sites, and what those were fitted on."""
 
     corpus: Run
-    subject: Subject
+    model_config: ModelConfig
     selection: Selection
     sample: Run
     features: pl.DataFrame
@@ -71,26 +79,24 @@ def erasure(store: Folder, options: ErasureOptions) -> Run:
 def fit_erasers(
     store: Folder, options: EraserOptions, depths: Sequence[int], curve: bool = False
 ) -> Erasures:
-    corpus, subject = find_subject(store, options)
-    sites = [subject.checkpoint.site(depth) for depth in sorted(set(depths))]
+    corpus, model_config = find_corpus_and_model(store, options)
+    sites = [model_config.checkpoint.site(depth) for depth in sorted(set(depths))]
     require_splits(corpus, "train", "test")
     selection = select_features(store, corpus, options, DEFAULT_TOP)
     natural = {"test_tokens": 1, "validation_tokens": 0, "pool_tokens": 0}
     sizes = SampleOptions(positives=options.positives, seed=options.seed, **natural)
     rows = sample(store, selection, sizes, options.context)
-    features = _judge(rows, options)
-    captured = capture(store, corpus, rows, subject, sites, "float32")
-    erasures = Erasures(corpus, subject, selection, rows, features, {})
+    features = _with_skip_reasons(rows, options)
+    captured = capture(store, corpus, rows, model_config, sites, "float32")
+    erasures = Erasures(corpus, model_config, selection, rows, features, {})
 
     def build(site: Site, work: Work) -> None:
-        from analysis.usage.erasing import erase_feature
-
         job = partial(erase_feature, rows, captured, site.name, options, curve)
         work.map("erasure", job, erasures.usable)
         list_features(work, "erasure", features, {"site": site.name, "depth": site.depth})
 
     for site in sites:
-        spec = {"site": site.name, "retrain_rows": options.retrain_rows, "curve": curve}
+        spec = ERASURE.spec(options, site=site.name, curve=curve)
         inputs = {"sample": rows, "capture": captured}
         job = partial(build, site)
         erasures.runs[site] = ensure(store, ERASURE, spec, inputs, job)
@@ -108,7 +114,7 @@ def divide(train: ProbingSet, options: EraserOptions) -> tuple[ProbingSet, Probi
     return train[first], train[second]
 
 
-def _judge(rows: Run, options: EraserOptions) -> pl.DataFrame:
+def _with_skip_reasons(rows: Run, options: EraserOptions) -> pl.DataFrame:
     """The sample's features, with a reason for those that cannot fill all three parts."""
     slots = probed_features(rows)["slot"].to_list()
     reasons = {}
@@ -126,3 +132,80 @@ def _judge(rows: Run, options: EraserOptions) -> pl.DataFrame:
             f"{features['reason'][0]}. Ingest more documents."
         )
     return features
+
+
+def erase_feature(
+    sample: Run,
+    capture: Run,
+    site: str,
+    options: EraserOptions,
+    curve: bool,
+    shard: Shard,
+    feature: dict,
+) -> None:
+    import torch
+    from sklearn.metrics import f1_score
+
+    from analysis.accessibility.sources import Captured
+    from analysis.methods.erasers import IncompleteErasureError, fit_eraser, in_float32
+    from analysis.methods.probes import fit_probe
+
+    sets = probing_sets(sample, [feature["slot"]])[0]
+    fitting, retraining = divide(sets["train"], options)
+    test, source = sets["test"], Captured(capture, site)
+    x, x_retraining, x_test = (source.take(part.rows) for part in (fitting, retraining, test))
+
+    def retrain(seen: np.ndarray, unseen: np.ndarray) -> dict[str, float]:
+        probe = fit_probe(seen, retraining.labels)
+        return {
+            "training_f1": f1_score(retraining.labels, probe(seen) > 0),
+            "validation_f1": f1_score(test.labels, probe(unseen) > 0),
+        }
+
+    sizes = [size for size in 125 * 2 ** np.arange(20) if curve and size < len(x)]
+    results: list[dict] = [{"eraser_rows": 0} | retrain(x_retraining, x_test)]
+    for size in [*sizes, len(x)]:
+        if len(set(fitting.labels[:size])) < 2:
+            continue
+        try:
+            eraser, gap = fit_eraser(x[:size], fitting.labels[:size])
+        except IncompleteErasureError as error:
+            raise UserError(
+                f"The eraser of {feature['feature']} at {site} failed its check: {error}. "
+                "Choose another depth, or leave the feature out."
+            ) from error
+        erased = (in_float32(eraser)(torch.tensor(rows)).numpy() for rows in (x_retraining, x_test))
+        results.append({"eraser_rows": size} | retrain(*erased))
+
+    name = pl.lit(feature["feature"])
+    counts = {"retrain_rows": len(x_retraining), "validation_rows": len(x_test)}
+    shard.table("erasure_scores", pl.DataFrame(results).with_columns(feature=name, **counts))
+    stored = {key: [getattr(eraser, key).flatten().tolist()] for key in FACTORS}
+    shard.table(
+        "erasers", pl.DataFrame(stored).with_columns(feature=name, rows=len(x), mean_gap=gap)
+    )
+
+
+def load_eraser(run: Run, feature: str) -> Any:
+    """A feature's stored eraser, as concept-erasure's `LeaceEraser`."""
+    import torch
+    from concept_erasure import LeaceEraser
+
+    row = run.scan("erasers").filter(feature=feature).select(FACTORS).collect().row(0)
+    left, right, bias = (torch.tensor(values, dtype=torch.float64) for values in row)
+    return LeaceEraser(left[:, None], right[None], bias)
+
+
+ERASURE_EXPERIMENT = Experiment(
+    "usage erasure",
+    """Remove what a linear probe could see of a feature. What does a new probe still find?
+
+    A LEACE eraser is fitted and stored. A probe is then retrained on erased rows of other
+    documents, and scored on erased rows of yet others. A perfect eraser leaves it nothing.
+
+    Example: `residb usage erasure --top 3 --depth 2 --curve --positives 5000`""",
+    ErasureOptions,
+    erasure,
+    charts=("erasure",),
+    small={"top": 4, "positives": 300, "curve": True},
+)

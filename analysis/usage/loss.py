@@ -5,11 +5,12 @@ from functools import partial
 import numpy as np
 import polars as pl
 
-from analysis.usage.erasure import Erasures, fit_erasers
-from analysis.usage.groundwork import feature_rng, list_features
-from analysis.usage.options import LossOptions
-from ingest.corpus import read_sequences
-from ingest.corrections import LOG_PROBABILITIES
+from analysis.experiment.declaration import Experiment
+from analysis.usage.erasure import Erasures, fit_erasers, load_eraser
+from analysis.usage.options import EraserOptions, LossOptions
+from analysis.usage.preparation import feature_rng, list_features
+from ingest.model.corrections import LOG_PROBABILITIES
+from ingest.text.corpus import read_sequences
 from store.folder import Folder
 from store.kinds import Kind
 from store.run import Run
@@ -17,7 +18,13 @@ from store.work import Shard, Work, ensure
 
 SHARD_POSITIONS = 1200
 
-LOSS = Kind("loss", (LOG_PROBABILITIES,), latest_by=())
+LOSS = Kind(
+    "loss",
+    (LOG_PROBABILITIES,),
+    options=LossOptions,
+    unsaved=(EraserOptions, "depths", "tokens"),
+    latest_by=(),
+)
 
 
 def loss(store: Folder, options: LossOptions) -> Run:
@@ -37,9 +44,11 @@ def loss(store: Folder, options: LossOptions) -> Run:
 
     start, stop = natural.facts["natural"]["test"]
     tokens = (stop - start) * len(erasures.runs) * (1 + 2 * len(erasures.usable))
-    above = erasures.subject.checkpoint.n_layers - np.mean([site.depth for site in erasures.runs])
-    cost = erasures.subject.cost(tokens, float(above), tokens)
-    return ensure(store, LOSS, {}, inputs, build, cost=cost)
+    above = erasures.model_config.checkpoint.n_layers - np.mean(
+        [site.depth for site in erasures.runs]
+    )
+    cost = erasures.model_config.cost(tokens, float(above), tokens)
+    return ensure(store, LOSS, LOSS.spec(options), inputs, build, cost=cost)
 
 
 def _measure(erasures: Erasures, natural: Run, seed: int, shard: Shard, rows: pl.DataFrame) -> None:
@@ -47,11 +56,10 @@ def _measure(erasures: Erasures, natural: Run, seed: int, shard: Shard, rows: pl
     import torch
 
     from analysis.methods.erasers import in_float32, random_edit
-    from analysis.usage.erasing import load_eraser
     from analysis.usage.passes import presence, sweep_batches
-    from ingest.interventions import erase
+    from ingest.model.interventions import erase
 
-    model, features = erasures.subject.load(), erasures.usable
+    model, features = erasures.model_config.load(), erasures.usable
     present = presence(natural, features, rows)
     sequences = read_sequences(erasures.corpus, rows["sequence"].unique())
     shifted = {number: np.append(tokens[1:], -1) for number, tokens in sequences.items()}
@@ -91,3 +99,18 @@ def _measure(erasures: Erasures, natural: Run, seed: int, shard: Shard, rows: pl
                 sums.with_columns(**{key: pl.lit(value) for key, value in labels.items()})
             )
     shard.table("loss_changes", pl.concat(results))
+
+
+LOSS_EXPERIMENT = Experiment(
+    "usage loss",
+    """Erase a feature everywhere. How much worse does the model predict test text?
+
+    The change is paired on the same sequences, split into the feature's own positions and
+    the rest, and set beside that of a random edit of the same size.
+
+    Example: `residb usage loss --top 30 --depths 1,2,3`""",
+    LossOptions,
+    loss,
+    charts=("loss", "loss_depth"),
+    small={"top": 4, "positives": 300, "tokens": 5000},
+)

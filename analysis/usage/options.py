@@ -3,9 +3,10 @@
 from dataclasses import dataclass
 from typing import Annotated, Literal
 
-from analysis.options import Commas, FeatureOptions, TokenText
-from ingest.options import ModelOptions
+from ingest.features.options import FeatureOptions
+from ingest.model.options import ModelOptions
 from store.errors import UserError, require_at_least, unknown
+from store.flags import Commas, TokenText
 
 VECTORS = ("logreg", "xmeanpos", "latvec", "latvec2", "other")
 

@@ -7,9 +7,9 @@ import polars as pl
 from torch import Tensor
 
 from analysis.accessibility.sets import positives_in
-from ingest.interventions import Edit, sweep
-from ingest.model import Model, Places
-from ingest.passages import in_batches
+from ingest.activations.passages import in_batches
+from ingest.model.interventions import Edit, sweep
+from ingest.model.language_model import Model, PositionIndex
 from store.run import Run
 
 
@@ -24,7 +24,7 @@ def sweep_batches(
     # Edits of the last position leave a single token per window, so batches can be larger.
     few = all(edit.last_only for condition in conditions for edit in condition)
 
-    def compute(tokens: Tensor, places: Places) -> list[dict[str, Tensor]]:
+    def compute(tokens: Tensor, places: PositionIndex) -> list[dict[str, Tensor]]:
         return list(sweep(model, tokens, conditions, sites, places))
 
     for index, swept in in_batches(corpus, rows, model, compute, 4 if few else 1):

@@ -3,38 +3,43 @@
 import logging
 import shlex
 from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 import polars as pl
-import torch
 
-from analysis.directions import read_directions
-from analysis.methods.erasers import in_float32
+from analysis.accessibility.directions import read_directions
+from analysis.accessibility.stored_probes import median_norm, model_flags
+from analysis.experiment.declaration import Command
 from analysis.methods.neighbours import unit
-from analysis.selection import find_subject
-from analysis.stored_probes import model_flags
-from analysis.usage.adding import median_norm
-from analysis.usage.erasing import load_eraser
+from analysis.usage.erasure import load_eraser
 from analysis.usage.options import EditOptions, SteerOptions
-from ingest.capture import Subject
-from ingest.interventions import Edit, add, erase, sweep
-from ingest.model import last_places
-from ingest.vocabulary import Vocabulary
+from ingest.model.config import ModelConfig
+from ingest.text.corpus import find_corpus_and_model
+from ingest.text.vocabulary import Vocabulary
 from store.errors import UserError
 from store.folder import Folder
 from store.run import Run
+
+if TYPE_CHECKING:
+    from ingest.model.interventions import Edit
 
 log = logging.getLogger("residb")
 
 
 def steer(store: Folder, options: SteerOptions) -> pl.DataFrame:
-    corpus, subject = find_subject(store, options)
+    import torch
+
+    from ingest.model.interventions import sweep
+    from ingest.model.language_model import last_places
+
+    corpus, model_config = find_corpus_and_model(store, options)
     vocabulary = Vocabulary(corpus.spec["model"])
     tokens = torch.tensor(vocabulary.encode([options.prompt]))
     if not tokens.numel():
         raise UserError("The prompt is empty. Give some text.")
-    edit = _edit(store, corpus, subject, options)
+    edit = _edit(store, corpus, model_config, options)
 
-    model = subject.load()
+    model = model_config.load()
     swept = sweep(model, tokens, [[], [edit]], [model.final_site], last_places(tokens))
     texts = dict(corpus.read("tokens").select("token", "text").iter_rows())
     columns = {}
@@ -48,15 +53,20 @@ def steer(store: Folder, options: SteerOptions) -> pl.DataFrame:
 
 
 def hook(store: Folder, options: EditOptions) -> tuple[str, Callable]:
-    edit = _edit(store, *find_subject(store, options), options)
+    edit = _edit(store, *find_corpus_and_model(store, options), options)
     return edit.site, lambda activation, hook=None: edit(activation)
 
 
-def _edit(store: Folder, corpus: Run, subject: Subject, options: EditOptions) -> Edit:
+def _edit(store: Folder, corpus: Run, model_config: ModelConfig, options: EditOptions) -> "Edit":
+    import torch
+
+    from analysis.methods.erasers import in_float32
+    from ingest.model.interventions import add, erase
+
     ids = map(Vocabulary(corpus.spec["model"]).token, options.bigram or ())
     feature = options.feature or "bigram:{},{}".format(*ids)
-    site = subject.checkpoint.site(options.depth).name
-    run = _stored(store, corpus, subject, options, feature)
+    site = model_config.checkpoint.site(options.depth).name
+    run = _stored(store, corpus, model_config, options, feature)
     log.info("Using the %s of run %s", "eraser" if options.erase else "probe", run.id)
     if options.erase:
         eraser = load_eraser(run, feature)
@@ -67,15 +77,15 @@ def _edit(store: Folder, corpus: Run, subject: Subject, options: EditOptions) ->
 
 
 def _stored(
-    store: Folder, corpus: Run, subject: Subject, options: EditOptions, feature: str
+    store: Folder, corpus: Run, model_config: ModelConfig, options: EditOptions, feature: str
 ) -> Run:
     """The run named, or the latest, that has the feature's probe or eraser for these options."""
     kind, table = ("erasure", "erasers") if options.erase else ("probe", "fits")
     place = (
         kind,
         corpus.corpus,
-        subject.checkpoint.name,
-        subject.checkpoint.site(options.depth).name,
+        model_config.checkpoint.name,
+        model_config.checkpoint.site(options.depth).name,
     )
     for run in [store.get(options.run)] if options.run else reversed(store.current(kind)):
         if (
@@ -93,3 +103,13 @@ def _stored(
         f"{'with' if options.bos else 'without'} --bos. "
         + ("Leave out --run." if options.run else f"Run `{shlex.join(['residb', *command])}`.")
     )
+
+
+STEER_COMMAND = Command(
+    "usage steer",
+    """Show the likeliest next tokens of a prompt, before and after editing a stored feature.
+
+    Example: `residb usage steer "We met at the" --bigram " in" " the"`""",
+    SteerOptions,
+    steer,
+)

@@ -9,19 +9,30 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from ingest.files import open_text
-from ingest.games.game import PIECES, SQUARES, Fault, Game
+from ingest.games.game import PIECES, Fault, Game
 from ingest.games.transcripts import read_transcripts
-from ingest.options import IngestOptions
-from ingest.splits import split_of
+from ingest.text.alphabets import PREFIX, SQUARES
+from ingest.text.files import find_files, open_text
+from ingest.text.options import IngestOptions
+from ingest.text.splits import split_of
+from ingest.text.tokenization import store_corpus
+from ingest.text.vocabulary import Vocabulary
 from store.errors import UserError
+from store.folder import Folder
+from store.run import Run
 from store.work import Shard, Work
 
 SHARD_GAMES = 20_000
 FORMATS = {"othello": {".txt"}, "chess": {".pgn"}}
 
 
-def write_games(work: Work, paths: list[Path], options: IngestOptions) -> None:
+def ingest_games(store: Folder, options: IngestOptions) -> Run:
+    paths = find_files(options.sources, FORMATS[str(options.game)])
+    vocabulary = Vocabulary(f"{PREFIX}{options.game}")
+    return store_corpus(store, options, paths, vocabulary, partial(_write_games, paths, options))
+
+
+def _write_games(paths: list[Path], options: IngestOptions, work: Work) -> None:
     skipped: Counter[str] = Counter(empty=0, bad=0, short=0)
     stream = (pair for path in paths for pair in _read(path, options, skipped))
     games = enumerate(islice(stream, options.max_documents))

@@ -1,17 +1,8 @@
-"""What Othello and chess have in common: an alphabet, pieces, and games with their boards."""
+"""A game's tokens and boards, as the readers of Othello and chess give them."""
 
 from dataclasses import dataclass
 
 import numpy as np
-
-SQUARES = [f"{file}{rank}" for rank in "12345678" for file in "abcdefgh"]
-"""Square i is bit i of a bitboard."""
-
-ALPHABETS = {
-    "othello": ["<pad>", *(name for name in SQUARES if name not in ("d4", "e4", "d5", "e5"))],
-    "chess": list(" #+-.0123456789;=BKNOQRabcdefghx"),
-}
-"""The token ids of the published OthelloGPT and ChessGPT."""
 
 PIECES = {
     "othello": ["mine", "yours"],
@@ -21,9 +12,6 @@ PIECES = {
         for piece in ("pawn", "knight", "bishop", "rook", "queen", "king")
     ],
 }
-
-PREFIX = "game:"
-"""`game:othello` stands for a game's alphabet wherever a model's tokenizer would."""
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""The work of a train run: a GPT-2 that learns to predict the next token of a game."""
+"""Fit a small GPT-2 that predicts the next token of a game."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -11,12 +11,12 @@ from safetensors.torch import save
 from torch.nn.functional import cross_entropy
 from torch.nn.utils.rnn import pad_sequence
 
-from ingest.corpus import read_sequences
-from ingest.device import find_device
-from ingest.games.game import ALPHABETS
 from ingest.games.options import TrainOptions
-from ingest.splits import shuffled
-from ingest.training import train_in_shards
+from ingest.model.device import find_device
+from ingest.model.training import train_in_shards
+from ingest.text.alphabets import ALPHABETS
+from ingest.text.corpus import read_sequences
+from ingest.text.splits import shuffled
 from store.run import Run
 from store.work import Shard, Work
 

@@ -1,9 +1,10 @@
 """The options of making games, training a model on them, and checking its moves."""
 
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import dataclass
 
-from ingest.options import ModelOptions
+from ingest.model.options import ModelOptions
 from store.errors import UserError, require_at_least
+from store.options import CorpusOptions
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -21,12 +22,13 @@ class RandomGamesOptions:
 
 
 @dataclass(frozen=True)
-class TrainOptions:
+class _Folder:
     folder: str
     """A new folder for the model, to name with --model afterwards."""
-    _: KW_ONLY
-    corpus: str | None = None
-    """Name of the corpus of games. It may be left out when the store has one."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrainOptions(CorpusOptions, _Folder):
     layers: int = 3
     """Transformer blocks."""
     width: int = 128

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ingest.games.game import ALPHABETS, SQUARES
+from ingest.text.alphabets import ALPHABETS, SQUARES
 
 MOVES = 60
 NO_MOVE = -1

@@ -7,8 +7,9 @@ from typing import IO, Any
 
 import numpy as np
 
-from ingest.games.game import ALPHABETS, Fault, Game
-from ingest.records import MAX_CHARACTERS
+from ingest.games.game import Fault, Game
+from ingest.text.alphabets import ALPHABETS
+from ingest.text.records import MAX_CHARACTERS
 from store.errors import UserError
 
 try:

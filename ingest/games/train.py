@@ -3,12 +3,13 @@
 import shutil
 from pathlib import Path
 
-from ingest.corpus import find_games
 from ingest.games.legal import legal
 from ingest.games.options import LegalOptions, TrainOptions
-from ingest.splits import require_splits
+from ingest.text.corpus import find_games
+from ingest.text.splits import require_splits
+from store.cost import Cost
 from store.errors import UserError
-from store.execution import Cost, DryRunError
+from store.execution import DryRunError
 from store.files import file_digest, replacing
 from store.folder import Folder
 from store.kinds import Kind
@@ -17,7 +18,7 @@ from store.work import Work, ensure
 
 FILES = ("config.json", "model.safetensors")
 
-TRAIN = Kind("train")
+TRAIN = Kind("train", options=TrainOptions, unsaved=("folder", "device"))
 
 
 def train(store: Folder, options: TrainOptions) -> Run:
@@ -31,7 +32,7 @@ def train(store: Folder, options: TrainOptions) -> Run:
         _spare(target, {})
         fit_gpt(work, corpus, options)
 
-    spec = {k: v for k, v in vars(options).items() if k not in ("folder", "corpus", "device")}
+    spec = TRAIN.spec(options)
     tokens = round(0.8 * corpus.facts["tokens"]) * options.epochs
     weights = 12 * options.layers * options.width**2
     cost = Cost(tokens, 20 * weights, 10 * weights * tokens)

@@ -10,8 +10,9 @@ import numpy as np
 from xopen import xopen
 
 from ingest.games import othello
-from ingest.games.game import SQUARES, Fault, Game
+from ingest.games.game import Fault, Game
 from ingest.games.options import RandomGamesOptions
+from ingest.text.alphabets import SQUARES
 from store.errors import UserError
 from store.files import replacing
 from store.progress import Progress

@@ -1,0 +1,142 @@
+"""Choose each feature's latents on training rows, and count their hits on every split."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import polars as pl
+import torch
+from scipy.sparse import csr_array
+from torch import Tensor
+
+from analysis.accessibility.directions import read_directions
+from analysis.accessibility.sets import labels, positives_in
+from analysis.accessibility.sources import Captured
+from analysis.dictionary.stored import Dictionary, StoredSae
+from analysis.methods.coverage import THRESHOLDS, Batch, Choices, Outcomes, maxima
+from ingest.model.device import find_device
+from ingest.text.splits import SPLITS
+from store.run import Run
+from store.work import Shard
+
+BATCH = 8192
+BATCH_VALUES = 2**22
+"""Latents that are computed at a time, before they are made sparse."""
+BLOCK_CELLS = 2**24
+"""Most pairs of a latent and a feature that are counted in one pass. Each takes under 100 bytes."""
+KEPT_ENTRIES = 2**26
+"""Most nonzero training latents that are kept between passes. The rest are computed again."""
+MIN_PROBABILITY = 0.05
+
+
+@dataclass(frozen=True)
+class _Latents:
+    names: np.ndarray
+    """Each column's number for users."""
+    between: Callable[[int, int], csr_array]
+
+
+def count_latents(
+    sample: Run, dictionary: Dictionary, spec: dict[str, Any], device: str | None, shard: Shard
+) -> None:
+    features = sample.read("features")
+    slots, latents = features["slot"].to_list(), _latents(sample, dictionary, find_device(device))
+    kept: dict[int, csr_array] = {}
+
+    def encoded(split: str) -> Iterator[tuple[int, csr_array]]:
+        start, stop = sample.facts["natural"][split]
+        for first in range(start, stop, BATCH):
+            f = kept[first] if first in kept else latents.between(first, min(first + BATCH, stop))
+            if split == "train" and f.nnz + sum(k.nnz for k in kept.values()) <= KEPT_ENTRIES:
+                kept[first] = f
+            yield first, f
+
+    def labelled(split: str, wanted: list[int]) -> Iterator[Batch]:
+        for first, f in encoded(split):
+            feature, row = positives_in(sample, wanted, first, f.shape[0])
+            y = csr_array((np.ones(len(row), np.int32), (row, feature)), (f.shape[0], len(wanted)))
+            inside = pl.col("row").is_between(first, first + f.shape[0], closed="left")
+            unscored = sample.scan("unscored_rows").filter(inside).collect()["row"].to_numpy()
+            scored = np.setdiff1d(np.arange(f.shape[0]), unscored - first)
+            yield (f[scored], y[scored]) if len(unscored) else (f, y)
+
+    peaks = maxima((f for _, f in encoded("train")), len(latents.names))
+    size = max(1, BLOCK_CELLS // len(peaks))
+    blocks = [slots[start : start + size] for start in range(0, len(slots), size)]
+    choices = Choices.join([Choices.fit(labelled("train", b), peaks, len(b)) for b in blocks])
+
+    square = pl.when(kind="board").then(pl.col("feature").str.head(2)).otherwise("feature")
+    groups = features.select(square.rank("dense")).to_series().to_numpy().astype(int) - 1
+    chosen = {
+        "feature": pl.concat([features["feature"]] * len(THRESHOLDS)),
+        "threshold": THRESHOLDS.repeat(len(slots)),
+        "latent": np.where(choices.best < 0, -1, latents.names[choices.best]).ravel(),
+        "links": np.concatenate([links.sum(axis=0) for links in choices.links]),
+    }
+    parts = []
+    for split in SPLITS:
+        outcomes = Outcomes(choices, groups)
+        for batch in labelled(split, slots):
+            outcomes.add(*batch)
+        counts = {name: values.ravel() for name, values in outcomes.counts.items()}
+        counts["positives"] = np.tile(outcomes.positives, len(THRESHOLDS))
+        parts.append(pl.DataFrame(chosen | counts).with_columns(split=pl.lit(split)))
+    shard.table("latent_counts", pl.concat(parts).with_columns(pl.col("latent").replace(-1, None)))
+    # `outcomes` is now that of the last split, the test documents.
+    own = {
+        "sae": dictionary.weights.name if isinstance(dictionary.weights, StoredSae) else None,
+        "sample": sample.id,
+        "board_f1": outcomes.board_f1 / outcomes.boards if outcomes.boards else None,
+    }
+    shard.table("coverage_settings", pl.DataFrame([spec | own]))
+
+
+def _latents(sample: Run, dictionary: Dictionary, device: torch.device) -> _Latents:
+    if dictionary.kind == "token":
+        return _tokens(sample)
+    source, weights = Captured(dictionary.capture, dictionary.site), dictionary.weights
+    encode: Callable[[Tensor], Tensor] = torch.relu
+    width = source.width
+    if isinstance(weights, StoredSae):
+        sae = weights.load().to(device)
+        encode, width = sae.encode, sae.shape.d_sae
+    elif weights:
+        probes, matrix = read_directions(weights)
+        own = probes["feature"].is_in(sample.spec["features"]).to_numpy()
+        parts = (matrix[own], probes["bias"].to_numpy()[own])
+        w, b = (torch.tensor(part).float().to(device) for part in parts)
+        width = len(w)
+
+        def encode(x: Tensor) -> Tensor:
+            return torch.threshold((x @ w.T + b).sigmoid(), MIN_PROBABILITY, 0)
+
+    def between(start: int, stop: int) -> csr_array:
+        values, places = [], []
+        for first, x in source.batches(start, stop, max(1, BATCH_VALUES // width)):
+            f = encode(x.to(device)).cpu().numpy().ravel()
+            on = np.flatnonzero(f > 0)
+            values.append(f[on])
+            places.append(on + (first - start) * width)
+        flat = np.concatenate(places)
+        bounds = flat.searchsorted(np.arange(stop - start + 1) * width).astype(np.int32)
+        columns = (flat % width).astype(np.int32)
+        return csr_array((np.concatenate(values), columns, bounds), (stop - start, width))
+
+    return _Latents(np.arange(width), between)
+
+
+def _tokens(sample: Run) -> _Latents:
+    """A latent for each token at which a feature is ever present in training. No other can help."""
+    slots, rows = sample.read("features")["slot"].to_list(), sample.scan("rows").select("row", "b")
+    present = labels(sample, slots, *sample.facts["natural"]["train"]).join(rows, on="row")
+    tokens = np.union1d(present.select("b").unique().collect(engine="streaming")["b"], [0])
+
+    def between(start: int, stop: int) -> csr_array:
+        inside = rows.filter(pl.col("row").is_between(start, stop, closed="left"))
+        seen = inside.collect()["b"].to_numpy()
+        known = np.flatnonzero(np.isin(seen, tokens))
+        entries = (np.ones(len(known), np.float32), (known, tokens.searchsorted(seen[known])))
+        return csr_array(entries, (len(seen), len(tokens)))
+
+    return _Latents(tokens, between)

@@ -1,0 +1,76 @@
+"""Declare a command or an experiment. Its flags, Python method and help all follow from that."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+import polars as pl
+
+from analysis.experiment.figure import Figure
+from analysis.experiment.summaries import summary
+from store import catalog
+from store.errors import UserError, require_storable_numbers
+from store.execution import DryRunError, executing
+from store.folder import Folder
+from store.options import JobOptions, NoOptions
+
+
+@dataclass(frozen=True)
+class Command:
+    """Assign one to a name at the top level of any file of `analysis` or `residb`.
+
+    Its first two arguments must be literal texts: `--help` reads them without importing the file.
+    """
+
+    name: str
+    """As typed after `residb`, such as "usage addition"."""
+    help: str
+    options: type = NoOptions
+    """A documented dataclass. Its leading fields that are not keyword-only are arguments, and the
+    rest are flags. The fields of the last base class lead."""
+    run: Callable[[Folder, Any], Any] | None = None
+    """A function of the store and the options. None for a group that only has sub-commands."""
+    gives: Literal["rows", "faults", "file"] = "rows"
+    """Rows are printed, and so are faults, which fail the command. A file is named by --out."""
+
+    def start(self, store: Folder, options: Any) -> Any:
+        if self.run is None:
+            raise UserError(f"Name a sub-command. `residb {self.name} --help` lists them.")
+        require_storable_numbers(options)
+        return self.run(store, options)
+
+    def answer(self, store: Folder, options: Any) -> Any:
+        """What the user gets: for a job, the summary of its runs, or a dry run's estimate."""
+        if not isinstance(options, JobOptions):
+            return self.start(store, options)
+        if options.dry_run:
+            try:
+                with store.dry_run() as overlay:
+                    self.start(overlay, options)
+            except DryRunError as stop:
+                return pl.DataFrame([stop.estimate])
+            return pl.DataFrame({"next_run": ["no heavy step is missing"]})
+        with executing(options.scheduler):
+            result = self.start(store, options)
+        if isinstance(result, pl.DataFrame):
+            return result
+        runs = result if isinstance(result, list) else [result]
+        return summary(store, *runs, variant=getattr(options, "variant", None))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Experiment(Command):
+    """A command whose `run` returns runs. It prints the view that is named after their kind, or
+    the file of that name in `sql/summaries`."""
+
+    tables: str = ""
+    """CREATE TABLE statements for what its runs store, unless they are in `sql/tables.sql`."""
+    views: Mapping[str, str] = field(default_factory=dict)
+    """Each view's SELECT with its opening comment, by name, unless it is a file of `sql/views`."""
+    charts: tuple[Figure | str, ...] = ()
+    """Its charts, with the report's sentences; or the names of those in `analysis/charts`."""
+    small: Mapping[str, Any] | None = None
+    """The options with which a bare `residb usage` runs it, if it is under `usage`."""
+
+    def __post_init__(self) -> None:
+        catalog.declare(self.tables, self.views)

@@ -1,0 +1,44 @@
+"""Declare a chart, with the query that it draws and the report's sentence about it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+Drawing = Callable[[Any], Any]
+"""From a bare Altair chart with the data to a chart or layer."""
+
+
+@dataclass(frozen=True)
+class Figure:
+    name: str
+    question: str
+    view: str
+    query: str
+    """Reads the view, and nothing else."""
+    panels: tuple[str, ...]
+    """Rows that differ in these columns go in different panels, so that none are mixed."""
+    command: str
+    """What fills the view."""
+    answer: str
+    says: str
+    """A query, and the sentence that the report makes of each of its rows."""
+    draw: Drawing
+
+
+def figure(
+    view: str,
+    *,
+    command: str,
+    answer: str,
+    says: str,
+    panels: tuple[str, ...] = (),
+    query: str | None = None,
+) -> Callable[[Drawing], Figure]:
+    """Declare a chart. It takes the function's name, and its docstring is the question."""
+
+    def declare(draw: Drawing) -> Figure:
+        name, question = draw.__name__, str(draw.__doc__)
+        reads = query or f"FROM {view}"
+        return Figure(name, question, view, reads, panels, command, answer, says, draw)
+
+    return declare

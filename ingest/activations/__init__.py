@@ -1,0 +1,1 @@
+"""Run the model over a corpus, and store and index its activations."""

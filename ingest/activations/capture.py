@@ -1,0 +1,143 @@
+"""The shared model pass: run each passage once, and store the chosen rows at every site."""
+
+import logging
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+import polars as pl
+import pyarrow as pa
+
+from ingest.activations.passages import PASSAGE, read_rows
+from ingest.model.config import ModelConfig
+from ingest.model.sites import Site, is_residual, usual_width
+from store.cost import Cost
+from store.errors import UserError
+from store.folder import Folder
+from store.kinds import Kind, Spec
+from store.run import Run
+from store.vectors import VectorTable, vector_column
+from store.work import Shard, Work, ensure
+
+log = logging.getLogger("residb")
+
+SHARD_TOKENS = 65_536
+
+FLOAT16_MAX = float(np.finfo(np.float16).max)
+
+
+def _covers(stored: Spec, facts: Spec, wanted: Spec) -> bool:
+    """A capture of more sites will do. One in float32 only where float16 would overflow."""
+    if not wanted["sites"].keys() <= stored["sites"].keys():
+        return False
+    largest = facts.get("largest", {})
+    overflows = any(largest.get(site, 0) > FLOAT16_MAX for site in wanted["sites"])
+    storage = "float32" if overflows else wanted["storage"]
+    return stored == {**wanted, "sites": stored["sites"], "storage": storage}
+
+
+CAPTURE = Kind(
+    "capture", latest_by=("random_seed",), overlapping=False, row_keys=("sites",), covers=_covers
+)
+
+
+class _OverflowError(UserError):
+    pass
+
+
+def capture(
+    store: Folder,
+    corpus: Run,
+    sample: Run,
+    model_config: ModelConfig,
+    sites: Sequence[Site],
+    storage: str,
+) -> Run:
+    """Store the activations of the sample's `rows`, unless a finished run has them already."""
+    inputs = {"corpus": corpus, "sample": sample}
+    depths = {site.name: site.depth for site in sorted(sites, key=lambda s: (s.depth, s.name))}
+
+    def cost() -> Cost:
+        width = sum(usual_width(name, model_config.checkpoint.d_model) for name in depths)
+        size = sample.facts["rows"] * width
+        blocks = max(site.depth + (not is_residual(site.name)) for site in sites)
+        return model_config.cost(_plan(sample)[1], blocks, size=size * np.dtype(storage).itemsize)
+
+    def build(work: Work) -> None:
+        ranges, tokens = _plan(sample)
+        job = partial(_capture, corpus, sample, model_config, list(depths), storage)
+        shards = work.map("capture", job, ranges)
+        largest = {site: max(shard["largest"][site] for shard in shards) for site in depths}
+        work.facts |= {"tokens": tokens, "device": shards[0]["device"], "largest": largest}
+        sites = {"site": list(depths), "depth": list(depths.values())}
+        listed = pl.DataFrame(sites).with_columns(sample=pl.lit(sample.id))
+        work.once("sites", lambda shard: shard.table("captured_sites", listed))
+
+    spec = model_config.spec | {"sites": depths, "storage": storage}
+    try:
+        return ensure(
+            store, CAPTURE, spec, inputs, build, model_config.checkpoint.defines, cost=cost
+        )
+    except _OverflowError:
+        log.info("capture: the activations do not fit float16, so they are kept in float32")
+        return capture(store, corpus, sample, model_config, sites, "float32")
+
+
+def stored_activations(run: Run, site: str) -> VectorTable:
+    """A capture's table for one site. Row r of the sample is at offset r."""
+    return VectorTable(run.folder, _table(site))
+
+
+def _table(site: str) -> str:
+    return "activations_" + "".join(c if c.isalnum() else "_" for c in site)
+
+
+def _plan(sample: Run) -> tuple[list[tuple[int, int]], int]:
+    """Ranges of rows that each cost about `SHARD_TOKENS`, and the total cost."""
+    passages = (
+        sample.scan("rows")
+        .group_by(PASSAGE)
+        .agg(
+            first=pl.min("row"),
+            last=pl.max("row"),
+            cost=(pl.col("position") - pl.col("start")).max() + 1,
+        )
+        .sort("first")
+        .collect()
+    )
+    shard = (pl.col("cost").cast(pl.Int64).cum_sum() - 1) // SHARD_TOKENS
+    starts = passages.group_by(shard).agg(pl.min("first")).sort("first")["first"].to_list()
+    stops = [*starts[1:], sample.facts["rows"]]
+    return list(zip(starts, stops, strict=True)), int(passages["cost"].cast(pl.Int64).sum())
+
+
+def _capture(
+    corpus: Run,
+    sample: Run,
+    model_config: ModelConfig,
+    sites: list[str],
+    storage: str,
+    shard: Shard,
+    span: tuple[int, int],
+) -> dict[str, Any]:
+    import torch
+
+    model = model_config.load()
+    rows = sample.scan("rows").filter(pl.col("row").is_between(*span, closed="left")).collect()
+    kept: dict[str, torch.Tensor] = {}
+    dtype, largest = getattr(torch, storage), dict.fromkeys(sites, 0.0)
+    for index, found in read_rows(corpus, rows, model, sites):
+        for site, values in found.items():
+            largest[site] = max(largest[site], values.abs().max().item())
+            if largest[site] > torch.finfo(dtype).max:
+                raise _OverflowError(f"The activations at {site} do not fit {storage}.")
+            if site not in kept:
+                kept[site] = torch.empty(len(rows), values.shape[1], dtype=dtype)
+            kept[site][index] = values.to("cpu", dtype)
+    keys = rows.select("row", "sequence", "position").to_arrow()
+    for site, values in kept.items():
+        shard.vectors(
+            _table(site), pa.table(keys).append_column("vector", vector_column(values.numpy()))
+        )
+    return {"device": str(model.device), "largest": largest}

@@ -1,0 +1,1 @@
+"""Features: the sets of positions at which something is true."""

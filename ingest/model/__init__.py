@@ -1,0 +1,1 @@
+"""Checkpoints, devices, model families and interventions. It needs no database."""

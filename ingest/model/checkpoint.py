@@ -1,0 +1,123 @@
+"""A model's files, from the hub or a folder, and what they say without loading torch."""
+
+import re
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from ingest.model.sites import Site
+from store.errors import UserError
+from store.files import file_digest, json_digest, read_json
+
+DEFAULT_MODEL = "EleutherAI/pythia-70m-deduped"
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    name: str
+    folder: Path
+    revision: str | None
+    fingerprint: str
+    n_layers: int
+    d_model: int
+    context: int
+    vocabulary: int
+    has_bos: bool
+
+    @property
+    def spec(self) -> dict[str, Any]:
+        """What a run records of the model."""
+        keys = ("name", "revision", "fingerprint", "n_layers", "d_model")
+        return {key: getattr(self, key) for key in keys}
+
+    @property
+    def defines(self) -> dict[str, str]:
+        return {f"model:{self.name}": self.fingerprint}
+
+    def site(self, where: int | str) -> Site:
+        """The site of a depth or a hook name. Each residual stream has one name."""
+        if isinstance(where, str):
+            block = re.fullmatch(r"blocks\.(\d+)\.(.+)", where)
+            if not block:
+                return Site(where, self.n_layers if where.startswith("ln_final") else 0)
+            index = int(block[1])
+            if index >= self.n_layers:
+                raise UserError(
+                    f"{self.name} has no site {where}: its blocks are 0 to {self.n_layers - 1}."
+                )
+            after = {"hook_resid_pre": 0, "hook_in": 0, "hook_resid_post": 1, "hook_out": 1}
+            return self.site(index + after[block[2]]) if block[2] in after else Site(where, index)
+        if not 0 <= where <= self.n_layers:
+            raise UserError(f"{self.name} has no depth {where}. Choose from 0 to {self.n_layers}.")
+        if where == self.n_layers:
+            return Site(f"blocks.{where - 1}.hook_resid_post", where)
+        return Site(f"blocks.{where}.hook_resid_pre", where)
+
+
+def canonical(name: str) -> str:
+    """A hub name as it is, and a folder as an absolute path."""
+    folder = Path(name).expanduser()
+    return str(folder.resolve()) if folder.is_dir() else name
+
+
+def fetch(name: str, *patterns: str) -> Path:
+    """The folder of a model, downloading these files if it is on the hub as `repo[@revision]`."""
+    return Path(name) if Path(name).is_dir() else _download(name, patterns)
+
+
+@cache
+def _download(name: str, patterns: tuple[str, ...]) -> Path:
+    from huggingface_hub import snapshot_download
+
+    from store.progress import Progress
+
+    repository, _, revision = name.partition("@")
+    try:
+        folder = snapshot_download(
+            repository,
+            revision=revision or None,
+            allow_patterns=list(patterns),
+            ignore_patterns=["*/*"],
+            tqdm_class=Progress,
+        )
+    except (OSError, ValueError) as error:
+        raise UserError(
+            f"The model {name!r} is neither a folder nor to be had from the Hugging Face hub "
+            f"({type(error).__name__}). Check the name and the connection; the default is "
+            f"{DEFAULT_MODEL}."
+        ) from error
+    return Path(folder)
+
+
+def locate(name: str) -> Checkpoint:
+    name = canonical(name)
+    for pattern in ("model*.safetensors", "pytorch_model*.bin"):
+        folder = fetch(name, "*.json", "*.txt", pattern)
+        if weights := sorted(folder.glob(pattern)):
+            break
+    if not weights or not (folder / "config.json").exists():
+        raise UserError(f"{name} lacks config.json or weights. Name a saved Hugging Face model.")
+    try:
+        config = read_json(folder / "config.json")
+    except ValueError as error:
+        raise UserError(f"The config.json of {name} is damaged. Save the model again.") from error
+
+    def setting(*keys: str) -> int:
+        for key in keys:
+            if key in config:
+                return config[key]
+        raise UserError(f"The config of {name} has no {keys[0]}. Name a causal language model.")
+
+    files = [folder / "config.json", *weights]
+    return Checkpoint(
+        name,
+        folder,
+        revision=None if Path(name).is_dir() else folder.name,
+        fingerprint=json_digest([file_digest(file) for file in files]),
+        n_layers=setting("num_hidden_layers", "n_layer", "num_layers"),
+        d_model=setting("hidden_size", "n_embd"),
+        context=setting("max_position_embeddings", "n_positions"),
+        vocabulary=setting("vocab_size"),
+        has_bos=config.get("bos_token_id", 0) is not None,  # if absent, the family has a default
+    )

@@ -1,0 +1,58 @@
+"""A checkpoint with its precision, device and BOS: all that is needed to load the model."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from ingest.model.checkpoint import Checkpoint
+from ingest.model.options import ModelOptions
+from ingest.model.sites import Site, is_residual
+from store.cost import Cost
+from store.errors import UserError
+
+if TYPE_CHECKING:
+    from ingest.model.language_model import Model
+
+
+@dataclass(frozen=True)
+class ModelConfig:
+    """A model, and how it is run."""
+
+    checkpoint: Checkpoint
+    options: ModelOptions
+    random_seed: int | None = None
+
+    @property
+    def spec(self) -> dict[str, Any]:
+        return {
+            "model": self.checkpoint.spec,
+            "dtype": self.options.dtype,
+            "bos": self.options.bos,
+            "random_seed": self.random_seed,
+        }
+
+    def cost(self, tokens: float, blocks: float, unembedded: float = 0, size: float = 0) -> Cost:
+        """Of running tokens through so many blocks, and unembedding so many positions."""
+        width = self.checkpoint.d_model
+        flops = (
+            24 * width**2 * tokens * blocks + 2 * width * self.checkpoint.vocabulary * unembedded
+        )
+        return Cost(round(tokens), size, flops)
+
+    def check(self, sites: Sequence[Site] = ()) -> None:
+        """Refuse a device, a BOS or a site that would fail, before any run is made for it."""
+        if self.options.device:
+            from ingest.model.device import find_device
+
+            find_device(self.options.device)
+        if self.options.bos and not self.checkpoint.has_bos:
+            raise UserError(f"{self.checkpoint.name} names no BOS token. Leave out --bos.")
+        if unusual := [s.name for s in sites if not is_residual(s.name)]:
+            self.load().site_widths(unusual)
+
+    def load(self) -> "Model":
+        from ingest.model.language_model import (
+            Model,  # torch takes seconds to import; a finished run needs none
+        )
+
+        return Model(self.checkpoint, self.options, self.random_seed)

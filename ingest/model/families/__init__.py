@@ -1,0 +1,1 @@
+"""One file for each family of models that needs more than the defaults of `Family`."""

@@ -1,0 +1,62 @@
+"""Declare a family of models: what differs from one architecture to the next."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+from store.discovery import declared_in
+
+Config = Any
+"""A Hugging Face model config."""
+
+
+@dataclass(frozen=True)
+class Wiring:
+    """How a block's parts connect, for a family whose blocks `Stepper` can run by itself."""
+
+    parallel_mlp: bool
+    """Whether the MLP reads the block's input, beside the attention, instead of following it."""
+    rotate: Callable[..., Any] | None = None
+    """Applies rotary positions: (queries, keys, cos, sin) to (queries, keys). Without it, learned
+    position embeddings are added to the tokens'."""
+
+
+def soft_cap(logits: Any, cap: float | None) -> Any:
+    return cap * (logits / cap).tanh() if cap else logits
+
+
+def _capped_if_configured(logits: Any, config: Config) -> Any:
+    return soft_cap(logits, getattr(config, "final_logit_softcapping", None))
+
+
+@dataclass(frozen=True)
+class Family:
+    """Declare one in a file of `ingest/model/families`. The defaults suit most models."""
+
+    prefixes: tuple[str, ...]
+    """Its models' `model_type` starts with one of these. A closing `$` asks for the whole name."""
+    wiring: Callable[[Config], Wiring | None] = lambda _: None
+    """None leaves the forward pass to TransformerLens, which is slower."""
+    mlp_sites: tuple[str, ...] = (
+        "ln2.hook_normalized",
+        "mlp.hook_pre",
+        "mlp.hook_post",
+        "hook_mlp_out",
+    )
+    """The sites inside a block's MLP, in order."""
+    final_norm: Callable[[Any], Any] = lambda bridge: bridge.ln_final.original_component
+    """From the TransformerLens bridge, the module between the last residual and the unembedding."""
+    scale_logits: Callable[[Any, Config], Any] = _capped_if_configured
+    """What the model does to the unembedding's output."""
+    bos_token: Callable[[Config], int | None] = lambda config: config.bos_token_id
+    """The token that --bos puts first."""
+
+
+@cache
+def families() -> list[Family]:
+    return declared_in("ingest.model.families", Family)
+
+
+def family_of(model_type: str) -> Family:
+    return next((f for f in families() if f"{model_type}$".startswith(f.prefixes)), Family(()))

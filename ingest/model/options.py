@@ -1,0 +1,24 @@
+"""The options that choose a model, and how it is run."""
+
+from dataclasses import dataclass
+from typing import ClassVar, Literal
+
+from store.errors import require_choices
+from store.options import CorpusOptions
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModelOptions(CorpusOptions):
+    chooses_inputs: ClassVar = True
+
+    model: str | None = None
+    """Hub name (`repo` or `repo@revision`) or folder. It may be left out when the store has one."""
+    device: str | None = None
+    """Torch device. By default, the best one present."""
+    dtype: Literal["float32", "bfloat16"] = "float32"
+    """Precision of the model's matrix products."""
+    bos: bool = False
+    """Put the beginning-of-sequence token before whatever the model reads."""
+
+    def __post_init__(self) -> None:
+        require_choices(self)

@@ -1,0 +1,1 @@
+"""Files into documents, splits, tokens and n-gram counts."""

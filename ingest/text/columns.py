@@ -1,0 +1,121 @@
+"""Which column of a file holds its text or tokens, judged from its first records."""
+
+import logging
+import re
+from collections.abc import Container
+from contextlib import closing
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from ingest.text.chats import turns_of
+from ingest.text.options import IngestOptions
+from ingest.text.records import column, format_of, read_records
+from store.errors import UserError
+
+log = logging.getLogger("residb")
+
+SAMPLE_RECORDS = 200
+MASK = "attention_mask"
+_ABOUT_THE_TEXT = re.compile(
+    r"(.*[^a-z])?(u?u?id|ids|guid|idx|index|key|hash|md5|sha\d*|url|path|file(name)?|version|date"
+    r"|time(stamp)?|label|class|category|target|split|lang(uage)?|source|subset|meta(data)?)|"
+    r"|unnamed.*|docid"
+)
+_TEXT_NAMES = {"content", "contents", "body", "document", "sentence", "prompt", "review"}
+_CODE = re.compile(r"[\w.:/+-]*\d[\w.:/+-]*|true|false", re.ASCII | re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Choice:
+    name: str | None
+    """None if the file has no record to judge by."""
+    guessed: bool = False
+    """Whether it was picked from several columns, with no flag and no column named text."""
+
+
+def choose_column(path: Path, options: IngestOptions, special_tokens: Container[int]) -> Choice:
+    """The column that the flags name, or the only one that can be the text. Otherwise an error."""
+    columns = _sample(path, options)
+    listed = ", ".join(map(repr, columns))
+    delimited = format_of(path, options) in ("csv", "tsv") and not options.no_header
+    header = (
+        " Its first line was taken for the header; see --no-header and --skip-lines." * delimited
+    )
+    if not columns:
+        return Choice(options.tokens_column or options.text_column)
+    if asked := options.tokens_column or options.text_column:
+        if (name := column(columns, asked)) is None:
+            flag = "--tokens-column" if options.tokens_column else "--text-column"
+            raise UserError(f"{path} has no column {asked!r}. Give {flag} one of {listed}.{header}")
+        if options.tokens_column and not column(columns, MASK) and options.pad_token is None:
+            _refuse_padding(path, columns[name], special_tokens)
+        return Choice(name)
+
+    chats = [name for name, values in columns.items() if any(map(turns_of, values))]
+    plain = None if options.chat_template or "text.1" in columns else column(columns, "text")
+    if plain and not (chats and not any(columns[plain])):
+        return Choice(plain, guessed=plain in chats)
+    rivals = chats or [name for name, values in columns.items() if _may_be_text(name, values)]
+    if len(rivals) == 1 and (chats or _is_text(rivals[0], columns[rivals[0]], delimited)):
+        if delimited and len(columns) == 1 and rivals[0].strip().lower() not in _TEXT_NAMES:
+            log.warning(
+                "Line 1 of %s, %r, is taken for the header. See --no-header.", path, rivals[0]
+            )
+        return Choice(rivals[0], guessed=bool(chats) or len(columns) > 1)
+    raise UserError(
+        f"{path} has no column that is clearly its text, among {listed}. "
+        f"Choose one with --text-column or --tokens-column.{header}"
+    )
+
+
+def _sample(path: Path, options: IngestOptions) -> dict[str, list[Any]]:
+    """The values of each column in the first records, with nulls left out."""
+    columns: dict[str, list[Any]] = {}
+    with closing(read_records(path, options)) as records:  # type: ignore[type-var]
+        for _, record in islice(records, SAMPLE_RECORDS):
+            for key, value in record.items() if isinstance(record, dict) else ():
+                long_text = isinstance(value, str) and not value.startswith("[")
+                values = columns.setdefault(key, [])
+                values += [] if value is None else [value[:1000] if long_text else value]
+    return columns
+
+
+def _describes(name: str) -> bool:
+    """Whether a name is that of an id, a label or the like."""
+    return bool(_ABOUT_THE_TEXT.fullmatch(re.sub("(?<=[a-z])(?=[A-Z])", "_", name).strip().lower()))
+
+
+def _may_be_text(name: str, values: list[Any]) -> bool:
+    """Ruled out are numbers, codes, and single words under a name such as `id` or `label`."""
+    if any(isinstance(value, list) for value in values):
+        return True
+    if any(isinstance(value, dict | bytes) for value in values) or not any(values):
+        return not _describes(name) and not any(isinstance(v, int | float) for v in values)
+    texts = [value.strip() for value in values if isinstance(value, str) and value.strip()]
+    if _describes(name):
+        return any(len(text.split()) > 2 for text in texts)
+    return name.strip().lower() in _TEXT_NAMES or not all(map(_CODE.fullmatch, texts))
+
+
+def _is_text(name: str, values: list[Any], delimited: bool) -> bool:
+    # A header such as "id|text" is several columns, and one such as "It rained." is a document.
+    is_name = re.fullmatch(r"\w+( \w+){0,2}", name.strip()) or not delimited
+    return bool(is_name) and not _describes(name) and any(isinstance(v, str) for v in values)
+
+
+def _refuse_padding(path: Path, values: list[Any], special_tokens: Container[int]) -> None:
+    """Padding shows as a special token that many lists repeat at their start or end."""
+    lists = [ids for ids in values if isinstance(ids, list) and len(ids) > 2]
+    ends = [
+        end
+        for ids in lists
+        for end, neighbour in (ids[:2], ids[:-3:-1])
+        if type(end) is int and end == neighbour and end in special_tokens
+    ]
+    if len(ends) > len(lists) / 5:
+        raise UserError(
+            f"{path} seems padded with token {ends[0]}, and has no {MASK}. "
+            f"Pass --pad-token {ends[0]} to drop the padding, or --pad-token -1 to keep every id."
+        )

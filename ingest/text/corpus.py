@@ -1,0 +1,92 @@
+"""Find a stored corpus and the model that goes with it, and read its sequences."""
+
+import numpy as np
+import polars as pl
+
+from ingest.model.checkpoint import DEFAULT_MODEL, Checkpoint, canonical, locate
+from ingest.model.config import ModelConfig
+from ingest.model.options import ModelOptions
+from ingest.text.alphabets import ALPHABETS
+from ingest.text.vocabulary import Vocabulary
+from store.errors import UserError, unknown
+from store.folder import Folder
+from store.options import inherited
+from store.run import Run
+
+
+def find_corpus(store: Folder, name: str | None) -> Run:
+    corpora = {str(run.corpus): run for run in store.current("ingest")}
+    if not corpora:
+        raise UserError(
+            f"The store at {store.path} has no corpus. "
+            "Type `residb ingest SOURCE` to add one, or `residb demo` to try everything."
+        )
+    if name is None and len(corpora) > 1:
+        raise UserError(f"The store has several corpora. Choose --corpus {' or '.join(corpora)}.")
+    if name is not None and name not in corpora:
+        raise unknown("corpus", name, corpora)
+    return corpora[name or next(iter(corpora))]
+
+
+def find_games(store: Folder, name: str | None) -> Run:
+    corpus = find_corpus(store, name)
+    if not corpus.spec.get("game"):
+        raise UserError(f"Corpus {corpus.corpus!r} holds no games. Ingest some with --game.")
+    return corpus
+
+
+def find_model(store: Folder, corpus: Run, name: str | None) -> Checkpoint:
+    """The model named, or the only one that this corpus has met, if it fits the corpus."""
+    game = corpus.spec.get("game")
+    if name is None:
+        used = {run.model for run in store.current() if run.corpus == corpus.corpus and run.model}
+        if game and not used:
+            raise UserError(f"Name a model of {game} with --model. `residb train` makes one.")
+        name = _only(used if game else used | {corpus.spec["model"]})
+    name = canonical(name)
+    if not game and Vocabulary(name).fingerprint != corpus.spec["tokenizer"]:
+        raise UserError(
+            f"{name} has another tokenizer than {corpus.spec['model']}, for which corpus "
+            f"{corpus.corpus!r} was tokenized. Ingest it again with --model and a new --corpus."
+        )
+    checkpoint = locate(name)
+    if game and checkpoint.vocabulary != len(ALPHABETS[game]):
+        raise UserError(
+            f"{name} has {checkpoint.vocabulary} tokens, and a model of {game} has "
+            f"{len(ALPHABETS[game])}. Name another, or make one with `residb train`."
+        )
+    if corpus.facts["longest"] > checkpoint.context:
+        raise UserError(
+            f"{name} reads at most {checkpoint.context} tokens, and corpus {corpus.corpus!r} has "
+            f"sequences of {corpus.facts['longest']}. Ingest it with a lower --length."
+        )
+    return checkpoint
+
+
+def default_model(store: Folder) -> str:
+    texts = [run for run in store.current("ingest") if not run.spec.get("game")]
+    return _only({run.spec["model"] for run in texts} or {DEFAULT_MODEL})
+
+
+def _only(models: set[str]) -> str:
+    if len(models) > 1:
+        raise UserError(
+            f"The store has several models. Choose --model {' or '.join(sorted(models))}."
+        )
+    return next(iter(models))
+
+
+def read_sequences(corpus: Run, sequences: pl.Series) -> dict[int, np.ndarray]:
+    """The tokens of these sequences."""
+    wanted = pl.col("sequence").is_between(sequences.min(), sequences.max())  # type: ignore[arg-type]
+    frame = corpus.scan("sequences").filter(wanted & pl.col("sequence").is_in(sequences.implode()))
+    found = frame.select("sequence", "tokens").collect()
+    return {s: t.to_numpy() for s, t in zip(found["sequence"], found["tokens"], strict=True)}
+
+
+def find_corpus_and_model(store: Folder, options: ModelOptions) -> tuple[Run, ModelConfig]:
+    corpus = find_corpus(store, options.corpus)
+    checkpoint = find_model(store, corpus, options.model)
+    model_config = ModelConfig(checkpoint, ModelOptions(**inherited(options, ModelOptions)))
+    model_config.check()
+    return corpus, model_config

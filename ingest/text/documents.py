@@ -1,0 +1,110 @@
+"""Records as documents: their text or token ids, and what makes a record bad."""
+
+import json
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import dropwhile
+from pathlib import Path
+from typing import Any
+
+from ingest.text.chats import as_text, templated, turns_of
+from ingest.text.columns import MASK
+from ingest.text.options import IngestOptions
+from ingest.text.records import MAX_CHARACTERS, column, read_records
+from ingest.text.vocabulary import Vocabulary
+from store.errors import UserError
+
+
+@dataclass(frozen=True)
+class Document:
+    content: str | list[int]
+    subset: str | None
+    source: str
+
+
+class DocumentReader:
+    """Streams files as documents, and counts the records that it leaves out."""
+
+    def __init__(self, options: IngestOptions, vocabulary: Vocabulary) -> None:
+        self.options, self.vocabulary = options, vocabulary
+        self.skipped: Counter[str] = Counter(empty=0, bad=0)
+        self.first_fault: str | None = None
+
+    def read(self, path: Path, name: str | None) -> Iterator[Document]:
+        """`name` is the column of text or token ids."""
+        for place, record in read_records(path, self.options):
+            try:
+                if isinstance(record, str):
+                    raise ValueError(record)
+                content = self._content(record, name or "text")
+            except ValueError as problem:
+                fault = f"{path}, {place}: {problem}"
+                if not self.options.skip_bad:
+                    raise UserError(f"{fault}. Mend it, or pass --skip-bad.") from problem
+                self.skipped["bad"] += 1
+                self.first_fault = self.first_fault or fault
+                continue
+            if len(content) > MAX_CHARACTERS:
+                raise UserError(f"{path}, {place}: over {MAX_CHARACTERS:,} characters. Split it.")
+            if content:
+                yield Document(content, _subset(record), path.name)
+            else:
+                self.skipped["empty"] += 1
+
+    def _content(self, record: dict[str, Any], name: str) -> str | list[int]:
+        if (key := column(record, name)) is None:
+            raise ValueError(f"it has no {name!r}, only {', '.join(record) or 'nothing'}")
+        value = record[key]
+        if value in (None, "", []):
+            return ""
+        if self.options.tokens_column:
+            return self._ids(value, record.get(column(record, MASK) or MASK))
+        turns = turns_of(value)
+        text = _text(as_text(turns) if turns else value)
+        if self.options.chat_template:
+            return templated(turns or [{"role": "user", "content": text}], self.vocabulary.name)
+        return text
+
+    def _ids(self, value: Any, mask: Any) -> list[int]:
+        ids = _integers(value, "its tokens are not a list of ids")
+        if mask not in (None, ""):
+            kept = _integers(mask, f"its {MASK} is not a list of 0 and 1")
+            if len(kept) != len(ids):
+                raise ValueError(f"it has {len(ids)} tokens, and an {MASK} of {len(kept)}")
+            ids = [token for token, real in zip(ids, kept, strict=True) if real]
+        if self.options.pad_token is not None:
+            for _ in ("start", "end"):
+                ids = list(dropwhile(lambda token: token == self.options.pad_token, ids))[::-1]
+        size = self.vocabulary.size
+        if ids and not 0 <= min(ids) <= max(ids) < size:
+            token = next(token for token in ids if not 0 <= token < size)
+            raise ValueError(f"token id {token} is outside the vocabulary (0 to {size - 1})")
+        return ids
+
+
+def _text(value: Any) -> str:
+    if not isinstance(value, str):
+        raise ValueError(f"its text is of type {type(value).__name__}, not a string")
+    try:
+        value.encode()
+    except UnicodeEncodeError as error:
+        raise ValueError("its text holds half a surrogate pair") from error
+    return value
+
+
+def _integers(value: Any, complaint: str) -> list[int]:
+    try:
+        value = json.loads(value) if isinstance(value, str) else value
+    except ValueError as error:
+        raise ValueError(complaint) from error
+    if not isinstance(value, list) or not set(map(type, value)) <= {int, bool}:
+        raise ValueError(complaint)
+    return value
+
+
+def _subset(record: dict[str, Any]) -> str | None:
+    meta = record.get(column(record, "meta") or "")
+    fields = record | meta if isinstance(meta, dict) else record
+    key = column(fields, "pile_set_name") or column(fields, "subset")
+    return None if key is None or fields[key] in (None, "") else str(fields[key])

@@ -1,0 +1,82 @@
+"""The options of reading files, and of making a corpus from them."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from store.errors import UserError, require_at_least, require_choices
+from store.options import JobOptions
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReadingOptions:
+    encoding: str = "utf-8"
+    """Encoding of text, JSON and CSV files."""
+    input_format: Literal["jsonl", "json", "csv", "tsv", "parquet", "arrow", "text"] | None = None
+    """The files' format, where their endings do not say it."""
+    no_header: bool = False
+    """The first row of a CSV or TSV file is data. Its columns are then named 1, 2, ..."""
+    skip_lines: int = 0
+    """Lines to pass over at the top of a CSV or TSV file, such as a title."""
+    quotes: Literal["csv", "text"] | None = None
+    """csv: quote marks enclose fields. text: they are characters like any other. By default csv,
+    but a TSV file in which that would join rows is refused."""
+
+
+@dataclass(frozen=True)
+class _Sources:
+    sources: tuple[str, ...] = ()
+    """Files, folders or globs: JSON Lines, JSON, CSV, TSV, Parquet, Arrow or text."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class IngestOptions(JobOptions, ReadingOptions, _Sources):
+    corpus: str | None = None
+    """Name of the corpus. By default, that of the source's file or folder."""
+    model: str | None = None
+    """Hub name or folder of the model whose tokenizer is used."""
+    length: int | None = None
+    """Most tokens in a sequence. By default 600, or 256 for chess."""
+    cut: Literal["chunks", "head"] = "chunks"
+    """chunks splits a document into sequences and drops nothing; head keeps the first.
+    A game always keeps its head."""
+    min_length: int = 1
+    """Leave out sequences with fewer tokens."""
+    max_documents: int | None = None
+    """Stop after this many documents."""
+    text_column: str | None = None
+    """Column that holds the text or the conversation. By default `text`, or the only one that
+    can."""
+    chat_template: bool = False
+    """Read conversations through the model's chat template. A plain text is a user's turn."""
+    tokens_column: str | None = None
+    """Column that holds lists of token ids. Those outside `attention_mask` are dropped."""
+    pad_token: int | None = None
+    """With --tokens-column, an id to drop from both ends of each list. -1 drops none."""
+    game: Literal["othello", "chess"] | None = None
+    """Read games: Othello as one a line (f5d6c3...), chess as PGN. Each gives one sequence."""
+    reference_labels: bool = False
+    """Label boards as the paper's code does: in Othello, mine goes by the parity of the move; in
+    chess, a piece on a starting square of its kind counts as absent."""
+    skip_bad: bool = False
+    """Count malformed records and go on, instead of stopping at the first."""
+
+    def __post_init__(self) -> None:
+        require_choices(self)
+        require_at_least(2, length=self.length)
+        require_at_least(1, min_length=self.min_length, max_documents=self.max_documents)
+        if self.min_length > self.longest:
+            raise UserError("--min-length is above --length, so nothing would be kept. Lower it.")
+        if sum(map(bool, (self.text_column, self.tokens_column, self.game))) > 1:
+            raise UserError("Give only one of --text-column, --tokens-column and --game.")
+        if self.pad_token is not None and not self.tokens_column:
+            raise UserError("--pad-token goes with --tokens-column.")
+        if self.chat_template and (self.tokens_column or self.game):
+            raise UserError("--chat-template is for text. Leave out --tokens-column and --game.")
+        if self.reference_labels and not self.game:
+            raise UserError("--reference-labels is for boards. Add --game, or leave it out.")
+        if self.game and self.model:
+            raise UserError("A game has its own tokens. Name the --model in later commands.")
+
+    @property
+    def longest(self) -> int:
+        return self.length or (256 if self.game == "chess" else 600)

@@ -1,0 +1,153 @@
+"""Files of any supported format as a stream of records, each with its place in the file."""
+
+import io
+import json
+from collections.abc import Iterator
+from pathlib import Path
+from typing import IO, Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from ingest.text.delimited import read_delimited
+from ingest.text.files import naming_faults, open_text, suffix_of
+from ingest.text.options import ReadingOptions
+from store.errors import UserError
+
+MAX_CHARACTERS = 50_000_000
+"""The largest document: about fifteen times *War and Peace*."""
+FORMATS = {
+    **dict.fromkeys((".jsonl", ".ndjson", ".jl", ".jsonlines", ".ldjson"), "jsonl"),
+    **dict.fromkeys((".arrow", ".feather", ".ipc"), "arrow"),
+    **dict.fromkeys((".parquet", ".pq"), "parquet"),
+    **dict.fromkeys((".tsv", ".tab"), "tsv"),
+    ".json": "json",
+    ".csv": "csv",
+    ".txt": "text",
+}
+_UNREAD = {
+    ".pgn": "holds chess games. Add --game chess",
+    **dict.fromkeys((".xlsx", ".xls", ".ods"), "is a spreadsheet. Save it as CSV"),
+    **dict.fromkeys((".zip", ".tar", ".tgz", ".7z"), "is an archive. Unpack it"),
+    **dict.fromkeys((".pdf", ".docx"), "is no plain text. Save its text as .txt"),
+    **dict.fromkeys((".pkl", ".pickle", ".pt", ".npy"), "is not read. Save it as Parquet"),
+}
+
+Record = tuple[str, dict[str, Any] | str]
+"""A place such as `line 3`, and the record there or, for a malformed one, what is wrong."""
+
+
+def format_of(path: Path, options: ReadingOptions) -> str | None:
+    return options.input_format or FORMATS.get(suffix_of(path))
+
+
+def read_records(path: Path, options: ReadingOptions) -> Iterator[Record]:
+    """Stream a file. One of no known format is plain text: a single record with a `text`."""
+    kind = format_of(path, options)
+    if kind is None and suffix_of(path) in _UNREAD:
+        raise UserError(f"{path} {_UNREAD[suffix_of(path)]}.")
+    if kind in ("parquet", "arrow"):
+        with naming_faults(path, options.encoding):
+            yield from _columnar(path, kind)
+        return
+    with open_text(path, options.encoding) as file:
+        if kind in ("csv", "tsv"):
+            yield from read_delimited(file, "\t" if kind == "tsv" else ",", options, MAX_CHARACTERS)
+        elif kind == "jsonl":
+            yield from _json_lines(file)
+        elif kind == "json":
+            yield from _json(file)
+        else:
+            yield "line 1", _plain_text(file, stated=bool(options.input_format))
+
+
+def _plain_text(file: IO[str], stated: bool) -> dict[str, Any] | str:
+    if "\0" in (text := file.read(MAX_CHARACTERS + 1)):
+        return "it holds NUL bytes, so it is not text, or needs --encoding utf-16"
+    if not stated and text.startswith("{") and isinstance(_parsed(text.partition("\n")[0]), dict):
+        raise UserError(
+            f"{file.name} holds JSON records, but is not named .jsonl. "
+            "Pass --input-format jsonl, or --input-format text to read it as it stands."
+        )
+    return {"text": text if len(text) > MAX_CHARACTERS else text.rstrip("\n")}
+
+
+def _columnar(path: Path, kind: str) -> Iterator[Record]:
+    with pa.memory_map(str(path)) as file:
+        if kind == "parquet":
+            batches = pq.ParquetFile(file).iter_batches(256)
+        elif file.read_at(6, 0) == b"ARROW1":
+            reader = pa.ipc.open_file(file)
+            batches = map(reader.get_batch, range(reader.num_record_batches))
+        else:
+            batches = pa.ipc.open_stream(file)
+        rows = (row for batch in batches for row in batch.to_pylist())
+        for number, row in enumerate(rows, 1):
+            yield f"row {number}", row
+
+
+def _json_lines(file: IO[str]) -> Iterator[Record]:
+    for number, line in enumerate(iter(lambda: file.readline(MAX_CHARACTERS + 1), ""), 1):
+        if len(line) > MAX_CHARACTERS:
+            raise UserError(
+                f"Line {number} of {file.name} is over {MAX_CHARACTERS:,} characters. Split it."
+            )
+        if line := line.lstrip("\ufeff").strip():  # files joined by `cat` keep their marks
+            if line in ("[", "{") or line.startswith("[{"):
+                yield (
+                    f"line {number}",
+                    "it is one JSON value, not one a line: see --input-format json",
+                )
+            else:
+                yield f"line {number}", _parsed(line)
+
+
+def _parsed(line: str) -> dict[str, Any] | str:
+    try:
+        return _as_record(json.loads(line))
+    except (ValueError, RecursionError) as error:
+        return f"it is not JSON ({getattr(error, 'msg', error)})"
+
+
+def _json(file: IO[str]) -> Iterator[Record]:
+    """One array or object, which is read whole; or JSON Lines under the name `.json`."""
+    text = file.read(MAX_CHARACTERS * 10 + 1)
+    if len(text) > MAX_CHARACTERS * 10:
+        raise UserError(f"{file.name} is too large to read whole. Save it as JSON Lines (.jsonl).")
+    try:
+        value = json.loads(text)
+    except json.JSONDecodeError as error:
+        if error.msg != "Extra data":
+            yield f"line {error.lineno}", f"it is not JSON ({error.msg})"
+        else:
+            yield from _json_lines(io.StringIO(text))
+        return
+    for number, item in enumerate(_unwrapped(value), 1):
+        yield f"record {number}", _as_record(item)
+
+
+def _unwrapped(value: Any) -> list:
+    """The records of an array, of an object around one array, or of pandas's object of columns."""
+    if not isinstance(value, dict):
+        return value if isinstance(value, list) else [value]
+    parts = list(value.values())
+    rows = list(parts[0]) if parts and isinstance(parts[0], dict) else []
+    if "".join(rows).isdigit() and all(isinstance(p, dict) and list(p) == rows for p in parts):
+        return [{name: cells[row] for name, cells in value.items()} for row in rows]
+    arrays = [p for p in parts if isinstance(p, list) and p and isinstance(p[0], dict)]
+    is_chat = any({"role", "from"} & array[0].keys() for array in arrays)
+    wraps = len(arrays) == 1 and not is_chat and not isinstance(value.get("text"), str)
+    return arrays[0] if wraps else [value]
+
+
+def _as_record(value: Any) -> dict[str, Any] | str:
+    if isinstance(value, str):
+        return {"text": value}
+    return value if isinstance(value, dict) else "it is not a JSON object"
+
+
+def column(record: dict[str, Any], name: str) -> str | None:
+    """The record's key for a column name, whatever its letter case and padding."""
+    if name in record:
+        return name
+    return next((key for key in record if key.strip().lower() == name.strip().lower()), None)

@@ -1,0 +1,222 @@
+"""Tokenize files of documents into a stored corpus of sequences."""
+
+import logging
+import os
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from ingest.model.checkpoint import canonical
+from ingest.text.chats import chat_tokenizer
+from ingest.text.columns import Choice, choose_column
+from ingest.text.corpus import default_model
+from ingest.text.documents import Document, DocumentReader
+from ingest.text.files import COMPRESSED, find_files, suffix_of
+from ingest.text.options import IngestOptions
+from ingest.text.records import FORMATS
+from ingest.text.splits import split_of
+from ingest.text.vocabulary import Vocabulary
+from store.cost import Cost
+from store.errors import UserError
+from store.files import file_digest, json_digest
+from store.folder import Folder
+from store.kinds import Correction, Kind, Spec
+from store.run import Run
+from store.text import printable
+from store.work import Shard, Work, ensure
+
+log = logging.getLogger("residb")
+
+SHARD_CHARACTERS = 8_000_000
+
+
+def _may_be_misread(spec: Spec) -> bool:
+    suffixes = {suffix_of(Path(name)) for name, _ in spec["sources"]}
+    once_plain = FORMATS.keys() - {
+        ".jsonl",
+        ".ndjson",
+        ".json",
+        ".csv",
+        ".parquet",
+        ".arrow",
+        ".feather",
+        ".txt",
+    }
+    half_games = spec.get("game") == "chess" and spec["skip_bad"]
+    return bool(spec["tokens_column"] or suffixes & once_plain or half_games)
+
+
+INGEST = Kind(
+    "ingest",
+    (
+        Correction(
+            "padding, TSV quotes, .jl files and broken games could be misread", _may_be_misread
+        ),
+    ),
+    options=IngestOptions,
+    saved_if_set=(
+        "input_format",
+        "no_header",
+        "skip_lines",
+        "quotes",
+        "chat_template",
+        "pad_token",
+    ),
+)
+
+
+def ingest_text(store: Folder, options: IngestOptions) -> Run:
+    paths = find_files(options.sources, FORMATS)
+    vocabulary = Vocabulary(canonical(options.model) if options.model else default_model(store))
+    columns = {path: choose_column(path, options, vocabulary.special_tokens) for path in paths}
+    found: dict[str, Any] = {}
+    if guessed := sorted({str(choice.name) for choice in columns.values() if choice.guessed}):
+        found["columns"] = guessed
+    if options.chat_template:
+        found["template"] = json_digest(chat_tokenizer(vocabulary.name).chat_template)
+    write = partial(_write_text, columns=columns, vocabulary=vocabulary, options=options)
+    return store_corpus(store, options, paths, vocabulary, write, **found)
+
+
+def store_corpus(
+    store: Folder,
+    options: IngestOptions,
+    paths: list[Path],
+    vocabulary: Vocabulary,
+    write_sequences: Callable[[Work], None],
+    **found: Any,
+) -> Run:
+    """Make the run of a corpus. One of the same name leaves the views, with all results on it."""
+    name = options.corpus or _default_name(paths)
+    spec = INGEST.spec(
+        options,
+        corpus=name,
+        model=vocabulary.name,
+        length=options.longest,
+        tokenizer=vocabulary.fingerprint,
+        sources=[[path.name, file_digest(path)] for path in paths],
+        **found,
+    )
+
+    def build(work: Work) -> None:
+        write_sequences(work)
+        work.once("vocabulary", lambda shard: shard.table("tokens", vocabulary.table()))
+
+    before = {run.corpus: run.id for run in store.current("ingest")}.get(name)
+    defines = {f"corpus:{name}": INGEST.meaning(spec)}
+    run = ensure(store, INGEST, spec, {}, build, defines, cost=_cost(paths, options))
+    if before not in (None, run.id):
+        log.warning("Corpus %r is replaced. Its old runs leave the views; --run shows them.", name)
+    return run
+
+
+_TOTALS = ("documents", "sequences", "tokens", "skipped_short")
+
+
+def _cost(paths: list[Path], options: IngestOptions) -> Cost:
+    """A guess from the files' sizes: four bytes of text to a token, and three to a packed byte."""
+    packed = COMPRESSED | {".parquet"}
+    tokens = sum(p.stat().st_size * (3 if p.suffix.lower() in packed else 1) for p in paths) // 4
+    if options.max_documents:
+        tokens = min(tokens, options.max_documents * 2000)
+    # With --cut head, the share that is kept is not known, so the disk is not checked.
+    return Cost(tokens, bytes=4 * tokens * (options.cut == "chunks"), seconds=tokens / 5e5)
+
+
+def _write_text(
+    work: Work, columns: dict[Path, Choice], vocabulary: Vocabulary, options: IngestOptions
+) -> None:
+    reader = DocumentReader(options, vocabulary)
+    stream = (d for path, choice in columns.items() for d in reader.read(path, choice.name))
+    tokenize = partial(_tokenize, work.scratch, vocabulary, options)
+    parts = work.map("tokenize", tokenize, _batches(islice(stream, options.max_documents)))
+    work.facts |= {key: sum(part[key] for part in parts) for key in _TOTALS}
+    work.facts |= {f"skipped_{reason}": count for reason, count in reader.skipped.items()}
+    work.facts["column"] = ", ".join(sorted({c.name for c in columns.values() if c.name}))
+    if not work.facts["sequences"]:
+        if work.facts["skipped_short"]:
+            cause = f"of at least {options.min_length} tokens. Lower --min-length"
+        elif reader.first_fault:
+            cause = f"that can be read, such as {reader.first_fault}"
+        else:
+            cause = f"with text, and {reader.skipped['empty']} empty records. Name other files"
+        raise UserError(f"The sources hold no document {cause}.")
+    if reader.first_fault:
+        log.warning(
+            "Skipped %d bad records, the first at %s.",
+            reader.skipped["bad"],
+            printable(reader.first_fault),
+        )
+    work.facts["longest"] = max(part["longest"] for part in parts)
+    starts = np.cumsum([0] + [part["sequences"] for part in parts]).tolist()
+    files = [work.scratch / part["file"] for part in parts]
+    work.map("number", _number, list(zip(files, starts[:-1], strict=True)))
+
+
+def _default_name(paths: list[Path]) -> str:
+    if len(paths) == 1:
+        return paths[0].name.split(".")[0] or "corpus"
+    return Path(os.path.commonpath([path.absolute() for path in paths])).name or "corpus"
+
+
+def _batches(documents: Iterable[Document]) -> Iterator[tuple[int, list[Document]]]:
+    """Documents in batches of bounded size, each with the number of its first document."""
+    first, size = 0, 0
+    batch: list[Document] = []
+    for document in documents:
+        batch.append(document)
+        size += len(document.content) + 100
+        if size >= SHARD_CHARACTERS:
+            yield first, batch
+            first, size, batch = first + len(batch), 0, []
+    if batch:
+        yield first, batch
+
+
+def _tokenize(
+    scratch: Path,
+    vocabulary: Vocabulary,
+    options: IngestOptions,
+    shard: Shard,
+    batch: tuple[int, list[Document]],
+) -> dict[str, int | str]:
+    first, documents = batch
+    contents: list = [document.content for document in documents]
+    encoded = (
+        contents if options.tokens_column or options.chat_template else vocabulary.encode(contents)
+    )
+    rows, pieces, short = [], [], 0
+    for number, (document, ids) in enumerate(zip(documents, encoded, strict=True), first):
+        tokens = np.array(ids, dtype=np.int32)
+        split = split_of(tokens)
+        for start in range(0, 1 if options.cut == "head" else len(tokens), options.longest):
+            piece = tokens[start : start + options.longest]
+            if len(piece) < options.min_length:
+                short += 1
+                continue
+            rows.append((number, start, document.source, document.subset, split))
+            pieces.append(piece)
+    schema = {"document": int, "start": int, "source": str, "subset": str, "split": str}
+    frame = pl.DataFrame(rows, schema, orient="row").with_columns(
+        tokens=pl.Series(pieces, dtype=pl.List(pl.Int32))
+    )
+    frame.write_ipc(scratch / f"{shard.name}.arrow", compression="lz4")
+    return {
+        "file": f"{shard.name}.arrow",
+        "documents": frame["document"].n_unique(),
+        "sequences": len(frame),
+        "tokens": sum(map(len, pieces)),
+        "longest": max(map(len, pieces), default=0),
+        "skipped_short": short,
+    }
+
+
+def _number(shard: Shard, part: tuple[Path, int]) -> None:
+    """Number the sequences, which takes the sizes of all earlier shards."""
+    frame = pl.read_ipc(part[0].read_bytes())
+    shard.table("sequences", frame.with_columns(sequence=pl.int_range(pl.len()) + part[1]))

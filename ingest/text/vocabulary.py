@@ -1,0 +1,111 @@
+"""A model's tokenizer: text to ids, and ids to exact bytes."""
+
+import json
+from collections.abc import Callable, Iterable
+from functools import cached_property
+
+import polars as pl
+from tokenizers import Tokenizer, models
+
+from ingest.model.checkpoint import fetch
+from ingest.text.alphabets import ALPHABETS, PREFIX
+from store.errors import UserError
+from store.files import json_digest
+
+
+class Vocabulary:
+    def __init__(self, model: str) -> None:
+        self.name = model
+        self.tokenizer = _of_game(model) if model.startswith(PREFIX) else _of_model(model)
+        self.tokenizer.no_padding()
+        self.tokenizer.no_truncation()
+        # So that "<|endoftext|>" inside a document is spelled out like any other text.
+        self.tokenizer.encode_special_tokens = True
+        self.ids: dict[str, int] = self.tokenizer.get_vocab()
+        self.size = max(self.ids.values()) + 1
+
+    def __reduce__(self) -> tuple:
+        """A worker loads its own, since a pickled tokenizer forgets `encode_special_tokens`."""
+        return Vocabulary, (self.name,)
+
+    @cached_property
+    def _settings(self) -> dict:
+        return json.loads(self.tokenizer.to_str())
+
+    @cached_property
+    def fingerprint(self) -> str:
+        return json_digest([self.ids, self._settings["model"].get("merges")])
+
+    @cached_property
+    def special_tokens(self) -> set[int]:
+        added = self.tokenizer.get_added_tokens_decoder()
+        return {number for number, token in added.items() if token.special}
+
+    def encode(self, texts: list[str]) -> list[list[int]]:
+        encodings = self.tokenizer.encode_batch_fast(texts, add_special_tokens=False)
+        return [encoding.ids for encoding in encodings]
+
+    def token(self, text: str) -> int:
+        """The id of text that is exactly one token."""
+        ids = self.encode([text])[0]
+        if len(ids) == 1:
+            return ids[0]
+        pieces = ", ".join(f"{self.tokenizer.decode([i])!r} ({i})" for i in ids) or "nothing"
+        bare = text.strip()
+        guesses = (f" {bare}", bare, f" {bare.lower()}", text.replace("\\n", "\n"))
+        single = [guess for guess in guesses if bare and len(self.encode([guess])[0]) == 1]
+        hint = "one of the pieces"
+        if single:  # $'\n' is how a shell spells a newline
+            hint = repr(single[0]) if single[0].isprintable() else f"${single[0]!r}"
+        raise UserError(
+            f"{text!r} is not one token: it tokenizes to {pieces}. Try {hint}, or give token ids."
+        )
+
+    def check(self, token: int) -> int:
+        if not 0 <= token < self.size:
+            raise UserError(f"{token} is no token id. The ids run from 0 to {self.size - 1}.")
+        return token
+
+    def table(self) -> pl.DataFrame:
+        """Each token's bytes, and its text with any partial character as `\\xNN`."""
+        added = self.tokenizer.get_added_tokens_decoder()
+        byte_level = "ByteLevel" in json.dumps(self._settings["decoder"])
+        # Byte-level vocabularies write printable bytes as themselves, the rest from U+0100 on.
+        plain = [*range(33, 127), *range(161, 173), *range(174, 256)]
+        hidden = sorted(set(range(256)) - set(plain))
+        alphabet = {chr(b): b for b in plain} | {chr(256 + i): b for i, b in enumerate(hidden)}
+
+        def spell(piece: str, token: int) -> bytes:
+            if byte_level and token not in added:
+                return bytes(alphabet[character] for character in piece)
+            if len(piece) == 6 and piece.startswith("<0x"):
+                return bytes.fromhex(piece[3:5])
+            return piece.replace("▁", " ").encode()
+
+        spelled = {token: spell(piece, token) for piece, token in self.ids.items()}
+        texts = [raw.decode(errors="backslashreplace") for raw in spelled.values()]
+        columns = {"token": list(spelled), "text": texts, "bytes": list(spelled.values())}
+        return pl.DataFrame(columns).sort("token")
+
+
+def _of_model(model: str) -> Tokenizer:
+    path = fetch(model, "tokenizer.json") / "tokenizer.json"
+    if not path.exists():
+        raise UserError(f"{model} has no tokenizer.json. Save a fast tokenizer beside it.")
+    try:
+        return Tokenizer.from_file(str(path))
+    except Exception as error:  # the library raises nothing more specific
+        raise UserError(f"{path} cannot be read ({error}). Save the model again.") from error
+
+
+def _of_game(name: str) -> Tokenizer:
+    alphabet = ALPHABETS[name.removeprefix(PREFIX)]
+    tokenizer = Tokenizer(models.BPE({text: i for i, text in enumerate(alphabet)}, []))
+    tokenizer.add_tokens(alphabet)
+    return tokenizer
+
+
+def detokenizer(tokens: pl.DataFrame) -> Callable[[Iterable[int]], str]:
+    """From a table of tokens, a function from ids to text, which joins split characters."""
+    spelling = dict(tokens.select("token", "bytes").iter_rows())
+    return lambda ids: b"".join(spelling[i] for i in ids).decode(errors="backslashreplace")

@@ -1,0 +1,81 @@
+"""The commands that bring text and games into a store, and define features on them."""
+
+from analysis.experiment.declaration import Command
+from ingest.features.definitions import define
+from ingest.features.options import DefineOptions
+from ingest.games.corpus import ingest_games
+from ingest.games.legal import legal
+from ingest.games.options import LegalOptions, RandomGamesOptions, TrainOptions
+from ingest.games.train import train
+from ingest.games.transcripts import write_random_games
+from ingest.text.counts import count_corpus
+from ingest.text.options import IngestOptions
+from ingest.text.tokenization import ingest_text
+from store.folder import Folder
+from store.options import CorpusOptions
+from store.run import Run
+
+
+def ingest(store: Folder, options: IngestOptions) -> Run:
+    return ingest_games(store, options) if options.game else ingest_text(store, options)
+
+
+INGEST_COMMAND = Command(
+    "ingest",
+    """Tokenize documents or games into a corpus.
+
+    Example: `residb ingest pile/ --cut head`""",
+    IngestOptions,
+    ingest,
+)
+
+
+COUNT_COMMAND = Command(
+    "count",
+    """Count unigrams, bigrams and trigrams, and fit a power law to each.
+
+    Example: `residb count`""",
+    CorpusOptions,
+    count_corpus,
+)
+
+
+DEFINE_COMMAND = Command(
+    "define",
+    """Define a feature by the positions where it is present.
+
+    Example: `residb define open --sql "FROM positions WHERE previous_text = ' ('"`""",
+    DefineOptions,
+    define,
+)
+
+
+GAMES_COMMAND = Command(
+    "games",
+    """Write random legal games of Othello, one a line.
+
+    Example: `residb games --count 10000 --out games.txt`""",
+    RandomGamesOptions,
+    write_random_games,
+    gives="file",
+)
+
+
+TRAIN_COMMAND = Command(
+    "train",
+    """Train a small GPT on a corpus of games, and check its moves.
+
+    Example: `residb train othello-gpt --layers 3 --width 128`""",
+    TrainOptions,
+    train,
+)
+
+
+LEGAL_COMMAND = Command(
+    "legal",
+    """Measure how often a game model's likeliest move is legal.
+
+    Example: `residb legal --model othello-gpt`""",
+    LegalOptions,
+    legal,
+)

@@ -1,0 +1,125 @@
+"""Give `Store` a method for each command, with the command's options as its signature.
+
+`methods.pyi`, which `make docs` writes from the same signatures, shows them to type checkers.
+"""
+
+from collections.abc import Callable
+from dataclasses import MISSING, Field, fields
+from functools import cache
+from inspect import Parameter, Signature, cleandoc
+from keyword import iskeyword
+from typing import Any, get_args, get_origin, get_type_hints
+
+import docstring_parser
+
+from analysis.experiment.declaration import Command
+from analysis.experiment.registry import entries
+from analysis.usage.options import EditOptions
+from analysis.usage.steer import hook
+from residb.keywords import options_from
+from store.errors import unknown
+from store.folder import Folder
+
+_POSITIONAL_OUT = {"games", "report", "export"}
+_CHOICE = {"usage": "experiment", "sae": "action"}
+"""The argument by which a call of a group, such as `store.usage("lens")`, names a command."""
+
+
+HOOK: Command = Command(
+    name="hook",
+    help="A stored direction or eraser as an item of TransformerLens's `fwd_hooks`.",
+    options=EditOptions,
+    run=hook,
+)
+
+
+def python_name(word: str) -> str:
+    return word.replace("-", "_") + "_" * iskeyword(word)
+
+
+def signature_of(command: Command) -> Signature:
+    """Arguments stay positional, a list of them as `*args`, and flags become keywords."""
+
+    def parameter(field: Field) -> Parameter:
+        kind: Any = Parameter.KEYWORD_ONLY
+        default = field.default if field.default_factory is MISSING else field.default_factory()
+        hint = get_type_hints(command.options)[field.name]
+        if not field.kw_only and get_origin(hint) is tuple:
+            return Parameter(field.name, Parameter.VAR_POSITIONAL, annotation=get_args(hint)[0])
+        if not field.kw_only or (field.name == "out" and command.name in _POSITIONAL_OUT):
+            kind = Parameter.POSITIONAL_OR_KEYWORD
+        if default is MISSING or (command.name, field.name) == ("export", "query"):
+            default = Parameter.empty
+        return Parameter(field.name, kind, default=default, annotation=hint)
+
+    parameters = sorted(map(parameter, fields(command.options)), key=lambda p: p.kind)
+    return Signature(parameters)
+
+
+def as_function(command: Command, folder: Folder) -> Callable[..., Any]:
+    """The command on this store. A group of commands has its members as attributes."""
+    signature = signature_of(command)
+    inside = f"{command.name} "
+    members = {n.removeprefix(inside): e for n, e in entries().items() if n.startswith(inside)}
+
+    def function(*arguments: Any, **keywords: Any) -> Any:
+        word = members and (
+            arguments[0] if arguments else keywords.pop(_CHOICE.get(command.name, ""), None)
+        )
+        if word and word != "all":
+            if word not in members:
+                raise unknown("command", word, members)
+            return as_function(members[word].load(), folder)(*arguments[1:], **keywords)
+        given = signature.bind_partial(*(() if members else arguments)).arguments
+        for name in given.keys() & keywords.keys():
+            raise TypeError(f"{function.__name__}() got multiple values for argument {name!r}")
+        return command.answer(folder, options_from(command.options, given | keywords))
+
+    function.__name__ = function.__qualname__ = python_name(command.name.split()[-1])
+    function.__signature__ = signature  # type: ignore[attr-defined]
+    function.__doc__ = "\n\n".join(
+        filter(None, [cleandoc(command.help), _described(command.options)])
+    )
+    for word, entry in members.items():
+        setattr(function, python_name(word), as_function(entry.load(), folder))
+    return function
+
+
+def _described(options: type) -> str:
+    """The docstring under each field, as an Args section."""
+    found = {
+        p.arg_name: p.description
+        for base in reversed(options.__mro__[:-1])
+        for p in _documented(base)
+    }
+    lines = [f"    {name}: {' '.join((text or '').split())}" for name, text in found.items()]
+    return "\n".join(["Args:", *lines]) if lines else ""
+
+
+@cache
+def _documented(base: type) -> list[Any]:
+    return docstring_parser.parse_from_object(base).params
+
+
+class _Method:
+    """Imports its command on first use, so that opening a store imports no charting."""
+
+    def __init__(self, load: Callable[[], Command]) -> None:
+        self.load = load
+
+    def __get__(self, store: Any, _owner: type) -> Callable[..., Any]:
+        return as_function(self.load(), getattr(store, "folder", None))
+
+
+class Methods:
+    """A method for each command, plugins' included."""
+
+
+def method_commands() -> dict[str, Callable[[], Command]]:
+    """What each method runs. `steer` is also a method of its own, and `hook` is only that."""
+    loaders = {python_name(name): e.load for name, e in entries().items() if " " not in name}
+    return loaders | {"steer": entries()["usage steer"].load, "hook": lambda: HOOK}
+
+
+for _name, _load in method_commands().items():
+    setattr(Methods, _name, _Method(_load))

@@ -1,0 +1,388 @@
+# Written by `make docs` from the options' dataclasses.
+from collections.abc import Callable, Iterable
+from os import PathLike
+from typing import Any, Literal, overload
+
+import polars as pl
+
+_Text = str | PathLike[str]
+
+class _Sae:
+    def import_(
+        self, source: _Text, *, scheduler: _Text | None = ..., dry_run: bool = ..., corpus: _Text |
+        None = ..., model: _Text | None = ..., device: _Text | None = ..., dtype: Literal['float32',
+        'bfloat16'] = ..., bos: bool = ..., depth: int | None = ..., site: _Text | None = ...
+    ) -> pl.DataFrame:
+        """Bring in a SAELens or sparsify SAE, and measure it on the corpus."""
+    def export(
+        self, dictionary: _Text, folder: _Text
+    ) -> pl.DataFrame:
+        """Write an SAE as a SAELens folder."""
+    def score(
+        self, *, top: int | None = ..., spread: int | None = ..., bigram: Iterable[_Text] |
+        Iterable[Iterable[_Text]] = ..., trigram: Iterable[_Text] | Iterable[Iterable[_Text]] = ...,
+        feature: _Text | Iterable[_Text] = ..., supported: bool = ..., scheduler: _Text | None =
+        ..., dry_run: bool = ..., corpus: _Text | None = ..., model: _Text | None = ..., device:
+        _Text | None = ..., dtype: Literal['float32', 'bfloat16'] = ..., bos: bool = ..., depth: int
+        | None = ..., site: _Text | None = ..., sae: _Text | Iterable[_Text] = ..., probes: _Text |
+        None = ..., baselines: _Text | Iterable[_Text] = ..., tokens: int | None = ..., variant:
+        Literal['held-out', 'paper', 'reference'] = ..., seed: int = ...
+    ) -> pl.DataFrame:
+        """Measure how well SAEs and their baselines cover and reconstruct a set of features."""
+    def train(
+        self, *, scheduler: _Text | None = ..., dry_run: bool = ..., corpus: _Text | None = ...,
+        model: _Text | None = ..., device: _Text | None = ..., dtype: Literal['float32', 'bfloat16']
+        = ..., bos: bool = ..., depth: int | None = ..., site: _Text | None = ..., architecture:
+        Literal['standard', 'gated', 'topk'] = ..., latents: int | None = ..., sparsity: float |
+        Iterable[float] = ..., anneal: Literal['no', 'yes', 'both'] = ..., seeds: int |
+        Iterable[int] = ..., tokens: int = ..., batch: int = ..., rate: float = ...
+    ) -> pl.DataFrame:
+        """Train SAEs on one stream of activations, at depth 2 unless told otherwise."""
+    @overload
+    def __call__(
+        self, name: Literal['import'], /, source: _Text, *, scheduler: _Text | None = ..., dry_run:
+        bool = ..., corpus: _Text | None = ..., model: _Text | None = ..., device: _Text | None =
+        ..., dtype: Literal['float32', 'bfloat16'] = ..., bos: bool = ..., depth: int | None = ...,
+        site: _Text | None = ...
+    ) -> pl.DataFrame:
+        """Bring in a SAELens or sparsify SAE, and measure it on the corpus."""
+    @overload
+    def __call__(
+        self, name: Literal['export'], /, dictionary: _Text, folder: _Text
+    ) -> pl.DataFrame:
+        """Write an SAE as a SAELens folder."""
+    @overload
+    def __call__(
+        self, name: Literal['score'], /, *, top: int | None = ..., spread: int | None = ..., bigram:
+        Iterable[_Text] | Iterable[Iterable[_Text]] = ..., trigram: Iterable[_Text] |
+        Iterable[Iterable[_Text]] = ..., feature: _Text | Iterable[_Text] = ..., supported: bool =
+        ..., scheduler: _Text | None = ..., dry_run: bool = ..., corpus: _Text | None = ..., model:
+        _Text | None = ..., device: _Text | None = ..., dtype: Literal['float32', 'bfloat16'] = ...,
+        bos: bool = ..., depth: int | None = ..., site: _Text | None = ..., sae: _Text |
+        Iterable[_Text] = ..., probes: _Text | None = ..., baselines: _Text | Iterable[_Text] = ...,
+        tokens: int | None = ..., variant: Literal['held-out', 'paper', 'reference'] = ..., seed:
+        int = ...
+    ) -> pl.DataFrame:
+        """Measure how well SAEs and their baselines cover and reconstruct a set of features."""
+    @overload
+    def __call__(
+        self, name: Literal['train'], /, *, scheduler: _Text | None = ..., dry_run: bool = ...,
+        corpus: _Text | None = ..., model: _Text | None = ..., device: _Text | None = ..., dtype:
+        Literal['float32', 'bfloat16'] = ..., bos: bool = ..., depth: int | None = ..., site: _Text
+        | None = ..., architecture: Literal['standard', 'gated', 'topk'] = ..., latents: int | None
+        = ..., sparsity: float | Iterable[float] = ..., anneal: Literal['no', 'yes', 'both'] = ...,
+        seeds: int | Iterable[int] = ..., tokens: int = ..., batch: int = ..., rate: float = ...
+    ) -> pl.DataFrame:
+        """Train SAEs on one stream of activations, at depth 2 unless told otherwise."""
+
+class _Usage:
+    def addition(
+        self, *, top: int | None = ..., spread: int | None = ..., bigram: Iterable[_Text] |
+        Iterable[Iterable[_Text]] = ..., trigram: Iterable[_Text] | Iterable[Iterable[_Text]] = ...,
+        feature: _Text | Iterable[_Text] = ..., supported: bool = ..., scheduler: _Text | None =
+        ..., dry_run: bool = ..., corpus: _Text | None = ..., model: _Text | None = ..., device:
+        _Text | None = ..., dtype: Literal['float32', 'bfloat16'] = ..., bos: bool = ..., depth: int
+        = ..., seed: int = ..., negatives: Literal['matched', 'half-adversarial', 'mined'] = ...,
+        probes: _Text | None = ..., advantage: _Text | None = ..., targets: Literal['consequent',
+        'empirical'] = ..., target: _Text | None = ..., windows: int = ..., norm: float |
+        Iterable[float] = ..., sweep: bool = ..., vectors: _Text | Iterable[_Text] = ..., randoms:
+        int = ...
+    ) -> pl.DataFrame:
+        """Add a feature's direction where it is absent. Does what follows it get likelier?"""
+    def erasure(
+        self, *, top: int | None = ..., spread: int | None = ..., bigram: Iterable[_Text] |
+        Iterable[Iterable[_Text]] = ..., trigram: Iterable[_Text] | Iterable[Iterable[_Text]] = ...,
+        feature: _Text | Iterable[_Text] = ..., supported: bool = ..., scheduler: _Text | None =
+        ..., dry_run: bool = ..., corpus: _Text | None = ..., model: _Text | None = ..., device:
+        _Text | None = ..., dtype: Literal['float32', 'bfloat16'] = ..., bos: bool = ..., depth: int
+        = ..., seed: int = ..., positives: int = ..., retrain_rows: int = ..., context:
+        Literal['document', 'window'] = ..., curve: bool = ...
+    ) -> pl.DataFrame:
+        """Remove what a linear probe could see of a feature. What does a new probe still find?"""
+    def lens(
+        self, *, top: int | None = ..., spread: int | None = ..., bigram: Iterable[_Text] |
+        Iterable[Iterable[_Text]] = ..., trigram: Iterable[_Text] | Iterable[Iterable[_Text]] = ...,
+        feature: _Text | Iterable[_Text] = ..., supported: bool = ..., scheduler: _Text | None =
+        ..., dry_run: bool = ..., corpus: _Text | None = ..., model: _Text | None = ..., device:
+        _Text | None = ..., dtype: Literal['float32', 'bfloat16'] = ..., bos: bool = ..., depth: int
+        = ..., seed: int = ..., negatives: Literal['matched', 'half-adversarial', 'mined'] = ...,
+        probes: _Text | None = ..., advantage: _Text | None = ..., targets: Literal['consequent',
+        'empirical'] = ..., target: _Text | None = ..., windows: int = ..., level: Literal['max',
+        'mean'] = ..., lens: _Text | None = ..., lens_tokens: int = ..., lens_steps: int = ...
+    ) -> pl.DataFrame:
+        """Switch a feature on where it is absent. Do early predictions become those of positives?"""
+    def loss(
+        self, *, top: int | None = ..., spread: int | None = ..., bigram: Iterable[_Text] |
+        Iterable[Iterable[_Text]] = ..., trigram: Iterable[_Text] | Iterable[Iterable[_Text]] = ...,
+        feature: _Text | Iterable[_Text] = ..., supported: bool = ..., scheduler: _Text | None =
+        ..., dry_run: bool = ..., corpus: _Text | None = ..., model: _Text | None = ..., device:
+        _Text | None = ..., dtype: Literal['float32', 'bfloat16'] = ..., bos: bool = ..., depth: int
+        = ..., seed: int = ..., positives: int = ..., retrain_rows: int = ..., context:
+        Literal['document', 'window'] = ..., depths: int | Iterable[int] = ..., tokens: int = ...
+    ) -> pl.DataFrame:
+        """Erase a feature everywhere. How much worse does the model predict test text?"""
+    def recovery(
+        self, *, top: int | None = ..., spread: int | None = ..., bigram: Iterable[_Text] |
+        Iterable[Iterable[_Text]] = ..., trigram: Iterable[_Text] | Iterable[Iterable[_Text]] = ...,
+        feature: _Text | Iterable[_Text] = ..., supported: bool = ..., scheduler: _Text | None =
+        ..., dry_run: bool = ..., corpus: _Text | None = ..., model: _Text | None = ..., device:
+        _Text | None = ..., dtype: Literal['float32', 'bfloat16'] = ..., bos: bool = ..., depth: int
+        = ..., seed: int = ..., positives: int = ..., retrain_rows: int = ..., context:
+        Literal['document', 'window'] = ..., tokens: int = ..., later: int | None = ...
+    ) -> pl.DataFrame:
+        """Erase a feature at one depth. Do later blocks make it readable again?"""
+    def steer(
+        self, prompt: _Text, *, scheduler: _Text | None = ..., dry_run: bool = ..., corpus: _Text |
+        None = ..., model: _Text | None = ..., device: _Text | None = ..., dtype: Literal['float32',
+        'bfloat16'] = ..., bos: bool = ..., bigram: Iterable[_Text] | None = ..., feature: _Text |
+        None = ..., depth: int = ..., erase: bool = ..., norm: float | None = ..., everywhere: bool
+        = ..., run: _Text | None = ..., k: int = ...
+    ) -> pl.DataFrame:
+        """Show the likeliest next tokens of a prompt, before and after editing a stored feature."""
+    @overload
+    def __call__(
+        self, name: Literal['addition'], /, *, top: int | None = ..., spread: int | None = ...,
+        bigram: Iterable[_Text] | Iterable[Iterable[_Text]] = ..., trigram: Iterable[_Text] |
+        Iterable[Iterable[_Text]] = ..., feature: _Text | Iterable[_Text] = ..., supported: bool =
+        ..., scheduler: _Text | None = ..., dry_run: bool = ..., corpus: _Text | None = ..., model:
+        _Text | None = ..., device: _Text | None = ..., dtype: Literal['float32', 'bfloat16'] = ...,
+        bos: bool = ..., depth: int = ..., seed: int = ..., negatives: Literal['matched',
+        'half-adversarial', 'mined'] = ..., probes: _Text | None = ..., advantage: _Text | None =
+        ..., targets: Literal['consequent', 'empirical'] = ..., target: _Text | None = ..., windows:
+        int = ..., norm: float | Iterable[float] = ..., sweep: bool = ..., vectors: _Text |
+        Iterable[_Text] = ..., randoms: int = ...
+    ) -> pl.DataFrame:
+        """Add a feature's direction where it is absent. Does what follows it get likelier?"""
+    @overload
+    def __call__(
+        self, name: Literal['erasure'], /, *, top: int | None = ..., spread: int | None = ...,
+        bigram: Iterable[_Text] | Iterable[Iterable[_Text]] = ..., trigram: Iterable[_Text] |
+        Iterable[Iterable[_Text]] = ..., feature: _Text | Iterable[_Text] = ..., supported: bool =
+        ..., scheduler: _Text | None = ..., dry_run: bool = ..., corpus: _Text | None = ..., model:
+        _Text | None = ..., device: _Text | None = ..., dtype: Literal['float32', 'bfloat16'] = ...,
+        bos: bool = ..., depth: int = ..., seed: int = ..., positives: int = ..., retrain_rows: int
+        = ..., context: Literal['document', 'window'] = ..., curve: bool = ...
+    ) -> pl.DataFrame:
+        """Remove what a linear probe could see of a feature. What does a new probe still find?"""
+    @overload
+    def __call__(
+        self, name: Literal['lens'], /, *, top: int | None = ..., spread: int | None = ..., bigram:
+        Iterable[_Text] | Iterable[Iterable[_Text]] = ..., trigram: Iterable[_Text] |
+        Iterable[Iterable[_Text]] = ..., feature: _Text | Iterable[_Text] = ..., supported: bool =
+        ..., scheduler: _Text | None = ..., dry_run: bool = ..., corpus: _Text | None = ..., model:
+        _Text | None = ..., device: _Text | None = ..., dtype: Literal['float32', 'bfloat16'] = ...,
+        bos: bool = ..., depth: int = ..., seed: int = ..., negatives: Literal['matched',
+        'half-adversarial', 'mined'] = ..., probes: _Text | None = ..., advantage: _Text | None =
+        ..., targets: Literal['consequent', 'empirical'] = ..., target: _Text | None = ..., windows:
+        int = ..., level: Literal['max', 'mean'] = ..., lens: _Text | None = ..., lens_tokens: int =
+        ..., lens_steps: int = ...
+    ) -> pl.DataFrame:
+        """Switch a feature on where it is absent. Do early predictions become those of positives?"""
+    @overload
+    def __call__(
+        self, name: Literal['loss'], /, *, top: int | None = ..., spread: int | None = ..., bigram:
+        Iterable[_Text] | Iterable[Iterable[_Text]] = ..., trigram: Iterable[_Text] |
+        Iterable[Iterable[_Text]] = ..., feature: _Text | Iterable[_Text] = ..., supported: bool =
+        ..., scheduler: _Text | None = ..., dry_run: bool = ..., corpus: _Text | None = ..., model:
+        _Text | None = ..., device: _Text | None = ..., dtype: Literal['float32', 'bfloat16'] = ...,
+        bos: bool = ..., depth: int = ..., seed: int = ..., positives: int = ..., retrain_rows: int
+        = ..., context: Literal['document', 'window'] = ..., depths: int | Iterable[int] = ...,
+        tokens: int = ...
+    ) -> pl.DataFrame:
+        """Erase a feature everywhere. How much worse does the model predict test text?"""
+    @overload
+    def __call__(
+        self, name: Literal['recovery'], /, *, top: int | None = ..., spread: int | None = ...,
+        bigram: Iterable[_Text] | Iterable[Iterable[_Text]] = ..., trigram: Iterable[_Text] |
+        Iterable[Iterable[_Text]] = ..., feature: _Text | Iterable[_Text] = ..., supported: bool =
+        ..., scheduler: _Text | None = ..., dry_run: bool = ..., corpus: _Text | None = ..., model:
+        _Text | None = ..., device: _Text | None = ..., dtype: Literal['float32', 'bfloat16'] = ...,
+        bos: bool = ..., depth: int = ..., seed: int = ..., positives: int = ..., retrain_rows: int
+        = ..., context: Literal['document', 'window'] = ..., tokens: int = ..., later: int | None =
+        ...
+    ) -> pl.DataFrame:
+        """Erase a feature at one depth. Do later blocks make it readable again?"""
+    @overload
+    def __call__(
+        self, name: Literal['steer'], /, prompt: _Text, *, scheduler: _Text | None = ..., dry_run:
+        bool = ..., corpus: _Text | None = ..., model: _Text | None = ..., device: _Text | None =
+        ..., dtype: Literal['float32', 'bfloat16'] = ..., bos: bool = ..., bigram: Iterable[_Text] |
+        None = ..., feature: _Text | None = ..., depth: int = ..., erase: bool = ..., norm: float |
+        None = ..., everywhere: bool = ..., run: _Text | None = ..., k: int = ...
+    ) -> pl.DataFrame:
+        """Show the likeliest next tokens of a prompt, before and after editing a stored feature."""
+    @overload
+    def __call__(
+        self, *, top: int | None = ..., spread: int | None = ..., bigram: Iterable[_Text] |
+        Iterable[Iterable[_Text]] = ..., trigram: Iterable[_Text] | Iterable[Iterable[_Text]] = ...,
+        feature: _Text | Iterable[_Text] = ..., supported: bool = ..., scheduler: _Text | None =
+        ..., dry_run: bool = ..., corpus: _Text | None = ..., model: _Text | None = ..., device:
+        _Text | None = ..., dtype: Literal['float32', 'bfloat16'] = ..., bos: bool = ..., depth: int
+        = ..., seed: int = ...
+    ) -> pl.DataFrame:
+        """Does the model use the directions that probes find? Causal experiments."""
+
+class Methods:
+    def ingest(
+        self, *sources: _Text, encoding: _Text = ..., input_format: Literal['jsonl', 'json', 'csv',
+        'tsv', 'parquet', 'arrow', 'text'] | None = ..., no_header: bool = ..., skip_lines: int =
+        ..., quotes: Literal['csv', 'text'] | None = ..., scheduler: _Text | None = ..., dry_run:
+        bool = ..., corpus: _Text | None = ..., model: _Text | None = ..., length: int | None = ...,
+        cut: Literal['chunks', 'head'] = ..., min_length: int = ..., max_documents: int | None =
+        ..., text_column: _Text | None = ..., chat_template: bool = ..., tokens_column: _Text | None
+        = ..., pad_token: int | None = ..., game: Literal['othello', 'chess'] | None = ...,
+        reference_labels: bool = ..., skip_bad: bool = ...
+    ) -> pl.DataFrame:
+        """Tokenize documents or games into a corpus."""
+    def count(
+        self, *, scheduler: _Text | None = ..., dry_run: bool = ..., corpus: _Text | None = ...
+    ) -> pl.DataFrame:
+        """Count unigrams, bigrams and trigrams, and fit a power law to each."""
+    def define(
+        self, name: _Text, *, scheduler: _Text | None = ..., dry_run: bool = ..., corpus: _Text |
+        None = ..., encoding: _Text = ..., input_format: Literal['jsonl', 'json', 'csv', 'tsv',
+        'parquet', 'arrow', 'text'] | None = ..., no_header: bool = ..., skip_lines: int = ...,
+        quotes: Literal['csv', 'text'] | None = ..., sql: _Text | None = ..., labels: _Text | None =
+        ...
+    ) -> pl.DataFrame:
+        """Define a feature by the positions where it is present."""
+    def games(
+        self, out: _Text, *, count: int = ..., seed: int = ...
+    ) -> None:
+        """Write random legal games of Othello, one a line."""
+    def train(
+        self, folder: _Text, *, scheduler: _Text | None = ..., dry_run: bool = ..., corpus: _Text |
+        None = ..., layers: int = ..., width: int = ..., heads: int = ..., epochs: int = ..., batch:
+        int = ..., seed: int = ..., device: _Text | None = ...
+    ) -> pl.DataFrame:
+        """Train a small GPT on a corpus of games, and check its moves."""
+    def legal(
+        self, *, scheduler: _Text | None = ..., dry_run: bool = ..., corpus: _Text | None = ...,
+        model: _Text | None = ..., device: _Text | None = ..., dtype: Literal['float32', 'bfloat16']
+        = ..., bos: bool = ..., games: int | None = ...
+    ) -> pl.DataFrame:
+        """Measure how often a game model's likeliest move is legal."""
+    def demo(
+        self, *sources: _Text, out: _Text = ...
+    ) -> pl.DataFrame:
+        """Run the whole pipeline, small, and write a report."""
+    def views(
+        self
+    ) -> pl.DataFrame:
+        """List the views."""
+    def describe(
+        self, view: _Text
+    ) -> pl.DataFrame:
+        """Explain a view's columns."""
+    def export(
+        self, query: _Text | None, out: _Text, *, min_positives: int = ..., min_documents: int =
+        ..., file: _Text | None = ..., encoding: _Text = ..., param: _Text | Iterable[_Text] = ...,
+        run: _Text | None = ...
+    ) -> None:
+        """Save the directions or activations that a query selects, as one matrix."""
+    def info(
+        self
+    ) -> pl.DataFrame:
+        """Show what the store holds, and what to run next."""
+    def runs(
+        self
+    ) -> pl.DataFrame:
+        """List the runs, with their inputs and sizes."""
+    def rm(
+        self, *runs: _Text, yes: bool = ...
+    ) -> pl.DataFrame:
+        """Remove runs. It asks before removing others that stand on them."""
+    def gc(
+        self
+    ) -> pl.DataFrame:
+        """Clear what killed runs left. They then start afresh instead of resuming."""
+    def verify(
+        self
+    ) -> pl.DataFrame:
+        """List missing, truncated and altered files. The exit status is 1 if there are any."""
+    def examples(
+        self, *texts: _Text, corpus: _Text | None = ..., model: _Text | None = ..., depth: int |
+        None = ..., site: _Text | None = ..., negatives: Literal['matched', 'half-adversarial',
+        'mined'] | None = ..., context: Literal['document', 'window'] | None = ..., run: _Text |
+        None = ..., ids: Iterable[int] | None = ..., feature: _Text | None = ..., k: int = ...,
+        nearest: bool = ..., at: Iterable[int] | None = ..., exact: bool = ...
+    ) -> pl.DataFrame:
+        """Show a probe's hits and errors, or the nearest activations, in their text."""
+    def probe(
+        self, *, top: int | None = ..., spread: int | None = ..., bigram: Iterable[_Text] |
+        Iterable[Iterable[_Text]] = ..., trigram: Iterable[_Text] | Iterable[Iterable[_Text]] = ...,
+        feature: _Text | Iterable[_Text] = ..., supported: bool = ..., scheduler: _Text | None =
+        ..., dry_run: bool = ..., corpus: _Text | None = ..., model: _Text | None = ..., device:
+        _Text | None = ..., dtype: Literal['float32', 'bfloat16'] = ..., bos: bool = ..., positives:
+        int = ..., heldout: int = ..., min_train: int = ..., test_tokens: int = ...,
+        validation_tokens: int = ..., pool_tokens: int = ..., seed: int = ..., depths: int |
+        Iterable[int] = ..., sites: _Text | Iterable[_Text] = ..., negatives: Literal['matched',
+        'half-adversarial', 'mined'] = ..., context: Literal['document', 'window'] | None = ...,
+        controls: _Text | Iterable[_Text] = ..., neighbours: int = ..., theta: float = ..., mine:
+        int = ..., storage: Literal['float16', 'float32'] = ...
+    ) -> pl.DataFrame:
+        """Capture activations, then fit and score a linear probe for each feature."""
+    def superposition(
+        self, *, min_positives: int = ..., min_documents: int = ..., metric: Literal['f1', 'auc_pr']
+        = ..., threshold: float = ...
+    ) -> pl.DataFrame:
+        """Show how many features are read out, against the dimension d and the controls."""
+    def chart(
+        self, name: _Text | None = ..., *, min_positives: int = ..., min_documents: int = ..., out:
+        _Text | None = ..., list: bool = ..., corpus: _Text | None = ..., model: _Text | None = ...,
+        depth: int | None = ..., run: _Text | None = ..., sql: _Text | None = ..., x: _Text | None =
+        ..., y: _Text | None = ..., color: _Text | None = ...
+    ) -> Any:
+        """Draw a view, or a query of your own."""
+    sae: _Sae
+    def advantage(
+        self, *, top: int | None = ..., spread: int | None = ..., bigram: Iterable[_Text] |
+        Iterable[Iterable[_Text]] = ..., trigram: Iterable[_Text] | Iterable[Iterable[_Text]] = ...,
+        feature: _Text | Iterable[_Text] = ..., supported: bool = ..., scheduler: _Text | None =
+        ..., dry_run: bool = ..., corpus: _Text | None = ..., model: _Text | None = ..., device:
+        _Text | None = ..., dtype: Literal['float32', 'bfloat16'] = ..., bos: bool = ..., gamma:
+        float = ..., k: int = ...
+    ) -> pl.DataFrame:
+        """Measure what each bigram tells of the next token, and find its consequents."""
+    def geometry(
+        self, *, corpus: _Text | None = ..., model: _Text | None = ..., depth: int | None = ...,
+        site: _Text | None = ..., negatives: Literal['matched', 'half-adversarial', 'mined'] | None
+        = ..., context: Literal['document', 'window'] | None = ..., run: _Text | None = ...,
+        scheduler: _Text | None = ..., dry_run: bool = ..., neighbours: int = ..., equal_positives:
+        int = ..., seed: int = ...
+    ) -> pl.DataFrame:
+        """Compute cosines and dimensionalities for the widest set of probes at each site."""
+    def similar(
+        self, *texts: _Text, corpus: _Text | None = ..., model: _Text | None = ..., depth: int |
+        None = ..., site: _Text | None = ..., negatives: Literal['matched', 'half-adversarial',
+        'mined'] | None = ..., context: Literal['document', 'window'] | None = ..., run: _Text |
+        None = ..., ids: Iterable[int] | None = ..., feature: _Text | None = ..., k: int = ..., by:
+        Literal['embedding', 'direction', 'latent'] = ..., sae: _Text | None = ...
+    ) -> pl.DataFrame:
+        """Find the bigrams, probes or SAE latents nearest to a feature, by cosine."""
+    def simulate(
+        self, *, scheduler: _Text | None = ..., dry_run: bool = ..., vectors: int = ..., repeats:
+        int = ..., seed: int = ...
+    ) -> pl.DataFrame:
+        """Simulate how random directions concentrate, pack and bind."""
+    def report(
+        self, out: _Text = ...
+    ) -> None:
+        """Write one HTML page with every result and a bigram explorer. It works offline."""
+    usage: _Usage
+    def steer(
+        self, prompt: _Text, *, scheduler: _Text | None = ..., dry_run: bool = ..., corpus: _Text |
+        None = ..., model: _Text | None = ..., device: _Text | None = ..., dtype: Literal['float32',
+        'bfloat16'] = ..., bos: bool = ..., bigram: Iterable[_Text] | None = ..., feature: _Text |
+        None = ..., depth: int = ..., erase: bool = ..., norm: float | None = ..., everywhere: bool
+        = ..., run: _Text | None = ..., k: int = ...
+    ) -> pl.DataFrame:
+        """Show the likeliest next tokens of a prompt, before and after editing a stored feature."""
+    def hook(
+        self, *, scheduler: _Text | None = ..., dry_run: bool = ..., corpus: _Text | None = ...,
+        model: _Text | None = ..., device: _Text | None = ..., dtype: Literal['float32', 'bfloat16']
+        = ..., bos: bool = ..., bigram: Iterable[_Text] | None = ..., feature: _Text | None = ...,
+        depth: int = ..., erase: bool = ..., norm: float | None = ..., everywhere: bool = ..., run:
+        _Text | None = ...
+    ) -> tuple[str, Callable[..., Any]]:
+        """A stored direction or eraser as an item of TransformerLens's `fwd_hooks`."""

@@ -1,1 +1,0 @@
-"""The stored tables, macros, views and heavy queries, as SQL files."""

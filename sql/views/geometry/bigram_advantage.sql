@@ -1,0 +1,15 @@
+-- How much a bigram tells of the next token beyond its second token alone (3.3.5).
+-- Key: corpus, model, method, a, b
+-- method: model feeds it just (a, b) and (b). empirical uses the counts, and is biased upward
+--   for rare bigrams.
+-- unweighted: KL(p(c | a, b) || p(c | b)) in nats. Null if nothing ever follows the bigram.
+-- weighted: That times the bigram's frequency.
+-- rank: The bigram's rank by count.
+WITH latest AS (
+    FROM stored.advantages
+    QUALIFY is_latest(precedence, corpus, model, method, a, b)
+)
+SELECT
+    run, corpus, model, method, a, b, a_text, b_text,
+    unweighted, unweighted * frequency AS weighted, count, rank
+FROM latest JOIN bigrams USING (corpus, a, b)

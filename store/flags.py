@@ -1,0 +1,17 @@
+"""Annotations that tell the command line how to parse an option."""
+
+from collections.abc import Sequence
+from typing import Any, get_args
+
+from cyclopts import Parameter, Token
+
+
+def _split_at_commas(kind: Any, tokens: Sequence[Token]) -> tuple:
+    item = get_args(kind)[0]
+    return tuple(item(piece.strip()) for token in tokens for piece in token.value.split(","))
+
+
+Commas = Parameter(converter=_split_at_commas, show_default=False)
+"""A flag that takes a list as 1,2,3."""
+TokenText = Parameter(allow_leading_hyphen=True, show_default=False)
+"""A flag or argument that takes tokens, which may look like flags."""

@@ -1,0 +1,95 @@
+"""What a store's runs imply about each other: which are outdated, reusable or comparable."""
+
+from collections import ChainMap
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
+from typing import Any
+
+from store.files import json_digest
+from store.kinds import KINDS, Kind, Spec
+from store.run import Run
+
+
+def kind_of(run: Run) -> Kind:
+    """A run of a plugin that is not installed gets a plain kind, which is not remembered."""
+    return KINDS.get(run.kind, _UNDECLARED)
+
+
+_UNDECLARED = Kind("")
+
+
+class History:
+    """What a store's runs say of each other. Each property has a value for every run's id."""
+
+    def __init__(self, runs: Sequence[Run]) -> None:
+        self.by_id = {run.id: run for run in runs}
+
+    def _each(self, value: Callable[[Run, dict[str, Any]], Any]) -> dict[str, Any]:
+        """Compute `value` from each run and the values of its inputs, which it gets by role."""
+        found: dict[str, Any] = {}
+
+        def visit(run: Run) -> Any:
+            if run.id not in found:
+                known = {r: self.by_id[i] for r, i in run.inputs.items() if i in self.by_id}
+                found[run.id] = value(run, {role: visit(other) for role, other in known.items()})
+            return found[run.id]
+
+        return {run.id: visit(run) for run in self.by_id.values()}
+
+    @cached_property
+    def specs(self) -> dict[str, Spec]:
+        """Its spec, with the keys that it lacks from the runs that it stands on."""
+
+        def merged(run: Run, inputs: dict[str, Any]) -> Spec:
+            modelled = sorted(inputs.values(), key=lambda spec: "dtype" not in spec)
+            return dict(ChainMap(run.spec, *modelled))
+
+        return self._each(merged)
+
+    @cached_property
+    def faults(self) -> dict[str, str | None]:
+        """Why it is outdated: a correction since it was made, or an outdated input."""
+
+        def fault(run: Run, inputs: dict[str, Any]) -> str | None:
+            missed = kind_of(run).corrections[run.version - 1 :]
+            own = [c.fault for c in missed if c.affects(self.specs[run.id])]
+            inherited = [run.inputs[role] for role, why in inputs.items() if why]
+            return "; ".join(own or [f"it stands on {name}" for name in inherited[:1]]) or None
+
+        return self._each(fault)
+
+    @cached_property
+    def replaced(self) -> set[str]:
+        """The ids of the outdated runs that have been computed again."""
+        asked = self._each(lambda run, inputs: json_digest([run.kind, run.spec, inputs]))
+        sound = {asked[name] for name, fault in self.faults.items() if not fault}
+        return {name for name, fault in self.faults.items() if fault and asked[name] in sound}
+
+    @cached_property
+    def settings(self) -> dict[str, str]:
+        """A hash that two runs share if their rows can be pooled."""
+
+        def digest(run: Run, inputs: dict[str, Any]) -> str:
+            kind = kind_of(run)
+            spec = {key: value for key, value in run.spec.items() if key not in kind.row_keys}
+            whole = [run.inputs[role] for role in kind.depends_on_all_rows(run.spec)]
+            sources = sorted({*filter(None, inputs.values()), *whole})
+            parts = [run.kind, spec, sources, bool(self.faults[run.id])]
+            return "" if kind.only_names_rows else json_digest(parts)
+
+        return self._each(digest)
+
+    def stand_in(self, kind: Kind, spec: Spec, inputs: Mapping[str, str]) -> Run | None:
+        """The oldest finished run whose result is the one asked for, though its id is another.
+
+        That is a run of an older version which no correction affects, or one that `covers` it.
+        """
+        for run in sorted(self.by_id.values(), key=lambda run: run.created_at):
+            alike = run.kind == kind.name and run.inputs == inputs and run.version <= kind.version
+            if (
+                alike
+                and (run.spec == spec or kind.covers(run.spec, run.facts, spec))
+                and not self.faults[run.id]
+            ):
+                return run
+        return None

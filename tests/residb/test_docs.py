@@ -1,0 +1,80 @@
+import re
+import runpy
+import shlex
+import shutil
+from pathlib import Path
+
+import pytest
+
+import residb
+from analysis.experiment.console import command_line
+
+app = command_line()
+ROOT = Path(__file__).parents[2]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+@pytest.mark.parametrize(
+    "name", ["docs/commands.md", "docs/python.md", "docs/views.md", "residb/methods.pyi"]
+)
+def test_the_reference_is_current(name):
+    render = runpy.run_path(str(ROOT / "docs/generate.py"))["render"]
+    assert (ROOT / name).read_text(encoding="utf-8") == render(name), "run `make docs`"
+
+
+def test_every_command_has_a_python_twin_and_an_example(tmp_path):
+    for name in (name for name in app if not name.startswith("-")):
+        assert callable(getattr(residb.open(tmp_path), name.replace("-", "_")))
+        assert "Example: `" in app[name].help
+
+
+def commands_of(page):
+    text = page.read_text(encoding="utf-8").replace("\\\n", "")
+    lines = re.findall(
+        r"(?m)^(?:\$ )?(residb|python -m analysis.usage)\b((?:[^\n\"]|\"[^\"]*\")*)$", text
+    )
+    lines += re.findall(r"Example: `(residb) (.+)`", text)
+    commands = [
+        ["usage"] * (head != "residb") + shlex.split(rest, comments=True)
+        for head, rest in lines
+        if "'s " not in rest or '"' in rest
+    ]
+    return [arguments for arguments in commands if arguments and arguments[0] in app]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_commands_of_a_page_parse_and_its_links_lead_somewhere(page):
+    for arguments in commands_of(page):
+        assert app.parse_args(arguments, exit_on_error=False, print_error=False)
+    for link in re.findall(r"\]\((?!http)([^)#]+)", page.read_text(encoding="utf-8")):
+        assert (page.parent / link).exists()
+
+
+def test_the_queries_of_the_manual_have_answers(study, arcade):
+    queries = re.findall(r"(?s)```sql\n(.*?)```", "".join(p.read_text("utf-8") for p in PAGES))
+    assert len(queries) >= 15
+    for query in queries:
+        assert len(study.sql(query)) or len(arcade.sql(query)), query
+    for arguments in (a for page in PAGES for a in commands_of(page) if a[0] == "sql"):
+        if "--file" not in arguments:
+            assert study.sql(arguments[1]).width, arguments
+
+
+def test_the_readme_and_the_tutorial_run(cli, tiny, shard, tmp_path, monkeypatch):
+    """On the tests' own model and text, with fewer features."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.delenv("RESIDB_STORE", raising=False)
+    (tmp_path / "pile").mkdir()
+    shutil.copy(shard, tmp_path / "pile")
+    for page in (ROOT / "README.md", ROOT / "docs/tutorial.md"):
+        for arguments in commands_of(page):
+            own = ["--model", tiny["neox"], "--length", 64] if arguments[0] == "ingest" else []
+            own += ["--target", " the", "--windows", 10] * (arguments[0] == "usage")
+            smaller = ["12" if word in ("30", "600", "1980") else word for word in arguments]
+            if arguments[0] != "report":
+                status, _, errors = cli(*smaller, *own)
+                assert status == 0, (arguments, errors)
+    (example,) = re.findall(r"(?s)```python\n(.*?)```", page.read_text(encoding="utf-8"))
+    exec(example, found := {})
+    assert found["top"].shape == (5, 48)
+    assert not found["steered"].equal(found["plain"])

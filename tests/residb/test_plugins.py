@@ -1,0 +1,67 @@
+"""The example plugin, found through its entry point as an installed package would be."""
+
+import json
+import os
+import subprocess
+import sys
+import tomllib
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from analysis.experiment.registry import entries
+from tests.conftest import plain_model
+
+EXAMPLE = Path(__file__).parents[2] / "examples/residual-norms"
+SCRIPT = """
+import sys, residb
+from residb.cli import main
+store = residb.open(sys.argv[1])
+main(["norms", "--sequences", "3", "--store", sys.argv[1], "--out", "norms.json"])
+assert len(store.norms(sequences=3)) == len(store.sql("FROM norms")) == 8
+assert store.describe("norms")["meaning"].null_count() == 0
+store.report("report.html")
+"""
+
+
+def installed(folder, points):
+    (info := folder / "plugin-0.dist-info").mkdir()
+    (info / "METADATA").write_text("Metadata-Version: 2.1\nName: plugin\nVersion: 0\n")
+    lines = [f"[{group}]\n{k} = {v}\n" for group, own in points.items() for k, v in own.items()]
+    (info / "entry_points.txt").write_text("".join(lines))
+    return {"cwd": folder, "env": os.environ | {"PYTHONPATH": f"{folder}{os.pathsep}{EXAMPLE}"}}
+
+
+def test_a_plugin_adds_an_experiment_and_its_store_opens_without_it(store, tiny, tmp_path):
+    points = tomllib.loads((EXAMPLE / "pyproject.toml").read_text())["project"]["entry-points"]
+    subprocess.run(
+        [sys.executable, "-c", SCRIPT, store.folder.path], check=True, **installed(tmp_path, points)
+    )
+    assert "the median norm at depth 2" in (tmp_path / "report.html").read_text()
+
+    plain, rows = plain_model(tiny["neox"]), json.loads((tmp_path / "norms.json").read_text())
+    texts = store.sql("SELECT tokens FROM sequences WHERE sequence < 3")["tokens"].to_list()
+    states = [plain(torch.tensor([ids]), output_hidden_states=True).hidden_states for ids in texts]
+    expected = np.median(torch.cat([own[2][0, 1:] for own in states]).norm(dim=1))
+    (row,) = [row for row in rows if row["depth"] == 2 and not row["first"]]
+    np.testing.assert_allclose(row["median_norm"], expected, rtol=1e-4)
+
+    assert "norms" not in entries()
+    assert store.verify().is_empty()
+    assert "norms" in store.info()["step"]
+    assert len(store.sql("FROM stored.residual_norms")) == 4 * sum(map(len, texts))
+    store.report(tmp_path / "without.html")
+
+
+def test_a_broken_plugin_is_named_and_stops_nothing(counted, tmp_path):
+    settings = installed(tmp_path, {"residb.experiments": {"a": "no_such_module:A"}})
+    line = [sys.executable, "-m", "residb", "runs", "--store", counted.folder.path]
+    done = subprocess.run(line, capture_output=True, text=True, check=True, **settings)
+    assert "no_such_module" in done.stderr
+    assert "ingest" in done.stdout
+
+
+def test_help_reads_each_declaration_as_it_imports():
+    for entry in entries().values():
+        assert (entry.load().name, entry.load().help) == (entry.name, entry.help)

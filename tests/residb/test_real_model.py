@@ -1,0 +1,50 @@
+"""The whole pipeline on pythia-70m-deduped, through the commands."""
+
+import json
+
+import numpy as np
+import pytest
+import torch
+import transformers
+
+import residb
+from ingest.model.checkpoint import DEFAULT_MODEL
+from residb import demo
+from tests.conftest import plain_model, snapshot
+
+
+@pytest.mark.xdist_group("undisturbed")  # groups go first, and this is the longest test
+def test_the_demo_on_pythia(cli, tmp_path, monkeypatch):
+    monkeypatch.setattr(demo, "LIBRARY_BYTES", 200_000)
+    monkeypatch.setattr(demo, "TOP", 40)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.delenv("RESIDB_STORE", raising=False)
+    status, _, err = cli("demo")
+    assert status == 0, err
+    assert "standard library" in err
+    assert 'id="addition"' in (tmp_path / "residb-report.html").read_text()
+
+    store, before = residb.open(), snapshot(tmp_path / "residb-store")
+    assert cli("demo")[0] == 0
+    assert snapshot(tmp_path / "residb-store") == before
+
+    tokenizer = transformers.AutoTokenizer.from_pretrained(DEFAULT_MODEL)
+    tokens = store.sql("SELECT tokens FROM sequences WHERE sequence = 0").item().to_list()
+    text = next(filter(None, (path.read_text() for path in demo._standard_library())))
+    assert tokens == tokenizer(text.rstrip("\n")).input_ids[:320]
+
+    rows = store.sql(
+        "SELECT a.*, tokens[:position + 1] AS read FROM activations a "
+        "JOIN sequences USING (sequence) WHERE depth = 2 ORDER BY hash(row) LIMIT 4"
+    )
+    plain = plain_model(DEFAULT_MODEL)
+    for read, vector in zip(rows["read"], store.vectors(rows), strict=True):
+        states = plain(torch.tensor([read]), output_hidden_states=True).hidden_states
+        np.testing.assert_allclose(vector, states[2][0, -1], atol=1e-3, rtol=1e-3)
+
+    assert store.sql("SELECT median(f1) FROM probe_scores WHERE eval_set = 'natural'").item() > 0.8
+    assert (
+        store.sql("SELECT min(gain) FROM addition_summary WHERE vector_kind = 'logreg'").item() > 0
+    )
+    similar = json.loads(cli("similar", " to", " a", "--format", "json")[1])
+    assert (len(similar), similar[0]["type"], similar[0]["b_text"]) == (40, "A", " an")
