@@ -49,7 +49,7 @@ def declare(statements: str, selects: Mapping[str, str]) -> None:
     new_views = {name: _view(name, sql) for name, sql in selects.items()}
     for known, new in ((tables(), _tables(statements)), (views(), new_views)):
         for name, definition in new.items():
-            if known.setdefault(name, definition) != definition:  # type: ignore[attr-defined]
+            if known.setdefault(name, definition) != definition:  # type: ignore[arg-type]
                 raise ValueError(f"There is already a table or view named {name}.")
 
 

@@ -56,7 +56,8 @@ def test_information_false_alarms_and_their_trend_with_frequency(study):
 def test_a_dictionarys_gain_is_over_the_token_alone(study):
     rows = study.sql("FROM feature_coverage WHERE kind = 'sae' AND counted")
     found = study.sql(
-        "FROM coverage_correlations WHERE dictionary = ? AND measure = 'gain' AND against = 'count'",
+        "FROM coverage_correlations WHERE dictionary = ? "
+        "AND measure = 'gain' AND against = 'count'",
         [rows["dictionary"][0]],
     )
     same(found["spearman"], [stats.spearmanr(rows["f1"] - rows["token_f1"], rows["count"])[0]])
