@@ -22,11 +22,13 @@ lint: install
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-# `make bench SOURCE=pile/`, with ONLY=text for one of them.
-ONLY ?= text activations probing precision dictionary sweep pairs scale
+# `make bench SOURCE=pile/ LABELS="sst2.csv:target ewt.conllu:upos"`, with ONLY=text for one of them.
+ONLY ?= text activations probing precision dictionary sweep pairs scale $(if $(LABELS),labels)
 bench: install
-	$(if $(SOURCE),,$(error Name the text to measure on, as in `make bench SOURCE=pile/`))
-	set -e; for name in $(ONLY); do $(BIN)/python benchmarks/$$name.py $(SOURCE); done
+	$(if $(SOURCE)$(LABELS),,$(error Name the text to measure on, as in `make bench SOURCE=pile/`))
+	set -e; for name in $(ONLY); do \
+		$(BIN)/python benchmarks/$$name.py $$([ $$name = labels ] && echo "$(LABELS)" || echo "$(SOURCE)"); \
+	done
 
 # Rewrites the reference pages and the type stub from the SQL comments, the commands' help and the docstrings.
 docs: install

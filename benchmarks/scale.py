@@ -102,10 +102,7 @@ def grow_features(folder: Path) -> None:
                 *top,
                 "--target",
                 " the",
-                "--windows",
-                4,
-                "--depth",
-                1,
+                *("--windows", 2, "--depth", 1, "--vectors", "other", "--randoms", 2),
             ],
         }
         measured.append({name: in_a_copy(store, *line) for name, line in jobs.items()})

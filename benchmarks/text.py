@@ -10,6 +10,7 @@ from common import command, report, require, timed
 
 import residb
 from ingest.model.checkpoint import DEFAULT_MODEL
+from ingest.text.columns import Choice
 from ingest.text.documents import DocumentReader
 from ingest.text.files import find_files
 from ingest.text.options import IngestOptions
@@ -24,7 +25,7 @@ def compare_ingest(store: Store, sources: list[str]) -> None:
     texts = [
         document.content
         for path in find_files(sources, FORMATS)
-        for document in DocumentReader(IngestOptions(), vocabulary).read(path, "text")
+        for document in DocumentReader(IngestOptions(), vocabulary).read(path, Choice("text"))
     ]
     encode = vocabulary.tokenizer.encode_batch
     plain, baseline = timed(lambda: [e.ids for e in encode(texts, add_special_tokens=False)])

@@ -42,6 +42,8 @@ def _method(name: str, command: Command, first: str = "") -> str:
         if p.kind == Parameter.KEYWORD_ONLY and not starred:
             words.append("*")
         starred = starred or p.kind != Parameter.POSITIONAL_OR_KEYWORD
+        if p.name == "sources":  # frames too
+            p = p.replace(annotation=Any)
         default = "" if p.default is p.empty else " = ..."
         words.append(
             f"{'*' * (p.kind == p.VAR_POSITIONAL)}{p.name}: {_accepted(p.annotation)}{default}"

@@ -16,7 +16,7 @@ from store.options import CorpusOptions
 from store.run import Run
 
 
-def ingest(store: Folder, options: IngestOptions) -> Run:
+def ingest(store: Folder, options: IngestOptions) -> Run | list[Run]:
     return ingest_games(store, options) if options.game else ingest_text(store, options)
 
 

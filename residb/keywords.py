@@ -39,8 +39,8 @@ def options_from(kind: type[T], keywords: Mapping[str, Any]) -> T:
 def _fitted(name: str, value: Any, hint: Any) -> Any:
     """The value in the hinted type, as a flag would give it: 2e6 is an int, and "5" is not."""
     origin, parts = get_origin(hint), get_args(hint)
-    if origin in (Union, UnionType):  # all of these are `T | None`
-        return None if value is None else _fitted(name, value, parts[0])
+    if origin in (Union, UnionType):
+        return value if type(value) in parts else _fitted(name, value, parts[0])
     if origin in (list, tuple) and isinstance(value, list | tuple):
         if origin is list or parts[-1] is ... or len(value) == len(parts):
             return origin(_fitted(name, item, parts[0]) for item in value)

@@ -16,6 +16,7 @@ from analysis.experiment.declaration import Command
 from analysis.experiment.registry import entries
 from analysis.usage.options import EditOptions
 from analysis.usage.steer import hook
+from residb.frames import as_files
 from residb.keywords import options_from
 from store.errors import unknown
 from store.folder import Folder
@@ -73,7 +74,9 @@ def as_function(command: Command, folder: Folder) -> Callable[..., Any]:
         given = signature.bind_partial(*(() if members else arguments)).arguments
         for name in given.keys() & keywords.keys():
             raise TypeError(f"{function.__name__}() got multiple values for argument {name!r}")
-        return command.answer(folder, options_from(command.options, given | keywords))
+        with as_files(given.get("sources", ())) as sources:
+            given |= {"sources": sources} if sources else {}
+            return command.answer(folder, options_from(command.options, given | keywords))
 
     function.__name__ = function.__qualname__ = python_name(command.name.split()[-1])
     function.__signature__ = signature  # type: ignore[attr-defined]

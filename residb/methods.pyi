@@ -224,14 +224,15 @@ class _Usage:
 
 class Methods:
     def ingest(
-        self, *sources: _Text, encoding: _Text = ..., input_format: Literal['jsonl', 'json', 'csv',
-        'tsv', 'parquet', 'arrow', 'text'] | None = ..., no_header: bool = ..., skip_lines: int =
-        ..., quotes: Literal['csv', 'text'] | None = ..., scheduler: _Text | None = ..., dry_run:
-        bool = ..., corpus: _Text | None = ..., model: _Text | None = ..., length: int | None = ...,
-        cut: Literal['chunks', 'head'] = ..., min_length: int = ..., max_documents: int | None =
-        ..., text_column: _Text | None = ..., chat_template: bool = ..., tokens_column: _Text | None
-        = ..., pad_token: int | None = ..., game: Literal['othello', 'chess'] | None = ...,
-        reference_labels: bool = ..., skip_bad: bool = ...
+        self, *sources: Any, encoding: _Text = ..., input_format: Literal['jsonl', 'json', 'csv',
+        'tsv', 'parquet', 'arrow', 'conllu', 'text'] | None = ..., no_header: bool = ...,
+        skip_lines: int = ..., quotes: Literal['csv', 'text'] | None = ..., scheduler: _Text | None
+        = ..., dry_run: bool = ..., corpus: _Text | None = ..., model: _Text | None = ..., length:
+        int | None = ..., cut: Literal['chunks', 'head'] = ..., min_length: int = ...,
+        max_documents: int | None = ..., text_column: _Text | None = ..., chat_template: bool = ...,
+        tokens_column: _Text | None = ..., words_column: _Text | None = ..., pad_token: int | None =
+        ..., game: Literal['othello', 'chess'] | None = ..., reference_labels: bool = ..., skip_bad:
+        bool = ...
     ) -> pl.DataFrame:
         """Tokenize documents or games into a corpus."""
     def count(
@@ -241,9 +242,9 @@ class Methods:
     def define(
         self, name: _Text, *, scheduler: _Text | None = ..., dry_run: bool = ..., corpus: _Text |
         None = ..., encoding: _Text = ..., input_format: Literal['jsonl', 'json', 'csv', 'tsv',
-        'parquet', 'arrow', 'text'] | None = ..., no_header: bool = ..., skip_lines: int = ...,
-        quotes: Literal['csv', 'text'] | None = ..., sql: _Text | None = ..., labels: _Text | None =
-        ...
+        'parquet', 'arrow', 'conllu', 'text'] | None = ..., no_header: bool = ..., skip_lines: int =
+        ..., quotes: Literal['csv', 'text'] | None = ..., sql: _Text | None = ..., labels: _Text |
+        None = ...
     ) -> pl.DataFrame:
         """Define a feature by the positions where it is present."""
     def games(
@@ -263,7 +264,7 @@ class Methods:
     ) -> pl.DataFrame:
         """Measure how often a game model's likeliest move is legal."""
     def demo(
-        self, *sources: _Text, out: _Text = ...
+        self, *sources: Any, out: _Text = ...
     ) -> pl.DataFrame:
         """Run the whole pipeline, small, and write a report."""
     def views(
@@ -365,6 +366,17 @@ class Methods:
         int = ..., seed: int = ...
     ) -> pl.DataFrame:
         """Simulate how random directions concentrate, pack and bind."""
+    def probe_labels(
+        self, label: _Text, *, scheduler: _Text | None = ..., dry_run: bool = ..., corpus: _Text |
+        None = ..., model: _Text | None = ..., device: _Text | None = ..., dtype: Literal['float32',
+        'bfloat16'] = ..., bos: bool = ..., sql: _Text | None = ..., depths: int | _Text |
+        Iterable[int | _Text] = ..., sites: _Text | Iterable[_Text] = ..., pool: Literal['last',
+        'mean', 'max'] = ..., task: Literal['classes', 'number'] | None = ..., method: _Text = ...,
+        sparse: int | Iterable[int] = ..., seeds: int | Iterable[int] = ..., folds: int = ...,
+        group_by: _Text | None = ..., split_column: _Text | None = ..., test_on: _Text | None = ...,
+        controls: _Text | Iterable[_Text] = ..., drop_rare: bool = ..., merge_spellings: bool = ...
+    ) -> pl.DataFrame:
+        """Probe a label of the documents or their words at every depth, beside its controls."""
     def report(
         self, out: _Text = ...
     ) -> None:

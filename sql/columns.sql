@@ -14,7 +14,7 @@
 -- site: The TransformerLens hook name.
 -- depth: The block that the site feeds or lies in. Depth 0 is the embedding.
 -- context: What the model read before a probing row: document, or a window of 22 tokens.
--- negatives: matched, half-adversarial or mined.
+-- negatives: matched, half-adversarial or mined. The geometry of labels' directions has `labels`.
 -- control: none for the result itself; or depth-0, shuffled, random-weights or additive, which
 --   stand in for the site.
 -- eval_set: probing, the feature's own test rows; or natural, every position of the test sample.
@@ -38,6 +38,12 @@
 -- latents: The size of the dictionary.
 -- sparsity: λ at the start of training, or k.
 -- annealed: Whether it was trained with p-annealing.
--- seed: The seed of its first weights.
+-- seed: The seed of an SAE's first weights, or of a label's folds.
 -- l0: The latents above 0 at a test position, on average.
 -- legal_rate: For a game model, the share of its moves that are legal. Under 0.9 it is weak.
+-- label: A label's name.
+-- pool: How a document's tokens became one vector: last, mean or max.
+-- method: How the label's probe was fitted: linear or mean-difference.
+-- k: The units of a sparse probe; null if it has all.
+-- test_corpus: The corpus that was scored under --test-on; otherwise null.
+-- task: Whether the label is classes or a number.

@@ -16,6 +16,13 @@ CREATE TABLE sequences (
     split VARCHAR, tokens INTEGER[]
 );
 CREATE TABLE tokens (token INTEGER, text VARCHAR, bytes BLOB);
+-- Text only. A corpus that lacks these two gets them from a run of the kind `documents`.
+-- `last_token` counts from the document's start, and `fields` and `labels` are JSON objects.
+CREATE TABLE documents (
+    document BIGINT, source VARCHAR, record BIGINT, split VARCHAR, fields VARCHAR,
+    text_hash UBIGINT, length BIGINT, cut BOOLEAN
+);
+CREATE TABLE words (document BIGINT, word INTEGER, text VARCHAR, last_token BIGINT, labels VARCHAR);
 -- Games only. Bit s of `squares` says that square s (a1, b1, ... h8) holds the piece.
 CREATE TABLE boards (sequence BIGINT, position INTEGER, piece INTEGER, squares UBIGINT);
 CREATE TABLE board_names (piece INTEGER, square INTEGER, property VARCHAR);
@@ -82,6 +89,18 @@ CREATE TABLE scores (
     f1_low DOUBLE, f1_high DOUBLE, entropy DOUBLE, cross_entropy DOUBLE, probing_recall DOUBLE
 );
 CREATE TABLE spectra (features BIGINT, effective_rank DOUBLE);
+
+-- pooled has only a Lance table `activations_<site>` for each site.
+
+-- labels, beside the probe's `directions`. Its settings are the run's spec.
+CREATE TABLE label_scores (
+    control VARCHAR, seed INTEGER, metric VARCHAR, value DOUBLE, low DOUBLE, high DOUBLE, n BIGINT
+);
+CREATE TABLE label_predictions (
+    seed INTEGER, document BIGINT, sequence BIGINT, position INTEGER, fold INTEGER, truth VARCHAR,
+    predicted VARCHAR, score DOUBLE, passage VARCHAR
+);
+CREATE TABLE label_units (seed INTEGER, unit INTEGER, class VARCHAR, weight DOUBLE);
 
 -- geometry. `estimate` is all, for the probe's own direction, or half-1 or half-2.
 CREATE TABLE geometry_settings (probes VARCHAR, neighbours INTEGER, equal_positives INTEGER);

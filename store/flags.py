@@ -8,6 +8,7 @@ from cyclopts import Parameter, Token
 
 def _split_at_commas(kind: Any, tokens: Sequence[Token]) -> tuple:
     item = get_args(kind)[0]
+    item = str if get_args(item) else item  # of a union, the options read the text themselves
     return tuple(item(piece.strip()) for token in tokens for piece in token.value.split(","))
 
 

@@ -6,7 +6,7 @@ import shutil
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass, field
 from functools import cache, partial
 from importlib.metadata import version
@@ -194,7 +194,7 @@ def ensure(
     done, existed = store.target / "runs" / name, store.target.exists()
     is_first = not (store.target / MARKER).exists()
     try:
-        _make(store, done, build, manifest)
+        _make(store, done, build, manifest, heavy=cost is not None)
     except UserError:
         if is_first:
             store.remove_if_empty(keep_folder=existed)
@@ -202,7 +202,9 @@ def ensure(
     return store.choose(Run.load(done))
 
 
-def _make(store: Folder, done: Path, build: Callable[[Work], object], manifest: dict) -> None:
+def _make(
+    store: Folder, done: Path, build: Callable[[Work], object], manifest: dict, heavy: bool
+) -> None:
     folder = store.target / "work" / done.name
     store.create()
     folder.parent.mkdir(parents=True, exist_ok=True)
@@ -211,7 +213,8 @@ def _make(store: Folder, done: Path, build: Callable[[Work], object], manifest: 
         if done.exists():  # another process finished it while this one waited
             return
         state = "resuming" if folder.exists() else "working on"
-        with _saying_if_slow(f"{manifest['kind']}: {state} run {done.name}"):
+        message = f"{manifest['kind']}: {state} run {done.name}"
+        with _saying_if_slow(message) if heavy or folder.exists() else nullcontext():
             _write(folder, build, manifest)
         if store.supporting:
             (folder / SUPPORTING).touch()

@@ -4,6 +4,7 @@ import json
 import shutil
 
 import numpy as np
+import polars as pl
 import pytest
 import torch
 import transformers
@@ -20,7 +21,7 @@ def pytest_collection_modifyitems(items):
     """Send the tests that share a costly fixture to one process, so that it is built once."""
     for item in items:
         used = set(getattr(item, "fixturenames", ()))
-        for group in ({"study", "arcade"}, {"undisturbed"}, {"twins"}):
+        for group in ({"study", "arcade", "labelled"}, {"undisturbed"}, {"twins"}):
             if used & group:
                 item.add_marker(pytest.mark.xdist_group(min(group)))
 
@@ -144,6 +145,35 @@ def study(counted, tmp_path_factory):
         store.usage("lens", top=2 * top, depth=1, windows=10, lens_steps=40, lens_tokens=5000)
     saes = store.sae("train", depth=1, latents=64, sparsity=4, tokens=6400, batch=64)
     store.sae("score", top=20, sae=saes["dictionary"])
+    return store
+
+
+def labelled_rows(count=200, seed=0):
+    """Texts whose last word gives `animal`, and whose share of "the" gives `share`."""
+    rng, rows = np.random.default_rng(seed), []
+    for number in range(count):
+        words = [*rng.choice(["the", "of", "a", "big", "red"], rng.integers(5, 10))]
+        words.append(rng.choice(["cat", "dog", "one", "two", "we"]))
+        row = {"words": words, "length": [len(word) for word in words]}
+        row |= {
+            "animal": int(words[-1] in ("cat", "dog")),
+            "share": words.count("the") / len(words),
+        }
+        row |= {"noise": rng.choice(["x", "y"]), "team": number % 12, "id": f"r{number}"}
+        rows.append(row | {"part": "test" if number % 4 == 0 else "train"})
+    return pl.DataFrame(rows)
+
+
+@pytest.fixture(scope="session")
+def labelled(tmp_path_factory, tiny):
+    """Probes of two classes, many classes and a number. Tests only read it."""
+    store = residb.open(tmp_path_factory.mktemp("labelled") / "store")
+    store.ingest(labelled_rows(), words_column="words", model=tiny["neox"])
+    store.probe_labels("animal", controls="all", seeds=[0, 1])
+    store.probe_labels("animal", depths=1, sparse=[1, 4])
+    store.probe_labels("share", depths=[0, 2], pool="mean")
+    store.probe_labels("length", depths=[0, 2], controls="tokens")
+    store.geometry(depth=2)
     return store
 
 

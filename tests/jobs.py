@@ -31,6 +31,10 @@ JOBS = {
         "additions",
     ),
     "loss": (lambda s, **o: s.usage("loss", tokens=1300, **ERASING, **o), "loss_changes"),
+    "labels": (
+        lambda s, **o: s.probe_labels("pile_set_name", depths=[1], seeds=[0, 1], **o),
+        "label_scores",
+    ),
     "sae": (lambda s, **o: s.sae("train", **SAE, **o), "dictionaries"),
 }
 """How to start it, and a view or stored table with its results."""

@@ -15,7 +15,7 @@ from analysis.methods.scoring import KNOTS, Histogram, Logits, ScoreAccumulator
 from ingest.model.device import linear
 from store.run import Run
 
-BATCH, PIECE = 32_768, 4096
+BATCH, PIECE = 16_384, 4096
 """Rows that are tallied together, and rows to a matrix product."""
 
 

@@ -8,7 +8,13 @@ import polars as pl
 
 from analysis.accessibility.directions import read_directions
 from analysis.accessibility.search_options import TargetOptions
-from analysis.accessibility.stored_probes import describe, find_probe, find_probes, named_feature
+from analysis.accessibility.stored_probes import (
+    LABEL_PREFIX,
+    describe,
+    find_probe,
+    find_probes,
+    named_feature,
+)
 from analysis.experiment.declaration import Command
 from ingest.activations.capture import stored_activations
 from ingest.activations.vector_index import searchable
@@ -44,6 +50,8 @@ def examples(store: Folder, options: ExamplesOptions) -> pl.DataFrame:
         run, row = _row_at(store, options, *options.at)
     else:
         feature = named_feature(corpus, options)
+        if feature.startswith(LABEL_PREFIX):
+            raise UserError("A label's hits and errors are in the view label_predictions.")
         run = find_probe(store, options, feature)
     log.info("Using run %s: %s", run.id, describe(run))
     sample, capture = (store.get(run.inputs[role]) for role in ("sample", "capture"))

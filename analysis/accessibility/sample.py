@@ -19,7 +19,7 @@ from store.kinds import Kind
 from store.run import Run
 from store.work import Shard, Work, ensure
 
-MEGABYTES = 500
+MEGABYTES = 300
 
 SAMPLE = Kind("sample", options=SampleOptions, row_keys=("features",))
 

@@ -10,6 +10,8 @@ import polars as pl
 from ingest.text.splits import SPLITS
 from store.run import Run
 
+ROLES = ("1-negative", "2-negative", "positive", "twin", "unrelated")
+
 
 @dataclass(frozen=True)
 class ProbingSet:
@@ -38,13 +40,21 @@ def probed_features(sample: Run) -> pl.DataFrame:
 def probing_sets(sample: Run, slots: Sequence[int]) -> list[dict[str, ProbingSet]]:
     """For each of these features, its set in each split."""
     wanted = pl.col("slot").is_between(min(slots), max(slots)) & pl.col("slot").is_in(slots)
-    members = sample.scan("probing_rows").filter(wanted).sort("role", "turn").collect()
+    members = (
+        sample.scan("probing_rows")
+        .filter(wanted)
+        .cast({"role": pl.Enum(ROLES), "split": pl.Enum(SPLITS)})
+        .sort("role", "turn")
+        .collect()
+    )
     members = members.with_columns(_documents(sample).gather(members["row"]))
     parts = members.partition_by("slot", "split", as_dict=True)
+    shared_names = np.array(ROLES, dtype=object)  # a text of its own for each row would be large
 
     def one(slot: int, split: str) -> ProbingSet:
         part = parts.get((slot, split), members.clear())
-        return ProbingSet(*(part[name].to_numpy() for name in ("row", "role", "document")))
+        roles = shared_names[part["role"].to_physical().to_numpy()]
+        return ProbingSet(part["row"].to_numpy(), roles, part["document"].to_numpy())
 
     return [{split: one(slot, split) for split in SPLITS} for slot in slots]
 

@@ -9,10 +9,11 @@ from analysis.accessibility.search_options import ProbeChoice, TargetOptions
 from ingest.activations.capture import stored_activations
 from ingest.text.corpus import find_corpus, find_model
 from ingest.text.vocabulary import Vocabulary
-from store.errors import UserError
+from store.errors import UserError, unknown
 from store.folder import Folder
 from store.run import Run
 
+LABEL_PREFIX = "label:"
 NORM_ROWS = 20_000
 
 
@@ -29,40 +30,60 @@ def _advice(choice: ProbeChoice, feature: str | None) -> str:
         return "Leave out --run, or name another from `residb runs`."
     given = {"--feature": feature, "--depths": choice.depth, "--sites": choice.site}
     given |= {"--negatives": choice.negatives, "--context": choice.context}
+    command = ["probe"]
+    if feature and feature.startswith(LABEL_PREFIX):
+        command = ["probe-labels", feature.removeprefix(LABEL_PREFIX).partition("=")[0]]
+        given = {"--depths": choice.depth, "--sites": choice.site}
     flags = [str(word) for pair in given.items() if pair[1] is not None for word in pair]
-    return f"Run `{shlex.join(['residb', 'probe', *flags, *model_flags(choice)])}`."
+    return f"Run `{shlex.join(['residb', *command, *flags, *model_flags(choice)])}`."
 
 
-def find_probes(store: Folder, choice: ProbeChoice, feature: str | None = None) -> list[Run]:
-    """The runs of real probes that fit the choice and have the feature, if any. Oldest first."""
+def matching_runs(store: Folder, choice: ProbeChoice, kind: str) -> list[Run]:
+    """The runs of real probes of features or of labels that fit the choice. Oldest first."""
     corpus = find_corpus(store, choice.corpus)
     checkpoint = find_model(store, corpus, choice.model)
     where = choice.site or choice.depth
-    wanted = {
-        "site": None if where is None else checkpoint.site(where).name,
-        "negatives": choice.negatives,
-        "context": choice.context,
-        "control": "none",
-    }
-    runs = [
+    site = None if where is None else checkpoint.site(where).name
+    wanted = {"site": site, "negatives": choice.negatives, "context": choice.context}
+    return [
         run
-        for run in store.current("probe")
+        for run in store.current(kind)
         if (run.corpus, run.model) == (corpus.corpus, checkpoint.name)
-        and all(value in (None, run.spec[key]) for key, value in wanted.items())
+        and run.spec.get("control", "none") == "none"
+        and all(value in (None, run.spec.get(key)) for key, value in wanted.items())
+        and (choice.run is None or run.id == store.get(choice.run).id)
     ]
-    if choice.run:
-        runs = [run for run in runs if run.id == store.get(choice.run).id]
-    runs = [run for run in runs if feature is None or feature in run.read("fits")["feature"]]
-    if not runs:
-        what = f"probe for {feature}" if feature else f"probes of {checkpoint.name}"
-        raise UserError(f"The store has no such {what}. {_advice(choice, feature)}")
-    return runs
+
+
+def kind_with(feature: str | None) -> str:
+    """The kind of run that holds a feature's direction."""
+    return "labels" if feature and feature.startswith(LABEL_PREFIX) else "probe"
+
+
+def probed_in(run: Run) -> list[str]:
+    return run.facts["features"] if run.kind == "labels" else run.read("fits")["feature"].to_list()
+
+
+def refuse_label_without_class(runs: list[Run], feature: str) -> None:
+    for run in reversed(runs):
+        if run.kind == "labels" and feature.partition("=")[0] == LABEL_PREFIX + run.spec["label"]:
+            raise unknown("direction", feature, run.facts["features"])
+
+
+def find_probes(store: Folder, choice: ProbeChoice, feature: str | None = None) -> list[Run]:
+    """Those that fit the choice and have the feature, if one is named. There must be some."""
+    fitting = matching_runs(store, choice, kind_with(feature))
+    if runs := [run for run in fitting if feature is None or feature in probed_in(run)]:
+        return runs
+    refuse_label_without_class(fitting, feature or "")
+    what = f"probe for {feature}" if feature else "probes"
+    raise UserError(f"The store has no such {what}. {_advice(choice, feature)}")
 
 
 def find_probe(store: Folder, choice: ProbeChoice, feature: str, widest: bool = False) -> Run:
     """The latest run that fits the choice and has a probe for the feature, or the widest such."""
     runs = find_probes(store, choice, feature)
-    return (by_width(runs) if widest else runs)[-1]
+    return (by_width(runs) if widest and runs[0].kind == "probe" else runs)[-1]
 
 
 def by_width(runs: list[Run]) -> list[Run]:
@@ -87,11 +108,18 @@ def named_feature(corpus: Run, options: TargetOptions) -> str:
 
 
 def describe(run: Run) -> str:
+    if run.kind == "labels":
+        return "{site}, {method}, {pool} pooling".format(**run.spec)
     return "{site}, {negatives} negatives, {context} context".format(**run.spec)
 
 
 def median_norm(store: Folder, probes: Run) -> float:
-    """Of the residual stream at the probes' site, in ordinary training text, position 0 aside."""
+    """Of the residual stream at the probes' site, in ordinary training text, position 0 aside.
+
+    For a label, it is that of the vectors that were probed.
+    """
+    if probes.kind == "labels":
+        return probes.facts["median_norm"]
     sample, capture = (store.get(probes.inputs[role]) for role in ("sample", "capture"))
     stop = sample.facts["natural"]["train"][1] or sample.facts["training_rows"]
     rows = np.unique(np.linspace(0, stop - 1, NORM_ROWS).astype(np.int64))

@@ -27,7 +27,7 @@ SIZE = {"width": 360, "height": 240}
 _INHERITED = re.compile(
     r"constructor|to(Locale)?String|valueOf|hasOwnProperty|isPrototypeOf|propertyIsEnumerable|__\w+__"
 )
-_FIRST = ("corpus", "accessibility", "geometry", "usage", "dictionary")
+_FIRST = ("labels", "corpus", "accessibility", "geometry", "usage", "dictionary")
 """The files of charts that lead the report, in the order of the study."""
 
 
@@ -130,15 +130,17 @@ def with_panels(rows: pl.DataFrame, keys: tuple[str, ...]) -> tuple[pl.DataFrame
     keys += ("play",) * ("play" in rows)
 
     def say(key: str, value: Any) -> str:
+        if value is None:
+            return ""
+        if key in ("pool", "test_corpus"):
+            return f"{value} pooling" if key == "pool" else f"tested on {value}"
         if key == "site" and (block := re.fullmatch(r"blocks\.(\d+)\.hook_resid_p(re|ost)", value)):
             return f"depth {int(block[1]) + (block[2] == 'ost')}"
-        if key == "play":
-            return value or ""
-        if key in ("norm", "n"):
+        if key in ("norm", "n", "k"):
             return f"{key} = {value:g}"
         if key in ("context", "negatives", "targets", "level"):
             return f"{value} {key}"
-        return {"f1": "F1", "auc_pr": "AUC-PR", **short}.get(value, str(value))
+        return {"f1": "F1", "auc_pr": "AUC-PR", "r2": "R²", **short}.get(value, str(value))
 
     def phrase(row: dict[str, Any], named: list[str]) -> str:
         return ", ".join(filter(None, (say(key, row[key]) for key in named)))

@@ -13,6 +13,7 @@ from store.errors import UserError, require_storable_numbers
 from store.execution import DryRunError, executing
 from store.folder import Folder
 from store.options import JobOptions, NoOptions
+from store.run import Run
 
 
 @dataclass(frozen=True)
@@ -52,7 +53,7 @@ class Command:
             return pl.DataFrame({"next_run": ["no heavy step is missing"]})
         with executing(options.scheduler):
             result = self.start(store, options)
-        if isinstance(result, pl.DataFrame):
+        if not isinstance(result, Run | list):
             return result
         runs = result if isinstance(result, list) else [result]
         return summary(store, *runs, variant=getattr(options, "variant", None))

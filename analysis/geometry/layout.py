@@ -9,8 +9,15 @@ import polars as pl
 
 from analysis.accessibility.directions import read_directions
 from analysis.accessibility.search_options import ProbeChoice
-from analysis.accessibility.stored_probes import by_width, describe, find_probes
+from analysis.accessibility.stored_probes import (
+    by_width,
+    describe,
+    find_probes,
+    matching_runs,
+    probed_in,
+)
 from analysis.experiment.declaration import Experiment
+from analysis.experiment.summaries import summary
 from analysis.geometry.advantage import advantage_for
 from analysis.geometry.options import GeometryOptions
 from analysis.methods.geometry import (
@@ -24,6 +31,7 @@ from analysis.methods.neighbours import nearest_rows, unit
 from ingest.activations.embeddings import embed, embedding_matrix
 from ingest.model.options import ModelOptions
 from ingest.text.corpus import find_corpus_and_model
+from store.errors import UserError
 from store.folder import Folder
 from store.kinds import Kind
 from store.run import Run
@@ -41,13 +49,48 @@ GEOMETRY = Kind(
 )
 
 
-def geometry(store: Folder, options: GeometryOptions) -> list[Run]:
-    """A run for the widest set of probes of each site, context and kind of negatives chosen."""
-    runs = by_width(find_probes(store, options))
+def geometry(store: Folder, options: GeometryOptions) -> list[Run] | pl.DataFrame:
+    """A run for the widest set of probes of each site, context and kind of negatives chosen, and
+    one for each site that has several directions of labels."""
+    by_site: dict[str, dict[str, Run]] = {}
+    for run in matching_runs(store, options, "labels"):
+        if run.spec["k"] is None or options.run:
+            by_site.setdefault(run.spec["site"], {})[run.spec["label"]] = run
+    labelled = [
+        [*own.values()]
+        for own in by_site.values()
+        if sum(len(probed_in(r)) for r in own.values()) > 1
+    ]
+    found = matching_runs(store, options, "probe")
+    if by_site and not (labelled or found):
+        raise UserError(
+            "Geometry needs two directions at a site. Probe another label, or one of more classes."
+        )
+    runs = by_width(found if labelled else find_probes(store, options))
     widest = {tuple(run.spec[key] for key in KEYS): run for run in runs}
-    for probes in widest.values():
+    for probes in [*widest.values(), *(run for own in labelled for run in own)]:
         log.info("Using the probes of run %s: %s", probes.id, describe(probes))
-    return [geometry_of(store, probes, options) for probes in widest.values()]
+    done = [geometry_of(store, probes, options) for probes in widest.values()]
+    of_labels = [_geometry_of_labels(store, own, options) for own in labelled]
+    return done + of_labels if done else summary(store, *of_labels, name="label_geometry")
+
+
+def _geometry_of_labels(store: Folder, runs: list[Run], options: GeometryOptions) -> Run:
+    runs = sorted(runs, key=lambda run: run.spec["label"])
+
+    def build(work: Work) -> None:
+        frames, matrices = zip(*map(read_directions, runs), strict=True)
+        names, w = pl.concat(frames)["feature"], np.concatenate(matrices)
+        work.once(
+            "pairs",
+            partial(_pairs, names, w, lambda i, _: np.zeros((2, len(i)), bool), options.seed),
+        )
+        work.once("whole", partial(_dimensionalities, names, w, options.seed))
+        row = pl.DataFrame({"probes": runs[0].id, "neighbours": None, "equal_positives": None})
+        work.once("settings", lambda shard: shard.table("geometry_settings", row))
+
+    spec = GEOMETRY.spec(options, site=runs[0].spec["site"], context="document", negatives="labels")
+    return ensure(store, GEOMETRY, spec, {f"label {run.spec['label']}": run for run in runs}, build)
 
 
 def geometry_of(store: Folder, probes: Run, options: GeometryOptions) -> Run:

@@ -12,6 +12,7 @@ from analysis.accessibility.stored_probes import (
     describe,
     find_probe,
     find_probes,
+    kind_with,
     model_flags,
     named_bigram,
     named_feature,
@@ -38,6 +39,8 @@ def similar(store: Folder, options: SimilarOptions) -> pl.DataFrame:
         return _by_latent(store, named_feature(corpus, options), options)
     if options.sae:
         raise UserError("--sae goes with --by latent.")
+    if kind_with(options.feature) == "labels":
+        return _near_a_label(store, named_feature(corpus, options), options)
     if options.by == "direction":
         return _by_direction(store, named_feature(corpus, options), options)
     if options.feature or options.site or options.run or options.depth is not None:
@@ -75,6 +78,18 @@ def _by_direction(store: Folder, feature: str, options: SimilarOptions) -> pl.Da
         others = found.filter(pl.col("feature") != feature).head(options.k)
         database.connection.register("found", others)
         return database.query("similar_directions", probes=run.id).pl()
+
+
+def _near_a_label(store: Folder, feature: str, options: SimilarOptions) -> pl.DataFrame:
+    """Among all probes of labels and features at its site, in every corpus of the model."""
+    run = find_probe(store, options, feature)
+    log.info("Using the probe of run %s: %s", run.id, describe(run))
+    vector = read_directions(run, [feature])[1][0].tolist()
+    with connect(store) as database:
+        own = {"own_run": run.id, "own_feature": feature, "own_model": run.model}
+        return database.query(
+            "near_direction", **own, own_site=run.spec["site"], own_vector=vector, most=options.k
+        ).pl()
 
 
 def _by_latent(store: Folder, feature: str, options: SimilarOptions) -> pl.DataFrame:

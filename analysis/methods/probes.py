@@ -3,8 +3,9 @@
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
+from typing import Any
 
 import numpy as np
 import torch
@@ -18,15 +19,20 @@ FEATURE_METHOD = "logreg"
 
 @dataclass(frozen=True)
 class Probe:
-    """Gives each row the score `x @ w + b`. Of two classes, it picks the second above 0."""
+    """Gives each row the scores `x @ w + b`: one for a number or two classes, or one a class.
+
+    Of two classes it picks the second above 0, and of more the one with the highest score.
+    """
 
     w: np.ndarray
-    """Its direction, in the units of the rows."""
-    b: float
+    """Its directions, in the units of the rows: [width], or [width, class]."""
+    b: Any
     iterations: int = 0
     loss: float = 0
     """The method's objective at the fit."""
     converged: bool = True
+    units: np.ndarray | None = None
+    """The only coordinates that it uses, if it is sparse."""
 
     def rounding(self, x: np.ndarray) -> float:
         """How much the order of summing can move a logit. Large terms may cancel in it."""
@@ -39,11 +45,17 @@ class Probe:
 @dataclass(frozen=True)
 class TrainingSet:
     x: np.ndarray
-    """[row, width]"""
+    """[row, width]. A sparse matrix is not standardised."""
     y: np.ndarray
-    """[row]"""
+    """[row]: numbers, or classes from 0."""
     accelerator: torch.device | None = None
     """Where a method may put the rows, if not on the CPU."""
+    classes: int = 2
+    """How many there are, or 0 for a number."""
+    held_out: np.ndarray | None = None
+    """[inner fold, row]: the rows on which a method may try settings that it fitted to the rest."""
+    prepared: dict[str, Any] = field(default_factory=dict)
+    """What methods worked out from `x` alone. Sets with the same `x` may share it."""
 
 
 @dataclass(frozen=True)
@@ -78,3 +90,10 @@ def many_fits() -> Iterator[Callable]:
                 return list(pool.map(job, items))
 
         yield fit_each
+
+
+def class_means(x: np.ndarray, y: np.ndarray, classes: int) -> tuple[np.ndarray, np.ndarray]:
+    """Each class's mean [class, width], which is 0 if it has no rows, and its number of rows."""
+    counts = np.bincount(y, minlength=classes)
+    sums = np.stack([x[y == own].sum(axis=0, dtype=np.float64) for own in range(classes)])
+    return sums / np.maximum(counts, 1)[:, None], counts

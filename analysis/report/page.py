@@ -24,8 +24,10 @@ from store.run import Run
 from store.text import for_people, printable
 
 MAX_SENTENCES = 40
-PLACE = "corpus model kind site context negatives targets level norm feature_set"
+PLACE = "corpus model label pool method test_corpus kind site context negatives targets "
+PLACE += "level norm feature_set"
 """Columns that say what an answer is about. They lead into its sentence."""
+_OF_LABELS = ("label", "pool", "method", "test_corpus")
 
 
 def write_report(store: Folder, options: ReportOptions) -> None:
@@ -56,7 +58,14 @@ def _section(store: Folder, current: list[Run], figure: Figure) -> dict[str, Any
     rows = for_people(with_play(store, select(store, figure.answer)))
     shared, sentences = "", []
     if len(rows):
-        rows, shared = with_panels(rows, tuple(key for key in PLACE.split() if key in rows))
+        rows, shared = with_panels(
+            rows,
+            tuple(
+                key
+                for key in PLACE.split()
+                if key in rows and (key in figure.panels or key not in _OF_LABELS)
+            ),
+        )
         sentences = [(r["panel"], _Wording().format(figure.says, **r)) for r in rows.to_dicts()]
     tables = catalog.stored_tables(figure.view)
     return {

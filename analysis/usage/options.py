@@ -133,7 +133,7 @@ class EditOptions(ModelOptions):
     bigram: Annotated[tuple[str, str] | None, TokenText] = None
     """The feature, as the texts of a bigram's two tokens."""
     feature: str | None = None
-    """The feature by name, instead."""
+    """The feature by name, instead, or a label's direction as label:LABEL or label:LABEL=CLASS."""
     depth: int = 2
     """Depth of the intervention. Depth s is the input of block s."""
     erase: bool = False

@@ -8,7 +8,14 @@ from typing import TYPE_CHECKING
 import polars as pl
 
 from analysis.accessibility.directions import read_directions
-from analysis.accessibility.stored_probes import median_norm, model_flags
+from analysis.accessibility.stored_probes import (
+    LABEL_PREFIX,
+    kind_with,
+    median_norm,
+    model_flags,
+    probed_in,
+    refuse_label_without_class,
+)
 from analysis.experiment.declaration import Command
 from analysis.methods.neighbours import unit
 from analysis.usage.erasure import load_eraser
@@ -80,23 +87,36 @@ def _stored(
     store: Folder, corpus: Run, model_config: ModelConfig, options: EditOptions, feature: str
 ) -> Run:
     """The run named, or the latest, that has the feature's probe or eraser for these options."""
-    kind, table = ("erasure", "erasers") if options.erase else ("probe", "fits")
+    kind = "erasure" if options.erase else kind_with(feature)
+    if options.erase and kind_with(feature) == "labels":
+        raise UserError("A label has a direction to add, but no eraser. Leave out --erase.")
     place = (
         kind,
         corpus.corpus,
         model_config.checkpoint.name,
         model_config.checkpoint.site(options.depth).name,
     )
-    for run in [store.get(options.run)] if options.run else reversed(store.current(kind)):
-        if (
-            (run.kind, run.corpus, run.model, run.spec.get("site")) == place
-            and run.spec.get("control", "none") == "none"
-            and store.get(run.inputs["capture"]).spec["bos"] == options.bos
-            and feature in run.read(table)["feature"]
-        ):
+    fitting = [
+        run
+        for run in ([store.get(options.run)] if options.run else store.current(kind))
+        if (run.kind, run.corpus, run.model, run.spec.get("site")) == place
+        and run.spec.get("control", "none") == "none"
+        and store.get(run.inputs.get("capture") or run.inputs["none 0"]).spec["bos"] == options.bos
+    ]
+    for run in reversed(fitting):
+        if feature in (run.read("erasers")["feature"] if options.erase else probed_in(run)):
             return run
-    command = ["usage", "erasure", "--depth"] if options.erase else ["probe", "--depths"]
-    command += [str(options.depth), "--feature", feature, *model_flags(options)]
+    refuse_label_without_class(fitting, feature)
+    command = {
+        "erasure": ["usage", "erasure", "--feature", feature, "--depth"],
+        "probe": ["probe", "--feature", feature, "--depths"],
+        "labels": [
+            "probe-labels",
+            feature.removeprefix(LABEL_PREFIX).partition("=")[0],
+            "--depths",
+        ],
+    }[kind]
+    command += [str(options.depth), *model_flags(options)]
     raise UserError(
         f"{f'Run {options.run}' if options.run else 'The store'} has no "
         f"{'eraser' if options.erase else 'probe'} for {feature} at depth {options.depth} "

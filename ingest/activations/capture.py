@@ -86,10 +86,10 @@ def capture(
 
 def stored_activations(run: Run, site: str) -> VectorTable:
     """A capture's table for one site. Row r of the sample is at offset r."""
-    return VectorTable(run.folder, _table(site))
+    return VectorTable(run.folder, activations_table(site))
 
 
-def _table(site: str) -> str:
+def activations_table(site: str) -> str:
     return "activations_" + "".join(c if c.isalnum() else "_" for c in site)
 
 
@@ -138,6 +138,7 @@ def _capture(
     keys = rows.select("row", "sequence", "position").to_arrow()
     for site, values in kept.items():
         shard.vectors(
-            _table(site), pa.table(keys).append_column("vector", vector_column(values.numpy()))
+            activations_table(site),
+            pa.table(keys).append_column("vector", vector_column(values.numpy())),
         )
     return {"device": str(model.device), "largest": largest}

@@ -23,6 +23,8 @@ def read_labels(path: Path, options: ReadingOptions) -> pl.DataFrame:
         try:
             if isinstance(record, str):
                 raise ValueError(record)
+            if not any(value not in (None, "") for value in record.values()):
+                continue
             keys = {name: key for name in COLUMNS if (key := column(record, name)) is not None}
             rows.append((place, *(_cell(record, name, keys.get(name)) for name in COLUMNS)))
         except ValueError as problem:

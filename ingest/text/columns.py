@@ -2,6 +2,7 @@
 
 import logging
 import re
+from collections import Counter
 from collections.abc import Container
 from contextlib import closing
 from dataclasses import dataclass
@@ -12,6 +13,7 @@ from typing import Any
 from ingest.text.chats import turns_of
 from ingest.text.options import IngestOptions
 from ingest.text.records import column, format_of, read_records
+from ingest.text.words import WORDS, as_list
 from store.errors import UserError
 
 log = logging.getLogger("residb")
@@ -33,6 +35,8 @@ class Choice:
     """None if the file has no record to judge by."""
     guessed: bool = False
     """Whether it was picked from several columns, with no flag and no column named text."""
+    word_labels: tuple[str, ...] = ()
+    """With --words-column, the columns of lists that label the words."""
 
 
 def choose_column(path: Path, options: IngestOptions, special_tokens: Container[int]) -> Choice:
@@ -43,12 +47,15 @@ def choose_column(path: Path, options: IngestOptions, special_tokens: Container[
     header = (
         " Its first line was taken for the header; see --no-header and --skip-lines." * delimited
     )
+    flags = {"--tokens-column": options.tokens_column, "--words-column": options.words_column}
+    flag, asked = next((f for f in flags.items() if f[1]), ("--text-column", options.text_column))
     if not columns:
-        return Choice(options.tokens_column or options.text_column)
-    if asked := options.tokens_column or options.text_column:
+        return Choice(asked)
+    if asked:
         if (name := column(columns, asked)) is None:
-            flag = "--tokens-column" if options.tokens_column else "--text-column"
             raise UserError(f"{path} has no column {asked!r}. Give {flag} one of {listed}.{header}")
+        if options.words_column:
+            return Choice(name, word_labels=_word_labels(columns, name))
         if options.tokens_column and not column(columns, MASK) and options.pad_token is None:
             _refuse_padding(path, columns[name], special_tokens)
         return Choice(name)
@@ -66,7 +73,7 @@ def choose_column(path: Path, options: IngestOptions, special_tokens: Container[
         return Choice(rivals[0], guessed=bool(chats) or len(columns) > 1)
     raise UserError(
         f"{path} has no column that is clearly its text, among {listed}. "
-        f"Choose one with --text-column or --tokens-column.{header}"
+        f"Choose one with --text-column, --words-column or --tokens-column.{header}"
     )
 
 
@@ -77,7 +84,7 @@ def _sample(path: Path, options: IngestOptions) -> dict[str, list[Any]]:
         for _, record in islice(records, SAMPLE_RECORDS):
             for key, value in record.items() if isinstance(record, dict) else ():
                 long_text = isinstance(value, str) and not value.startswith("[")
-                values = columns.setdefault(key, [])
+                values = [] if key == WORDS else columns.setdefault(key, [])
                 values += [] if value is None else [value[:1000] if long_text else value]
     return columns
 
@@ -103,6 +110,20 @@ def _is_text(name: str, values: list[Any], delimited: bool) -> bool:
     # A header such as "id|text" is several columns, and one such as "It rained." is a document.
     is_name = re.fullmatch(r"\w+( \w+){0,2}", name.strip()) or not delimited
     return bool(is_name) and not _describes(name) and any(isinstance(v, str) for v in values)
+
+
+def _word_labels(columns: dict[str, list[Any]], words: str) -> tuple[str, ...]:
+    """The other columns of lists, but for one whose lengths plainly have nothing to do with it."""
+    lengths = {
+        name: [len(items) for items in map(as_list, values) if items is not None]
+        for name, values in columns.items()
+    }
+    usual = Counter(lengths.pop(words))
+    return tuple(
+        name
+        for name, own in lengths.items()
+        if own and (len(own) < 5 or (usual & Counter(own)).total() > len(own) / 2)
+    )
 
 
 def _refuse_padding(path: Path, values: list[Any], special_tokens: Container[int]) -> None:

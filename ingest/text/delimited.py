@@ -17,22 +17,19 @@ def read_delimited(
     """Each row's line, and the row by column name or else what is wrong with it."""
     header = None
     for line, row in _rows(file, delimiter, options, longest):
+        empty = not any(cell.strip() for cell in row)
+        if header is None and empty:
+            continue
         if header is None:
             header = _names([str(n + 1) for n in range(len(row))] if options.no_header else row)
             top, fitted = line, False
             if not options.no_header:
                 continue
-        if len(row) == len(header) or (len(row) > len(header) and not any(row[len(header) :])):
-            fitted = True
-            if options.no_header or _names(row) != header:  # joined files repeat their header
-                yield (
-                    f"line {line}",
-                    {
-                        n: c
-                        for n, c in zip(header, row, strict=False)
-                        if c or not n.startswith("(column")
-                    },
-                )
+        if empty or (not options.no_header and _names(row) == header):  # as joined files have
+            yield f"line {line}", {n: "" for n in header if not n.startswith("(column")}
+        elif len(row) >= len(header) and not any(row[len(header) :]):
+            fitted, cells = True, zip(header, row, strict=False)
+            yield f"line {line}", {n: c for n, c in cells if c or not n.startswith("(column")}
         else:
             problem = f"it has {len(row)} fields, and the header on line {top} has {len(header)}"
             title = "" if fitted else " (if that is a title, see --skip-lines)"
@@ -81,7 +78,7 @@ def _rows(
                     "each look like a row. Pass --quotes text if quote marks are part of the text, "
                     "or --quotes csv if they enclose it."
                 )
-            if any(cell.strip() for cell in row):
+            if any(line.strip(" \r\n") for line in read):
                 yield start, row
             start += len(read)
             read.clear()

@@ -9,18 +9,25 @@ from pathlib import Path
 from typing import Any
 
 from ingest.text.chats import as_text, templated, turns_of
-from ingest.text.columns import MASK
+from ingest.text.columns import MASK, Choice
 from ingest.text.options import IngestOptions
 from ingest.text.records import MAX_CHARACTERS, column, read_records
 from ingest.text.vocabulary import Vocabulary
+from ingest.text.words import WORDS, Word, as_list, from_lists
 from store.errors import UserError
+from store.export import plain
 
 
 @dataclass(frozen=True)
 class Document:
     content: str | list[int]
     subset: str | None
-    source: str
+    path: Path
+    record: int
+    """Its row in the file, from 0."""
+    fields: str
+    """Its other columns, as JSON."""
+    words: list[Word] | None
 
 
 class DocumentReader:
@@ -31,13 +38,15 @@ class DocumentReader:
         self.skipped: Counter[str] = Counter(empty=0, bad=0)
         self.first_fault: str | None = None
 
-    def read(self, path: Path, name: str | None) -> Iterator[Document]:
-        """`name` is the column of text or token ids."""
-        for place, record in read_records(path, self.options):
+    def read(self, path: Path, choice: Choice) -> Iterator[Document]:
+        name = choice.name or "text"
+        for number, (place, record) in enumerate(read_records(path, self.options)):
             try:
                 if isinstance(record, str):
                     raise ValueError(record)
-                content = self._content(record, name or "text")
+                if self.options.words_column:
+                    record = _with_words(record, name, choice.word_labels)
+                content = self._content(record, name)
             except ValueError as problem:
                 fault = f"{path}, {place}: {problem}"
                 if not self.options.skip_bad:
@@ -48,7 +57,17 @@ class DocumentReader:
             if len(content) > MAX_CHARACTERS:
                 raise UserError(f"{path}, {place}: over {MAX_CHARACTERS:,} characters. Split it.")
             if content:
-                yield Document(content, _subset(record), path.name)
+                used = {column(record, name), WORDS, MASK}
+                fields = json.dumps(
+                    plain(
+                        {
+                            k: v
+                            for k, v in record.items()
+                            if k not in used and not isinstance(v, bytes)
+                        }
+                    )
+                )
+                yield Document(content, _subset(record), path, number, fields, record.get(WORDS))
             else:
                 self.skipped["empty"] += 1
 
@@ -81,6 +100,16 @@ class DocumentReader:
             token = next(token for token in ids if not 0 <= token < size)
             raise ValueError(f"token id {token} is outside the vocabulary (0 to {size - 1})")
         return ids
+
+
+def _with_words(record: dict[str, Any], name: str, labels: tuple[str, ...]) -> dict[str, Any]:
+    """The record with its list of words as a text, and its lists of labels as `Word`s."""
+    if (key := column(record, name)) is None or record[key] in (None, ""):
+        return record
+    if (texts := as_list(record[key])) is None:
+        raise ValueError(f"its {name!r} is not a list of words")
+    text, words = from_lists(texts, {label: record.get(label) for label in labels})
+    return {k: v for k, v in record.items() if k not in labels} | {key: text, WORDS: words}
 
 
 def _text(value: Any) -> str:

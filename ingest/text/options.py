@@ -11,7 +11,9 @@ from store.options import JobOptions
 class ReadingOptions:
     encoding: str = "utf-8"
     """Encoding of text, JSON and CSV files."""
-    input_format: Literal["jsonl", "json", "csv", "tsv", "parquet", "arrow", "text"] | None = None
+    input_format: (
+        Literal["jsonl", "json", "csv", "tsv", "parquet", "arrow", "conllu", "text"] | None
+    ) = None
     """The files' format, where their endings do not say it."""
     no_header: bool = False
     """The first row of a CSV or TSV file is data. Its columns are then named 1, 2, ..."""
@@ -25,7 +27,7 @@ class ReadingOptions:
 @dataclass(frozen=True)
 class _Sources:
     sources: tuple[str, ...] = ()
-    """Files, folders or globs: JSON Lines, JSON, CSV, TSV, Parquet, Arrow or text."""
+    """Files, folders or globs: JSON Lines, JSON, CSV, TSV, Parquet, Arrow, CoNLL-U or text."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -50,6 +52,8 @@ class IngestOptions(JobOptions, ReadingOptions, _Sources):
     """Read conversations through the model's chat template. A plain text is a user's turn."""
     tokens_column: str | None = None
     """Column that holds lists of token ids. Those outside `attention_mask` are dropped."""
+    words_column: str | None = None
+    """Column that holds lists of words. Other lists that are as long label them."""
     pad_token: int | None = None
     """With --tokens-column, an id to drop from both ends of each list. -1 drops none."""
     game: Literal["othello", "chess"] | None = None
@@ -66,12 +70,14 @@ class IngestOptions(JobOptions, ReadingOptions, _Sources):
         require_at_least(1, min_length=self.min_length, max_documents=self.max_documents)
         if self.min_length > self.longest:
             raise UserError("--min-length is above --length, so nothing would be kept. Lower it.")
-        if sum(map(bool, (self.text_column, self.tokens_column, self.game))) > 1:
-            raise UserError("Give only one of --text-column, --tokens-column and --game.")
+        if sum(map(bool, (self.text_column, self.tokens_column, self.words_column, self.game))) > 1:
+            raise UserError(
+                "Give only one of --text-column, --tokens-column, --words-column and --game."
+            )
         if self.pad_token is not None and not self.tokens_column:
             raise UserError("--pad-token goes with --tokens-column.")
-        if self.chat_template and (self.tokens_column or self.game):
-            raise UserError("--chat-template is for text. Leave out --tokens-column and --game.")
+        if self.chat_template and (self.tokens_column or self.words_column or self.game):
+            raise UserError("--chat-template is for texts and conversations. Leave it out.")
         if self.reference_labels and not self.game:
             raise UserError("--reference-labels is for boards. Add --game, or leave it out.")
         if self.game and self.model:

@@ -12,6 +12,7 @@ import pyarrow.parquet as pq
 from ingest.text.delimited import read_delimited
 from ingest.text.files import naming_faults, open_text, suffix_of
 from ingest.text.options import ReadingOptions
+from ingest.text.words import read_conllu
 from store.errors import UserError
 
 MAX_CHARACTERS = 50_000_000
@@ -23,6 +24,7 @@ FORMATS = {
     **dict.fromkeys((".tsv", ".tab"), "tsv"),
     ".json": "json",
     ".csv": "csv",
+    ".conllu": "conllu",
     ".txt": "text",
 }
 _UNREAD = {
@@ -55,6 +57,8 @@ def read_records(path: Path, options: ReadingOptions) -> Iterator[Record]:
             yield from read_delimited(file, "\t" if kind == "tsv" else ",", options, MAX_CHARACTERS)
         elif kind == "jsonl":
             yield from _json_lines(file)
+        elif kind == "conllu":
+            yield from read_conllu(file)
         elif kind == "json":
             yield from _json(file)
         else:

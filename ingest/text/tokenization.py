@@ -15,6 +15,7 @@ from ingest.model.checkpoint import canonical
 from ingest.text.chats import chat_tokenizer
 from ingest.text.columns import Choice, choose_column
 from ingest.text.corpus import default_model
+from ingest.text.document_tables import Tokenized, write_documents, write_words
 from ingest.text.documents import Document, DocumentReader
 from ingest.text.files import COMPRESSED, find_files, suffix_of
 from ingest.text.options import IngestOptions
@@ -33,22 +34,13 @@ from store.work import Shard, Work, ensure
 log = logging.getLogger("residb")
 
 SHARD_CHARACTERS = 8_000_000
+_ONCE_MISREAD = {".tsv", ".tab", ".jl", ".jsonlines", ".ldjson", ".conllu"}
 
 
 def _may_be_misread(spec: Spec) -> bool:
     suffixes = {suffix_of(Path(name)) for name, _ in spec["sources"]}
-    once_plain = FORMATS.keys() - {
-        ".jsonl",
-        ".ndjson",
-        ".json",
-        ".csv",
-        ".parquet",
-        ".arrow",
-        ".feather",
-        ".txt",
-    }
     half_games = spec.get("game") == "chess" and spec["skip_bad"]
-    return bool(spec["tokens_column"] or suffixes & once_plain or half_games)
+    return bool(spec["tokens_column"] or suffixes & _ONCE_MISREAD or half_games)
 
 
 INGEST = Kind(
@@ -66,11 +58,15 @@ INGEST = Kind(
         "quotes",
         "chat_template",
         "pad_token",
+        "words_column",
     ),
 )
+DOCUMENTS = Kind("documents")
+"""The fields and words of a corpus that was stored without them."""
 
 
-def ingest_text(store: Folder, options: IngestOptions) -> Run:
+def ingest_text(store: Folder, options: IngestOptions) -> list[Run]:
+    """Returns the corpus, and the run that has its documents, which is usually the same."""
     paths = find_files(options.sources, FORMATS)
     vocabulary = Vocabulary(canonical(options.model) if options.model else default_model(store))
     columns = {path: choose_column(path, options, vocabulary.special_tokens) for path in paths}
@@ -80,7 +76,16 @@ def ingest_text(store: Folder, options: IngestOptions) -> Run:
     if options.chat_template:
         found["template"] = json_digest(chat_tokenizer(vocabulary.name).chat_template)
     write = partial(_write_text, columns=columns, vocabulary=vocabulary, options=options)
-    return store_corpus(store, options, paths, vocabulary, write, **found)
+    corpus = store_corpus(store, options, paths, vocabulary, write, **found)
+    documents = corpus
+    if not corpus.paths("documents"):
+        build = partial(write, with_sequences=False)
+        documents = ensure(
+            store, DOCUMENTS, {}, {"corpus": corpus}, build, cost=_cost(paths, options)
+        )
+    if lost := documents.facts["words_without_token"]:
+        log.warning("%d words get no label, since they end in no token of their own.", lost)
+    return [corpus, documents]
 
 
 def store_corpus(
@@ -115,7 +120,7 @@ def store_corpus(
     return run
 
 
-_TOTALS = ("documents", "sequences", "tokens", "skipped_short")
+_TOTALS = ("documents", "sequences", "tokens", "skipped_short", "words_without_token")
 
 
 def _cost(paths: list[Path], options: IngestOptions) -> Cost:
@@ -129,11 +134,16 @@ def _cost(paths: list[Path], options: IngestOptions) -> Cost:
 
 
 def _write_text(
-    work: Work, columns: dict[Path, Choice], vocabulary: Vocabulary, options: IngestOptions
+    work: Work,
+    columns: dict[Path, Choice],
+    vocabulary: Vocabulary,
+    options: IngestOptions,
+    with_sequences: bool = True,
 ) -> None:
     reader = DocumentReader(options, vocabulary)
-    stream = (d for path, choice in columns.items() for d in reader.read(path, choice.name))
-    tokenize = partial(_tokenize, work.scratch, vocabulary, options)
+    stream = (d for path, choice in columns.items() for d in reader.read(path, choice))
+    root = Path(os.path.commonpath([path.absolute().parent for path in columns]))
+    tokenize = partial(_tokenize, work.scratch, root, vocabulary, options)
     parts = work.map("tokenize", tokenize, _batches(islice(stream, options.max_documents)))
     work.facts |= {key: sum(part[key] for part in parts) for key in _TOTALS}
     work.facts |= {f"skipped_{reason}": count for reason, count in reader.skipped.items()}
@@ -155,7 +165,8 @@ def _write_text(
     work.facts["longest"] = max(part["longest"] for part in parts)
     starts = np.cumsum([0] + [part["sequences"] for part in parts]).tolist()
     files = [work.scratch / part["file"] for part in parts]
-    work.map("number", _number, list(zip(files, starts[:-1], strict=True)))
+    if with_sequences:
+        work.map("number", _number, list(zip(files, starts[:-1], strict=True)))
 
 
 def _default_name(paths: list[Path]) -> str:
@@ -170,7 +181,7 @@ def _batches(documents: Iterable[Document]) -> Iterator[tuple[int, list[Document
     batch: list[Document] = []
     for document in documents:
         batch.append(document)
-        size += len(document.content) + 100
+        size += len(document.content) + len(document.fields) + 100 * (1 + len(document.words or ()))
         if size >= SHARD_CHARACTERS:
             yield first, batch
             first, size, batch = first + len(batch), 0, []
@@ -180,6 +191,7 @@ def _batches(documents: Iterable[Document]) -> Iterator[tuple[int, list[Document
 
 def _tokenize(
     scratch: Path,
+    root: Path,
     vocabulary: Vocabulary,
     options: IngestOptions,
     shard: Shard,
@@ -190,7 +202,7 @@ def _tokenize(
     encoded = (
         contents if options.tokens_column or options.chat_template else vocabulary.encode(contents)
     )
-    rows, pieces, short = [], [], 0
+    rows, pieces, described, short = [], [], [], 0
     for number, (document, ids) in enumerate(zip(documents, encoded, strict=True), first):
         tokens = np.array(ids, dtype=np.int32)
         split = split_of(tokens)
@@ -199,8 +211,12 @@ def _tokenize(
             if len(piece) < options.min_length:
                 short += 1
                 continue
-            rows.append((number, start, document.source, document.subset, split))
+            rows.append((number, start, document.path.name, document.subset, split))
             pieces.append(piece)
+        if rows and rows[-1][0] == number:
+            described.append(Tokenized(number, document, split, len(tokens)))
+    write_documents(shard, described, root, options.longest)
+    lost = write_words(shard, described, vocabulary)
     schema = {"document": int, "start": int, "source": str, "subset": str, "split": str}
     frame = pl.DataFrame(rows, schema, orient="row").with_columns(
         tokens=pl.Series(pieces, dtype=pl.List(pl.Int32))
@@ -213,6 +229,7 @@ def _tokenize(
         "tokens": sum(map(len, pieces)),
         "longest": max(map(len, pieces), default=0),
         "skipped_short": short,
+        "words_without_token": lost,
     }
 
 

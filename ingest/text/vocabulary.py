@@ -45,6 +45,11 @@ class Vocabulary:
         encodings = self.tokenizer.encode_batch_fast(texts, add_special_tokens=False)
         return [encoding.ids for encoding in encodings]
 
+    def token_starts(self, texts: list[str]) -> list[list[int]]:
+        """For each text, the character at which each of its tokens starts."""
+        encodings = self.tokenizer.encode_batch(texts, add_special_tokens=False)
+        return [[start for start, _ in encoding.offsets] for encoding in encodings]
+
     def token(self, text: str) -> int:
         """The id of text that is exactly one token."""
         ids = self.encode([text])[0]

@@ -96,3 +96,8 @@ def test_the_threshold_is_the_best_on_validation_documents(twins):
         chosen = store.sql("SELECT DISTINCT run, threshold FROM feature_coverage")
         best = means.with_columns(best=pl.max("f1").over("run")).join(chosen, ["run", "threshold"])
         np.testing.assert_allclose(best["f1"], best["best"])
+
+
+def test_the_default_norm_stays(twins):
+    kept, changed = (store.folder.current("addition")[0].facts["median_norm"] for store in twins)
+    assert kept == pytest.approx(changed, rel=1e-6)

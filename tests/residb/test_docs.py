@@ -4,10 +4,12 @@ import shlex
 import shutil
 from pathlib import Path
 
+import polars as pl
 import pytest
 
 import residb
 from analysis.experiment.console import command_line
+from tests.conftest import labelled_rows
 
 app = command_line()
 ROOT = Path(__file__).parents[2]
@@ -31,7 +33,7 @@ def test_every_command_has_a_python_twin_and_an_example(tmp_path):
 def commands_of(page):
     text = page.read_text(encoding="utf-8").replace("\\\n", "")
     lines = re.findall(
-        r"(?m)^(?:\$ )?(residb|python -m analysis.usage)\b((?:[^\n\"]|\"[^\"]*\")*)$", text
+        r"(?m)^(?:\$ )?(residb|python -m analysis.usage)(?= |$)((?:[^\n\"]|\"[^\"]*\")*)$", text
     )
     lines += re.findall(r"Example: `(residb) (.+)`", text)
     commands = [
@@ -50,11 +52,11 @@ def test_the_commands_of_a_page_parse_and_its_links_lead_somewhere(page):
         assert (page.parent / link).exists()
 
 
-def test_the_queries_of_the_manual_have_answers(study, arcade):
+def test_the_queries_of_the_manual_have_answers(study, arcade, labelled):
     queries = re.findall(r"(?s)```sql\n(.*?)```", "".join(p.read_text("utf-8") for p in PAGES))
     assert len(queries) >= 15
     for query in queries:
-        assert len(study.sql(query)) or len(arcade.sql(query)), query
+        assert any(len(store.sql(query)) for store in (study, arcade, labelled)), query
     for arguments in (a for page in PAGES for a in commands_of(page) if a[0] == "sql"):
         if "--file" not in arguments:
             assert study.sql(arguments[1]).width, arguments
@@ -66,6 +68,8 @@ def test_the_readme_and_the_tutorial_run(cli, tiny, shard, tmp_path, monkeypatch
     monkeypatch.delenv("RESIDB_STORE", raising=False)
     (tmp_path / "pile").mkdir()
     shutil.copy(shard, tmp_path / "pile")
+    reviews = labelled_rows().select(prompt=pl.col("words").list.join(" "), target="animal")
+    reviews.write_csv("reviews.csv")
     for page in (ROOT / "README.md", ROOT / "docs/tutorial.md"):
         for arguments in commands_of(page):
             own = ["--model", tiny["neox"], "--length", 64] if arguments[0] == "ingest" else []

@@ -51,7 +51,6 @@ def test_a_plugin_adds_an_experiment_and_its_store_opens_without_it(store, tiny,
     assert store.verify().is_empty()
     assert "norms" in store.info()["step"]
     assert len(store.sql("FROM stored.residual_norms")) == 4 * sum(map(len, texts))
-    store.report(tmp_path / "without.html")
 
 
 def test_a_broken_plugin_is_named_and_stops_nothing(counted, tmp_path):

@@ -150,31 +150,34 @@ def test_the_manifest_records_provenance(study):
 
 
 @pytest.mark.parametrize("view", catalog.views().values(), ids=lambda view: view.name)
-def test_each_view_has_rows_a_unique_key_and_explained_columns(study, arcade, view):
-    rows = study.sql(f"FROM {view.name}")
-    rows = rows if len(rows) else arcade.sql(f"FROM {view.name}")
-    assert len(rows) > 0
-    assert rows.select(view.key).is_unique().all()
+def test_each_view_has_rows_a_unique_key_and_explained_columns(study, arcade, labelled, view):
+    found = [store.sql(f"FROM {view.name}") for store in (study, labelled)]
+    found = found if any(map(len, found)) else [arcade.sql(f"FROM {view.name}")]
+    assert any(map(len, found))
+    assert all(rows.select(view.key).is_unique().all() for rows in found)
     assert study.describe(view.name).filter(pl.col("meaning").is_null())["column"].to_list() == []
 
 
 @pytest.mark.parametrize("view", catalog.views())
-def test_each_view_takes_a_filter_on_every_column(study, arcade, view):
-    store = study if len(study.sql(f"FROM {view} LIMIT 1")) else arcade
+def test_each_view_takes_a_filter_on_every_column(study, arcade, labelled, view):
+    stores = (study, arcade) if view == "directions" else (labelled, arcade, study)  # small first
+    store = next(own for own in stores if len(own.sql(f"FROM {view} LIMIT 1")))
     with connect(store.folder) as database:
         database.sql(f"FROM {view}").create("whole")
-        whole = database.connection.table("whole")
-        for column, kind in zip(whole.columns, map(str, whole.types), strict=True):
+        whole, tests = database.connection.table("whole"), []
+        for column, kind, value in zip(whole.columns, whole.types, whole.fetchone(), strict=True):
             # A float's last digits vary with the order of summing, so floats get no equality.
-            inexact = kind.startswith(("DOUBLE", "FLOAT")) or kind.endswith("]")
-            ((value,),) = whole.aggregate(f'max("{column}")').fetchall()
-            exact = not inexact and value is not None
-            test, params = (f'"{column}" = ?', [value]) if exact else (f'"{column}" NOTNULL', None)
+            if value is None or str(kind).startswith(("DOUBLE", "FLOAT")) or "[" in str(kind):
+                tests.append((f'"{column}" {"ISNULL" if value is None else "NOTNULL"}', []))
+            else:
+                tests.append((f'"{column}" = ?', [value]))
+        together = (" AND ".join(test for test, _ in tests), [v for _, own in tests for v in own])
+        for test, params in [together, *(tests if view == "directions" else [])]:
             found, expected = (
                 database.sql(f"SELECT count(*) FROM {source} WHERE {test}", params).fetchall()
                 for source in (view, "whole")
             )
-            assert found == expected, column
+            assert found == expected != [(0,)], test
 
 
 def test_views_without_data_are_empty(tmp_path):

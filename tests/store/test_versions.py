@@ -14,8 +14,10 @@ from store.work import ensure
 
 
 @pytest.fixture(autouse=True)
-def own_kinds(monkeypatch):
-    monkeypatch.setattr(kinds, "KINDS", dict(kinds.KINDS))
+def own_kinds():
+    yield
+    for name in ("first", "second", "test"):
+        kinds.KINDS.pop(name, None)
 
 
 def chain(path, corrections, built):

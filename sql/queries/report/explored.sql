@@ -11,7 +11,7 @@ scores AS (
 following AS (
     SELECT a, b, list(c_text ORDER BY rank)[:10] AS consequents FROM consequents GROUP BY a, b
 ),
-positions AS (
+places AS (
     SELECT c.slot, p.turn, r.sequence, r.position
     FROM chosen c
     JOIN stored.probing_rows p ON p.run = c.sample AND p.slot = c.slot
@@ -24,7 +24,7 @@ examples AS (
         own := tokens[position:position + 1],
         after := tokens[position + 2:position + 5]
     ) ORDER BY turn) AS examples
-    FROM draws JOIN sequences USING (sequence) GROUP BY slot
+    FROM places JOIN sequences USING (sequence) GROUP BY slot
 )
 SELECT
     feature, a_text, b_text, c.count, rank, positives, round(f1, 4) AS f1,

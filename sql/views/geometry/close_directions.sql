@@ -6,8 +6,9 @@
 -- embedding_similar: As in cosine_histogram.
 SELECT
     run, g.corpus, g.model, site, depth, context, negatives,
-    p.feature, other, f.text, o.text AS other_text, cosine, embedding_similar
+    p.feature, other, coalesce(f.text, p.feature) AS text, coalesce(o.text, other) AS other_text,
+    cosine, embedding_similar
 FROM geometry_runs g
 JOIN stored.close_pairs p USING (run)
-JOIN features f ON f.corpus = g.corpus AND f.feature = p.feature
-JOIN features o ON o.corpus = g.corpus AND o.feature = p.other
+LEFT JOIN features f ON f.corpus = g.corpus AND f.feature = p.feature
+LEFT JOIN features o ON o.corpus = g.corpus AND o.feature = p.other

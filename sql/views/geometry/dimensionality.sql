@@ -19,13 +19,14 @@ WITH estimates AS (
     FROM stored.dimensionalities GROUP BY ALL
 )
 SELECT
-    g.run, g.corpus, g.model, site, depth, context, negatives, e.feature, f.a, f.b, f.text,
+    g.run, g.corpus, g.model, site, depth, context, negatives, e.feature, f.a, f.b,
+    coalesce(f.text, e.feature) AS text,
     normalised, unnormalised, half_1, half_2, h.cosine AS half_cosine,
     f.count, f.rank, na.norm AS a_norm, nb.norm AS b_norm,
     unweighted, unweighted * frequency AS weighted
 FROM geometry_runs g
 JOIN estimates e ON e.run = g.run
-JOIN features f ON f.corpus = g.corpus AND f.feature = e.feature
+LEFT JOIN features f ON f.corpus = g.corpus AND f.feature = e.feature
 LEFT JOIN stored.half_cosines h ON h.run = g.run AND h.feature = e.feature
 LEFT JOIN stored.embedding_norms na ON na.run = g.embeddings AND na.token = f.a
 LEFT JOIN stored.embedding_norms nb ON nb.run = g.embeddings AND nb.token = f.b

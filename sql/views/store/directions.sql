@@ -1,6 +1,8 @@
--- One direction for a feature or an SAE's latent, from LanceDB.
+-- One direction for a feature, a label or an SAE's latent, from LanceDB.
 -- Key: corpus, model, feature, site, context, negatives, kind
--- kind: logreg, a probe's weights; or latent, a decoder row, whose feature is DICTIONARY/LATENT.
+-- kind: logreg, a probe's weights; latent, a decoder row, whose feature is DICTIONARY/LATENT; or
+--   the method of a label's latest probe, such as linear or linear-k4, whose feature is
+--   label:LABEL or label:LABEL=CLASS.
 -- vector, bias: The probe fires where the activation's dot product with vector, plus bias, is
 --   above 0. A latent has no bias.
 SELECT
@@ -11,3 +13,11 @@ WHERE control = 'none'
 UNION ALL BY NAME
 SELECT run, s.corpus, s.model, feature, site, depth, kind, vector
 FROM stored.dictionaries s JOIN stored.directions USING (run, dictionary)
+UNION ALL BY NAME
+SELECT run, r.corpus, r.model, feature, site, depth, kind, vector, bias
+FROM (
+    SELECT DISTINCT run, label_runs.corpus, label_runs.model, label, site, depth, method, k, precedence
+    FROM label_runs JOIN (SELECT run, precedence FROM runs) USING (run)
+    QUALIFY is_latest(precedence, corpus, model, label, site, method, k)
+) r
+JOIN stored.directions USING (run)

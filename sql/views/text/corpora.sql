@@ -3,6 +3,7 @@
 -- tokenizer: The model whose tokenizer made it.
 -- documents, sequences, tokens: Its size.
 -- text_column: The column that its text or token ids came from.
+-- cut: The documents that are longer than a sequence, and so split or cut short.
 -- skipped_empty: Records with an empty or null text.
 -- skipped_bad: Malformed records passed over by --skip-bad.
 -- skipped_short: Sequences below --min-length.
@@ -16,6 +17,7 @@ SELECT
     (facts ->> 'skipped_empty')::BIGINT AS skipped_empty,
     (facts ->> 'skipped_bad')::BIGINT AS skipped_bad,
     (facts ->> 'skipped_short')::BIGINT AS skipped_short,
-    facts ->> 'column' AS text_column
-FROM stored.manifests
+    facts ->> 'column' AS text_column,
+    (SELECT count_if(cut)::BIGINT FROM stored.documents d WHERE d.corpus = m.corpus) AS cut
+FROM stored.manifests m
 WHERE kind = 'ingest' AND shown

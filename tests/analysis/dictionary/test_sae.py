@@ -219,7 +219,7 @@ def test_a_hub_name_is_a_repository_and_a_folder(store, tmp_path, monkeypatch):
     sparsify_folder(tmp_path / "hub" / "layers.1", k=5)
     asked = []
 
-    def download(repository, revision, allow_patterns):
+    def download(repository, revision, allow_patterns, **_):
         asked.append((repository, revision, allow_patterns[0]))
         return tmp_path / "hub"
 

@@ -21,10 +21,11 @@ def browser():
 
 
 @pytest.fixture(scope="module")
-def reports(study, arcade, tmp_path_factory):
+def reports(study, arcade, labelled, tmp_path_factory):
     folder = tmp_path_factory.mktemp("reports")
     study.report(folder / "study.html")
     arcade.report(folder / "arcade.html")
+    labelled.report(folder / "labelled.html")
     return folder
 
 
@@ -46,7 +47,7 @@ def visit(browser):
 
 def test_every_question_has_an_answer_a_chart_and_its_runs(reports, visit):
     asked = set()
-    for name in ("arcade", "study"):
+    for name in ("arcade", "study", "labelled"):
         for section in visit(reports / f"{name}.html").locator("section.question").all():
             asked.add(section.get_attribute("id"))
             assert any(map(str.isdigit, section.locator(".answers").inner_text()))

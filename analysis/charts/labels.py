@@ -1,0 +1,132 @@
+"""Charts of labels' probes."""
+
+from typing import Any
+
+import altair as alt
+
+from analysis.charts.theme import GREY, LOG, PALETTE
+from analysis.experiment.figure import figure
+
+STUDY = ("corpus", "model", "label", "pool", "method", "test_corpus")
+KEYS = ", ".join(STUDY)
+READERS = ["the model", "tokens", "random-weights", "shuffled", "baseline"]
+READER = alt.Color(
+    "reader:N", scale=alt.Scale(domain=READERS, range=[*PALETTE[:4], GREY]), title=None
+)
+STREAM = (
+    "if(site LIKE '%hook_resid_p%', 'residual stream', regexp_replace(site, '^blocks.[0-9]+.', ''))"
+)
+MEANS = f"""SELECT {KEYS}, site, depth, k, metric, n, mixed, {STREAM} AS stream,
+        if(control = 'none', 'the model', control) AS reader,
+        avg(value) AS value, avg(low) AS low, avg(high) AS high
+    FROM label_scores GROUP BY ALL"""
+BESIDE = f"""SELECT *,
+        string_agg(format('{{}} {{:.3f}}', reader, value), ', ' ORDER BY reader)
+            FILTER (reader <> 'the model') OVER (PARTITION BY {KEYS}, site, k, metric) AS controls
+    FROM ({MEANS})"""
+
+
+def _best_site(view: str, score: str, condition: str = "true") -> str:
+    """The rows of one run and seed for each study: those with the highest score."""
+    return f"""SELECT * EXCLUDE (fit) FROM (
+            SELECT *, {score} AS fit FROM {view} WHERE {condition}
+            WINDOW own AS (PARTITION BY run, seed)
+        ) QUALIFY 1 = dense_rank() OVER (PARTITION BY {KEYS} ORDER BY fit DESC, run, seed)"""
+
+
+@figure(
+    "label_scores",
+    command="residb probe-labels LABEL",
+    panels=(*STUDY, "stream", "metric"),
+    query=f"FROM ({MEANS}) WHERE k IS NULL AND metric IN ('accuracy', 'r2')",
+    answer=f"""SELECT * EXCLUDE (controls), coalesce(controls, 'none were run') AS controls,
+            count(*) OVER (PARTITION BY {KEYS}) AS sites
+        FROM ({BESIDE}) WHERE k IS NULL AND metric IN ('accuracy', 'r2') AND reader = 'the model'
+        QUALIFY 1 = row_number() OVER (PARTITION BY {KEYS} ORDER BY value DESC, depth)""",
+    says="At the best of {sites} sites, {metric} is {value:.3f} (95% interval {low:.3f} to "
+    "{high:.3f}, n = {n}). The controls: {controls}.",
+)
+def label_depth(base: alt.Chart) -> Any:
+    """At which depths can the label be read out, and better than by its controls?"""
+    placed = base.encode(alt.X("depth:O", title="Depth", axis={"labelAngle": 0}), READER)
+    y = alt.Y("low:Q", title="Held-out score, with a 95% interval", scale=alt.Scale(zero=False))
+    spread = placed.mark_rule(opacity=0.6).encode(y, alt.Y2("high:Q"))
+    return spread + placed.mark_line(point=True).encode(alt.Y("value:Q"))
+
+
+CONFUSION = _best_site("label_confusion", "sum(rows * (truth = predicted)::INTEGER) OVER own")
+
+
+@figure(
+    "label_confusion",
+    command="residb probe-labels LABEL",
+    panels=(*STUDY, "site", "k"),
+    query=f"SELECT *, count(DISTINCT truth) OVER (PARTITION BY run) AS classes FROM ({CONFUSION})",
+    answer=f"""FROM ({CONFUSION}) WHERE truth <> predicted
+        QUALIFY 1 = row_number() OVER (PARTITION BY run ORDER BY rows DESC, truth, predicted)""",
+    says="The commonest mistake takes {truth} for {predicted}, in {rows} rows: "
+    "{share:.0%} of that class.",
+)
+def label_confusion(base: alt.Chart) -> Any:
+    """Which classes does the most accurate probe confuse?"""
+    cells = base.encode(alt.X("predicted:N", title="Predicted"), alt.Y("truth:N", title="True"))
+    shade = alt.Color(
+        "share:Q", scale=alt.Scale(domain=[0, 1], scheme="blues"), title="Share of the true class"
+    )
+    ink = alt.when("datum.share > 0.6").then(alt.value("white")).otherwise(alt.value("black"))
+    counts = (
+        cells.transform_filter("datum.classes <= 8").mark_text().encode(text="rows:Q", color=ink)
+    )
+    return cells.mark_rect().encode(shade) + counts
+
+
+FIT = _best_site(
+    "label_predictions",
+    "-avg((try_cast(truth AS DOUBLE) - score) ** 2) OVER own",
+    "task = 'number'",
+)
+
+
+@figure(
+    "label_predictions",
+    command="residb probe-labels LABEL --task number",
+    panels=(*STUDY, "site", "k"),
+    query=f"""SELECT {KEYS}, site, depth, k, truth::DOUBLE AS truth, score FROM ({FIT})
+        QUALIFY row_number() OVER (PARTITION BY run ORDER BY mix(sequence * 4099 + position))
+            <= 1500""",
+    answer=f"""SELECT {KEYS}, site, count(*) AS n, median(abs(truth::DOUBLE - score)) AS error,
+            mad(truth::DOUBLE) AS spread
+        FROM ({FIT}) GROUP BY ALL ORDER BY ALL""",
+    says="The median error is {error}, against {spread} for always saying the median (n = {n}).",
+)
+def label_fit(base: alt.Chart) -> Any:
+    """How near does the best probe come to the true number?"""
+    free = alt.Scale(zero=False)
+    x = alt.X("truth:Q", title="True value (up to 1,500 rows)", scale=free)
+    points = base.mark_circle(size=12, opacity=0.35).encode(
+        x, alt.Y("score:Q", title="Predicted", scale=free)
+    )
+    return points + base.mark_line(color=GREY, strokeWidth=1).encode(x, y="truth:Q")
+
+
+@figure(
+    "label_scores",
+    command="residb probe-labels LABEL --sparse 1,4,16",
+    panels=(*STUDY, "stream", "metric"),
+    query=f"""FROM ({MEANS}) WHERE k NOTNULL AND metric IN ('f1', 'r2')
+        AND reader IN ('the model', 'shuffled')""",
+    answer=f"""SELECT * EXCLUDE (controls), coalesce(controls, 'none were run') AS controls
+        FROM ({BESIDE}) WHERE k NOTNULL AND metric IN ('f1', 'r2') AND reader = 'the model'
+        QUALIFY 1 = row_number() OVER (PARTITION BY {KEYS}, k ORDER BY value DESC, depth)
+        ORDER BY {KEYS}, k""",
+    says="With k = {k}, the best {metric} is {value:.3f} (95% interval {low:.3f} to {high:.3f}, "
+    "n = {n}). The controls: {controls}.",
+)
+def label_sparsity(base: alt.Chart) -> Any:
+    """How few units are enough to read the label?"""
+    placed = base.encode(
+        alt.X("k:Q", scale=LOG, title="Units, k"), alt.Color("depth:N", title="Depth")
+    )
+    y = alt.Y("value:Q", title="Held-out score")
+    dashes = alt.StrokeDash("reader:N", sort=READERS, title=None)
+    return placed.mark_line().encode(y, dashes) + placed.mark_circle(opacity=1).encode(y)

@@ -1,0 +1,162 @@
+"""The labelled rows that take part, and how they are divided into training and test rows."""
+
+import logging
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+import xxhash
+
+from analysis.labels.options import LabelOptions
+from analysis.labels.targets import Target, class_target, rare_classes, read_target
+from ingest.features.labels import LabelValues, label_values
+from ingest.text.document_tables import text_hash
+from store.errors import UserError
+from store.folder import Folder
+from store.run import Run
+
+log = logging.getLogger("residb")
+
+INNER_FOLDS, MANY_ROWS = 3, 8000
+"""From so many training rows on, one inner fold is enough to choose a penalty on."""
+
+
+@dataclass(frozen=True)
+class Dataset:
+    sources: list[LabelValues]
+    """Of the corpus, and then of any that it is tested on."""
+    rows: pl.DataFrame
+    """As in `LabelValues`, with the index of its `source`, the hash of its `group`, and its `side`:
+    train, test, or null under cross-validation."""
+    target: Target
+    folds: int
+
+    @property
+    def y(self) -> np.ndarray:
+        return self.target.encode(self.rows["value"])
+
+    def of_source(self, number: int) -> pl.DataFrame:
+        return self.rows.filter(source=number)
+
+    def fold_of(self, seed: int, folds: int, purpose: str = "fold") -> np.ndarray:
+        """It follows from the seed and the group alone, so it is alike under every tokenizer."""
+        groups, index = np.unique(self.rows["group"].to_numpy(), return_inverse=True)
+        hashes = [
+            xxhash.xxh3_64_intdigest(f"{purpose} {seed} {group}".encode()) for group in groups
+        ]
+        return np.array([value % folds for value in hashes])[index]
+
+    @property
+    def trainable(self) -> np.ndarray:
+        return self.rows["side"].ne_missing("test").to_numpy()
+
+    def splits(self, seed: int) -> Iterator[tuple[int | None, np.ndarray, np.ndarray]]:
+        """Each fold's number, and its training and test rows. No text is among both."""
+        if not self.trainable.all():
+            yield None, np.flatnonzero(self.trainable), np.flatnonzero(~self.trainable)
+            return
+        fold, texts = self.fold_of(seed, self.folds), self.rows["text_hash"].to_numpy()
+        for number in np.unique(fold).tolist():
+            train = np.flatnonzero(~np.isin(texts, texts[fold == number]))
+            yield number, train, np.flatnonzero(fold == number)
+
+    def held_out(self, seed: int, train: np.ndarray) -> np.ndarray:
+        """[inner fold, training row]"""
+        inner = self.fold_of(seed, INNER_FOLDS, "inner")[train]
+        present = np.unique(inner)
+        if len(present) < 2:  # too few groups for the hash to spread, so they take turns
+            inner = np.unique(self.rows["group"].to_numpy()[train], return_inverse=True)[1] % 2
+            present = np.arange(2)
+        return inner == present[: 1 if len(train) >= MANY_ROWS else None, None]
+
+
+def read_dataset(store: Folder, corpora: list[Run], options: LabelOptions) -> Dataset:
+    """Says what it leaves out, and refuses a label that cannot be probed."""
+    beside = {"group": options.group_by, "side": options.split_column}
+    named = {alias: name for alias, name in beside.items() if name}
+    sources = [label_values(store, corpus, options.label, options.sql, named) for corpus in corpora]
+    if len({source.of_documents for source in sources}) > 1:
+        raise UserError(
+            f"{options.label!r} labels documents in one corpus, and words in the other."
+        )
+    parts = [source.rows.with_columns(source=n) for n, source in enumerate(sources)]
+    rows = pl.concat(parts, how="diagonal_relaxed")
+    values, has_classes = read_target(rows["value"], options)
+    rows = _without(rows.with_columns(value=values), pl.col("value").is_null(), "have no label")
+    rows = _with_sides(_with_groups(rows, options), options)
+
+    trainable = pl.col("side").ne_missing("test")
+    if has_classes and rows.filter(trainable)["value"].n_unique() > 1:
+        rare = rare_classes(rows.filter(trainable), options)
+        rows = _without(rows, pl.col("value").is_in(rare), "are of rare classes")
+    train = rows.filter(trainable)
+    if train["value"].n_unique() < 2:
+        only = f"only the value {train['value'][0]!r}" if len(train) else "no value"
+        raise UserError(f"The label {options.label!r} has {only} to train on. A probe needs two.")
+    target = class_target(train["value"], rows["value"]) if has_classes else Target(())
+    dataset = Dataset(sources, rows, target, options.folds)
+    for seed in options.seeds:
+        for _, own, _ in dataset.splits(seed):
+            if min(rows[own][key].n_unique() for key in ("value", "group")) < 2:
+                raise UserError(
+                    f"With seed {seed}, a fold has too few documents or values to train on. "
+                    "Add more documents."
+                )
+    log.info("%r is %s, on %s rows.", options.label, target, f"{len(rows):,}")
+    if sources[0].of_documents and (cut := rows["cut"].sum()):
+        log.warning(
+            "%d documents are longer than a sequence, so only their start is read. "
+            "Ingest them with a higher --length to read them whole.",
+            cut,
+        )
+    return dataset
+
+
+def _without(rows: pl.DataFrame, unwanted: pl.Expr, reason: str) -> pl.DataFrame:
+    kept = rows.filter(~unwanted)
+    if len(kept) < len(rows):
+        log.warning("%d of %d rows %s, and are left out.", len(rows) - len(kept), len(rows), reason)
+    return kept
+
+
+def _with_groups(rows: pl.DataFrame, options: LabelOptions) -> pl.DataFrame:
+    if not options.group_by:
+        return rows.with_columns(group="text_hash")
+    rows = rows.with_columns(pl.col("group").str.strip_chars().replace("", None))
+    rows = _without(rows, pl.col("group").is_null(), f"have no {options.group_by!r}")
+    return rows.with_columns(group=pl.Series(map(text_hash, rows["group"]), dtype=pl.UInt64))
+
+
+def _with_sides(rows: pl.DataFrame, options: LabelOptions) -> pl.DataFrame:
+    if options.test_on:
+        side = pl.when(source=0).then(pl.lit("train")).otherwise(pl.lit("test"))
+    elif options.split_column:
+        words = r"(?:^|[^a-z])(train|test|dev|val)(?:ing|id|idation)?(?:[^a-z]|$)"
+        side = pl.col("side").str.to_lowercase().str.extract(words)
+        found = set(rows.select(side).to_series())
+        if "train" not in found or not found & {"test", "dev", "val"}:
+            seen = ", ".join(map(repr, rows["side"].unique().sort().head(8)))
+            raise UserError(
+                f"--split-column needs the values train and test, "
+                f"and {options.split_column!r} has {seen}."
+            )
+        if "test" not in found:
+            log.info("There is no test split, so the validation split is scored.")
+            side = side.replace({"dev": "test", "val": "test"})
+    else:
+        return rows.with_columns(side=pl.lit(None, pl.String))
+    rows = rows.with_columns(side=side)
+    rows = _without(
+        rows, ~pl.col("side").is_in(["train", "test"]).fill_null(False), "are of another split"
+    )
+    train = rows.filter(side="train")
+    shared = pl.col("text_hash").is_in(train["text_hash"].implode())
+    shared |= pl.col("group").is_in(train["group"].implode())
+    what = "text or group" if options.group_by else "text"
+    rows = _without(
+        rows, (pl.col("side") == "test") & shared, f"are test rows whose {what} is trained on"
+    )
+    if len(train) == len(rows):
+        raise UserError(f"No test row with a label is left whose {what} is not trained on.")
+    return rows

@@ -1,0 +1,272 @@
+"""Probe a label at every site: one run for each site and each number of units."""
+
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import polars as pl
+import pyarrow as pa
+
+from analysis.accessibility.stored_probes import LABEL_PREFIX
+from analysis.experiment.declaration import Experiment
+from analysis.experiment.summaries import summary
+from analysis.labels.dataset import Dataset, read_dataset
+from analysis.labels.options import CONTROLS, LabelOptions
+from ingest.activations.capture import stored_activations
+from ingest.activations.pooling import Pooled, pooled
+from ingest.model.config import ModelConfig
+from ingest.model.sites import Site, is_residual, neurons_of
+from ingest.text.corpus import find_corpus, find_corpus_and_model, find_model
+from ingest.text.vocabulary import detokenizer
+from store.errors import UserError, unknown
+from store.files import json_digest
+from store.folder import Folder
+from store.kinds import Kind
+from store.progress import Progress
+from store.run import Run
+from store.vectors import vector_column
+from store.work import Shard, Work, ensure
+
+if TYPE_CHECKING:
+    from analysis.labels.cross_validation import Predictions
+    from analysis.methods.probes import Probe, ProbeMethod
+
+BEFORE, AFTER = 12, 4
+"""Tokens around a labelled position in its passage."""
+
+LABELS = Kind(
+    "labels",
+    options=LabelOptions,
+    unsaved=("depths", "sites", "sparse", "drop_rare", "merge_spellings"),
+    latest_by=("label", "site", "pool", "method", "k", "test_on"),
+    row_keys=("seeds", "controls"),
+)
+
+
+@dataclass(frozen=True)
+class _Study:
+    """What the runs of one command share."""
+
+    options: LabelOptions
+    dataset: Dataset
+    vectors: dict[str, list[Pooled]]
+    """By control, none or random-weights: one for each of the data set's sources."""
+    model_free: dict[tuple[str, int], pl.DataFrame] = field(default_factory=dict)
+    """The scores of the controls that need no site, by control and seed, once they are known."""
+
+    def x(self, control: str, site: Site) -> np.ndarray:
+        return np.concatenate([part.at(site.name) for part in self.vectors[control]])
+
+    @cached_property
+    def passages(self) -> pl.Series:
+        from analysis.labels.cross_validation import tokens_of
+
+        source = self.dataset.sources[0]
+        spell, tokens = detokenizer(source.corpus.read("tokens")), tokens_of(self.dataset)
+        if source.of_documents:
+            return pl.Series([spell(own.tolist()) for own in tokens])
+        return pl.Series(
+            f"{spell(own[max(0, at - BEFORE) : at])}[{spell(own[at : at + 1])}]"
+            f"{spell(own[at + 1 : at + 1 + AFTER])}"
+            for own, at in zip(tokens, self.dataset.rows["position"], strict=True)
+        )
+
+
+def probe_labels(store: Folder, options: LabelOptions) -> pl.DataFrame:
+    from analysis.methods.probes import FEATURE_METHOD, probe_methods
+
+    if options.method not in (known := probe_methods().keys() - {FEATURE_METHOD}):
+        raise unknown("method", options.method, known)
+    corpora, model_config = _corpora_and_model(store, options)
+    sites = _sites(model_config, options)
+    dataset = read_dataset(store, corpora, options)
+    if options.pool != "last" and not dataset.sources[0].of_documents:
+        raise UserError(
+            f"{options.label!r} labels positions, so there is nothing to pool. Leave out --pool."
+        )
+    controls = tuple(c for c in CONTROLS if {c, "all"} & set(options.controls))
+    options = replace(options, controls=controls, seeds=tuple(sorted(set(options.seeds))))
+
+    configs = {"none": model_config}
+    if "random-weights" in controls:
+        configs["random-weights"] = replace(model_config, random_seed=0)
+    names = [site.name for site in sites]
+    vectors = {
+        control: [
+            pooled(store, source, dataset.of_source(n), config, names, options.pool)
+            for n, source in enumerate(dataset.sources)
+        ]
+        for control, config in configs.items()
+    }
+    study, sizes = _Study(options, dataset, vectors), sorted(set(options.sparse)) or [None]
+    pairs = [(site, k) for site in sites for k in sizes]
+    runs = [
+        _run(store, study, site, k) for site, k in Progress(pairs, "probe-labels", unit="probe")
+    ]
+    table = summary(store, *runs)
+    if all(is_residual(site.name) for site in sites):
+        table = table.drop("site")
+    return table.select(series for series in table if series.count())
+
+
+def _corpora_and_model(store: Folder, options: LabelOptions) -> tuple[list[Run], ModelConfig]:
+    if not options.test_on:
+        corpus, model_config = find_corpus_and_model(store, options)
+        return [corpus], model_config
+    test = find_corpus(store, options.test_on)
+    others = [run.corpus for run in store.current("ingest") if run.id != test.id]
+    name = options.corpus or (others[0] if len(others) == 1 else None)
+    corpus, model_config = find_corpus_and_model(store, replace(options, corpus=name))
+    if corpus.id == test.id:
+        raise UserError("--test-on names the corpus that is trained on. Name another.")
+    find_model(store, test, model_config.checkpoint.name)
+    return [corpus, test], model_config
+
+
+def _sites(model_config: ModelConfig, options: LabelOptions) -> list[Site]:
+    checkpoint = model_config.checkpoint
+    named: list[Any] = [int(depth) for depth in options.depths if depth != "all"]
+    named += [site for site in options.sites if site != "mlp"]
+    if "all" in options.depths or not (options.depths or options.sites):
+        named += range(checkpoint.n_layers + 1)
+    model_config.check([checkpoint.site(where) for where in named])
+    if "mlp" in options.sites:
+        named += map(neurons_of, range(checkpoint.n_layers))
+    sites = sorted({checkpoint.site(where) for where in named}, key=lambda s: (s.depth, s.name))
+    if (
+        any(is_residual(s.name) for s in sites)
+        and max(options.sparse, default=0) > checkpoint.d_model
+    ):
+        raise UserError(f"The residual stream has {checkpoint.d_model} units. Lower --sparse.")
+    return sites
+
+
+def _run(store: Folder, study: _Study, site: Site, k: int | None) -> Run:
+    options, dataset = study.options, study.dataset
+    rows = dataset.rows.select("source", "sequence", "position", "value", "group", "side")
+    spec = LABELS.spec(
+        options,
+        site=site.name,
+        depth=site.depth,
+        k=k,
+        task="classes" if dataset.target.classes else "number",
+        rows=json_digest(rows.write_csv()),
+    )
+    # The corpus that is trained on comes first, which makes it the run's own.
+    inputs = {
+        f"{control} {n}": part.run
+        for control, own in study.vectors.items()
+        for n, part in enumerate(own)
+    }
+    inputs |= {f"documents {n}": source.documents for n, source in enumerate(dataset.sources)}
+
+    def build(work: Work) -> None:
+        if k and k > (width := stored_activations(study.vectors["none"][0].run, site.name).width):
+            raise UserError(f"{site.name} has {width} units. Lower --sparse.")
+        work.map("scores", partial(_score, study, site, k), options.seeds)
+        (found,) = work.map("direction", partial(_direction, study, site), [k])
+        work.facts |= found | {"classes": dataset.target.classes}
+
+    return ensure(store, LABELS, spec, inputs, build)
+
+
+def _method(options: LabelOptions, k: int | None) -> "ProbeMethod":
+    from analysis.methods.probe_methods.sparse import sparse
+    from analysis.methods.probes import probe_methods
+
+    method = probe_methods()[options.method]
+    return sparse(method, k) if k else method
+
+
+def _score(study: _Study, site: Site, k: int | None, shard: Shard, seed: int) -> None:
+    from analysis.labels import cross_validation as cv
+
+    dataset, controls, method = study.dataset, study.options.controls, _method(study.options, k)
+
+    def predict(control: str, labels: list[np.ndarray]) -> list["Predictions"]:
+        scorer = cv.probe_scorer(dataset, seed, labels, study.x(control, site), method)
+        return cv.cross_validate(dataset, seed, labels, scorer)
+
+    labels = {"none": dataset.y}
+    if "shuffled" in controls:
+        labels["shuffled"] = cv.shuffled_labels(dataset, seed)
+    found = dict(zip(labels, predict("none", list(labels.values())), strict=True))
+    if "random-weights" in controls:
+        (found["random-weights"],) = predict("random-weights", [dataset.y])
+    scores = {control: own.metrics(dataset) for control, own in found.items()}
+    for control, measure in (("baseline", cv.baseline_metrics), ("tokens", cv.token_metrics)):
+        if control in controls:
+            if (control, seed) not in study.model_free:
+                study.model_free[control, seed] = measure(dataset, seed)
+            scores[control] = study.model_free[control, seed]
+    named = [
+        own.with_columns(control=pl.lit(control), seed=seed) for control, own in scores.items()
+    ]
+    shard.table("label_scores", pl.concat(named))
+    shard.table("label_predictions", _prediction_rows(study, found["none"]).with_columns(seed=seed))
+    if k:
+        probe = _fit_to_all(study, study.x("none", site), k, seed)
+        weights = probe.w[probe.units].reshape(k, -1)
+        classes = dataset.target.classes if probe.w.ndim == 2 else [None]
+        units = {"unit": np.repeat(probe.units, len(classes)), "class": list(classes) * k}  # type: ignore[arg-type]
+        shard.table(
+            "label_units", pl.DataFrame(units).with_columns(weight=weights.ravel(), seed=seed)
+        )
+
+
+def _prediction_rows(study: _Study, found: "Predictions") -> pl.DataFrame:
+    rows, target, scores = (
+        study.dataset.rows[found.rows],
+        study.dataset.target,
+        found.comparable_scores,
+    )
+    return rows.select(
+        "document",
+        "sequence",
+        "position",
+        fold=pl.Series(found.folds, dtype=pl.Int32),
+        truth="value",
+        predicted=target.decode(found.predicted(target)),
+        score=scores.max(axis=1) if scores.ndim == 2 else scores,
+        passage=study.passages.gather(found.rows),
+    ).sort("sequence", "position")
+
+
+def _fit_to_all(study: _Study, x: np.ndarray, k: int | None, seed: int) -> "Probe":
+    from analysis.labels.cross_validation import training_set
+
+    rows = training_set(study.dataset, seed, x, np.flatnonzero(study.dataset.trainable))
+    return _method(study.options, k).fit(rows)
+
+
+def _direction(study: _Study, site: Site, shard: Shard, k: int | None) -> dict[str, Any]:
+    """Store the probe of all rows but separate test ones. Returns facts for its users."""
+    x, name = study.x("none", site), f"{LABEL_PREFIX}{study.options.label}"
+    probe = _fit_to_all(study, x, k, 0)
+    features = (
+        [f"{name}={own}" for own in study.dataset.target.classes] if probe.w.ndim == 2 else [name]
+    )
+    columns = {
+        "feature": features,
+        "kind": [_method(study.options, k).name] * len(features),
+        "bias": np.array(probe.b, dtype=float, ndmin=1),
+        "vector": vector_column(np.ascontiguousarray(np.atleast_2d(probe.w.T))),
+    }
+    shard.vectors("directions", pa.table(columns))
+    norms = np.linalg.norm(x[study.dataset.trainable], axis=1)
+    return {"features": features, "median_norm": float(np.median(norms))}
+
+
+PROBE_LABELS_EXPERIMENT = Experiment(
+    "probe-labels",
+    """Probe a label of the documents or their words at every depth, beside its controls.
+
+    Scores come from cross-validation by document. The views label_scores and label_predictions
+    have every metric and every row.
+
+    Example: `residb probe-labels target --controls all`""",
+    LabelOptions,
+    probe_labels,
+    charts=("label_depth", "label_confusion", "label_fit", "label_sparsity"),
+)

@@ -1,0 +1,118 @@
+"""Turn a label's values into classes or numbers, and refuse those that cannot be probed."""
+
+import logging
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+
+from analysis.labels.options import LabelOptions
+from store.errors import UserError
+
+log = logging.getLogger("residb")
+
+FEW_VALUES, MOST_CLASSES = 20, 1000
+_NO_NUMBER = ["na", "n/a", "nan", "null", "none", "-", "?", "#n/a", "<na>"]
+"""What stands for a missing value in a column of numbers. Among texts, these are classes."""
+_TRUE = ("1", "true", "yes")
+
+
+@dataclass(frozen=True)
+class Target:
+    """What is predicted."""
+
+    classes: tuple[str, ...]
+    """Empty for a number. Of two, the second is the positive."""
+
+    def encode(self, values: pl.Series) -> np.ndarray:
+        if not self.classes:
+            return values.cast(pl.Float64).to_numpy()
+        return values.cast(pl.Enum(self.classes)).to_physical().to_numpy().astype(np.int64)
+
+    def decode(self, y: np.ndarray) -> pl.Series:
+        return pl.Series(self.classes).gather(y) if self.classes else pl.Series(y).cast(pl.String)
+
+    def __str__(self) -> str:
+        if len(self.classes) == 2:
+            return f"two classes, of which {self.classes[1]!r} is the positive"
+        return f"{len(self.classes)} classes" if self.classes else "a number"
+
+
+def read_target(values: pl.Series, options: LabelOptions) -> tuple[pl.Series, bool]:
+    """Each value in one spelling, or null if it is missing; and whether they are classes."""
+    label, texts = options.label, values.str.strip_chars().replace("", None)
+    numbers = texts.cast(pl.Float64, strict=False).fill_nan(None)
+    words = texts.filter(
+        numbers.is_null() & ~texts.str.to_lowercase().is_in(_NO_NUMBER)
+    ).drop_nulls()
+    if texts.null_count() == len(texts):
+        raise UserError(f"The label {label!r} has no values.")
+    if (lists := texts.filter(texts.str.contains(r"^\[.*,.*\]$"))).len() and not options.task:
+        raise UserError(
+            f"The label {label!r} holds lists, such as {lists[0][:40]}. Pick one value with --sql."
+        )
+    mostly_numbers = numbers.n_unique() > FEW_VALUES and len(words) < numbers.count()
+    if len(words) and (options.task == "number" or (mostly_numbers and not options.task)):
+        raise UserError(
+            f"The label {label!r} holds {words[0][:40]!r}, which is no number. "
+            "Mend it, or pass --task classes."
+        )
+    numeric = words.is_empty() and numbers.count() > 0
+    if numeric and numbers.is_infinite().any():
+        raise UserError(
+            f"The label {label!r} holds an infinite number. Mend it, or leave it empty."
+        )
+    whole = (numbers % 1 == 0).all() and numbers.drop_nulls().n_unique() <= FEW_VALUES
+    if numeric and (options.task == "number" or not (options.task or whole)):
+        return numbers.cast(pl.String), False
+
+    spelled = (
+        texts.str.replace(r"^\+?(-?[0-9]+)\.0*$", "$1")
+        .str.replace(r"(?i)^true$", "true")
+        .str.replace(r"(?i)^false$", "false")
+    )
+    spelled = spelled.set(numbers.is_null(), None) if numeric else spelled  # type: ignore[arg-type]
+    pairs = pl.DataFrame({"raw": values, "class": spelled}).drop_nulls().unique(maintain_order=True)
+    clashes = pairs.filter(pl.col("class").is_duplicated())
+    if len(clashes) and not options.merge_spellings:
+        same = clashes.filter(pl.col("class") == clashes["class"][0])["raw"]
+        raise UserError(
+            f"The label {label!r} holds {', '.join(map(repr, same))}, which may be one class. "
+            "Spell them alike, or pass --merge-spellings."
+        )
+    distinct = pairs["class"].unique().sort()
+    if len(cased := distinct.filter(distinct.str.to_lowercase().is_duplicated())):
+        log.warning(
+            "These classes differ only in letter case: %s.", ", ".join(map(repr, cased[:6]))
+        )
+    return spelled, True
+
+
+def rare_classes(train: pl.DataFrame, options: LabelOptions) -> list[str]:
+    """The classes with fewer groups of documents than folds. Only --drop-rare allows any."""
+    sizes = train.group_by("value").agg(size=pl.col("group").n_unique()).sort("size", "value")
+    label, unit = options.label, "groups" if options.group_by else "documents"
+    if len(sizes) > MOST_CLASSES or (len(sizes) > 2 and len(sizes) > 0.9 * len(train)):
+        raise UserError(
+            f"The label {label!r} has {len(sizes):,} values in {len(train):,} rows, "
+            f"as an id would. A probe takes up to {MOST_CLASSES:,} classes that recur."
+        )
+    rare = sizes.filter(pl.col("size") < options.folds)
+    if len(rare) and not options.drop_rare:
+        value, size = rare.row(0)
+        raise UserError(
+            f"The class {value!r} of {label!r} has {size} {unit} to train on, "
+            f"fewer than the {options.folds} folds. Lower --folds, or leave out "
+            f"the {len(rare)} such classes with --drop-rare."
+        )
+    return rare["value"].to_list()
+
+
+def class_target(train: pl.Series, every: pl.Series) -> Target:
+    """The classes of all rows. Of two, the positive is 1, true or yes, or else the rarer."""
+    names = every.unique().sort()
+    numbers = names.cast(pl.Float64, strict=False)
+    classes = (names if numbers.has_nulls() else names[numbers.arg_sort()]).to_list()
+    if len(classes) == 2:
+        classes.sort(key=lambda name: (name.lower() in _TRUE, -(train == name).sum()))
+    return Target(tuple(classes))

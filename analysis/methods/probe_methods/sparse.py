@@ -1,0 +1,30 @@
+"""A k-sparse probe: another method, on the k units that tell most of the label by themselves."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from analysis.methods.probes import Probe, ProbeMethod, TrainingSet, class_means
+
+
+def explained_shares(rows: TrainingSet) -> np.ndarray:
+    """The share of each unit's variance that the label explains. It ranks as ANOVA's F does."""
+    x = rows.x - rows.x.mean(axis=0)
+    if rows.classes:
+        means, counts = class_means(x, rows.y, rows.classes)
+        between = counts @ means**2
+    else:
+        y = rows.y - rows.y.mean()
+        between = (y @ x) ** 2 / (y @ y or 1)
+    return between / np.maximum(np.einsum("ij,ij->j", x, x), 1e-30)
+
+
+def sparse(method: ProbeMethod, k: int) -> ProbeMethod:
+    def fit(rows: TrainingSet) -> Probe:
+        units = np.argsort(-explained_shares(rows), kind="stable")[:k]
+        narrow = method.fit(replace(rows, x=rows.x[:, units], prepared={}))
+        w = np.zeros((rows.x.shape[1], *narrow.w.shape[1:]), np.float32)
+        w[units] = narrow.w
+        return replace(narrow, w=w, units=units)
+
+    return ProbeMethod(f"{method.name}-k{k}", fit)

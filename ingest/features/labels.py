@@ -1,0 +1,130 @@
+"""Find a label's values: in the documents' fields, on their words, or in the answer to a query."""
+
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import polars as pl
+
+from ingest.text.document_tables import documents_of
+from ingest.text.records import column
+from store.database import select
+from store.errors import UserError
+from store.export import plain
+from store.folder import Folder
+from store.run import Run
+
+SOURCE = "source"
+"""A document's file serves as a column too, unless it has a field of this name."""
+
+
+@dataclass(frozen=True)
+class LabelValues:
+    corpus: Run
+    documents: Run
+    rows: pl.DataFrame
+    """In the corpus's order: document, sequence, position, text_hash, cut, `value` as text or
+    null, the `word` if it labels one, and each column that was asked for beside it."""
+    of_documents: bool
+    """Whether it labels whole documents. A row is then at the end of the first sequence."""
+
+
+def label_values(
+    store: Folder, corpus: Run, label: str, query: str | None, beside: dict[str, str]
+) -> LabelValues:
+    """`beside` names other fields to fetch, each by the column that it is to have."""
+    run = documents_of(store, corpus)
+    documents = run.read("documents").sort("document")
+    fields = [
+        {SOURCE: s} | dict(_flat(json.loads(f))) for s, f in documents["source", "fields"].rows()
+    ]
+    names = list(dict.fromkeys(name for own in fields for name in own))
+
+    def field(name: str) -> pl.Series:
+        return pl.Series([_text(own.get(name)) for own in fields], dtype=pl.String)
+
+    for alias, asked in beside.items():
+        if (name := _resolved(asked, names)) is None:
+            raise _unknown("column", asked, names, corpus)
+        documents = documents.with_columns(field(name).alias(alias))
+    sequences = (
+        corpus.scan("sequences")
+        .select("document", "sequence", "start", size=pl.col("tokens").list.len())
+        .collect()
+    )
+    words = select(store, "FROM words WHERE position NOTNULL", runs=[run])
+    tags = [json.loads(own) for own in words["labels"]]
+    word_labels = list(dict.fromkeys(name for own in tags for name in own))
+
+    if query:
+        rows = _queried(store, corpus, query, sequences)
+    elif name := _resolved(label, word_labels):
+        values = pl.Series([_text(own.get(name)) for own in tags], dtype=pl.String)
+        rows = words.select("document", "sequence", "position", word="text", value=values)
+    elif name := _resolved(label, names):
+        rows = documents.select("document", value=field(name))
+    else:
+        raise _unknown("label", label, word_labels + names, corpus)
+    if of_documents := "position" not in rows:
+        heads = sequences.filter(start=0).select(
+            "document", "sequence", position=pl.col("size") - 1
+        )
+        rows = rows.join(heads, on="document")
+    rows = rows.join(documents.select("document", "text_hash", "cut", *beside), on="document")
+    return LabelValues(
+        corpus, run, rows.cast({"position": pl.Int32}).sort("sequence", "position"), of_documents
+    )
+
+
+def _flat(fields: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for name, value in fields.items():
+        if isinstance(value, dict):
+            yield from _flat(value, f"{prefix}{name}.")
+        elif name.strip():
+            yield prefix + name, value
+
+
+def _text(value: Any) -> str | None:
+    return value if value is None or isinstance(value, str) else json.dumps(value)
+
+
+def _resolved(asked: str, names: list[str]) -> str | None:
+    """The column that a name means, in any letter case, and perhaps without `meta.` in front."""
+    inner = [name for name in names if name.endswith(f".{asked}")]
+    return column(dict.fromkeys(names), asked) or (inner[0] if len(inner) == 1 else None)
+
+
+def _unknown(what: str, name: str, names: list[str], corpus: Run) -> UserError:
+    listed = ", ".join(map(repr, names[:40]))
+    return UserError(f"Corpus {corpus.corpus!r} has no {what} {name!r}. It has {listed}.")
+
+
+def _queried(store: Folder, corpus: Run, query: str, sequences: pl.DataFrame) -> pl.DataFrame:
+    found = select(store, query, corpus=corpus.corpus).rename(str.lower)
+    keys = ["sequence", "position"] if "position" in found else ["document"]
+    if not {*keys, "value"} <= set(found.columns):
+        raise UserError(
+            f"The query returns {', '.join(found.columns) or 'nothing'}. It must return value, "
+            "with sequence and position, or with document."
+        )
+    if not all(found[key].dtype.is_integer() for key in keys) or found["value"].dtype.is_nested():
+        raise UserError(
+            f"The query's {' and '.join(keys)} must be integers, and its value no list."
+        )
+    values = pl.Series([_text(plain(value)) for value in found["value"]], dtype=pl.String)
+    rows = found.select(pl.col(keys).cast(pl.Int64), value=values).unique()
+    for clash in rows.filter(rows.select(keys).is_duplicated()).head(1).to_dicts():
+        place = ", ".join(f"{key} {clash[key]}" for key in keys)
+        raise UserError(f"The query gives {place} several values. Give each at most one.")
+    known = sequences.filter(start=0) if keys == ["document"] else sequences
+    rows = rows.join(known, on=keys[0], how="left")
+    inside = (
+        pl.col("position").is_between(0, pl.col("size") - 1)
+        if len(keys) > 1
+        else pl.col("size") > 0
+    )
+    for stray in rows.filter(~inside.fill_null(False)).head(1).to_dicts():
+        place = ", ".join(f"{key} {stray[key]}" for key in keys)
+        raise UserError(f"The query names {place}, which the corpus does not have.")
+    return rows.select(*dict.fromkeys(["document", *keys]), "value")

@@ -1,0 +1,66 @@
+"""Data frames and Hugging Face data sets as sources for `Store.ingest`."""
+
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from itertools import chain
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+import pyarrow as pa
+
+from store.errors import UserError
+
+BATCH_ROWS = 1000
+
+
+@contextmanager
+def as_files(sources: Sequence[Any]) -> Iterator[list[Any]]:
+    """Paths as they are, and each frame as a temporary Arrow file that is named `frame`.
+
+    The files of a mapping, such as a `DatasetDict`, are named by its keys.
+    """
+    with tempfile.TemporaryDirectory(prefix="residb-") as temporary:
+        paths = []
+        for number, source in enumerate(sources):
+            if isinstance(source, str | PathLike):
+                paths.append(source)
+                continue
+            parts = (
+                source
+                if isinstance(source, Mapping)
+                else {f"frame.{number}" if number else "frame": source}
+            )
+            for name, frame in parts.items():
+                path = Path(temporary, "frame", f"{Path(str(name)).name}.arrow")
+                paths.append(_write(frame, path))
+        yield paths
+
+
+def _write(frame: Any, path: Path) -> Path:
+    try:
+        first = next(tables := _tables(frame), None)
+    except (TypeError, ValueError, pa.ArrowException) as error:
+        raise UserError(
+            f"This {type(frame).__name__} cannot be ingested ({error}). Give a path, a Polars or "
+            "pandas frame whose columns each have one type, or a Hugging Face data set."
+        ) from error
+    if first is None:
+        raise UserError("The data set is empty.")
+    path.parent.mkdir(exist_ok=True)
+    # Without metadata or chunks, equal rows give equal bytes, and so the same run.
+    with pa.ipc.new_stream(path, first.schema.remove_metadata()) as writer:
+        for table in chain([first], tables):
+            writer.write_table(table.replace_schema_metadata().combine_chunks())
+    return path
+
+
+def _tables(frame: Any) -> Iterator[pa.Table]:
+    if hasattr(frame, "with_format"):  # a data set, which may be larger than memory
+        yield from frame.with_format("arrow").iter(BATCH_ROWS)
+    elif hasattr(frame, "iloc"):
+        yield pa.Table.from_pandas(frame, preserve_index=any(frame.index.names))
+    else:
+        yield pa.table(frame.collect() if isinstance(frame, pl.LazyFrame) else frame)

@@ -1,0 +1,26 @@
+-- The main score beside its controls, then the others. Several seeds are averaged.
+WITH scores AS (FROM label_scores WHERE run IN getvariable('asked')),
+main AS (FROM scores WHERE metric IN ('accuracy', 'r2')),
+beside AS (
+    SELECT
+        run, site, depth, k,
+        avg(value) FILTER (control = 'none' AND metric = 'accuracy') AS accuracy,
+        avg(value) FILTER (control = 'none' AND metric = 'r2') AS r2,
+        avg(low) FILTER (control = 'none') AS low,
+        avg(high) FILTER (control = 'none') AS high,
+        avg(value) FILTER (control = 'baseline') AS baseline,
+        avg(value) FILTER (control = 'shuffled') AS shuffled,
+        avg(value) FILTER (control = 'tokens') AS tokens,
+        avg(value) FILTER (control = 'random-weights') AS random_weights
+    FROM main GROUP BY ALL
+),
+others AS (
+    SELECT
+        run,
+        avg(value) FILTER (metric = 'f1') AS f1,
+        avg(value) FILTER (metric = 'auc_roc') AS auc_roc,
+        avg(value) FILTER (metric = 'spearman') AS spearman,
+        max(n) AS n
+    FROM scores WHERE control = 'none' GROUP BY ALL
+)
+SELECT * EXCLUDE (run) FROM beside JOIN others USING (run) ORDER BY depth, site, k
