@@ -25,7 +25,7 @@ import residb
 from analysis.labels.cross_validation import shuffled_labels, tokens_of
 from analysis.labels.dataset import Dataset, read_dataset
 from analysis.labels.options import LabelOptions
-from analysis.methods.penalised import STRENGTHS
+from analysis.methods.penalised import C_GRID
 from ingest.model.checkpoint import DEFAULT_MODEL
 from ingest.text.corpus import find_corpus
 
@@ -62,7 +62,7 @@ def cross_validated(dataset: Dataset, x: np.ndarray, y: np.ndarray) -> float:
     for _, train, test in dataset.splits(0):
         scaler, inner, tried = StandardScaler().fit(x[train]), dataset.held_out(0, train), {}
         z, own, models = scaler.transform(x[train]), y[train], [new(1) for _ in inner]
-        for c in STRENGTHS:
+        for c in C_GRID:
             tried[c] = 0
             for model, rows in zip(models, inner, strict=True):
                 model.set_params(**new(c).get_params()).fit(z[~rows], own[~rows])

@@ -7,7 +7,7 @@ from common import report, require
 
 from ingest.model.checkpoint import DEFAULT_MODEL, locate
 from ingest.model.interventions import add, sweep
-from ingest.model.language_model import Model, last_places
+from ingest.model.language_model import Model, last_positions
 from ingest.model.options import ModelOptions
 
 CONDITIONS, WINDOWS, TARGET = 30, 50, 10
@@ -22,7 +22,7 @@ def main() -> None:
     model.predict(tokens)  # warm up
 
     start = time.perf_counter()
-    swept = sweep(model, tokens, [[edit] for edit in edits], [final], last_places(tokens))
+    swept = sweep(model, tokens, [[edit] for edit in edits], [final], last_positions(tokens))
     ours = list(model.each_log_probs([found[final] for found in swept]))
     middle = time.perf_counter()
     plain = []

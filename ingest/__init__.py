@@ -1,1 +1,1 @@
-"""The world into the store: sources, tokens, n-grams, the model and its activations."""
+"""Read data and models into the store: text, games, features and activations."""

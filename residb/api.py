@@ -13,7 +13,7 @@ from residb.methods import Methods
 from residb.vectors import vectors
 from store.database import attach, select
 from store.folder import Folder
-from store.options import Support
+from store.options import ScoreThresholds
 
 
 class Store(Methods):
@@ -35,14 +35,16 @@ class Store(Methods):
         params: Sequence[Any] | Mapping[str, Any] | None = None,
         *,
         run: str | None = None,
-        min_positives: int = Support.min_positives,
-        min_documents: int = Support.min_documents,
+        min_positives: int = ScoreThresholds.min_positives,
+        min_documents: int = ScoreThresholds.min_documents,
     ) -> pl.DataFrame:
         """Answer a query. With `run`, the views hold that run and what it stands on.
 
         `min_positives` and `min_documents` decide what scores count.
         """
-        settings = Support(min_positives=min_positives, min_documents=min_documents).settings
+        settings = ScoreThresholds(
+            min_positives=min_positives, min_documents=min_documents
+        ).settings
         return select(self.folder, query, params, [run] if run else [], settings)
 
     def attach(self, connection: duckdb.DuckDBPyConnection) -> duckdb.DuckDBPyConnection:

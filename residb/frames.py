@@ -1,5 +1,6 @@
 """Data frames and Hugging Face data sets as sources for `Store.ingest`."""
 
+import re
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -24,17 +25,16 @@ def as_files(sources: Sequence[Any]) -> Iterator[list[Any]]:
     """
     with tempfile.TemporaryDirectory(prefix="residb-") as temporary:
         paths = []
-        for number, source in enumerate(sources):
+        for source in sources:
             if isinstance(source, str | PathLike):
                 paths.append(source)
                 continue
-            parts = (
-                source
-                if isinstance(source, Mapping)
-                else {f"frame.{number}" if number else "frame": source}
-            )
+            parts = source if isinstance(source, Mapping) else {"frame": source}
             for name, frame in parts.items():
-                path = Path(temporary, "frame", f"{Path(str(name)).name}.arrow")
+                stem = re.sub(r"[^\w.-]", "_", str(name)).lstrip(".") or "frame"
+                path = Path(temporary, "frame", f"{stem}.arrow")
+                if path.exists():
+                    path = path.with_name(f"{stem}.{len(paths)}.arrow")
                 paths.append(_write(frame, path))
         yield paths
 

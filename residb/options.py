@@ -1,4 +1,4 @@
-"""The options of the commands that the front door itself answers."""
+"""The options of `residb demo`, `residb sql` and `residb export`."""
 
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Annotated
@@ -8,7 +8,7 @@ from cyclopts import Parameter
 from analysis.charts.options import ReportOptions
 from store.errors import UserError
 from store.flags import TokenText
-from store.options import Support
+from store.options import ScoreThresholds
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,7 @@ class _Query:
 
 
 @dataclass(frozen=True, kw_only=True)
-class SqlOptions(Support, _Query):
+class SqlOptions(ScoreThresholds, _Query):
     file: str | None = None
     """Read the query from this file instead."""
     encoding: str = "utf-8"

@@ -18,14 +18,14 @@ from store import catalog
 from store.errors import UserError, unknown
 from store.folder import Folder
 from store.history import History
-from store.options import Support
+from store.options import ScoreThresholds
 from store.run import Run
 from store.vectors import VectorTable
 
 log = logging.getLogger("residb")
 T = TypeVar("T")
 
-SETTINGS = Support().settings
+SETTINGS = ScoreThresholds().settings
 MEMORY = "RESIDB_SQL_MEMORY"
 
 _STORED = re.compile(r'stored"?\s*\.\s*"?(\w+)')
@@ -59,7 +59,7 @@ class Database:
     def outdated(self) -> list[Run]:
         """The outdated runs whose tables the queries so far may have read."""
         tables = [name.removeprefix("stored.") for name in self._ready if "." in name]
-        stale = [run for run in self._shown if self.history.faults[run.id]]
+        stale = [run for run in self._shown if self.history.outdated_reasons[run.id]]
         return [run for run in stale if any(run.paths(table) for table in tables)]
 
     def sql(self, query: str, params: Any = None) -> duckdb.DuckDBPyRelation:
@@ -141,7 +141,7 @@ def _manifest_row(run: Run, history: History) -> dict[str, Any]:
         "settings": history.settings[run.id],
         "bos": spec.get("bos"),
         "dtype": spec.get("dtype"),
-        "correction": history.faults[run.id],
+        "correction": history.outdated_reasons[run.id],
     }
 
 

@@ -1,4 +1,4 @@
-"""Where shards run, and what is said before a heavy run starts."""
+"""Run shards here or on Dask. Before a heavy run, state its cost and check the disk space."""
 
 import logging
 import shutil
@@ -65,10 +65,10 @@ def _join_cluster(address: str, stack: ExitStack) -> _Setting:
     return _Setting(client.get_executor(pure=False), max(64, 2 * workers))
 
 
-def perform(tasks: Iterable[Callable[[], None]], spread: bool) -> Iterator[None]:
-    """Do the tasks, on the cluster if they may be `spread`. Yields as each one ends."""
+def perform(tasks: Iterable[Callable[[], None]], distributed: bool) -> Iterator[None]:
+    """Do the tasks, on the cluster if they may be `distributed`. Yields as each one ends."""
     setting = _SETTING.get()
-    if not (spread and setting and setting.executor):
+    if not (distributed and setting and setting.executor):
         yield from (task() for task in tasks)
         return
     pending: deque[Future] = deque()
@@ -90,7 +90,7 @@ def _alone(task: Callable[[], None]) -> None:
         task()
 
 
-def announce(store: Folder, kind: str, run_id: str, cost: Cost) -> None:
+def check_cost(store: Folder, kind: str, run_id: str, cost: Cost) -> None:
     """Say what a run will take. Refuse it if it cannot fit, and stop if this is a dry run."""
     seconds = cost.seconds + (cost.flops and cost.flops / _flops_per_second())
     folder = store.path / "work" / run_id

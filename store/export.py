@@ -16,8 +16,8 @@ import pyarrow.parquet as pq
 from rich.cells import cell_len
 
 from store.errors import UserError
+from store.escaping import for_people
 from store.options import format_for
-from store.text import for_people
 
 LIST_ITEMS = 8
 _CONTROL = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f]")
@@ -59,7 +59,7 @@ def _cell(value: Any) -> str:
     return text if text.isprintable() else ascii(text)
 
 
-def plain(value: Any) -> Any:
+def to_jsonable(value: Any) -> Any:
     """A value as JSON has it: decimals as numbers, bytes in hexadecimal, and NaN as null."""
     if value is None or isinstance(value, str | int):
         return value
@@ -68,9 +68,9 @@ def plain(value: Any) -> Any:
     if isinstance(value, Decimal):
         return int(value) if value.as_tuple().exponent == 0 else float(value)
     if isinstance(value, list | tuple):
-        return [plain(item) for item in value]
+        return [to_jsonable(item) for item in value]
     if isinstance(value, dict):
-        return {str(plain(key)): plain(item) for key, item in value.items()}
+        return {str(to_jsonable(key)): to_jsonable(item) for key, item in value.items()}
     return value.hex() if isinstance(value, bytes) else str(value)
 
 
@@ -86,7 +86,7 @@ def _csv(frame: pl.DataFrame, exact: bool = False) -> bytes:
     def cells(series: pl.Series) -> pl.Series:
         if series.dtype.is_integer() or series.dtype in (pl.Float32, pl.Float64, pl.Boolean):
             return series
-        values = map(plain, series.to_list())
+        values = map(to_jsonable, series.to_list())
         texts = [
             v if v is None else protect(v) if isinstance(v, str) else json.dumps(v) for v in values
         ]
@@ -99,7 +99,7 @@ def _csv(frame: pl.DataFrame, exact: bool = False) -> bytes:
 
 
 def _json(frame: pl.DataFrame) -> bytes:
-    return (json.dumps(plain(frame.to_dicts())) + "\n").encode()
+    return (json.dumps(to_jsonable(frame.to_dicts())) + "\n").encode()
 
 
 def _parquet(frame: pl.DataFrame) -> bytes:

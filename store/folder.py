@@ -129,7 +129,7 @@ class Folder:
         kept = {run.id for run in meant} - History(runs).replaced
         return [run for run in _with_inputs(meant, kept) if kind in (None, run.kind)]
 
-    def choose(self, run: Run) -> Run:
+    def mark_latest(self, run: Run) -> Run:
         """Put a finished run into the views, ahead of those that overlap with it."""
         if self.is_dry_run:
             return run

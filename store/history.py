@@ -47,7 +47,7 @@ class History:
         return self._each(merged)
 
     @cached_property
-    def faults(self) -> dict[str, str | None]:
+    def outdated_reasons(self) -> dict[str, str | None]:
         """Why it is outdated: a correction since it was made, or an outdated input."""
 
         def fault(run: Run, inputs: dict[str, Any]) -> str | None:
@@ -62,8 +62,10 @@ class History:
     def replaced(self) -> set[str]:
         """The ids of the outdated runs that have been computed again."""
         asked = self._each(lambda run, inputs: json_digest([run.kind, run.spec, inputs]))
-        sound = {asked[name] for name, fault in self.faults.items() if not fault}
-        return {name for name, fault in self.faults.items() if fault and asked[name] in sound}
+        sound = {asked[name] for name, fault in self.outdated_reasons.items() if not fault}
+        return {
+            name for name, fault in self.outdated_reasons.items() if fault and asked[name] in sound
+        }
 
     @cached_property
     def settings(self) -> dict[str, str]:
@@ -74,12 +76,12 @@ class History:
             spec = {key: value for key, value in run.spec.items() if key not in kind.row_keys}
             whole = [run.inputs[role] for role in kind.depends_on_all_rows(run.spec)]
             sources = sorted({*filter(None, inputs.values()), *whole})
-            parts = [run.kind, spec, sources, bool(self.faults[run.id])]
+            parts = [run.kind, spec, sources, bool(self.outdated_reasons[run.id])]
             return "" if kind.only_names_rows else json_digest(parts)
 
         return self._each(digest)
 
-    def stand_in(self, kind: Kind, spec: Spec, inputs: Mapping[str, str]) -> Run | None:
+    def find_reusable_run(self, kind: Kind, spec: Spec, inputs: Mapping[str, str]) -> Run | None:
         """The oldest finished run whose result is the one asked for, though its id is another.
 
         That is a run of an older version which no correction affects, or one that `covers` it.
@@ -89,7 +91,7 @@ class History:
             if (
                 alike
                 and (run.spec == spec or kind.covers(run.spec, run.facts, spec))
-                and not self.faults[run.id]
+                and not self.outdated_reasons[run.id]
             ):
                 return run
         return None

@@ -78,7 +78,7 @@ class Kind:
         }
         return saved | resolved
 
-    def meaning(self, spec: Spec) -> str:
+    def definition_digest(self, spec: Spec) -> str:
         """The digest of what a run with this spec defines, such as a corpus.
 
         A correction gives the name a new meaning, so that results on the old one leave the views.

@@ -37,8 +37,8 @@ class NoOptions:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Support:
-    """The variables that views read."""
+class ScoreThresholds:
+    """The test positives and documents that a score needs in order to count."""
 
     min_positives: int = 10
     """Test positives that a feature needs for its score to count."""

@@ -1,4 +1,4 @@
-"""The run mechanism: work is done shard by shard, and becomes visible in one rename."""
+"""`ensure`: reuse a finished run, or build it in resumable shards and publish it in one step."""
 
 import json
 import logging
@@ -21,8 +21,8 @@ from filelock import FileLock
 from store import catalog, vectors
 from store.cost import Cost
 from store.errors import UserError
-from store.execution import DryRunError, announce, perform
-from store.files import file_digest, read_json, replacing, write_json
+from store.execution import DryRunError, check_cost, perform
+from store.files import atomic_write, file_digest, read_json, write_json
 from store.folder import MARKER, Folder, now
 from store.history import History
 from store.kinds import Kind
@@ -61,7 +61,7 @@ class Shard:
         relative = f"{name}/{self.name}.parquet"
         texts = [column.name for column in schema if column.type == pa.string()]
         with (
-            replacing(self.folder / relative) as temporary,
+            atomic_write(self.folder / relative) as temporary,
             pq.ParquetWriter(temporary, schema, compression="zstd", use_dictionary=texts) as writer,
         ):
             for batch in pa.RecordBatchReader.from_stream(rows):
@@ -78,7 +78,7 @@ class Shard:
             self.fragments.setdefault(name, []).extend(written)
 
     def file(self, name: str, content: bytes) -> None:
-        with replacing(self.folder / name) as temporary:
+        with atomic_write(self.folder / name) as temporary:
             temporary.write_bytes(content)
         self.files.append(name)
 
@@ -122,12 +122,16 @@ class Work:
         self._records: list[dict[str, Any]] = []
 
     def map(
-        self, stage: str, job: Callable[[Shard, T], Any], items: Iterable[T], spread: bool = True
+        self,
+        stage: str,
+        job: Callable[[Shard, T], Any],
+        items: Iterable[T],
+        distributed: bool = True,
     ) -> list[Any]:
         """Run `job` on each item that an earlier try has not finished; return what it returned.
 
         The items must come in the same order on every try, and `job` must return JSON. With
-        `spread`, it may be pickled and run on any worker, in any order.
+        `distributed`, it may be pickled and run on any worker, in any order.
         """
         markers: list[Path] = []
         total = len(items) if isinstance(items, Sized) else None
@@ -142,7 +146,7 @@ class Work:
                     yield partial(_fill, shard, job, item)
 
         with Progress(None, stage, total, unit="shard") as bar:
-            for _ in perform(unfinished(bar), spread):
+            for _ in perform(unfinished(bar), distributed):
                 bar.update()
         records = [read_json(marker) for marker in markers]
         self._records += records
@@ -150,7 +154,7 @@ class Work:
 
     def once(self, stage: str, job: Callable[[Shard], Any]) -> Any:
         """A stage of one shard, in this process."""
-        return self.map(stage, lambda shard, _: job(shard), [None], spread=False)[0]
+        return self.map(stage, lambda shard, _: job(shard), [None], distributed=False)[0]
 
     def seal(self) -> dict[str, tuple[int, str]]:
         """Commit the Lance tables, drop what killed tries left, and list the files."""
@@ -182,10 +186,10 @@ def ensure(
     """
     spec, ids = json.loads(json.dumps(spec)), {role: run.id for role, run in inputs.items()}
     name, history = run_id(kind.name, kind.version, spec, ids), History(store.runs())
-    if found := history.by_id.get(name) or history.stand_in(kind, spec, ids):
-        return store.choose(found)
+    if found := history.by_id.get(name) or history.find_reusable_run(kind, spec, ids):
+        return store.mark_latest(found)
     if cost:
-        announce(store, kind.name, name, cost() if callable(cost) else cost)
+        check_cost(store, kind.name, name, cost() if callable(cost) else cost)
     elif kind.latest_by is not None and store.is_dry_run:
         raise DryRunError({"next_run": kind.name})
     pins = {pin: digest for run in inputs.values() for pin, digest in run.pins.items()}
@@ -199,7 +203,7 @@ def ensure(
         if is_first:
             store.remove_if_empty(keep_folder=existed)
         raise
-    return store.choose(Run.load(done))
+    return store.mark_latest(Run.load(done))
 
 
 def _make(

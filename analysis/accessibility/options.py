@@ -71,6 +71,6 @@ class ProbeOptions(SampleOptions, ModelOptions, FeatureOptions):
             raise unknown("control", control, [*CONTROLS, "all"])
 
     @property
-    def reading(self) -> str:
+    def resolved_context(self) -> str:
         """The context, with its default filled in."""
         return self.context or ("window" if self.negatives == "half-adversarial" else "document")

@@ -73,7 +73,7 @@ def probe(store: Folder, options: ProbeOptions) -> list[Run]:
     swaps = None
     if options.negatives == "half-adversarial":
         swaps = Swaps(embed(store, corpus, model_config), options.neighbours, options.theta)
-    rows = sample(store, selection, options, options.reading, swaps)
+    rows = sample(store, selection, options, options.resolved_context, swaps)
     captured = capture(store, corpus, rows, model_config, sites, options.storage)
 
     if skipped := rows.read("features")["reason"].count():
@@ -130,7 +130,7 @@ def _probes(study: _Study, site: Site, control: str, negatives: str) -> Run:
     settings = {
         "site": site.name,
         "depth": site.depth,
-        "context": options.reading,
+        "context": options.resolved_context,
         "negatives": negatives,
         "control": control,
     }

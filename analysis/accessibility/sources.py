@@ -1,4 +1,4 @@
-"""Where a probe's vectors come from: stored activations, or a control that stands in for them."""
+"""The inputs of probes: stored activations, or the embedding and random-vector controls."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator

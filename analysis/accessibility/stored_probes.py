@@ -83,10 +83,10 @@ def find_probes(store: Folder, choice: ProbeChoice, feature: str | None = None) 
 def find_probe(store: Folder, choice: ProbeChoice, feature: str, widest: bool = False) -> Run:
     """The latest run that fits the choice and has a probe for the feature, or the widest such."""
     runs = find_probes(store, choice, feature)
-    return (by_width(runs) if widest and runs[0].kind == "probe" else runs)[-1]
+    return (by_probe_count(runs) if widest and runs[0].kind == "probe" else runs)[-1]
 
 
-def by_width(runs: list[Run]) -> list[Run]:
+def by_probe_count(runs: list[Run]) -> list[Run]:
     """In the order of how many probes they hold, and of time among equals. Supporting runs lead."""
     return sorted(runs, key=lambda r: (not r.supporting, r.read("spectra")["features"].item()))
 

@@ -10,11 +10,11 @@ from store import catalog
 from store.database import select
 from store.errors import UserError, require_choices
 from store.folder import Folder
-from store.options import Support
+from store.options import ScoreThresholds
 
 
 @dataclass(frozen=True, kw_only=True)
-class SuperpositionOptions(Support):
+class SuperpositionOptions(ScoreThresholds):
     metric: Literal["f1", "auc_pr"] = "f1"
     """The natural-frequency score."""
     threshold: float = 0.9

@@ -1,1 +1,1 @@
-"""Altair charts of views, their export, and the report."""
+"""Altair charts of the views, and their export."""

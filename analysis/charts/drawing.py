@@ -17,9 +17,9 @@ from ingest.model.checkpoint import canonical
 from store.database import select
 from store.discovery import declared_in
 from store.errors import UserError, unknown
-from store.export import plain
+from store.escaping import for_people
+from store.export import to_jsonable
 from store.folder import Folder
-from store.text import for_people
 
 MAX_ROWS = 50_000
 MIXED = "Some features come from runs with other settings"
@@ -77,7 +77,7 @@ def draw(store: Folder, options: ChartOptions) -> alt.TopLevelMixin:
             f"The view {figure.view} has no rows for this chart. "
             f"Run `{figure.command}`, on more text if it has run."
         )
-    rows = for_people(with_play(store, rows))
+    rows = for_people(with_legal_move_rate(store, rows))
     chart = figure.draw(alt.Chart()).properties(**SIZE)
     if not figure.panels:
         return _finish(chart.properties(data=_data(rows), title=figure.question))
@@ -112,7 +112,7 @@ def _rows(store: Folder, query: str, options: ChartOptions) -> pl.DataFrame:
     return rows
 
 
-def with_play(store: Folder, rows: pl.DataFrame) -> pl.DataFrame:
+def with_legal_move_rate(store: Folder, rows: pl.DataFrame) -> pl.DataFrame:
     """Add how well a game model plays, so that no figure of a weak one goes unlabelled."""
     if not ({"corpus", "model"} <= set(rows.columns) and store.current("legal")):
         return rows
@@ -177,7 +177,7 @@ def _own_chart(store: Folder, options: ChartOptions) -> Any:
         key: {
             "field": key,
             "type": "quantitative" if numeric[key] else "nominal",
-            "title": _off_the_prototype(title),
+            "title": _escape_js_builtin(title),
         }
         | ({} if numeric[key] else {"sort": None})
         for key, title in zip(named, titles, strict=True)
@@ -194,11 +194,11 @@ def _drawable(series: pl.Series) -> pl.Series:
         return series if series.dtype in (pl.Int32, pl.Int64) else series.cast(pl.Float64)
     if series.dtype == pl.Boolean:
         return series
-    texts = pl.Series(series.name, [plain(value) for value in series], pl.String)
+    texts = pl.Series(series.name, [to_jsonable(value) for value in series], pl.String)
     return for_people(texts.to_frame()).to_series()
 
 
-def _off_the_prototype(text: Any) -> Any:
+def _escape_js_builtin(text: Any) -> Any:
     """Vega looks labels up in plain JavaScript objects, in which `constructor` is already taken."""
     return (
         text + "\N{NO-BREAK SPACE}"
@@ -208,8 +208,8 @@ def _off_the_prototype(text: Any) -> Any:
 
 
 def _data(rows: pl.DataFrame) -> dict[str, Any]:
-    listed = plain(rows.to_dicts())
-    return {"values": [{k: _off_the_prototype(v) for k, v in row.items()} for row in listed]}
+    listed = to_jsonable(rows.to_dicts())
+    return {"values": [{k: _escape_js_builtin(v) for k, v in row.items()} for row in listed]}
 
 
 def _finish(chart: Any) -> alt.TopLevelMixin:

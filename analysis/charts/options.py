@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from store.options import Support
+from store.options import ScoreThresholds
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -18,7 +18,7 @@ class _Named:
 
 
 @dataclass(frozen=True, kw_only=True)
-class ChartOptions(Support, _Named):
+class ChartOptions(ScoreThresholds, _Named):
     out: str | None = None
     """The file to write: .html, .svg, .png, .pdf or .json."""
     list: bool = False

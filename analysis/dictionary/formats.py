@@ -10,7 +10,7 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file, save
 from torch import Tensor
 
-from analysis.methods.sae import NORMALISATIONS, Sae, Shape
+from analysis.methods.sae import NORMALISATIONS, Sae, SaeConfig
 from store.errors import UserError
 from store.files import read_json
 
@@ -69,7 +69,7 @@ def _saelens(config: dict[str, Any], tensors: dict[str, Tensor], _: str) -> Exte
         _require(loading, key, False)
     site = config.get("hook_name") or config.get("hook_point")
     written = re.search(r"hook_(resid_\w+|attn_out|mlp_out|embed)$", site or "")
-    shape = Shape(
+    shape = SaeConfig(
         architecture,
         config["d_in"],
         config.get("d_sae") or config["d_in"] * config["expansion_factor"],
@@ -89,7 +89,7 @@ def _saelens(config: dict[str, Any], tensors: dict[str, Tensor], _: str) -> Exte
 def _sparsify(config: dict[str, Any], tensors: dict[str, Tensor], module: str) -> ExternalSae:
     for key in ("transcode", "skip_connection", "signed"):
         _require(config, key, False)
-    shape = Shape(
+    shape = SaeConfig(
         _require(config, "activation", "topk", "groupmax"),
         config["d_in"],
         config.get("num_latents") or config["d_in"] * config["expansion_factor"],
@@ -103,7 +103,7 @@ def _sparsify(config: dict[str, Any], tensors: dict[str, Tensor], module: str) -
     return ExternalSae(_build(shape, tensors), site, bos=False)
 
 
-def _build(shape: Shape, tensors: dict[str, Tensor]) -> Sae:
+def _build(shape: SaeConfig, tensors: dict[str, Tensor]) -> Sae:
     if (found := tuple(tensors["W_enc"].shape)) != (shape.d_in, shape.d_sae):
         raise ValueError(f"its encoder is {found}, and its config says {shape.d_in, shape.d_sae}")
     if shape.architecture in ("topk", "groupmax"):

@@ -14,7 +14,7 @@ from analysis.accessibility.directions import read_directions
 from analysis.accessibility.sets import labels, positives_in
 from analysis.accessibility.sources import Captured
 from analysis.dictionary.stored import Dictionary, StoredSae
-from analysis.methods.coverage import THRESHOLDS, Batch, Choices, Outcomes, maxima
+from analysis.methods.coverage import THRESHOLDS, Batch, LatentSelection, Outcomes, maxima
 from ingest.model.device import find_device
 from ingest.text.splits import SPLITS
 from store.run import Run
@@ -64,7 +64,9 @@ def count_latents(
     peaks = maxima((f for _, f in encoded("train")), len(latents.names))
     size = max(1, BLOCK_CELLS // len(peaks))
     blocks = [slots[start : start + size] for start in range(0, len(slots), size)]
-    choices = Choices.join([Choices.fit(labelled("train", b), peaks, len(b)) for b in blocks])
+    choices = LatentSelection.join(
+        [LatentSelection.fit(labelled("train", b), peaks, len(b)) for b in blocks]
+    )
 
     square = pl.when(kind="board").then(pl.col("feature").str.head(2)).otherwise("feature")
     groups = features.select(square.rank("dense")).to_series().to_numpy().astype(int) - 1

@@ -22,12 +22,14 @@ TEST_POSITIONS, LOSS_POSITIONS = 50_000, 8_000
 def measure(corpus: Run, model_config: ModelConfig, site: Site, saes: list[Sae]) -> dict[str, Any]:
     """Columns of the table `dictionaries`, with a value for each SAE."""
     on_device = [sae.to(model_config.load().device) for sae in saes]
-    return _fit(corpus, model_config, site, on_device) | _losses(
+    return _reconstruction_metrics(corpus, model_config, site, on_device) | _losses(
         corpus, model_config, site, on_device
     )
 
 
-def _fit(corpus: Run, model_config: ModelConfig, site: Site, saes: list[Sae]) -> dict[str, Any]:
+def _reconstruction_metrics(
+    corpus: Run, model_config: ModelConfig, site: Site, saes: list[Sae]
+) -> dict[str, Any]:
     sequences = first_sequences(corpus, "test", TEST_POSITIONS, 0)
     rows, total, squares = 0, 0.0, 0.0
     errors, fired = np.zeros(len(saes)), [np.zeros(sae.shape.d_sae) for sae in saes]

@@ -34,10 +34,10 @@ class StoredSae:
     def load(self) -> "Sae":
         from safetensors.torch import load_file
 
-        from analysis.methods.sae import Sae, Shape
+        from analysis.methods.sae import Sae, SaeConfig
 
         number = list(self.run.facts["shapes"]).index(self.name)
-        sae = Sae(Shape(**self.run.facts["shapes"][self.name]))
+        sae = Sae(SaeConfig(**self.run.facts["shapes"][self.name]))
         sae.load_state_dict(load_file(self.run.folder / f"sae-{number}.safetensors"))
         return sae.requires_grad_(False)
 

@@ -157,7 +157,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
 
 
 def _stop(message: str, status: int) -> None:
-    from store.text import printable
+    from store.escaping import printable
 
     print(f"residb: {printable(message.strip())}", file=sys.stderr)
     raise SystemExit(status)

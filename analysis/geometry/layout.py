@@ -10,7 +10,7 @@ import polars as pl
 from analysis.accessibility.directions import read_directions
 from analysis.accessibility.search_options import ProbeChoice
 from analysis.accessibility.stored_probes import (
-    by_width,
+    by_probe_count,
     describe,
     find_probes,
     matching_runs,
@@ -66,7 +66,7 @@ def geometry(store: Folder, options: GeometryOptions) -> list[Run] | pl.DataFram
         raise UserError(
             "Geometry needs two directions at a site. Probe another label, or one of more classes."
         )
-    runs = by_width(found if labelled else find_probes(store, options))
+    runs = by_probe_count(found if labelled else find_probes(store, options))
     widest = {tuple(run.spec[key] for key in KEYS): run for run in runs}
     for probes in [*widest.values(), *(run for own in labelled for run in own)]:
         log.info("Using the probes of run %s: %s", probes.id, describe(probes))

@@ -11,7 +11,7 @@ import xxhash
 from analysis.labels.options import LabelOptions
 from analysis.labels.targets import Target, class_target, rare_classes, read_target
 from ingest.features.labels import LabelValues, label_values
-from ingest.text.document_tables import text_hash
+from ingest.text.documents import text_hash
 from store.errors import UserError
 from store.folder import Folder
 from store.run import Run

@@ -99,7 +99,8 @@ def probe_labels(store: Folder, options: LabelOptions) -> pl.DataFrame:
         ]
         for control, config in configs.items()
     }
-    study, sizes = _Study(options, dataset, vectors), sorted(set(options.sparse)) or [None]
+    study = _Study(options, dataset, vectors)
+    sizes: list[int | None] = [*sorted(set(options.sparse))] or [None]
     pairs = [(site, k) for site in sites for k in sizes]
     runs = [
         _run(store, study, site, k) for site, k in Progress(pairs, "probe-labels", unit="probe")

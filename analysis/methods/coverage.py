@@ -44,7 +44,7 @@ def _on(f: csr_array, peaks: np.ndarray) -> Iterator[csr_array]:
 
 
 @dataclass(frozen=True)
-class Choices:
+class LatentSelection:
     """What the training rows say, for each threshold."""
 
     peaks: np.ndarray
@@ -54,7 +54,7 @@ class Choices:
     """For each threshold, [latent, feature]."""
 
     @classmethod
-    def fit(cls, batches: Iterable[Batch], peaks: np.ndarray, features: int) -> "Choices":
+    def fit(cls, batches: Iterable[Batch], peaks: np.ndarray, features: int) -> "LatentSelection":
         size = (len(THRESHOLDS) + 1) * len(peaks)
         hits, fired = np.zeros((size, features), dtype=np.int32), np.zeros(size, dtype=np.int64)
         positives = np.zeros(features, dtype=np.int64)
@@ -78,7 +78,7 @@ class Choices:
         return cls(peaks, np.array(best[::-1]), links[::-1])
 
     @classmethod
-    def join(cls, parts: list["Choices"]) -> "Choices":
+    def join(cls, parts: list["LatentSelection"]) -> "LatentSelection":
         """From the choices for consecutive blocks of features."""
         links = [hstack(own, "csr") for own in zip(*(part.links for part in parts), strict=True)]
         return cls(parts[0].peaks, np.hstack([part.best for part in parts]), links)
@@ -87,7 +87,7 @@ class Choices:
 class Outcomes:
     """How the choices fare on a stream of rows. Counts are [threshold, feature]."""
 
-    def __init__(self, choices: Choices, groups: np.ndarray) -> None:
+    def __init__(self, choices: LatentSelection, groups: np.ndarray) -> None:
         """`groups` numbers each feature's square, or whatever else its rivals share."""
         self.choices, size = choices, len(groups)
         self.groups = _one_hot(groups, groups.max() + 1)

@@ -1,6 +1,7 @@
 """Scores of predicted classes and numbers, each with a 95% interval over clusters of rows."""
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -51,7 +52,7 @@ def class_metrics(
     right, rows, hits, present, fired = _sums(
         clusters, truth == predicted, np.ones(len(truth)), true & said, true, said
     )
-    found = {"accuracy": (right.sum() / rows.sum(), *share_interval(right, rows))}
+    found: dict[str, Any] = {"accuracy": (right.sum() / rows.sum(), *share_interval(right, rows))}
     seen = (present + fired).any(axis=0)
 
     def f1(hits: np.ndarray, both: np.ndarray) -> np.ndarray:

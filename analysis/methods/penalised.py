@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from scipy.sparse import issparse
 
-STRENGTHS = 10.0 ** np.arange(-5, 3)
+C_GRID = 10.0 ** np.arange(-5, 3)
 """The values of C, from the strongest penalty."""
 MAX_ITERATIONS, MEMORY = 200, 12
 SEARCH_TOLERANCE, TOLERANCE = 3e-4, 1e-6
@@ -142,12 +142,12 @@ def fit_penalised(
 ) -> tuple[np.ndarray, np.ndarray, float, int]:
     """Weights [width, output] in the rows' own units, intercepts [output], C and the last steps.
 
-    C rises through `STRENGTHS` for as long as the loss on the rows `held_out` [fold, row] falls.
+    C rises through `C_GRID` for as long as the loss on the rows `held_out` [fold, row] falls.
     """
     centre, unit = (0, 1) if classes else (y.mean(), y.std() or 1)
     problem = _Problem(design, y if classes else (y - centre) / unit, classes)
     point, best = problem.start(len(held_out)), np.inf
-    for c in STRENGTHS:
+    for c in C_GRID:
         point, _ = problem.solve(point, ~held_out, c, SEARCH_TOLERANCE)
         loss = _losses(design.scores(point), problem.y, classes)[0][held_out].sum(dtype=float)
         if loss > best * (1 + SEARCH_TOLERANCE):

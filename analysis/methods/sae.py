@@ -17,7 +17,7 @@ NORMALISATIONS = ("none", "constant_norm_rescale", "layer_norm")
 
 
 @dataclass(frozen=True)
-class Shape:
+class SaeConfig:
     architecture: str
     d_in: int
     d_sae: int
@@ -30,7 +30,7 @@ class Shape:
 
 
 class Sae(nn.Module):
-    def __init__(self, shape: Shape) -> None:
+    def __init__(self, shape: SaeConfig) -> None:
         super().__init__()
         self.shape = shape
         self.W_enc = nn.Parameter(torch.zeros(shape.d_in, shape.d_sae))

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import normalize
 
-from analysis.methods.sae import Sae, Shape, keep_largest
+from analysis.methods.sae import Sae, SaeConfig, keep_largest
 
 WARM_UP, ANNEAL_FROM = 0.03, 0.27
 """The paper's schedule, as shares of the steps."""
@@ -41,7 +41,7 @@ class Trainer(nn.Module):
     def __init__(self, recipe: Recipe, width: int, steps: int, rate: float) -> None:
         super().__init__()
         k = int(recipe.sparsity) if recipe.architecture == "topk" else None
-        self.sae = Sae(Shape(recipe.architecture, width, recipe.latents, k))
+        self.sae = Sae(SaeConfig(recipe.architecture, width, recipe.latents, k))
         self.recipe, self.steps, self.rate = recipe, steps, rate
         changes = np.linspace(ANNEAL_FROM * steps, steps - 1, len(POWERS)).round().astype(int)
         self.changes = changes[1:] if recipe.anneal else changes[:0]

@@ -9,14 +9,14 @@ import polars as pl
 import vl_convert
 
 from analysis.accessibility.directions import read_directions
-from analysis.accessibility.stored_probes import by_width, describe
+from analysis.accessibility.stored_probes import by_probe_count, describe
 from analysis.charts.theme import PALETTE, THEME
 from analysis.methods.neighbours import nearest_rows, unit
 from ingest.text.vocabulary import detokenizer
 from store.database import connect
+from store.escaping import for_people, printable, visible
 from store.folder import Folder
 from store.run import Run
-from store.text import for_people, printable, visible
 
 MAX_BIGRAMS, NEIGHBOURS = 5000, 8
 MEASURES = {"f1": "F1 at natural frequency", "dimensionality": "Dimensionality"}
@@ -32,7 +32,7 @@ def explorer(store: Folder) -> dict[str, Any] | None:
     if not probes:
         return None
     measured = {run.inputs["probes"] for run in store.current("geometry")}
-    run = by_width(sorted(probes, key=lambda run: run.id in measured))[-1]
+    run = by_probe_count(sorted(probes, key=lambda run: run.id in measured))[-1]
     rows = _bigrams(store, run)
     measures = {name: title for name, title in MEASURES.items() if rows[name].count()}
     x = "advantage" if rows["advantage"].count() else "count"

@@ -10,7 +10,7 @@ from typing import Any
 
 import jinja2
 
-from analysis.charts.drawing import NoDataError, draw, figures, with_panels, with_play
+from analysis.charts.drawing import NoDataError, draw, figures, with_legal_move_rate, with_panels
 from analysis.charts.options import ChartOptions, ReportOptions
 from analysis.experiment.declaration import Command
 from analysis.experiment.figure import Figure
@@ -18,10 +18,10 @@ from analysis.report.explorer import explorer
 from store import catalog
 from store.database import select
 from store.errors import UserError
+from store.escaping import for_people, printable
 from store.export import table_text, write_file
 from store.folder import Folder
 from store.run import Run
-from store.text import for_people, printable
 
 MAX_SENTENCES = 40
 PLACE = "corpus model label pool method test_corpus kind site context negatives targets "
@@ -55,7 +55,7 @@ def _section(store: Folder, current: list[Run], figure: Figure) -> dict[str, Any
         return None
     chart.title = ""  # the page says it
     chart.save(svg := io.StringIO(), format="svg")
-    rows = for_people(with_play(store, select(store, figure.answer)))
+    rows = for_people(with_legal_move_rate(store, select(store, figure.answer)))
     shared, sentences = "", []
     if len(rows):
         rows, shared = with_panels(

@@ -10,8 +10,8 @@ from analysis.accessibility.options import WINDOW
 from analysis.accessibility.sets import labels, probing_sets
 from analysis.accessibility.stored_probes import median_norm
 from analysis.experiment.declaration import Experiment
-from analysis.methods.candidates import latent_vector
 from analysis.methods.geometry import random_directions
+from analysis.methods.latent_vector import latent_vector
 from analysis.methods.neighbours import unit
 from analysis.usage.options import VECTORS, AdditionOptions
 from analysis.usage.preparation import (
@@ -34,7 +34,7 @@ ADDITION = Kind(
     (LOG_PROBABILITIES,),
     options=AdditionOptions,
     unsaved=("probes", "advantage"),
-    latest_by=("site", "negatives", "targets"),  # unlike --norm flags can mean the same norm
+    latest_by=("site", "negatives", "targets"),  # different --norm flags can give one norm
     row_keys=("norm", "sweep"),
 )
 

@@ -1,4 +1,4 @@
-"""Set a feature's component where it is absent, and follow its target by lens (thesis 4.4)."""
+"""Clamp a feature's direction on, and track its next token with a tuned lens (thesis 4.4)."""
 
 from functools import partial
 

@@ -37,7 +37,7 @@ def steer(store: Folder, options: SteerOptions) -> pl.DataFrame:
     import torch
 
     from ingest.model.interventions import sweep
-    from ingest.model.language_model import last_places
+    from ingest.model.language_model import last_positions
 
     corpus, model_config = find_corpus_and_model(store, options)
     vocabulary = Vocabulary(corpus.spec["model"])
@@ -47,7 +47,7 @@ def steer(store: Folder, options: SteerOptions) -> pl.DataFrame:
     edit = _edit(store, corpus, model_config, options)
 
     model = model_config.load()
-    swept = sweep(model, tokens, [[], [edit]], [model.final_site], last_places(tokens))
+    swept = sweep(model, tokens, [[], [edit]], [model.final_site], last_positions(tokens))
     texts = dict(corpus.read("tokens").select("token", "text").iter_rows())
     columns = {}
     for name, found in zip(("before", "after"), swept, strict=True):

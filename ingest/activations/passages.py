@@ -38,7 +38,7 @@ def read_rows(
         group = batches[start : start + SHARING_BATCHES]
         read = model.reader(torch.cat([tokens.flatten() for tokens, *_ in group]), sites)
         for batch in group:
-            yield from _halving(read, *batch)
+            yield from _run_splitting_on_oom(read, *batch)
 
 
 def in_batches(
@@ -50,14 +50,14 @@ def in_batches(
 ) -> Iterator[tuple[Tensor, T]]:
     """A batch at a time: its indices in `rows`, and what `compute` makes of its tokens."""
     for batch in _batches(corpus, rows, scale * _budget(model)):
-        yield from _halving(compute, *batch)
+        yield from _run_splitting_on_oom(compute, *batch)
 
 
 def _budget(model: Model) -> int:
     return BATCH_TOKENS.get(model.device.type, ACCELERATOR_BATCH_TOKENS)
 
 
-def _halving(
+def _run_splitting_on_oom(
     compute: Callable[[Tensor, PositionIndex], T],
     tokens: Tensor,
     line: Tensor,
@@ -80,7 +80,7 @@ def _halving(
     # The halves run only here, where the exception no longer holds the failed try's tensors.
     half = len(tokens) // 2
     for part, own, first in ((tokens[:half], line < half, 0), (tokens[half:], line >= half, half)):
-        yield from _halving(compute, part, line[own] - first, column[own], index[own])
+        yield from _run_splitting_on_oom(compute, part, line[own] - first, column[own], index[own])
 
 
 def _batches(corpus: Run, rows: pl.DataFrame, budget: int) -> Iterator[tuple[Tensor, ...]]:

@@ -92,7 +92,7 @@ def pooled(
         model_config.checkpoint.site(site).depth + (not is_residual(site)) for site in sites
     )
     cost = model_config.cost(
-        read["tokens"].cast(pl.Int64).sum(), blocks, size=4 * width * len(stored)
+        int(read["tokens"].cast(pl.Int64).sum()), blocks, size=4 * width * len(stored)
     )
     spec = model_config.spec | {"sites": sorted(sites), "pool": pool, "rows": name}
     defines = model_config.checkpoint.defines

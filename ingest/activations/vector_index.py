@@ -30,7 +30,7 @@ def searchable(store: Folder, capture: Run, site: str) -> VectorTable:
 
     def build(work: Work) -> None:
         work.indexed.add("indexed")
-        work.map("index", copy, range(0, rows, SHARD_ROWS), spread=False)
+        work.map("index", copy, range(0, rows, SHARD_ROWS), distributed=False)
 
     size = rows * table.width * (1 + np.dtype(capture.spec["storage"]).itemsize)
     cost = Cost(rows, size, seconds=size / 1e7)

@@ -9,8 +9,8 @@ from typing import Any
 import polars as pl
 import polars.selectors as cs
 
-from ingest.features.label_files import positives, read_labels
 from ingest.features.options import DefineOptions
+from ingest.features.position_files import positives, read_labels
 from ingest.text.corpus import find_corpus
 from ingest.text.files import require_file
 from ingest.text.options import ReadingOptions
@@ -73,7 +73,7 @@ def define_query(store: Folder, corpus: Run, name: str, query: str) -> Run:
     found = positives(found, "The query", lambda row: f"row {row + 1}").sort(pl.all())
     # The answer is in the spec too: the same query may mean other positions once views change.
     spec = {"name": name, "kind": "sql", "query": query, "answer": json_digest(found.write_csv())}
-    faults = History(store.runs()).faults
+    faults = History(store.runs()).outdated_reasons
     for run in store.current("define"):  # a reworded query with the same answer changes nothing
         same = run.spec == spec | {"query": run.spec.get("query")}
         if same and run.inputs["corpus"] == corpus.id and not faults[run.id]:
@@ -130,7 +130,7 @@ def _define(
         work.once("define", lambda shard: shard.table("defined_positions", found))
         work.facts |= {"features": sorted(found["feature"].unique()), "positions": len(found)}
 
-    defines = {f"feature:{corpus.id}:{name}": DEFINE.meaning(spec)}
+    defines = {f"feature:{corpus.id}:{name}": DEFINE.definition_digest(spec)}
     before = [run.id for run in store.current("define") if run.defines.keys() == defines.keys()]
     run = ensure(store, DEFINE, spec, {"corpus": corpus}, build, defines)
     if before and run.id not in before:

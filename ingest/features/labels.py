@@ -11,7 +11,7 @@ from ingest.text.document_tables import documents_of
 from ingest.text.records import column
 from store.database import select
 from store.errors import UserError
-from store.export import plain
+from store.export import to_jsonable
 from store.folder import Folder
 from store.run import Run
 
@@ -112,7 +112,7 @@ def _queried(store: Folder, corpus: Run, query: str, sequences: pl.DataFrame) ->
         raise UserError(
             f"The query's {' and '.join(keys)} must be integers, and its value no list."
         )
-    values = pl.Series([_text(plain(value)) for value in found["value"]], dtype=pl.String)
+    values = pl.Series([_text(to_jsonable(value)) for value in found["value"]], dtype=pl.String)
     rows = found.select(pl.col(keys).cast(pl.Int64), value=values).unique()
     for clash in rows.filter(rows.select(keys).is_duplicated()).head(1).to_dicts():
         place = ", ".join(f"{key} {clash[key]}" for key in keys)

@@ -1,4 +1,4 @@
-"""The run that trains a small GPT on a corpus of games, and the copy of it in a folder."""
+"""Train a small GPT on games, and save it as a Hugging Face folder."""
 
 import shutil
 from pathlib import Path
@@ -10,7 +10,7 @@ from ingest.text.splits import require_splits
 from store.cost import Cost
 from store.errors import UserError
 from store.execution import DryRunError
-from store.files import file_digest, replacing
+from store.files import atomic_write, file_digest
 from store.folder import Folder
 from store.kinds import Kind
 from store.run import Run
@@ -29,7 +29,7 @@ def train(store: Folder, options: TrainOptions) -> Run:
     def build(work: Work) -> None:
         from ingest.games.gpt import fit_gpt
 
-        _spare(target, {})
+        _refuse_overwrite(target, {})
         fit_gpt(work, corpus, options)
 
     spec = TRAIN.spec(options)
@@ -37,17 +37,17 @@ def train(store: Folder, options: TrainOptions) -> Run:
     weights = 12 * options.layers * options.width**2
     cost = Cost(tokens, 20 * weights, 10 * weights * tokens)
     run = ensure(store, TRAIN, spec, {"corpus": corpus}, build, cost=cost)
-    _spare(target, {name: run.files[name][1] for name in FILES})
+    _refuse_overwrite(target, {name: run.files[name][1] for name in FILES})
     if store.is_dry_run:
         raise DryRunError({"next_run": "no heavy step is missing"})
     for name in FILES:
-        with replacing(target / name) as temporary:
+        with atomic_write(target / name) as temporary:
             shutil.copyfile(run.folder / name, temporary)
     checks = LegalOptions(corpus=corpus.corpus, model=str(target), device=options.device)
     return legal(store, checks)
 
 
-def _spare(target: Path, digests: dict[str, str]) -> None:
+def _refuse_overwrite(target: Path, digests: dict[str, str]) -> None:
     """Refuse a folder that holds another model."""
     taken = [name for name in FILES if (target / name).exists()]
     if target.is_file() or any(file_digest(target / name) != digests.get(name) for name in taken):

@@ -1,4 +1,4 @@
-"""Othello games as lines of text, such as f5d6c3."""
+"""Read Othello transcripts such as f5d6c3, and write random games."""
 
 import re
 from collections.abc import Iterator
@@ -14,7 +14,7 @@ from ingest.games.game import Fault, Game
 from ingest.games.options import RandomGamesOptions
 from ingest.text.alphabets import SQUARES
 from store.errors import UserError
-from store.files import replacing
+from store.files import atomic_write
 from store.progress import Progress
 
 BATCH = 8192
@@ -52,7 +52,7 @@ def write_random_games(_: object, options: RandomGamesOptions) -> None:
     path, count = Path(options.out).expanduser(), options.count
     rng, names = np.random.default_rng(options.seed), np.array([*SQUARES, ""])
     form = {".gz": "gz", ".xz": "xz", ".zst": "zst", ".bz2": "bz2"}.get(path.suffix.lower())
-    with replacing(path) as temporary, xopen(temporary, "wt", threads=0, format=form) as file:
+    with atomic_write(path) as temporary, xopen(temporary, "wt", threads=0, format=form) as file:
         for first in Progress(range(0, count, BATCH), "games"):
             moves = othello.random_games(min(BATCH, count - first), rng)
             file.writelines("".join(game) + "\n" for game in names[moves].tolist())

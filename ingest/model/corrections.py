@@ -1,4 +1,4 @@
-"""Corrections to how the model is read, which several kinds of run share."""
+"""Past fixes to logits, and tests of which stored runs they make outdated."""
 
 from functools import cache
 from pathlib import Path

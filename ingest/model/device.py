@@ -26,7 +26,7 @@ def find_device(name: str | None) -> torch.device:
 
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    """As torch's. Its float32 product leaves AVX-512 unused on AMD processors, and oneDNN's not."""
+    """`functional.linear`, through oneDNN on AMD CPUs, where torch's own leaves AVX-512 unused."""
     if (
         _WIDE
         and x.is_cpu

@@ -1,4 +1,4 @@
-"""The vocabulary of interventions, and a sweep in which conditions share their work."""
+"""Edits of activations (add, set, erase, ablate), and a forward pass under each set of edits."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -55,30 +55,30 @@ def sweep(
     tokens: Tensor,
     conditions: Sequence[Sequence[Edit]],
     sites: Sequence[str],
-    places: PositionIndex,
+    positions: PositionIndex,
 ) -> Iterator[dict[str, Tensor]]:
     """For each condition in turn, the activations [place, width] at `sites` under its edits.
 
     The blocks below the first edit run once. If only the last position is edited and read, the
     others run once through the whole model, and each condition reuses their keys and values.
     """
-    tokens, places = model.prefixed(tokens, places)
+    tokens, positions = model.prepend_bos(tokens, positions)
     edits = [edit for condition in conditions for edit in condition]
     touched = [*sites, *(edit.site for edit in edits)]
     if model.stepper.knows(touched):
         first = min(block_of(site) for site in touched)
-        forward, places = _share_work(model, tokens, first, edits, sites, places)
+        forward, positions = _share_work(model, tokens, first, edits, sites, positions)
     else:
 
         def forward(_: ActivationReader) -> None:
             model.bridge(tokens)
 
     for condition in conditions:
-        reading = ActivationReader(sites, places, {})
+        reader = ActivationReader(sites, positions, {})
         hooks: list[Hook] = [(edit.site, edit) for edit in condition]
-        with model.until_read(reading, hooks):
-            forward(reading)
-        yield reading.found
+        with model.until_read(reader, hooks):
+            forward(reader)
+        yield reader.found
 
 
 def _share_work(
@@ -87,19 +87,19 @@ def _share_work(
     first: int,
     edits: list[Edit],
     sites: Sequence[str],
-    places: PositionIndex,
+    positions: PositionIndex,
 ) -> tuple[Callable[[ActivationReader], None], PositionIndex]:
-    """Do what all conditions have in common. Returns the rest, and the places within it."""
+    """Do what all conditions have in common. Returns the rest, and the positions within it."""
     stepper, length = model.stepper, tokens.shape[1]
     last_only = [edit.last_only for edit in edits]
-    only_last_matters = length > 1 and all(last_only) and bool((places[1] == length - 1).all())
+    only_last_matters = length > 1 and all(last_only) and bool((positions[1] == length - 1).all())
     with model.hooked([]):
         x = stepper.embed(tokens)
         for index in range(first):
             x, _ = stepper.block(index, x)
         if not only_last_matters:
             # An edit of the last position cannot find it among positions picked from several rows.
-            return lambda reading: model.step(x, first, reading, narrow=not any(last_only)), places
+            return lambda reader: model.step(x, first, reader, narrow=not any(last_only)), positions
         earlier, cache = x[:, :-1], {}
         deepest = max(block_of(site) for site in sites)
         for index in range(first, deepest + 1):
@@ -111,4 +111,4 @@ def _share_work(
         for index, past in cache.items():
             last = stepper.block(index, last, past)[0]
 
-    return forward, (places[0], torch.zeros_like(places[1]))
+    return forward, (positions[0], torch.zeros_like(positions[1]))

@@ -1,4 +1,4 @@
-"""The language model behind named sites. No other module knows TransformerLens."""
+"""The language model behind named sites. No other module imports TransformerLens."""
 
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -35,10 +35,10 @@ class _StopForwardError(Exception):
 
 @dataclass
 class ActivationReader:
-    """Gathers activations at given places during one forward pass."""
+    """Gathers activations at given positions during one forward pass."""
 
     sites: Sequence[str]
-    places: PositionIndex
+    positions: PositionIndex
     found: dict[str, Tensor]
     narrowed: bool = False
 
@@ -47,11 +47,11 @@ class ActivationReader:
 
     def narrow(self, *streams: Tensor) -> Any:
         self.narrowed = True
-        return tuple(stream[self.places][:, None] for stream in streams)
+        return tuple(stream[self.positions][:, None] for stream in streams)
 
     def _reader(self, site: str) -> Callable[[Tensor], None]:
         def read(x: Tensor) -> None:
-            self.found[site] = (x if self.narrowed else x[self.places]).flatten(1).float()
+            self.found[site] = (x if self.narrowed else x[self.positions]).flatten(1).float()
             if len(self.found) == len(self.sites):
                 raise _StopForwardError
 
@@ -93,12 +93,12 @@ class Model:
     def site_widths(self, sites: Sequence[str]) -> dict[str, int]:
         """The length of each site's vectors. Refuses a site that has none."""
         tokens = torch.zeros(1, 2, dtype=torch.long)
-        return {s: x.shape[1] for s, x in self.read(tokens, sites, last_places(tokens)).items()}
+        return {s: x.shape[1] for s, x in self.read(tokens, sites, last_positions(tokens)).items()}
 
     def embeddings(self) -> tuple[Tensor, Tensor | None]:
         """The token embeddings, padding rows included, and any learned position embeddings."""
-        positions = getattr(self.bridge, "pos_embed", None)
-        learned = None if positions is None else self.bridge.W_pos[self.bos is not None :].cpu()
+        table = getattr(self.bridge, "pos_embed", None)
+        learned = None if table is None else self.bridge.W_pos[self.bos is not None :].cpu()
         return self.bridge.W_E.detach().cpu(), learned
 
     @contextmanager
@@ -124,9 +124,9 @@ class Model:
             raise UserError(f"{site} has no vector for each position. Choose another site.")
         return points[site]
 
-    def prefixed(self, tokens: Tensor, places: PositionIndex) -> tuple[Tensor, PositionIndex]:
-        """Tokens and places on the device, moved along by the BOS token if there is one."""
-        rows, columns = (index.to(self.device) for index in places)
+    def prepend_bos(self, tokens: Tensor, positions: PositionIndex) -> tuple[Tensor, PositionIndex]:
+        """Tokens and positions on the device, moved along by the BOS token if there is one."""
+        rows, columns = (index.to(self.device) for index in positions)
         tokens = tokens.to(self.device, torch.long)
         if self.bos is not None:
             tokens, columns = torch.nn.functional.pad(tokens, (1, 0), value=self.bos), columns + 1
@@ -144,38 +144,38 @@ class Model:
         ids = torch.cat([tokens, tokens.new_tensor([self.bos or 0])]).to(self.device)
         with self.hooked([]):
             table = self.stepper.token_table(ids, list(sites))
-        return lambda batch, places: self.read(batch, sites, places, table)
+        return lambda batch, positions: self.read(batch, sites, positions, table)
 
     def read(
         self,
         tokens: Tensor,
         sites: Sequence[str],
-        places: PositionIndex,
+        positions: PositionIndex,
         table: TokenTable | None = None,
     ) -> dict[str, Tensor]:
         """Activations [place, width] of tokens [batch, position], stopping at the deepest site.
 
         Attention is causal, so rows may be padded on the right with any token.
         """
-        tokens, places = self.prefixed(tokens, places)
-        reading = ActivationReader(sites, places, {})
-        with self.until_read(reading):
+        tokens, positions = self.prepend_bos(tokens, positions)
+        reader = ActivationReader(sites, positions, {})
+        with self.until_read(reader):
             if self.stepper.knows(list(sites)):
                 self.step(
-                    self.stepper.embed(tokens), 0, reading, known=table[tokens] if table else ()
+                    self.stepper.embed(tokens), 0, reader, known=table[tokens] if table else ()
                 )
             else:
                 self.bridge(tokens)
-        return reading.found
+        return reader.found
 
     @contextmanager
-    def until_read(self, reading: ActivationReader, edits: Iterable[Hook] = ()) -> Iterator[None]:
-        """Run the block's forward pass under `edits`, only until `reading` has all its sites."""
-        with self.hooked([*edits, *reading.hooks()]), suppress(_StopForwardError):
+    def until_read(self, reader: ActivationReader, edits: Iterable[Hook] = ()) -> Iterator[None]:
+        """Run the block's forward pass under `edits`, only until `reader` has all its sites."""
+        with self.hooked([*edits, *reader.hooks()]), suppress(_StopForwardError):
             yield
-        for site in set(reading.sites) - reading.found.keys():
+        for site in set(reader.sites) - reader.found.keys():
             raise UserError(f"{self.checkpoint.name} computes nothing at {site}. Choose another.")
-        for site, x in reading.found.items():
+        for site, x in reader.found.items():
             # A norm layer squares its input, and turns an overflow into harmless-looking zeros.
             if not x.norm(dim=1).isfinite().all():
                 raise UserError(
@@ -187,19 +187,19 @@ class Model:
         self,
         x: Tensor,
         first: int,
-        reading: ActivationReader,
+        reader: ActivationReader,
         narrow: bool = True,
         known: Sequence[Tensor] = (),
     ) -> None:
         """Step from block `first`. The last block that counts drops the positions nobody reads."""
-        last = max(last_block_before(site) for site in reading.sites)
+        last = max(last_block_before(site) for site in reader.sites)
         for index in range(first, self.checkpoint.n_layers):
-            pick = reading.narrow if narrow and index == last else None
+            pick = reader.narrow if narrow and index == last else None
             x, _ = self.stepper.block(index, x, narrow=pick, known=() if index else known)
 
     def predict(self, tokens: Tensor) -> Tensor:
         """Log-probabilities [batch, vocabulary] of the token after each row."""
-        final = self.read(tokens, [self.final_site], last_places(tokens))[self.final_site]
+        final = self.read(tokens, [self.final_site], last_positions(tokens))[self.final_site]
         return self.log_probs(final)
 
     def log_probs(self, final: Tensor) -> Tensor:
@@ -224,7 +224,7 @@ class Model:
         return torch.cat([self.log_probs(x).gather(1, t[:, None])[:, 0] for x, t in parts]).cpu()
 
 
-def last_places(tokens: Tensor) -> PositionIndex:
+def last_positions(tokens: Tensor) -> PositionIndex:
     batch, length = tokens.shape
     return torch.arange(batch), torch.full((batch,), length - 1)
 

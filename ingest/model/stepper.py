@@ -1,4 +1,4 @@
-"""Step a TransformerLens bridge block by block, for the architectures whose wiring we know.
+"""A faster forward pass for GPT-2 and GPT-NeoX, which runs TransformerLens's blocks one by one.
 
 The bridge's own components do the work and fire their hooks. Stepping them from outside lets a
 pass start in the middle, reuse keys and values, drop positions that nobody reads, do a token's work

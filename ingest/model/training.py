@@ -1,4 +1,4 @@
-"""Training as shards of a run, so that it goes on from the last one that finished."""
+"""Resumable training: save the module and its optimisers after each shard."""
 
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import torch
 from safetensors.torch import load, save
 
-from store.files import replacing
+from store.files import atomic_write
 
 if TYPE_CHECKING:
     from store.work import Shard, Work
@@ -33,11 +33,11 @@ def train_in_shards(
         restore(index)
         (work.scratch / f"state-{index - 1}").unlink(missing_ok=True)
         result, reached = train(items[index]), index + 1
-        with replacing(work.scratch / f"state-{reached}") as temporary:
+        with atomic_write(work.scratch / f"state-{reached}") as temporary:
             temporary.write_bytes(_dump(module, optimisers))
         return result
 
-    results = work.map("train", one, range(len(items)), spread=False)
+    results = work.map("train", one, range(len(items)), distributed=False)
     restore(len(items))
     return results
 

@@ -25,7 +25,7 @@ def read_delimited(
             top, fitted = line, False
             if not options.no_header:
                 continue
-        if empty or (not options.no_header and _names(row) == header):  # as joined files have
+        if empty or (not options.no_header and _names(row) == header):  # joined files repeat it
             yield f"line {line}", {n: "" for n in header if not n.startswith("(column")}
         elif len(row) >= len(header) and not any(row[len(header) :]):
             fitted, cells = True, zip(header, row, strict=False)

@@ -5,13 +5,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import polars as pl
-import xxhash
 
 from ingest.text.documents import Document
 from ingest.text.vocabulary import Vocabulary
 from ingest.text.words import last_tokens
 from store.errors import UserError
-from store.export import plain
+from store.export import to_jsonable
 from store.folder import Folder
 from store.run import Run
 from store.work import Shard
@@ -24,11 +23,6 @@ class Tokenized:
     split: str
     length: int
     """Its tokens, before any are cut off."""
-
-
-def text_hash(text: str) -> int:
-    """Equal for copies of a text, under any tokenizer."""
-    return xxhash.xxh3_64_intdigest(text.encode())
 
 
 def write_documents(shard: Shard, batch: list[Tokenized], root: Path, longest: int) -> None:
@@ -44,7 +38,7 @@ def write_documents(shard: Shard, batch: list[Tokenized], root: Path, longest: i
             d.record,
             t.split,
             d.fields,
-            text_hash(str(d.content)),
+            d.text_hash,
             t.length,
             t.length > longest,
         )
@@ -67,7 +61,7 @@ def write_words(shard: Shard, batch: list[Tokenized], vocabulary: Vocabulary) ->
     ]
     starts = vocabulary.token_starts([text for _, text, _ in worded])
     rows = [
-        (number, index, word.text, token, json.dumps(plain(word.labels)))
+        (number, index, word.text, token, json.dumps(to_jsonable(word.labels)))
         for (number, _, words), own in zip(worded, starts, strict=True)
         for index, (word, token) in enumerate(zip(words, last_tokens(words, own), strict=True))
     ]

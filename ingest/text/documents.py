@@ -8,26 +8,34 @@ from itertools import dropwhile
 from pathlib import Path
 from typing import Any
 
-from ingest.text.chats import as_text, templated, turns_of
+import xxhash
+
+from ingest.text.chats import Turns, as_text, templated, turns_of
 from ingest.text.columns import MASK, Choice
 from ingest.text.options import IngestOptions
 from ingest.text.records import MAX_CHARACTERS, column, read_records
 from ingest.text.vocabulary import Vocabulary
 from ingest.text.words import WORDS, Word, as_list, from_lists
 from store.errors import UserError
-from store.export import plain
+from store.export import to_jsonable
 
 
 @dataclass(frozen=True)
 class Document:
     content: str | list[int]
     subset: str | None
+    text_hash: int
     path: Path
     record: int
     """Its row in the file, from 0."""
     fields: str
     """Its other columns, as JSON."""
     words: list[Word] | None
+
+
+def text_hash(text: str) -> int:
+    """Equal for copies of a text, under any tokenizer."""
+    return xxhash.xxh3_64_intdigest(text.encode())
 
 
 class DocumentReader:
@@ -46,7 +54,11 @@ class DocumentReader:
                     raise ValueError(record)
                 if self.options.words_column:
                     record = _with_words(record, name, choice.word_labels)
-                content = self._content(record, name)
+                content, turns = self._content(record, name)
+                identity = text_hash(str(content))
+                if content and self.options.chat_template:
+                    turns = turns or [{"role": "user", "content": str(content)}]
+                    content = templated(turns, self.vocabulary.name)
             except ValueError as problem:
                 fault = f"{path}, {place}: {problem}"
                 if not self.options.skip_bad:
@@ -59,7 +71,7 @@ class DocumentReader:
             if content:
                 used = {column(record, name), WORDS, MASK}
                 fields = json.dumps(
-                    plain(
+                    to_jsonable(
                         {
                             k: v
                             for k, v in record.items()
@@ -67,23 +79,23 @@ class DocumentReader:
                         }
                     )
                 )
-                yield Document(content, _subset(record), path, number, fields, record.get(WORDS))
+                yield Document(
+                    content, _subset(record), identity, path, number, fields, record.get(WORDS)
+                )
             else:
                 self.skipped["empty"] += 1
 
-    def _content(self, record: dict[str, Any], name: str) -> str | list[int]:
+    def _content(self, record: dict[str, Any], name: str) -> tuple[str | list[int], Turns | None]:
+        """Its text or token ids, and its turns if it is a conversation."""
         if (key := column(record, name)) is None:
             raise ValueError(f"it has no {name!r}, only {', '.join(record) or 'nothing'}")
         value = record[key]
         if value in (None, "", []):
-            return ""
+            return "", None
         if self.options.tokens_column:
-            return self._ids(value, record.get(column(record, MASK) or MASK))
+            return self._ids(value, record.get(column(record, MASK) or MASK)), None
         turns = turns_of(value)
-        text = _text(as_text(turns) if turns else value)
-        if self.options.chat_template:
-            return templated(turns or [{"role": "user", "content": text}], self.vocabulary.name)
-        return text
+        return _text(as_text(turns) if turns else value), turns
 
     def _ids(self, value: Any, mask: Any) -> list[int]:
         ids = _integers(value, "its tokens are not a list of ids")

@@ -17,8 +17,8 @@ import pyarrow as pa
 from xopen import xopen
 
 from store.errors import UserError
+from store.escaping import printable
 from store.folder import MARKER
-from store.text import printable
 
 log = logging.getLogger("residb")
 

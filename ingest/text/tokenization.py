@@ -24,11 +24,11 @@ from ingest.text.splits import split_of
 from ingest.text.vocabulary import Vocabulary
 from store.cost import Cost
 from store.errors import UserError
+from store.escaping import printable
 from store.files import file_digest, json_digest
 from store.folder import Folder
 from store.kinds import Correction, Kind, Spec
 from store.run import Run
-from store.text import printable
 from store.work import Shard, Work, ensure
 
 log = logging.getLogger("residb")
@@ -113,7 +113,7 @@ def store_corpus(
         work.once("vocabulary", lambda shard: shard.table("tokens", vocabulary.table()))
 
     before = {run.corpus: run.id for run in store.current("ingest")}.get(name)
-    defines = {f"corpus:{name}": INGEST.meaning(spec)}
+    defines = {f"corpus:{name}": INGEST.definition_digest(spec)}
     run = ensure(store, INGEST, spec, {}, build, defines, cost=_cost(paths, options))
     if before not in (None, run.id):
         log.warning("Corpus %r is replaced. Its old runs leave the views; --run shows them.", name)

@@ -14,7 +14,7 @@ import conllu
 from conllu.exceptions import ParseException
 
 WORDS = "\0words"
-"""The key under which a record holds its `Words`. No file has a column of this name."""
+"""The key under which a record holds its list of `Word`s. No file has a column of this name."""
 CONLLU_LABELS = ("upos", "xpos", "deprel")
 
 

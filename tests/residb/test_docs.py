@@ -72,6 +72,8 @@ def test_the_readme_and_the_tutorial_run(cli, tiny, shard, tmp_path, monkeypatch
     reviews.write_csv("reviews.csv")
     for page in (ROOT / "README.md", ROOT / "docs/tutorial.md"):
         for arguments in commands_of(page):
+            if arguments[0] == "ingest":  # each part of a page starts with an empty store
+                shutil.rmtree("residb-store", ignore_errors=True)
             own = ["--model", tiny["neox"], "--length", 64] if arguments[0] == "ingest" else []
             own += ["--target", " the", "--windows", 10] * (arguments[0] == "usage")
             smaller = ["12" if word in ("30", "600", "1980") else word for word in arguments]

@@ -165,7 +165,9 @@ def test_each_view_takes_a_filter_on_every_column(study, arcade, labelled, view)
     with connect(store.folder) as database:
         database.sql(f"FROM {view}").create("whole")
         whole, tests = database.connection.table("whole"), []
-        for column, kind, value in zip(whole.columns, whole.types, whole.fetchone(), strict=True):
+        for column, kind, value in zip(
+            whole.columns, whole.types, whole.limit(1).fetchall()[0], strict=True
+        ):
             # A float's last digits vary with the order of summing, so floats get no equality.
             if value is None or str(kind).startswith(("DOUBLE", "FLOAT")) or "[" in str(kind):
                 tests.append((f'"{column}" {"ISNULL" if value is None else "NOTNULL"}', []))

@@ -10,7 +10,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import residb
-from analysis.methods.penalised import STRENGTHS
+from analysis.methods.penalised import C_GRID
 from ingest.activations import pooling
 from ingest.model.config import ModelConfig
 from tests.conftest import labelled_rows, plain_model, save_model
@@ -56,7 +56,7 @@ def test_each_fold_is_scikit_learns_fit_to_the_other_folds(labelled, label, pool
     x, y = hidden(labelled, rows, 2, pool), rows["truth"].cast(float).to_numpy()
     for fold in range(5):
         test, gaps = (rows["fold"] == fold).to_numpy(), []
-        for c in STRENGTHS:
+        for c in C_GRID:
             head = (
                 Ridge(1 / c)
                 if label == "share"

@@ -6,7 +6,7 @@ from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.metrics import log_loss, mean_squared_error, roc_auc_score
 
 from analysis.methods.label_metrics import class_metrics, number_metrics
-from analysis.methods.penalised import STRENGTHS, Design, fit_penalised
+from analysis.methods.penalised import C_GRID, Design, fit_penalised
 
 
 @pytest.mark.parametrize("classes", [0, 2, 4])
@@ -29,9 +29,9 @@ def test_the_penalty_and_the_fit_are_those_of_a_search_with_scikit_learn(classes
             return log_loss(y[rows], model.predict_proba(z[rows]))
         return mean_squared_error(y[rows], model.predict(z[rows]))
 
-    best = min(STRENGTHS, key=lambda c: sum(loss(fit(c, ~rows), rows) for rows in held_out))
+    best = min(C_GRID, key=lambda c: sum(loss(fit(c, ~rows), rows) for rows in held_out))
     w, b, chosen, _ = fit_penalised(Design(x if dense else csr_array(x)), y, classes, held_out)
-    assert STRENGTHS[0] < chosen == best < STRENGTHS[-1]
+    assert C_GRID[0] < chosen == best < C_GRID[-1]
     model = fit(best, slice(None))
     expected = (model.decision_function(z) if classes else model.predict(z)).reshape(400, -1)
     found = x @ w + b

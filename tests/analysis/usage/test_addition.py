@@ -6,7 +6,7 @@ import pytest
 import torch
 from sklearn.decomposition import PCA
 
-from analysis.methods.candidates import latent_vector
+from analysis.methods.latent_vector import latent_vector
 from tests.conftest import plain_model
 
 

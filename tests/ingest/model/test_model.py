@@ -9,7 +9,7 @@ from ingest.activations import capture
 from ingest.model import device
 from ingest.model.checkpoint import locate
 from ingest.model.interventions import add, erase, mean_ablate, set_component, sweep
-from ingest.model.language_model import Model, last_places
+from ingest.model.language_model import Model, last_positions
 from ingest.model.options import ModelOptions
 from tests.conftest import plain_model, save_model
 
@@ -111,7 +111,7 @@ def test_work_that_is_shared_among_tokens_changes_no_site(tiny, block, hook):
     read = model.reader(TOKENS.flatten(), [site])
     expected = model.bridge.run_with_cache(TOKENS)[1][site]
     for lines in ([0, 1], [2]):
-        found = read(TOKENS[lines], last_places(TOKENS[lines]))[site]
+        found = read(TOKENS[lines], last_positions(TOKENS[lines]))[site]
         torch.testing.assert_close(found, expected[lines, -1], atol=1e-4, rtol=1e-4)
 
 
@@ -131,7 +131,7 @@ def conditions(last_only):
 
 @pytest.mark.parametrize("architecture", ARCHITECTURES)
 @pytest.mark.parametrize("last_only", [True, False])
-@pytest.mark.parametrize("places", [last_places(TOKENS), EVERYWHERE], ids=["last", "all"])
+@pytest.mark.parametrize("places", [last_positions(TOKENS), EVERYWHERE], ids=["last", "all"])
 def test_a_sweep_equals_one_hooked_pass_for_each_condition(tiny, architecture, last_only, places):
     model = load(tiny[architecture])
     assert model.stepper.knows([model.final_site]) == (architecture != "llama")

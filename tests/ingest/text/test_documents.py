@@ -108,6 +108,8 @@ def test_frames_and_data_sets_are_sources(ingest):
     store = ingest(datasets.DatasetDict(train=reordered, test=reordered))
     assert set(store.sql("FROM documents")["source"]) == {"train.arrow", "test.arrow"}
     assert len(store.runs()) == runs + 1 <= 4
+    store.ingest(*[{"train": frame} for frame in sources], corpus="c")
+    assert len(store.sql("FROM documents")) == 12
     with pytest.raises(residb.UserError, match="This int cannot be ingested"):
         ingest(5)
 

@@ -109,6 +109,8 @@ CHATS = [
 @pytest.mark.parametrize("chat", CHATS)
 def test_a_conversation_is_its_turns_or_the_chat_template(read, chat, tiny, tmp_path):
     assert read("a.jsonl", lines(chat)) == read("a.json", json.dumps(chat)) == ["\n".join(TWO)]
+    identity = "SELECT text_hash FROM stored.documents"
+    as_text = residb.open(tmp_path / "store").sql(identity)
     with pytest.raises(residb.UserError, match="no chat template"):
         read("a.jsonl", chat_template=True)
     model = shutil.copytree(tiny["neox"], tmp_path / "model")
@@ -117,6 +119,7 @@ def test_a_conversation_is_its_turns_or_the_chat_template(read, chat, tiny, tmp_
     expected = f"user:{TWO[0]}<|endoftext|>assistant:{TWO[1]}<|endoftext|>"
     assert read("a.jsonl", chat_template=True, model=model) == [expected]
     assert read.ids[0].count(0) == 2
+    assert residb.open(tmp_path / "store").sql(identity).equals(as_text)
 
 
 def test_padding_is_not_text_on_either_side(read):

@@ -1,4 +1,4 @@
-"""Rows of sequence, position and perhaps label and feature, from a file or a query."""
+"""Read and check the positions that `residb define` takes from a file or a query."""
 
 import re
 from collections.abc import Callable

@@ -1,4 +1,4 @@
-"""Candidate feature directions other than the probe's (thesis 4.2.1)."""
+"""A feature direction from PCA of positive minus negative activations (thesis 4.2.1)."""
 
 import numpy as np
 

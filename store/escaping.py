@@ -1,4 +1,4 @@
-"""Users' text, made visible and harmless for people to read."""
+"""Escape control characters for display, and show a token's spaces as dots."""
 
 import polars as pl
 
