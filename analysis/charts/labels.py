@@ -4,15 +4,13 @@ from typing import Any
 
 import altair as alt
 
-from analysis.charts.theme import GREY, LOG, PALETTE
+from analysis.charts.theme import GREY, LOG
 from analysis.experiment.figure import figure
 
 STUDY = ("corpus", "model", "label", "pool", "method", "test_corpus")
 KEYS = ", ".join(STUDY)
 READERS = ["the model", "tokens", "random-weights", "shuffled", "baseline"]
-READER = alt.Color(
-    "reader:N", scale=alt.Scale(domain=READERS, range=[*PALETTE[:4], GREY]), title=None
-)
+READER = alt.Color("reader:N", sort=READERS, title=None)
 STREAM = (
     "if(site LIKE '%hook_resid_p%', 'residual stream', regexp_replace(site, '^blocks.[0-9]+.', ''))"
 )

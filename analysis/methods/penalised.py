@@ -15,7 +15,7 @@ from scipy.sparse import issparse
 C_GRID = 10.0 ** np.arange(-5, 3)
 """The values of C, from the strongest penalty."""
 MAX_ITERATIONS, MEMORY = 200, 12
-SEARCH_TOLERANCE, TOLERANCE = 3e-4, 1e-6
+SEARCH_TOLERANCE, TOLERANCE = 3e-4, 1e-5
 """The share of the objective that the last two steps may still promise to gain."""
 
 
@@ -24,17 +24,19 @@ class Design:
 
     def __init__(self, x: Any) -> None:
         self.basis = None
+        self.z: Any
+        """[width, row], the layout in which both products with it are quickest."""
         if issparse(x):
-            self.z, self.mean, self.scale = x, np.zeros(x.shape[1]), np.ones(x.shape[1])
+            self.z, self.mean, self.scale = x.T, np.zeros(x.shape[1]), np.ones(x.shape[1])
             self.spectrum = np.asarray(x.power(2).sum(axis=0)).ravel()
             return
         self.mean = x.mean(axis=0, dtype=np.float64)
-        self.z = x - self.mean.astype(np.float32)
-        spread = np.sqrt(np.einsum("ij,ij->j", self.z, self.z) / len(x))
+        self.z = np.subtract(x.T, self.mean.astype(np.float32)[:, None], order="C")
+        spread = np.sqrt(np.einsum("ij,ij->i", self.z, self.z) / len(x))
         # A column that varies only by rounding is constant, and gets no weight.
         self.scale = np.where(spread > 1e-6 * np.abs(self.mean), spread, np.inf)
-        self.z /= self.scale.astype(np.float32)
-        values, self.basis = np.linalg.eigh(self.z.T @ self.z)
+        self.z /= self.scale.astype(np.float32)[:, None]
+        values, self.basis = np.linalg.eigh(self.z @ self.z.T)
         self.spectrum = np.maximum(values, 0)
 
     def standard(self, w: np.ndarray) -> np.ndarray:
@@ -44,13 +46,21 @@ class Design:
     def scores(self, point: np.ndarray) -> np.ndarray:
         """[fold, output, row], from weights with the intercept last, [fold, output, width + 1]."""
         flat = point.reshape(-1, point.shape[-1])
-        scores = np.ascontiguousarray(self.standard(flat[:, :-1]) @ self.z.T) + flat[:, -1:]
+        scores = _product(self.standard(flat[:, :-1]), self.z) + flat[:, -1:]
         return scores.reshape(*point.shape[:2], -1)
 
     def gradient(self, errors: np.ndarray) -> np.ndarray:
         flat = errors.reshape(-1, errors.shape[-1])
-        summed = flat @ self.z if self.basis is None else flat @ self.z @ self.basis
+        summed = _product(flat, self.z.T)
+        summed = summed if self.basis is None else summed @ self.basis
         return np.column_stack([summed, flat.sum(axis=1)]).reshape(*errors.shape[:2], -1)
+
+
+def _product(few: np.ndarray, large: Any) -> np.ndarray:
+    """`few @ large`. A matrix product first copies the large one, which a few rows do not repay."""
+    if len(few) <= 4:
+        return np.stack([row @ large for row in few])
+    return np.ascontiguousarray(few @ large)
 
 
 def _losses(scores: np.ndarray, y: np.ndarray, classes: int) -> tuple[np.ndarray, np.ndarray]:
