@@ -61,6 +61,7 @@ def _tables(frame: Any) -> Iterator[pa.Table]:
     if hasattr(frame, "with_format"):  # a data set, which may be larger than memory
         yield from frame.with_format("arrow").iter(BATCH_ROWS)
     elif hasattr(frame, "iloc"):
+        frame = frame.to_frame() if frame.ndim == 1 else frame
         yield pa.Table.from_pandas(frame, preserve_index=any(frame.index.names))
     else:
         yield pa.table(frame.collect() if isinstance(frame, pl.LazyFrame) else frame)

@@ -64,6 +64,11 @@ def probed_in(run: Run) -> list[str]:
     return run.facts["features"] if run.kind == "labels" else run.read("fits")["feature"].to_list()
 
 
+def sparse_first(runs: list[Run]) -> list[Run]:
+    """So that a sparse probe is taken for a label's direction only if there is no other."""
+    return sorted(runs, key=lambda run: run.spec.get("k") is None)
+
+
 def refuse_label_without_class(runs: list[Run], feature: str) -> None:
     for run in reversed(runs):
         if run.kind == "labels" and feature.partition("=")[0] == LABEL_PREFIX + run.spec["label"]:
@@ -74,7 +79,7 @@ def find_probes(store: Folder, choice: ProbeChoice, feature: str | None = None) 
     """Those that fit the choice and have the feature, if one is named. There must be some."""
     fitting = matching_runs(store, choice, kind_with(feature))
     if runs := [run for run in fitting if feature is None or feature in probed_in(run)]:
-        return runs
+        return sparse_first(runs)
     refuse_label_without_class(fitting, feature or "")
     what = f"probe for {feature}" if feature else "probes"
     raise UserError(f"The store has no such {what}. {_advice(choice, feature)}")

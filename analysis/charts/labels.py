@@ -60,10 +60,13 @@ CONFUSION = _best_site("label_confusion", "sum(rows * (truth = predicted)::INTEG
     command="residb probe-labels LABEL",
     panels=(*STUDY, "site", "k"),
     query=f"SELECT *, count(DISTINCT truth) OVER (PARTITION BY run) AS classes FROM ({CONFUSION})",
-    answer=f"""FROM ({CONFUSION}) WHERE truth <> predicted
-        QUALIFY 1 = row_number() OVER (PARTITION BY run ORDER BY rows DESC, truth, predicted)""",
-    says="The commonest mistake takes {truth} for {predicted}, in {rows} rows: "
-    "{share:.0%} of that class.",
+    answer=f"""SELECT {KEYS}, site, sum(rows)::BIGINT AS n,
+            coalesce(sum(rows) FILTER (truth <> predicted), 0)::BIGINT AS wrong,
+            coalesce(arg_max(
+                format(' The commonest mistake takes {{}} for {{}}.', truth, predicted),
+                (rows, truth, predicted)) FILTER (truth <> predicted), '') AS commonest
+        FROM ({CONFUSION}) GROUP BY ALL ORDER BY ALL""",
+    says="It is wrong in {wrong} of {n} rows.{commonest}",
 )
 def label_confusion(base: alt.Chart) -> Any:
     """Which classes does the most accurate probe confuse?"""

@@ -90,13 +90,17 @@ def read_dataset(store: Folder, corpora: list[Run], options: LabelOptions) -> Da
     if has_classes and rows.filter(trainable)["value"].n_unique() > 1:
         rare = rare_classes(rows.filter(trainable), options)
         rows = _without(rows, pl.col("value").is_in(rare), "are of rare classes")
+        rows = _without_unseen_classes(rows, options)
     train = rows.filter(trainable)
     if train["value"].n_unique() < 2:
         only = f"only the value {train['value'][0]!r}" if len(train) else "no value"
         raise UserError(f"The label {options.label!r} has {only} to train on. A probe needs two.")
-    target = class_target(train["value"], rows["value"]) if has_classes else Target(())
+    target = class_target(train["value"]) if has_classes else Target(())
     dataset = Dataset(sources, rows, target, options.folds)
     for seed in options.seeds:
+        filled = len(np.unique(dataset.fold_of(seed, options.folds)))
+        if filled < options.folds and dataset.trainable.all():
+            log.warning("With seed %d, the few groups fill only %d of the folds.", seed, filled)
         for _, own, _ in dataset.splits(seed):
             if min(rows[own][key].n_unique() for key in ("value", "group")) < 2:
                 raise UserError(
@@ -118,6 +122,20 @@ def _without(rows: pl.DataFrame, unwanted: pl.Expr, reason: str) -> pl.DataFrame
     if len(kept) < len(rows):
         log.warning("%d of %d rows %s, and are left out.", len(rows) - len(kept), len(rows), reason)
     return kept
+
+
+def _without_unseen_classes(rows: pl.DataFrame, options: LabelOptions) -> pl.DataFrame:
+    known = rows.filter(pl.col("side").ne_missing("test"))["value"].unique().sort()
+    unseen = ~pl.col("value").is_in(known.implode())
+    strangers = rows.filter(unseen)["value"]
+    none_left = len(strangers) == len(rows.filter(side="test"))
+    if len(strangers) and (none_left or not options.drop_rare):
+        raise UserError(
+            f"The test rows have the class {strangers[0]!r}, and the training rows only "
+            f"{', '.join(map(repr, known.head(8)))}. Spell the classes alike"
+            + (", or test on labelled rows." if none_left else ", or pass --drop-rare.")
+        )
+    return _without(rows, unseen, "are of classes that training lacks")
 
 
 def _with_groups(rows: pl.DataFrame, options: LabelOptions) -> pl.DataFrame:

@@ -49,7 +49,8 @@ def read_target(values: pl.Series, options: LabelOptions) -> tuple[pl.Series, bo
         raise UserError(f"The label {label!r} has no values.")
     if (lists := texts.filter(texts.str.contains(r"^\[.*,.*\]$"))).len() and not options.task:
         raise UserError(
-            f"The label {label!r} holds lists, such as {lists[0][:40]}. Pick one value with --sql."
+            f"The label {label!r} holds lists, such as {lists[0][:40]}. "
+            "To label words, each must be as long as its words. Otherwise pick a value with --sql."
         )
     mostly_numbers = numbers.n_unique() > FEW_VALUES and len(words) < numbers.count()
     if len(words) and (options.task == "number" or (mostly_numbers and not options.task)):
@@ -108,9 +109,9 @@ def rare_classes(train: pl.DataFrame, options: LabelOptions) -> list[str]:
     return rare["value"].to_list()
 
 
-def class_target(train: pl.Series, every: pl.Series) -> Target:
-    """The classes of all rows. Of two, the positive is 1, true or yes, or else the rarer."""
-    names = every.unique().sort()
+def class_target(train: pl.Series) -> Target:
+    """The training rows' classes. Of two, the positive is 1, true or yes, or else the rarer."""
+    names = train.unique().sort()
     numbers = names.cast(pl.Float64, strict=False)
     classes = (names if numbers.has_nulls() else names[numbers.arg_sort()]).to_list()
     if len(classes) == 2:

@@ -34,7 +34,7 @@ class Design:
         self.z = np.subtract(x.T, self.mean.astype(np.float32)[:, None], order="C")
         spread = np.sqrt(np.einsum("ij,ij->i", self.z, self.z) / len(x))
         # A column that varies only by rounding is constant, and gets no weight.
-        self.scale = np.where(spread > 1e-6 * np.abs(self.mean), spread, np.inf)
+        self.scale = np.where(spread > 1e-5 * np.abs(self.mean), spread, np.inf)
         self.z /= self.scale.astype(np.float32)[:, None]
         values, self.basis = np.linalg.eigh(self.z @ self.z.T)
         self.spectrum = np.maximum(values, 0)

@@ -10,11 +10,13 @@ import polars as pl
 from analysis.accessibility.directions import read_directions
 from analysis.accessibility.stored_probes import (
     LABEL_PREFIX,
+    describe,
     kind_with,
     median_norm,
     model_flags,
     probed_in,
     refuse_label_without_class,
+    sparse_first,
 )
 from analysis.experiment.declaration import Command
 from analysis.methods.neighbours import unit
@@ -74,7 +76,7 @@ def _edit(store: Folder, corpus: Run, model_config: ModelConfig, options: EditOp
     feature = options.feature or "bigram:{},{}".format(*ids)
     site = model_config.checkpoint.site(options.depth).name
     run = _stored(store, corpus, model_config, options, feature)
-    log.info("Using the %s of run %s", "eraser" if options.erase else "probe", run.id)
+    log.info("Using run %s: %s", run.id, "an eraser" if options.erase else describe(run))
     if options.erase:
         eraser = load_eraser(run, feature)
         return erase(site, lambda x: in_float32(eraser, x.device)(x))
@@ -103,7 +105,7 @@ def _stored(
         and run.spec.get("control", "none") == "none"
         and store.get(run.inputs.get("capture") or run.inputs["none 0"]).spec["bos"] == options.bos
     ]
-    for run in reversed(fitting):
+    for run in reversed(sparse_first(fitting)):
         if feature in (run.read("erasers")["feature"] if options.erase else probed_in(run)):
             return run
     refuse_label_without_class(fitting, feature)

@@ -10,7 +10,7 @@ import polars as pl
 import polars.selectors as cs
 
 from ingest.features.options import DefineOptions
-from ingest.features.position_files import positives, read_labels
+from ingest.features.position_files import in_lower_case, positives, read_labels
 from ingest.text.corpus import find_corpus
 from ingest.text.files import require_file
 from ingest.text.options import ReadingOptions
@@ -59,7 +59,7 @@ def define_trigram(store: Folder, corpus: Run, ids: tuple[int, ...]) -> Run:
 def define_query(store: Folder, corpus: Run, name: str, query: str) -> Run:
     """A feature from a query that returns `sequence` and `position`."""
     _check_name(name)
-    found = select(store, query, corpus=corpus.corpus).rename(str.lower)
+    found = in_lower_case(select(store, query, corpus=corpus.corpus))
     if not {"sequence", "position"} <= set(found.columns):
         raise UserError(
             f"The query returns {', '.join(found.columns) or 'nothing'}. "

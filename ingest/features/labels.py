@@ -1,19 +1,25 @@
 """Find a label's values: in the documents' fields, on their words, or in the answer to a query."""
 
 import json
+import logging
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import polars as pl
 
+from ingest.features.position_files import in_lower_case
+from ingest.text.corpus import read_sequences
 from ingest.text.document_tables import documents_of
+from ingest.text.documents import text_hash
 from ingest.text.records import column
 from store.database import select
 from store.errors import UserError
 from store.export import to_jsonable
 from store.folder import Folder
 from store.run import Run
+
+log = logging.getLogger("residb")
 
 SOURCE = "source"
 """A document's file serves as a column too, unless it has a field of this name."""
@@ -53,7 +59,7 @@ def label_values(
         .select("document", "sequence", "start", size=pl.col("tokens").list.len())
         .collect()
     )
-    words = select(store, "FROM words WHERE position NOTNULL", runs=[run])
+    words = select(store, "FROM words", runs=[run])
     tags = [json.loads(own) for own in words["labels"]]
     word_labels = list(dict.fromkeys(name for own in tags for name in own))
 
@@ -62,6 +68,12 @@ def label_values(
     elif name := _resolved(label, word_labels):
         values = pl.Series([_text(own.get(name)) for own in tags], dtype=pl.String)
         rows = words.select("document", "sequence", "position", word="text", value=values)
+        if lost := rows.filter(pl.col("position").is_null())["value"].count():
+            log.warning(
+                "%d labelled words were cut off or end in no token of their own, and are left out.",
+                lost,
+            )
+        rows = rows.drop_nulls("position")
     elif name := _resolved(label, names):
         rows = documents.select("document", value=field(name))
     else:
@@ -72,6 +84,12 @@ def label_values(
         )
         rows = rows.join(heads, on="document")
     rows = rows.join(documents.select("document", "text_hash", "cut", *beside), on="document")
+    if of_documents and rows["cut"].any():
+        # Only their start is read, so documents that start alike are copies to the probe.
+        cut = rows.filter("cut")["sequence"]
+        hashes = {s: text_hash(str(ids.tolist())) for s, ids in read_sequences(corpus, cut).items()}
+        of_start = pl.col("sequence").replace_strict(hashes, default=None, return_dtype=pl.UInt64)
+        rows = rows.with_columns(text_hash=pl.coalesce(of_start, "text_hash"))
     return LabelValues(
         corpus, run, rows.cast({"position": pl.Int32}).sort("sequence", "position"), of_documents
     )
@@ -101,7 +119,7 @@ def _unknown(what: str, name: str, names: list[str], corpus: Run) -> UserError:
 
 
 def _queried(store: Folder, corpus: Run, query: str, sequences: pl.DataFrame) -> pl.DataFrame:
-    found = select(store, query, corpus=corpus.corpus).rename(str.lower)
+    found = in_lower_case(select(store, query, corpus=corpus.corpus))
     keys = ["sequence", "position"] if "position" in found else ["document"]
     if not {*keys, "value"} <= set(found.columns):
         raise UserError(

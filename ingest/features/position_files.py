@@ -80,3 +80,11 @@ def positives(rows: pl.DataFrame, source: str, place: Callable[[int], str]) -> p
             "both true and false."
         )
     return labelled.filter("label").drop("label")
+
+
+def in_lower_case(answer: pl.DataFrame) -> pl.DataFrame:
+    """A query's answer with its column names in lower case, as SQL ignores their case."""
+    names = [name.lower() for name in answer.columns]
+    for name in (name for name in (*COLUMNS, "value", "document") if names.count(name) > 1):
+        raise UserError(f"The query returns {name} twice. Select it once.")
+    return pl.DataFrame(dict(zip(names, answer, strict=True)))

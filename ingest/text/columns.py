@@ -119,11 +119,13 @@ def _word_labels(columns: dict[str, list[Any]], words: str) -> tuple[str, ...]:
         for name, values in columns.items()
     }
     usual = Counter(lengths.pop(words))
-    return tuple(
-        name
-        for name, own in lengths.items()
-        if own and (len(own) < 5 or (usual & Counter(own)).total() > len(own) / 2)
-    )
+    labels = []
+    for name, own in lengths.items():
+        if len(own) >= 5 and (usual & Counter(own)).total() <= len(own) / 2:
+            log.warning("The lists of %r are not as long as the words, so they label none.", name)
+        elif own:
+            labels.append(name)
+    return tuple(labels)
 
 
 def _refuse_padding(path: Path, values: list[Any], special_tokens: Container[int]) -> None:

@@ -9,14 +9,17 @@ from analysis.methods.probes import Probe, ProbeMethod, TrainingSet, class_means
 
 def explained_shares(rows: TrainingSet) -> np.ndarray:
     """The share of each unit's variance that the label explains. It ranks as ANOVA's F does."""
-    x = rows.x - rows.x.mean(axis=0)
+    mean = rows.x.mean(axis=0, dtype=np.float64)
+    x = rows.x - mean
     if rows.classes:
         means, counts = class_means(x, rows.y, rows.classes)
         between = counts @ means**2
     else:
         y = rows.y - rows.y.mean()
         between = (y @ x) ** 2 / (y @ y or 1)
-    return between / np.maximum(np.einsum("ij,ij->j", x, x), 1e-30)
+    total = np.einsum("ij,ij->j", x, x)
+    varies = total > len(x) * (1e-5 * mean) ** 2  # by more than rounding
+    return np.where(varies, between / np.where(varies, total, 1), 0)
 
 
 def sparse(method: ProbeMethod, k: int) -> ProbeMethod:

@@ -1,5 +1,5 @@
 -- One direction for a feature, a label or an SAE's latent, from LanceDB.
--- Key: corpus, model, feature, site, context, negatives, kind
+-- Key: corpus, model, feature, site, context, negatives, kind, pool
 -- kind: logreg, a probe's weights; latent, a decoder row, whose feature is DICTIONARY/LATENT; or
 --   the method of a label's latest probe, such as linear or linear-k4, whose feature is
 --   label:LABEL or label:LABEL=CLASS.
@@ -14,10 +14,10 @@ UNION ALL BY NAME
 SELECT run, s.corpus, s.model, feature, site, depth, kind, vector
 FROM stored.dictionaries s JOIN stored.directions USING (run, dictionary)
 UNION ALL BY NAME
-SELECT run, r.corpus, r.model, feature, site, depth, kind, vector, bias
+SELECT run, r.corpus, r.model, feature, site, depth, kind, vector, bias, pool
 FROM (
-    SELECT DISTINCT run, label_runs.corpus, label_runs.model, label, site, depth, method, k, precedence
+    SELECT DISTINCT run, label_runs.corpus, label_runs.model, label, site, depth, pool, method, k, precedence
     FROM label_runs JOIN (SELECT run, precedence FROM runs) USING (run)
-    QUALIFY is_latest(precedence, corpus, model, label, site, method, k)
+    QUALIFY is_latest(precedence, corpus, model, label, site, pool, method, k)
 ) r
 JOIN stored.directions USING (run)

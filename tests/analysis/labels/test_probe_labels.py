@@ -261,7 +261,44 @@ def test_a_labels_direction_works_wherever_a_direction_does(labelled):
     site, hook = labelled.hook(feature="label:length=2", depth=2, norm=3)
     assert site == "blocks.2.hook_resid_pre"
     np.testing.assert_allclose(hook(torch.zeros(1, 2, 48))[0, 1], 3 * units[2], atol=1e-5)
+    assert (
+        labelled.hook(feature="label:animal", depth=1)[1](torch.zeros(1, 1, 48)).count_nonzero()
+        == 48
+    )
     steered = labelled.steer(" the cat", feature="label:animal")
     assert (steered["before_probability"] != steered["after_probability"]).all()
     with pytest.raises(residb.UserError, match="label:length="):
         labelled.steer(" the cat", feature="label:length")
+
+
+def test_a_sparse_probe_never_picks_a_unit_that_a_shared_prefix_makes_constant(ingested):
+    prefixed = pl.concat_list(pl.lit(["it", "the", "of", "a", "big", "red"]), "words")
+    store = ingested(labelled_rows().drop("length").with_columns(words=prefixed))
+    store.probe_labels("animal", depths=0, pool="max", sparse=1)
+    rows = store.sql("FROM label_predictions")
+    assert (
+        hidden(store, rows, 0, "max")[:, store.sql("FROM label_units")["unit"].item()].std() > 1e-3
+    )
+    assert (rows["truth"] == rows["predicted"]).mean() > 0.7
+
+
+def test_test_rows_cannot_add_a_class(ingested):
+    stray = pl.when(id="r0").then(2).otherwise("animal")
+    store = ingested(labelled_rows().with_columns(animal=stray))
+    with pytest.raises(residb.UserError, match=r"test rows have the class '2'.*--drop-rare"):
+        store.probe_labels("animal", depths=0, split_column="part")
+    table = store.probe_labels("animal", depths=0, split_column="part", drop_rare=True)
+    assert table["f1", "n"].row(0) == (1, 49)
+
+
+def test_cut_documents_that_start_alike_are_copies(ingested, caplog):
+    rows = labelled_rows(40).drop("length")
+    tails = [
+        rows.with_columns(words=pl.concat_list("words", pl.lit(["sat"] * n))) for n in (9, 10, 11)
+    ]
+    store = ingested(pl.concat(tails), length=6, cut="head")
+    store.probe_labels("noise", depths=3)
+    folds = predictions(store, "noise", 3).group_by("passage").agg(pl.col("fold").n_unique())
+    assert folds["fold"].max() == 1
+    ingested(length=6, cut="head").probe_labels("length", depths=0)
+    assert "labelled words were cut off" in caplog.text
