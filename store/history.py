@@ -61,7 +61,12 @@ class History:
     @cached_property
     def replaced(self) -> set[str]:
         """The ids of the outdated runs that have been computed again."""
-        asked = self._each(lambda run, inputs: json_digest([run.kind, run.spec, inputs]))
+
+        def request(run: Run, inputs: dict[str, Any]) -> str:
+            own = {r: value for r, value in inputs.items() if r not in kind_of(run).once_borrowed}
+            return json_digest([run.kind, run.spec, own])
+
+        asked = self._each(request)
         sound = {asked[name] for name, fault in self.outdated_reasons.items() if not fault}
         return {
             name for name, fault in self.outdated_reasons.items() if fault and asked[name] in sound

@@ -43,8 +43,11 @@ class Kind:
     """Whether a view may show some rows from one of those runs and some from another."""
     row_keys: tuple[str, ...] = ()
     """The spec keys that only choose which rows it has, and change no row's numbers."""
+    once_borrowed: tuple[str, ...] = ()
+    """The roles of the inputs that store format 1 began by taking from any stored run. A repeated
+    command may fill them otherwise, and still replaces its outdated run."""
     only_names_rows: bool = False
-    """Whether that is true of the whole run, as it is of a feature's definition."""
+    """Whether the whole run only chooses rows for others, as a feature's definition does."""
     depends_on_all_rows: Callable[[Spec], Sequence[str]] = lambda _: ()
     """The roles of the inputs whose choice of rows does change this run's numbers."""
     covers: Callable[[Spec, Spec, Spec], bool] = lambda _stored, _facts, _wanted: False

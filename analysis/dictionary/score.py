@@ -37,6 +37,7 @@ COVERAGE = Kind(
     "coverage",
     options=ScoreOptions,
     unsaved=(SiteOptions, "sae", "probes", "baselines", "tokens", "variant", "seed"),
+    once_borrowed=("weights", "legal"),
     latest_by=("site", "feature_set"),
     overlapping=False,
 )

@@ -45,7 +45,12 @@ SUBSAMPLE_SHARES = (0.1, 0.25, 0.5, 0.75)
 SUBSAMPLE_REPEATS = 5
 
 GEOMETRY = Kind(
-    "geometry", options=GeometryOptions, unsaved=(ProbeChoice,), latest_by=KEYS, overlapping=False
+    "geometry",
+    options=GeometryOptions,
+    unsaved=(ProbeChoice,),
+    once_borrowed=("advantage",),
+    latest_by=KEYS,
+    overlapping=False,
 )
 
 

@@ -35,6 +35,7 @@ ADDITION = Kind(
     options=AdditionOptions,
     unsaved=("probes", "advantage"),
     latest_by=("site", "negatives", "targets"),  # different --norm flags can give one norm
+    once_borrowed=("probes", "advantage"),
     row_keys=("norm", "sweep"),
 )
 

@@ -23,6 +23,7 @@ LENS = Kind(
     (LOG_PROBABILITIES,),
     options=LensOptions,
     unsaved=("probes", "advantage", "lens", "lens_tokens", "lens_steps"),
+    once_borrowed=("probes", "advantage"),
     latest_by=("site", "negatives", "targets", "level"),
 )
 

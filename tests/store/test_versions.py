@@ -50,6 +50,14 @@ def test_a_correction_outdates_what_it_affects_and_what_stands_on_that(tmp_path)
     assert store.verify().is_empty()
 
 
+def test_a_repeated_command_replaces_a_run_that_had_borrowed_its_input(tmp_path):
+    store, second = Folder(tmp_path), Kind("second", once_borrowed=("base",))
+    for size, corrections in ((1, ()), (2, (Correction("wrong"),))):
+        base = ensure(store, Kind("first", corrections), {"size": size}, {}, lambda _: None)
+        latest = ensure(store, second, {}, {"base": base}, lambda _: None)
+    assert store.current("second") == [latest]
+
+
 def as_version_1(run):
     """Rewrite a run as a release without versions would have stored it."""
     manifest = json.loads((run.folder / "manifest.json").read_text())
