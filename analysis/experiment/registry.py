@@ -9,7 +9,7 @@ from functools import cache, partial
 from importlib import import_module
 from importlib.metadata import entry_points
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 if TYPE_CHECKING:
     from analysis.experiment.declaration import Command, Experiment
@@ -28,6 +28,7 @@ class Entry:
     name: str
     help: str
     module: str
+    is_experiment: bool
     load: Callable[[], "Command"]
 
 
@@ -43,12 +44,7 @@ def entries() -> dict[str, Entry]:
 @cache
 def experiments() -> list["Experiment"]:
     """Import every experiment, which makes its kinds of run, tables and views known."""
-    from analysis.experiment.declaration import Experiment
-
-    loaded = [
-        entry.load() for entry in entries().values() if not entry.module.startswith("residb.")
-    ]
-    return [command for command in loaded if isinstance(command, Experiment)]
+    return [cast("Experiment", e.load()) for e in entries().values() if e.is_experiment]
 
 
 def _in(package: str) -> Iterator[Entry]:
@@ -57,7 +53,13 @@ def _in(package: str) -> Iterator[Entry]:
         for source in _DECLARATION.findall(path.read_text(encoding="utf-8")):
             variable, _, call = source.partition(" = ")
             name, text = map(ast.literal_eval, ast.parse(call, mode="eval").body.args[:2])  # type: ignore[attr-defined]
-            yield Entry(name, text, module, partial(_imported, module, variable))
+            yield Entry(
+                name,
+                text,
+                module,
+                call.startswith("Experiment"),
+                partial(_imported, module, variable),
+            )
 
 
 def _imported(module: str, variable: str) -> "Command":
@@ -68,6 +70,8 @@ def _of_plugins() -> Iterator[Entry]:
     for point in entry_points(group=ENTRY_POINTS):
         try:
             command = point.load()
-            yield Entry(command.name, command.help, point.module, point.load)
+            yield Entry(
+                command.name, command.help, point.module, hasattr(command, "views"), point.load
+            )
         except Exception as error:  # someone else's code must not lock users out of their stores
             log.warning("The plugin %s is left out: %r", point.value, error)

@@ -145,7 +145,7 @@ def test_help_and_sql_import_no_torch(counted):
         "import sys; from residb.cli import main; main(['--help']);"
         "assert not {'duckdb', 'polars'} & sys.modules.keys();"
         f"main(['sql', 'FROM bigrams', '--store', {str(counted.folder.path)!r}]);"
-        "assert 'torch' not in sys.modules"
+        "assert not {'torch', 'altair', 'scipy'} & sys.modules.keys()"
     )
     assert subprocess.run([sys.executable, "-c", script], capture_output=True).returncode == 0
 
