@@ -1,6 +1,6 @@
 """The commands that bring text and games into a store, and define features on them."""
 
-from analysis.experiment.declaration import Command
+from analysis.experiment.declaration import Command, Experiment
 from ingest.features.definitions import define
 from ingest.features.options import DefineOptions
 from ingest.games.corpus import ingest_games
@@ -20,7 +20,7 @@ def ingest(store: Folder, options: IngestOptions) -> Run | list[Run]:
     return ingest_games(store, options) if options.game else ingest_text(store, options)
 
 
-INGEST_COMMAND = Command(
+INGEST_EXPERIMENT = Experiment(
     "ingest",
     """Tokenize documents or games into a corpus.
 
@@ -30,7 +30,7 @@ INGEST_COMMAND = Command(
 )
 
 
-COUNT_COMMAND = Command(
+COUNT_EXPERIMENT = Experiment(
     "count",
     """Count unigrams, bigrams and trigrams, and fit a power law to each.
 
@@ -40,7 +40,7 @@ COUNT_COMMAND = Command(
 )
 
 
-DEFINE_COMMAND = Command(
+DEFINE_EXPERIMENT = Experiment(
     "define",
     """Define a feature by the positions where it is present.
 
@@ -61,7 +61,7 @@ GAMES_COMMAND = Command(
 )
 
 
-TRAIN_COMMAND = Command(
+TRAIN_EXPERIMENT = Experiment(
     "train",
     """Train a small GPT on a corpus of games, and check its moves.
 
@@ -71,7 +71,7 @@ TRAIN_COMMAND = Command(
 )
 
 
-LEGAL_COMMAND = Command(
+LEGAL_EXPERIMENT = Experiment(
     "legal",
     """Measure how often a game model's likeliest move is legal.
 

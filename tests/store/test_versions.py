@@ -1,10 +1,13 @@
 import json
 import shutil
+import subprocess
+import sys
 from dataclasses import dataclass
 
 import pytest
 
 import residb
+from analysis.experiment.registry import entries
 from ingest.model.options import ModelOptions
 from store import kinds
 from store.folder import Folder
@@ -103,3 +106,12 @@ def test_a_new_option_is_saved_unless_the_kind_says_otherwise():
     kind = Kind("test", options=Options, unsaved=("depth",), saved_if_set=("newer",))
     assert kind.spec(Options(device="cpu", dry_run=True), site="s") == {"size": 1, "site": "s"}
     assert kind.spec(Options(newer=True), size=5) == {"size": 5, "newer": True}
+
+
+def test_opening_a_store_declares_every_kind_that_has_corrections(tmp_path):
+    for entry in entries().values():
+        entry.load()
+    corrected = {name for name, kind in kinds.KINDS.items() if kind.corrections}
+    script = "import residb, store.kinds; residb.open('s'); print(*store.kinds.KINDS)"
+    found = subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, text=True)
+    assert {"ingest", "probe"} <= corrected <= set(found.split())
