@@ -102,11 +102,12 @@ def compare(path: str, label: str, folder: str) -> None:
 
 
 def memory_by_depths(path: str, label: str) -> None:
+    """With the method that needs least memory itself, so that any growth with the depths shows."""
     peaks = []
     for depths in ("6", "all"):
         with tempfile.TemporaryDirectory() as folder:
             residb.open(folder).ingest(path)
-            line = ("probe-labels", label, "--depths", depths, "--controls", "none")
+            line = ("probe-labels", label, "--depths", depths, "--method", "mean-difference")
             peaks.append(command(*line, "--store", folder)[1] / 1e9)
     print(f"{Path(path).name}: {peaks[0]:.2f} GB for one depth, and {peaks[1]:.2f} GB for all")
 

@@ -30,7 +30,8 @@ from store.folder import Folder
 log = logging.getLogger("residb")
 
 LIBRARY_BYTES = 1_000_000
-TOP = 150
+TOP, ADDED = 150, 30
+"""Bigrams that are probed, and those of them whose direction is added."""
 
 
 def demo(store: Folder, options: DemoOptions) -> pl.DataFrame:
@@ -53,7 +54,7 @@ def demo(store: Folder, options: DemoOptions) -> pl.DataFrame:
     mined = probe(store, replace(probing, depths=(1,), negatives="mined", controls=("additive",)))
     advantage(store, AdvantageOptions(**names, top=TOP))
     geometry_of(store, matched[-1], GeometryOptions(equal_positives=20))
-    addition(store, AdditionOptions(**names, top=30, windows=60, probes=matched[-1].id))
+    addition(store, AdditionOptions(**names, top=ADDED, windows=60, probes=matched[-1].id))
     write_report(store, ReportOptions(out=options.out))
     log.info("The report is %s. `residb info` says what to try next.", options.out)
     return summary(store, *matched, *mined)

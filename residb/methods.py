@@ -5,7 +5,7 @@
 
 from collections.abc import Callable
 from dataclasses import MISSING, Field, fields
-from functools import cache
+from functools import cache, wraps
 from inspect import Parameter, Signature, cleandoc
 from keyword import iskeyword
 from typing import Any, get_args, get_origin, get_type_hints
@@ -111,7 +111,14 @@ class _Method:
         self.load = load
 
     def __get__(self, store: Any, _owner: type) -> Callable[..., Any]:
-        return as_function(self.load(), getattr(store, "folder", None))
+        if store is not None:
+            return as_function(self.load(), store.folder)
+
+        @wraps(as_function(self.load(), None))  # type: ignore[arg-type]
+        def unbound(store: Any, /, *arguments: Any, **keywords: Any) -> Any:
+            return self.__get__(store, _owner)(*arguments, **keywords)
+
+        return unbound
 
 
 class Methods:

@@ -15,8 +15,9 @@ from tests.conftest import plain_model, snapshot
 
 @pytest.mark.xdist_group("undisturbed")  # groups go first, and this is the longest test
 def test_the_demo_on_pythia(cli, tmp_path, monkeypatch):
-    monkeypatch.setattr(demo, "LIBRARY_BYTES", 200_000)
+    monkeypatch.setattr(demo, "LIBRARY_BYTES", 120_000)
     monkeypatch.setattr(demo, "TOP", 40)
+    monkeypatch.setattr(demo, "ADDED", 6)
     monkeypatch.chdir(tmp_path)
     monkeypatch.delenv("RESIDB_STORE", raising=False)
     status, _, err = cli("demo")
