@@ -4,7 +4,7 @@ from typing import Any
 
 import altair as alt
 
-from analysis.charts.theme import GREY, LOG
+from analysis.charts.theme import GREY
 from analysis.experiment.figure import figure
 
 STUDY = ("corpus", "model", "label", "pool", "method", "test_corpus")
@@ -126,7 +126,7 @@ def label_fit(base: alt.Chart) -> Any:
 def label_sparsity(base: alt.Chart) -> Any:
     """How few units are enough to read the label?"""
     placed = base.encode(
-        alt.X("k:Q", scale=LOG, title="Units, k"), alt.Color("depth:N", title="Depth")
+        alt.X("k:O", title="Units, k", axis={"labelAngle": 0}), alt.Color("depth:N", title="Depth")
     )
     y = alt.Y("value:Q", title="Held-out score")
     dashes = alt.StrokeDash("reader:N", sort=READERS, title=None)

@@ -152,6 +152,7 @@ def _run(store: Folder, study: _Study, site: Site, k: int | None) -> Run:
         depth=site.depth,
         k=k,
         task="classes" if dataset.target.classes else "number",
+        classes=dataset.target.classes,
         rows=json_digest(rows.write_csv()),
     )
     # The corpus that is trained on comes first, which makes it the run's own.
@@ -167,7 +168,7 @@ def _run(store: Folder, study: _Study, site: Site, k: int | None) -> Run:
             raise UserError(f"{site.name} has {width} units. Lower --sparse.")
         work.map("scores", partial(_score, study, site, k), options.seeds)
         (found,) = work.map("direction", partial(_direction, study, site), [k])
-        work.facts |= found | {"classes": dataset.target.classes}
+        work.facts |= found
 
     return ensure(store, LABELS, spec, inputs, build)
 

@@ -1,6 +1,7 @@
 """Turn a label's values into classes or numbers, and refuse those that cannot be probed."""
 
 import logging
+import re
 from dataclasses import dataclass
 
 import numpy as np
@@ -15,6 +16,8 @@ FEW_VALUES, MOST_CLASSES = 20, 1000
 _NO_NUMBER = ["na", "n/a", "nan", "null", "none", "-", "?", "#n/a", "<na>"]
 """What stands for a missing value in a column of numbers. Among texts, these are classes."""
 _TRUE = ("1", "true", "yes")
+_NO = re.compile(r"(?i)(no[nt]?|neg(ative)?)(?![a-z])")
+"""Of two equally common classes, one that starts like this is not the positive."""
 
 
 @dataclass(frozen=True)
@@ -115,5 +118,7 @@ def class_target(train: pl.Series) -> Target:
     numbers = names.cast(pl.Float64, strict=False)
     classes = (names if numbers.has_nulls() else names[numbers.arg_sort()]).to_list()
     if len(classes) == 2:
-        classes.sort(key=lambda name: (name.lower() in _TRUE, -(train == name).sum()))
+        classes.sort(
+            key=lambda name: (name.lower() in _TRUE, -(train == name).sum(), not _NO.match(name))
+        )
     return Target(tuple(classes))

@@ -9,7 +9,7 @@ WITH seeded AS (
         (spec ->> 'depth')::INTEGER AS depth, spec ->> 'pool' AS pool, spec ->> 'method' AS method,
         (spec ->> 'k')::INTEGER AS k, spec ->> 'test_on' AS test_corpus,
         unnest((spec -> 'seeds')::INTEGER[]) AS seed, spec ->> 'task' AS task,
-        if(json_array_length(facts -> 'classes') = 2, facts -> 'classes' ->> 1, NULL) AS positive,
+        if(json_array_length(spec -> 'classes') = 2, spec -> 'classes' ->> 1, NULL) AS positive,
         (spec ->> 'folds')::INTEGER AS folds, spec ->> 'group_by' AS group_by,
         spec ->> 'split_column' AS split_column, bos, dtype, precedence,
         [spec ->> 'rows', task, folds::VARCHAR, bos::VARCHAR, dtype] AS design

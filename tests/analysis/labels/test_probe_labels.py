@@ -10,6 +10,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import residb
+from analysis.labels.targets import class_target
 from analysis.methods.penalised import C_GRID
 from ingest.activations import pooling
 from ingest.model.config import ModelConfig
@@ -302,3 +303,11 @@ def test_cut_documents_that_start_alike_are_copies(ingested, caplog):
     assert folds["fold"].max() == 1
     ingested(length=6, cut="head").probe_labels("length", depths=0)
     assert "labelled words were cut off" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("values", "positive"),
+    [("1 1 0", "1"), ("true true false", "true"), ("a b b", "a"), ("bigram not_bigram", "bigram")],
+)
+def test_the_positive_class(values, positive):
+    assert class_target(pl.Series(values.split())).classes[1] == positive
