@@ -69,9 +69,14 @@ def _tables(statements: str) -> dict[str, str]:
 
 
 @cache
+def _scratch() -> duckdb.DuckDBPyConnection:
+    return duckdb.connect(config={"threads": 1})
+
+
+@cache
 def schema(table: str) -> pa.Schema:
-    with duckdb.connect() as connection:
-        connection.execute(f"CREATE TABLE shape ({tables()[table]})")
+    with _scratch().cursor() as connection:
+        connection.execute(f"CREATE TEMP TABLE shape ({tables()[table]})")
         return connection.table("shape").to_arrow_table().schema
 
 

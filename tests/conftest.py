@@ -1,5 +1,6 @@
 """Tiny models, a synthetic corpus, and one store that holds a whole study of them."""
 
+import gc
 import json
 import shutil
 
@@ -14,6 +15,12 @@ import residb
 from analysis.experiment.console import main
 
 WORDS = "the of a to in and is cat dog sat ran on it we big red one two by for".split()  # noqa: SIM905
+
+
+def pytest_collection_finish():
+    """Torch and transformers leave millions of objects, which each collection would walk."""
+    gc.freeze()
+    gc.set_threshold(20_000, 20, 50)
 
 
 @pytest.hookimpl(tryfirst=True)

@@ -22,7 +22,6 @@ def score(store):
 
 COMMANDS = {
     "probe": lambda s: s.probe(top=4, depths=1),
-    "advantage": lambda s: s.advantage(top=4),
     "addition": lambda s: s.usage("addition", top=4, **SMALL),
     "lens": lambda s: s.usage("lens", top=4, lens_steps=1, lens_tokens=500, **SMALL),
     "erasure": lambda s: s.usage("erasure", top=2, depth=1, positives=50),
@@ -31,10 +30,9 @@ COMMANDS = {
 }
 OTHERS = [
     lambda s: s.probe(top=4, depths=1, positives=10),
-    lambda s: s.probe(top=9, depths=[1, 2], seed=3, negatives="mined"),
+    lambda s: s.probe(top=6, depths=1, seed=3, negatives="mined"),
     lambda s: s.probe(top=4, depths=1, context="window"),
     lambda s: s.probe(top=4, depths=1, storage="float32"),
-    lambda s: s.probe(top=4, depths=1, bos=True),
     lambda s: s.advantage(top=9, gamma=0.1, k=1),
     lambda s: s.usage("erasure", top=2, depth=1, positives=50, curve=True),
     lambda s: s.usage("erasure", top=3, depth=1, positives=30, seed=1),

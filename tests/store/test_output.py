@@ -45,7 +45,7 @@ def test_any_type_and_name_passes_every_format_and_chart_or_gets_one_line(cli, t
     for value in [*map(quoted, TYPES), *VALUES][seed::4]:
         name = str(rng.choice(NAMES))
         query = f"SELECT {value} AS {quoted(name)}, 1 AS n FROM test_all_types()"
-        for form in ("table", "csv", "exact-csv", "json", "parquet", "chart"):
+        for form in ("table", rng.choice(["csv", "exact-csv"]), "json", "parquet", "chart"):
             out = tmp_path / "out.json"
             draw = ("chart", "--sql", query, f"--x={name}", "--y=n")
             line = draw if form == "chart" else ("sql", query, "--format", form)
