@@ -17,7 +17,7 @@ from tests.conftest import plain_model, snapshot
 def test_the_demo_on_pythia(cli, tmp_path, monkeypatch):
     monkeypatch.setattr(demo, "LIBRARY_BYTES", 120_000)
     monkeypatch.setattr(demo, "TOP", 40)
-    monkeypatch.setattr(demo, "ADDED", 4)
+    monkeypatch.setattr(demo, "ADDED", 6)
     monkeypatch.chdir(tmp_path)
     monkeypatch.delenv("RESIDB_STORE", raising=False)
     status, _, err = cli("demo")
