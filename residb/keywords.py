@@ -9,7 +9,7 @@ from typing import Any, Literal, TypeVar, Union, get_args, get_origin, get_type_
 
 import numpy as np
 
-from store.errors import UserError, require_storable_numbers, unknown
+from store.errors import UserError, unknown
 
 T = TypeVar("T")
 
@@ -31,9 +31,7 @@ def options_from(kind: type[T], keywords: Mapping[str, Any]) -> T:
     for field in fields(kind):  # type: ignore[arg-type]
         if field.default is field.default_factory is MISSING and field.name not in values:
             raise UserError(f"The option {field.name} is needed.")
-    options = kind(**values)
-    require_storable_numbers(options)
-    return options
+    return kind(**values)
 
 
 def _fitted(name: str, value: Any, hint: Any) -> Any:

@@ -40,11 +40,12 @@ def python_name(word: str) -> str:
 
 def signature_of(command: Command) -> Signature:
     """Arguments stay positional, a list of them as `*args`, and flags become keywords."""
+    hints = get_type_hints(command.options)
 
     def parameter(field: Field) -> Parameter:
         kind: Any = Parameter.KEYWORD_ONLY
         default = field.default if field.default_factory is MISSING else field.default_factory()
-        hint = get_type_hints(command.options)[field.name]
+        hint = hints[field.name]
         if not field.kw_only and get_origin(hint) is tuple:
             return Parameter(field.name, Parameter.VAR_POSITIONAL, annotation=get_args(hint)[0])
         if not field.kw_only or (field.name == "out" and command.name in _POSITIONAL_OUT):
@@ -70,7 +71,7 @@ def as_function(command: Command, folder: Folder) -> Callable[..., Any]:
         if word and word != "all":
             if word not in members:
                 raise unknown("command", word, members)
-            return as_function(members[word].load(), folder)(*arguments[1:], **keywords)
+            return getattr(function, python_name(word))(*arguments[1:], **keywords)
         given = signature.bind_partial(*(() if members else arguments)).arguments
         for name in given.keys() & keywords.keys():
             raise TypeError(f"{function.__name__}() got multiple values for argument {name!r}")

@@ -32,7 +32,7 @@ def _advice(choice: ProbeChoice, feature: str | None) -> str:
     given |= {"--negatives": choice.negatives, "--context": choice.context}
     command = ["probe"]
     if feature and feature.startswith(LABEL_PREFIX):
-        command = ["probe-labels", feature.removeprefix(LABEL_PREFIX).partition("=")[0]]
+        command = ["probe-labels", label_of(feature)]
         given = {"--depths": choice.depth, "--sites": choice.site}
     flags = [str(word) for pair in given.items() if pair[1] is not None for word in pair]
     return f"Run `{shlex.join(['residb', *command, *flags, *model_flags(choice)])}`."
@@ -60,6 +60,11 @@ def kind_with(feature: str | None) -> str:
     return "labels" if feature and feature.startswith(LABEL_PREFIX) else "probe"
 
 
+def label_of(feature: str) -> str:
+    """The label in a direction's name, label:LABEL or label:LABEL=CLASS."""
+    return feature.removeprefix(LABEL_PREFIX).partition("=")[0]
+
+
 def probed_in(run: Run) -> list[str]:
     return run.facts["features"] if run.kind == "labels" else run.read("fits")["feature"].to_list()
 
@@ -71,7 +76,7 @@ def sparse_first(runs: list[Run]) -> list[Run]:
 
 def refuse_label_without_class(runs: list[Run], feature: str) -> None:
     for run in reversed(runs):
-        if run.kind == "labels" and feature.partition("=")[0] == LABEL_PREFIX + run.spec["label"]:
+        if run.kind == "labels" and label_of(feature) == run.spec["label"]:
             raise unknown("direction", feature, run.facts["features"])
 
 

@@ -9,9 +9,9 @@ import polars as pl
 
 from analysis.accessibility.directions import read_directions
 from analysis.accessibility.stored_probes import (
-    LABEL_PREFIX,
     describe,
     kind_with,
+    label_of,
     median_norm,
     model_flags,
     probed_in,
@@ -112,11 +112,7 @@ def _stored(
     command = {
         "erasure": ["usage", "erasure", "--feature", feature, "--depth"],
         "probe": ["probe", "--feature", feature, "--depths"],
-        "labels": [
-            "probe-labels",
-            feature.removeprefix(LABEL_PREFIX).partition("=")[0],
-            "--depths",
-        ],
+        "labels": ["probe-labels", label_of(feature), "--depths"],
     }[kind]
     command += [str(options.depth), *model_flags(options)]
     raise UserError(
