@@ -28,7 +28,7 @@ CREATE TABLE boards (sequence BIGINT, position INTEGER, piece INTEGER, squares U
 CREATE TABLE board_names (piece INTEGER, square INTEGER, property VARCHAR);
 
 -- train, beside the files config.json and model.safetensors
-CREATE TABLE training_losses (games BIGINT, loss DOUBLE);
+CREATE TABLE training_losses (games BIGINT, loss DOUBLE, validation_legal_rate DOUBLE);
 
 -- legal
 CREATE TABLE predicted_moves (sequence BIGINT, position INTEGER, move VARCHAR, legal BOOLEAN);

@@ -9,7 +9,7 @@ from analysis.accessibility.options import WINDOW
 from analysis.accessibility.sets import probing_sets
 from analysis.experiment.declaration import Experiment
 from analysis.methods.neighbours import unit
-from analysis.usage.lens_training import load_lens, stored_lens
+from analysis.usage.lens_training import lens_depths, load_lens, stored_lens
 from analysis.usage.options import LensOptions
 from analysis.usage.preparation import InterventionSetup, held_out_windows, list_features, prepare
 from ingest.model.corrections import LOG_PROBABILITIES
@@ -23,6 +23,7 @@ LENS = Kind(
     (LOG_PROBABILITIES,),
     options=LensOptions,
     unsaved=("probes", "advantage", "lens", "lens_tokens", "lens_steps"),
+    saved_if_set=("later",),
     once_borrowed=("probes", "advantage"),
     latest_by=("site", "negatives", "targets", "level"),
 )
@@ -60,7 +61,8 @@ def _follow(
     level = float(components.max() if options.level == "max" else components.mean())
     edit = set_component(site, torch.tensor(direction), level)
 
-    sites = [model.checkpoint.site(depth) for depth in range(model.checkpoint.n_layers + 1)]
+    layers = model.checkpoint.n_layers
+    sites = [model.checkpoint.site(depth) for depth in [*lens_depths(options, layers), layers]]
     groups: dict[str, dict[str, list[Edit]]] = {
         "positive": {"positive": []},
         "2-negative": {"2-negative": [], "intervened": [edit]},

@@ -31,6 +31,13 @@ HELD_OUT = {"validation": 1024, "test": 2048}
 TUNED_LENS = Kind("tuned_lens", (LENS_LOGITS,), latest_by=(), overlapping=False)
 
 
+def lens_depths(options: LensOptions, n_layers: int) -> list[int]:
+    """The depths that get a translator."""
+    if options.later is None:
+        return [*range(n_layers)]
+    return [*range(options.depth, min(n_layers, options.depth + options.later + 1))]
+
+
 def stored_lens(store: Folder, corpus: Run, model_config: ModelConfig, options: LensOptions) -> Run:
     spec: dict[str, Any] = {"steps": options.lens_steps}
     if options.lens:
@@ -55,13 +62,15 @@ def stored_lens(store: Folder, corpus: Run, model_config: ModelConfig, options: 
     if start == stop and not options.lens:
         raise UserError("The corpus is too small for a lens: it has no validation document.")
     layers = model_config.checkpoint.n_layers
-    sites = [model_config.checkpoint.site(depth) for depth in range(layers + 1)]
+    depths = lens_depths(options, layers)
+    spec |= {"depths": depths} if len(depths) < layers else {}
+    sites = [model_config.checkpoint.site(depth) for depth in [*depths, layers]]
     captured = capture(store, corpus, rows, model_config, sites, "float16")
 
     def build(work: Work) -> None:
-        work.map("lens", partial(_one_depth, rows, captured, model_config, options), range(layers))
+        work.map("lens", partial(_one_depth, rows, captured, model_config, options), depths)
 
-    tokens = layers * 256 * (0 if options.lens else min(options.lens_steps, 150))
+    tokens = len(depths) * 256 * (0 if options.lens else min(options.lens_steps, 150))
     cost = model_config.cost(tokens, 0, 4 * tokens)
     return ensure(store, TUNED_LENS, spec, {"capture": captured}, build, cost=cost)
 
@@ -72,8 +81,8 @@ def load_lens(run: Run, model: "Model") -> Any:
     from analysis.usage.tuned_lens import new_lens
 
     lens = new_lens(model)
-    for depth, translator in enumerate(lens):
-        translator.load_state_dict(load_file(run.folder / f"translator-{depth}.safetensors"))
+    for depth in run.spec.get("depths", range(len(lens))):
+        lens[depth].load_state_dict(load_file(run.folder / f"translator-{depth}.safetensors"))
     return lens.requires_grad_(False)
 
 

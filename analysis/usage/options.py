@@ -121,9 +121,12 @@ class LensOptions(TargetedOptions):
     """Training positions for the lens."""
     lens_steps: int = 400
     """Most steps for each depth. Training stops earlier once validation KL levels off."""
+    later: int | None = None
+    """Read only --depth, this many depths after it, and the real output. By default, all."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        require_at_least(0, later=self.later)
         require_at_least(1, lens_tokens=self.lens_tokens)
         require_at_least(0, lens_steps=self.lens_steps)
 

@@ -1,6 +1,6 @@
 """Fit a small GPT-2 that predicts the next token of a game."""
 
-from collections.abc import Iterable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -8,10 +8,13 @@ import polars as pl
 import torch
 import transformers
 from safetensors.torch import save
+from torch import Tensor
 from torch.nn.functional import cross_entropy
 from torch.nn.utils.rnn import pad_sequence
 
+from ingest.games.muon import Muon
 from ingest.games.options import TrainOptions
+from ingest.games.training_games import legal_next_moves, training_games
 from ingest.model.device import find_device
 from ingest.model.training import train_in_shards
 from ingest.text.alphabets import ALPHABETS
@@ -21,8 +24,10 @@ from store.run import Run
 from store.work import Shard, Work
 
 SHARD_STEPS = 100
-RATES = (0.02, 0.003)
-"""Of the blocks' matrices, and of everything else."""
+RATES = {"muon": 0.02, "adam": 0.003}
+WARM_UP, COOL_DOWN = 0.02, 0.6
+"""Shares of the steps over which the learning rate rises from 0, and falls to 0."""
+VALIDATION_GAMES = 200
 
 
 def fit_gpt(work: Work, corpus: Run, options: TrainOptions) -> None:
@@ -30,29 +35,41 @@ def fit_gpt(work: Work, corpus: Run, options: TrainOptions) -> None:
     model: Any = _new_gpt(corpus, options).to(device)
     matrices = [p for p in model.transformer.h.parameters() if p.ndim == 2]
     others = [p for p in model.parameters() if not any(p is matrix for matrix in matrices)]
-    optimisers = [_Muon(matrices), torch.optim.Adam(others, betas=(0.9, 0.99))]
+    adam = partial(torch.optim.Adam, betas=(0.9, 0.99))
+    optimisers = [Muon(matrices) if options.optimizer == "muon" else adam(matrices), adam(others)]
+    rates = (options.rate or RATES[options.optimizer], RATES["adam"])
 
-    epochs = (shuffled(corpus, "train", [options.seed, n]) for n in range(options.epochs))
-    order = pl.concat(epochs)["sequence"]
-    steps, size = -(-len(order) // options.batch), SHARD_STEPS * options.batch
+    count, read_games = training_games(corpus, options)
+    steps, size = -(-count // options.batch), SHARD_STEPS * options.batch
+    held_out = shuffled(corpus, "validation", 0)["sequence"][:VALIDATION_GAMES]
+    validation = list(read_sequences(corpus, held_out).values())
 
-    def train(first: int) -> dict[str, float]:
-        games, losses = read_sequences(corpus, order[first : first + size]), []
-        for start in range(first, min(first + size, len(order)), options.batch):
-            batch = [torch.tensor(games[s]) for s in order[start : start + options.batch]]
-            tokens = pad_sequence(batch, batch_first=True, padding_value=-100).long().to(device)
+    def train(first: int) -> dict[str, float | None]:
+        games, losses = read_games(first, min(size, count - first)), []
+        legal = legal_next_moves(games) if options.targets == "legal" else None
+        for start in range(0, len(games), options.batch):
+            tokens = _padded(games[start : start + options.batch]).to(device)
             logits = model(tokens[:, :-1].clamp(min=0), use_cache=False).logits
-            loss = cross_entropy(logits.flatten(0, 1), tokens[:, 1:].flatten())
+            if legal is None:
+                loss = cross_entropy(logits.flatten(0, 1), tokens[:, 1:].flatten())
+            else:
+                loss = _loss_on_legal_moves(logits, legal[start : start + options.batch])
             loss.backward()
-            done = (start // options.batch + 0.5) / steps
-            for optimiser, rate in zip(optimisers, RATES, strict=True):
-                optimiser.param_groups[0]["lr"] = rate * min(done / 0.02, 1, (1 - done) / 0.6)
+            done = ((first + start) // options.batch + 0.5) / steps
+            for optimiser, rate in zip(optimisers, rates, strict=True):
+                scale = min(done / WARM_UP, 1, (1 - done) / COOL_DOWN)
+                optimiser.param_groups[0]["lr"] = rate * scale
                 optimiser.step()
             model.zero_grad()
             losses.append(loss.item())
-        return {"games": min(first + size, len(order)), "loss": float(np.mean(losses))}
+        checked = validation and corpus.spec["game"] == "othello"
+        return {
+            "games": first + len(games),
+            "loss": float(np.mean(losses)),
+            "validation_legal_rate": _legal_rate(model, validation) if checked else None,
+        }
 
-    curve = train_in_shards(work, model, optimisers, train, range(0, len(order), size))
+    curve = train_in_shards(work, model, optimisers, train, range(0, count, size))
 
     def keep(shard: Shard) -> None:
         shard.table("training_losses", pl.DataFrame(curve))
@@ -60,6 +77,26 @@ def fit_gpt(work: Work, corpus: Run, options: TrainOptions) -> None:
         shard.file("model.safetensors", save(model.cpu().state_dict(), {"format": "pt"}))
 
     work.once("model", keep)
+
+
+def _padded(games: list[np.ndarray]) -> Tensor:
+    """[game, position], filled with the target that `cross_entropy` ignores."""
+    return pad_sequence([*map(torch.tensor, games)], batch_first=True, padding_value=-100).long()
+
+
+def _loss_on_legal_moves(logits: Tensor, legal: np.ndarray) -> Tensor:
+    """Cross-entropy with the uniform distribution over the legal moves, wherever there are any."""
+    allowed = torch.from_numpy(legal[:, : logits.shape[1]]).to(logits)
+    choices = allowed.sum(-1, keepdim=True)
+    return -(logits.log_softmax(-1) * allowed / choices.clamp(min=1)).sum() / (choices > 0).sum()
+
+
+@torch.no_grad()
+def _legal_rate(model: Any, games: list[np.ndarray]) -> float:
+    logits = model(_padded(games).clamp(min=0).to(model.device), use_cache=False).logits
+    legal = legal_next_moves(games)[:, : logits.shape[1]]
+    chosen = np.take_along_axis(legal, logits.argmax(-1, keepdim=True).cpu().numpy(), axis=-1)
+    return float(chosen.sum() / legal.any(-1).sum())
 
 
 def _new_gpt(corpus: Run, options: TrainOptions) -> torch.nn.Module:
@@ -70,6 +107,7 @@ def _new_gpt(corpus: Run, options: TrainOptions) -> torch.nn.Module:
         "n_positions": corpus.facts["longest"],
         "n_layer": options.layers,
         "n_embd": options.width,
+        "n_inner": options.mlp_width,
         "n_head": options.heads,
         "activation_function": "gelu",
         "tie_word_embeddings": False,
@@ -79,26 +117,3 @@ def _new_gpt(corpus: Run, options: TrainOptions) -> torch.nn.Module:
     with torch.random.fork_rng([]):
         torch.manual_seed(options.seed)
         return transformers.GPT2LMHeadModel(transformers.GPT2Config(**settings))
-
-
-class _Muon(torch.optim.Optimizer):
-    """Momentum with its singular values pushed to 1 (Jordan et al., 2024), in float32.
-
-    Torch's own Muon works in bfloat16, which on most CPUs costs more than the rest of the step.
-    """
-
-    def __init__(self, matrices: Iterable[torch.Tensor]) -> None:
-        super().__init__(matrices, {"lr": 0.0})
-
-    @torch.no_grad()
-    def step(self) -> None:  # type: ignore[override]
-        (group,) = self.param_groups
-        for matrix in group["params"]:
-            momentum = self.state[matrix].setdefault("momentum", torch.zeros_like(matrix))
-            x = matrix.grad.lerp(momentum.lerp_(matrix.grad, 0.05), 0.95)
-            tall = x.shape[0] > x.shape[1]
-            x = (x.T if tall else x) / (x.norm() + 1e-12)
-            for _ in range(5):
-                gram = x @ x.T
-                x = 3.4445 * x + (2.0315 * gram @ gram - 4.775 * gram) @ x
-            matrix.mul_(1 - 0.02 * group["lr"]).sub_(x.T if tall else x, alpha=group["lr"])

@@ -1,9 +1,10 @@
 """The options of making games, training a model on them, and checking its moves."""
 
 from dataclasses import dataclass
+from typing import Literal
 
 from ingest.model.options import ModelOptions
-from store.errors import UserError, require_at_least
+from store.errors import UserError, require_at_least, require_choices
 from store.options import CorpusOptions
 
 
@@ -35,8 +36,20 @@ class TrainOptions(CorpusOptions, _Folder):
     """Dimension of the residual stream."""
     heads: int = 8
     """Attention heads in a block."""
+    mlp_width: int | None = None
+    """Neurons in a block. By default four times --width."""
     epochs: int = 1
     """Passes over the training games."""
+    games: int | None = None
+    """Train on this many new random games of Othello, made as they are needed, instead of the
+    corpus's training games. The corpus still gives the validation and test games."""
+    targets: Literal["played", "legal"] = "played"
+    """What the model learns to predict: the move played, or, in Othello, every legal move with
+    equal probability. For random games both have the same optimum, and legal is less noisy."""
+    optimizer: Literal["muon", "adam"] = "muon"
+    """That of the blocks' matrices. Adam trains the other weights."""
+    rate: float | None = None
+    """Peak learning rate of the blocks' matrices. By default 0.02 for Muon and 0.003 for Adam."""
     batch: int = 64
     """Games in a step."""
     seed: int = 0
@@ -48,6 +61,11 @@ class TrainOptions(CorpusOptions, _Folder):
         sizes = ("layers", "width", "heads", "epochs", "batch")
         require_at_least(1, **{name: getattr(self, name) for name in sizes})
         require_at_least(0, seed=self.seed)
+        require_at_least(1, games=self.games, mlp_width=self.mlp_width)
+        require_at_least(1e-9, rate=self.rate)
+        require_choices(self)
+        if self.games and self.epochs > 1:
+            raise UserError("--games makes new games for every step. Leave out --epochs.")
         if self.width % self.heads:
             raise UserError(f"--width must be a multiple of --heads, which is {self.heads}.")
 

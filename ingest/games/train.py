@@ -18,13 +18,20 @@ from store.work import Work, ensure
 
 FILES = ("config.json", "model.safetensors")
 
-TRAIN = Kind("train", options=TrainOptions, unsaved=("folder", "device"))
+TRAIN = Kind(
+    "train",
+    options=TrainOptions,
+    unsaved=("folder", "device"),
+    saved_if_set=("mlp_width", "games", "targets", "optimizer", "rate"),
+)
 
 
 def train(store: Folder, options: TrainOptions) -> Run:
     """Returns the run that checks the new model's moves."""
     corpus, target = find_games(store, options.corpus), Path(options.folder).expanduser()
     require_splits(corpus, "train", "test")
+    if corpus.spec["game"] != "othello" and (options.games or options.targets == "legal"):
+        raise UserError("--games and --targets legal are for Othello. Leave them out.")
 
     def build(work: Work) -> None:
         from ingest.games.gpt import fit_gpt
@@ -34,6 +41,7 @@ def train(store: Folder, options: TrainOptions) -> Run:
 
     spec = TRAIN.spec(options)
     tokens = round(0.8 * corpus.facts["tokens"]) * options.epochs
+    tokens = options.games * corpus.facts["longest"] if options.games else tokens
     weights = 12 * options.layers * options.width**2
     cost = Cost(tokens, 20 * weights, 10 * weights * tokens)
     run = ensure(store, TRAIN, spec, {"corpus": corpus}, build, cost=cost)
