@@ -1,6 +1,5 @@
 """How well SAEs reconstruct a site on test text, and what that does to the model's loss."""
 
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -51,13 +50,9 @@ def _losses(corpus: Run, model_config: ModelConfig, site: Site, saes: list[Sae])
     """Next-token loss as it is, with the site zeroed, and with each SAE's reconstruction there."""
     model = model_config.load()
 
-    def replace(change: Any, x: Tensor) -> Tensor:
-        kept = (
-            1 + model_config.options.bos
-        )  # position 0 is an outlier, and no SAE here has seen one
-        return torch.cat([x[:, :kept], change(x[:, kept:])], dim=1)
-
-    edits = [[Edit(site.name, partial(replace, new), False)] for new in (torch.zeros_like, *saes)]
+    first = 1 + model_config.options.bos  # position 0 is an outlier, which no SAE here has seen
+    changes: list[Any] = [torch.zeros_like, *saes]
+    edits = [[Edit(site.name, change, False, first)] for change in changes]
     rows = positions_of(first_sequences(corpus, "test", LOSS_POSITIONS, 0))
 
     def losses(tokens: Tensor, places: PositionIndex) -> list[float]:

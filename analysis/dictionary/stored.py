@@ -5,9 +5,10 @@ from typing import TYPE_CHECKING, Any
 
 from analysis.dictionary.options import SiteOptions, TrainOptions
 from ingest.model.corrections import LOG_PROBABILITIES
+from ingest.model.sites import last_block_before
 from store.errors import unknown
 from store.folder import Folder
-from store.kinds import Kind
+from store.kinds import Correction, Kind
 from store.run import Run
 
 if TYPE_CHECKING:
@@ -15,7 +16,16 @@ if TYPE_CHECKING:
 
 SAE = Kind(
     "sae",
-    (LOG_PROBABILITIES,),
+    (
+        LOG_PROBABILITIES,
+        Correction(
+            "the losses of an SAE in or after the last block left it out",
+            lambda spec: (
+                spec["site"].startswith("blocks.")
+                and last_block_before(spec["site"]) == spec["model"]["n_layers"] - 1
+            ),
+        ),
+    ),
     options=TrainOptions,
     unsaved=(SiteOptions, "sparsity", "anneal", "seeds"),
 )

@@ -12,14 +12,33 @@ Config = Any
 
 
 @dataclass(frozen=True)
+class Attention:
+    """How one block turns queries and keys into weights."""
+
+    scale: float | None = None
+    """By default, one over the root of a head's width."""
+    window: int | None = None
+    """How many positions a query sees, its own included. By default, all."""
+    cap: float | None = None
+    """The scores' soft cap."""
+
+
+@dataclass(frozen=True)
 class Wiring:
     """How a block's parts connect, for a family whose blocks `Stepper` can run by itself."""
 
     parallel_mlp: bool
     """Whether the MLP reads the block's input, beside the attention, instead of following it."""
-    rotate: Callable[..., Any] | None = None
-    """Applies rotary positions: (queries, keys, cos, sin) to (queries, keys). Without it, learned
-    position embeddings are added to the tokens'."""
+    rotary: bool = False
+    """Whether positions rotate the queries and keys, instead of being added to the embedding."""
+    rotary_by_layer_type: bool = False
+    """Whether blocks with a sliding window have frequencies of their own."""
+    head_norms: bool = False
+    """Whether each head's query and key is normalised."""
+    output_norms: bool = False
+    """Whether the outputs of the attention and the MLP are normalised before they are added."""
+    attention: Callable[[int], Attention] = lambda _: Attention()
+    """By the block's number."""
 
 
 def soft_cap(logits: Any, cap: float | None) -> Any:

@@ -2,12 +2,16 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import torch
 from torch import Tensor
 
 from ingest.model.language_model import ActivationReader, Hook, Model, PositionIndex
-from ingest.model.sites import block_of
+from ingest.model.sites import block_of, last_block_before
+
+ALTERNATIVES = 2048
+"""Rows times conditions that go through the model together."""
 
 
 @dataclass(frozen=True)
@@ -17,14 +21,15 @@ class Edit:
     site: str
     change: Callable[[Tensor], Tensor]
     last_only: bool
+    first: int = 0
+    """Unless `last_only`, the first position that it edits. A BOS token counts as one."""
 
     def __call__(self, x: Tensor) -> Tensor:
         """Edit [batch, position, ...], leaving the input as it was."""
-        flat = x.flatten(2).float()
-        if self.last_only:
-            edited = torch.cat([flat[:, :-1], self.change(flat[:, -1:])], dim=1)
-        else:
-            edited = self.change(flat)
+        flat, first = x.flatten(2).float(), x.shape[1] - 1 if self.last_only else self.first
+        edited = self.change(flat[:, first:])
+        if first:
+            edited = torch.cat([flat[:, :first], edited], dim=1)
         return edited.reshape(x.shape).to(x.dtype)
 
 
@@ -59,56 +64,99 @@ def sweep(
 ) -> Iterator[dict[str, Tensor]]:
     """For each condition in turn, the activations [place, width] at `sites` under its edits.
 
-    The blocks below the first edit run once. If only the last position is edited and read, the
-    others run once through the whole model, and each condition reuses their keys and values.
+    The blocks below an edit run once. If only the last position is edited and read, the others
+    run once through the whole model, and the conditions share their keys and values.
     """
     tokens, positions = model.prepend_bos(tokens, positions)
-    edits = [edit for condition in conditions for edit in condition]
-    touched = [*sites, *(edit.site for edit in edits)]
-    if model.stepper.knows(touched):
-        first = min(block_of(site) for site in touched)
-        forward, positions = _share_work(model, tokens, first, edits, sites, positions)
-    else:
+    edits, length = [edit for condition in conditions for edit in condition], tokens.shape[1]
+    if not model.stepper.knows([*sites, *(edit.site for edit in edits)]):
+        return _each_whole(model, tokens, conditions, sites, positions)
+    if length > 1 and all(e.last_only for e in edits) and (positions[1] == length - 1).all():
+        return _side_by_side(model, tokens, conditions, sites, positions[0])
+    return _each_from_its_block(model, tokens, conditions, sites, positions)
 
-        def forward(_: ActivationReader) -> None:
-            model.bridge(tokens)
 
+def hooks_of(edits: Sequence[Edit]) -> list[Hook]:
+    return [(edit.site, edit) for edit in edits]
+
+
+def _first_block(edits: Sequence[Edit], sites: Sequence[str]) -> int:
+    return min(map(block_of, [*sites, *(edit.site for edit in edits)]))
+
+
+def _each_whole(
+    model: Model,
+    tokens: Tensor,
+    conditions: Sequence[Sequence[Edit]],
+    sites: Sequence[str],
+    positions: PositionIndex,
+) -> Iterator[dict[str, Tensor]]:
     for condition in conditions:
         reader = ActivationReader(sites, positions, {})
-        hooks: list[Hook] = [(edit.site, edit) for edit in condition]
-        with model.until_read(reader, hooks):
-            forward(reader)
+        with model.until_read(reader, hooks_of(condition)):
+            model.bridge(tokens)
         yield reader.found
 
 
-def _share_work(
+def _each_from_its_block(
     model: Model,
     tokens: Tensor,
-    first: int,
-    edits: list[Edit],
+    conditions: Sequence[Sequence[Edit]],
     sites: Sequence[str],
     positions: PositionIndex,
-) -> tuple[Callable[[ActivationReader], None], PositionIndex]:
-    """Do what all conditions have in common. Returns the rest, and the positions within it."""
-    stepper, length = model.stepper, tokens.shape[1]
-    last_only = [edit.last_only for edit in edits]
-    only_last_matters = length > 1 and all(last_only) and bool((positions[1] == length - 1).all())
+) -> Iterator[dict[str, Tensor]]:
+    firsts = [_first_block(condition, sites) for condition in conditions]
+    with model.hooked([]):
+        x, inputs = model.stepper.embed(tokens), {}
+        for index in range(max(firsts) + 1):
+            x = model.stepper.block(index - 1, x)[0] if index else x
+            inputs |= {index: x} if index in firsts else {}
+    for condition, first in zip(conditions, firsts, strict=True):
+        # An edit of some positions cannot find them once the last block has dropped others.
+        last = max(map(last_block_before, sites))
+        narrow = not any((e.last_only or e.first) and block_of(e.site) >= last for e in condition)
+        reader = ActivationReader(sites, positions, {})
+        with model.until_read(reader, hooks_of(condition)):
+            model.step(inputs[first], first, reader, narrow)
+        yield reader.found
+
+
+def _side_by_side(
+    model: Model,
+    tokens: Tensor,
+    conditions: Sequence[Sequence[Edit]],
+    sites: Sequence[str],
+    lines: Tensor,
+) -> Iterator[dict[str, Tensor]]:
+    """Run the conditions as alternatives for the last position, many to one matrix product."""
+    stepper, first = model.stepper, min(_first_block(edits, sites) for edits in conditions)
+    deepest, cache = max(map(block_of, sites)), {}
     with model.hooked([]):
         x = stepper.embed(tokens)
         for index in range(first):
             x, _ = stepper.block(index, x)
-        if not only_last_matters:
-            # An edit of the last position cannot find it among positions picked from several rows.
-            return lambda reader: model.step(x, first, reader, narrow=not any(last_only)), positions
-        earlier, cache = x[:, :-1], {}
-        deepest = max(block_of(site) for site in sites)
-        for index in range(first, deepest + 1):
-            unused = (lambda x, mixed: (x[:, -1:], mixed[:, -1:])) if index == deepest else None
-            earlier, cache[index] = stepper.block(index, earlier, narrow=unused)
+        earlier = x[:, :-1]
+        for index in range(first, deepest):
+            earlier, cache[index] = stepper.block(index, earlier)
+        cache[deepest] = stepper.keys_values(deepest, earlier)
 
-    def forward(_: ActivationReader) -> None:
-        last = x[:, -1:]
-        for index, past in cache.items():
-            last = stepper.block(index, last, past)[0]
+    together = max(1, ALTERNATIVES // len(tokens))
+    for start in range(0, len(conditions), together):
+        group = conditions[start : start + together]
+        columns = torch.arange(len(group), device=lines.device).repeat_interleave(len(lines))
+        reader = ActivationReader(sites, (lines.repeat(len(group)), columns), {})
+        edited = dict.fromkeys(edit.site for condition in group for edit in condition)
+        with model.until_read(reader, [(s, partial(_edit_columns, s, group)) for s in edited]):
+            last = x[:, -1:].repeat(1, len(group), 1)
+            for index, past in cache.items():
+                last = stepper.block(index, last, past)[0]
+        for column in range(len(group)):
+            yield {site: x.split(len(lines))[column] for site, x in reader.found.items()}
 
-    return forward, (positions[0], torch.zeros_like(positions[1]))
+
+def _edit_columns(site: str, conditions: Sequence[Sequence[Edit]], x: Tensor) -> Tensor:
+    x = x.clone()
+    for column, condition in zip(x.split(1, dim=1), conditions, strict=True):
+        for edit in (edit for edit in condition if edit.site == site):
+            column.copy_(edit(column))
+    return x

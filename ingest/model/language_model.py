@@ -218,10 +218,17 @@ class Model:
             yield from self.log_probs(torch.cat([*finals[start : start + together]])).split(size)
 
     def log_probs_of(self, final: Tensor, tokens: Tensor) -> Tensor:
-        """The log-probability of one token for each row, a few rows at a time to spare memory."""
-        rows = MOST_LOGITS // self.checkpoint.vocabulary
-        parts = zip(final.split(rows), tokens.to(final.device).long().split(rows), strict=True)
-        return torch.cat([self.log_probs(x).gather(1, t[:, None])[:, 0] for x, t in parts]).cpu()
+        """The log-probability of one token for each row."""
+        return -self.loss_and_entropy(final, tokens)[0].cpu()
+
+    def loss_and_entropy(
+        self, final: Tensor, tokens: Tensor, entropy: bool = False
+    ) -> tuple[Tensor, Tensor | None]:
+        """For each final residual: −log P(its token), and the entropy if it is asked for."""
+        found = self.unembedding.loss_and_entropy(final, tokens.to(final.device).long(), entropy)
+        if found[0].isnan().any():
+            raise UserError(f"{self.checkpoint.name} predicts NaN. Check its weights.")
+        return found
 
 
 def last_positions(tokens: Tensor) -> PositionIndex:

@@ -5,12 +5,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ingest.model.device import QuickLinear
+from ingest.model.device import QuickLinear, linear
 from ingest.model.family import family_of
 
 CHECK_TOKENS = 2
 TOLERANCE = 0.02
 """Nats by which a log-probability may differ from the plain model's."""
+LOGITS_AT_A_TIME = 2**20
 
 
 class Unembedding:
@@ -27,6 +28,40 @@ class Unembedding:
         with torch.autocast(final.device.type, enabled=False), QuickLinear():
             logits = self.matrix(self.final_norm(final.float()))
         return self.family.scale_logits(logits, self.config)
+
+    @torch.no_grad()
+    def loss_and_entropy(
+        self, final: Tensor, targets: Tensor, entropy: bool = False
+    ) -> tuple[Tensor, Tensor | None]:
+        """For each row of [row, d_model]: −log P(its target), and the entropy if it is asked for.
+
+        The logits come a slice of the vocabulary at a time, so that they stay in the CPU's cache.
+        """
+        weight, bias = self.matrix.weight, self.matrix.bias
+        size = max(256, (LOGITS_AT_A_TIME if final.is_cpu else 2**26) // max(1, len(final)))
+        own, rows = final.new_zeros(len(final), dtype=torch.float32), torch.arange(len(final))
+        peaks, masses, moments = [], [], []
+        with torch.autocast(final.device.type, enabled=False):
+            x = self.final_norm(final.float())
+            for start in range(0, len(weight), size):
+                part = slice(start, start + size)
+                z = linear(x, weight[part], None if bias is None else bias[part])
+                z = self.family.scale_logits(z, self.config)
+                inside = targets // size == start // size
+                own = own.where(~inside, z[rows, (targets - start).clamp(0, z.shape[1] - 1)])
+                peaks.append(z.amax(1))
+                shifted = z.sub_(peaks[-1][:, None])
+                odds = shifted.exp() if entropy else shifted.exp_()
+                masses.append(odds.sum(1))
+                moments += [odds.mul_(shifted).sum(1)] if entropy else []
+        highest = torch.stack(peaks).amax(0)
+        offsets, mass = torch.stack(peaks) - highest, torch.stack(masses)
+        total = (offsets.exp() * mass).sum(0)
+        loss = highest - own + total.log()
+        if not entropy:
+            return loss, None
+        expected = (offsets.exp() * (torch.stack(moments) + offsets * mass)).sum(0) / total
+        return loss, total.log() - expected
 
 
 @torch.no_grad()
