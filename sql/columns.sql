@@ -47,3 +47,6 @@
 -- k: The units of a sparse probe; null if it has all.
 -- test_corpus: The corpus that was scored under --test-on; otherwise null.
 -- task: Whether the label is classes or a number.
+-- signal: A signal's name, such as loss or neuron:2.100.
+-- setting: What the signal was set to, as typed: mean, zero or a number.
+-- subset: The Pile subset, if the source gave one.

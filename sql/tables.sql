@@ -102,6 +102,40 @@ CREATE TABLE label_predictions (
 );
 CREATE TABLE label_units (seed INTEGER, unit INTEGER, class VARCHAR, weight DOUBLE);
 
+-- trace. Runs that agree in a signal's `definition` measured the same thing.
+CREATE TABLE traced_signals (
+    signal VARCHAR, kind VARCHAR, site VARCHAR, depth INTEGER, definition VARCHAR
+);
+CREATE TABLE signal_values (signal VARCHAR, sequence BIGINT, position INTEGER, value FLOAT);
+-- trace and ablation
+CREATE TABLE read_sequences (sequence BIGINT, document BIGINT, split VARCHAR, length BIGINT);
+
+-- top
+CREATE TABLE top_activations (
+    site VARCHAR, dictionary VARCHAR, unit INTEGER, rank INTEGER, sequence BIGINT, position INTEGER,
+    value FLOAT
+);
+CREATE TABLE unit_statistics (
+    site VARCHAR, depth INTEGER, dictionary VARCHAR, unit INTEGER, signal VARCHAR, mean DOUBLE,
+    sd DOUBLE, active DOUBLE, highest FLOAT, positions BIGINT
+);
+
+-- rows has only the table `rows`, as a sample does.
+
+-- explain. Sums of squares over a test document: around the test mean, and around the prediction.
+CREATE TABLE ngram_errors (
+    signal VARCHAR, explained_by VARCHAR, document BIGINT, positions BIGINT, total DOUBLE, error DOUBLE
+);
+
+-- ablation
+CREATE TABLE ablated_signals (
+    signal VARCHAR, kind VARCHAR, site VARCHAR, depth INTEGER, definition VARCHAR, setting VARCHAR,
+    value DOUBLE, random_direction FLOAT[]
+);
+CREATE TABLE ablation_effects (
+    signal VARCHAR, sequence BIGINT, position INTEGER, loss FLOAT, change FLOAT, random_change FLOAT
+);
+
 -- geometry. `estimate` is all, for the probe's own direction, or half-1 or half-2.
 CREATE TABLE geometry_settings (probes VARCHAR, neighbours INTEGER, equal_positives INTEGER);
 CREATE TABLE dimensionalities (

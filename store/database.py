@@ -207,8 +207,12 @@ def select(
     runs: Sequence[Run | str] = (),
     settings: Mapping[str, Any] | None = None,
     corpus: str | None = None,
+    columns: Sequence[str] = (),
 ) -> pl.DataFrame:
-    """Answer a query. Anything that DuckDB refuses becomes a `UserError` of one line."""
+    """Answer a query. Anything that DuckDB refuses becomes a `UserError` of one line.
+
+    If it returns any of `columns`, in whichever letter case, only those are computed.
+    """
     store.require()
     for name in (settings or {}).keys() - SETTINGS.keys():
         raise unknown("setting", name, SETTINGS)
@@ -217,7 +221,14 @@ def select(
             database.set(settings or {})
             result = database.sql(query, params)
             _warn_of_outdated(database.outdated())
-            return pl.DataFrame() if result is None else _to_polars(result)
+            if result is None:
+                return pl.DataFrame()
+            names = [name.lower() for name in result.columns]
+            if kept := [
+                f'#{names.index(name) + 1} AS "{name}"' for name in columns if name in names
+            ]:
+                result = result.project(", ".join(kept))
+            return _to_polars(result)
         except (duckdb.Error, pl.exceptions.ComputeError) as error:
             if missing := re.search(r'Table with name "?(\w+)"? does not exist', str(error)):
                 raise _no_table(missing[1], query) from error

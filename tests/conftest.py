@@ -28,7 +28,7 @@ def pytest_collection_modifyitems(items):
     """Send the tests that share a costly fixture to one process, so that it is built once."""
     for item in items:
         used = set(getattr(item, "fixturenames", ()))
-        for group in ({"study", "arcade", "labelled"}, {"undisturbed"}, {"twins"}):
+        for group in ({"study", "arcade", "labelled"}, {"undisturbed"}, {"twins"}, {"cases"}):
             if used & group:
                 item.add_marker(pytest.mark.xdist_group(min(group)))
 
@@ -152,6 +152,14 @@ def study(counted, tmp_path_factory):
         store.usage("lens", top=2 * top, depth=1, windows=10, lens_steps=40, lens_tokens=5000)
     saes = store.sae("train", depth=1, latents=64, sparsity=4, tokens=6400, batch=64)
     store.sae("score", top=20, sae=saes["dictionary"])
+    signals = ["neuron:1.3", f"latent:{saes['dictionary'][0]}.2", "probe:odd@1"]
+    store.top(site="blocks.1.mlp.hook_post", sae=saes["dictionary"], k=5, tokens=4000)
+    store.capture(depths=1, sql="FROM positions WHERE text = ' cat'", tokens=1000)
+    store.trace("loss", "entropy", *signals)
+    store.trace("loss", tokens=500)
+    store.explain("loss", *signals)
+    for tokens in (300, 900):
+        store.usage("ablation", *signals, to="zero", tokens=tokens)
     return store
 
 

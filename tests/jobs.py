@@ -14,8 +14,9 @@ import residb
 from analysis.accessibility import fitting
 from analysis.dictionary import latent_counts, saving, train  # noqa: F401
 from analysis.methods import erasers  # noqa: F401
+from analysis.signals import values  # noqa: F401
 from analysis.usage import passes, tuned_lens  # noqa: F401
-from ingest.activations import capture
+from ingest.activations import capture, sequences
 from ingest.games import gpt  # noqa: F401
 from ingest.text import tokenization
 
@@ -35,6 +36,10 @@ JOBS = {
         lambda s, **o: s.probe_labels("pile_set_name", depths=[1], seeds=[0, 1], **o),
         "label_scores",
     ),
+    "trace": (lambda s, **o: s.trace("loss", "neuron:1.3", split="test", **o), "signals"),
+    "top": (lambda s, **o: s.top(depth=1, k=3, split="test", **o), "top_activations"),
+    "explain": (lambda s, **o: s.explain("unit:3@1", tokens=2500, **o), "signal_ngrams"),
+    "ablation": (lambda s, **o: s.usage("ablation", "neuron:1.3", to=1, **o), "ablation_effects"),
     "sae": (lambda s, **o: s.sae("train", **SAE, **o), "dictionaries"),
 }
 """How to start it, and a view or stored table with its results."""
@@ -49,6 +54,7 @@ def start(name, path, shard, **options):
 def shrink_shards(patch=setattr):
     patch(tokenization, "SHARD_CHARACTERS", 20_000)
     patch(capture, "SHARD_TOKENS", 4000)
+    patch(sequences, "SHARD_TOKENS", 700)
     patch(fitting, "BLOCK", 3)
     patch(train, "SHARD_POSITIONS", 320)
 

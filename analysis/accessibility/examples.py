@@ -1,28 +1,30 @@
 """Positions in their text: a probe's hits and errors, and the nearest stored activations."""
 
 import logging
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 import polars as pl
 
 from analysis.accessibility.directions import read_directions
-from analysis.accessibility.search_options import TargetOptions
+from analysis.accessibility.search_options import ProbeChoice, TargetOptions
 from analysis.accessibility.stored_probes import (
-    LABEL_PREFIX,
     describe,
     find_probe,
-    find_probes,
+    kind_with,
+    matching_runs,
     named_feature,
 )
-from analysis.experiment.declaration import Command
 from ingest.activations.capture import stored_activations
 from ingest.activations.vector_index import searchable
+from ingest.model.checkpoint import locate
 from ingest.text.corpus import find_corpus, read_sequences
 from ingest.text.vocabulary import detokenizer
 from store.errors import UserError
 from store.folder import Folder
 from store.run import Run
+from store.vectors import VectorTable
 
 log = logging.getLogger("residb")
 
@@ -30,56 +32,59 @@ BEFORE, AFTER = 12, 4
 BATCH = 16_384
 
 
-@dataclass(frozen=True, kw_only=True)
-class ExamplesOptions(TargetOptions):
-    k: int = 5
-    """How many rows of each kind to give."""
-    nearest: bool = False
-    """Give the stored activations nearest to the probe's direction, not its hits and errors."""
-    at: tuple[int, int] | None = None
-    """A sequence and a position: give the stored activations nearest to the one there."""
-    exact: bool = False
-    """Scan all activations. Otherwise 200,000 or more get an index, which may miss a few."""
-
-
-def examples(store: Folder, options: ExamplesOptions) -> pl.DataFrame:
+def probe_examples(
+    store: Folder, options: TargetOptions, nearest: bool, exact: bool
+) -> pl.DataFrame:
+    """A probe's hits and errors, or the stored activations `nearest` to its direction."""
     corpus = find_corpus(store, options.corpus)
-    if options.at:
-        if options.texts or options.ids or options.feature:
-            raise UserError("Give a feature or --at, not both.")
-        run, row = _row_at(store, options, *options.at)
-    else:
-        feature = named_feature(corpus, options)
-        if feature.startswith(LABEL_PREFIX):
-            raise UserError("A label's hits and errors are in the view label_predictions.")
-        run = find_probe(store, options, feature)
+    if kind_with(feature := named_feature(corpus, options)) != "probe":
+        raise UserError(
+            "Only a feature's probe has examples. A label's hits and errors are in the view "
+            "label_predictions, and `residb trace` follows any direction through the text."
+        )
+    run = find_probe(store, options, feature)
     log.info("Using run %s: %s", run.id, describe(run))
     sample, capture = (store.get(run.inputs[role]) for role in ("sample", "capture"))
-    table = stored_activations(capture, run.spec["site"])
-    if (options.at or options.nearest) and not options.exact:
-        table = searchable(store, capture, run.spec["site"])
-
-    if options.at:
-        found = table.nearest(table.take(np.array([row]))[0], options.k + 1, ["row"])
-        found = found.filter(pl.col("row") != row).head(options.k)
-    elif options.nearest:
+    if nearest:
+        table = _searched(store, capture, run.spec["site"], exact)
         found = table.nearest(read_directions(run, [feature])[1][0], options.k, ["row"])
     else:
         found = _outcomes(run, sample, capture, feature, options.k)
     return _in_text(corpus, sample, found)
 
 
-def _row_at(
-    store: Folder, options: ExamplesOptions, sequence: int, position: int
-) -> tuple[Run, int]:
-    for run in reversed(find_probes(store, options)):
-        rows = store.get(run.inputs["sample"]).scan("rows").filter(pl.col("swap_token").is_null())
-        if len(found := rows.filter(sequence=sequence, position=position).collect()):
-            return run, found["row"][0]
+def nearest_activations(
+    store: Folder, options: TargetOptions, at: tuple[int, int], exact: bool
+) -> pl.DataFrame:
+    """Those nearest to the one at a sequence and position, among those captured with it."""
+    for capture, site in _captures(store, options):
+        sample = store.get(capture.inputs["sample"])
+        rows = sample.scan("rows").filter(pl.col("swap_token").is_null())
+        for row in rows.filter(sequence=at[0], position=at[1]).collect()["row"]:
+            log.info("Searching the activations of run %s at %s", capture.id, site)
+            table = _searched(store, capture, site, exact)
+            found = table.nearest(table.take(np.array([row]))[0], options.k + 1, ["row"])
+            others = found.filter(pl.col("row") != row).head(options.k)
+            return _in_text(find_corpus(store, options.corpus), sample, others)
     raise UserError(
-        f"No activation is stored for sequence {sequence}, position {position}. "
-        "The view `activations` lists those that are."
+        f"No activation is stored for sequence {at[0]}, position {at[1]}. "
+        "The view `activations` lists those that are, and `residb capture` adds more."
     )
+
+
+def _captures(store: Folder, choice: ProbeChoice) -> Iterator[tuple[Run, str]]:
+    """Those that fit the choice, each with a site: from `residb capture` first, then probes'."""
+    for run in reversed(matching_runs(store, replace(choice, depth=None, site=None), "capture")):
+        if store.get(run.inputs["sample"]).kind == "rows":
+            where = choice.site or choice.depth
+            wanted = None if where is None else locate(str(run.model)).site(where).name
+            yield from ((run, site) for site in run.spec["sites"] if wanted in (None, site))
+    for run in reversed(matching_runs(store, choice, "probe")):
+        yield store.get(run.inputs["capture"]), run.spec["site"]
+
+
+def _searched(store: Folder, capture: Run, site: str, exact: bool) -> VectorTable:
+    return stored_activations(capture, site) if exact else searchable(store, capture, site)
 
 
 def _outcomes(run: Run, sample: Run, capture: Run, feature: str, k: int) -> pl.DataFrame:
@@ -120,21 +125,11 @@ def _in_text(corpus: Run, sample: Run, found: pl.DataFrame) -> pl.DataFrame:
     pieces = []
     for sequence, at, a, b in rows.select("sequence", "position", "a", "b").iter_rows():
         tokens = sequences[sequence].tolist()
-        before, after = tokens[max(0, at - BEFORE) : at - 1], tokens[at + 1 : at + 1 + AFTER]
-        pieces.append((spell(before), spell([a]), spell([b]), spell(after)))
+        before, after = tokens[: max(0, at - 1)][1 - BEFORE :], tokens[at + 1 : at + 1 + AFTER]
+        pieces.append((spell(before), spell([a] if at else []), spell([b]), spell(after)))
     text = pl.DataFrame(
         pieces, dict.fromkeys(["before", "a_text", "b_text", "after"], str), orient="row"
     )
     swapped = pl.col("swap_token").is_not_null().alias("swapped")
     places = rows.select(*found.drop("row").columns, "sequence", "position", "split", swapped)
     return (places if places["swapped"].any() else places.drop("swapped")).hstack(text)
-
-
-EXAMPLES_COMMAND = Command(
-    "examples",
-    """Show a probe's hits and errors, or the nearest activations, in their text.
-
-    Example: `residb examples " to" " a" --depth 1`""",
-    ExamplesOptions,
-    examples,
-)

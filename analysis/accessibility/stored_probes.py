@@ -7,10 +7,13 @@ import numpy as np
 
 from analysis.accessibility.search_options import ProbeChoice, TargetOptions
 from ingest.activations.capture import stored_activations
+from ingest.model.config import ModelConfig
+from ingest.model.sites import Site, is_residual
 from ingest.text.corpus import find_corpus, find_model
 from ingest.text.vocabulary import Vocabulary
 from store.errors import UserError, unknown
 from store.folder import Folder
+from store.history import History
 from store.run import Run
 
 LABEL_PREFIX = "label:"
@@ -94,6 +97,56 @@ def find_probe(store: Folder, choice: ProbeChoice, feature: str, widest: bool = 
     """The latest run that fits the choice and has a probe for the feature, or the widest such."""
     runs = find_probes(store, choice, feature)
     return (by_probe_count(runs) if widest and runs[0].kind == "probe" else runs)[-1]
+
+
+def find_for_model(
+    store: Folder,
+    model_config: ModelConfig,
+    corpus: Run | None,
+    feature: str,
+    site: Site,
+    named: str | None,
+    eraser: bool = False,
+) -> Run:
+    """The run `named`, or else the latest, with a feature's direction or eraser for this model.
+
+    One of this corpus is preferred, but a direction is the model's, and serves on any text.
+    """
+    kind, options = "erasure" if eraser else kind_with(feature), model_config.options
+    specs, what = History(store.runs()).specs, "eraser" if eraser else "probe"
+    runs = [
+        run
+        for run in ([store.get(named)] if named else store.current(kind))
+        if (run.kind, run.spec.get("site")) == (kind, site.name)
+        and run.spec.get("control", "none") == "none"
+    ]
+    having = [
+        r for r in runs if feature in (r.read("erasers")["feature"] if eraser else probed_in(r))
+    ]
+    own = [run for run in having if model_config.checkpoint.defines.items() <= run.pins.items()]
+    if fitting := sparse_first([run for run in own if specs[run.id]["bos"] == options.bos]):
+        return sorted(fitting, key=lambda run: corpus is not None and run.corpus == corpus.corpus)[
+            -1
+        ]
+    if not having:
+        refuse_label_without_class(runs, feature)
+    where = ["--depths", str(site.depth)] if is_residual(site.name) else ["--sites", site.name]
+    command = {
+        "erasure": ["usage", "erasure", "--feature", feature, "--depth", str(site.depth)],
+        "probe": ["probe", "--feature", feature, *where],
+        "labels": ["probe-labels", label_of(feature), *where],
+    }[kind]
+    raise UserError(
+        f"{f'Run {named}' if named else 'The store'} has no {what} for {feature} at "
+        f"{f'depth {site.depth}' if is_residual(site.name) else site.name} "
+        f"{'with' if options.bos else 'without'} --bos"
+        + (f", but only one of another model, {having[-1].model}. " if having and not own else ". ")
+        + (
+            "Name another."
+            if named
+            else f"Run `residb {shlex.join(command + model_flags(options))}`."
+        )
+    )
 
 
 def by_probe_count(runs: list[Run]) -> list[Run]:

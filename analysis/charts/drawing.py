@@ -27,7 +27,7 @@ SIZE = {"width": 360, "height": 240}
 _INHERITED = re.compile(
     r"constructor|to(Locale)?String|valueOf|hasOwnProperty|isPrototypeOf|propertyIsEnumerable|__\w+__"
 )
-_FIRST = ("labels", "corpus", "accessibility", "geometry", "usage", "dictionary")
+_FIRST = ("labels", "signals", "corpus", "accessibility", "geometry", "usage", "dictionary")
 """The files of charts that lead the report, in the order of the study."""
 
 
@@ -136,6 +136,8 @@ def with_panels(rows: pl.DataFrame, keys: tuple[str, ...]) -> tuple[pl.DataFrame
             return f"{value} pooling" if key == "pool" else f"tested on {value}"
         if key == "site" and (block := re.fullmatch(r"blocks\.(\d+)\.hook_resid_p(re|ost)", value)):
             return f"depth {int(block[1]) + (block[2] == 'ost')}"
+        if key == "setting":
+            return f"set to {value}"
         if key in ("norm", "n", "k"):
             return f"{key} = {value:g}"
         if key in ("context", "negatives", "targets", "level"):

@@ -4,9 +4,10 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from analysis.dictionary.options import SiteOptions, TrainOptions
+from ingest.model.config import ModelConfig
 from ingest.model.corrections import LOG_PROBABILITIES
 from ingest.model.sites import last_block_before
-from store.errors import unknown
+from store.errors import UserError, unknown
 from store.folder import Folder
 from store.kinds import Correction, Kind
 from store.run import Run
@@ -41,6 +42,10 @@ class StoredSae:
         """Its row of the table `dictionaries`."""
         return self.run.scan("dictionaries").filter(dictionary=self.name).collect().to_dicts()[0]
 
+    @property
+    def latents(self) -> int:
+        return self.run.facts["shapes"][self.name]["d_sae"]
+
     def load(self) -> "Sae":
         from safetensors.torch import load_file
 
@@ -67,6 +72,20 @@ def find_sae(store: Folder, name: str) -> StoredSae:
     if name not in by_name:
         raise unknown("SAE", name, by_name)
     return by_name[name]
+
+
+def find_sae_for(store: Folder, name: str, model_config: ModelConfig) -> StoredSae:
+    """An SAE, if it is one of this model, read with or without a BOS token as asked."""
+    run, checkpoint = (stored := find_sae(store, name)).run, model_config.checkpoint
+    if run.spec["model"]["fingerprint"] != checkpoint.fingerprint:
+        raise UserError(
+            f"{name} is an SAE of another model, {run.model}. Choose that --model, or an SAE of "
+            f"{checkpoint.name}."
+        )
+    if run.spec["bos"] != model_config.options.bos:
+        advice = "with a BOS token. Add" if run.spec["bos"] else "without a BOS token. Leave out"
+        raise UserError(f"{name} was stored {advice} --bos.")
+    return stored
 
 
 @dataclass(frozen=True)

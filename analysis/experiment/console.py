@@ -4,7 +4,7 @@ import logging
 import os
 import sys
 from collections.abc import Callable, Sequence
-from dataclasses import MISSING, dataclass, fields
+from dataclasses import MISSING, dataclass, fields, replace
 from functools import partial, reduce
 from importlib.metadata import version
 from inspect import Signature, cleandoc, signature
@@ -41,15 +41,31 @@ class Output:
     """Write to this file instead of standard output."""
 
     def __post_init__(self) -> None:
-        if not self.format:
+        if not (self.format or self.is_page):
             format_for(self.out)  # refuse an unknown ending before any work
         if self.format == "parquet" and not self.out and sys.stdout.isatty():
             raise UserError("Parquet is no text. Name a file with --out.")
+
+    @property
+    def is_page(self) -> bool:
+        return False
 
     def show(self, frame: "pl.DataFrame") -> None:
         from store.export import write_rows
 
         write_rows(frame, self.format, self.out)
+
+
+@dataclass(frozen=True, kw_only=True)
+class OutputOrPage(Output):
+    """For a command that gives rows, and whose own option `out` takes the name of a page."""
+
+    out: Path | None = None
+    """Write the rows to this file instead of standard output, or a page if it ends in .html."""
+
+    @property
+    def is_page(self) -> bool:
+        return self.out is not None and self.out.suffix.lower() == ".html"
 
 
 TABLE = Output()
@@ -107,6 +123,8 @@ def _function(command: "Command") -> Callable:
         from store.folder import Folder
 
         experiments()
+        if output.is_page:
+            options, output = replace(options, out=str(output.out)), replace(output, out=None)
         result = command.answer(Folder(store), options or command.options())
         if hasattr(result, "write_parquet"):
             output.show(result)
@@ -117,10 +135,11 @@ def _function(command: "Command") -> Callable:
             raise SystemExit(int(len(result) > 0))
 
     own = fields(command.options)
+    output_flags = OutputOrPage if "out" in [field.name for field in own] else Output
     wanted = {
         "options": bool(own) and Annotated[command.options, Flags],
         "store": StorePath,
-        "output": command.gives != "file" and Annotated[Output, Flags],
+        "output": command.gives != "file" and Annotated[output_flags, Flags],
     }
     listed = {name: p for name, p in signature(function).parameters.items() if wanted[name]}
     if any(field.default is field.default_factory is MISSING for field in own):

@@ -45,6 +45,8 @@ class SimilarOptions(TargetOptions):
     feature's own; latent finds the SAE decoder rows nearest to that probe."""
     sae: str | None = None
     """With --by latent, search only this SAE."""
+    at: tuple[int, int] | None = None
+    """A sequence and a position: find the stored activations nearest to the one there."""
 
 
 @dataclass(frozen=True, kw_only=True)

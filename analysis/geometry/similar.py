@@ -8,6 +8,7 @@ import numpy as np
 import polars as pl
 
 from analysis.accessibility.directions import read_directions
+from analysis.accessibility.examples import nearest_activations
 from analysis.accessibility.stored_probes import (
     describe,
     find_probe,
@@ -35,6 +36,10 @@ log = logging.getLogger("residb")
 
 def similar(store: Folder, options: SimilarOptions) -> pl.DataFrame:
     corpus = find_corpus(store, options.corpus)
+    if options.at:
+        if options.texts or options.ids or options.feature or options.by != "embedding":
+            raise UserError("--at goes without a feature and without --by.")
+        return nearest_activations(store, options, options.at, exact=False)
     if options.by == "latent":
         return _by_latent(store, named_feature(corpus, options), options)
     if options.sae:
@@ -116,7 +121,7 @@ def _by_latent(store: Folder, feature: str, options: SimilarOptions) -> pl.DataF
 
 SIMILAR_COMMAND = Command(
     "similar",
-    """Find the bigrams, probes or SAE latents nearest to a feature, by cosine.
+    """Find the nearest bigrams, probes, SAE latents or stored activations, by cosine.
 
     Example: `residb similar " to" " a"`""",
     SimilarOptions,

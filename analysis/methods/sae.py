@@ -41,12 +41,12 @@ class Sae(nn.Module):
 
     def encode(self, x: Tensor) -> Tensor:
         """[..., d_in] -> [..., d_sae]"""
-        shift, scale = self._normaliser(x)
+        shift, scale = self.normaliser(x)
         return self.activate(self.project((x - shift) / scale))
 
     def forward(self, x: Tensor) -> Tensor:
         """The reconstruction."""
-        shift, scale = self._normaliser(x)
+        shift, scale = self.normaliser(x)
         return self.decode(self.encode(x)) * scale + shift
 
     def project(self, x: Tensor) -> Tensor:
@@ -75,7 +75,13 @@ class Sae(nn.Module):
             f = f / self.W_dec.norm(dim=1)
         return f @ self.W_dec + self.b_dec
 
-    def _normaliser(self, x: Tensor) -> tuple[Tensor | float, Tensor | float]:
+    def decoder_row(self, latent: int) -> Tensor:
+        """What one unit of a latent adds to a normalised x̂."""
+        row = self.W_dec[latent]
+        return row / row.norm() if self.shape.rescale_acts_by_decoder_norm else row
+
+    def normaliser(self, x: Tensor) -> tuple[Tensor | float, Tensor | float]:
+        """What is taken from x, and what it is then divided by, before it is encoded."""
         kind = self.shape.normalize_activations
         shift = x.mean(-1, keepdim=True) if self.shape.centre or kind == "layer_norm" else 0.0
         if kind == "layer_norm":

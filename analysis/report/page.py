@@ -25,9 +25,9 @@ from store.run import Run
 
 MAX_SENTENCES = 40
 PLACE = "corpus model label pool method test_corpus kind site context negatives targets "
-PLACE += "level norm feature_set"
+PLACE += "level norm feature_set signal setting dictionary"
 """Columns that say what an answer is about. They lead into its sentence."""
-_OF_LABELS = ("label", "pool", "method", "test_corpus")
+_OF_LABELS = ("label", "pool", "method", "test_corpus", "dictionary")
 
 
 def write_report(store: Folder, options: ReportOptions) -> None:

@@ -1,14 +1,17 @@
 """The options of the usage experiments: Python arguments, flags and saved spec in one."""
 
+import re
 from dataclasses import dataclass
 from typing import Annotated, Literal
 
+from analysis.signals.options import SignalOptions
 from ingest.features.options import FeatureOptions
 from ingest.model.options import ModelOptions
 from store.errors import UserError, require_at_least, unknown
 from store.flags import Commas, TokenText
 
 VECTORS = ("logreg", "xmeanpos", "latvec", "latvec2", "other")
+_NUMBER = r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]{1,2})?"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -137,23 +140,31 @@ class EditOptions(ModelOptions):
     """The feature, as the texts of a bigram's two tokens."""
     feature: str | None = None
     """The feature by name, instead, or a label's direction as label:LABEL or label:LABEL=CLASS."""
+    signal: str | None = None
+    """Any signal with a direction, instead: a neuron, latent, probe or vector:FILE@DEPTH."""
     depth: int = 2
-    """Depth of the intervention. Depth s is the input of block s."""
+    """Depth of the intervention. Depth s is the input of block s. A signal has its own."""
     erase: bool = False
     """Apply its stored eraser at every position, instead of adding its direction at the last."""
     norm: float | None = None
-    """Length of the added vector; negative subtracts. By default, the median residual norm."""
+    """Length of the added vector; negative subtracts. By default, the site's median norm."""
+    to: float | None = None
+    """Set the signal, or the probe's logit, to this value, instead of adding a vector."""
     everywhere: bool = False
-    """Add the direction at every position."""
+    """Edit every position."""
     run: str | None = None
     """The id of the run of probes or erasers. By default, the latest with the same --bos."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if bool(self.bigram) == bool(self.feature):
-            raise UserError("Name the feature with either --bigram or --feature.")
+        if sum(map(bool, (self.bigram, self.feature, self.signal))) != 1:
+            raise UserError("Name the feature with either --bigram or --feature or --signal.")
         if self.erase and self.norm is not None:
             raise UserError("--norm is for adding a direction. Leave it out with --erase.")
+        if self.erase and (self.signal or self.to is not None):
+            raise UserError("--erase takes --bigram or --feature. For a signal, try --to 0.")
+        if self.to is not None and self.norm is not None:
+            raise UserError("Give --to or --norm, not both.")
 
 
 @dataclass(frozen=True)
@@ -166,7 +177,28 @@ class _Prompt:
 class SteerOptions(EditOptions, _Prompt):
     k: int = 10
     """How many next tokens to give."""
+    generate: int | None = None
+    """Continue the prompt by so many tokens, with and without the edit, instead. The edit is made
+    at each new token too."""
+    temperature: float = 0.0
+    """Of the generation. 0 takes the likeliest token."""
+    seed: int = 0
+    """Seed of the sampling. Both continuations draw the same random numbers."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        require_at_least(1, k=self.k)
+        require_at_least(1, k=self.k, generate=self.generate)
+        require_at_least(0, temperature=self.temperature, seed=self.seed)
+
+
+@dataclass(frozen=True, kw_only=True)
+class AblationOptions(SignalOptions):
+    to: Annotated[str | float, TokenText] = "mean"
+    """mean, that of training text; zero, which removes the component; or a value of the signal."""
+    split: Literal["train", "validation", "test", "all"] = "test"
+    """Read only the documents of this split."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.to not in ("mean", "zero") and not re.fullmatch(_NUMBER, str(self.to)):
+            raise UserError(f"--to takes mean, zero or a number, not {self.to!r}.")

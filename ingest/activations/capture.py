@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from ingest.activations.passages import PASSAGE, read_rows
 from ingest.model.config import ModelConfig
-from ingest.model.sites import Site, is_residual, usual_width
+from ingest.model.sites import Site, usual_width
 from store.cost import Cost
 from store.errors import UserError
 from store.folder import Folder
@@ -61,7 +61,7 @@ def capture(
     def cost() -> Cost:
         width = sum(usual_width(name, model_config.checkpoint.d_model) for name in depths)
         size = sample.facts["rows"] * width
-        blocks = max(site.depth + (not is_residual(site.name)) for site in sites)
+        blocks = model_config.blocks_up_to(list(depths))
         return model_config.cost(_plan(sample)[1], blocks, size=size * np.dtype(storage).itemsize)
 
     def build(work: Work) -> None:

@@ -12,7 +12,7 @@ from ingest.activations.capture import activations_table, stored_activations
 from ingest.activations.passages import read_rows
 from ingest.features.labels import LabelValues
 from ingest.model.config import ModelConfig
-from ingest.model.sites import is_residual, usual_width
+from ingest.model.sites import usual_width
 from store.files import json_digest
 from store.folder import Folder
 from store.kinds import Kind, Spec
@@ -88,9 +88,7 @@ def pooled(
         parts = stored.join(shards, on="sequence", maintain_order="left").partition_by("shard")
         work.map("pool", partial(_pool, corpus, model_config, sites, pool), parts)
 
-    blocks = max(
-        model_config.checkpoint.site(site).depth + (not is_residual(site)) for site in sites
-    )
+    blocks = model_config.blocks_up_to(sites)
     cost = model_config.cost(
         int(read["tokens"].cast(pl.Int64).sum()), blocks, size=4 * width * len(stored)
     )

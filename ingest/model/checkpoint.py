@@ -1,12 +1,13 @@
 """A model's files, from the hub or a folder, and what they say without loading torch."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from typing import Any
 
-from ingest.model.sites import Site
+from ingest.model.sites import Site, neurons_of
 from store.errors import UserError
 from store.files import file_digest, json_digest, read_json
 
@@ -53,6 +54,12 @@ class Checkpoint:
         if where == self.n_layers:
             return Site(f"blocks.{where - 1}.hook_resid_post", where)
         return Site(f"blocks.{where}.hook_resid_pre", where)
+
+    def sites(self, depths: Sequence[int], names: Sequence[str]) -> list[Site]:
+        """Each site once. The name mlp stands for every block's neurons."""
+        neurons = [neurons_of(block) for block in range(self.n_layers)]
+        spelled = [site for name in names for site in (neurons if name == "mlp" else [name])]
+        return list(dict.fromkeys([*map(self.site, depths), *map(self.site, spelled)]))
 
 
 def canonical(name: str) -> str:

@@ -39,6 +39,16 @@ class ModelConfig:
         )
         return Cost(round(tokens), size, flops)
 
+    def blocks_up_to(self, sites: Sequence[str]) -> int:
+        """The blocks that a pass needs in order to read all these sites."""
+        return max(self.checkpoint.site(site).depth + (not is_residual(site)) for site in sites)
+
+    def widths(self, sites: Sequence[str]) -> dict[str, int]:
+        """The length of each site's vectors. One off the residual stream loads the model."""
+        unusual = sorted({site for site in sites if not is_residual(site)})
+        found = self.load().site_widths(unusual) if unusual else {}
+        return {site: found.get(site, self.checkpoint.d_model) for site in sites}
+
     def check(self, sites: Sequence[Site] = ()) -> None:
         """Refuse a device, a BOS or a site that would fail, before any run is made for it."""
         if self.options.device:
@@ -47,8 +57,7 @@ class ModelConfig:
             find_device(self.options.device)
         if self.options.bos and not self.checkpoint.has_bos:
             raise UserError(f"{self.checkpoint.name} names no BOS token. Leave out --bos.")
-        if unusual := [s.name for s in sites if not is_residual(s.name)]:
-            self.load().site_widths(unusual)
+        self.widths([site.name for site in sites])
 
     def load(self) -> "Model":
         from ingest.model.language_model import (

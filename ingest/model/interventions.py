@@ -107,7 +107,7 @@ def _each_from_its_block(
 ) -> Iterator[dict[str, Tensor]]:
     firsts = [_first_block(condition, sites) for condition in conditions]
     with model.hooked([]):
-        x, inputs = model.stepper.embed(tokens), {}
+        x, inputs = model.stepper.embed(tokens), dict[int, Tensor]()
         for index in range(max(firsts) + 1):
             x = model.stepper.block(index - 1, x)[0] if index else x
             inputs |= {index: x} if index in firsts else {}

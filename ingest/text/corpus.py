@@ -86,7 +86,43 @@ def read_sequences(corpus: Run, sequences: pl.Series) -> dict[int, np.ndarray]:
 
 def find_corpus_and_model(store: Folder, options: ModelOptions) -> tuple[Run, ModelConfig]:
     corpus = find_corpus(store, options.corpus)
-    checkpoint = find_model(store, corpus, options.model)
+    return corpus, _configured(find_model(store, corpus, options.model), options)
+
+
+def find_model_for_text(
+    store: Folder, options: ModelOptions
+) -> tuple[Run | None, ModelConfig, Vocabulary]:
+    """For text that the user types, which needs no corpus. One comes along if it fits the model."""
+    corpora = store.current("ingest")
+    if options.model and not options.corpus:
+        texts = [run for run in corpora if not run.spec.get("game")]
+        if texts or not corpora:
+            own = Vocabulary(canonical(options.model)).fingerprint
+            corpora = [run for run in texts if run.spec["tokenizer"] == own]
+    if options.corpus or len(corpora) == 1:
+        corpus = find_corpus(store, options.corpus or corpora[0].corpus)
+        checkpoint = find_model(store, corpus, options.model)
+        return corpus, _configured(checkpoint, options), Vocabulary(corpus.spec["model"])
+    checkpoint = locate(options.model or default_model(store))
+    return None, _configured(checkpoint, options), Vocabulary(checkpoint.name)
+
+
+def _configured(checkpoint: Checkpoint, options: ModelOptions) -> ModelConfig:
     model_config = ModelConfig(checkpoint, ModelOptions(**inherited(options, ModelOptions)))
     model_config.check()
-    return corpus, model_config
+    return model_config
+
+
+def typed_tokens(
+    vocabulary: Vocabulary, model_config: ModelConfig, text: str, more: int = 0
+) -> list[int]:
+    """The tokens of a user's text, if the model can read them and `more` after them."""
+    if not (tokens := vocabulary.encode([text.encode(errors="replace").decode()])[0]):
+        raise UserError("The text is empty. Give some.")
+    checkpoint = model_config.checkpoint
+    if len(tokens) + more > (room := checkpoint.context - model_config.options.bos):
+        raise UserError(
+            f"{checkpoint.name} reads at most {room} tokens, and the text has {len(tokens)}"
+            + (f", with {more} to generate. Shorten either." if more else ". Shorten it.")
+        )
+    return tokens

@@ -1,5 +1,6 @@
 """A model's tokenizer: text to ids, and ids to exact bytes."""
 
+import codecs
 import json
 from collections.abc import Callable, Iterable
 from functools import cached_property
@@ -114,3 +115,13 @@ def detokenizer(tokens: pl.DataFrame) -> Callable[[Iterable[int]], str]:
     """From a table of tokens, a function from ids to text, which joins split characters."""
     spelling = dict(tokens.select("token", "bytes").iter_rows())
     return lambda ids: b"".join(spelling[i] for i in ids).decode(errors="backslashreplace")
+
+
+def split_text(tokens: Iterable[bytes]) -> list[str]:
+    """Each token's share of their text. A split character goes to the token that completes it.
+
+    >>> split_text([b"caf", b"\\xc3", b"\\xa9"])
+    ['caf', '', 'é']
+    """
+    decoder = codecs.getincrementaldecoder("utf-8")("backslashreplace")
+    return [decoder.decode(token) for token in tokens]

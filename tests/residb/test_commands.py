@@ -62,6 +62,24 @@ MISTAKES = [
     (["sae", "train", "--sparsity", "0.5"], "whole number"),
     (["sae", "train", "--latents", "4", "--sparsity", "5"], "cannot exceed"),
     (["sae", "export", "nothing", "folder"], "Unknown SAE"),
+    (["trace", "neuron:2"], "neuron:BLOCK.INDEX"),
+    (["trace", "neuron:1.64"], "from 0 to 63"),
+    (["trace", "neuron:3.0"], "blocks are 0 to 2"),
+    (["trace", "unit:48@1"], "from 0 to 47"),
+    (["trace", "latent:none.1"], "Unknown SAE"),
+    (["trace", "probe:bigram:1,2@1"], "residb probe"),
+    (["trace", "loss", "--text", ""], "empty"),
+    (["trace", "loss", "--text", " cat" * 129], "at most 128"),
+    (["trace", "loss", "--out", "page.html"], "needs --text"),
+    (["trace", "loss", "--sql", "SELECT 1 AS x"], "must return sequence"),
+    (["trace", "loss", "--sql", "SELECT -1 AS sequence"], "no sequence"),
+    (["top"], "--site"),
+    (["top", "--site", "blocks.0.mlp.hook_pots"], "hook_post"),
+    (["capture", "--depths", "1", "--sql", "SELECT 0 AS sequence, 64 AS position"], "position 64"),
+    (["explain", "loss", "--tokens", "10"], "Raise --tokens"),
+    (["usage", "ablation", "loss"], "no direction"),
+    (["usage", "ablation", "neuron:0.0", "--to", "nan"], "mean, zero or a number"),
+    (["usage", "steer", " a", "--signal", "neuron:0.0", "--generate", "128"], "at most 128"),
     (["train", "folder"], "holds no games"),
     (["chart", "rank_frequency"], "--out"),
     (["export", "FROM bigrams", "--out", "x.npy"], "Select vector"),
@@ -73,7 +91,9 @@ MISTAKES = [
 ]
 
 
-@pytest.mark.parametrize(("arguments", "cause"), MISTAKES, ids=[" ".join(m[0]) for m in MISTAKES])
+@pytest.mark.parametrize(
+    ("arguments", "cause"), MISTAKES, ids=[" ".join(m[0])[:70] for m in MISTAKES]
+)
 def test_a_mistake_gets_one_line_and_changes_nothing(cli, store, arguments, cause):
     before = snapshot(store.folder.path)
     status, out, err = cli(*arguments, "--store", store.folder.path)
@@ -90,6 +110,7 @@ ADVISED = [
     ["usage", "steer", " a cat", *FEATURE, "--erase"],
     ["similar", " the", " the", "--by", "direction", "--site", "blocks.0.mlp.hook_post"],
     ["examples", " the", " the", "--depth", "0", "--negatives", "mined", "--context", "window"],
+    ["examples", "--signal", "neuron:0.1"],
     ["geometry", "--depth", "3"],
     ["superposition"],
     ["chart", "advantage", "--out", "c.json"],

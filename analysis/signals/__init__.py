@@ -1,0 +1,1 @@
+"""Signals: numbers that the model computes at each position, such as its loss or a neuron."""

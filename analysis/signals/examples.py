@@ -1,0 +1,65 @@
+"""The `examples` command: a signal's strongest positions in their text, or a probe's examples."""
+
+import shlex
+
+import polars as pl
+
+from analysis.accessibility.examples import AFTER, BEFORE, nearest_activations, probe_examples
+from analysis.accessibility.stored_probes import model_flags
+from analysis.dictionary.stored import find_sae
+from analysis.experiment.declaration import Command
+from analysis.signals.options import ExamplesOptions
+from analysis.signals.signal import parse, site_of, unit_name
+from ingest.text.corpus import find_corpus, find_model, read_sequences
+from ingest.text.vocabulary import detokenizer
+from store.database import connect
+from store.errors import UserError
+from store.folder import Folder
+
+
+def examples(store: Folder, options: ExamplesOptions) -> pl.DataFrame:
+    if options.at:
+        return nearest_activations(store, options, options.at, options.exact)
+    if options.signal is None:
+        return probe_examples(store, options, options.nearest, options.exact)
+    return _strongest(store, options, options.signal)
+
+
+def _strongest(store: Folder, options: ExamplesOptions, signal: str) -> pl.DataFrame:
+    corpus, (kind, parts) = find_corpus(store, options.corpus), parse(signal)
+    checkpoint, unit = find_model(store, corpus, options.model), signal
+    if kind == "latent":
+        find_sae(store, parts["what"])
+    elif "index" in parts:
+        unit = unit_name(site_of(parts, checkpoint), None, int(parts["index"]))
+    with connect(store, *filter(None, [options.run]), corpus=corpus.corpus) as database:
+        database.set({"own_model": checkpoint.name, "names": [signal, unit], "most": options.k})
+        rows = database.query("strongest").pl()
+        measured = database.query("measured_signal").fetchall()
+    if not measured:
+        command = shlex.join(["residb", "trace", signal, *model_flags(options)])
+        whole = " `residb top` does all the units of a site at once." * ("index" in parts)
+        raise UserError(f"The store has no values of {signal}. Run `{command}`.{whole}")
+
+    sequences = read_sequences(corpus, rows["sequence"]) if len(rows) else {}
+    spell, pieces = detokenizer(corpus.read("tokens")), []
+    for sequence, at in rows.select("sequence", "position").iter_rows():
+        tokens = sequences[sequence].tolist()
+        pieces.append(
+            [*map(spell, (tokens[:at][-BEFORE:], [tokens[at]], tokens[at + 1 :][:AFTER]))]
+        )
+    return rows.hstack(
+        pl.DataFrame(pieces, dict.fromkeys(["before", "text", "after"], str), orient="row")
+    )
+
+
+EXAMPLES_COMMAND = Command(
+    "examples",
+    """Show a signal's strongest positions, a probe's hits and errors, or the nearest activations.
+
+    Example: `residb examples --signal neuron:2.100`
+
+    Example: `residb examples " to" " a" --depth 1`""",
+    ExamplesOptions,
+    examples,
+)

@@ -1,0 +1,118 @@
+"""The options of the commands on signals: Python arguments, flags and saved spec in one."""
+
+from dataclasses import dataclass
+from typing import Annotated, ClassVar, Literal
+
+from cyclopts import Parameter
+
+from analysis.accessibility.search_options import TargetOptions
+from ingest.activations.options import SequenceOptions
+from store.errors import UserError
+from store.flags import Commas, TokenText
+
+
+@dataclass(frozen=True)
+class _Signals:
+    signals: tuple[str, ...]
+    """Each is loss, entropy, neuron:BLOCK.INDEX, latent:SAE.INDEX, probe:FEATURE@DEPTH,
+    vector:FILE@DEPTH or unit:INDEX@DEPTH. A hook name may stand for a depth."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Probes:
+    chooses_inputs: ClassVar = True
+
+    probes: str | None = None
+    """The id of the run to take probes from. By default, the latest that has each."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class SignalOptions(_Probes, SequenceOptions, _Signals):
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not self.signals:
+            raise UserError("Name a signal, such as loss or neuron:2.100.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class TraceOptions(SignalOptions):
+    text: Annotated[str | None, TokenText] = None
+    """Read this text instead of the corpus, give a row for each token, and store nothing."""
+    out: Annotated[str | None, Parameter(parse=False)] = None
+    """With text, an .html file for a page of shaded tokens."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.text is not None and (self.split != "all" or self.tokens or self.sql):
+            raise UserError("--split, --tokens and --sql choose from the corpus. Leave out --text.")
+        if self.out and (self.text is None or not self.out.lower().endswith(".html")):
+            raise UserError("A page needs --text, and a name that ends in .html.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class ExplainOptions(SignalOptions):
+    tokens: int | None = 2_000_000
+    """Read a random choice of whole sequences with about so many tokens, of all three splits."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.split != "all":
+            raise UserError("explain needs all three splits. Leave out --split.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class TopOptions(SequenceOptions):
+    site: Annotated[tuple[str, ...], Commas] = ()
+    """Hook names such as blocks.2.mlp.hook_post, or mlp for every block's neurons."""
+    depth: Annotated[tuple[int, ...], Commas] = ()
+    """Depths of the residual stream, such as 1,2."""
+    sae: Annotated[tuple[str, ...], Commas] = ()
+    """Names from the view `dictionaries`."""
+    k: int = 20
+    """Positions to keep for each unit, each from another document. At most 1,000."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not 1 <= self.k <= 1000:
+            raise UserError(f"--k must be from 1 to 1,000, not {self.k}. For more, use `trace`.")
+        if not (self.site or self.depth or self.sae):
+            raise UserError("Name the units with --site, --depth or --sae.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class CaptureOptions(SequenceOptions):
+    depths: Annotated[tuple[int, ...], Commas] = ()
+    """Depths such as 2,3. Depth s is the input of block s."""
+    sites: Annotated[tuple[str, ...], Commas] = ()
+    """TransformerLens hook names, or mlp for every block's neurons."""
+    sql: str | None = None
+    """A query that returns sequence and position. By default, every position."""
+    storage: Literal["float16", "float32"] = "float16"
+    """Precision of stored activations. float16 gives way to float32 if the values do not fit."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not (self.depths or self.sites):
+            raise UserError("Name what to capture with --depths or --sites.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class ExamplesOptions(TargetOptions):
+    signal: str | None = None
+    """Give the strongest positions of this signal, from `top` or `trace`, instead of a probe's."""
+    k: int = 5
+    """How many rows of each kind to give."""
+    nearest: bool = False
+    """Give the stored activations nearest to the probe's direction, not its hits and errors."""
+    at: tuple[int, int] | None = None
+    """A sequence and a position: give the stored activations nearest to the one there."""
+    exact: bool = False
+    """Scan all activations. Otherwise 200,000 or more get an index, which may miss a few."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        feature = self.texts or self.ids or self.feature
+        if sum(map(bool, (feature, self.at, self.signal))) > 1:
+            raise UserError("Give a feature or --at or --signal, not both.")
+        if self.signal and (self.nearest or self.site or self.depth is not None):
+            raise UserError("--nearest, --depth and --site do not go with --signal.")

@@ -1,0 +1,132 @@
+"""Store signals at every position, from one pass of the model."""
+
+from collections.abc import Sequence
+from functools import partial
+
+import numpy as np
+import polars as pl
+import pyarrow as pa
+
+from analysis.experiment.declaration import Experiment
+from analysis.experiment.summaries import summary
+from analysis.signals.options import SignalOptions, TraceOptions
+from analysis.signals.signal import (
+    Signal,
+    check_widths,
+    described,
+    find_signals,
+    inputs_of,
+    spec_of,
+)
+from analysis.signals.text import trace_text
+from ingest.activations.sequences import choose_sequences, digest_of, every_position, in_shards
+from ingest.model.config import ModelConfig
+from ingest.text.corpus import find_corpus_and_model
+from store.cost import Cost
+from store.folder import Folder
+from store.kinds import Kind, Spec
+from store.run import Run
+from store.work import Shard, Work, ensure
+
+CHOICE = ("split", "tokens", "sql", "seed", "sequences")
+"""The spec keys that choose sequences. The last is the digest of the choice."""
+BYTES_PER_VALUE = 5
+
+
+def _covers(stored: Spec, _: Spec, wanted: Spec) -> bool:
+    """A trace of more signals will do, however its sequences were chosen."""
+    same = all(stored[key] == wanted[key] for key in wanted.keys() - {"signals", *CHOICE[:-1]})
+    return same and wanted["signals"].items() <= stored["signals"].items()
+
+
+TRACE = Kind(
+    "trace",
+    options=SignalOptions,
+    latest_by=(),
+    overlapping=False,
+    row_keys=("signals", *CHOICE),
+    covers=_covers,
+)
+
+
+def trace(store: Folder, options: TraceOptions) -> pl.DataFrame:
+    if options.text is not None:
+        return trace_text(store, options)
+    corpus, model_config = find_corpus_and_model(store, options)
+    signals = find_signals(store, corpus, model_config, options.signals, options.probes)
+    run = traced(store, corpus, model_config, signals, options)
+    rows = summary(store, run)
+    return pl.DataFrame({"signal": [s.name for s in signals]}).join(
+        rows, "signal", "left", maintain_order="left"
+    )
+
+
+def traced(
+    store: Folder,
+    corpus: Run,
+    model_config: ModelConfig,
+    signals: Sequence[Signal],
+    options: SignalOptions,
+) -> Run:
+    """A run that has these signals, and perhaps others, on the sequences that are chosen."""
+    sequences = choose_sequences(store, corpus, options)
+    tokens = int(sequences["length"].sum())
+
+    def cost() -> Cost:
+        check_widths(model_config, signals)
+        blocks = model_config.blocks_up_to([signal.site.name for signal in signals])
+        unembedded = 0 if all(signal.has_direction for signal in signals) else tokens
+        return model_config.cost(
+            tokens, blocks, unembedded, BYTES_PER_VALUE * tokens * len(signals)
+        )
+
+    def build(work: Work) -> None:
+        work.map("trace", partial(_trace, corpus, model_config, signals), in_shards(sequences))
+        listed = described(model_config, signals)
+        work.once("signals", lambda shard: shard.table("traced_signals", listed))
+        work.facts["tokens"] = tokens
+
+    spec = TRACE.spec(options, **spec_of(model_config, signals), sequences=digest_of(sequences))
+    inputs, defines = inputs_of(corpus, signals), model_config.checkpoint.defines
+    return ensure(store, TRACE, spec, inputs, build, defines, cost)
+
+
+def _trace(
+    corpus: Run,
+    model_config: ModelConfig,
+    signals: Sequence[Signal],
+    shard: Shard,
+    sequences: pl.DataFrame,
+) -> None:
+    from analysis.signals.values import values_at
+
+    rows = every_position(corpus, sequences)
+    values = values_at(model_config.load(), corpus, rows, signals)
+    places = {key: rows[key].to_numpy() for key in ("sequence", "position")}
+    predicts = pa.array(rows["next"].is_not_null().to_numpy())
+
+    def batch(signal: Signal, own: np.ndarray) -> pa.RecordBatch:
+        found = pa.record_batch(
+            {"signal": pa.repeat(signal.name, len(own)), **places, "value": own}
+        )
+        return found.filter(predicts) if signal.kind == "loss" else found
+
+    schema = batch(signals[0], values[0]).schema
+    shard.table(
+        "signal_values", pa.RecordBatchReader.from_batches(schema, map(batch, signals, values))
+    )
+    shard.table("read_sequences", sequences)
+
+
+TRACE_EXPERIMENT = Experiment(
+    "trace",
+    """Store the loss, neurons, latents or probes at every position, for the view `signals`.
+
+    With --text it stores nothing. It gives each token's values, and with `--out page.html` a page
+    of shaded tokens.
+
+    Example: `residb trace loss neuron:2.100 --tokens 200000`""",
+    TraceOptions,
+    trace,
+    charts=("signal_distribution",),
+)

@@ -1,0 +1,84 @@
+"""Choose whole sequences for a model pass, cut them into shards, and list their positions."""
+
+import numpy as np
+import polars as pl
+
+from ingest.activations.options import SequenceOptions
+from ingest.text.corpus import read_sequences
+from ingest.text.splits import require_splits
+from store.database import select
+from store.errors import UserError
+from store.files import json_digest
+from store.folder import Folder
+from store.run import Run
+
+SHARD_TOKENS = 32_768
+
+
+def choose_sequences(store: Folder, corpus: Run, options: SequenceOptions) -> pl.DataFrame:
+    """Rows of `list_sequences`. A higher `tokens` only adds to the sequences of a lower one."""
+    chosen = list_sequences(corpus, options.split)
+    if options.sql:
+        asked = whole_numbers(store, corpus, options.sql, ["sequence"], ["document"])
+        chosen = chosen.join(asked, on=asked.columns, how="semi", maintain_order="left")
+    chosen = chosen.filter(pl.col("length") > 0)
+    if chosen.is_empty():
+        raise UserError(f"The query names no sequence of --split {options.split}. Loosen either.")
+    return at_most(chosen, options.tokens, options.seed)
+
+
+def list_sequences(corpus: Run, split: str = "all") -> pl.DataFrame:
+    """sequence, document, split and length, in the corpus's order."""
+    listed = corpus.scan("sequences")
+    if split != "all":
+        require_splits(corpus, split)
+        listed = listed.filter(split=split)
+    length = pl.col("tokens").list.len().cast(pl.Int64)
+    listed = listed.select("sequence", "document", "split", length=length)
+    return listed.collect(engine="streaming").sort("sequence")
+
+
+def at_most(sequences: pl.DataFrame, tokens: int | None, seed: int) -> pl.DataFrame:
+    """A random choice of sequences that ends as soon as it has so many tokens."""
+    if tokens is None:
+        return sequences
+    shuffled = sequences[np.random.default_rng(seed).permutation(len(sequences))]
+    return shuffled.filter(pl.col("length").cum_sum() - pl.col("length") < tokens).sort("sequence")
+
+
+def whole_numbers(store: Folder, corpus: Run, query: str, *choices: list[str]) -> pl.DataFrame:
+    """The distinct rows of a user's query, in the first set of columns that it has."""
+    known = [name for names in choices for name in names]
+    found = select(store, query, corpus=corpus.corpus, columns=known)
+    for names in (names for names in choices if set(names) <= set(found.columns)):
+        if not all(
+            found[name].dtype.is_integer() and not found[name].has_nulls() for name in names
+        ):
+            raise UserError(f"The query's {' and '.join(names)} must be integers, with no null.")
+        return found.select(pl.col(names).cast(pl.Int64, strict=False)).unique().sort(names)
+    wanted = ", or ".join(" and ".join(names) for names in choices)
+    raise UserError(f"The query must return {wanted}, as the view `positions` does.")
+
+
+def digest_of(sequences: pl.DataFrame) -> str:
+    """For a spec, since the same query may choose other sequences once the views change."""
+    return json_digest(sequences["sequence"].to_list())
+
+
+def in_shards(sequences: pl.DataFrame, least_tokens: int = 0) -> list[pl.DataFrame]:
+    shard = (pl.col("length").cum_sum() - 1) // max(SHARD_TOKENS, least_tokens)
+    return sequences.with_columns(shard=shard).partition_by("shard", include_key=False)
+
+
+def every_position(corpus: Run, sequences: pl.DataFrame) -> pl.DataFrame:
+    """Rows for the shared pass, each with its `token` and the tokens `previous` and `next`."""
+    tokens = read_sequences(corpus, sequences["sequence"])
+    rows = sequences.with_columns(position=pl.int_ranges("length")).explode("position")
+    rows = rows.with_columns(token=np.concatenate([tokens[s] for s in sequences["sequence"]]))
+    return rows.with_columns(
+        previous=pl.when(pl.col("position") > 0).then(pl.col("token").shift(1)),
+        next=pl.when(pl.col("position") < pl.col("length") - 1).then(pl.col("token").shift(-1)),
+        start=0,
+        swap_position=None,
+        swap_token=None,
+    )
