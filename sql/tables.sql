@@ -136,6 +136,30 @@ CREATE TABLE ablation_effects (
     signal VARCHAR, sequence BIGINT, position INTEGER, loss FLOAT, change FLOAT, random_change FLOAT
 );
 
+-- pair_design. `beside` names the bigram for which an unattested pair was drawn.
+CREATE TABLE pair_references (role VARCHAR, item INTEGER, tokens INTEGER[]);
+CREATE TABLE chosen_pairs (
+    feature VARCHAR, a INTEGER, b INTEGER, text VARCHAR, count BIGINT, rank BIGINT, beside VARCHAR
+);
+
+-- pair_pass has only a Lance table `codes_<depth>` of reliability and vector for each depth.
+
+-- pairs, beside the bigrams' codes in `directions`
+CREATE TABLE pair_codes (
+    feature VARCHAR, a INTEGER, b INTEGER, text VARCHAR, count BIGINT, rank BIGINT, beside VARCHAR,
+    norm DOUBLE, reliability DOUBLE, is_distinct BOOLEAN
+);
+CREATE TABLE pair_variance (first DOUBLE, second DOUBLE, pair DOUBLE, context DOUBLE);
+CREATE TABLE pair_layouts (
+    codes VARCHAR, directions BIGINT, effective_rank DOUBLE, rms_cosine DOUBLE, dimensionality DOUBLE
+);
+
+-- pair_removal
+CREATE TABLE pair_removals (
+    feature VARCHAR, edit VARCHAR, document BIGINT, sequence BIGINT, position INTEGER, loss DOUBLE,
+    change DOUBLE
+);
+
 -- geometry. `estimate` is all, for the probe's own direction, or half-1 or half-2.
 CREATE TABLE geometry_settings (probes VARCHAR, neighbours INTEGER, equal_positives INTEGER);
 CREATE TABLE dimensionalities (

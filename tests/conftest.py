@@ -158,6 +158,9 @@ def study(counted, tmp_path_factory):
     store.trace("loss", "entropy", *signals)
     store.trace("loss", tokens=500)
     store.explain("loss", *signals)
+    for top in (5, 20):
+        store.pairs(top=top, depths=[1, 2], references=6, contexts=2)
+        store.usage("pairs", top=top, depth=1, references=6, contexts=2, windows=5)
     for tokens in (300, 900):
         store.usage("ablation", *signals, to="zero", tokens=tokens)
     return store

@@ -40,6 +40,7 @@ JOBS = {
     "top": (lambda s, **o: s.top(depth=1, k=3, split="test", **o), "top_activations"),
     "explain": (lambda s, **o: s.explain("unit:3@1", tokens=2500, **o), "signal_ngrams"),
     "ablation": (lambda s, **o: s.usage("ablation", "neuron:1.3", to=1, **o), "ablation_effects"),
+    "pairs": (lambda s, **o: s.usage("pairs", top=9, references=3, **o), "pair_effects"),
     "sae": (lambda s, **o: s.sae("train", **SAE, **o), "dictionaries"),
 }
 """How to start it, and a view or stored table with its results."""

@@ -16,7 +16,7 @@ from store.folder import Folder
 from store.history import History
 from store.run import Run
 
-LABEL_PREFIX = "label:"
+LABEL_PREFIX, PAIR_PREFIX = "label:", "pair:"
 NORM_ROWS = 20_000
 
 
@@ -37,6 +37,8 @@ def _advice(choice: ProbeChoice, feature: str | None) -> str:
     if feature and feature.startswith(LABEL_PREFIX):
         command = ["probe-labels", label_of(feature)]
         given = {"--depths": choice.depth, "--sites": choice.site}
+    if kind_with(feature) == "pairs":
+        command, given = ["pairs"], {"--feature": feature, "--depths": choice.depth}
     flags = [str(word) for pair in given.items() if pair[1] is not None for word in pair]
     return f"Run `{shlex.join(['residb', *command, *flags, *model_flags(choice)])}`."
 
@@ -60,7 +62,9 @@ def matching_runs(store: Folder, choice: ProbeChoice, kind: str) -> list[Run]:
 
 def kind_with(feature: str | None) -> str:
     """The kind of run that holds a feature's direction."""
-    return "labels" if feature and feature.startswith(LABEL_PREFIX) else "probe"
+    return {"label": "labels", "pair": "pairs"}.get(
+        feature.partition(":")[0] if feature and ":" in feature else "", "probe"
+    )
 
 
 def label_of(feature: str) -> str:
@@ -69,7 +73,7 @@ def label_of(feature: str) -> str:
 
 
 def probed_in(run: Run) -> list[str]:
-    return run.facts["features"] if run.kind == "labels" else run.read("fits")["feature"].to_list()
+    return run.read("fits")["feature"].to_list() if run.kind == "probe" else run.facts["features"]
 
 
 def sparse_first(runs: list[Run]) -> list[Run]:
@@ -113,7 +117,10 @@ def find_for_model(
     One of this corpus is preferred, but a direction is the model's, and serves on any text.
     """
     kind, options = "erasure" if eraser else kind_with(feature), model_config.options
-    specs, what = History(store.runs()).specs, "eraser" if eraser else "probe"
+    specs, what = (
+        History(store.runs()).specs,
+        {"erasure": "eraser", "pairs": "code"}.get(kind, "probe"),
+    )
     runs = [
         run
         for run in ([store.get(named)] if named else store.current(kind))
@@ -135,6 +142,7 @@ def find_for_model(
         "erasure": ["usage", "erasure", "--feature", feature, "--depth", str(site.depth)],
         "probe": ["probe", "--feature", feature, *where],
         "labels": ["probe-labels", label_of(feature), *where],
+        "pairs": ["pairs", "--feature", feature, "--depths", str(site.depth)],
     }[kind]
     raise UserError(
         f"{f'Run {named}' if named else 'The store'} has no {what} for {feature} at "
@@ -171,6 +179,8 @@ def named_feature(corpus: Run, options: TargetOptions) -> str:
 
 
 def describe(run: Run) -> str:
+    if run.kind == "pairs":
+        return "{site}, pair codes".format(**run.spec)
     if run.kind == "labels":
         return "{site}, {method}, {pool} pooling".format(**run.spec)
     return "{site}, {negatives} negatives, {context} context".format(**run.spec)
@@ -179,9 +189,9 @@ def describe(run: Run) -> str:
 def median_norm(store: Folder, probes: Run) -> float:
     """Of the residual stream at the probes' site, in ordinary training text, position 0 aside.
 
-    For a label, it is that of the vectors that were probed.
+    For a label or for pair codes, it is that of the vectors that they were made from.
     """
-    if probes.kind == "labels":
+    if probes.kind != "probe":
         return probes.facts["median_norm"]
     sample, capture = (store.get(probes.inputs[role]) for role in ("sample", "capture"))
     stop = sample.facts["natural"]["train"][1] or sample.facts["training_rows"]

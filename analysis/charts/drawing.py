@@ -27,7 +27,16 @@ SIZE = {"width": 360, "height": 240}
 _INHERITED = re.compile(
     r"constructor|to(Locale)?String|valueOf|hasOwnProperty|isPrototypeOf|propertyIsEnumerable|__\w+__"
 )
-_FIRST = ("labels", "signals", "corpus", "accessibility", "geometry", "usage", "dictionary")
+_FIRST = (
+    "labels",
+    "signals",
+    "corpus",
+    "accessibility",
+    "pairs",
+    "geometry",
+    "usage",
+    "dictionary",
+)
 """The files of charts that lead the report, in the order of the study."""
 
 
@@ -136,6 +145,8 @@ def with_panels(rows: pl.DataFrame, keys: tuple[str, ...]) -> tuple[pl.DataFrame
             return f"{value} pooling" if key == "pool" else f"tested on {value}"
         if key == "site" and (block := re.fullmatch(r"blocks\.(\d+)\.hook_resid_p(re|ost)", value)):
             return f"depth {int(block[1]) + (block[2] == 'ost')}"
+        if key == "negatives" and value in ("labels", "pairs"):
+            return "labels' directions" if value == "labels" else "pair codes"
         if key == "setting":
             return f"set to {value}"
         if key in ("norm", "n", "k"):

@@ -67,17 +67,24 @@ def geometry(store: Folder, options: GeometryOptions) -> list[Run] | pl.DataFram
         if sum(len(probed_in(r)) for r in own.values()) > 1
     ]
     found = matching_runs(store, options, "probe")
-    if by_site and not (labelled or found):
+    coded = {run.spec["site"]: run for run in matching_runs(store, options, "pairs")}
+    if by_site and not (labelled or found or coded):
         raise UserError(
             "Geometry needs two directions at a site. Probe another label, or one of more classes."
         )
-    runs = by_probe_count(found if labelled else find_probes(store, options))
-    widest = {tuple(run.spec[key] for key in KEYS): run for run in runs}
+    runs = by_probe_count(found if labelled or coded else find_probes(store, options))
+    widest = {tuple(_keys(run).values()): run for run in [*runs, *coded.values()]}
     for probes in [*widest.values(), *(run for own in labelled for run in own)]:
         log.info("Using the probes of run %s: %s", probes.id, describe(probes))
     done = [geometry_of(store, probes, options) for probes in widest.values()]
     of_labels = [_geometry_of_labels(store, own, options) for own in labelled]
     return done + of_labels if done else summary(store, *of_labels, name="label_geometry")
+
+
+def _keys(run: Run) -> dict[str, str]:
+    """What tells the geometry of one run of probes, or of pair codes, from that of another."""
+    of_codes = {"context": "window", "negatives": "pairs"}
+    return {key: (of_codes | run.spec)[key] for key in KEYS}
 
 
 def _geometry_of_labels(store: Folder, runs: list[Run], options: GeometryOptions) -> Run:
@@ -99,7 +106,8 @@ def _geometry_of_labels(store: Folder, runs: list[Run], options: GeometryOptions
 
 
 def geometry_of(store: Folder, probes: Run, options: GeometryOptions) -> Run:
-    sample, capture = (store.get(probes.inputs[role]) for role in ("sample", "capture"))
+    roles = ("sample", "capture") if probes.kind == "probe" else ("design", "pass")
+    sample, capture = (store.get(probes.inputs[role]) for role in roles)
     reading = {"dtype": capture.spec["dtype"], "bos": capture.spec["bos"]}
     corpus, model_config = find_corpus_and_model(
         store, ModelOptions(corpus=probes.corpus, model=probes.model, **reading)
@@ -116,13 +124,14 @@ def geometry_of(store: Folder, probes: Run, options: GeometryOptions) -> Run:
         related = _relations(features, embedding_matrix(inputs["embeddings"]), options.neighbours)
         work.once("pairs", partial(_pairs, features["feature"], w, related, options.seed))
         work.once("whole", partial(_dimensionalities, features["feature"], w, options.seed))
-        if probes.spec["negatives"] != "mined":  # mining gives each probe its own number of rows
+        # Codes are not fitted, and mining gives each probe its own number of rows.
+        if _keys(probes)["negatives"] not in ("pairs", "mined"):
             site = probes.spec["site"]
             work.once("halves", partial(_halves, sample, capture, site, options.equal_positives))
         row = pl.DataFrame([settings | {"probes": probes.id}])
         work.once("settings", lambda shard: shard.table("geometry_settings", row))
 
-    spec = GEOMETRY.spec(options, **{key: probes.spec[key] for key in KEYS})
+    spec = GEOMETRY.spec(options, **_keys(probes))
     return ensure(store, GEOMETRY, spec, inputs, build)
 
 
@@ -192,7 +201,7 @@ def _halves(sample: Run, capture: Run, site: str, positives: int, shard: Shard) 
 
 GEOMETRY_EXPERIMENT = Experiment(
     "geometry",
-    """Compute cosines and dimensionalities for the widest set of probes at each site.
+    """Compute cosines and dimensionalities for each site's widest set of probes, and pair codes.
 
     Example: `residb geometry --depth 1 --negatives matched`""",
     GeometryOptions,

@@ -40,9 +40,10 @@ class GeometryOptions(JobOptions, ProbeChoice):
 
 @dataclass(frozen=True, kw_only=True)
 class SimilarOptions(TargetOptions):
-    by: Literal["embedding", "direction", "latent"] = "embedding"
+    by: Literal["embedding", "direction", "latent", "pair"] = "embedding"
     """embedding swaps one token for its neighbours; direction finds the probes nearest to the
-    feature's own; latent finds the SAE decoder rows nearest to that probe."""
+    feature's own; latent finds the SAE decoder rows nearest to that probe; pair finds the
+    pair codes nearest to the bigram's own."""
     sae: str | None = None
     """With --by latent, search only this SAE."""
     at: tuple[int, int] | None = None

@@ -10,6 +10,7 @@ import polars as pl
 from analysis.accessibility.directions import read_directions
 from analysis.accessibility.examples import nearest_activations
 from analysis.accessibility.stored_probes import (
+    PAIR_PREFIX,
     describe,
     find_probe,
     find_probes,
@@ -44,8 +45,11 @@ def similar(store: Folder, options: SimilarOptions) -> pl.DataFrame:
         return _by_latent(store, named_feature(corpus, options), options)
     if options.sae:
         raise UserError("--sae goes with --by latent.")
-    if kind_with(options.feature) == "labels":
-        return _near_a_label(store, named_feature(corpus, options), options)
+    if options.by == "pair":
+        feature = named_feature(corpus, options).replace("bigram:", PAIR_PREFIX)
+        return _among_all_kinds(store, feature, options, "pair")
+    if kind_with(options.feature) != "probe":
+        return _among_all_kinds(store, named_feature(corpus, options), options)
     if options.by == "direction":
         return _by_direction(store, named_feature(corpus, options), options)
     if options.feature or options.site or options.run or options.depth is not None:
@@ -85,13 +89,15 @@ def _by_direction(store: Folder, feature: str, options: SimilarOptions) -> pl.Da
         return database.query("similar_directions", probes=run.id).pl()
 
 
-def _near_a_label(store: Folder, feature: str, options: SimilarOptions) -> pl.DataFrame:
-    """Among all probes of labels and features at its site, in every corpus of the model."""
+def _among_all_kinds(
+    store: Folder, feature: str, options: SimilarOptions, kind: str | None = None
+) -> pl.DataFrame:
+    """Among all probes and pair codes at its site, or one kind, in every corpus of the model."""
     run = find_probe(store, options, feature)
     log.info("Using the probe of run %s: %s", run.id, describe(run))
     vector = read_directions(run, [feature])[1][0].tolist()
     with connect(store) as database:
-        own = {"own_run": run.id, "own_feature": feature, "own_model": run.model}
+        own = {"own_run": run.id, "own_feature": feature, "own_model": run.model, "only_kind": kind}
         return database.query(
             "near_direction", **own, own_site=run.spec["site"], own_vector=vector, most=options.k
         ).pl()

@@ -15,7 +15,7 @@ from store.flags import Commas, TokenText
 class _Signals:
     signals: tuple[str, ...]
     """Each is loss, entropy, neuron:BLOCK.INDEX, latent:SAE.INDEX, probe:FEATURE@DEPTH,
-    vector:FILE@DEPTH or unit:INDEX@DEPTH. A hook name may stand for a depth."""
+    vector:FILE@DEPTH, unit:INDEX@DEPTH or pair:A,B@DEPTH. A hook name may stand for a depth."""
 
 
 @dataclass(frozen=True, kw_only=True)

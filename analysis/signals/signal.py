@@ -26,7 +26,7 @@ log = logging.getLogger("residb")
 
 FORMS = (
     "loss, entropy, neuron:BLOCK.INDEX, latent:SAE.INDEX, probe:FEATURE@DEPTH, vector:FILE@DEPTH "
-    "or unit:INDEX@DEPTH"
+    "or also unit:INDEX@DEPTH and pair:A,B@DEPTH"
 )
 _INDEX, _WHERE = r"(?P<index>[0-9]{1,9})", r"@(?P<where>[0-9]{1,9}|[a-z_]+[\w.]*)"
 _PATTERNS = {
@@ -35,6 +35,7 @@ _PATTERNS = {
     "neuron": rf"neuron:(?P<block>[0-9]{{1,9}})\.{_INDEX}",
     "latent": rf"latent:(?P<what>.+)\.{_INDEX}",
     "probe": rf"probe:(?P<what>.+){_WHERE}",
+    "pair": rf"(?P<what>pair:[0-9]+,[0-9]+){_WHERE}",
     "vector": rf"vector:(?P<what>.+){_WHERE}",
     "unit": rf"unit:{_INDEX}{_WHERE}",
 }
@@ -116,7 +117,7 @@ def find_signals(
         site = site_of(parts, model_config.checkpoint)
         if kind == "vector":
             return Signal(name, kind, site, vector=read_vector(parts["what"]))
-        if kind == "probe":
+        if kind in ("probe", "pair"):
             run = find_for_model(store, model_config, corpus, parts["what"], site, probes)
             log.info("%s is that of run %s, on %s: %s", name, run.id, run.corpus, describe(run))
             rows, vectors = read_directions(run, [parts["what"]])

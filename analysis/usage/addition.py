@@ -1,5 +1,6 @@
 """Add a feature's direction where the feature is absent, and watch its target (thesis 4.2)."""
 
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -8,22 +9,28 @@ import polars as pl
 from analysis.accessibility.directions import list_directions, read_directions
 from analysis.accessibility.options import WINDOW
 from analysis.accessibility.sets import labels, probing_sets
-from analysis.accessibility.stored_probes import median_norm
+from analysis.accessibility.stored_probes import PAIR_PREFIX, median_norm
 from analysis.experiment.declaration import Experiment
 from analysis.methods.geometry import random_directions
 from analysis.methods.latent_vector import latent_vector
 from analysis.methods.neighbours import unit
+from analysis.pairs.options import CodeOptions
+from analysis.pairs.pairs import codes_for
 from analysis.usage.options import VECTORS, AdditionOptions
 from analysis.usage.preparation import (
+    DEFAULT_TOP,
     InterventionSetup,
     feature_rng,
     held_out_windows,
     list_features,
     prepare,
 )
+from ingest.features.options import FeatureOptions
 from ingest.model.corrections import LOG_PROBABILITIES
+from ingest.model.options import ModelOptions
 from store.folder import Folder
 from store.kinds import Kind
+from store.options import inherited
 from store.run import Run
 from store.work import Shard, Work, ensure
 
@@ -33,7 +40,7 @@ ADDITION = Kind(
     "addition",
     (LOG_PROBABILITIES,),
     options=AdditionOptions,
-    unsaved=("probes", "advantage"),
+    unsaved=("probes", "advantage", "pairs"),
     latest_by=("site", "negatives", "targets"),  # different --norm flags can give one norm
     once_borrowed=("probes", "advantage"),
     row_keys=("norm", "sweep"),
@@ -41,9 +48,22 @@ ADDITION = Kind(
 
 
 def addition(store: Folder, options: AdditionOptions) -> Run:
+    if options.pairs or any(name.startswith(PAIR_PREFIX) for name in options.feature):
+        names = [name.replace(PAIR_PREFIX, "bigram:") for name in options.feature]
+        options = replace(options, feature=names, vectors=(*options.vectors, "pair"))
     setup = prepare(store, options)
+    if "pair" in options.vectors:
+        choice = inherited(options, ModelOptions) | inherited(options, FeatureOptions)
+        choice |= {
+            "top": options.top
+            or (None if options.bigram or options.feature or options.supported else DEFAULT_TOP)
+        }
+        codes = codes_for(
+            store, CodeOptions(**choice, seed=options.seed), options.depth, options.pairs
+        )
+        setup = replace(setup, inputs=setup.inputs | {"pairs": codes})
     norm = sorted({float(norm) for norm in options.norm})
-    vectors = [kind for kind in VECTORS if kind in options.vectors]
+    vectors = [kind for kind in (*VECTORS, "pair") if kind in options.vectors]
     spec = ADDITION.spec(options, **setup.spec, norm=norm, vectors=vectors)
 
     def build(work: Work) -> None:
@@ -108,6 +128,9 @@ def _vectors(
     def candidate(kind: str) -> np.ndarray | None:
         if kind == "logreg":
             return read_directions(setup.probes, [feature["feature"]])[1][0]
+        if kind == "pair":
+            codes, name = setup.inputs["pairs"], f"{PAIR_PREFIX}{feature['a']},{feature['b']}"
+            return read_directions(codes, [name])[1][0] if name in codes.facts["features"] else None
         if kind == "xmeanpos":
             return positives.mean(axis=0)
         if kind == "other":
@@ -125,7 +148,7 @@ def _vectors(
             rows = _ordinary_negatives(setup, feature["probe_slot"], len(positives), ordinary_rng)
         return latent_vector(positives, source.take(rows)) if len(rows) > 1 else None
 
-    found = {(kind, 0): candidate(kind) for kind in VECTORS if kind in options.vectors}
+    found = {(kind, 0): candidate(kind) for kind in (*VECTORS, "pair") if kind in options.vectors}
     randoms = random_directions(random_rng, options.randoms, source.width)
     vectors = {name: unit(vector) for name, vector in found.items() if vector is not None}
     return vectors | {("random", draw): vector for draw, vector in enumerate(randoms)}

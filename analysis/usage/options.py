@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass
 from typing import Annotated, Literal
 
+from analysis.pairs.options import CodeOptions
 from analysis.signals.options import SignalOptions
 from ingest.features.options import FeatureOptions
 from ingest.model.options import ModelOptions
@@ -55,7 +56,10 @@ class AdditionOptions(TargetedOptions):
     sweep: bool = False
     """Try from a quarter to three times the median residual norm."""
     vectors: Annotated[tuple[str, ...], Commas] = VECTORS
-    """Which vectors to add: logreg, xmeanpos, latvec, latvec2, other (another feature's probe)."""
+    """Which vectors to add: logreg, xmeanpos, latvec, latvec2, other (another feature's probe),
+    and only if it is named, pair (the bigram's own code)."""
+    pairs: str | None = None
+    """The id of a run of `residb pairs` to take the codes from, instead of default ones."""
     randoms: int = 3
     """Random vectors to compare with."""
 
@@ -66,8 +70,8 @@ class AdditionOptions(TargetedOptions):
             require_at_least(0, norm=norm)
         if self.norm and self.sweep:
             raise UserError("Give --norm or --sweep, not both.")
-        for kind in set(self.vectors) - {*VECTORS, "random"}:
-            raise unknown("vector", kind, VECTORS)
+        for kind in set(self.vectors) - {*VECTORS, "pair", "random"}:
+            raise unknown("vector", kind, [*VECTORS, "pair"])
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -139,7 +143,7 @@ class EditOptions(ModelOptions):
     bigram: Annotated[tuple[str, str] | None, TokenText] = None
     """The feature, as the texts of a bigram's two tokens."""
     feature: str | None = None
-    """The feature by name, instead, or a label's direction as label:LABEL or label:LABEL=CLASS."""
+    """The feature by name, instead, or label:LABEL, label:LABEL=CLASS or a code, pair:A,B."""
     signal: str | None = None
     """Any signal with a direction, instead: a neuron, latent, probe or vector:FILE@DEPTH."""
     depth: int = 2
@@ -202,3 +206,15 @@ class AblationOptions(SignalOptions):
         super().__post_init__()
         if self.to not in ("mean", "zero") and not re.fullmatch(_NUMBER, str(self.to)):
             raise UserError(f"--to takes mean, zero or a number, not {self.to!r}.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class PairRemovalOptions(CodeOptions):
+    depth: int = 2
+    """Depth of the intervention. Depth s is the input of block s."""
+    windows: int = 20
+    """Most test occurrences of each bigram, each at the end of a window of up to 22 tokens."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_at_least(1, windows=self.windows)

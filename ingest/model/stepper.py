@@ -103,10 +103,10 @@ class Stepper:
             x = x + self._mlp(block, x)
         return block.hook_out(x), (k, v)
 
-    def keys_values(self, index: int, x: Tensor) -> KeysValues:
+    def keys_values(self, index: int, x: Tensor, past: KeysValues | None = None) -> KeysValues:
         """What `block` gives beside its output, for a block whose output nobody reads."""
         block = self.bridge.blocks[index]
-        _, k, v = self._heads(index, x, self._project(block, block.hook_in(x)), None)
+        _, k, v = self._heads(index, x, self._project(block, block.hook_in(x)), past)
         return k, v
 
     def _project(self, block: Any, x: Tensor) -> list[Tensor]:

@@ -10,5 +10,5 @@ SELECT
     cosine, embedding_similar
 FROM geometry_runs g
 JOIN stored.close_pairs p USING (run)
-LEFT JOIN features f ON f.corpus = g.corpus AND f.feature = p.feature
-LEFT JOIN features o ON o.corpus = g.corpus AND o.feature = p.other
+LEFT JOIN named_directions f ON f.corpus = g.corpus AND f.feature = p.feature
+LEFT JOIN named_directions o ON o.corpus = g.corpus AND o.feature = p.other

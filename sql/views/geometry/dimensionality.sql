@@ -26,7 +26,7 @@ SELECT
     unweighted, unweighted * frequency AS weighted
 FROM geometry_runs g
 JOIN estimates e ON e.run = g.run
-LEFT JOIN features f ON f.corpus = g.corpus AND f.feature = e.feature
+LEFT JOIN named_directions f ON f.corpus = g.corpus AND f.feature = e.feature
 LEFT JOIN stored.half_cosines h ON h.run = g.run AND h.feature = e.feature
 LEFT JOIN stored.embedding_norms na ON na.run = g.embeddings AND na.token = f.a
 LEFT JOIN stored.embedding_norms nb ON nb.run = g.embeddings AND nb.token = f.b

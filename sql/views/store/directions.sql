@@ -1,10 +1,11 @@
--- One direction for a feature, a label or an SAE's latent, from LanceDB.
+-- One direction for a feature, a label, a pair or an SAE's latent, from LanceDB.
 -- Key: corpus, model, feature, site, context, negatives, kind, pool
--- kind: logreg, a probe's weights; latent, a decoder row, whose feature is DICTIONARY/LATENT; or
+-- kind: logreg, a probe's weights; latent, a decoder row, whose feature is DICTIONARY/LATENT;
+--   pair, a bigram's own code, whose feature is pair:A,B; or
 --   the method of a label's latest probe, such as linear or linear-k4, whose feature is
 --   label:LABEL or label:LABEL=CLASS.
 -- vector, bias: The probe fires where the activation's dot product with vector, plus bias, is
---   above 0. A latent has no bias.
+--   above 0. Latents and codes have no bias.
 SELECT
     run, p.corpus, p.model, feature, p.a, p.b, site, depth, context, negatives,
     d.kind, vector, bias
@@ -21,3 +22,6 @@ FROM (
     QUALIFY is_latest(precedence, corpus, model, label, site, pool, method, k)
 ) r
 JOIN stored.directions USING (run)
+UNION ALL BY NAME
+SELECT run, r.corpus, r.model, feature, a, b, site, depth, kind, vector
+FROM pair_runs r JOIN stored.directions USING (run)

@@ -1,0 +1,164 @@
+"""Charts of pair codes: their share of the residual, their size, their use and their layout."""
+
+from typing import Any
+
+import altair as alt
+
+from analysis.charts.theme import GREY, PALETTE
+from analysis.experiment.figure import figure
+
+DEPTH = alt.X("depth:O", title="Depth", axis={"labelAngle": 0})
+WEIGHTS = "if(control = 'none', 'trained', 'random') AS weights"
+DASHES = alt.StrokeDash("weights:N", sort=["trained", "random"], title="Weights")
+BESIDE = """SELECT own.*, other.pair_share AS random_share, other.ratio AS random_ratio,
+        other.distinct_codes AS random_distinct
+    FROM pair_summary own LEFT JOIN (FROM pair_summary WHERE control <> 'none') other
+        USING (corpus, model, site)
+    WHERE own.control = 'none' AND own.depth > 0"""
+
+
+@figure(
+    "pair_variance",
+    command="residb pairs",
+    panels=("corpus", "model"),
+    query=f"""SELECT corpus, model, depth, {WEIGHTS}, part, share
+        FROM (UNPIVOT (FROM pair_variance) ON second AS "the token", first AS "the token before",
+            context AS "the context", pair AS "the pair" INTO NAME part VALUE share)
+        WHERE share > 1e-6""",
+    answer=f"""FROM ({BESIDE})
+        JOIN (SELECT run, contexts, reference_tokens FROM pair_runs) USING (run)
+        ORDER BY corpus, model, depth""",
+    says="The pair itself has {pair_share:.1%} of the variance, against {random_share:.2%} with "
+    "random weights ({reference_tokens} by {reference_tokens} tokens, {contexts} contexts).",
+)
+def pair_variance(base: alt.Chart) -> Any:
+    """How much of the residual belongs to the pair, and to neither token alone?"""
+    parts = ["the pair", "the token", "the token before", "the context"]
+    share = alt.Y(
+        "share:Q",
+        title="Share of the variance",
+        scale=alt.Scale(type="log"),
+        axis={"format": "~%", "tickCount": 4},
+    )
+    placed = base.encode(DEPTH, share, alt.Color("part:N", sort=parts, title="Due to"))
+    return placed.mark_line().encode(DASHES) + placed.mark_circle(opacity=1)
+
+
+@figure(
+    "pair_summary",
+    command="residb pairs",
+    panels=("corpus", "model"),
+    query=f"SELECT *, {WEIGHTS} FROM pair_summary WHERE ratio NOTNULL",
+    answer=f"""SELECT *, CASE WHEN low IS NULL THEN 'There are too few bigrams to judge by'
+            WHEN low > 1 THEN 'Real bigrams have the larger codes'
+            WHEN high < 1 THEN 'Real bigrams have the smaller codes'
+            ELSE 'Real bigrams and unattested pairs do not clearly differ' END AS verdict
+        FROM ({BESIDE}) ORDER BY corpus, model, depth""",
+    says="{verdict}: theirs are {ratio:.2f} times as long (95% interval {low:.2f} to {high:.2f}, "
+    "n = {bigrams}), against {random_ratio:.2f} times with random weights.",
+)
+def pair_norms(base: alt.Chart) -> Any:
+    """Are the codes of real bigrams larger than those of pairs that never occur?"""
+    placed = base.encode(DEPTH, alt.Color("weights:N", sort=["trained", "random"], title="Weights"))
+    y = alt.Y(
+        "low:Q",
+        title="Norm, real over unattested, with a 95% interval",
+        scale=alt.Scale(zero=False),
+    )
+    level = base.mark_rule(color=GREY, strokeDash=[3, 3]).encode(y=alt.datum(1))
+    return (
+        placed.mark_rule().encode(y, alt.Y2("high:Q"))
+        + placed.mark_line(point=True).encode(y="ratio:Q")
+        + level
+    )
+
+
+@figure(
+    "pair_usage",
+    command="residb usage pairs",
+    panels=("corpus", "model"),
+    query="""SELECT * REPLACE (CASE edit WHEN 'own' THEN 'its own code'
+            WHEN 'other' THEN 'another bigram''s code' ELSE 'a random vector' END AS edit)
+        FROM pair_usage WHERE edit NOT LIKE 'own less%'""",
+    answer="""SELECT corpus, model, site, max(bigrams) AS bigrams, max(windows) AS windows,
+            max(change) FILTER (edit = 'own') AS own, max(change) FILTER (edit = 'other') AS other,
+            max(change) FILTER (edit = 'random') AS random,
+            max(low) FILTER (edit = 'own less random') AS least,
+            max(high) FILTER (edit = 'own less random') AS most,
+            CASE WHEN least IS NULL THEN 'There are too few documents to judge by'
+                WHEN min(low) FILTER (edit LIKE 'own%') > 0 THEN 'The model uses the codes'
+                WHEN most < 0 THEN 'The codes matter less than random vectors'
+                ELSE 'There is no clear sign that the model uses the codes' END AS verdict
+        FROM pair_usage GROUP BY corpus, model, site, depth ORDER BY corpus, model, depth""",
+    says="{verdict}: removing a bigram's code changes the next token's loss by {own:.3f} nats, a "
+    "random vector as long by {random:.3f}, and another bigram's code by {other:.3f} (95% interval "
+    "of the first less the second: {least:.3f} to {most:.3f}; {windows} occurrences of {bigrams} "
+    "bigrams).",
+)
+def pair_removal(base: alt.Chart) -> Any:
+    """Does the model use the pairs' codes?"""
+    edits = ["its own code", "another bigram's code", "a random vector"]
+    colours = alt.Scale(domain=edits, range=[PALETTE[0], PALETTE[5], PALETTE[-1]])
+    placed = base.encode(DEPTH, alt.XOffset("edit:N", sort=edits))
+    y = alt.Y("change:Q", title="Change in loss (nats), with a 95% interval")
+    bars = placed.mark_bar().encode(y, alt.Color("edit:N", title="Subtracted", scale=colours))
+    return bars + placed.mark_rule(color="black").encode(y="low:Q", y2="high:Q")
+
+
+@figure(
+    "pair_correlations",
+    command="residb pairs",
+    panels=("corpus", "model", "measure"),
+    query="FROM pair_correlations WHERE control = 'none' AND measure <> 'cost' AND n >= 3",
+    answer="""SELECT corpus, model, site, against, n, spearman, p_value,
+            if(measure = 'norm', 'A code''s norm', 'The excess cost of removing it') AS what,
+            CASE WHEN p_value >= 0.05 THEN 'does not clearly follow'
+                WHEN spearman > 0 THEN 'rises with' ELSE 'falls with' END AS verdict,
+            (SELECT spearman FROM pair_correlations w WHERE w.among <> 'all bigrams'
+                AND (w.corpus, w.model, w.site, w.control, w.measure, w.against)
+                    = (c.corpus, c.model, c.site, c.control, c.measure, c.against)) AS inside
+        FROM pair_correlations c
+        WHERE control = 'none' AND among = 'all bigrams' AND measure <> 'cost' AND p_value NOTNULL
+        ORDER BY corpus, model, depth, measure DESC, against""",
+    says="{what} {verdict} the bigram's {against}: Spearman's correlation is {spearman:.2f} "
+    "(p = {p_value:.2g}, n = {n}), and {inside:.2f} among bigrams with the same first token.",
+)
+def pair_correlations(base: alt.Chart) -> Any:
+    """Are codes larger, or more used, for frequent bigrams or for those with a high advantage?"""
+    y = alt.Y("spearman:Q", title="Spearman's correlation", scale=alt.Scale(domain=[-1, 1]))
+    placed = base.encode(DEPTH, y, alt.Color("against:N", title="With"))
+    level = base.mark_rule(color=GREY).encode(y=alt.datum(0))
+    return (
+        placed.mark_line().encode(alt.StrokeDash("among:N", title="Among"))
+        + placed.mark_circle(opacity=1)
+        + level
+    )
+
+
+@figure(
+    "pair_superposition",
+    command="residb pairs",
+    panels=("corpus", "model", "site"),
+    query="""SELECT * REPLACE (if(control = 'none', codes, 'attested, random weights') AS codes)
+        FROM pair_superposition WHERE control = 'none' OR codes = 'attested'""",
+    answer=f"""SELECT *, CASE
+            WHEN distinct_codes > d THEN 'More codes than dimensions stand out, as in superposition'
+            WHEN bigrams <= d THEN 'There are too few bigrams to show more codes than dimensions'
+            ELSE 'No more codes than dimensions stand out' END AS verdict
+        FROM ({BESIDE}) ORDER BY corpus, model, depth""",
+    says="{verdict}: {distinct_codes} of {bigrams} are reliable and longer than 95% of the "
+    "unattested ones, in {d} dimensions. With random weights, {random_distinct} are.",
+)
+def pair_superposition(base: alt.Chart) -> Any:
+    """Are the pairs' codes in superposition?"""
+    order = ["attested", "distinct", "unattested", "attested, random weights", "probes"]
+    measures = base.transform_calculate(
+        **{"effective rank": "datum.effective_rank"}
+    ).transform_fold(["directions", "effective rank"])
+    bars = measures.mark_bar().encode(
+        alt.Y("codes:N", sort=order, title=None),
+        alt.YOffset("key:N"),
+        alt.X("value:Q", title="Directions or dimensions; the line is the model's width, d"),
+        alt.Color("key:N", title=None),
+    )
+    return bars + base.mark_rule(color="black").encode(x="max(d):Q")
