@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test lint bench docs
+.PHONY: install demo test lint bench results docs
 
 install: .venv/.installed
 
@@ -23,12 +23,18 @@ lint: install
 	$(BIN)/lint-imports
 
 # `make bench SOURCE=pile/ LABELS="sst2.csv:target ewt.conllu:upos"`, with ONLY=text for one of them.
-ONLY ?= text activations probing precision dictionary sweep pairs scale $(if $(LABELS),labels)
+BENCHMARKS := text activations probing precision dictionary sweep signals pairs geometry scale $(if $(LABELS),labels)
 bench: install
 	$(if $(SOURCE)$(LABELS),,$(error Name the text to measure on, as in `make bench SOURCE=pile/`))
-	set -e; for name in $(ONLY); do \
+	set -e; for name in $(or $(ONLY),$(BENCHMARKS)); do \
 		$(BIN)/python benchmarks/$$name.py $$([ $$name = labels ] && echo "$(LABELS)" || echo "$(SOURCE)"); \
 	done
+
+# `make results SOURCE=data/`, with ONLY=pairs for one study. It resumes from the stores in STORES.
+STUDIES := $(filter-out page,$(basename $(notdir $(wildcard studies/*.py))))
+results: install
+	$(if $(SOURCE),,$(error Name the data, as in `make results SOURCE=data/`))
+	set -e; for name in $(or $(ONLY),$(STUDIES)); do SOURCE="$(SOURCE)" $(BIN)/python studies/$$name.py; done
 
 # Rewrites the reference pages and the type stub from the SQL comments, the commands' help and the docstrings.
 docs: install

@@ -1,12 +1,12 @@
 """Run shards here or on Dask. Before a heavy run, state its cost and check the disk space."""
 
 import logging
+import pickle
 import shutil
 import threading
 import time
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Executor, Future
+from concurrent.futures import FIRST_COMPLETED, Executor, Future, wait
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -22,6 +22,8 @@ log = logging.getLogger("residb")
 
 WORTH_SAYING = 10
 """Seconds."""
+IN_FLIGHT, POLL_SECONDS = 64, 5
+"""Shards that wait on a cluster: so many, or two for each worker, who are counted so often."""
 
 
 class DryRunError(Exception):
@@ -35,7 +37,8 @@ class DryRunError(Exception):
 @dataclass(frozen=True)
 class _Setting:
     executor: Executor | None = None
-    in_flight: int = 1
+    workers: Callable[[], int] = lambda: 0
+    """How many the cluster has now. They may arrive long after a job starts."""
 
 
 _SETTING: ContextVar[_Setting | None] = ContextVar("execution", default=None)
@@ -60,9 +63,9 @@ def _join_cluster(address: str, stack: ExitStack) -> _Setting:
         client = stack.enter_context(Client(address, timeout=10, set_as_default=False))
     except (OSError, ValueError) as error:
         raise UserError(f"No Dask scheduler answers at {address}. Check the address.") from error
-    if not (workers := len(client.nthreads())):
+    if not client.nthreads():
         log.info("The cluster has no workers yet, so the job waits for some.")
-    return _Setting(client.get_executor(pure=False), max(64, 2 * workers))
+    return _Setting(client.get_executor(pure=False), lambda: len(client.nthreads()))
 
 
 def perform(tasks: Iterable[Callable[[], None]], distributed: bool) -> Iterator[None]:
@@ -71,23 +74,33 @@ def perform(tasks: Iterable[Callable[[], None]], distributed: bool) -> Iterator[
     if not (distributed and setting and setting.executor):
         yield from (task() for task in tasks)
         return
-    pending: deque[Future] = deque()
+    import cloudpickle
+
+    pending: set[Future] = set()
+
+    def finish_until(room: Callable[[], bool]) -> Iterator[None]:
+        while not room():
+            for future in wait(pending, POLL_SECONDS, FIRST_COMPLETED).done:
+                pending.remove(future)
+                yield future.result()
+
     try:
         for task in tasks:
-            pending.append(setting.executor.submit(_alone, task))
-            if len(pending) >= setting.in_flight:
-                yield pending.popleft().result()
-        while pending:
-            yield pending.popleft().result()
+            # As bytes, a task is no work for the scheduler, which would otherwise unpickle it.
+            pending.add(setting.executor.submit(_alone, cloudpickle.dumps(task)))
+            yield from finish_until(
+                lambda: len(pending) < IN_FLIGHT or len(pending) < 2 * setting.workers()
+            )
+        yield from finish_until(lambda: not pending)
     finally:
         for future in pending:
             future.cancel()
 
 
-def _alone(task: Callable[[], None]) -> None:
+def _alone(task: bytes) -> None:
     """A worker's threads share one model, and would fire each other's hooks."""
     with _ONE_AT_A_TIME:
-        task()
+        pickle.loads(task)()
 
 
 def check_cost(store: Folder, kind: str, run_id: str, cost: Cost) -> None:

@@ -6,7 +6,7 @@ import shutil
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
-from contextlib import ExitStack, contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field
 from functools import cache, partial
 from importlib.metadata import version
@@ -257,8 +257,11 @@ def _lock(folder: Path) -> Iterator[None]:
     with ExitStack() as stack:
         with _saying_if_slow(f"Waiting for another process, which is writing run {folder.name}"):
             stack.enter_context(FileLock(path))
-        stack.callback(path.unlink, missing_ok=True)
-        yield
+        try:
+            yield
+        finally:
+            with suppress(OSError):  # Windows keeps a held file, and filelock deletes it there
+                path.unlink()
 
 
 @contextmanager

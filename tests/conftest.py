@@ -78,16 +78,57 @@ def save_model(folder, architecture, words=WORDS, seed=7):
         "eos_token_id": 0,
     }
     gated = shape | {"intermediate_size": 64, "num_key_value_heads": 2}
-    config = {
-        "neox": lambda: transformers.GPTNeoXConfig(**shape, intermediate_size=64),
-        "gpt2": lambda: transformers.GPT2Config(**shape),
-        "llama": lambda: transformers.LlamaConfig(**gated),
-        "granite": lambda: transformers.GraniteConfig(**gated, logits_scaling=4),
-        "cohere": lambda: transformers.CohereConfig(**gated, logit_scale=0.25),
-        "gemma2": lambda: transformers.Gemma2Config(
-            **gated, head_dim=24, final_logit_softcapping=1.0
+    grouped = gated | {"num_attention_heads": 4, "head_dim": 16, "sliding_window": 6}
+    layers = {"layer_types": ["sliding_attention", "full_attention", "sliding_attention"]}
+    bare = {
+        key: shape[key]
+        for key in shape
+        if key not in ("max_position_embeddings", "num_attention_heads")
+    }
+    vision = {
+        "hidden_size": 8,
+        "intermediate_size": 8,
+        "num_hidden_layers": 1,
+        "num_attention_heads": 1,
+        "image_size": 8,
+        "patch_size": 4,
+    }
+    model_type, settings = {
+        "neox": ("gpt_neox", shape | {"intermediate_size": 64}),
+        "llama": ("llama", gated),
+        "granite": ("granite", gated | {"logits_scaling": 4, "embedding_multiplier": 3}),
+        "cohere": ("cohere", gated | {"logit_scale": 0.25}),
+        "mistral": ("mistral", grouped),
+        "qwen2": ("qwen2", grouped | layers | {"use_sliding_window": True}),
+        "qwen3": ("qwen3", grouped),
+        "gemma": ("gemma", gated | {"head_dim": 16}),
+        "gemma2": (
+            "gemma2",
+            grouped | {"final_logit_softcapping": 1.0, "attn_logit_softcapping": 0.5},
         ),
-    }[architecture]()
+        "gemma3_text": ("gemma3_text", grouped | layers),
+        "gemma3": (
+            "gemma3",
+            {"text_config": grouped | layers, "vision_config": vision, "mm_tokens_per_image": 4},
+        ),
+        "opt": ("opt", shape | {"ffn_dim": 64, "init_std": 0.2}),
+        "opt-350m": (
+            "opt",
+            shape
+            | {
+                "ffn_dim": 64,
+                "init_std": 0.2,
+                "word_embed_proj_dim": 24,
+                "do_layer_norm_before": False,
+            },
+        ),
+        "bloom": ("bloom", bare | {"n_head": 2}),
+        "mpt": ("mpt", bare | {"n_heads": 2, "max_seq_len": 128}),
+        "mamba": ("mamba", bare | {"state_size": 4}),
+        "phi": ("phi", gated),
+        "gptj": ("gptj", shape | {"rotary_dim": 8}),
+    }.get(architecture, (architecture, shape))
+    config = transformers.AutoConfig.for_model(model_type, **settings)
     torch.manual_seed(seed)
     transformers.AutoModelForCausalLM.from_config(config).save_pretrained(folder)
     return str(folder)
@@ -108,7 +149,7 @@ def snapshot(path):
 @pytest.fixture(scope="session")
 def tiny(tmp_path_factory):
     root = tmp_path_factory.mktemp("models")
-    return {name: save_model(root / name, name) for name in ("neox", "gpt2", "llama")}
+    return {name: save_model(root / name, name) for name in ("neox", "gpt2", "llama", "phi")}
 
 
 @pytest.fixture(scope="session")

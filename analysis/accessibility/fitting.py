@@ -69,7 +69,7 @@ def _block(recipe: Recipe, scratch: Path, shard: Shard, features: pl.DataFrame) 
     mined = _mine(recipe, block, features, sets)
     tasks = [_Task(*parts) for parts in zip(sets, mined, positives, strict=True)]
 
-    with many_fits() as fit_each:
+    with many_fits(device) as fit_each:
         probes, logits = zip(*_fit_in_groups(recipe, tasks, features, fit_each), strict=True)
     w, b = np.stack([probe.w for probe in probes]), np.array([probe.b for probe in probes])
 

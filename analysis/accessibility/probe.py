@@ -13,6 +13,7 @@ from ingest.activations.capture import capture
 from ingest.activations.embeddings import embed
 from ingest.features.selection import Selection, select_features
 from ingest.model.config import ModelConfig
+from ingest.model.corrections import FIRST_RESIDUALS
 from ingest.model.sites import Site
 from ingest.text.corpus import find_corpus_and_model
 from ingest.text.splits import require_splits
@@ -32,7 +33,7 @@ DEFAULT_TOP = 100
 
 PROBE = Kind(
     "probe",
-    (Correction("F1 intervals were too narrow with few documents"),),
+    (Correction("F1 intervals were too narrow with few documents"), FIRST_RESIDUALS),
     options=ProbeOptions,
     unsaved=(
         SampleOptions,
@@ -175,7 +176,8 @@ def _source(study: _Study, site: Site, control: str, inputs: dict[str, Run]) -> 
         tokens = len(study.corpus.read("tokens"))
         source = additive_code(study.sample, tokens, real.width, study.options.seed)
     elif control == "depth-0":
-        tables = zip(("b", "offset"), study.model_config.load().embeddings(), strict=True)
+        parts = study.model_config.load().first_residuals(study.corpus.facts["longest"])
+        tables = zip(("b", "offset"), parts, strict=True)
         source = Lookup(study.sample, {key: table for key, table in tables if table is not None})
     else:
         return real

@@ -1,6 +1,8 @@
 """Bring an SAE into the store from a folder or the hub, and write one out."""
 
 import logging
+import re
+from dataclasses import replace
 from pathlib import Path, PurePath
 
 import polars as pl
@@ -8,30 +10,31 @@ import polars as pl
 from analysis.dictionary.options import ExportOptions, ImportOptions
 from analysis.dictionary.stored import SAE, find_sae
 from analysis.experiment.declaration import Command, Experiment
+from ingest.model.config import ModelConfig
+from ingest.model.sites import Site
 from ingest.text.corpus import find_corpus_and_model
 from store.errors import UserError
 from store.export import write_file
-from store.files import file_digest
 from store.folder import Folder
-from store.progress import Progress
 from store.run import Run
 from store.work import Work, ensure
 
 log = logging.getLogger("residb")
 
-FILES = ("cfg.json", "sae_weights.safetensors", "sae.safetensors")
-
 
 def import_sae(store: Folder, options: ImportOptions) -> Run:
     corpus, model_config = find_corpus_and_model(store, options)
-    files, checkpoint = _files(options.source), model_config.checkpoint
+    checkpoint = model_config.checkpoint
 
-    from analysis.dictionary.formats import read_folder
     from analysis.dictionary.quality import TEST_POSITIONS
     from analysis.dictionary.saving import save_saes
+    from analysis.dictionary.sources import find_sae_source
 
-    external = read_folder(*files)
-    sites = {checkpoint.site(w) for w in (external.site, options.where) if w is not None}
+    external, digests, registered = find_sae_source(options)
+    if registered and external.bos and not options.bos:
+        log.info("The SAE was trained with a BOS token, so it is stored with --bos.")
+        corpus, model_config = find_corpus_and_model(store, options := replace(options, bos=True))
+    sites = {_site(model_config, w) for w in (external.site, options.where) if w is not None}
     if not sites:
         raise UserError(
             f"{options.source} does not say which site it reads. Give --site or --depth."
@@ -58,7 +61,7 @@ def import_sae(store: Folder, options: ImportOptions) -> Run:
         unknowns = dict.fromkeys(("annealed", "seed", "tokens"))
         save_saes(work, corpus, model_config, site, [external.sae], [note | unknowns])
 
-    spec = model_config.spec | {"site": site.name, "files": [*map(file_digest, files)]}
+    spec = model_config.spec | {"site": site.name, "files": digests}
     cost = model_config.cost(TEST_POSITIONS, checkpoint.n_layers)
     run = ensure(store, SAE, spec, {"corpus": corpus}, build, checkpoint.defines, cost=cost)
     if (share := run.read("dictionaries")["variance_explained"].item()) < 0.5:
@@ -72,31 +75,15 @@ def import_sae(store: Folder, options: ImportOptions) -> Run:
     return run
 
 
-def _files(source: str) -> tuple[Path, Path]:
-    """The config and the weights."""
-    folder = Path(source).expanduser()
-    if not folder.is_dir():
-        from huggingface_hub import snapshot_download
-
-        name, _, revision = source.partition("@")
-        repository, inside = "/".join(name.split("/")[:2]), PurePath(*name.split("/")[2:])
-        patterns = [(inside / file).as_posix() for file in FILES]
-        try:
-            root = snapshot_download(
-                repository, revision=revision or None, allow_patterns=patterns, tqdm_class=Progress
-            )
-        except (OSError, ValueError) as error:
-            raise UserError(
-                f"{source!r} is neither a folder nor to be had from the Hugging Face hub "
-                f"({type(error).__name__}). Check the name and the connection."
-            ) from error
-        folder = Path(root, inside)
-    config, *weights = (folder.absolute() / name for name in FILES)
-    if not config.exists() or not (found := [path for path in weights if path.exists()]):
-        raise UserError(
-            f"{source} lacks {FILES[0]}, or {FILES[1]} or {FILES[2]}. Name the folder of one SAE."
-        )
-    return config, found[0]
+def _site(model_config: ModelConfig, where: int | str) -> Site:
+    """A module's output has its usual name in a model that adds it to the residual unchanged."""
+    site = model_config.checkpoint.site(where)
+    usual = re.sub(r"\.(mlp|attn)\.hook_out$", r".hook_\1_out", site.name)
+    return (
+        site
+        if usual == site.name
+        else replace(site, name=model_config.load().usual_name(site.name, usual))
+    )
 
 
 def export_sae(store: Folder, options: ExportOptions) -> pl.DataFrame:
@@ -115,7 +102,11 @@ def export_sae(store: Folder, options: ExportOptions) -> pl.DataFrame:
 
 IMPORT_EXPERIMENT = Experiment(
     "sae import",
-    """Bring in a SAELens or sparsify SAE, and measure it on the corpus.
+    """Bring in a published SAE, and measure it on the corpus.
+
+    It reads SAELens, sparsify, Gemma Scope, Llama Scope, Qwen Scope and dictionary_learning files.
+
+    Example: `residb sae import gpt2-small-res-jb:blocks.8.hook_resid_pre`
 
     Example: `residb sae import EleutherAI/sae-pythia-70m-deduped-32k/layers.1`""",
     ImportOptions,

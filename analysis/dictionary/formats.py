@@ -1,10 +1,13 @@
-"""SAELens and sparsify folders."""
+"""SAELens and sparsify folders, and the SAE that a SAELens config describes."""
 
 import json
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
+from zipfile import BadZipFile
 
 from safetensors import SafetensorError
 from safetensors.torch import load_file, save
@@ -14,9 +17,10 @@ from analysis.methods.sae import NORMALISATIONS, Sae, SaeConfig
 from store.errors import UserError
 from store.files import read_json
 
-_MODULES = {"": "hook_resid_post", "mlp": "hook_mlp_out"} | dict.fromkeys(
-    ("attention", "attn", "self_attn"), "hook_attn_out"
+_MODULES = {"": "hook_resid_post", "mlp": "mlp.hook_out"} | dict.fromkeys(
+    ("attention", "attn", "self_attn", "self_attention"), "attn.hook_out"
 )
+"""sparsify reads a module's own output, which not every model adds to the residual as it is."""
 
 
 @dataclass(frozen=True)
@@ -29,16 +33,42 @@ class ExternalSae:
     bos: bool | None = None
 
 
-def read_folder(config_file: Path, weights_file: Path) -> ExternalSae:
-    read = _sparsify if weights_file.name == "sae.safetensors" else _saelens
+@contextmanager
+def reading(what: object) -> Iterator[None]:
+    """Turn whatever a damaged SAE raises into one message."""
     try:
-        tensors = {name: tensor.float() for name, tensor in load_file(weights_file).items()}
-        if not all(tensor.isfinite().all() for tensor in tensors.values()):
-            raise ValueError("its weights are not all finite")
-        return read(dict(read_json(config_file)), tensors, config_file.parent.name)
-    except (ValueError, KeyError, TypeError, RuntimeError, SafetensorError) as error:
+        yield
+    except (
+        ValueError,
+        KeyError,
+        TypeError,
+        RuntimeError,
+        EOFError,
+        BadZipFile,
+        SafetensorError,
+    ) as error:
         cause = f"it lacks {error}" if isinstance(error, KeyError) else " ".join(str(error).split())
-        raise UserError(f"The SAE in {config_file.parent} cannot be read: {cause}") from error
+        raise UserError(f"The SAE in {what} cannot be read: {cause}") from error
+
+
+def read_folder(config_file: Path, weights_file: Path, **overrides: Any) -> ExternalSae:
+    """`overrides` take the place of the config's keys."""
+    with reading(config_file.parent):
+        config, tensors = dict(read_json(config_file)) | overrides, load_file(weights_file)
+        if weights_file.name == "sae.safetensors":
+            return _sparsify(config, tensors, config_file.parent.name)
+        return from_saelens(config, tensors)
+
+
+def scaled(external: ExternalSae, scale: float) -> ExternalSae:
+    """For an SAE that was trained on activations times `scale`: one that takes them as they are."""
+    sae = external.sae
+    if sae.shape.rescale_acts_by_decoder_norm or sae.shape.normalize_activations != "none":
+        raise UserError("This SAE rescales by itself. Leave out --scale.")
+    sae.W_enc *= scale
+    sae.W_dec /= scale
+    sae.b_dec /= scale
+    return external
 
 
 def _require(config: dict[str, Any], key: str, *allowed: Any) -> Any:
@@ -50,8 +80,14 @@ def _require(config: dict[str, Any], key: str, *allowed: Any) -> Any:
     return allowed[0] if value is None else value
 
 
-def _saelens(config: dict[str, Any], tensors: dict[str, Tensor], _: str) -> ExternalSae:
-    config |= config.get("metadata") or {}
+def from_saelens(config: dict[str, Any], tensors: dict[str, Tensor]) -> ExternalSae:
+    config = config | (config.get("metadata") or {})
+    if config.get("normalize_activations") in (True, "expected_average_only_in"):
+        raise UserError(
+            'The SAE has normalize_activations = "expected_average_only_in", and its files lack '
+            "that scale. Give --scale, or import it by its name in SAELens's registry."
+        )
+    old = int(str(config.get("sae_lens_version") or 0).split(".")[0]) < 6
     architecture = _require(config, "architecture", "standard", "gated", "topk", "jumprelu")
     function = "activation_fn_str" if "activation_fn_str" in config else "activation_fn"
     allowed = ("relu", "topk") if architecture in ("standard", "topk") else ("relu",)
@@ -82,7 +118,10 @@ def _saelens(config: dict[str, Any], tensors: dict[str, Tensor], _: str) -> Exte
         centre=bool(written and loading.get("center_writing_weights")),
     )
     return ExternalSae(
-        _build(shape, tensors), site, config.get("model_name"), config.get("prepend_bos")
+        _build(shape, tensors),
+        site,
+        config.get("model_name"),
+        config.get("prepend_bos", old or None),
     )
 
 
@@ -110,6 +149,8 @@ def _build(shape: SaeConfig, tensors: dict[str, Tensor]) -> Sae:
         uneven = shape.architecture == "groupmax" and shape.d_sae % (shape.k or 1)
         if not shape.k or not 0 < shape.k <= shape.d_sae or uneven:
             raise ValueError(f"k = {shape.k} does not fit {shape.d_sae} latents")
+    if not all(tensor.isfinite().all() for tensor in tensors.values()):
+        raise ValueError("its weights are not all finite")
     sae = Sae(shape)
     sae.load_state_dict(tensors)
     return sae.requires_grad_(False)

@@ -67,12 +67,24 @@ class TrainOptions(SiteOptions):
 @dataclass(frozen=True)
 class _Source:
     source: str
-    """A SAELens or sparsify folder: a path, or `owner/repo/folder` on the hub."""
+    """A folder, `owner/repo/folder` on the hub, or RELEASE:ID from SAELens's registry."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class ImportOptions(SiteOptions, _Source):
-    pass
+    centre: bool = False
+    """It was trained on activations less their own mean, as TransformerLens's processing gives."""
+    scale: float | None = None
+    """It was trained on activations times this number."""
+    normalize: Literal["constant_norm_rescale", "layer_norm"] | None = None
+    """It was trained on activations that were each normalised so."""
+    k: int | None = None
+    """The active latents of a Qwen Scope SAE, if its path does not say."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_at_least(1e-12, scale=self.scale)
+        require_at_least(1, k=self.k)
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from analysis.dictionary.options import SiteOptions, TrainOptions
 from ingest.model.config import ModelConfig
-from ingest.model.corrections import LOG_PROBABILITIES
+from ingest.model.corrections import IMPORTED_INPUTS, LOG_PROBABILITIES
 from ingest.model.sites import last_block_before
 from store.errors import UserError, unknown
 from store.folder import Folder
@@ -26,6 +26,7 @@ SAE = Kind(
                 and last_block_before(spec["site"]) == spec["model"]["n_layers"] - 1
             ),
         ),
+        IMPORTED_INPUTS,
     ),
     options=TrainOptions,
     unsaved=(SiteOptions, "sparsity", "anneal", "seeds"),

@@ -22,7 +22,7 @@ from ingest.text.vocabulary import detokenizer
 from store.errors import UserError, unknown
 from store.files import json_digest
 from store.folder import Folder
-from store.kinds import Kind
+from store.kinds import Correction, Kind
 from store.progress import Progress
 from store.run import Run
 from store.vectors import vector_column
@@ -37,6 +37,12 @@ BEFORE, AFTER = 12, 4
 
 LABELS = Kind(
     "labels",
+    (
+        Correction(
+            "the penalty was too strong where all of a class's documents fell in one inner fold",
+            lambda spec: spec["task"] == "classes" and spec["method"] == "linear",
+        ),
+    ),
     options=LabelOptions,
     unsaved=("depths", "sites", "sparse", "drop_rare", "merge_spellings"),
     latest_by=("label", "site", "pool", "method", "k", "test_on"),

@@ -153,13 +153,15 @@ def fit_penalised(
     """Weights [width, output] in the rows' own units, intercepts [output], C and the last steps.
 
     C rises through `C_GRID` for as long as the loss on the rows `held_out` [fold, row] falls.
+    Rows of a class that their fold was fitted without do not count: no C could get them right.
     """
     centre, unit = (0, 1) if classes else (y.mean(), y.std() or 1)
     problem = _Problem(design, y if classes else (y - centre) / unit, classes)
     point, best = problem.start(len(held_out)), np.inf
+    scored = held_out & [np.isin(y, y[~own]) | (classes == 0) for own in held_out]
     for c in C_GRID:
         point, _ = problem.solve(point, ~held_out, c, SEARCH_TOLERANCE)
-        loss = _losses(design.scores(point), problem.y, classes)[0][held_out].sum(dtype=float)
+        loss = _losses(design.scores(point), problem.y, classes)[0][scored].sum(dtype=float)
         if loss > best * (1 + SEARCH_TOLERANCE):
             break
         if loss < best:

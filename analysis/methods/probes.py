@@ -81,8 +81,14 @@ def fit_probe(
 
 
 @contextmanager
-def many_fits() -> Iterator[Callable]:
-    """A `map` with one fit on each core: a fit is too small to share among several."""
+def many_fits(device: torch.device | None = None) -> Iterator[Callable]:
+    """A `map` with one fit on each core: a fit is too small to share among several.
+
+    Apple's GPUs cannot be used from several threads, so there the fits take turns.
+    """
+    if device and device.type == "mps":
+        yield lambda job, items: list(map(job, items))
+        return
     with ThreadPoolExecutor(torch.get_num_threads()) as pool:
 
         def fit_each(job: Callable, items: Iterable) -> list:

@@ -20,7 +20,7 @@ def embed(store: Folder, corpus: Run, model_config: ModelConfig) -> Run:
 
     def write(shard: Shard) -> None:
         size = Vocabulary(corpus.spec["model"]).size
-        matrix = model_config.load().embeddings()[0][:size].numpy()
+        matrix = model_config.load().token_embeddings()[:size].numpy()
         tokens = np.arange(len(matrix), dtype=np.int32)
         shard.vectors("embeddings", pa.table({"token": tokens, "vector": vector_column(matrix)}))
         norms = np.linalg.norm(matrix, axis=1)

@@ -64,11 +64,13 @@ def _run_splitting_on_oom(
     column: Tensor,
     index: Tensor,
 ) -> Iterator[tuple[Tensor, T]]:
-    import torch
+    from ingest.model.device import is_out_of_memory
 
     try:
         result = compute(tokens, (line, column))
-    except torch.OutOfMemoryError as error:
+    except RuntimeError as error:
+        if not is_out_of_memory(error):
+            raise
         if len(tokens) == 1:
             raise UserError(
                 f"One passage of {tokens.shape[1]} tokens does not fit the device's memory. "

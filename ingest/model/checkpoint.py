@@ -12,6 +12,14 @@ from store.errors import UserError
 from store.files import file_digest, json_digest, read_json
 
 DEFAULT_MODEL = "EleutherAI/pythia-70m-deduped"
+UNLIMITED = 2**20
+"""The context of a model that sets no limit, as BLOOM and Mamba do not."""
+_SIZES = {
+    "n_layers": ("num_hidden_layers", "n_layer", "num_layers"),
+    "d_model": ("hidden_size", "n_embd"),
+    "context": ("max_position_embeddings", "n_positions", "max_seq_len"),
+    "vocabulary": ("vocab_size",),
+}
 
 
 @dataclass(frozen=True)
@@ -25,6 +33,15 @@ class Checkpoint:
     context: int
     vocabulary: int
     has_bos: bool
+
+    def files(self) -> Path:
+        """Its folder on this machine, which may be a worker with another hub cache."""
+        if self.folder.is_dir() or not self.revision:
+            return self.folder
+        own = locate(f"{self.name.partition('@')[0]}@{self.revision}")
+        if own.fingerprint != self.fingerprint:
+            raise UserError(f"A worker has other weights for {self.name}. Clear its hub cache.")
+        return own.folder
 
     @property
     def spec(self) -> dict[str, Any]:
@@ -110,21 +127,34 @@ def locate(name: str) -> Checkpoint:
     except ValueError as error:
         raise UserError(f"The config.json of {name} is damaged. Save the model again.") from error
 
-    def setting(*keys: str) -> int:
-        for key in keys:
-            if key in config:
-                return config[key]
-        raise UserError(f"The config of {name} has no {keys[0]}. Name a causal language model.")
-
+    if not all(config.keys() & keys for keys in _SIZES.values()):
+        config = _completed(name, folder)
+    sizes = {
+        size: next(config[key] for key in keys if key in config) for size, keys in _SIZES.items()
+    }
     files = [folder / "config.json", *weights]
     return Checkpoint(
         name,
         folder,
         revision=None if Path(name).is_dir() else folder.name,
         fingerprint=json_digest([file_digest(file) for file in files]),
-        n_layers=setting("num_hidden_layers", "n_layer", "num_layers"),
-        d_model=setting("hidden_size", "n_embd"),
-        context=setting("max_position_embeddings", "n_positions"),
-        vocabulary=setting("vocab_size"),
+        **sizes,
         has_bos=config.get("bos_token_id", 0) is not None,  # if absent, the family has a default
     )
+
+
+def _completed(name: str, folder: Path) -> dict[str, Any]:
+    """The sizes as transformers reads them, for a config that nests, renames or omits some."""
+    from transformers import AutoConfig
+
+    try:
+        config = AutoConfig.from_pretrained(folder, trust_remote_code=False).get_text_config()
+    except Exception as error:  # its checks of a config raise types of their own
+        cause = str(error).splitlines()[0]
+        raise UserError(f"transformers cannot read the config of {name}: {cause}") from error
+    wanted = ["bos_token_id", *(key for keys in _SIZES.values() for key in keys)]
+    found = {key: getattr(config, key) for key in wanted if hasattr(config, key)}
+    found.setdefault("max_seq_len", UNLIMITED)
+    for keys in (keys for keys in _SIZES.values() if not found.keys() & keys):
+        raise UserError(f"The config of {name} has no {keys[0]}. Name a causal language model.")
+    return found

@@ -1,4 +1,4 @@
-"""Past fixes to logits, and tests of which stored runs they make outdated."""
+"""Past fixes to what is read from models, and tests of which stored runs they make outdated."""
 
 from functools import cache
 from pathlib import Path
@@ -37,4 +37,27 @@ LOG_PROBABILITIES = Correction(
 LENS_LOGITS = Correction(
     "the lens left out the model's scaling or capping of logits",
     lambda spec: _may_set(spec, (*_SCALES, "final_logit_softcapping")),
+)
+
+
+def _may_be(spec: Spec, *prefixes: str) -> bool:
+    config = _config(spec["model"]["name"], spec["model"]["revision"])
+    return config is None or config.get("model_type", "").startswith(prefixes)
+
+
+FIRST_RESIDUALS = Correction(
+    "the depth-0 control left out the norm, projection or offset of the model's embeddings",
+    lambda spec: spec["control"] == "depth-0" and _may_be(spec, "bloom", "opt", "xglm", "biogpt"),
+)
+IMPORTED_INPUTS = Correction(
+    "an imported SAE read another tensor, or lacked the centring or scale that it was trained with",
+    lambda spec: (
+        "files" in spec
+        and _may_be(
+            spec,
+            "gpt2",
+            "mistral",
+            *("gemma", "bloom", "mpt", "granite") * spec["site"].endswith("_out"),
+        )
+    ),
 )

@@ -1,6 +1,7 @@
 """The torch device to compute on, and its quickest matrix product."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -49,3 +50,15 @@ class QuickLinear(TorchFunctionMode):
         if func is functional.linear and not kwargs:
             return linear(*args)
         return func(*args, **kwargs or {})
+
+
+@contextmanager
+def computing(device: torch.device, reduced: bool) -> Iterator[None]:
+    """Without gradients, and with the matrix products in bfloat16 if `reduced`."""
+    with torch.no_grad(), torch.autocast(device.type, torch.bfloat16, reduced), QuickLinear():
+        yield
+
+
+def is_out_of_memory(error: RuntimeError) -> bool:
+    """Apple's GPUs raise a plain RuntimeError."""
+    return isinstance(error, torch.OutOfMemoryError) or "out of memory" in str(error)

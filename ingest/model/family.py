@@ -41,6 +41,19 @@ class Wiring:
     """By the block's number."""
 
 
+def has_fixed_frequencies(config: Config) -> bool:
+    """Whether the rotary angles of a position are the same however long the text is."""
+    rope = config.rope_parameters
+    kinds = [own["rope_type"] for own in ([rope] if "rope_type" in rope else rope.values())]
+    return set(kinds) <= {"default", "linear", "llama3", "yarn"}
+
+
+def window_of(config: Config, block: int) -> int | None:
+    kinds = getattr(config, "layer_types", None)
+    slides = config.model_type != "llama" and (not kinds or kinds[block] == "sliding_attention")
+    return config.sliding_window if slides else None
+
+
 def soft_cap(logits: Any, cap: float | None) -> Any:
     return cap * (logits / cap).tanh() if cap else logits
 

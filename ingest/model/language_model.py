@@ -1,26 +1,22 @@
-"""The language model behind named sites. No other module imports TransformerLens."""
+"""The language model behind named sites."""
 
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import partial
 from typing import Any
 
 import torch
-import transformers
-from safetensors import SafetensorError
 from torch import Tensor
-from transformer_lens import TransformerBridge
-from transformer_lens.model_bridge.sources import build_bridge_from_module
 
 from ingest.model.checkpoint import Checkpoint
-from ingest.model.device import QuickLinear, find_device
-from ingest.model.family import family_of
+from ingest.model.device import computing, find_device
+from ingest.model.loading import load
 from ingest.model.options import ModelOptions
 from ingest.model.sites import last_block_before
-from ingest.model.stepper import Stepper, TokenTable
-from ingest.model.unembedding import Unembedding, checked_unembedding, plain_logits
+from ingest.model.stepper import TokenTable
+from ingest.model.unembedding import Unembedding
 from store.errors import UserError, unknown
 
 Hook = tuple[str, Callable[[Tensor], Tensor | None]]
@@ -67,10 +63,10 @@ class Model:
         self.checkpoint = checkpoint
         self.device = find_device(options.device)
         self.reduced = options.dtype == "bfloat16"
-        self.bridge, self._unembedding = _boot(checkpoint, self.device, random_seed)
-        config = self.bridge.original_model.config
-        self.family = family_of(config.model_type)
-        self.stepper = Stepper(self.bridge, self.family)
+        self.bridge, self.stepper, self._unembedding = load(
+            checkpoint, self.device, self.reduced, random_seed
+        )
+        self.family, config = self.stepper.family, self.stepper.config
         self.bos: int | None = None
         if options.bos:
             self.bos = self.family.bos_token(config)
@@ -95,26 +91,35 @@ class Model:
         tokens = torch.zeros(1, 2, dtype=torch.long)
         return {s: x.shape[1] for s, x in self.read(tokens, sites, last_positions(tokens)).items()}
 
-    def embeddings(self) -> tuple[Tensor, Tensor | None]:
-        """The token embeddings, padding rows included, and any learned position embeddings."""
-        table = getattr(self.bridge, "pos_embed", None)
-        learned = None if table is None else self.bridge.W_pos[self.bos is not None :].cpu()
-        return self.bridge.W_E.detach().cpu(), learned
+    def token_embeddings(self) -> Tensor:
+        """The rows of the embedding matrix, padding included."""
+        return self.bridge.W_E.detach().cpu()
+
+    def first_residuals(self, positions: int) -> tuple[Tensor, Tensor | None]:
+        """Depth 0 as a vector for each token, plus one for each of so many positions if any are
+        learned. It has whatever scale, norm or projection the model gives its embeddings."""
+        site, ids = self.checkpoint.site(0).name, torch.arange(self.checkpoint.vocabulary)[:, None]
+        parts = [self.read(own, [site], last_positions(own))[site].cpu() for own in ids.split(4096)]
+        if not hasattr(self.bridge, "pos_embed"):
+            return torch.cat(parts), None
+        columns = torch.arange(positions)
+        along = self.read(ids[:1].expand(1, positions), [site], (0 * columns, columns))[site].cpu()
+        return torch.cat(parts), along - along[0]
+
+    def usual_name(self, site: str, usual: str) -> str:
+        """`usual` if it names the same tensor as `site` in this model, and otherwise `site`."""
+        return usual if self.bridge.hook_dict.get(usual) is self._point(site) else site
 
     @contextmanager
     def hooked(self, hooks: Iterable[Hook]) -> Iterator[None]:
         """Compute without gradients, with hooks that last exactly as long as the block."""
-        handles = []
-        try:
+        with ExitStack() as stack:
             for site, hook in hooks:
-                point = self._point(site)
-                handles.append(point.register_forward_hook(lambda _m, _i, x, f=hook: f(x)))
-            precision = torch.autocast(self.device.type, torch.bfloat16, self.reduced)
-            with torch.no_grad(), precision, QuickLinear():
+                # Some sites fire, or have their usual shape, only for hooks that are added so.
+                (point := self._point(site)).add_hook(partial(_call, site, hook))
+                stack.callback(lambda added=point.fwd_hooks: added.pop().hook.remove())
+            with computing(self.device, self.reduced):
                 yield
-        finally:
-            for handle in handles:
-                handle.remove()
 
     def _point(self, site: str) -> Any:
         points = self.bridge.hook_dict
@@ -231,43 +236,12 @@ class Model:
         return found
 
 
+def _call(site: str, job: Callable, x: Tensor, hook: Any) -> Tensor | None:
+    if x.dim() < 3:
+        raise UserError(f"{site} has no vector for each position. Choose another site.")
+    return job(x)
+
+
 def last_positions(tokens: Tensor) -> PositionIndex:
     batch, length = tokens.shape
     return torch.arange(batch), torch.full((batch,), length - 1)
-
-
-@lru_cache(maxsize=1)
-def _boot(
-    checkpoint: Checkpoint, device: torch.device, random_seed: int | None
-) -> tuple[Any, Unembedding | None]:
-    transformers.logging.set_verbosity_error()
-    transformers.logging.disable_progress_bar()
-    folder, settings = str(checkpoint.folder), {"attn_implementation": "eager"}
-    try:
-        if random_seed is None:
-            plain, loading = transformers.AutoModelForCausalLM.from_pretrained(
-                folder, dtype=torch.float32, output_loading_info=True, **settings
-            )
-            if missing := sorted(loading["missing_keys"]):  # transformers would make them up
-                raise UserError(
-                    f"{checkpoint.name} lacks weights such as {missing[0]}. "
-                    "Save the whole causal language model, with its head."
-                )
-        else:
-            config = transformers.AutoConfig.from_pretrained(folder)
-            with torch.random.fork_rng([]):
-                torch.manual_seed(random_seed)
-                plain = transformers.AutoModelForCausalLM.from_config(
-                    config, dtype=torch.float32, **settings
-                )
-        plain = plain.eval().to(device)
-        expected = plain_logits(plain)  # now, since the bridge rewires the model
-        if (checkpoint.folder / "tokenizer.json").exists():
-            bridge = TransformerBridge.boot_transformers(folder, hf_model=plain)
-        else:  # a game model
-            bridge = build_bridge_from_module(plain, type(plain).__name__, hf_config=plain.config)
-    except (OSError, ValueError, RuntimeError, SafetensorError) as error:
-        cause = str(error).splitlines()[0]
-        raise UserError(f"TransformerLens cannot load {checkpoint.name}: {cause}") from error
-    bridge = bridge.requires_grad_(False).eval()
-    return bridge, checked_unembedding(bridge, expected)

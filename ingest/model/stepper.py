@@ -44,14 +44,14 @@ class TokenTable:
 
 class Stepper:
     def __init__(self, bridge: Any, family: Family) -> None:
-        self.bridge = bridge
+        self.bridge, self.family = bridge, family
         self.config = bridge.original_model.config.get_text_config()
-        self._usable = bool(wiring := family.wiring(self.config))
+        self.usable = bool(wiring := family.wiring(self.config))
         self.wiring = wiring or Wiring(parallel_mlp=False)
 
     def knows(self, sites: Sequence[str]) -> bool:
         """Whether stepping gives the bridge's own numbers at all these sites."""
-        return self._usable and all(_SITES.fullmatch(site) for site in sites)
+        return self.usable and all(_SITES.fullmatch(site) for site in sites)
 
     def embed(self, tokens: Tensor, after: int | None = None) -> Tensor:
         """[batch, position] -> [batch, position, d_model]

@@ -3,7 +3,7 @@
 import codecs
 import json
 from collections.abc import Callable, Iterable
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 import polars as pl
 from tokenizers import Tokenizer, models
@@ -27,7 +27,7 @@ class Vocabulary:
 
     def __reduce__(self) -> tuple:
         """A worker loads its own, since a pickled tokenizer forgets `encode_special_tokens`."""
-        return Vocabulary, (self.name,)
+        return _on_worker, (self.name, self.fingerprint)
 
     @cached_property
     def _settings(self) -> dict:
@@ -52,14 +52,18 @@ class Vocabulary:
         return [[start for start, _ in encoding.offsets] for encoding in encodings]
 
     def token(self, text: str) -> int:
-        """The id of text that is exactly one token."""
-        ids = self.encode([text])[0]
-        if len(ids) == 1:
+        """The id of the token that is spelled exactly so. SentencePiece would add a space."""
+        ids, spelled = self.encode([text])[0], self._by_bytes.get(text.encode(errors="replace"), [])
+        if len(ids) == 1 and ids[0] in spelled:
             return ids[0]
+        if spelled:
+            return spelled[0]
+        if len(ids) == 1 and text.encode() != self._spelled[ids[0]].removeprefix(b" "):
+            return ids[0]  # the tokenizer normalises it, as by lowering its case
         pieces = ", ".join(f"{self.tokenizer.decode([i])!r} ({i})" for i in ids) or "nothing"
         bare = text.strip()
         guesses = (f" {bare}", bare, f" {bare.lower()}", text.replace("\\n", "\n"))
-        single = [guess for guess in guesses if bare and len(self.encode([guess])[0]) == 1]
+        single = [guess for guess in guesses if bare and guess.encode() in self._by_bytes]
         hint = "one of the pieces"
         if single:  # $'\n' is how a shell spells a newline
             hint = repr(single[0]) if single[0].isprintable() else f"${single[0]!r}"
@@ -72,8 +76,18 @@ class Vocabulary:
             raise UserError(f"{token} is no token id. The ids run from 0 to {self.size - 1}.")
         return token
 
-    def table(self) -> pl.DataFrame:
-        """Each token's bytes, and its text with any partial character as `\\xNN`."""
+    @cached_property
+    def _by_bytes(self) -> dict[bytes, list[int]]:
+        """Tokens by their bytes. A fallback such as <0x73> comes after the piece s."""
+        found: dict[bytes, list[int]] = {}
+        for _, token in sorted(
+            (piece.startswith("<0x"), token) for piece, token in self.ids.items()
+        ):
+            found.setdefault(self._spelled[token], []).append(token)
+        return found
+
+    @cached_property
+    def _spelled(self) -> dict[int, bytes]:
         added = self.tokenizer.get_added_tokens_decoder()
         byte_level = "ByteLevel" in json.dumps(self._settings["decoder"])
         # Byte-level vocabularies write printable bytes as themselves, the rest from U+0100 on.
@@ -88,10 +102,24 @@ class Vocabulary:
                 return bytes.fromhex(piece[3:5])
             return piece.replace("▁", " ").encode()
 
-        spelled = {token: spell(piece, token) for piece, token in self.ids.items()}
+        return {token: spell(piece, token) for piece, token in self.ids.items()}
+
+    def table(self) -> pl.DataFrame:
+        """Each token's bytes, and its text with any partial character as `\\xNN`."""
+        spelled = self._spelled
         texts = [raw.decode(errors="backslashreplace") for raw in spelled.values()]
         columns = {"token": list(spelled), "text": texts, "bytes": list(spelled.values())}
         return pl.DataFrame(columns).sort("token")
+
+
+@lru_cache(maxsize=2)
+def _on_worker(name: str, fingerprint: str) -> Vocabulary:
+    if (vocabulary := Vocabulary(name)).fingerprint != fingerprint:
+        raise UserError(
+            f"A worker has another tokenizer for {name} than this machine. Give them the same "
+            "files, or name a revision as repo@revision."
+        )
+    return vocabulary
 
 
 def _of_model(model: str) -> Tokenizer:

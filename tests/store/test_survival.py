@@ -99,7 +99,9 @@ def cluster():
         yield client
 
 
-@pytest.mark.parametrize("name", ["ingest", "count", "addition", "loss"])
+@pytest.mark.parametrize(
+    "name", ["ingest", "count", "addition", "loss", "labels", "trace", "top", "ablation", "pairs"]
+)
 def test_a_cluster_gives_the_same_results(
     undisturbed, cluster, counted, shard, tmp_path, monkeypatch, name
 ):

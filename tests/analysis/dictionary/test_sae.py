@@ -184,7 +184,7 @@ def test_sparsify_folders_follow_their_formulas(tmp_path):
     w = random_weights()
     top = read_folder(*sparsify_folder(tmp_path / "layers.1", k=5))
     groups = read_folder(*sparsify_folder(tmp_path / "h.2.mlp", k=5, activation="groupmax"))
-    assert (top.site, groups.site) == ("blocks.1.hook_resid_post", "blocks.2.hook_mlp_out")
+    assert (top.site, groups.site) == ("blocks.1.hook_resid_post", "blocks.2.mlp.hook_out")
     torch.testing.assert_close(top.sae(X), largest(z(w) + w["b_enc"], 5) @ w["W_dec"] + w["b_dec"])
     each = [largest(part, 1) for part in (z(w) + w["b_enc"]).chunk(5, dim=1)]
     torch.testing.assert_close(groups.sae.encode(X), torch.cat(each, dim=1))
@@ -195,7 +195,7 @@ def test_sparsify_folders_follow_their_formulas(tmp_path):
     [
         ({"architecture": "matryoshka"}, {}, 'architecture = "matryoshka"'),
         ({"normalize_activations": "expected_average_only_in"}, {}, "expected_average_only_in"),
-        ({"normalize_activations": True}, {}, "normalize_activations = true"),
+        ({"normalize_activations": True}, {}, "Give --scale"),
         ({"activation_fn_str": "tanh-relu"}, {}, "tanh-relu"),
         ({"metadata": {"hook_head_index": 0}}, {}, "hook_head_index"),
         ({"tensors": random_weights() | {"scaling_factor": torch.full([LATENTS], 2)}}, {}, "scal"),
@@ -220,7 +220,7 @@ def test_a_hub_name_is_a_repository_and_a_folder(store, tmp_path, monkeypatch):
     asked = []
 
     def download(repository, revision, allow_patterns, **_):
-        asked.append((repository, revision, allow_patterns[0]))
+        asked.append((repository, revision, allow_patterns[1]))
         return tmp_path / "hub"
 
     monkeypatch.setattr("huggingface_hub.snapshot_download", download)
@@ -229,18 +229,24 @@ def test_a_hub_name_is_a_repository_and_a_folder(store, tmp_path, monkeypatch):
     assert (row["site"], row["l0"]) == ("blocks.2.hook_resid_pre", 5)
 
 
-def test_quality_equals_a_direct_computation(study, tiny):
-    (row,) = study.sql("FROM dictionaries WHERE control = 'none'").to_dicts()
-    sae, model = all_saes(study.folder)[0].load(), plain_model(tiny["neox"])
-    lines = study.sql("FROM sequences WHERE split = 'test' AND len(tokens) > 1")["tokens"]
+@pytest.mark.parametrize("depth", [1, 3])
+def test_quality_equals_a_direct_computation(store, tiny, depth):
+    store.sae("train", depth=depth, latents=64, sparsity=4, tokens=1280, batch=64)
+    (row,) = store.sql("FROM dictionaries WHERE control = 'none'").to_dicts()
+    sae, model = all_saes(store.folder)[0].load(), plain_model(tiny["neox"])
+    reader, seen = [*model.gpt_neox.layers, model.gpt_neox.final_layer_norm][depth], []
+    lines = store.sql("FROM sequences WHERE split = 'test' AND len(tokens) > 1")["tokens"]
     lines = [torch.tensor([line.to_list()]) for line in lines]
-    x = torch.cat([model(t, output_hidden_states=True).hidden_states[1][0, 1:] for t in lines])
+    with reader.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0][0, 1:])):
+        for line in lines:
+            model(line)
+    x = torch.cat(seen)
 
     def loss(change):
         def hook(_, inputs):
             return torch.cat([inputs[0][:, :1], change(inputs[0][:, 1:])], 1), *inputs[1:]
 
-        with model.gpt_neox.layers[1].register_forward_pre_hook(hook):
+        with reader.register_forward_pre_hook(hook):
             each = [
                 cross_entropy(model(t).logits[0, :-1], t[0, 1:], reduction="sum") for t in lines
             ]

@@ -76,3 +76,10 @@ def test_a_perfect_ranking_of_few_documents_is_not_certain():
     y = np.arange(10) % 2
     _, low, high = class_metrics(y, y, y - 0.5, np.arange(10))["auc_roc"]
     assert (low, high) == pytest.approx(stats.binomtest(5, 5).proportion_ci())
+
+
+def test_a_class_that_lies_in_one_inner_fold_is_still_learnt():
+    y, held_out = (np.arange(300) < 60).astype(int), np.arange(300) // 100 == np.arange(3)[:, None]
+    x = (4 * y + np.random.default_rng(0).normal(size=300)).astype(np.float32)[:, None]
+    w, b, *_ = fit_penalised(Design(x), y, 2, held_out)
+    assert np.mean(((x @ w + b)[:, 0] > 0) == y) > 0.95

@@ -13,7 +13,7 @@ from ingest.model.language_model import Model, last_positions
 from ingest.model.options import ModelOptions
 from tests.conftest import plain_model, save_model
 
-ARCHITECTURES = ["neox", "gpt2", "llama"]
+ARCHITECTURES = ["neox", "gpt2", "llama", "phi"]
 TOKENS = torch.randint(0, 250, (3, 9), generator=torch.Generator().manual_seed(0))
 VECTOR = torch.randn(48, generator=torch.Generator().manual_seed(1))
 EVERYWHERE = (torch.arange(3).repeat_interleave(9), torch.arange(9).repeat(3))
@@ -134,7 +134,7 @@ def conditions(last_only):
 @pytest.mark.parametrize("places", [last_positions(TOKENS), EVERYWHERE], ids=["last", "all"])
 def test_a_sweep_equals_one_hooked_pass_for_each_condition(tiny, architecture, last_only, places):
     model = load(tiny[architecture])
-    assert model.stepper.knows([model.final_site]) == (architecture != "llama")
+    assert model.stepper.knows([model.final_site]) == (architecture != "phi")
     results = list(sweep(model, TOKENS, conditions(last_only), [model.final_site], places))
     for edits, found in zip(conditions(last_only), results, strict=True):
         hooks = [(edit.site, lambda x, hook, edit=edit: edit(x)) for edit in edits]
@@ -183,7 +183,7 @@ def test_a_batch_that_does_not_fit_is_halved(store, tmp_path, monkeypatch, fitti
     def cramped(model, tokens, *rest):
         sizes.append(len(tokens))
         if len(tokens) > fitting:
-            raise torch.OutOfMemoryError
+            raise RuntimeError("MPS backend out of memory") if fitting else torch.OutOfMemoryError
         return read(model, tokens, *rest)
 
     monkeypatch.setattr(Model, "read", cramped)

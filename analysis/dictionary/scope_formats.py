@@ -1,0 +1,117 @@
+"""The files of Gemma Scope, Llama Scope, Qwen Scope and dictionary_learning."""
+
+import pickle
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from safetensors.torch import load_file
+from torch import Tensor
+
+from analysis.dictionary.formats import ExternalSae, from_saelens, scaled
+from store.errors import UserError, unknown
+from store.files import read_json
+
+_CLASSES = {
+    "AutoEncoder": "standard",
+    "GatedAutoEncoder": "gated",
+    "AutoEncoderTopK": "topk",
+    "JumpReluAutoEncoder": "jumprelu",
+    "BatchTopKSAE": "jumprelu",
+    "MatryoshkaBatchTopKSAE": "jumprelu",
+}
+_NAMES = {
+    "w_enc": "W_enc",
+    "w_dec": "W_dec",
+    "encoder.bias": "b_enc",
+    "mag_bias": "b_mag",
+    "gate_bias": "b_gate",
+} | dict.fromkeys(("bias", "decoder.bias", "decoder_bias"), "b_dec")
+_TRANSPOSED = {"encoder.weight": "W_enc", "decoder.weight": "W_dec"}
+
+
+def _renamed(tensors: dict[str, Tensor]) -> dict[str, Tensor]:
+    """By SAELens's names, and in its layout."""
+    return {
+        _TRANSPOSED.get(name) or _NAMES.get(name, name): (x.T if name in _TRANSPOSED else x).float()
+        for name, x in tensors.items()
+    }
+
+
+def _sae(
+    tensors: dict[str, Tensor], architecture: str, subtracts: bool, **config: Any
+) -> ExternalSae:
+    d_in, d_sae = tensors["W_enc"].shape
+    shape = {"d_in": d_in, "d_sae": d_sae, "apply_b_dec_to_input": subtracts}
+    return from_saelens(config | shape | {"architecture": architecture}, tensors)
+
+
+def _weights_only(path: Path) -> dict[str, Tensor]:
+    try:
+        return dict(torch.load(path, "cpu", weights_only=True))
+    except pickle.UnpicklingError as error:
+        raise UserError(
+            f"{path} holds more than weights, and residb never runs a pickle. Save its state_dict."
+        ) from error
+
+
+def _gemma_scope(path: Path, _: int | None) -> ExternalSae:
+    with np.load(path, allow_pickle=False) as arrays:
+        return _sae(_renamed({k: torch.tensor(x) for k, x in arrays.items()}), "jumprelu", False)
+
+
+def _gemma_scope_2(path: Path, _: int | None) -> ExternalSae:
+    config = read_json(own) if (own := path.with_name("config.json")).exists() else {}
+    if config.get("hf_hook_point_out") not in (None, read := config.get("hf_hook_point_in")):
+        raise UserError(f"{path.parent} holds a transcoder, which residb does not implement.")
+    block = re.fullmatch(r"model\.layers\.(\d+)\.output", read or "")
+    site = block and f"blocks.{block[1]}.hook_resid_post"
+    return _sae(_renamed(load_file(path)), "jumprelu", False, hook_name=site)
+
+
+def _dictionary_learning(path: Path, _: int | None) -> ExternalSae:
+    trainer, tensors = (
+        read_json(path.with_name("config.json"))["trainer"],
+        _renamed(_weights_only(path)),
+    )
+    if (kind := trainer["dict_class"]) not in _CLASSES:
+        raise unknown("dict_class", kind, _CLASSES)
+    tensors = {name: x for name, x in tensors.items() if name not in ("k", "group_sizes")}
+    if (threshold := tensors.pop("threshold", None)) is not None and _CLASSES[kind] == "jumprelu":
+        tensors["threshold"] = threshold.expand_as(tensors["b_enc"])
+    residual = str(trainer.get("submodule_name") or "resid_post").startswith("resid_post")
+    site = f"blocks.{trainer['layer']}.hook_resid_post" if residual else None
+    named = {"k": trainer.get("k"), "hook_name": site, "model_name": trainer.get("lm_name")}
+    return _sae(tensors, _CLASSES[kind], kind != "JumpReluAutoEncoder", **named)
+
+
+def _llama_scope(path: Path, _: int | None) -> ExternalSae:
+    config, tensors = read_json(path.parents[1] / "hyperparams.json"), _renamed(load_file(path))
+    if config.get("hook_point_out", config["hook_point_in"]) != config["hook_point_in"]:
+        raise UserError(f"{path.parents[1]} holds a transcoder, which residb does not implement.")
+    scale = config["d_model"] ** 0.5 / config["dataset_average_activation_norm"]["in"]
+    tensors["threshold"] = config["jump_relu_threshold"] * scale / tensors["W_dec"].norm(dim=1)
+    return scaled(_sae(tensors, "jumprelu", False, hook_name=config["hook_point_in"]), scale)
+
+
+def _qwen_scope(path: Path, k: int | None) -> ExternalSae:
+    if not (k := k or next(map(int, re.findall(r"K-L0_(\d+)", str(path))), None)):
+        raise UserError(f"{path} does not say how many latents are active. Give --k.")
+    tensors = {name: x.T if x.dim() == 2 else x for name, x in _weights_only(path).items()}
+    block = re.fullmatch(r"layer(\d+)\.sae\.pt", path.name)
+    return _sae(
+        tensors, "topk", False, k=k, hook_name=block and f"blocks.{block[1]}.hook_resid_post"
+    )
+
+
+READERS: dict[str, Callable[[Path, int | None], ExternalSae]] = {
+    "params.npz": _gemma_scope,
+    "params.safetensors": _gemma_scope_2,
+    "ae.pt": _dictionary_learning,
+    "checkpoints/final.safetensors": _llama_scope,
+    "*.sae.pt": _qwen_scope,
+}
+"""By the file of weights inside an SAE's folder. Each also takes the user's k."""

@@ -1,0 +1,79 @@
+"""Find an SAE in a folder, on the hub or in SAELens's registry, and apply the user's settings."""
+
+from dataclasses import replace
+from pathlib import Path, PurePath
+
+import xxhash
+from safetensors.torch import save
+
+from analysis.dictionary import registry
+from analysis.dictionary.formats import ExternalSae, read_folder, reading, scaled
+from analysis.dictionary.options import ImportOptions
+from analysis.dictionary.scope_formats import READERS
+from store.errors import UserError
+from store.files import file_digest, json_digest
+from store.progress import Progress
+
+FILES = ("cfg.json", "sae_weights.safetensors", "sae.safetensors")
+OTHER_CONFIGS = ("config.json", "hyperparams.json")
+
+
+def find_sae_source(options: ImportOptions) -> tuple[ExternalSae, list[str], bool]:
+    """The SAE, digests that identify it, and whether it comes from the registry."""
+    path, listed = Path(options.source).expanduser(), None
+    name, _, revision = options.source.partition("@")
+    repository, inside = "/".join(name.split("/")[:2]), "/".join(name.split("/")[2:])
+    if not (local := path.exists()):
+        listed = name if ":" in name.split("/")[0] else None
+        listed = listed or (None if revision else registry.registered_as(repository, inside))
+    if listed:
+        external, digests = registry.from_registry(listed), None
+    else:
+        path = path if local else _download(options.source, repository, revision, inside)
+        external, digests = _read(path.absolute(), options)
+        if not local and (path / FILES[1]).exists():
+            registry.warn_if_absent()
+    sae = external.sae
+    if options.centre or options.normalize:
+        normalize = options.normalize or sae.shape.normalize_activations
+        sae.shape = replace(
+            sae.shape, centre=options.centre or sae.shape.centre, normalize_activations=normalize
+        )
+    if options.scale:
+        scaled(external, options.scale)
+    if digests is None or options.centre or options.normalize or options.scale:
+        digests = [json_digest(vars(sae.shape)), xxhash.xxh3_128_hexdigest(save(sae.state_dict()))]
+    return external, digests, bool(listed)
+
+
+def _download(source: str, repository: str, revision: str, inside: str) -> Path:
+    from huggingface_hub import snapshot_download
+
+    names = ("", *FILES, *OTHER_CONFIGS, *(name for name in READERS if "*" not in name))
+    patterns = [PurePath(inside, name).as_posix() for name in names]
+    try:
+        root = snapshot_download(
+            repository, revision=revision or None, allow_patterns=patterns, tqdm_class=Progress
+        )
+    except (OSError, ValueError) as error:
+        raise UserError(
+            f"{source!r} is neither a folder nor to be had from the Hugging Face hub "
+            f"({type(error).__name__}). Check the name and the connection."
+        ) from error
+    return Path(root, inside)
+
+
+def _read(path: Path, options: ImportOptions) -> tuple[ExternalSae, list[str] | None]:
+    config, *weights = (path / name for name in FILES)
+    if config.exists() and (found := [own for own in weights if own.exists()]):
+        given = {"normalize_activations": "none"} if options.scale or options.normalize else {}
+        return read_folder(config, found[0], **given), [*map(file_digest, (config, found[0]))]
+    for pattern, read in READERS.items():
+        files = [path] * path.match(pattern) if path.is_file() else [*path.glob(pattern)]
+        if len(files) == 1:
+            with reading(path):
+                return read(files[0], options.k), None
+    raise UserError(
+        f"{options.source} lacks {FILES[0]} with {FILES[1]} or {FILES[2]}, and has not just one of "
+        f"{', '.join(READERS)}. Name the folder or the file of one SAE."
+    )

@@ -1,0 +1,30 @@
+"""How many bigrams can be read out, and how their directions lie (thesis, chapter 3)."""
+
+from page import FIGURES, LARGE, PILE, SMALL, claim, heads, listed, open_store, query, table
+
+store = heads(LARGE, "probes")
+store.probe(top=1980, depths=[1, 2, 5], controls="all")
+store.probe(top=1980, depths=[1, 2, 5], negatives="mined", controls="additive")
+store.advantage(top=1980)
+store.geometry()
+table("superposition", rows := query(store, "superposition"))
+table("probe-controls", store)
+table("dimensionality", correlations := query(store, "dimensionality"))
+store.chart("rank_performance", out=FIGURES / "rank_performance.png")
+f1 = rows.filter(Negatives="matched")["F1 at rank d+1"][:2]
+claim("3.2.3", listed(f1), f1[0] < 0.9 <= f1[1])
+unweighted = correlations.filter(Against="unweighted", Estimate="normalised").row(0)[2:]
+claim("3.3.8", listed(unweighted), min(unweighted) > 0)
+
+whole = open_store("whole-70m")
+whole.ingest(PILE, model=SMALL)
+whole.probe(supported=True, depths=1, negatives="mined")
+table("supported", query(whole, "superposition")["Negatives", "d′", "d′/d"])
+
+case = heads(LARGE, "case")
+settings = {"bigram": (" to", " a"), "depths": 1, "pool_tokens": 0, "validation_tokens": 0}
+case.probe(**settings, negatives="half-adversarial")
+case.probe(**settings, negatives="mined")
+table("case", scores := query(case, "case"))
+areas = scores.filter(Context="window")["AUC-PR"]
+claim("3.2.4", listed(areas, ".3f"), areas[1] > areas[0] + 0.5)

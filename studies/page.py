@@ -1,0 +1,81 @@
+"""What the studies share: their data, their stores, and the page that they write to.
+
+SOURCE names the folder of Pile shards, with the folders labelled/ and games/ beside it, or the
+folder that holds all three. The stores lie in STORES, and a repeated study resumes from them.
+"""
+
+import os
+import re
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+
+import residb
+from residb.api import Store
+
+ROOT = Path(__file__).parents[1]
+PAGE, FIGURES = ROOT / "docs/results.md", ROOT / "docs/figures"
+STORES = Path(os.environ.get("STORES", ROOT / "results"))
+_SOURCE = Path(os.environ.get("SOURCE", "pile"))
+PILE = _SOURCE / "pile" if (_SOURCE / "pile").is_dir() else _SOURCE
+DATA = PILE.parent
+SMALL, LARGE = "EleutherAI/pythia-70m-deduped", "EleutherAI/pythia-410m-deduped"
+
+
+def open_store(name: str) -> Store:
+    return residb.open(STORES / name)
+
+
+def heads(model: str, name: str = "head") -> Store:
+    """A store with the first 600 tokens of every document."""
+    store = open_store(f"{name}-{model.split('-')[1]}")
+    store.ingest(PILE, cut="head", model=model)
+    return store
+
+
+def latest(store: Store, kind: str) -> str:
+    """The id of the run of this kind that was asked for last."""
+    return store.sql("SELECT arg_max(run, precedence) FROM runs WHERE kind = ?", [kind]).item()
+
+
+def query(store: Store, name: str, **params: Any) -> pl.DataFrame:
+    """The answer of tables/NAME.sql."""
+    return store.sql((ROOT / f"studies/tables/{name}.sql").read_text("utf-8"), params or None)
+
+
+def table(name: str, *parts: Store | pl.DataFrame) -> None:
+    """Replace the table below the page's mark `<!-- table: NAME -->`.
+
+    A store stands for its answer to tables/NAME.sql.
+    """
+    frames = [part if isinstance(part, pl.DataFrame) else query(part, name) for part in parts]
+    rows = pl.concat(frames, how="vertical_relaxed")
+    lines = [rows.columns, ["---"] * rows.width, *rows.iter_rows()]
+    _replace(rf"(?<=<!-- table: {name} -->\n)(\|.*\n)*", "".join(map(_line, lines)))
+
+
+def claim(start: str, ours: str, reproduced: bool) -> None:
+    """Fill in the row of the opening table whose claim starts with these words."""
+    (head,) = re.findall(rf"(?m)^\| {re.escape(start)}[^|]*\|[^|]*", PAGE.read_text("utf-8"))
+    verdict = "reproduced" if reproduced else "differs"
+    _replace(rf"{re.escape(head)}.*\n", head + _line([ours, verdict]))
+
+
+def listed(values: Any, form: str = ".2f") -> str:
+    return ", ".join(format(value, form) for value in values)
+
+
+def _line(cells: Any) -> str:
+    def cell(value: Any) -> str:
+        text = "" if value is None else format(value, {float: ".3f", int: ","}.get(type(value), ""))
+        return re.sub(r"(?<![\w-])-(?=\d)", "−", text).replace("\n", "\\n").replace("|", "\\|")
+
+    return f"| {' | '.join(map(cell, cells))} |\n"
+
+
+def _replace(pattern: str, text: str) -> None:
+    page, count = re.subn(pattern, lambda _: text, PAGE.read_text("utf-8"), count=1)
+    if not count:
+        raise SystemExit(f"{PAGE} has no place that matches {pattern}")
+    PAGE.write_text(page, "utf-8")

@@ -1,0 +1,173 @@
+"""A tiny random model of each family, against plain Hugging Face with hooks."""
+
+import shutil
+
+import pytest
+import torch
+from tokenizers import Tokenizer, decoders, models, normalizers
+from torch.testing import assert_close
+
+import residb
+from analysis.usage.tuned_lens import new_lens
+from ingest.model import loading
+from ingest.model.branching import continuations
+from ingest.model.generation import generate
+from ingest.model.interventions import add, sweep
+from ingest.model.language_model import last_positions
+from ingest.text.vocabulary import Vocabulary
+from tests.conftest import make_texts, plain_model, save_model, write_jsonl
+from tests.ingest.model.test_model import EVERYWHERE, TOKENS, VECTOR, load
+
+FAST = ["neox", "gpt2", "llama", "mistral", "qwen2", "qwen3", "gemma", "gemma2", "gemma3"]
+OTHERS = ["opt", "opt-350m", "bloom", "mpt", "mamba", "phi", "gptj", "falcon", "granite", "cohere"]
+CLOSE = {"atol": 2e-4, "rtol": 1e-4}
+
+
+@pytest.fixture(scope="module")
+def probed(tmp_path_factory, tiny):
+    folder = tmp_path_factory.mktemp("families")
+    store = residb.open(folder / "store")
+    store.ingest(
+        write_jsonl(folder / "a.jsonl", make_texts(40)), model=tiny["neox"], cut="head", length=16
+    )
+    store.probe(top=1, depths=0)
+    return store
+
+
+def blocks_of(plain):
+    return next(m for m in plain.modules() if isinstance(m, torch.nn.ModuleList) and len(m) == 3)
+
+
+def hooked(plain, tokens, block, change=lambda x: x):
+    """The input of a block, and the log-probabilities if it is changed."""
+    seen = []
+
+    def hook(_, inputs):
+        seen.append(inputs[0])
+        return change(inputs[0]), *inputs[1:]
+
+    with blocks_of(plain)[block].register_forward_pre_hook(hook):
+        logprobs = plain(tokens).logits.log_softmax(-1)
+    return seen[0], logprobs
+
+
+@pytest.mark.parametrize("family", FAST + OTHERS)
+def test_a_family_gives_hugging_faces_numbers(probed, tmp_path, family):
+    folder = save_model(tmp_path / "model", family)
+    plain, model = plain_model(folder), load(folder)
+    assert model.stepper.usable == (family in FAST)
+    final, (hidden, logprobs) = model.final_site, hooked(plain, TOKENS, 1)
+
+    store = residb.open(shutil.copytree(probed.folder.path, tmp_path / "store"))
+    store.probe(top=1, depths=1, model=folder, storage="float32")
+    row = store.sql(
+        "FROM activations JOIN sequences USING (sequence) WHERE depth = 1 ORDER BY row LIMIT 1"
+    )
+    expected = hooked(plain, torch.tensor(row["tokens"].to_list()), 1)[0][:, row["position"][0]]
+    assert_close(torch.tensor(store.vectors(row)), expected, **CLOSE)
+
+    traced = store.trace("loss", text=" the cat sat on a big red dog", model=folder)
+    ids = traced["token"].to_torch()
+    assert_close(
+        traced["loss"][:-1].to_torch(),
+        -hooked(plain, ids[None], 0)[1][0, range(7), ids[1:]],
+        **CLOSE,
+    )
+
+    by_token, by_position = model.first_residuals(9)
+    assert_close(
+        by_token[TOKENS] + (0 if by_position is None else by_position),
+        hooked(plain, TOKENS, 0)[0],
+        **CLOSE,
+    )
+
+    edit, at_end = add("blocks.1.hook_resid_pre", VECTOR), (torch.arange(9) == 8)[:, None]
+    for places in (last_positions(TOKENS), EVERYWHERE):
+        (found,) = sweep(model, TOKENS, [[edit]], [final], places)
+        assert_close(
+            model.log_probs(found[final]),
+            hooked(plain, TOKENS, 1, lambda x: x + VECTOR * at_end)[1][places],
+            **CLOSE,
+        )
+
+    def swap(_module, _inputs, output):
+        return (hidden, *output[1:]) if isinstance(output, tuple) else hidden
+
+    with blocks_of(plain)[2].register_forward_hook(swap):
+        assert_close(new_lens(model)(hidden, 1), plain(TOKENS).logits, **CLOSE)
+
+    following = iter(TOKENS[0, 4:].tolist())
+
+    def choose(found, expected=iter(logprobs[0, 3:])):  # noqa: B008
+        assert_close(found, next(expected), **CLOSE)
+        return next(following)
+
+    assert generate(model, TOKENS[0, :4].tolist(), [], 5, choose) == TOKENS[0, 4:].tolist()
+    ((_, _, x),) = continuations(model, TOKENS[:1, :7], TOKENS[:1, 7], TOKENS[:1, 8:], [1])
+    assert_close(x.flatten(), hidden[0, 8], **CLOSE)
+
+
+@pytest.mark.parametrize(
+    ("family", "last"),
+    [
+        ("opt", "fc2"),
+        ("opt-350m", "fc2"),
+        ("granite", "mlp.down_proj"),
+        ("gemma2", "mlp.down_proj"),
+    ],
+)
+def test_neurons_are_read_and_edited_in_any_layout(tmp_path, family, last):
+    plain, model, seen = plain_model(folder := save_model(tmp_path, family)), load(folder), []
+    site, shift = "blocks.1.mlp.hook_post", torch.linspace(-1, 1, 64)
+    blocks_of(plain)[1].get_submodule(last).register_forward_pre_hook(
+        lambda _, x: seen.append(x[0]) or x[0] + shift
+    )
+    expected = plain(TOKENS).logits.log_softmax(-1)[EVERYWHERE]
+    assert_close(model.read(TOKENS, [site], EVERYWHERE)[site], seen[0].reshape(27, 64), **CLOSE)
+    (found,) = sweep(model, TOKENS, [[add(site, shift, False)]], [model.final_site], EVERYWHERE)
+    assert_close(model.log_probs(found[model.final_site]), expected, **CLOSE)
+
+
+def test_a_model_that_looks_ahead_is_refused(tmp_path):
+    with pytest.raises(residb.UserError, match="looks ahead"):
+        load(save_model(tmp_path, "bert"))
+
+
+def test_a_stepper_that_disagrees_with_the_model_is_not_used(tmp_path, monkeypatch):
+    monkeypatch.setattr("ingest.model.stepper.rotate", lambda x, *_: x)
+    model = load(folder := save_model(tmp_path, "llama"))
+    assert not model.stepper.usable
+    assert_close(
+        model.predict(TOKENS), plain_model(folder)(TOKENS).logits[:, -1].log_softmax(-1), **CLOSE
+    )
+    loading.load.cache_clear()
+
+
+@pytest.mark.parametrize("family", ["neox", "qwen3", "opt"])
+def test_bfloat16_halves_the_blocks_and_gives_the_numbers_of_autocast(tiny, tmp_path, family):
+    def size(model):
+        return sum(weight.nbytes for weight in model.bridge.blocks.parameters())
+
+    whole, site = load(folder := save_model(tmp_path, family)), "blocks.2.hook_resid_pre"
+    half, whole.reduced = load(folder, dtype="bfloat16"), True
+    assert size(half) < 0.53 * size(whole)
+    assert_close(*(model.read(TOKENS, [site], EVERYWHERE) for model in (half, whole)))
+
+
+def test_a_sentencepiece_token_is_named_by_its_own_bytes(tmp_path):
+    pieces = ["<0x0A>", "<0x73>", "▁", "s", "▁s", "t", "o", "to", "▁to"]
+    merges = [("t", "o"), ("▁", "s"), ("▁", "to")]
+    tokenizer = Tokenizer(
+        models.BPE({p: i for i, p in enumerate(pieces)}, merges, byte_fallback=True)
+    )
+    tokenizer.normalizer = normalizers.Sequence(
+        [normalizers.Prepend("▁"), normalizers.Replace(" ", "▁")]
+    )
+    tokenizer.decoder = decoders.Sequence([decoders.Replace("▁", " "), decoders.ByteFallback()])
+    tokenizer.save(str(tmp_path / "tokenizer.json"))
+    vocabulary = Vocabulary(str(tmp_path))
+    assert vocabulary.encode(["s"]) == [[4]]
+    found = [pieces[vocabulary.token(text)] for text in ("s", " s", "\n", " to", "to")]
+    assert found == ["s", "▁s", "<0x0A>", "▁to", "to"]
+    with pytest.raises(residb.UserError, match="not one token"):
+        vocabulary.token("tos")
