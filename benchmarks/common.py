@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch.nn.utils.rnn import pad_sequence
 
 import residb
 from analysis.accessibility.sample import natural_sample
@@ -24,6 +25,7 @@ from residb.api import Store
 from store.run import Run
 
 RSS_UNIT = 1 if sys.platform == "darwin" else 1024
+LLAMA = "HuggingFaceTB/SmolLM2-135M"
 LAUNCHER = """
 import resource, subprocess, sys, time
 started = time.perf_counter()
@@ -94,3 +96,22 @@ def has_bfloat16() -> bool:
 def zipf_ids(rng: np.random.Generator, shape: tuple[int, int], vocabulary: int) -> np.ndarray:
     """Independent ids from 0, with a probability of about 1 / (id + 1)."""
     return (vocabulary ** rng.random(shape)).astype(np.int32) - 1
+
+
+def plain_model(name: str, blocks: int | None = None, dtype: str = "float32") -> Any:
+    """What a careful user would run: Hugging Face with fused attention, cut to so many blocks."""
+    import transformers
+
+    model = transformers.AutoModel.from_pretrained(name, dtype=dtype, attn_implementation="sdpa")
+    model.layers = model.layers[:blocks]
+    return model.eval().requires_grad_(False)
+
+
+def padded(sequences: list[np.ndarray], tokens: int = 1280) -> list[torch.Tensor]:
+    """Batches of similar length, longest first, each padded on the right."""
+    waiting, batches = sorted(sequences, key=len, reverse=True), []
+    while waiting:
+        size = max(1, tokens // len(waiting[0]))
+        batches.append(pad_sequence([torch.tensor(own).long() for own in waiting[:size]], True))
+        del waiting[:size]
+    return batches

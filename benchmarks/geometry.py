@@ -27,7 +27,7 @@ def main() -> None:
         pairs = pl.read_parquet(Path(folder, "cosine_counts"))["pairs"].sum()
     require(pairs == DIRECTIONS * (DIRECTIONS - 1) // 2, f"{pairs} pairs were counted.")
     peak = peak_bytes()
-    print(f"pairs: {peak / 1e9:.2f} GB at the peak, {peak / BUDGET:.2f} of the budget")
+    print(f"geometry: {peak / 1e9:.2f} GB at the peak, {peak / BUDGET:.2f} of the budget")
 
 
 if __name__ == "__main__":

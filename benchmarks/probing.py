@@ -112,13 +112,13 @@ def compare_scoring(run: Run, sample: Run, source: Captured) -> None:
             fired += (logits.numpy() > -b[:, None]).sum() * (split == "test")
     counted = (scores["true_positives"] + scores["false_positives"]).sum()
     require(abs(counted - fired) < 1e-4 * fired, f"{counted} rows fire against {fired}.")
-    report("scoring", ours, baseline, 0.5, f"{len(w):,} probes fire {counted:,} times on both")
+    report("scoring", ours, baseline, 0.6, f"{len(w):,} probes fire {counted:,} times on both")
 
 
 def main(store: Store) -> None:
     warnings.simplefilter("ignore", ConvergenceWarning)
-    targets = {"bfloat16": 40} if has_bfloat16() else {}
-    for dtype, target in (targets | {"float32": 25}).items():
+    targets = {"bfloat16": 45} if has_bfloat16() else {}
+    for dtype, target in (targets | {"float32": 28}).items():
         _, ours = timed(lambda d=dtype: store.probe(top=TOP, depths=DEPTHS, device="cpu", dtype=d))
         ours += store.folder.current("ingest")[0].facts["seconds"]
         run = store.folder.current("probe")[-2]

@@ -73,6 +73,27 @@ def grow_text(folder: Path) -> None:
         compare(f"{name} of {SMALL:,} tokens and ten times that", *(m[name] for m in measured))
 
 
+def grow_signals(folder: Path) -> None:
+    """The loss is left out, since its time would all be the unembedding's."""
+    model, measured = small_model(folder / "model"), []
+    for tokens in (FIXED // 2, 5 * FIXED):
+        store = residb.open(folder / str(tokens))
+        store.ingest(write_text(folder / "a.jsonl", tokens), model=model)
+        jobs = {
+            "trace": ["trace", *(f"neuron:1.{unit}" for unit in range(10))],
+            "top": ["top", "--site", "mlp"],
+            "capture": ["capture", "--depths", 1],
+            "explain": ["explain", "neuron:1.0", "neuron:1.1"],
+            "ablation": ["usage", "ablation", "neuron:1.0", "--to", 0, "--tokens", tokens // 50],
+            "pairs": ["pairs", "--top", tokens // 500, "--references", 8, "--controls", "none"],
+        }
+        measured.append(
+            {name: command(*line, "--store", store.folder.path) for name, line in jobs.items()}
+        )
+    for name in jobs:
+        compare(f"{name} on {FIXED // 2:,} tokens and ten times that", *(m[name] for m in measured))
+
+
 def small_store(folder: Path) -> Store:
     store = residb.open(folder / "base")
     store.ingest(write_text(folder / "a.jsonl", FIXED), model=small_model(folder / "model"))
@@ -152,6 +173,7 @@ def count_largest(folder: Path) -> None:
 
 
 AXES = {
+    "signals": grow_signals,
     "features": grow_features,
     "latents": grow_latents,
     "runs": grow_runs,

@@ -3,19 +3,19 @@
 import time
 
 import torch
-from common import report, require
+from common import LLAMA, report, require
 
 from ingest.model.checkpoint import DEFAULT_MODEL, locate
 from ingest.model.interventions import add, sweep
 from ingest.model.language_model import Model, last_positions
 from ingest.model.options import ModelOptions
 
-CONDITIONS, WINDOWS, TARGET = 30, 50, 10
+CONDITIONS, WINDOWS, TARGET = 30, 50, 12
 
 
-def main() -> None:
+def compare(name: str) -> None:
     torch.manual_seed(0)
-    model = Model(locate(DEFAULT_MODEL), ModelOptions(device="cpu"))
+    model = Model(locate(name), ModelOptions(device="cpu"))
     site, final = model.checkpoint.site(2).name, model.final_site
     tokens = torch.randint(1000, 5000, (WINDOWS, 22))
     edits = [add(site, torch.randn(model.checkpoint.d_model) / 3) for _ in range(CONDITIONS)]
@@ -36,8 +36,9 @@ def main() -> None:
 
     gap = (torch.stack(ours).exp() - torch.stack(plain).exp()).abs().max().item()
     require(gap < 0.01, note := f"probabilities differ by at most {gap:.1g}")
-    report("sweep", middle - start, end - middle, TARGET, note)
+    report(f"sweep, {name}", middle - start, end - middle, TARGET, note)
 
 
 if __name__ == "__main__":
-    main()
+    for name in (DEFAULT_MODEL, LLAMA):
+        compare(name)

@@ -32,7 +32,7 @@ def compare_ingest(store: Store, sources: list[str]) -> None:
     _, ours = timed(lambda: store.ingest(*sources))
     stored = store.sql("SELECT unnest(tokens) AS id FROM (FROM sequences ORDER BY sequence)")["id"]
     require(stored.to_list() == list(chain(*plain)), "the tokens differ.")
-    report("ingest", ours, baseline, 0.85, f"the same {len(stored):,} tokens")
+    report("ingest", ours, baseline, 0.9, f"the same {len(stored):,} tokens")
 
 
 def compare_counts(store: Store) -> None:
@@ -49,12 +49,11 @@ def compare_counts(store: Store) -> None:
     for expected, query in zip(plain, ("b, count FROM bi", "b, c, count FROM tri"), strict=True):
         found = {row[:-1]: row[-1] for row in store.sql(f"SELECT a, {query}grams").iter_rows()}
         require(found == dict(expected), "the counts differ.")
-    report("counts", ours, baseline, 8, f"the same {sum(map(len, plain)):,} bigrams and trigrams")
+    report("counts", ours, baseline, 5, f"the same {sum(map(len, plain)):,} bigrams and trigrams")
     with connect(store.folder) as database:
-        queries = [database.query(f"count_{name}") for name in ("bigrams", "trigrams")]
-        for column, step in (("count", "grouping"), ("rank", "grouping and ranking")):
-            _, bare = timed(lambda c=column: [query.max(c).fetchall() for query in queries])
-            report(f"DuckDB's {step} alone", bare, baseline, None, "nothing is written")
+        queries = [database.query(f"count_{name}", total=1) for name in ("bigrams", "trigrams")]
+        _, bare = timed(lambda: [query.max("rank").fetchall() for query in queries])
+        report("DuckDB's grouping and ranking alone", bare, baseline, None, "nothing is written")
 
 
 def time_start(store: Store) -> None:

@@ -57,33 +57,40 @@ class Shard:
 
     def table(self, name: str, rows: Any) -> None:
         """Write this shard's part of a table of `sql/tables.sql`, from any Arrow stream."""
-        schema = catalog.schema(name)
-        relative = f"{name}/{self.name}.parquet"
-        texts = [column.name for column in schema if column.type == pa.string()]
+        # As a dictionary, the constant column takes no time. The file still holds plain text.
+        run = pa.field("run", pa.dictionary(pa.int8(), pa.string()))
+        schema, relative = catalog.schema(name).set(0, run), f"{name}/{self.name}.parquet"
+        encodings: dict[str, Any] = {
+            "use_dictionary": [c.name for c in schema if c.type in (pa.string(), run.type)],
+            "column_encoding": {
+                c.name: "DELTA_BINARY_PACKED" for c in schema if pa.types.is_signed_integer(c.type)
+            },
+        }
         with (
             atomic_write(self.folder / relative) as temporary,
-            pq.ParquetWriter(temporary, schema, compression="zstd", use_dictionary=texts) as writer,
+            pq.ParquetWriter(
+                temporary, schema, compression="zstd", store_schema=False, **encodings
+            ) as writer,
         ):
             for batch in pa.RecordBatchReader.from_stream(rows):
-                stored = self._with_run(batch).select(schema.names).cast(schema)
+                own = pa.DictionaryArray.from_arrays(
+                    np.zeros(len(batch), np.int8), [self.folder.name]
+                )
+                stored = batch.append_column(run, own).select(schema.names).cast(schema)
                 writer.write(_finite(name, stored))
         self.files.append(relative)
 
     def vectors(self, name: str, rows: pa.Table) -> None:
         """Add rows to a Lance table. They keep their order, and shards keep theirs."""
         if rows.num_rows:
-            written = vectors.write_fragments(
-                self.folder, name, self._with_run(_finite(name, rows))
-            )
+            named = _finite(name, rows).append_column("run", pa.repeat(self.folder.name, len(rows)))
+            written = vectors.write_fragments(self.folder, name, named)
             self.fragments.setdefault(name, []).extend(written)
 
     def file(self, name: str, content: bytes) -> None:
         with atomic_write(self.folder / name) as temporary:
             temporary.write_bytes(content)
         self.files.append(name)
-
-    def _with_run(self, rows: Any) -> Any:
-        return rows.append_column("run", pa.repeat(self.folder.name, rows.num_rows))
 
 
 def _finite(table: str, rows: Any) -> Any:

@@ -7,9 +7,10 @@ other data. They are rescaled on validation rows (Platt's method), and judged on
 import numpy as np
 from scipy.special import expit, xlogy
 
-CENTRES = np.arange(-255.5, 256) / 8
+STEPS = 8
+CENTRES = np.arange(-255.5, 256) / STEPS
 """Logits count as the centre of their bin: steps of 1/8, clipped to ±32."""
-EDGES = np.concatenate([[-np.inf], np.arange(-255, 256) / 8, [np.inf]])
+EDGES = np.concatenate([[-np.inf], np.arange(-255, 256) / STEPS, [np.inf]])
 
 Bins = tuple[np.ndarray, np.ndarray]
 """Positives and negatives, each [probe, bin]."""

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from analysis.methods.information import EDGES
+from analysis.methods.information import EDGES, STEPS
 from analysis.methods.intervals import f1_interval
 
 KNOTS = 1024
@@ -41,6 +41,32 @@ def _at_or_above(lines: Logits | list[np.ndarray], thresholds: np.ndarray) -> np
     return below[:, -1:] - below[:, :-1]
 
 
+def _on_grid_or_knots(logits: np.ndarray, knots: np.ndarray) -> np.ndarray:
+    """`_at_or_above` for the thresholds `EDGES`, and then `knots` [probe, knot].
+
+    The grid is even, so it needs no sort. Few logits reach the lowest finite knot, and only those
+    are sorted.
+    """
+    half, lowest = (
+        len(EDGES) // 2,
+        np.where(np.isfinite(knots), knots, np.inf).min(1, initial=np.inf),
+    )
+
+    def count(probe: int) -> np.ndarray:
+        line, own = logits[probe], knots[probe]
+        steps = np.floor(line * STEPS).clip(-half, half - 1)
+        cells = np.bincount(
+            (np.fmax(steps, -half - 1) + half + 1).astype(np.intp), minlength=len(EDGES) + 1
+        )
+        above = cells[:0:-1].cumsum()[::-1]  # cell 0 has the NaNs
+        high = np.sort(line[line >= lowest[probe]])
+        return np.concatenate(
+            [above, np.where(own > -np.inf, len(high) - high.searchsorted(own), above[0])]
+        )
+
+    return np.stack(_for_each(len(logits), count))
+
+
 def _gather(logits: Logits, places: Indices) -> np.ndarray:
     return torch.as_tensor(logits[places]).cpu().numpy()
 
@@ -57,7 +83,7 @@ class Histogram:
     """Counts each probe's positives and negatives at or above each of its thresholds."""
 
     def __init__(self, thresholds: np.ndarray) -> None:
-        """`thresholds` is [probe, threshold], in any order."""
+        """`thresholds` is [probe, threshold]: first `EDGES`, then any others."""
         self.thresholds = thresholds.astype(np.float32)
         self.rows = np.zeros(thresholds.shape, dtype=np.int64)
         self.positives = np.zeros(thresholds.shape, dtype=np.int64)
@@ -71,8 +97,13 @@ class Histogram:
         order = np.argsort(positive[0], kind="stable")
         bounds = np.searchsorted(positive[0][order], np.arange(1, len(logits)))
         own = np.split(_gather(logits, positive)[order], bounds)
-        self.rows += _at_or_above(logits, self.thresholds)
-        self.positives += _at_or_above(own, self.thresholds)
+        if isinstance(logits, Tensor):
+            self.rows += _at_or_above(logits, self.thresholds)
+        else:
+            self.rows += _on_grid_or_knots(logits, self.thresholds[:, len(EDGES) :])
+        some = np.flatnonzero(list(map(len, own)))
+        if len(some):
+            self.positives[some] += _at_or_above([own[i] for i in some], self.thresholds[some])
 
     def bins(self) -> tuple[np.ndarray, np.ndarray]:
         """Positives and negatives [probe, bin] on the grid, which the thresholds start with."""

@@ -2,9 +2,12 @@
 
 from functools import partial
 
+import polars as pl
+
 from ingest.text.corpus import find_corpus
 from store.cost import Cost
 from store.database import with_memory_limit
+from store.errors import UserError
 from store.folder import Folder
 from store.kinds import Kind
 from store.options import CorpusOptions
@@ -13,6 +16,7 @@ from store.work import Shard, Work, ensure
 
 TABLES = ("unigram_counts", "bigram_counts", "trigram_counts")
 MEGABYTES = 125
+MOST_TOKENS = 2**21
 
 COUNT = Kind("count")
 
@@ -29,6 +33,10 @@ def count(store: Folder, corpus: Run, preparing: bool = True) -> Run:
     """
 
     def build(work: Work) -> None:
+        if len(corpus.read("tokens")) > MOST_TOKENS:
+            raise UserError(
+                f"N-grams are counted for vocabularies of up to {MOST_TOKENS:,} tokens."
+            )
         work.map("count", partial(_count, store, corpus), TABLES)
 
     tokens = corpus.facts["tokens"]
@@ -38,7 +46,15 @@ def count(store: Folder, corpus: Run, preparing: bool = True) -> Run:
 
 
 def _count(store: Folder, corpus: Run, shard: Shard, table: str) -> None:
-    query = f"count_{table.removesuffix('_counts')}s"
+    lengths = corpus.scan("sequences").select(pl.col("tokens").list.len().cast(pl.Int64))
+    starts = (pl.col("tokens") - TABLES.index(table)).clip(0).sum()
+    query, total = (
+        f"count_{table.removesuffix('_counts')}s",
+        lengths.select(starts).collect(engine="streaming").item(),
+    )
     with_memory_limit(
-        store, [corpus], MEGABYTES, lambda database: shard.table(table, database.query(query))
+        store,
+        [corpus],
+        MEGABYTES,
+        lambda database: shard.table(table, database.query(query, total=total)),
     )

@@ -3,6 +3,6 @@ WITH occurrences AS (SELECT unnest(tokens) AS token FROM stored.sequences),
 counts AS (SELECT token, count(*) AS count FROM occurrences GROUP BY ALL)
 SELECT
     *,
-    count / (SELECT sum(len(tokens)) FROM stored.sequences) AS frequency,
+    count / getvariable('total') AS frequency,
     row_number() OVER (ORDER BY count DESC, token) AS rank
 FROM counts
