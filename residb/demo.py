@@ -3,61 +3,77 @@
 import logging
 import os
 import sysconfig
-from dataclasses import replace
 from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
 import polars as pl
 
-from analysis.accessibility.options import ProbeOptions
-from analysis.accessibility.probe import probe
-from analysis.charts.options import ReportOptions
 from analysis.experiment.declaration import Command
-from analysis.experiment.summaries import summary
-from analysis.geometry.advantage import advantage
-from analysis.geometry.layout import geometry_of
-from analysis.geometry.options import AdvantageOptions, GeometryOptions
-from analysis.report.page import write_report
-from analysis.usage.addition import addition
-from analysis.usage.options import AdditionOptions
 from ingest.model.checkpoint import DEFAULT_MODEL
-from ingest.text.options import IngestOptions
-from residb.corpora import ingest
+from residb.api import Store
 from residb.options import DemoOptions
 from store.folder import Folder
 
 log = logging.getLogger("residb")
 
 LIBRARY_BYTES = 1_000_000
-TOP, ADDED = 150, 30
-"""Bigrams that are probed, and those of them whose direction is added."""
+TOP, ADDED, TOKENS, REFERENCES = 60, 20, 80_000, 48
+"""Bigrams that are probed and that are added, tokens for a neuron, and references for pairs."""
+NEURONS = "blocks.2.mlp.hook_post"
+IN_BRACKETS = """SELECT sequence, position,
+        coalesce(max(position) FILTER (text LIKE '%(%') OVER earlier, -1)
+            > coalesce(max(position) FILTER (text LIKE '%)%') OVER earlier, -1) AS value
+    FROM positions WHERE sequence % 8 = 0
+    WINDOW earlier AS (PARTITION BY sequence ORDER BY position) QUALIFY position % 6 = 5"""
+"""A label that any text has: whether the last round bracket so far was an opening one."""
+LATEST_PROBES = """SELECT arg_max(run, precedence) FROM runs
+    WHERE kind = 'probe'
+    AND json_contains(spec, '{"depth": 2, "control": "none", "negatives": "mined"}')
+    AND corpus = ?"""
 
 
-def demo(store: Folder, options: DemoOptions) -> pl.DataFrame:
-    names: dict[str, Any] = {"corpus": "demo", "model": DEFAULT_MODEL}
+def demo(folder: Folder, options: DemoOptions) -> pl.DataFrame:
+    store: Any = Store(folder.path)
+    names = {
+        "corpus": "demo" if options.sources else "python-standard-library",
+        "model": DEFAULT_MODEL,
+    }
     if options.sources:
         log.info("The demo reads the first 320 tokens of up to 1,000 documents.")
-        reading = IngestOptions(
-            options.sources, **names, cut="head", length=320, max_documents=1000
-        )
+        store.ingest(*options.sources, **names, cut="head", length=320, max_documents=1000)
     else:
         log.info(
             "No source was given, so the demo reads source files of Python's standard library."
         )
-        names["corpus"] = "python-standard-library"
-        reading = IngestOptions(tuple(map(str, _standard_library())), **names, length=320)
+        store.ingest(*_standard_library(), **names, length=320)
 
-    probing = ProbeOptions(**names, top=TOP, depths=(1, 2), pool_tokens=200_000)
-    ingest(store, reading)
-    matched = probe(store, probing)
-    mined = probe(store, replace(probing, depths=(1,), negatives="mined", controls=("additive",)))
-    advantage(store, AdvantageOptions(**names, top=TOP))
-    geometry_of(store, matched[-1], GeometryOptions(equal_positives=20))
-    addition(store, AdditionOptions(**names, top=ADDED, windows=60, probes=matched[-1].id))
-    write_report(store, ReportOptions(out=options.out))
+    bigrams: dict[str, Any] = names | {"supported": True, "top": TOP}
+    probing = {"depths": [1, 2], "negatives": "mined", "pool_tokens": 100_000}
+    scores = store.probe(**bigrams, **probing, controls="additive")
+    mined = store.sql(LATEST_PROBES, [names["corpus"]]).item()
+    _follow_a_label_to_a_neuron(store, names)
+    store.pairs(**bigrams, references=REFERENCES)
+    store.usage.pairs(**bigrams, references=REFERENCES, windows=10)
+    store.usage.addition(
+        **bigrams | {"top": ADDED}, windows=30, vectors=["logreg", "other"], probes=mined
+    )
+    store.report(options.out)
     log.info("The report is %s. `residb info` says what to try next.", options.out)
-    return summary(store, *matched, *mined)
+    return scores
+
+
+def _follow_a_label_to_a_neuron(store: Any, names: dict[str, str]) -> None:
+    """Probe a label, find the neuron that tells most of it, read that one's text, and ablate it."""
+    label = names | {"sql": IN_BRACKETS, "controls": ["baseline", "shuffled", "tokens"]}
+    store.probe_labels("in_brackets", **label, depths=[0, 1, 2, 3])
+    store.probe_labels("in_brackets", **label, sites=NEURONS, sparse=1)
+    chosen = """SELECT unit FROM label_units
+        WHERE (corpus, model, site, k, label) = (?, ?, ?, 1, 'in_brackets')"""
+    neuron = f"neuron:2.{store.sql(chosen, [*names.values(), NEURONS])['unit'][0]}"
+    store.top(**names, site=NEURONS, k=8, tokens=TOKENS // 2)
+    store.explain(neuron, **names, tokens=TOKENS)
+    store.usage.ablation(neuron, **names, to="zero", tokens=TOKENS // 10)
 
 
 def _standard_library() -> list[Path]:
@@ -75,7 +91,7 @@ def _standard_library() -> list[Path]:
 
 DEMO_COMMAND = Command(
     "demo",
-    """Run the whole pipeline, small, and write a report.
+    """Study bigrams, a label, a neuron and pair codes in a few minutes, and write a report.
 
     Example: `residb demo pile/00.jsonl.zst`""",
     DemoOptions,

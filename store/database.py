@@ -66,6 +66,9 @@ class Database:
         self.prepare(query)
         return self.connection.sql(query, params=params)
 
+    def rows(self, query: str) -> pl.DataFrame:
+        return _to_polars(self.sql(query))
+
     def query(self, name: str, **params: Any) -> duckdb.DuckDBPyRelation:
         """Run a file of `sql/queries`, lazily. It reads `params` as variables."""
         self.set(params)

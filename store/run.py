@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -51,12 +52,8 @@ class Run:
     @classmethod
     def load(cls, folder: Path) -> "Run":
         try:
-            manifest = read_json(folder / MANIFEST)
-            keys = "kind spec inputs defines pins facts files versions created_at"
-            fields = {key: manifest[key] for key in keys.split()}
-            fields["version"] = int(manifest.get("version", 1))
-            if not all(map(_INSIDE.fullmatch, fields["files"])):
-                raise ValueError("it names a file outside the run")
+            status = (folder / MANIFEST).stat()
+            fields = _manifest(folder, (status.st_ino, status.st_size, status.st_ctime_ns))
             chosen = folder / CHOSEN
             chosen_at = read_json(chosen) if chosen.exists() else fields["created_at"]
         except (OSError, ValueError, KeyError, TypeError) as error:
@@ -102,6 +99,17 @@ class Run:
 
     def has_vectors(self, table: str) -> bool:
         return any(name.startswith(f"{table}.lance/") for name in self.files)
+
+
+@lru_cache(maxsize=4096)
+def _manifest(folder: Path, _stamp: tuple) -> dict[str, Any]:
+    """Every query lists all runs, so a manifest is parsed once for as long as its file stays."""
+    manifest = read_json(folder / MANIFEST)
+    keys = "kind spec inputs defines pins facts files versions created_at"
+    fields = {key: manifest[key] for key in keys.split()}
+    if not all(map(_INSIDE.fullmatch, fields["files"])):
+        raise ValueError("it names a file outside the run")
+    return fields | {"version": int(manifest.get("version", 1))}
 
 
 def run_id(kind: str, version: int, spec: Any, inputs: dict[str, str]) -> str:

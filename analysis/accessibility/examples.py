@@ -29,7 +29,6 @@ from store.vectors import VectorTable
 log = logging.getLogger("residb")
 
 BEFORE, AFTER = 12, 4
-BATCH = 16_384
 
 
 def probe_examples(
@@ -49,7 +48,12 @@ def probe_examples(
         table = _searched(store, capture, run.spec["site"], exact)
         found = table.nearest(read_directions(run, [feature])[1][0], options.k, ["row"])
     else:
-        found = _outcomes(run, sample, capture, feature, options.k)
+        from analysis.accessibility.outcomes import surest_outcomes
+
+        found = surest_outcomes(store, run, [feature], options.k)
+        found = found.select(
+            pl.col("outcome").cast(pl.String), "row", pl.col("logit").cast(pl.Float64)
+        )
     return _in_text(corpus, sample, found)
 
 
@@ -85,35 +89,6 @@ def _captures(store: Folder, choice: ProbeChoice) -> Iterator[tuple[Run, str]]:
 
 def _searched(store: Folder, capture: Run, site: str, exact: bool) -> VectorTable:
     return stored_activations(capture, site) if exact else searchable(store, capture, site)
-
-
-def _outcomes(run: Run, sample: Run, capture: Run, feature: str, k: int) -> pl.DataFrame:
-    """The surest true positives, false positives and misses of the natural test sample."""
-    probe, w = read_directions(run, [feature])
-    table = stored_activations(capture, run.spec["site"])
-    slot = sample.read("features").filter(feature=feature)["slot"][0]
-    positives = sample.scan("labels").filter(slot=slot).collect()["row"]
-    fired, present = pl.col("logit") > 0, pl.col("row").is_in(positives.implode())
-    outcome = (
-        pl.when(fired & present)
-        .then(pl.lit("true positive"))
-        .when(fired)
-        .then(pl.lit("false positive"))
-        .when(present)
-        .then(pl.lit("miss"))
-    )
-    start, stop = sample.facts["natural"]["test"]
-    kept = pl.DataFrame()
-    for first in range(start, stop, BATCH):
-        x = table.span(first, min(first + BATCH, stop)).astype(np.float32)
-        batch = pl.DataFrame(
-            {"row": first + np.arange(len(x)), "logit": x @ w[0] + probe["bias"][0]}
-        )
-        classified = batch.select(outcome.alias("outcome"), "row", "logit").drop_nulls()
-        ordered = pl.concat([kept, classified]).sort(pl.col("logit").abs(), descending=True)
-        kept = ordered.group_by("outcome", maintain_order=True).head(k)
-    order = pl.Enum(["true positive", "false positive", "miss"])
-    return kept.sort(pl.col("outcome").cast(order), maintain_order=True)
 
 
 def _in_text(corpus: Run, sample: Run, found: pl.DataFrame) -> pl.DataFrame:

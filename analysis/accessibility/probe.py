@@ -195,5 +195,5 @@ PROBE_EXPERIMENT = Experiment(
     Example: `residb probe --top 600 --depths 1,2 --negatives mined --controls all`""",
     ProbeOptions,
     probe,
-    charts=("rank_performance", "controls", "superposition", "score_frequency"),
+    charts=("probe_depth", "rank_performance", "controls", "superposition", "score_frequency"),
 )

@@ -18,14 +18,14 @@ THINNED = """QUALIFY rank IN (1, width + 1, max(rank) OVER curve)
 CURVE = (
     "WINDOW curve AS (PARTITION BY corpus, model, kind, site, context, negatives, control, metric)"
 )
-MARKS = """max(rank) OVER curve < 30 AS short, 1 = row_number() OVER (
-    PARTITION BY corpus, model, kind, context, metric, site ORDER BY rank) AS edge"""
+MARKS = """max(rank) OVER curve < 30 AS short, rank = width + 1 AND 1 = row_number() OVER (
+    PARTITION BY corpus, model, kind, context, metric, width, rank ORDER BY site) AS edge"""
 PLACE = "if(site LIKE '%hook_resid_p%', 'depth ' || depth, site) AS place"
 
 
 def _curves(base: alt.Chart, score: str, color: alt.Color) -> Any:
-    rank = alt.X("rank:Q", title="Features, from the best score down")
-    lines = base.encode(rank, alt.Y("score:Q", scale=SHARE, title=score), color)
+    rank = alt.X("rank:Q", title="Features, from the best score down", scale={"nice": False})
+    lines = base.encode(rank, alt.Y("score:Q", scale=SHARE, title=f"{score} (dotted: 0.9)"), color)
     alone = lines.transform_filter("datum.short")
     edge = (
         base.transform_filter("datum.edge")
@@ -34,6 +34,7 @@ def _curves(base: alt.Chart, score: str, color: alt.Color) -> Any:
     )
     label = edge.mark_text(align="right", dx=-4, dy=-8, color=GREY)
     return alt.layer(
+        base.mark_rule(color=GREY, strokeDash=[2, 3]).encode(y=alt.datum(0.9)),
         lines.mark_line().encode(NEGATIVES),
         alone.mark_circle(),
         edge.mark_rule(color=GREY),
@@ -42,15 +43,51 @@ def _curves(base: alt.Chart, score: str, color: alt.Color) -> Any:
 
 
 @figure(
+    "probe_summary",
+    command="residb probe",
+    panels=("corpus", "model", "kind", "context", "negatives"),
+    query=f"SELECT *, {PLACE} FROM probe_summary",
+    answer="""SELECT own.*, other.f1 AS additive, CASE
+            WHEN own.f1 >= 0.9 THEN 'Linear probes read these features well'
+            WHEN own.f1 >= 0.5 THEN 'Linear probes read these features in part'
+            ELSE 'Linear probes hardly read these features' END AS verdict,
+            CASE WHEN additive >= own.f1 OR other.high >= own.low
+                    THEN 'So this shows no feature for the pair itself'
+                WHEN own.low > other.high THEN 'The model does better' END AS caution
+        FROM probe_summary own LEFT JOIN (FROM probe_summary WHERE control = 'additive') other
+            USING (corpus, model, kind, site, context, negatives)
+        WHERE own.control = 'none'
+        ORDER BY additive IS NULL, own.depth, corpus, model, kind, negatives""",
+    says="{verdict}: the mean F1 of {n} is {f1:.2f}[[ (95% interval {low:.2f} to {high:.2f})]].[[ "
+    "The additive control, a random vector for each of the two tokens, reaches {additive:.2f}.]]"
+    "[[ {caution}.]]",
+    finding="Probes",
+)
+def probe_depth(base: alt.Chart) -> Any:
+    """How well do linear probes read the features, beside their controls?"""
+    placed = base.encode(
+        alt.X("place:N", title=None, sort=alt.SortField("depth"), axis={"labelAngle": 0}),
+        alt.XOffset("control:N", sort=CONTROLS),
+    )
+    y = alt.Y("f1:Q", scale=SHARE, title="Mean F1, with a 95% interval")
+    spread = placed.mark_rule(color="black").encode(y="low:Q", y2="high:Q")
+    return placed.mark_bar().encode(y, CONTROL) + spread
+
+
+@figure(
     "rank_performance",
     command="residb probe",
     panels=("corpus", "model", "kind", "context", "metric"),
     query=f"""SELECT *, {PLACE}, {MARKS}
         FROM rank_performance WHERE control = 'none' {CURVE} {THINNED}""",
-    answer="""FROM superposition WHERE metric = 'f1' AND threshold = 0.9 AND control = 'none'
+    answer="""SELECT *, counted <= d AS unanswered, CASE
+            WHEN unanswered THEN format('{:,} features cannot answer a question about {:,} '
+                || 'dimensions; probe more than that', counted, d)
+            WHEN d_prime > d THEN 'Yes' ELSE 'No' END AS verdict
+        FROM superposition WHERE metric = 'f1' AND threshold = 0.9 AND control = 'none'
         ORDER BY corpus, model, site, context, negatives""",
-    says="{d_prime} of {counted} features reach an F1 of 0.9 in {d} dimensions, so d′/d is "
-    "{ratio:.2f}. F1 at rank d + 1 is {score_at_d_plus_1:.3f}.",
+    says="{verdict}. Of {counted} features, {d_prime} reach an F1 of 0.9 in {d} dimensions.[[ "
+    "The F1 at rank d + 1 is {score_at_d_plus_1:.3f}, and d′/d is {ratio:.2f}.]]",
 )
 def rank_performance(base: alt.Chart) -> Any:
     """Are more bigrams read out than the residual stream has dimensions?"""
@@ -65,13 +102,14 @@ def rank_performance(base: alt.Chart) -> Any:
             FROM rank_performance WHERE metric = 'f1'
             QUALIFY bool_or(control <> 'none') OVER (PARTITION BY corpus, model, site, context)
         ) {CURVE} {THINNED}""",
-    answer="""SELECT c.*, m.d_prime AS in_model
+    answer="""SELECT c.*, m.d_prime AS in_model,
+            if(c.d_prime >= in_model, 'does as well as the model', 'does worse') AS verdict
         FROM superposition c JOIN superposition m
             USING (corpus, model, site, context, negatives, kind, metric, threshold)
         WHERE metric = 'f1' AND threshold = 0.9 AND c.control <> 'none' AND m.control = 'none'
         ORDER BY ALL""",
-    says="Under the {control} control, {d_prime} of {counted} features reach an F1 of 0.9. In "
-    "the model, {in_model} do.",
+    says="The {control} control {verdict}: {d_prime} of {counted} features reach an F1 of 0.9, "
+    "against {in_model} in the model.",
 )
 def controls(base: alt.Chart) -> Any:
     """Do codes that hold no learned bigram feature score as well?"""
@@ -83,21 +121,23 @@ def controls(base: alt.Chart) -> Any:
     command="residb probe",
     panels=("corpus", "model", "kind", "context", "negatives"),
     query=f"""SELECT *, {PLACE}, place || if(control = 'none', '', ', ' || control) AS label,
-            format('{{}}+{{}} tokens, rank {{:.0f}}', first_tokens, second_tokens, effective_rank)
-                AS note
+            d_prime || ' of ' || counted AS note
         FROM superposition WHERE metric = 'f1' AND threshold = 0.9""",
-    answer="""SELECT *, if(control = 'none', 'The model', 'The ' || control || ' control') AS reader
+    answer="""SELECT *, counted <= d AS unanswered,
+            if(control = 'none', 'The model', 'The ' || control || ' control') AS reader,
+            if(unanswered, 'With so few features, it could not exceed 1', NULL) AS caution
         FROM superposition WHERE metric = 'f1' AND threshold = 0.9 ORDER BY ALL""",
-    says="{reader} holds {ratio:.2f} features per dimension ({d_prime} of {counted}), with "
-    "{first_tokens} first and {second_tokens} second tokens.",
+    says="{reader} holds {ratio:.2f} features per dimension: {d_prime} of {counted}, in {d} "
+    "dimensions.[[ {caution}.]]",
 )
 def superposition(base: alt.Chart) -> Any:
     """How many features per dimension reach an F1 of 0.9, in the model and in the controls?"""
-    title = ["d′ / d", "In each bar: distinct first + second tokens, effective rank"]
-    bars = base.encode(alt.X("ratio:Q", title=title), alt.Y("label:N", title=None))
-    notes = bars.mark_text(align="left", dx=4, color="black").encode(x=alt.value(0), text="note:N")
+    scale = alt.Scale(domainMin=0, padding=70, nice=False)  # room for the counts
+    x = alt.X("ratio:Q", scale=scale, title="Features per dimension, d′/d")
+    bars = base.encode(x, alt.Y("label:N", title=None))
+    notes = bars.mark_text(align="left", dx=4, color="black").encode(text="note:N")
     one = base.mark_rule(color=GREY, strokeDash=[4, 3]).encode(x=alt.datum(1))
-    return bars.mark_bar(opacity=0.45).encode(CONTROL) + one + notes
+    return bars.mark_bar().encode(CONTROL) + one + notes
 
 
 @figure(
@@ -108,8 +148,7 @@ def superposition(base: alt.Chart) -> Any:
     answer="""SELECT DISTINCT corpus, model, site, context, negatives, kind, spearman, p_value, n,
             mixed
         FROM score_by_frequency ORDER BY ALL""",
-    says="Spearman's correlation of F1 with the count is {spearman:.3f} (p = {p_value:.2g}, n = "
-    "{n}).",
+    says="F1 {follows} how often a feature occurs ({evidence}).",
 )
 def score_frequency(base: alt.Chart) -> Any:
     """Are frequent features read out better?"""

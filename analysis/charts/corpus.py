@@ -37,20 +37,28 @@ def rank_frequency(base: alt.Chart) -> Any:
 @figure(
     "bigram_advantage",
     command="residb advantage",
-    panels=("corpus", "model"),
-    query="""FROM bigram_advantage WHERE unweighted IS NOT NULL
-        QUALIFY row_number() OVER (PARTITION BY corpus, model, method ORDER BY rank) <= 3000""",
+    panels=("corpus", "model", "measure"),
+    query="""WITH ranked AS (
+            SELECT corpus, model, method, measure, a, b, a_text, b_text, rank, 100 * percent_rank()
+                OVER (PARTITION BY corpus, model, method, measure ORDER BY nats) AS percentile
+            FROM (UNPIVOT bigram_advantage ON unweighted, weighted INTO NAME measure VALUE nats)
+        )
+        SELECT x.*, y.percentile AS other_percentile,
+            if(y.method = 'model', y.model, 'counts') AS other
+        FROM ranked x JOIN ranked y USING (corpus, measure, a, b)
+        WHERE x.method = 'model' AND if(y.method = 'model', x.model < y.model, x.model = y.model)
+        QUALIFY row_number() OVER (PARTITION BY corpus, x.model, other, measure ORDER BY x.rank)
+            <= 2000""",
     answer="FROM advantage_agreement ORDER BY ALL",
-    says="The model's {measure} advantage agrees with that from {other} at a Spearman "
-    "correlation of {spearman:.2f} (n = {n}).",
+    says="The model's {measure} advantage {follows} that from {other} ({evidence}).",
 )
 def advantage(base: alt.Chart) -> Any:
-    """How much does a bigram tell of the next token, beyond its second token?"""
+    """Do the model and the counts agree on which bigrams tell most of the next token?"""
     return base.mark_circle(size=14, opacity=0.45).encode(
-        alt.X("count:Q", scale=LOG, title="Occurrences (the 3,000 commonest at most)"),
-        alt.Y("unweighted:Q", title="Unweighted advantage (nats)"),
-        alt.Color("method:N", sort=["model"], title="Measured from"),
-        tooltip=["a_text:N", "b_text:N", "count:Q", "unweighted:Q"],
+        alt.X("percentile:Q", title="The model's advantage, as a percentile"),
+        alt.Y("other_percentile:Q", title="The other advantage, as a percentile"),
+        alt.Color("other:N", sort=["counts"], title="The other is from"),
+        tooltip=["a_text:N", "b_text:N"],
     )
 
 

@@ -19,6 +19,15 @@ BEST_SAE = """kind <> 'sae'
 KINDS = ["sae", "probes", "neurons", "token", "random-weights"]
 
 
+def _best_beside_baselines(metric: str) -> str:
+    return f"""SELECT corpus, model, site, feature_set, max(features) AS n,
+            count(*) FILTER (kind = 'sae') AS saes,
+            max({metric}) FILTER (kind = 'sae') AS best,
+            string_agg(format('{{}} {{:.3f}}', kind, {metric}), ', ' ORDER BY {metric} DESC)
+                FILTER (kind <> 'sae') AS baselines
+        FROM dictionary_scores WHERE variant = 'held-out' GROUP BY ALL ORDER BY ALL"""
+
+
 def _against_l0(base: alt.Chart, metric: str) -> Any:
     y = alt.Y(f"{metric}:Q", scale=SHARE, title=f"{metric.capitalize()} on test documents")
     saes = base.transform_filter("datum.kind == 'sae' && datum.l0 > 0").encode(
@@ -40,9 +49,10 @@ def _against_l0(base: alt.Chart, metric: str) -> Any:
     command="residb sae score",
     panels=TRIAL,
     query=AGAINST_L0,
-    answer="""SELECT * EXCLUDE (run, kind) FROM dictionary_scores WHERE variant = 'held-out'
-        ORDER BY corpus, model, site, feature_set, kind = 'sae', coverage DESC""",
-    says="{dictionary} has a coverage of {coverage:.3f} over {features} features.",
+    answer=_best_beside_baselines("coverage"),
+    says="Over {n} features, the highest coverage among {saes} SAEs is {best:.3f}."
+    "[[ The baselines: {baselines}.]]",
+    finding="SAEs",
 )
 def coverage(base: alt.Chart) -> Any:
     """Does an SAE have one latent for each known feature?"""
@@ -54,10 +64,9 @@ def coverage(base: alt.Chart) -> Any:
     command="residb sae score",
     panels=TRIAL,
     query=AGAINST_L0,
-    answer="""SELECT * EXCLUDE (run, kind) FROM dictionary_scores WHERE variant = 'held-out'
-        ORDER BY corpus, model, site, feature_set, kind = 'sae', reconstruction DESC""",
-    says="{dictionary} reconstructs the features at an F1 of {reconstruction:.3f} ({features} have "
-    "enough test positives).",
+    answer=_best_beside_baselines("reconstruction"),
+    says="Over {n} features, the highest reconstruction among {saes} SAEs is {best:.3f}."
+    "[[ The baselines: {baselines}.]]",
 )
 def reconstruction(base: alt.Chart) -> Any:
     """Can the known features be read back from an SAE's precise latents?"""
@@ -117,8 +126,7 @@ def _by_tenth(base: alt.Chart, title: str, scale: alt.Scale) -> Any:
     query=_in_tenths("count"),
     answer="""FROM coverage_correlations WHERE against = 'count' AND measure = 'f1'
         ORDER BY ALL""",
-    says="For {dictionary}, Spearman's correlation of F1 with the count is {spearman:.2f} (p = "
-    "{p_value:.2g}, n = {n}).",
+    says="For {dictionary}, F1 {follows} how often a bigram occurs ({evidence}).",
 )
 def coverage_frequency(base: alt.Chart) -> Any:
     """Do SAEs find frequent bigrams first?"""
@@ -132,8 +140,7 @@ def coverage_frequency(base: alt.Chart) -> Any:
     query=_in_tenths("unweighted"),
     answer="""FROM coverage_correlations WHERE against = 'unweighted' AND measure = 'f1'
         ORDER BY ALL""",
-    says="For {dictionary}, Spearman's correlation of F1 with advantage is {spearman:.2f} (p = "
-    "{p_value:.2g}, n = {n}).",
+    says="For {dictionary}, F1 {follows} advantage ({evidence}).",
 )
 def coverage_advantage(base: alt.Chart) -> Any:
     """Do SAEs find high-advantage bigrams first?"""

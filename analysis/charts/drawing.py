@@ -14,7 +14,7 @@ from analysis.experiment.declaration import Command
 from analysis.experiment.figure import Figure
 from analysis.experiment.registry import experiments
 from ingest.model.checkpoint import canonical
-from store.database import select
+from store.database import Database, connect, select
 from store.discovery import declared_in
 from store.errors import UserError, unknown
 from store.escaping import for_people
@@ -38,10 +38,6 @@ _FIRST = (
     "dictionary",
 )
 """The files of charts that lead the report, in the order of the study."""
-
-
-class NoDataError(UserError):
-    pass
 
 
 def figures() -> list[Figure]:
@@ -82,11 +78,17 @@ def draw(store: Folder, options: ChartOptions) -> alt.TopLevelMixin:
         raise unknown("chart", name, named)
     rows = _rows(store, figure.query, options)
     if rows.is_empty():
-        raise NoDataError(
+        raise UserError(
             f"The view {figure.view} has no rows for this chart. "
             f"Run `{figure.command}`, on more text if it has run."
         )
-    rows = for_people(with_legal_move_rate(store, rows))
+    with connect(store) as database:
+        return chart_of(figure, with_legal_move_rate(database, rows))
+
+
+def chart_of(figure: Figure, rows: pl.DataFrame) -> alt.TopLevelMixin:
+    """From the rows of its query, of which there must be some."""
+    rows = for_people(rows)
     chart = figure.draw(alt.Chart()).properties(**SIZE)
     if not figure.panels:
         return _finish(chart.properties(data=_data(rows), title=figure.question))
@@ -121,12 +123,13 @@ def _rows(store: Folder, query: str, options: ChartOptions) -> pl.DataFrame:
     return rows
 
 
-def with_legal_move_rate(store: Folder, rows: pl.DataFrame) -> pl.DataFrame:
+def with_legal_move_rate(database: Database, rows: pl.DataFrame) -> pl.DataFrame:
     """Add how well a game model plays, so that no figure of a weak one goes unlabelled."""
-    if not ({"corpus", "model"} <= set(rows.columns) and store.current("legal")):
+    plays = any(run.kind == "legal" for run in database.history.by_id.values())
+    if not (plays and {"corpus", "model"} <= set(rows.columns)):
         return rows
     play = "if(weak, 'weak model, ', '') || format('{:.0f}% legal moves', floor(100 * legal_rate))"
-    known = select(store, f"SELECT corpus, model, {play} AS play FROM legal_moves")
+    known = database.rows(f"SELECT corpus, model, {play} AS play FROM legal_moves")
     return rows.join(known, on=["corpus", "model"], how="left", maintain_order="left")
 
 

@@ -8,6 +8,11 @@ from analysis.charts.theme import GREY, LOG, PALETTE, PROBES
 from analysis.experiment.figure import figure
 
 DIMENSIONALITY = alt.Y("normalised:Q", title="Dimensionality", scale=alt.Scale(zero=False))
+AGAINST = """CASE against WHEN 'a_norm' THEN 'the first token''s embedding norm'
+    WHEN 'b_norm' THEN 'the second token''s embedding norm' WHEN 'count' THEN 'the count'
+    ELSE against || ' advantage' END"""
+CORRELATIONS = f"""SELECT * REPLACE ({AGAINST} AS against), against AS code
+    FROM dimensionality_correlations WHERE against <> 'rank'"""
 SOME = "QUALIFY row_number() OVER (PARTITION BY run ORDER BY hash(feature)) <= 3000"
 
 
@@ -22,10 +27,12 @@ SOME = "QUALIFY row_number() OVER (PARTITION BY run ORDER BY hash(feature)) <= 3
         ) QUALIFY sum(number) OVER (PARTITION BY run, kind ORDER BY cosine
             ROWS BETWEEN 1 PRECEDING AND 1 FOLLOWING) > 0
             OR (cosine > 0 AND kind <> 'random directions')""",
-    answer="FROM cosine_tail WHERE threshold = 0.4 ORDER BY ALL",
-    says="{pairs} pairs have a cosine of 0.4 or more, against {random_pairs} of random "
-    "directions. Of those, {sharing_a_token:.0%} share a token and {embedding_similar:.0%} "
-    "are embedding-similar.",
+    answer="""SELECT * REPLACE (
+            if(negatives = 'labels', NULL, sharing_a_token) AS sharing_a_token
+        ) FROM cosine_tail WHERE threshold = 0.4 ORDER BY ALL""",
+    says="{pairs} pairs have a cosine of 0.4 or more, against {random_pairs} among as many "
+    "random directions.[[ Of those, {sharing_a_token:.0%} share a token and "
+    "{embedding_similar:.0%} are embedding-similar.]]",
 )
 def cosines(base: alt.Chart) -> Any:
     """Are the directions nearly orthogonal, and which are not?"""
@@ -48,14 +55,14 @@ def _scatter(base: alt.Chart, x: alt.X) -> Any:
     "dimensionality",
     command="residb geometry",
     panels=PROBES,
-    query=f"FROM dimensionality WHERE rank IS NOT NULL {SOME}",
+    query=f"""FROM dimensionality WHERE rank IS NOT NULL {SOME}""",
     answer="""FROM dimensionality_correlations
-        WHERE estimate = 'normalised' AND against = 'rank' ORDER BY ALL""",
-    says="Spearman's correlation with {against} is {spearman:.3f} (p = {p_value:.2g}, n = {n}).",
+        WHERE estimate = 'normalised' AND against = 'count' ORDER BY ALL""",
+    says="Dimensionality {follows} how often a bigram occurs ({evidence}).",
 )
 def dimensionality_rank(base: alt.Chart) -> Any:
     """Do frequent bigrams get more of a dimension to themselves?"""
-    return _scatter(base, alt.X("rank:Q", title="Rank by count"))
+    return _scatter(base, alt.X("count:Q", scale=LOG, title="Occurrences"))
 
 
 @figure(
@@ -64,9 +71,9 @@ def dimensionality_rank(base: alt.Chart) -> Any:
     panels=(*PROBES, "token"),
     query=f"""UNPIVOT (FROM dimensionality {SOME})
         ON a_norm AS "first token", b_norm AS "second token" INTO NAME token VALUE norm""",
-    answer="""FROM dimensionality_correlations
-        WHERE estimate = 'normalised' AND against LIKE '%norm' ORDER BY ALL""",
-    says="Spearman's correlation with {against} is {spearman:.3f} (p = {p_value:.2g}, n = {n}).",
+    answer=f"""FROM ({CORRELATIONS})
+        WHERE estimate = 'normalised' AND code LIKE '%norm' ORDER BY ALL""",
+    says="Dimensionality {follows} {against} ({evidence}).",
 )
 def dimensionality_norm(base: alt.Chart) -> Any:
     """Does dimensionality follow the norm of a token's embedding?"""
@@ -85,8 +92,7 @@ def dimensionality_norm(base: alt.Chart) -> Any:
         )""",
     answer="""FROM dimensionality_correlations
         WHERE estimate = 'normalised' AND against LIKE '%weighted' ORDER BY ALL""",
-    says="Spearman's correlation with {against} advantage is {spearman:.3f} (p = {p_value:.2g}, "
-    "n = {n}).",
+    says="Dimensionality {follows} {against} advantage ({evidence}).",
 )
 def dimensionality_advantage(base: alt.Chart) -> Any:
     """Do bigrams with more advantage get more of a dimension to themselves?"""
@@ -97,16 +103,16 @@ def dimensionality_advantage(base: alt.Chart) -> Any:
     "dimensionality_correlations",
     command="residb geometry",
     panels=PROBES,
-    answer="FROM dimensionality_correlations WHERE estimate = 'equal-size' ORDER BY ALL",
-    says="At equal sizes, Spearman's correlation with {against} is {spearman:.3f} (p = "
-    "{p_value:.2g}, n = {n}).",
+    answer=f"""FROM ({CORRELATIONS}) WHERE estimate = 'equal-size' ORDER BY ALL""",
+    says="At equal sizes, dimensionality {follows} {against} ({evidence}).",
+    query=f"""FROM ({CORRELATIONS})""",
 )
 def dimensionality_correlations(base: alt.Chart) -> Any:
     """What does dimensionality go with, also when all features have equally many rows?"""
     order = ["normalised", "unnormalised", "equal-size"]
     return base.mark_bar().encode(
         alt.X("spearman:Q", title="Spearman correlation with dimensionality"),
-        alt.Y("against:N", title=None),
+        alt.Y("against:N", title=None, axis={"labelLimit": 200}),
         alt.YOffset("estimate:N", sort=order),
         alt.Color("estimate:N", scale=alt.Scale(domain=order), title="Dimensionality"),
     )

@@ -14,14 +14,21 @@ READER = alt.Color("reader:N", sort=READERS, title=None)
 STREAM = (
     "if(site LIKE '%hook_resid_p%', 'residual stream', regexp_replace(site, '^blocks.[0-9]+.', ''))"
 )
+METRIC = "CASE metric WHEN 'f1' THEN 'F1' WHEN 'r2' THEN 'R²' ELSE metric END AS metric"
 MEANS = f"""SELECT {KEYS}, site, depth, k, metric, n, mixed, {STREAM} AS stream,
         if(control = 'none', 'the model', control) AS reader,
         avg(value) AS value, avg(low) AS low, avg(high) AS high
     FROM label_scores GROUP BY ALL"""
 BESIDE = f"""SELECT *,
         string_agg(format('{{}} {{:.3f}}', reader, value), ', ' ORDER BY reader)
-            FILTER (reader <> 'the model') OVER (PARTITION BY {KEYS}, site, k, metric) AS controls
-    FROM ({MEANS})"""
+            FILTER (reader <> 'the model') OVER beside AS controls,
+        max(high) FILTER (reader <> 'the model') OVER beside AS rival_high,
+        max(value) FILTER (reader <> 'the model') OVER beside AS rival,
+        CASE WHEN rival IS NULL THEN 'No control was run'
+            WHEN low > rival_high THEN 'The model beats every control'
+            WHEN value > rival THEN 'The model does not clearly beat its best control'
+            ELSE 'The model does no better than its best control' END AS verdict
+    FROM ({MEANS}) WINDOW beside AS (PARTITION BY {KEYS}, site, k, metric)"""
 
 
 def _best_site(view: str, score: str, condition: str = "true") -> str:
@@ -37,12 +44,13 @@ def _best_site(view: str, score: str, condition: str = "true") -> str:
     command="residb probe-labels LABEL",
     panels=(*STUDY, "stream", "metric"),
     query=f"FROM ({MEANS}) WHERE k IS NULL AND metric IN ('accuracy', 'r2')",
-    answer=f"""SELECT * EXCLUDE (controls), coalesce(controls, 'none were run') AS controls,
+    answer=f"""SELECT * REPLACE ({METRIC}),
             count(*) OVER (PARTITION BY {KEYS}) AS sites
         FROM ({BESIDE}) WHERE k IS NULL AND metric IN ('accuracy', 'r2') AND reader = 'the model'
         QUALIFY 1 = row_number() OVER (PARTITION BY {KEYS} ORDER BY value DESC, depth)""",
-    says="At the best of {sites} sites, {metric} is {value:.3f} (95% interval {low:.3f} to "
-    "{high:.3f}, n = {n}). The controls: {controls}.",
+    says="{verdict}: at the best of {sites} sites, {metric} is {value:.3f} ([[95% interval "
+    "{low:.3f} to {high:.3f}, ]]n = {n}).[[ The controls: {controls}.]]",
+    finding="Label",
 )
 def label_depth(base: alt.Chart) -> Any:
     """At which depths can the label be read out, and better than by its controls?"""
@@ -116,12 +124,12 @@ def label_fit(base: alt.Chart) -> Any:
     panels=(*STUDY, "stream", "metric"),
     query=f"""FROM ({MEANS}) WHERE k NOTNULL AND metric IN ('f1', 'r2')
         AND reader IN ('the model', 'shuffled')""",
-    answer=f"""SELECT * EXCLUDE (controls), coalesce(controls, 'none were run') AS controls
+    answer=f"""SELECT * REPLACE ({METRIC})
         FROM ({BESIDE}) WHERE k NOTNULL AND metric IN ('f1', 'r2') AND reader = 'the model'
         QUALIFY 1 = row_number() OVER (PARTITION BY {KEYS}, k ORDER BY value DESC, depth)
         ORDER BY {KEYS}, k""",
-    says="With k = {k}, the best {metric} is {value:.3f} (95% interval {low:.3f} to {high:.3f}, "
-    "n = {n}). The controls: {controls}.",
+    says="{verdict}: with k = {k}, the best {metric} is {value:.3f} ([[95% interval {low:.3f} to "
+    "{high:.3f}, ]]n = {n}).[[ The controls: {controls}.]]",
 )
 def label_sparsity(base: alt.Chart) -> Any:
     """How few units are enough to read the label?"""

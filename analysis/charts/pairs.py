@@ -28,8 +28,9 @@ BESIDE = """SELECT own.*, other.pair_share AS random_share, other.ratio AS rando
     answer=f"""FROM ({BESIDE})
         JOIN (SELECT run, contexts, reference_tokens FROM pair_runs) USING (run)
         ORDER BY corpus, model, depth""",
-    says="The pair itself has {pair_share:.1%} of the variance, against {random_share:.2%} with "
-    "random weights ({reference_tokens} by {reference_tokens} tokens, {contexts} contexts).",
+    says="The pair itself has {pair_share:.1%} of the variance[[, against {random_share:.2%} "
+    "with random weights]] ({reference_tokens} by {reference_tokens} tokens, {contexts} "
+    "contexts).",
 )
 def pair_variance(base: alt.Chart) -> Any:
     """How much of the residual belongs to the pair, and to neither token alone?"""
@@ -54,8 +55,10 @@ def pair_variance(base: alt.Chart) -> Any:
             WHEN high < 1 THEN 'Real bigrams have the smaller codes'
             ELSE 'Real bigrams and unattested pairs do not clearly differ' END AS verdict
         FROM ({BESIDE}) ORDER BY corpus, model, depth""",
-    says="{verdict}: theirs are {ratio:.2f} times as long (95% interval {low:.2f} to {high:.2f}, "
-    "n = {bigrams}), against {random_ratio:.2f} times with random weights.",
+    says="{verdict}: a bigram's code is {ratio:.2f} times as long as that of a pair that never "
+    "occurs ([[95% interval {low:.2f} to {high:.2f}, ]]n = {bigrams})[[, against "
+    "{random_ratio:.2f} times with random weights]].",
+    finding="Pair codes",
 )
 def pair_norms(base: alt.Chart) -> Any:
     """Are the codes of real bigrams larger than those of pairs that never occur?"""
@@ -90,10 +93,11 @@ def pair_norms(base: alt.Chart) -> Any:
                 WHEN most < 0 THEN 'The codes matter less than random vectors'
                 ELSE 'There is no clear sign that the model uses the codes' END AS verdict
         FROM pair_usage GROUP BY corpus, model, site, depth ORDER BY corpus, model, depth""",
-    says="{verdict}: removing a bigram's code changes the next token's loss by {own:.3f} nats, a "
-    "random vector as long by {random:.3f}, and another bigram's code by {other:.3f} (95% interval "
-    "of the first less the second: {least:.3f} to {most:.3f}; {windows} occurrences of {bigrams} "
-    "bigrams).",
+    says="{verdict}: removing a bigram's code changes the next token's loss by {own:.3f} nats[[, "
+    "another bigram's code by {other:.3f},]] and a random vector as long by {random:.3f} "
+    "([[95% interval of the gap to random: {least:.3f} to {most:.3f}; ]]{windows} "
+    "occurrences of {bigrams} bigrams).",
+    finding="Removing pair codes",
 )
 def pair_removal(base: alt.Chart) -> Any:
     """Does the model use the pairs' codes?"""
@@ -112,16 +116,14 @@ def pair_removal(base: alt.Chart) -> Any:
     query="FROM pair_correlations WHERE control = 'none' AND measure <> 'cost' AND n >= 3",
     answer="""SELECT corpus, model, site, against, n, spearman, p_value,
             if(measure = 'norm', 'A code''s norm', 'The excess cost of removing it') AS what,
-            CASE WHEN p_value >= 0.05 THEN 'does not clearly follow'
-                WHEN spearman > 0 THEN 'rises with' ELSE 'falls with' END AS verdict,
             (SELECT spearman FROM pair_correlations w WHERE w.among <> 'all bigrams'
                 AND (w.corpus, w.model, w.site, w.control, w.measure, w.against)
                     = (c.corpus, c.model, c.site, c.control, c.measure, c.against)) AS inside
         FROM pair_correlations c
-        WHERE control = 'none' AND among = 'all bigrams' AND measure <> 'cost' AND p_value NOTNULL
+        WHERE control = 'none' AND among = 'all bigrams' AND measure <> 'cost'
         ORDER BY corpus, model, depth, measure DESC, against""",
-    says="{what} {verdict} the bigram's {against}: Spearman's correlation is {spearman:.2f} "
-    "(p = {p_value:.2g}, n = {n}), and {inside:.2f} among bigrams with the same first token.",
+    says="{what} {follows} the bigram's {against} ({evidence}).[[ Among bigrams with the same "
+    "first token, the correlation is {inside:.2f}.]]",
 )
 def pair_correlations(base: alt.Chart) -> Any:
     """Are codes larger, or more used, for frequent bigrams or for those with a high advantage?"""
@@ -141,13 +143,13 @@ def pair_correlations(base: alt.Chart) -> Any:
     panels=("corpus", "model", "site"),
     query="""SELECT * REPLACE (if(control = 'none', codes, 'attested, random weights') AS codes)
         FROM pair_superposition WHERE control = 'none' OR codes = 'attested'""",
-    answer=f"""SELECT *, CASE
+    answer=f"""SELECT *, bigrams <= d AS unanswered, CASE
             WHEN distinct_codes > d THEN 'More codes than dimensions stand out, as in superposition'
-            WHEN bigrams <= d THEN 'There are too few bigrams to show more codes than dimensions'
+            WHEN unanswered THEN 'So few bigrams cannot show more codes than dimensions'
             ELSE 'No more codes than dimensions stand out' END AS verdict
         FROM ({BESIDE}) ORDER BY corpus, model, depth""",
     says="{verdict}: {distinct_codes} of {bigrams} are reliable and longer than 95% of the "
-    "unattested ones, in {d} dimensions. With random weights, {random_distinct} are.",
+    "unattested ones, in {d} dimensions.[[ With random weights, {random_distinct} are.]]",
 )
 def pair_superposition(base: alt.Chart) -> Any:
     """Are the pairs' codes in superposition?"""

@@ -7,8 +7,11 @@ import altair as alt
 from analysis.charts.theme import GREY, LOG, PALETTE, SHARE
 from analysis.experiment.figure import figure
 
-KINDS = ["logreg", "xmeanpos", "latvec", "latvec2", "other", "random"]
-KIND = alt.Color("vector_kind:N", scale=alt.Scale(domain=KINDS), title="Vector")
+KINDS = ["logreg", "xmeanpos", "latvec", "latvec2", "other", "random", "pair"]
+KIND = alt.Color("vector_kind:N", sort=KINDS, title="Vector")
+VECTOR = """CASE vector_kind WHEN 'logreg' THEN 'a feature''s own probe direction'
+    WHEN 'other' THEN 'another feature''s direction' WHEN 'pair' THEN 'a bigram''s own code'
+    WHEN 'random' THEN 'a random vector' ELSE 'the ' || vector_kind || ' vector' END AS vector"""
 CONDITION = alt.Color("condition:N", sort=["intact", "erased"], title=None)
 WHOLE = alt.Axis(tickMinStep=1, labelExpr="datum.value % 1 ? '' : datum.value")
 READ_DEPTH = alt.X("read_depth:Q", title="Depth read", axis=WHOLE, scale=alt.Scale(zero=False))
@@ -29,10 +32,10 @@ WITH_N = """SELECT *,
             logprob_up_vs_random AS "log-probability above random",
             rank_down_vs_random AS "rank below random"
         INTO NAME outcome VALUE share""",
-    answer="""FROM addition_summary
-        WHERE vector_kind IN ('logreg', 'other', 'random') ORDER BY ALL""",
-    says="With the {vector_kind} vector, log-probability rises for {logprob_up:.0%} of "
-    "{features} features, and beats random vectors for {logprob_up_vs_random:.0%}.",
+    answer=f"""SELECT *, {VECTOR} FROM addition_summary
+        WHERE vector_kind IN ('logreg', 'pair', 'other', 'random') ORDER BY ALL""",
+    says="Adding {vector} makes the next token likelier for {logprob_up:.0%} of {features} "
+    "features, and does more than random vectors for {logprob_up_vs_random:.0%}.",
 )
 def addition(base: alt.Chart) -> Any:
     """Does adding a feature's direction make its next token likelier?"""
@@ -51,10 +54,16 @@ def addition(base: alt.Chart) -> Any:
     command="residb usage addition",
     panels=ADDITIONS,
     query=WITH_N,
-    answer="""FROM addition_summary
-        WHERE vector_kind IN ('logreg', 'other', 'random') ORDER BY ALL""",
-    says="The {vector_kind} vector adds {gain:.2f} nats (95% interval {gain_low:.2f} to "
-    "{gain_high:.2f}, n = {features}).",
+    answer=f"""SELECT *, {VECTOR}, gain - gain_vs_random AS random, CASE
+            WHEN gain_vs_random_low > 0 THEN 'promotes'
+            WHEN gain_vs_random_high < 0 THEN 'does less than a random vector to promote'
+            ELSE 'does not clearly promote' END AS verdict
+        FROM addition_summary WHERE vector_kind <> 'random'
+        ORDER BY vector_kind <> 'logreg', vector_kind, corpus, model, depth, norm""",
+    says="Adding {vector} {verdict} the token that usually follows the feature. Its "
+    "log-probability changes by {gain:.2f} nats ([[95% interval {gain_low:.2f} to "
+    "{gain_high:.2f}, ]]n = {features}), against {random:.2f} for random vectors as long.",
+    finding="Steering",
 )
 def addition_gain(base: alt.Chart) -> Any:
     """By how much does an added vector raise the next token's log-probability?"""
@@ -142,19 +151,20 @@ def recovery(base: alt.Chart) -> Any:
     query="""FROM recovery WHERE read_depth = depth + 1 AND eval_set = 'natural'
         AND rank IS NOT NULL AND f1 IS NOT NULL""",
     answer="""WITH pairs AS (
-            SELECT struct_pack(corpus, model, site, mixed) AS study, rank AS x, f1 AS y,
+            SELECT struct_pack(corpus, model, site, mixed) AS study, -rank AS x, f1 AS y,
                 [a, b] AS clusters
             FROM recovery
             WHERE read_depth = depth + 1 AND eval_set = 'natural' AND condition = 'erased'
         ) FROM spearman_by('pairs') ORDER BY ALL""",
-    says="Spearman's correlation of recovered F1 with frequency rank is {spearman:.2f} (p = "
-    "{p_value:.2g}, n = {n}).",
+    says="The recovered F1 {follows} how often a bigram occurs ({evidence}).",
 )
 def recovery_rank(base: alt.Chart) -> Any:
     """Do frequent bigrams recover better?"""
     title = "F1 at natural frequency, one depth on"
     return base.mark_circle(size=40, opacity=0.8).encode(
-        alt.X("rank:Q", title="Rank by count"), alt.Y("f1:Q", scale=SHARE, title=title), CONDITION
+        alt.X("rank:Q", title="Rank by count; commoner to the right", scale={"reverse": True}),
+        alt.Y("f1:Q", scale=SHARE, title=title),
+        CONDITION,
     )
 
 
@@ -277,8 +287,8 @@ def loss(base: alt.Chart) -> Any:
     answer="""SELECT corpus, model, site, count(own_change) AS n, median(own_change) AS own,
             median(other_change) AS other, bool_or(mixed) AS mixed
         FROM loss_effects GROUP BY ALL ORDER BY ALL""",
-    says="The median cost is {own} nats at the feature's own positions and {other} elsewhere (n "
-    "= {n}).",
+    says="The median cost is[[ {own} nats at the feature's own positions (n = {n}) and]] {other} "
+    "nats where the feature is absent.",
 )
 def loss_depth(base: alt.Chart) -> Any:
     """At which depths, and at which positions, does erasure cost most?"""

@@ -21,8 +21,15 @@ class Figure:
     """What fills the view."""
     answer: str
     says: str
-    """A query, and the sentence that the report makes of each of its rows."""
+    """A query, and the sentence that the report makes of each of its rows.
+
+    A part in [[double brackets]] is left out if a value in it is null. A row with `spearman` also
+    has `follows`, such as "rises with", and `evidence`. A row whose `unanswered` is true says why
+    the data cannot answer the question.
+    """
     draw: Drawing
+    finding: str | None = None
+    """If the report is to open with one of its sentences, what that is about."""
 
 
 def figure(
@@ -33,12 +40,13 @@ def figure(
     says: str,
     panels: tuple[str, ...] = (),
     query: str | None = None,
+    finding: str | None = None,
 ) -> Callable[[Drawing], Figure]:
     """Declare a chart. It takes the function's name, and its docstring is the question."""
 
     def declare(draw: Drawing) -> Figure:
         name, question = draw.__name__, str(draw.__doc__)
         reads = query or f"FROM {view}"
-        return Figure(name, question, view, reads, panels, command, answer, says, draw)
+        return Figure(name, question, view, reads, panels, command, answer, says, draw, finding)
 
     return declare

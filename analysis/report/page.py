@@ -1,97 +1,101 @@
-"""The report: one page with each question, its answer, chart, SQL and runs, and an explorer."""
+"""The report: one offline page with the findings, each question and its chart, and an explorer."""
 
-import io
 import json
-from importlib.resources import files
-from inspect import cleandoc
-from pathlib import Path
-from string import Formatter
+from pathlib import Path, PurePath
 from typing import Any
 
 import jinja2
+import vl_convert
 
-from analysis.charts.drawing import NoDataError, draw, figures, with_legal_move_rate, with_panels
-from analysis.charts.options import ChartOptions, ReportOptions
+from analysis.charts.drawing import figures
+from analysis.charts.options import ReportOptions
 from analysis.experiment.declaration import Command
-from analysis.experiment.figure import Figure
-from analysis.report.explorer import explorer
-from store import catalog
-from store.database import select
+from analysis.report.explorer.collection import Pieces
+from analysis.report.explorer.labels import label_collections
+from analysis.report.explorer.probes import probe_collections
+from analysis.report.explorer.units import unit_collections
+from analysis.report.sections import Answer, Section, section
+from analysis.report.terms import terms_in
+from store.database import connect, select
 from store.errors import UserError
-from store.escaping import for_people, printable
-from store.export import table_text, write_file
+from store.escaping import printable
+from store.export import write_file
 from store.folder import Folder
+from store.history import History
 from store.run import Run
 
-MAX_SENTENCES = 40
-PLACE = "corpus model label pool method test_corpus kind site context negatives targets "
-PLACE += "level norm feature_set signal setting dictionary"
-"""Columns that say what an answer is about. They lead into its sentence."""
-_OF_LABELS = ("label", "pool", "method", "test_corpus", "dictionary")
+FINDINGS_PER_QUESTION = 2
 
 
 def write_report(store: Folder, options: ReportOptions) -> None:
     store.require()
     current = store.current()
-    sections = [section for f in figures() if (section := _section(store, current, f))]
+    with connect(store) as database:
+        sections = [own for figure in figures() if (own := section(database, current, figure))]
     if not sections:
         raise UserError("The store has nothing to report. Run `residb count` or `residb demo`.")
-    environment = jinja2.Environment(autoescape=True)
-    environment.filters |= {"printable": printable, "settings": _settings}
-    source = files("analysis.report").joinpath("page.html").read_text(encoding="utf-8")
-    page = environment.from_string(source).render(
-        sections=sections,
-        corpora=table_text(select(store, "SELECT * EXCLUDE (run) FROM corpora ORDER BY corpus")),
-        runs=store.lineage(*(run.id for run in current)),
-        explorer=explorer(store),
+    pieces = Pieces(store)
+    collections = [
+        c
+        for find in (probe_collections, label_collections, unit_collections)
+        for c in find(store, pieces)
+    ]
+    findings, faults = _findings(sections), History(store.runs()).outdated_reasons
+    page = (
+        _environment()
+        .get_template("page.html")
+        .render(
+            corpora=select(store, "FROM corpora ORDER BY corpus").to_dicts(),
+            models={
+                run.model: run.spec["model"]
+                for run in current
+                if isinstance(run.spec.get("model"), dict)
+            },
+            findings=findings,
+            finding_terms=terms_in(text for _, own in findings for text in (own.subject, own.text)),
+            outdated=sorted({run.kind for run in current if faults[run.id]}),
+            answered=[own for own in sections if own.is_answered],
+            unanswered=[own for own in sections if not own.is_answered],
+            explorer=collections and {"pieces": [*pieces.numbers], "collections": collections},
+            runs=store.lineage(*(run.id for run in current)),
+            vega=vl_convert.javascript_bundle(),  # type: ignore[call-arg]
+        )
     )
     write_file(Path(options.out).expanduser(), page.encode())
 
 
-def _section(store: Folder, current: list[Run], figure: Figure) -> dict[str, Any] | None:
-    try:
-        chart: Any = draw(store, ChartOptions(figure.name))
-    except NoDataError:
-        return None
-    chart.title = ""  # the page says it
-    chart.save(svg := io.StringIO(), format="svg")
-    rows = for_people(with_legal_move_rate(store, select(store, figure.answer)))
-    shared, sentences = "", []
-    if len(rows):
-        rows, shared = with_panels(
-            rows,
-            tuple(
-                key
-                for key in PLACE.split()
-                if key in rows and (key in figure.panels or key not in _OF_LABELS)
-            ),
-        )
-        sentences = [(r["panel"], _Wording().format(figure.says, **r)) for r in rows.to_dicts()]
-    tables = catalog.stored_tables(figure.view)
-    return {
-        "figure": figure,
-        "svg": svg.getvalue(),
-        "shared": shared,
-        "sentences": sentences[:MAX_SENTENCES],
-        "more": len(sentences[MAX_SENTENCES:]),
-        "mixed": "mixed" in rows and rows["mixed"].any(),
-        "sql": [cleandoc(figure.query), cleandoc(figure.answer)],
-        "runs": [run for run in current if any(run.paths(table) for table in tables)],
-    }
+def _findings(sections: list[Section]) -> list[tuple[Section, Answer]]:
+    """The first answers of the leading questions, or of any if the store has none of those."""
+    found = []
+    for own in [s for s in sections if s.figure.finding and s.is_answered] or sections[:3]:
+        by_subject = {
+            a.subject.partition("depth")[0]: a for a in reversed(own.answers) if a.settles
+        }
+        firsts = [answer for answer in own.answers if answer in by_subject.values()]
+        found += [(own, answer) for answer in firsts[:FINDINGS_PER_QUESTION]]
+    return found
 
 
-class _Wording(Formatter):
-    def format_field(self, value: Any, format_spec: str) -> str:
-        if value is None:
-            return "undefined"
-        plain = {float: ".3g", int: ","}.get(type(value), "")
-        return format(value, format_spec or plain)
+def _environment() -> jinja2.Environment:
+    loader = jinja2.PackageLoader("analysis.report", "templates")
+    environment = jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True)
+    environment.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "ensure_ascii": False}
+    environment.filters |= {"printable": printable, "settings": _settings, "name": _name}
+    environment.globals["source"] = lambda name: loader.get_source(environment, name)[0]
+    return environment
+
+
+def _name(model: str) -> str:
+    """A folder's path says nothing to a reader elsewhere."""
+    return printable(PurePath(model).name if PurePath(model).is_absolute() else model)
 
 
 def _settings(run: Run) -> str:
     """A run's spec, with long lists counted instead of spelled out."""
-    spec = {
-        key: f"{len(value)} of them" if isinstance(value, list) and len(value) > 12 else value
+    spec: dict[str, Any] = {
+        key: f"{len(value)} of them"
+        if isinstance(value, list | dict) and len(value) > 12
+        else value
         for key, value in run.spec.items()
     }
     return json.dumps(spec)
@@ -99,7 +103,7 @@ def _settings(run: Run) -> str:
 
 REPORT_COMMAND = Command(
     "report",
-    """Write one HTML page with every result and a bigram explorer. It works offline.
+    """Write one HTML page with the findings, every chart, and an explorer. It works offline.
 
     Example: `residb report --out report.html`""",
     ReportOptions,

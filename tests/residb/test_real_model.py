@@ -16,17 +16,21 @@ from tests.conftest import plain_model, snapshot
 @pytest.mark.xdist_group("undisturbed")  # groups go first, and this is the longest test
 def test_the_demo_on_pythia(cli, tmp_path, monkeypatch):
     monkeypatch.setattr(demo, "LIBRARY_BYTES", 120_000)
-    monkeypatch.setattr(demo, "TOP", 40)
+    monkeypatch.setattr(demo, "TOP", 12)
+    monkeypatch.setattr(demo, "TOKENS", 8000)
+    monkeypatch.setattr(demo, "REFERENCES", 8)
     monkeypatch.setattr(demo, "ADDED", 6)
     monkeypatch.chdir(tmp_path)
     monkeypatch.delenv("RESIDB_STORE", raising=False)
     status, _, err = cli("demo")
     assert status == 0, err
     assert "standard library" in err
-    assert 'id="addition"' in (tmp_path / "residb-report.html").read_text()
+    page = (tmp_path / "residb-report.html").read_text(encoding="utf-8")
+    for question in ("probe_depth", "label_depth", "ablation", "pair_removal", "addition"):
+        assert f'id="{question}"' in page
 
     store, before = residb.open(), snapshot(tmp_path / "residb-store")
-    monkeypatch.setattr(demo, "write_report", lambda *_: None)
+    monkeypatch.setattr(demo.Store, "report", lambda *_: None)
     assert cli("demo")[0] == 0
     assert snapshot(tmp_path / "residb-store") == before
 

@@ -1,4 +1,5 @@
 import os
+import re
 import shutil
 
 import pytest
@@ -31,64 +32,162 @@ def reports(study, arcade, labelled, tmp_path_factory):
 
 @pytest.fixture
 def visit(browser):
-    page, complaints = browser.new_page(), []
+    context, complaints = browser.new_context(permissions=["clipboard-read", "clipboard-write"]), []
+    page = context.new_page()
     page.on("console", lambda message: message.type == "error" and complaints.append(message.text))
     page.on("pageerror", lambda error: complaints.append(error))
-    page.on("request", lambda r: r.is_navigation_request() or complaints.append(r.url))
+    page.on(
+        "request",
+        lambda r: r.url.startswith(("file:", "blob:", "data:")) or complaints.append(r.url),
+    )
 
-    def go(path):
+    def go(path, width=1280):
+        page.set_viewport_size({"width": width, "height": 720})
         page.goto(path.as_uri())
         return page
 
     yield go
-    page.close()
+    context.close()
     assert complaints == []
 
 
-def test_every_question_has_an_answer_a_chart_and_its_runs(reports, visit):
+def wait_for_charts(page):
+    expect(page.locator("section.question:not([data-drawn])")).to_have_count(0, timeout=60_000)
+
+
+def column(page, number):
+    return page.locator(f"#explorer-table td:nth-child({number})").all_inner_texts()
+
+
+def test_every_question_has_an_answer_and_a_chart_that_fits_a_phone(reports, visit):
     asked = set()
     for name in ("arcade", "study", "labelled"):
-        for section in visit(reports / f"{name}.html").locator("section.question").all():
-            asked.add(section.get_attribute("id"))
-            assert any(map(str.isdigit, section.locator(".answers").inner_text()))
-            assert section.locator("svg [role=graphics-symbol]").count()
-            assert section.locator("a[href^='#run-']").count()
+        wait_for_charts(page := visit(reports / f"{name}.html", width=390))
+        sections = page.locator("section.question").evaluate_all("""(all) => all.map((own) => ({
+            id: own.id, answers: own.querySelector(".answers").textContent,
+            marks: own.querySelectorAll("svg [role=graphics-symbol]").length,
+            runs: own.querySelectorAll("a[href^='#run-']").length,
+            scale: own.querySelector("svg").getScreenCTM().a,
+        }))""")
+        for own in sections:
+            asked.add(own["id"])
+            assert re.search(r"\d|too few", own["answers"]), own
+            assert (own["marks"] > 0, own["runs"] > 0, own["scale"]) == (True, True, 1), own
+        assert page.evaluate("document.documentElement.scrollWidth") <= 390
+        assert re.search(r"\d", page.locator("#findings li").first.inner_text())
     assert asked == {figure.name for figure in figures()}
 
 
-def test_the_search_and_the_brush_filter_and_a_pick_shows_details(reports, visit, study):
+def test_the_page_opens_with_its_subject_and_explains_each_legend(reports, visit):
     page = visit(reports / "study.html")
-    rows, status = page.locator("#explorer-list tr"), page.locator("#explorer-status")
-    expect(status).to_have_text("20 of 20 bigrams")
-    top = study.sql("SELECT a_text || '|' || b_text AS name FROM bigrams WHERE rank <= 20")["name"]
-    matching = {name.replace(" ", "·") for name in top if " of" in name}
-    assert 0 < len(matching) < 20
-    page.fill("#explorer-search", " OF")
-    assert set(rows.locator("button").all_inner_texts()) == matching
+    opening = page.locator("#findings").inner_text()
+    for words in (
+        "Inside neox",
+        "3 blocks",
+        "“words” has 240 documents",
+        "95% interval",
+        "additive",
+    ):
+        assert words in opening
+    wanted = {
+        "addition": {"logreg", "xmeanpos", "latvec"},
+        "superposition": {"d′/d", "matched", "mined"},
+    }
+    for name, terms in wanted.items():
+        assert terms <= set(page.locator(f"#{name} dt").all_text_contents())
+    assert (
+        "cannot answer a question about 48 dimensions"
+        in page.locator("#unanswered #rank_performance").text_content()
+    )
 
-    page.fill("#explorer-search", "")
-    for measure, column in (("f1", 3), ("dimensionality", 4)):
-        page.select_option("#explorer-measure", measure)
-        expect(status).to_have_text("20 of 20 bigrams")
-        cells = [row.split("\t") for row in rows.all_inner_texts()]
-        canvas = page.locator("#explorer-plot canvas")
-        canvas.scroll_into_view_if_needed()
-        box = canvas.bounding_box()
-        page.mouse.move(box["x"] + box["width"] - 20 - 150, box["y"] + 200)
-        page.mouse.down()
-        page.mouse.move(box["x"] - 20, box["y"] - 20, steps=4)
-        page.mouse.up()
-        expect(status).not_to_have_text("20 of 20 bigrams")
-        names = rows.locator("button").all_inner_texts()
-        kept = [(float(cell[2]), float(cell[column])) for cell in cells if cell[0] in names]
-        right, low = max(x for x, _ in kept), min(y for _, y in kept)
-        assert names == [c[0] for c in cells if float(c[2]) <= right and float(c[column]) >= low]
 
-    rows.locator("button").first.click()
-    expect(page.locator("#explorer-detail h3")).to_have_text(names[0])
-    expect(page.locator("#explorer-detail button")).to_have_count(8)
-    spelled = names[0].replace("|", "").replace("·", " ")
-    assert page.locator("#explorer-detail mark").all_text_contents() == [spelled] * 3
+def test_a_chart_can_be_saved_and_its_query_copied(reports, visit, labelled):
+    page = visit(reports / "labelled.html")
+    for form, start in (("png", b"\x89PNG"), ("svg", b"<svg")):
+        with page.expect_download() as download:
+            page.click(f"#label_depth [data-save={form}]")
+        assert download.value.path().read_bytes().startswith(start)
+    page.click("#label_depth [data-copy]")
+    expect(page.locator("#label_depth [role=status]")).to_have_text("Copied.")
+    assert len(labelled.sql(page.evaluate("navigator.clipboard.readText()")))
+
+
+def test_a_bigrams_panel_has_its_scores_and_errors_at_each_depth(reports, visit, study):
+    page = visit(reports / "study.html")
+    for depth in (1, 2):
+        row = study.sql(f"""FROM probe_scores JOIN bigrams USING (a, b) WHERE depth = {depth}
+            AND (eval_set, negatives) = ('natural', 'matched')
+            ORDER BY false_positives DESC""").row(0, named=True)
+        page.select_option("#explorer-view", f"depth {depth}, matched")
+        page.fill("#explorer-search", f"{row['text'].upper()} ")
+        page.get_by_role(
+            "button", name=f"{row['a_text']}|{row['b_text']}".replace(" ", "·"), exact=True
+        ).first.click()
+        detail = page.locator("#explorer-detail")
+        assert f"F1 {row['f1']:.3f}" in detail.locator(".summary").inner_text()
+        assert {"additive", "shuffled"} <= set(detail.locator(".scores td").all_inner_texts())
+        wrong = study.examples(feature=row["feature"], run=row["run"]).filter(
+            outcome="false positive"
+        )
+        marked = detail.get_by_label("False positives").locator("mark").all_text_contents()
+        assert marked == wrong["b_text"].to_list() != []
+        assert set(detail.get_by_label("Surest hits").locator("mark").all_text_contents()) == {
+            row["b_text"]
+        }
+
+
+def test_a_dot_inside_a_brush_can_be_picked_and_the_pick_lasts(reports, visit):
+    page = visit(reports / "study.html", width=390)
+    plot, heading = page.locator("#explorer-plot"), page.locator("#explorer-detail h3")
+    everything = page.locator("#explorer-status").inner_text()
+    plot.scroll_into_view_if_needed()
+    box = plot.bounding_box()
+    page.mouse.move(box["x"] + 1, box["y"] + 1)
+    page.mouse.down()
+    page.mouse.move(box["x"] + 200, box["y"] + 255, steps=3)
+    page.mouse.up()
+    inside = [dot for dot in plot.locator("circle").all() if float(dot.get_attribute("cx")) <= 200]
+    assert 1 < len(inside) == len(column(page, 1)) < plot.locator("circle").count()
+    name = inside[-1].text_content().rpartition(": ")[0]
+    inside[-1].click()
+    expect(heading).to_have_text(name)
+    expect(heading).to_be_in_viewport()
+    expect(heading).to_be_focused()
+    expect(plot.locator("[aria-current]")).to_contain_text(name)
+    page.get_by_text("Back to the table").click()
+    expect(page.locator("#explorer-table :focus")).to_have_text(name)
+    page.click("#explorer-clear")
+    expect(page.locator("#explorer-status")).to_have_text(everything)
+    page.reload()
+    expect(heading).to_have_text(name)
+
+
+def test_units_sort_and_page_and_show_their_strongest_text(reports, visit, study):
+    page = visit(reports / "study.html")
+    page.select_option("#explorer-kind", label="Neurons")
+    page.locator("#explorer-table th").get_by_text("Highest").click()
+    values = column(page, 5)
+    page.click("#explorer-next")
+    assert len(values := [*map(float, values + column(page, 5))]) == 40
+    assert values == sorted(values, reverse=True)
+    page.fill("#explorer-search", "neuron:1.3")
+    page.get_by_role("button", name="neuron:1.3", exact=True).first.click()
+    detail = page.locator("#explorer-detail")
+    assert (
+        detail.locator("mark").all_text_contents()
+        == study.examples(signal="neuron:1.3", k=8)["text"].to_list()
+    )
+    assert {"trigram", "a random edit"} <= set(detail.locator(".scores td").all_inner_texts())
+    assert detail.locator(".snippet span:not([style='--shade: 0'])").count()
+    page.select_option("#explorer-kind", label="Latents")
+    expect(detail.locator(".near button")).to_have_count(6)
+
+
+def test_a_label_shows_its_controls_and_mistakes(reports, visit):
+    detail = (page := visit(reports / "labelled.html")).locator("#explorer-detail")
+    page.get_by_role("button", name="share, mean pooling").first.click()
+    assert "shuffled" in detail.locator(".scores").inner_text()
+    assert "taken for" in detail.get_by_label("Mistakes").inner_text()
 
 
 def test_hostile_text_stays_text(tmp_path, visit):
@@ -96,11 +195,15 @@ def test_hostile_text_stays_text(tmp_path, visit):
     store = residb.open(tmp_path / "store")
     model = save_model(tmp_path / "model", "neox")
     store.ingest(write_jsonl(tmp_path / "a.jsonl", texts), model=model, length=64, corpus=HOSTILE)
-    store.probe(top=50, depths=[1])
+    store.define("it’s rare", sql="FROM positions WHERE position = 5 AND sequence % 4 = 0")
+    store.probe(top=50, feature="it’s rare", depths=[1], min_train=2)
     store.report(tmp_path / "report.html")
     page = visit(tmp_path / "report.html")
     page.fill("#explorer-search", "</")
-    page.locator("#explorer-list button").first.click()
+    page.locator("#explorer-table td button").first.click()
     assert "</" in page.locator("#explorer-detail").inner_text()
-    assert HOSTILE in page.locator("#explorer .about").inner_text()
+    assert HOSTILE in page.locator("#explorer-about").inner_text()
+    page.fill("#explorer-search", "it's ")
+    assert column(page, 1) == ["it’s·rare"]
+    assert page.locator("#explorer-table tr.weak").count() == 1
     assert page.locator("img").count() == 0

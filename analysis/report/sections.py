@@ -1,0 +1,121 @@
+"""One section of the report for each chart that has rows: its answers, chart, terms and sources."""
+
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass
+from inspect import cleandoc
+from typing import Any
+
+import polars as pl
+
+from analysis.charts.drawing import chart_of, with_legal_move_rate, with_panels
+from analysis.experiment.figure import Figure
+from analysis.report.terms import terms_in
+from analysis.report.wording import sentence
+from store import catalog
+from store.database import Database
+from store.escaping import for_people
+from store.run import Run
+
+MAX_SENTENCES = 40
+PLACE = "corpus model label pool method test_corpus signal setting dictionary kind site context "
+PLACE += "negatives targets level norm feature_set"
+"""Columns that say what an answer is about. They lead into its sentence."""
+_ONLY_AS_PANELS = ("label", "pool", "method", "test_corpus", "dictionary")
+
+
+@dataclass(frozen=True)
+class Answer:
+    lead: str
+    """What sets it apart from the section's other answers."""
+    text: str
+    subject: str
+    """The label or signal that it is about, if any, with its depth."""
+    settles: bool
+    """False if it says that the data cannot answer the question."""
+
+
+@dataclass(frozen=True)
+class Section:
+    figure: Figure
+    about: str
+    answers: list[Answer]
+    more: int
+    mixed: bool
+    spec: dict[str, Any]
+    terms: dict[str, str]
+    runs: list[Run]
+
+    @property
+    def is_answered(self) -> bool:
+        return any(answer.settles for answer in self.answers)
+
+    @property
+    def queries(self) -> list[str]:
+        return [cleandoc(self.figure.query), cleandoc(self.figure.answer)]
+
+
+def section(database: Database, current: list[Run], figure: Figure) -> Section | None:
+    tables = catalog.stored_tables(figure.view)
+    if (drawn := database.rows(figure.query)).is_empty():
+        return None
+    spec = _lean(chart_of(figure, with_legal_move_rate(database, drawn)).to_dict(validate=False))
+    rows = for_people(with_legal_move_rate(database, database.rows(figure.answer)))
+    about, answers = "", []
+    if len(rows):
+        keys = [
+            k
+            for k in PLACE.split()
+            if k in rows and (k in figure.panels or k not in _ONLY_AS_PANELS)
+        ]
+        rows, about = with_panels(rows, tuple(keys))
+        for row in rows.to_dicts():
+            if text := sentence(figure.says, row):
+                answers.append(Answer(row["panel"], text, _subject(row), not row.get("unanswered")))
+    shown = answers[:MAX_SENTENCES]
+    said = [figure.question, about, *(part for own in shown for part in (own.lead, own.text))]
+    return Section(
+        figure,
+        about,
+        shown,
+        more=len(answers) - len(shown),
+        mixed="mixed" in rows and bool(rows["mixed"].any()),
+        spec=spec,
+        terms=terms_in([*said, *_labels(spec)]),
+        runs=[run for run in current if any(run.paths(table) for table in tables)],
+    )
+
+
+def _subject(row: dict[str, Any]) -> str:
+    own = {key: row[key] for key in ("label", "signal", "setting", "site") if key in row}
+    return with_panels(pl.DataFrame([own]), tuple(own))[1] if own else ""
+
+
+def _lean(spec: dict[str, Any]) -> dict[str, Any]:
+    """A Vega-Lite spec, without the columns that it never names."""
+    (name, rows), text = spec.pop("datasets").popitem(), json.dumps(spec)
+    used = [column for column in rows[0] if f'{column}"' in text or f"datum.{column}" in text]
+    return spec | {"datasets": {name: [{column: row[column] for column in used} for row in rows]}}
+
+
+def _labels(spec: dict[str, Any]) -> Iterator[str]:
+    """The titles, legend entries and other words that a chart shows."""
+
+    def walk(part: Any) -> Iterator[tuple[str, Any]]:
+        items = (
+            part.items()
+            if isinstance(part, dict)
+            else enumerate(part)
+            if isinstance(part, list)
+            else ()
+        )
+        for key, value in items:
+            yield key, value
+            yield from walk(value)
+
+    (rows,), pairs = spec["datasets"].values(), list(walk(spec | {"datasets": None}))
+    for key, value in pairs:
+        if key in ("title", "subtitle") and isinstance(value, str | list):
+            yield "".join(value)
+        elif key == "field" and not value.endswith("text"):
+            yield from {row[value] for row in rows if isinstance(row.get(value), str)}

@@ -1,0 +1,34 @@
+// The explorer's page for one entry: its scores, its text and its neighbours.
+function scoreTable(scores) {
+  return element("table", { class: "scores" }, ...scores.map(([place, what, value, low, high], row) => element(
+    "tr", {},
+    element("td", {}, place === scores[row - 1]?.[0] ? "" : place),
+    element("td", {}, what),
+    element("td", {}, value !== null && !place.includes("nats") ? element("meter", { value }) : ""),
+    element("td", {}, number(value), low === null ? "" : ` (${number(low)} to ${number(high)})`),
+  )));
+}
+
+function snippet([note, numbers, shades, marked], pieces) {
+  const tokens = numbers.map((own, place) =>
+    element(place === marked ? "mark" : "span", { style: `--shade: ${shades[place] ?? 0}` }, pieces[own]));
+  return element("li", {}, element("span", { class: "about" }, `${note} `), element("span", { class: "snippet" }, ...tokens));
+}
+
+function panel(collection, entry, viewName, pieces, onPick, onBack) {
+  const view = entry.views[viewName];
+  const part = (title, content) => [element("h4", {}, title), content];
+  const neighbour = ([index, cosine]) =>
+    element("li", {}, element("button", { onclick: () => onPick(index) }, collection.entries[index].name), ` ${cosine}`);
+  return [
+    element("h3", { tabindex: -1 }, entry.name),
+    element("p", { class: "summary" }, view ? `${viewName && `At ${viewName}. `}${view.summary}` : `It was not measured at ${viewName}.`),
+    ...(view?.weak ? [element("p", { class: "warning" }, "This rests on too few test rows to count.")] : []),
+    ...entry.facts.map((fact) => element("p", {}, fact)),
+    ...(entry.scores.length ? part(collection.scores, scoreTable(entry.scores)) : []),
+    ...Object.entries(view?.lists ?? {}).flatMap(([title, snippets]) =>
+      part(title, element("ul", { "aria-label": title }, ...snippets.map((own) => snippet(own, pieces))))),
+    ...(view?.near.length ? part(collection.near, element("ul", { class: "near" }, ...view.near.map(neighbour))) : []),
+    element("p", { class: "controls" }, element("button", { onclick: onBack }, "Back to the table")),
+  ];
+}

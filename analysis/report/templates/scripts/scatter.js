@@ -1,0 +1,85 @@
+// The explorer's dots. A click picks one, and a drag selects a rectangle of them.
+class Scatter {
+  static MARGIN = { left: 52, right: 14, top: 10, bottom: 24 };
+  static LEAST_DRAG = 5;
+
+  constructor(svg, onPick, onSelect) {
+    Object.assign(this, { svg, onPick, onSelect, box: null });
+    svg.onpointerdown = (down) => this.follow(down);
+  }
+
+  /** The axes span `all` rows, so that a selection keeps its meaning during a search. */
+  setAxes(all, x, y) {
+    const { left, right, top, bottom } = Scatter.MARGIN;
+    const { width, height } = this.svg.getBoundingClientRect();
+    const scale = (place, range) => {
+      const values = all.map((row) => row.cells[place]).filter((value) => value !== null);
+      const [low, high] = [Math.min(...values), Math.max(...values)];
+      const counts = low > 0 && high > 50 * low && values.every(Number.isInteger);
+      return vega.scale(counts ? "log" : "linear")().domain([low, high]).range(range);
+    };
+    const [across, up] = [scale(x, [left + 6, width - right]), scale(y, [height - bottom - 6, top])];
+    const ticks = (own) => own.ticks(4).filter((tick) => own.type !== "log" || /^[13]0*$/.test(tick));
+    this.place = (row) => (row.cells[x] === null || row.cells[y] === null ? null : [across(row.cells[x]), up(row.cells[y])]);
+    this.axes = [
+      ...ticks(across).flatMap((tick) => [
+        shape("line", { x1: across(tick), x2: across(tick), y1: top, y2: height - bottom }),
+        shape("text", { x: across(tick), y: height - 8, "text-anchor": "middle" }, number(tick)),
+      ]),
+      ...ticks(up).flatMap((tick) => [
+        shape("line", { y1: up(tick), y2: up(tick), x1: left, x2: width - right }),
+        shape("text", { x: left - 4, y: up(tick) + 4, "text-anchor": "end" }, number(tick)),
+      ]),
+    ];
+    this.tooltip = (row) => `${row.name}: ${number(row.cells[x])}, ${number(row.cells[y])}`;
+    this.box = null;
+  }
+
+  show(rows) {
+    const dots = rows.filter(this.place).map((row) => {
+      const [cx, cy] = this.place(row);
+      const attributes = { cx, cy, r: 4, class: row.weak && "weak", "data-index": row.index };
+      return shape("circle", attributes, shape("title", {}, this.tooltip(row)));
+    });
+    this.frame = shape("rect");
+    this.svg.replaceChildren(...this.axes, ...dots, this.frame);
+    this.setBox(this.box);
+    this.mark(this.picked);
+  }
+
+  mark(index) {
+    this.picked = index;
+    this.svg.querySelector("[aria-current]")?.removeAttribute("aria-current");
+    const dot = this.svg.querySelector(`[data-index="${index}"]`);
+    dot?.setAttribute("aria-current", true);
+    if (dot) this.frame.before(dot); // on top of the others
+  }
+
+  setBox(box) {
+    this.box = box;
+    filled(this.frame, box ?? { width: 0, height: 0 }, []);
+  }
+
+  selects(row) {
+    if (!this.box) return true;
+    const [x, y] = this.place(row) ?? [NaN, NaN];
+    return x >= this.box.x && x <= this.box.x + this.box.width && y >= this.box.y && y <= this.box.y + this.box.height;
+  }
+
+  follow(down) {
+    const { left, top } = this.svg.getBoundingClientRect();
+    let dragged = false;
+    this.svg.setPointerCapture(down.pointerId);
+    this.svg.onpointermove = ({ clientX, clientY }) => {
+      const [width, height] = [Math.abs(clientX - down.clientX), Math.abs(clientY - down.clientY)];
+      dragged ||= Math.max(width, height) > Scatter.LEAST_DRAG;
+      const [x, y] = [Math.min(clientX, down.clientX) - left, Math.min(clientY, down.clientY) - top];
+      if (dragged) this.setBox({ x, y, width, height });
+    };
+    this.svg.onpointerup = this.svg.onpointercancel = (end) => {
+      this.svg.onpointermove = this.svg.onpointerup = this.svg.onpointercancel = null;
+      if (dragged) this.onSelect();
+      else if (end.type === "pointerup" && down.target.dataset.index) this.onPick(Number(down.target.dataset.index));
+    };
+  }
+}
