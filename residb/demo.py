@@ -18,8 +18,8 @@ from store.folder import Folder
 log = logging.getLogger("residb")
 
 LIBRARY_BYTES = 1_000_000
-TOP, ADDED, TOKENS, REFERENCES = 60, 20, 80_000, 48
-"""Bigrams that are probed and that are added, tokens for a neuron, and references for pairs."""
+TOP, TOKENS, REFERENCES = 60, 80_000, 48
+"""Bigrams, tokens for a neuron, and references for pairs."""
 NEURONS = "blocks.2.mlp.hook_post"
 IN_BRACKETS = """SELECT sequence, position,
         coalesce(max(position) FILTER (text LIKE '%(%') OVER earlier, -1)
@@ -56,7 +56,7 @@ def demo(folder: Folder, options: DemoOptions) -> pl.DataFrame:
     store.pairs(**bigrams, references=REFERENCES)
     store.usage.pairs(**bigrams, references=REFERENCES, windows=10)
     store.usage.addition(
-        **bigrams | {"top": ADDED}, windows=30, vectors=["logreg", "other"], probes=mined
+        **bigrams, windows=20, vectors=["logreg", "xmeanpos", "other"], probes=mined
     )
     store.report(options.out)
     log.info("The report is %s. `residb info` says what to try next.", options.out)
@@ -67,7 +67,7 @@ def _follow_a_label_to_a_neuron(store: Any, names: dict[str, str]) -> None:
     """Probe a label, find the neuron that tells most of it, read that one's text, and ablate it."""
     label = names | {"sql": IN_BRACKETS, "controls": ["baseline", "shuffled", "tokens"]}
     store.probe_labels("in_brackets", **label, depths=[0, 1, 2, 3])
-    store.probe_labels("in_brackets", **label, sites=NEURONS, sparse=1)
+    store.probe_labels("in_brackets", **label, sites=NEURONS, sparse=[1, 4, 16])
     chosen = """SELECT unit FROM label_units
         WHERE (corpus, model, site, k, label) = (?, ?, ?, 1, 'in_brackets')"""
     neuron = f"neuron:2.{store.sql(chosen, [*names.values(), NEURONS])['unit'][0]}"

@@ -11,9 +11,11 @@ class _Sae:
     def import_(
         self, source: _Text, *, scheduler: _Text | None = ..., dry_run: bool = ..., corpus: _Text |
         None = ..., model: _Text | None = ..., device: _Text | None = ..., dtype: Literal['float32',
-        'bfloat16'] = ..., bos: bool = ..., depth: int | None = ..., site: _Text | None = ...
+        'bfloat16'] = ..., bos: bool = ..., depth: int | None = ..., site: _Text | None = ...,
+        centre: bool = ..., scale: float | None = ..., normalize: Literal['constant_norm_rescale',
+        'layer_norm'] | None = ..., k: int | None = ...
     ) -> pl.DataFrame:
-        """Bring in a SAELens or sparsify SAE, and measure it on the corpus."""
+        """Bring in a published SAE, and measure it on the corpus."""
     def export(
         self, dictionary: _Text, folder: _Text
     ) -> pl.DataFrame:
@@ -43,9 +45,10 @@ class _Sae:
         self, name: Literal['import'], /, source: _Text, *, scheduler: _Text | None = ..., dry_run:
         bool = ..., corpus: _Text | None = ..., model: _Text | None = ..., device: _Text | None =
         ..., dtype: Literal['float32', 'bfloat16'] = ..., bos: bool = ..., depth: int | None = ...,
-        site: _Text | None = ...
+        site: _Text | None = ..., centre: bool = ..., scale: float | None = ..., normalize:
+        Literal['constant_norm_rescale', 'layer_norm'] | None = ..., k: int | None = ...
     ) -> pl.DataFrame:
-        """Bring in a SAELens or sparsify SAE, and measure it on the corpus."""
+        """Bring in a published SAE, and measure it on the corpus."""
     @overload
     def __call__(
         self, name: Literal['export'], /, dictionary: _Text, folder: _Text
@@ -76,6 +79,14 @@ class _Sae:
         """Train SAEs on one stream of activations, at depth 2 unless told otherwise."""
 
 class _Usage:
+    def ablation(
+        self, *signals: _Text, scheduler: _Text | None = ..., dry_run: bool = ..., corpus: _Text |
+        None = ..., model: _Text | None = ..., device: _Text | None = ..., dtype: Literal['float32',
+        'bfloat16'] = ..., bos: bool = ..., split: Literal['train', 'validation', 'test', 'all'] =
+        ..., tokens: int | None = ..., sql: _Text | None = ..., seed: int = ..., probes: _Text |
+        None = ..., to: _Text | float = ...
+    ) -> pl.DataFrame:
+        """Set a neuron, latent or direction at every position but 0. What does that cost in loss?"""
     def addition(
         self, *, top: int | None = ..., spread: int | None = ..., bigram: Iterable[_Text] |
         Iterable[Iterable[_Text]] = ..., trigram: Iterable[_Text] | Iterable[Iterable[_Text]] = ...,
@@ -85,8 +96,8 @@ class _Usage:
         = ..., seed: int = ..., negatives: Literal['matched', 'half-adversarial', 'mined'] = ...,
         probes: _Text | None = ..., advantage: _Text | None = ..., targets: Literal['consequent',
         'empirical'] = ..., target: _Text | None = ..., windows: int = ..., norm: float |
-        Iterable[float] = ..., sweep: bool = ..., vectors: _Text | Iterable[_Text] = ..., randoms:
-        int = ...
+        Iterable[float] = ..., sweep: bool = ..., vectors: _Text | Iterable[_Text] = ..., pairs:
+        _Text | None = ..., randoms: int = ...
     ) -> pl.DataFrame:
         """Add a feature's direction where it is absent. Does what follows it get likelier?"""
     def erasure(
@@ -108,7 +119,8 @@ class _Usage:
         = ..., seed: int = ..., negatives: Literal['matched', 'half-adversarial', 'mined'] = ...,
         probes: _Text | None = ..., advantage: _Text | None = ..., targets: Literal['consequent',
         'empirical'] = ..., target: _Text | None = ..., windows: int = ..., level: Literal['max',
-        'mean'] = ..., lens: _Text | None = ..., lens_tokens: int = ..., lens_steps: int = ...
+        'mean'] = ..., lens: _Text | None = ..., lens_tokens: int = ..., lens_steps: int = ...,
+        later: int | None = ...
     ) -> pl.DataFrame:
         """Switch a feature on where it is absent. Do early predictions become those of positives?"""
     def loss(
@@ -121,6 +133,16 @@ class _Usage:
         Literal['document', 'window'] = ..., depths: int | Iterable[int] = ..., tokens: int = ...
     ) -> pl.DataFrame:
         """Erase a feature everywhere. How much worse does the model predict test text?"""
+    def pairs(
+        self, *, top: int | None = ..., spread: int | None = ..., bigram: Iterable[_Text] |
+        Iterable[Iterable[_Text]] = ..., trigram: Iterable[_Text] | Iterable[Iterable[_Text]] = ...,
+        feature: _Text | Iterable[_Text] = ..., supported: bool = ..., scheduler: _Text | None =
+        ..., dry_run: bool = ..., corpus: _Text | None = ..., model: _Text | None = ..., device:
+        _Text | None = ..., dtype: Literal['float32', 'bfloat16'] = ..., bos: bool = ..., contexts:
+        int = ..., context_tokens: int = ..., references: int = ..., seed: int = ..., depth: int =
+        ..., windows: int = ...
+    ) -> pl.DataFrame:
+        """Subtract each bigram's own code where it occurs in test text. Does the next token suffer?"""
     def recovery(
         self, *, top: int | None = ..., spread: int | None = ..., bigram: Iterable[_Text] |
         Iterable[Iterable[_Text]] = ..., trigram: Iterable[_Text] | Iterable[Iterable[_Text]] = ...,
@@ -135,10 +157,20 @@ class _Usage:
         self, prompt: _Text, *, scheduler: _Text | None = ..., dry_run: bool = ..., corpus: _Text |
         None = ..., model: _Text | None = ..., device: _Text | None = ..., dtype: Literal['float32',
         'bfloat16'] = ..., bos: bool = ..., bigram: Iterable[_Text] | None = ..., feature: _Text |
-        None = ..., depth: int = ..., erase: bool = ..., norm: float | None = ..., everywhere: bool
-        = ..., run: _Text | None = ..., k: int = ...
+        None = ..., signal: _Text | None = ..., depth: int = ..., erase: bool = ..., norm: float |
+        None = ..., to: float | None = ..., everywhere: bool = ..., run: _Text | None = ..., k: int
+        = ..., generate: int | None = ..., temperature: float = ..., seed: int = ...
     ) -> pl.DataFrame:
-        """Show the likeliest next tokens of a prompt, before and after editing a stored feature."""
+        """Show the next tokens of a prompt, or continue it, with and without an edit."""
+    @overload
+    def __call__(
+        self, name: Literal['ablation'], /, *signals: _Text, scheduler: _Text | None = ..., dry_run:
+        bool = ..., corpus: _Text | None = ..., model: _Text | None = ..., device: _Text | None =
+        ..., dtype: Literal['float32', 'bfloat16'] = ..., bos: bool = ..., split: Literal['train',
+        'validation', 'test', 'all'] = ..., tokens: int | None = ..., sql: _Text | None = ..., seed:
+        int = ..., probes: _Text | None = ..., to: _Text | float = ...
+    ) -> pl.DataFrame:
+        """Set a neuron, latent or direction at every position but 0. What does that cost in loss?"""
     @overload
     def __call__(
         self, name: Literal['addition'], /, *, top: int | None = ..., spread: int | None = ...,
@@ -150,7 +182,7 @@ class _Usage:
         'half-adversarial', 'mined'] = ..., probes: _Text | None = ..., advantage: _Text | None =
         ..., targets: Literal['consequent', 'empirical'] = ..., target: _Text | None = ..., windows:
         int = ..., norm: float | Iterable[float] = ..., sweep: bool = ..., vectors: _Text |
-        Iterable[_Text] = ..., randoms: int = ...
+        Iterable[_Text] = ..., pairs: _Text | None = ..., randoms: int = ...
     ) -> pl.DataFrame:
         """Add a feature's direction where it is absent. Does what follows it get likelier?"""
     @overload
@@ -175,7 +207,7 @@ class _Usage:
         'half-adversarial', 'mined'] = ..., probes: _Text | None = ..., advantage: _Text | None =
         ..., targets: Literal['consequent', 'empirical'] = ..., target: _Text | None = ..., windows:
         int = ..., level: Literal['max', 'mean'] = ..., lens: _Text | None = ..., lens_tokens: int =
-        ..., lens_steps: int = ...
+        ..., lens_steps: int = ..., later: int | None = ...
     ) -> pl.DataFrame:
         """Switch a feature on where it is absent. Do early predictions become those of positives?"""
     @overload
@@ -190,6 +222,17 @@ class _Usage:
         tokens: int = ...
     ) -> pl.DataFrame:
         """Erase a feature everywhere. How much worse does the model predict test text?"""
+    @overload
+    def __call__(
+        self, name: Literal['pairs'], /, *, top: int | None = ..., spread: int | None = ..., bigram:
+        Iterable[_Text] | Iterable[Iterable[_Text]] = ..., trigram: Iterable[_Text] |
+        Iterable[Iterable[_Text]] = ..., feature: _Text | Iterable[_Text] = ..., supported: bool =
+        ..., scheduler: _Text | None = ..., dry_run: bool = ..., corpus: _Text | None = ..., model:
+        _Text | None = ..., device: _Text | None = ..., dtype: Literal['float32', 'bfloat16'] = ...,
+        bos: bool = ..., contexts: int = ..., context_tokens: int = ..., references: int = ...,
+        seed: int = ..., depth: int = ..., windows: int = ...
+    ) -> pl.DataFrame:
+        """Subtract each bigram's own code where it occurs in test text. Does the next token suffer?"""
     @overload
     def __call__(
         self, name: Literal['recovery'], /, *, top: int | None = ..., spread: int | None = ...,
@@ -207,10 +250,12 @@ class _Usage:
         self, name: Literal['steer'], /, prompt: _Text, *, scheduler: _Text | None = ..., dry_run:
         bool = ..., corpus: _Text | None = ..., model: _Text | None = ..., device: _Text | None =
         ..., dtype: Literal['float32', 'bfloat16'] = ..., bos: bool = ..., bigram: Iterable[_Text] |
-        None = ..., feature: _Text | None = ..., depth: int = ..., erase: bool = ..., norm: float |
-        None = ..., everywhere: bool = ..., run: _Text | None = ..., k: int = ...
+        None = ..., feature: _Text | None = ..., signal: _Text | None = ..., depth: int = ...,
+        erase: bool = ..., norm: float | None = ..., to: float | None = ..., everywhere: bool = ...,
+        run: _Text | None = ..., k: int = ..., generate: int | None = ..., temperature: float = ...,
+        seed: int = ...
     ) -> pl.DataFrame:
-        """Show the likeliest next tokens of a prompt, before and after editing a stored feature."""
+        """Show the next tokens of a prompt, or continue it, with and without an edit."""
     @overload
     def __call__(
         self, *, top: int | None = ..., spread: int | None = ..., bigram: Iterable[_Text] |
@@ -253,8 +298,10 @@ class Methods:
         """Write random legal games of Othello, one a line."""
     def train(
         self, folder: _Text, *, scheduler: _Text | None = ..., dry_run: bool = ..., corpus: _Text |
-        None = ..., layers: int = ..., width: int = ..., heads: int = ..., epochs: int = ..., batch:
-        int = ..., seed: int = ..., device: _Text | None = ...
+        None = ..., layers: int = ..., width: int = ..., heads: int = ..., mlp_width: int | None =
+        ..., epochs: int = ..., games: int | None = ..., targets: Literal['played', 'legal'] = ...,
+        optimizer: Literal['muon', 'adam'] = ..., rate: float | None = ..., batch: int = ..., seed:
+        int = ..., device: _Text | None = ...
     ) -> pl.DataFrame:
         """Train a small GPT on a corpus of games, and check its moves."""
     def legal(
@@ -266,7 +313,7 @@ class Methods:
     def demo(
         self, *sources: Any, out: _Text = ...
     ) -> pl.DataFrame:
-        """Run the whole pipeline, small, and write a report."""
+        """Study bigrams, a label, a neuron and pair codes in a few minutes, and write a report."""
     def views(
         self
     ) -> pl.DataFrame:
@@ -301,14 +348,6 @@ class Methods:
         self
     ) -> pl.DataFrame:
         """List missing, truncated and altered files. The exit status is 1 if there are any."""
-    def examples(
-        self, *texts: _Text, corpus: _Text | None = ..., model: _Text | None = ..., depth: int |
-        None = ..., site: _Text | None = ..., negatives: Literal['matched', 'half-adversarial',
-        'mined'] | None = ..., context: Literal['document', 'window'] | None = ..., run: _Text |
-        None = ..., ids: Iterable[int] | None = ..., feature: _Text | None = ..., k: int = ...,
-        nearest: bool = ..., at: Iterable[int] | None = ..., exact: bool = ...
-    ) -> pl.DataFrame:
-        """Show a probe's hits and errors, or the nearest activations, in their text."""
     def probe(
         self, *, top: int | None = ..., spread: int | None = ..., bigram: Iterable[_Text] |
         Iterable[Iterable[_Text]] = ..., trigram: Iterable[_Text] | Iterable[Iterable[_Text]] = ...,
@@ -352,15 +391,16 @@ class Methods:
         scheduler: _Text | None = ..., dry_run: bool = ..., neighbours: int = ..., equal_positives:
         int = ..., seed: int = ...
     ) -> pl.DataFrame:
-        """Compute cosines and dimensionalities for the widest set of probes at each site."""
+        """Compute cosines and dimensionalities for each site's widest set of probes, and pair codes."""
     def similar(
         self, *texts: _Text, corpus: _Text | None = ..., model: _Text | None = ..., depth: int |
         None = ..., site: _Text | None = ..., negatives: Literal['matched', 'half-adversarial',
         'mined'] | None = ..., context: Literal['document', 'window'] | None = ..., run: _Text |
         None = ..., ids: Iterable[int] | None = ..., feature: _Text | None = ..., k: int = ..., by:
-        Literal['embedding', 'direction', 'latent'] = ..., sae: _Text | None = ...
+        Literal['embedding', 'direction', 'latent', 'pair'] = ..., sae: _Text | None = ..., at:
+        Iterable[int] | None = ...
     ) -> pl.DataFrame:
-        """Find the bigrams, probes or SAE latents nearest to a feature, by cosine."""
+        """Find the nearest bigrams, probes, SAE latents or stored activations, by cosine."""
     def simulate(
         self, *, scheduler: _Text | None = ..., dry_run: bool = ..., vectors: int = ..., repeats:
         int = ..., seed: int = ...
@@ -377,24 +417,76 @@ class Methods:
         controls: _Text | Iterable[_Text] = ..., drop_rare: bool = ..., merge_spellings: bool = ...
     ) -> pl.DataFrame:
         """Probe a label of the documents or their words at every depth, beside its controls."""
+    def pairs(
+        self, *, top: int | None = ..., spread: int | None = ..., bigram: Iterable[_Text] |
+        Iterable[Iterable[_Text]] = ..., trigram: Iterable[_Text] | Iterable[Iterable[_Text]] = ...,
+        feature: _Text | Iterable[_Text] = ..., supported: bool = ..., scheduler: _Text | None =
+        ..., dry_run: bool = ..., corpus: _Text | None = ..., model: _Text | None = ..., device:
+        _Text | None = ..., dtype: Literal['float32', 'bfloat16'] = ..., bos: bool = ..., contexts:
+        int = ..., context_tokens: int = ..., references: int = ..., seed: int = ..., depths: int |
+        Iterable[int] = ..., controls: _Text | Iterable[_Text] = ...
+    ) -> pl.DataFrame:
+        """Does the model have a feature for the bigram itself? Measure each pair's own code."""
     def report(
         self, out: _Text = ...
     ) -> None:
-        """Write one HTML page with every result and a bigram explorer. It works offline."""
+        """Write one HTML page with the findings, every chart, and an explorer. It works offline."""
+    def capture(
+        self, *, scheduler: _Text | None = ..., dry_run: bool = ..., corpus: _Text | None = ...,
+        model: _Text | None = ..., device: _Text | None = ..., dtype: Literal['float32', 'bfloat16']
+        = ..., bos: bool = ..., split: Literal['train', 'validation', 'test', 'all'] = ..., tokens:
+        int | None = ..., sql: _Text | None = ..., seed: int = ..., depths: int | Iterable[int] =
+        ..., sites: _Text | Iterable[_Text] = ..., storage: Literal['float16', 'float32'] = ...
+    ) -> pl.DataFrame:
+        """Store the activations of chosen positions, for the view `activations`, search and export."""
+    def examples(
+        self, *texts: _Text, corpus: _Text | None = ..., model: _Text | None = ..., depth: int |
+        None = ..., site: _Text | None = ..., negatives: Literal['matched', 'half-adversarial',
+        'mined'] | None = ..., context: Literal['document', 'window'] | None = ..., run: _Text |
+        None = ..., ids: Iterable[int] | None = ..., feature: _Text | None = ..., k: int = ...,
+        signal: _Text | None = ..., nearest: bool = ..., at: Iterable[int] | None = ..., exact: bool
+        = ...
+    ) -> pl.DataFrame:
+        """Show a signal's strongest positions, a probe's hits and errors, or the nearest activations."""
+    def explain(
+        self, *signals: _Text, scheduler: _Text | None = ..., dry_run: bool = ..., corpus: _Text |
+        None = ..., model: _Text | None = ..., device: _Text | None = ..., dtype: Literal['float32',
+        'bfloat16'] = ..., bos: bool = ..., split: Literal['train', 'validation', 'test', 'all'] =
+        ..., tokens: int | None = ..., sql: _Text | None = ..., seed: int = ..., probes: _Text |
+        None = ...
+    ) -> pl.DataFrame:
+        """Is a signal only an n-gram detector? Give the share of its variance that n-grams predict."""
+    def top(
+        self, *, scheduler: _Text | None = ..., dry_run: bool = ..., corpus: _Text | None = ...,
+        model: _Text | None = ..., device: _Text | None = ..., dtype: Literal['float32', 'bfloat16']
+        = ..., bos: bool = ..., split: Literal['train', 'validation', 'test', 'all'] = ..., tokens:
+        int | None = ..., sql: _Text | None = ..., seed: int = ..., site: _Text | Iterable[_Text] =
+        ..., depth: int | Iterable[int] = ..., sae: _Text | Iterable[_Text] = ..., k: int = ...
+    ) -> pl.DataFrame:
+        """Find the strongest positions of every neuron or latent, with each one's statistics."""
+    def trace(
+        self, *signals: _Text, scheduler: _Text | None = ..., dry_run: bool = ..., corpus: _Text |
+        None = ..., model: _Text | None = ..., device: _Text | None = ..., dtype: Literal['float32',
+        'bfloat16'] = ..., bos: bool = ..., split: Literal['train', 'validation', 'test', 'all'] =
+        ..., tokens: int | None = ..., sql: _Text | None = ..., seed: int = ..., probes: _Text |
+        None = ..., text: _Text | None = ..., out: _Text | None = ...
+    ) -> pl.DataFrame:
+        """Store the loss, neurons, latents or probes at every position, for the view `signals`."""
     usage: _Usage
     def steer(
         self, prompt: _Text, *, scheduler: _Text | None = ..., dry_run: bool = ..., corpus: _Text |
         None = ..., model: _Text | None = ..., device: _Text | None = ..., dtype: Literal['float32',
         'bfloat16'] = ..., bos: bool = ..., bigram: Iterable[_Text] | None = ..., feature: _Text |
-        None = ..., depth: int = ..., erase: bool = ..., norm: float | None = ..., everywhere: bool
-        = ..., run: _Text | None = ..., k: int = ...
+        None = ..., signal: _Text | None = ..., depth: int = ..., erase: bool = ..., norm: float |
+        None = ..., to: float | None = ..., everywhere: bool = ..., run: _Text | None = ..., k: int
+        = ..., generate: int | None = ..., temperature: float = ..., seed: int = ...
     ) -> pl.DataFrame:
-        """Show the likeliest next tokens of a prompt, before and after editing a stored feature."""
+        """Show the next tokens of a prompt, or continue it, with and without an edit."""
     def hook(
         self, *, scheduler: _Text | None = ..., dry_run: bool = ..., corpus: _Text | None = ...,
         model: _Text | None = ..., device: _Text | None = ..., dtype: Literal['float32', 'bfloat16']
         = ..., bos: bool = ..., bigram: Iterable[_Text] | None = ..., feature: _Text | None = ...,
-        depth: int = ..., erase: bool = ..., norm: float | None = ..., everywhere: bool = ..., run:
-        _Text | None = ...
+        signal: _Text | None = ..., depth: int = ..., erase: bool = ..., norm: float | None = ...,
+        to: float | None = ..., everywhere: bool = ..., run: _Text | None = ...
     ) -> tuple[str, Callable[..., Any]]:
         """A stored direction or eraser as an item of TransformerLens's `fwd_hooks`."""

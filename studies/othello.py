@@ -26,4 +26,4 @@ store.sae.score(
 table("othello", scores := query(store, "othello"))
 table("othello-sweep", store)
 table("othello-differences", differences := query(store, "othello-differences"))
-store.chart("coverage_l0", out=FIGURES / "othello.png")
+store.chart("coverage", out=FIGURES / "othello.png")

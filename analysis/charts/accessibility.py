@@ -25,7 +25,7 @@ PLACE = "if(site LIKE '%hook_resid_p%', 'depth ' || depth, site) AS place"
 
 def _curves(base: alt.Chart, score: str, color: alt.Color) -> Any:
     rank = alt.X("rank:Q", title="Features, from the best score down", scale={"nice": False})
-    lines = base.encode(rank, alt.Y("score:Q", scale=SHARE, title=f"{score} (dotted: 0.9)"), color)
+    lines = base.encode(rank, alt.Y("score:Q", scale=SHARE, title=[score, "(dotted: 0.9)"]), color)
     alone = lines.transform_filter("datum.short")
     edge = (
         base.transform_filter("datum.edge")
@@ -58,15 +58,21 @@ def _curves(base: alt.Chart, score: str, color: alt.Color) -> Any:
             USING (corpus, model, kind, site, context, negatives)
         WHERE own.control = 'none'
         ORDER BY additive IS NULL, own.depth, corpus, model, kind, negatives""",
-    says="{verdict}: the mean F1 of {n} is {f1:.2f}[[ (95% interval {low:.2f} to {high:.2f})]].[[ "
+    says="{verdict}: over {n} of them, the mean F1 is {f1:.2f}"
+    "[[ (95% interval {low:.2f} to {high:.2f})]].[[ "
     "The additive control, a random vector for each of the two tokens, reaches {additive:.2f}.]]"
     "[[ {caution}.]]",
-    finding="Probes",
+    is_finding=True,
 )
 def probe_depth(base: alt.Chart) -> Any:
-    """How well do linear probes read the features, beside their controls?"""
+    """How well can the bigrams, or other features, be read from the model?"""
     placed = base.encode(
-        alt.X("place:N", title=None, sort=alt.SortField("depth"), axis={"labelAngle": 0}),
+        alt.X(
+            "place:N",
+            title=None,
+            sort=alt.EncodingSortField("depth", op="min"),
+            axis={"labelAngle": 0},
+        ),
         alt.XOffset("control:N", sort=CONTROLS),
     )
     y = alt.Y("f1:Q", scale=SHARE, title="Mean F1, with a 95% interval")
@@ -132,8 +138,7 @@ def controls(base: alt.Chart) -> Any:
 )
 def superposition(base: alt.Chart) -> Any:
     """How many features per dimension reach an F1 of 0.9, in the model and in the controls?"""
-    scale = alt.Scale(domainMin=0, padding=70, nice=False)  # room for the counts
-    x = alt.X("ratio:Q", scale=scale, title="Features per dimension, d′/d")
+    x = alt.X("ratio:Q", title="Features per dimension, d′/d")
     bars = base.encode(x, alt.Y("label:N", title=None))
     notes = bars.mark_text(align="left", dx=4, color="black").encode(text="note:N")
     one = base.mark_rule(color=GREY, strokeDash=[4, 3]).encode(x=alt.datum(1))
@@ -156,6 +161,6 @@ def score_frequency(base: alt.Chart) -> Any:
         alt.X("count_from:Q", scale=LOG, title="Occurrences (lower edge of the bin)"),
         alt.Color("place:N", title=None),
     )
-    y = {"scale": SHARE, "title": "F1 at natural frequency: median and quartiles"}
+    y = {"scale": SHARE, "title": ["F1 at natural frequency:", "median and quartiles"]}
     band = placed.mark_area(opacity=0.15).encode(alt.Y("f1_q1:Q", **y), alt.Y2("f1_q3:Q"))  # type: ignore[arg-type]
     return band + placed.mark_line(point=True).encode(alt.Y("f1_median:Q", **y))  # type: ignore[arg-type]

@@ -52,7 +52,7 @@ def _against_l0(base: alt.Chart, metric: str) -> Any:
     answer=_best_beside_baselines("coverage"),
     says="Over {n} features, the highest coverage among {saes} SAEs is {best:.3f}."
     "[[ The baselines: {baselines}.]]",
-    finding="SAEs",
+    is_finding=True,
 )
 def coverage(base: alt.Chart) -> Any:
     """Does an SAE have one latent for each known feature?"""

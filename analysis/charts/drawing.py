@@ -103,9 +103,9 @@ def chart_of(figure: Figure, rows: pl.DataFrame) -> alt.TopLevelMixin:
     mixed = "mixed" in rows and rows["mixed"].any()
     title = alt.Title(figure.question, subtitle=[shared, MIXED] if mixed else shared)
     return _finish(
-        faceted.resolve_scale(**dict.fromkeys(("x", "y", "yOffset"), "independent")).properties(
-            title=title
-        )
+        faceted.resolve_scale(
+            **dict.fromkeys(("x", "y", "xOffset", "yOffset"), "independent")
+        ).properties(title=title)
     )
 
 

@@ -50,7 +50,7 @@ def _best_site(view: str, score: str, condition: str = "true") -> str:
         QUALIFY 1 = row_number() OVER (PARTITION BY {KEYS} ORDER BY value DESC, depth)""",
     says="{verdict}: at the best of {sites} sites, {metric} is {value:.3f} ([[95% interval "
     "{low:.3f} to {high:.3f}, ]]n = {n}).[[ The controls: {controls}.]]",
-    finding="Label",
+    is_finding=True,
 )
 def label_depth(base: alt.Chart) -> Any:
     """At which depths can the label be read out, and better than by its controls?"""
@@ -138,4 +138,6 @@ def label_sparsity(base: alt.Chart) -> Any:
     )
     y = alt.Y("value:Q", title="Held-out score")
     dashes = alt.StrokeDash("reader:N", sort=READERS, title=None)
-    return placed.mark_line().encode(y, dashes) + placed.mark_circle(opacity=1).encode(y)
+    return placed.mark_line().encode(y, dashes) + placed.mark_point(filled=True, opacity=1).encode(
+        y, alt.Shape("reader:N", sort=READERS, title=None)
+    )

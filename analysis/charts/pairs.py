@@ -58,14 +58,14 @@ def pair_variance(base: alt.Chart) -> Any:
     says="{verdict}: a bigram's code is {ratio:.2f} times as long as that of a pair that never "
     "occurs ([[95% interval {low:.2f} to {high:.2f}, ]]n = {bigrams})[[, against "
     "{random_ratio:.2f} times with random weights]].",
-    finding="Pair codes",
+    is_finding=True,
 )
 def pair_norms(base: alt.Chart) -> Any:
     """Are the codes of real bigrams larger than those of pairs that never occur?"""
     placed = base.encode(DEPTH, alt.Color("weights:N", sort=["trained", "random"], title="Weights"))
     y = alt.Y(
         "low:Q",
-        title="Norm, real over unattested, with a 95% interval",
+        title=["Norm, real over unattested,", "with a 95% interval"],
         scale=alt.Scale(zero=False),
     )
     level = base.mark_rule(color=GREY, strokeDash=[3, 3]).encode(y=alt.datum(1))
@@ -97,14 +97,14 @@ def pair_norms(base: alt.Chart) -> Any:
     "another bigram's code by {other:.3f},]] and a random vector as long by {random:.3f} "
     "([[95% interval of the gap to random: {least:.3f} to {most:.3f}; ]]{windows} "
     "occurrences of {bigrams} bigrams).",
-    finding="Removing pair codes",
+    is_finding=True,
 )
 def pair_removal(base: alt.Chart) -> Any:
     """Does the model use the pairs' codes?"""
     edits = ["its own code", "another bigram's code", "a random vector"]
     colours = alt.Scale(domain=edits, range=[PALETTE[0], PALETTE[5], PALETTE[-1]])
     placed = base.encode(DEPTH, alt.XOffset("edit:N", sort=edits))
-    y = alt.Y("change:Q", title="Change in loss (nats), with a 95% interval")
+    y = alt.Y("change:Q", title=["Change in loss (nats),", "with a 95% interval"])
     bars = placed.mark_bar().encode(y, alt.Color("edit:N", title="Subtracted", scale=colours))
     return bars + placed.mark_rule(color="black").encode(y="low:Q", y2="high:Q")
 
@@ -132,7 +132,7 @@ def pair_correlations(base: alt.Chart) -> Any:
     level = base.mark_rule(color=GREY).encode(y=alt.datum(0))
     return (
         placed.mark_line().encode(alt.StrokeDash("among:N", title="Among"))
-        + placed.mark_circle(opacity=1)
+        + placed.mark_point(filled=True, opacity=1).encode(alt.Shape("among:N", title="Among"))
         + level
     )
 

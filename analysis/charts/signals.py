@@ -29,7 +29,12 @@ def _first_signals(view: str, rank: str = "signal") -> str:
 )
 def signal_distribution(base: alt.Chart) -> Any:
     """Which values does each traced signal take?"""
-    count = alt.Y("positions:Q", title="Positions", scale=alt.Scale(type="log", domainMin=0.7))
+    count = alt.Y(
+        "positions:Q",
+        title="Positions",
+        axis={"tickCount": 4},
+        scale=alt.Scale(type="log", domainMin=0.7),
+    )
     return base.mark_rect().encode(
         alt.X("low:Q", title="Value", scale=alt.Scale(zero=False)),
         alt.X2("high:Q"),
@@ -81,13 +86,13 @@ def unit_activity(base: alt.Chart) -> Any:
             CASE WHEN token >= 0.9 THEN 'It is little more than a detector of tokens'
                 WHEN bigram >= 0.9 THEN 'It is little more than a detector of bigrams'
                 WHEN trigram >= 0.5 THEN 'The last three tokens account for most of it'
-                ELSE 'These n-gram means leave most of it unexplained' END AS verdict
+                ELSE 'The last three tokens leave most of it unexplained' END AS verdict
         FROM signal_ngrams WHERE r2 NOTNULL GROUP BY corpus, model, signal
         ORDER BY corpus, model, signal""",
     says="{verdict}: R² is {token:.2f} from the token, {bigram:.2f} from the bigram and "
     "{trigram:.2f} from the trigram ([[95% interval {trigram_low:.2f} to "
     "{trigram_high:.2f}, ]]{documents} test documents).",
-    finding="N-grams",
+    is_finding=True,
 )
 def signal_ngrams(base: alt.Chart) -> Any:
     """Is a signal only an n-gram detector?"""
@@ -121,7 +126,7 @@ def signal_ngrams(base: alt.Chart) -> Any:
     says="{verdict}: the edit changes the loss by {change} nats per token ([[95% interval {low} "
     "to {high}, ]]{documents} documents), and an equally large random edit by "
     "{random_change}.",
-    finding="Ablation",
+    is_finding=True,
 )
 def ablation(base: alt.Chart) -> Any:
     """What does it cost the model to lose a neuron, latent or direction, and on which text?"""

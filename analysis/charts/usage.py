@@ -53,27 +53,28 @@ def addition(base: alt.Chart) -> Any:
     "addition_summary",
     command="residb usage addition",
     panels=ADDITIONS,
-    query=WITH_N,
-    answer=f"""SELECT *, {VECTOR}, gain - gain_vs_random AS random, CASE
+    query=f"FROM ({WITH_N}) WHERE vector_kind <> 'random'",
+    answer=f"""SELECT *, {VECTOR}, CASE
             WHEN gain_vs_random_low > 0 THEN 'promotes'
             WHEN gain_vs_random_high < 0 THEN 'does less than a random vector to promote'
             ELSE 'does not clearly promote' END AS verdict
         FROM addition_summary WHERE vector_kind <> 'random'
         ORDER BY vector_kind <> 'logreg', vector_kind, corpus, model, depth, norm""",
-    says="Adding {vector} {verdict} the token that usually follows the feature. Its "
-    "log-probability changes by {gain:.2f} nats ([[95% interval {gain_low:.2f} to "
-    "{gain_high:.2f}, ]]n = {features}), against {random:.2f} for random vectors as long.",
-    finding="Steering",
+    says="Adding {vector} {verdict} the token that usually follows. That token's log-probability "
+    "changes by {gain:.2f} nats, which is {gain_vs_random:.2f} more than with random vectors as "
+    "long ([[95% interval {gain_vs_random_low:.2f} to {gain_vs_random_high:.2f}, ]]"
+    "n = {features}).",
+    is_finding=True,
 )
 def addition_gain(base: alt.Chart) -> Any:
     """By how much does an added vector raise the next token's log-probability?"""
     rows = base.encode(alt.Y("vector_kind:N", sort=KINDS, title=None), KIND)
-    title = "Mean gain in nats, with a 95% interval"
+    title = "Gain over random vectors (nats), with a 95% interval"
     spread = rows.mark_rule(strokeWidth=2).encode(
-        alt.X("gain_low:Q", title=title), alt.X2("gain_high:Q")
+        alt.X("gain_vs_random_low:Q", title=title), alt.X2("gain_vs_random_high:Q")
     )
     zero = base.mark_rule(color=GREY).encode(x=alt.datum(0))
-    return spread + rows.mark_circle(size=70, opacity=1).encode(alt.X("gain:Q")) + zero
+    return spread + rows.mark_circle(size=70, opacity=1).encode(alt.X("gain_vs_random:Q")) + zero
 
 
 @figure(

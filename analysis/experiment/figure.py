@@ -28,8 +28,8 @@ class Figure:
     the data cannot answer the question.
     """
     draw: Drawing
-    finding: str | None = None
-    """If the report is to open with one of its sentences, what that is about."""
+    is_finding: bool = False
+    """Whether the report opens with its first sentence."""
 
 
 def figure(
@@ -40,13 +40,13 @@ def figure(
     says: str,
     panels: tuple[str, ...] = (),
     query: str | None = None,
-    finding: str | None = None,
+    is_finding: bool = False,
 ) -> Callable[[Drawing], Figure]:
     """Declare a chart. It takes the function's name, and its docstring is the question."""
 
     def declare(draw: Drawing) -> Figure:
         name, question = draw.__name__, str(draw.__doc__)
         reads = query or f"FROM {view}"
-        return Figure(name, question, view, reads, panels, command, answer, says, draw, finding)
+        return Figure(name, question, view, reads, panels, command, answer, says, draw, is_finding)
 
     return declare

@@ -52,7 +52,11 @@ def write_report(store: Folder, options: ReportOptions) -> None:
                 if isinstance(run.spec.get("model"), dict)
             },
             findings=findings,
-            finding_terms=terms_in(text for _, own in findings for text in (own.subject, own.text)),
+            finding_terms=terms_in(
+                text
+                for asked, own in findings
+                for text in (asked.figure.question, own.subject, own.text)
+            ),
             outdated=sorted({run.kind for run in current if faults[run.id]}),
             answered=[own for own in sections if own.is_answered],
             unanswered=[own for own in sections if not own.is_answered],
@@ -67,7 +71,7 @@ def write_report(store: Folder, options: ReportOptions) -> None:
 def _findings(sections: list[Section]) -> list[tuple[Section, Answer]]:
     """The first answers of the leading questions, or of any if the store has none of those."""
     found = []
-    for own in [s for s in sections if s.figure.finding and s.is_answered] or sections[:3]:
+    for own in [s for s in sections if s.figure.is_finding and s.is_answered] or sections[:3]:
         by_subject = {
             a.subject.partition("depth")[0]: a for a in reversed(own.answers) if a.settles
         }

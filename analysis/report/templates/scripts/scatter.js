@@ -12,21 +12,15 @@ class Scatter {
   setAxes(all, x, y) {
     const { left, right, top, bottom } = Scatter.MARGIN;
     const { width, height } = this.svg.getBoundingClientRect();
-    const scale = (place, range) => {
-      const values = all.map((row) => row.cells[place]).filter((value) => value !== null);
-      const [low, high] = [Math.min(...values), Math.max(...values)];
-      const counts = low > 0 && high > 50 * low && values.every(Number.isInteger);
-      return vega.scale(counts ? "log" : "linear")().domain([low, high]).range(range);
-    };
-    const [across, up] = [scale(x, [left + 6, width - right]), scale(y, [height - bottom - 6, top])];
-    const ticks = (own) => own.ticks(4).filter((tick) => own.type !== "log" || /^[13]0*$/.test(tick));
+    const across = axis(all.map((row) => row.cells[x]), left + 6, width - right);
+    const up = axis(all.map((row) => row.cells[y]), height - bottom - 6, top);
     this.place = (row) => (row.cells[x] === null || row.cells[y] === null ? null : [across(row.cells[x]), up(row.cells[y])]);
     this.axes = [
-      ...ticks(across).flatMap((tick) => [
+      ...across.ticks.flatMap((tick) => [
         shape("line", { x1: across(tick), x2: across(tick), y1: top, y2: height - bottom }),
         shape("text", { x: across(tick), y: height - 8, "text-anchor": "middle" }, number(tick)),
       ]),
-      ...ticks(up).flatMap((tick) => [
+      ...up.ticks.flatMap((tick) => [
         shape("line", { y1: up(tick), y2: up(tick), x1: left, x2: width - right }),
         shape("text", { x: left - 4, y: up(tick) + 4, "text-anchor": "end" }, number(tick)),
       ]),
