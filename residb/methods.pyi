@@ -84,7 +84,7 @@ class _Usage:
         None = ..., model: _Text | None = ..., device: _Text | None = ..., dtype: Literal['float32',
         'bfloat16'] = ..., bos: bool = ..., split: Literal['train', 'validation', 'test', 'all'] =
         ..., tokens: int | None = ..., sql: _Text | None = ..., seed: int = ..., probes: _Text |
-        None = ..., to: _Text | float = ...
+        None = ..., to: _Text | float | int = ...
     ) -> pl.DataFrame:
         """Set a neuron, latent or direction at every position but 0. What does that cost in loss?"""
     def addition(
@@ -168,7 +168,7 @@ class _Usage:
         bool = ..., corpus: _Text | None = ..., model: _Text | None = ..., device: _Text | None =
         ..., dtype: Literal['float32', 'bfloat16'] = ..., bos: bool = ..., split: Literal['train',
         'validation', 'test', 'all'] = ..., tokens: int | None = ..., sql: _Text | None = ..., seed:
-        int = ..., probes: _Text | None = ..., to: _Text | float = ...
+        int = ..., probes: _Text | None = ..., to: _Text | float | int = ...
     ) -> pl.DataFrame:
         """Set a neuron, latent or direction at every position but 0. What does that cost in loss?"""
     @overload

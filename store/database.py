@@ -5,7 +5,6 @@ import json
 import logging
 import os
 import re
-import tempfile
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from itertools import chain, count
@@ -18,6 +17,7 @@ from store import catalog
 from store.errors import UserError, unknown
 from store.folder import Folder
 from store.history import History
+from store.instances import empty_database
 from store.options import ScoreThresholds
 from store.run import Run
 from store.vectors import VectorTable
@@ -42,6 +42,8 @@ class Database:
         self, connection: duckdb.DuckDBPyConnection, runs: Sequence[Run], shown: Sequence[Run]
     ) -> None:
         self.connection = connection
+        self.may_be_altered = False
+        """Whether a user's statement other than a SELECT has run."""
         self._shown = shown
         self._ready: set[str] = {"stored.manifests"}
         connection.execute("CREATE SCHEMA stored")
@@ -157,17 +159,11 @@ def connect(store: Folder, *runs: Run | str, corpus: str | None = None) -> Itera
     ids = [run if isinstance(run, str) else run.id for run in runs]
     shown = store.lineage(*ids) if ids else store.current()
     shown = [run for run in shown if corpus is None or run.corpus in (None, corpus)]
-    with tempfile.TemporaryDirectory(prefix="residb-") as spill:
-        config: dict[str, Any] = {
-            "autoinstall_known_extensions": False,
-            "temp_directory": spill,
-            "memory_limit": os.environ.get(MEMORY, "3GB"),
-        }
-        with duckdb.connect(config=config) as connection:
-            connection.execute("SET enable_progress_bar = false")
-            database = Database(connection, store.runs(), shown)
-            database.set(SETTINGS)
-            yield database
+    with empty_database(os.environ.get(MEMORY, "3GB")) as (connection, instance):
+        database = Database(connection, store.runs(), shown)
+        database.set(SETTINGS)
+        yield database
+        instance.is_reusable = not database.may_be_altered
 
 
 def with_memory_limit(
@@ -222,6 +218,8 @@ def select(
     with connect(store, *runs, corpus=corpus) as database:
         try:
             database.set(settings or {})
+            statements = database.connection.extract_statements(query)
+            database.may_be_altered = any(s.type != duckdb.StatementType.SELECT for s in statements)
             result = database.sql(query, params)
             _warn_of_outdated(database.outdated())
             if result is None:

@@ -69,7 +69,11 @@ def listed(values: Any, form: str = ".2f") -> str:
 def _line(cells: Any) -> str:
     def cell(value: Any) -> str:
         text = "" if value is None else format(value, {float: ".3f", int: ","}.get(type(value), ""))
-        return re.sub(r"(?<![\w-])-(?=\d)", "−", text).replace("\n", "\\n").replace("|", "\\|")
+        return (
+            re.sub(r"(?<![\w-])-(?=\d)", "−", re.sub(r"-(?=0\.0+\b)", "", text))
+            .replace("\n", "\\n")
+            .replace("|", "\\|")
+        )
 
     return f"| {' | '.join(map(cell, cells))} |\n"
 

@@ -38,8 +38,11 @@ JOBS = {
     ),
     "trace": (lambda s, **o: s.trace("loss", "neuron:1.3", split="test", **o), "signals"),
     "top": (lambda s, **o: s.top(depth=1, k=3, split="test", **o), "top_activations"),
-    "explain": (lambda s, **o: s.explain("unit:3@1", tokens=2500, **o), "signal_ngrams"),
-    "ablation": (lambda s, **o: s.usage("ablation", "neuron:1.3", to=1, **o), "ablation_effects"),
+    "explain": (lambda s, **o: s.explain("unit:3@1", tokens=2000, **o), "signal_ngrams"),
+    "ablation": (
+        lambda s, **o: s.usage("ablation", "neuron:1.3", to=1, tokens=1100, **o),
+        "ablation_effects",
+    ),
     "pairs": (lambda s, **o: s.usage("pairs", top=9, references=3, **o), "pair_effects"),
     "sae": (lambda s, **o: s.sae("train", **SAE, **o), "dictionaries"),
 }
@@ -55,7 +58,7 @@ def start(name, path, shard, **options):
 def shrink_shards(patch=setattr):
     patch(tokenization, "SHARD_CHARACTERS", 20_000)
     patch(capture, "SHARD_TOKENS", 4000)
-    patch(sequences, "SHARD_TOKENS", 700)
+    patch(sequences, "SHARD_TOKENS", 400)
     patch(fitting, "BLOCK", 3)
     patch(train, "SHARD_POSITIONS", 320)
 

@@ -68,9 +68,6 @@ class OutputOrPage(Output):
         return self.out is not None and self.out.suffix.lower() == ".html"
 
 
-TABLE = Output()
-
-
 _SECTIONS = {
     "residb.demo": "Corpora",
     "analysis.charts.drawing": "Results",
@@ -114,11 +111,15 @@ def command_line(typed: Sequence[str] | None = None) -> App:
 def _function(command: "Command") -> Callable:
     """A function whose signature tells cyclopts the command's flags."""
 
+    own = fields(command.options)
+    output_flags = OutputOrPage if "out" in [field.name for field in own] else Output
+    table = output_flags()
+
     def function(
         options: Any = None,
         *,
         store: Path | None = None,
-        output: Any = TABLE,
+        output: Any = table,
     ) -> None:
         from store.folder import Folder
 
@@ -134,8 +135,6 @@ def _function(command: "Command") -> Callable:
             print(f"Faults found: {len(result)}.", file=sys.stderr)
             raise SystemExit(int(len(result) > 0))
 
-    own = fields(command.options)
-    output_flags = OutputOrPage if "out" in [field.name for field in own] else Output
     wanted = {
         "options": bool(own) and Annotated[command.options, Flags],
         "store": StorePath,

@@ -1,6 +1,7 @@
 """The report: one offline page with the findings, each question and its chart, and an explorer."""
 
 import json
+from functools import cache
 from pathlib import Path, PurePath
 from typing import Any
 
@@ -62,7 +63,7 @@ def write_report(store: Folder, options: ReportOptions) -> None:
             unanswered=[own for own in sections if not own.is_answered],
             explorer=collections and {"pieces": [*pieces.numbers], "collections": collections},
             runs=store.lineage(*(run.id for run in current)),
-            vega=vl_convert.javascript_bundle(),  # type: ignore[call-arg]
+            vega=_vega(),
         )
     )
     write_file(Path(options.out).expanduser(), page.encode())
@@ -78,6 +79,11 @@ def _findings(sections: list[Section]) -> list[tuple[Section, Answer]]:
         firsts = [answer for answer in own.answers if answer in by_subject.values()]
         found += [(own, answer) for answer in firsts[:FINDINGS_PER_QUESTION]]
     return found
+
+
+@cache
+def _vega() -> str:
+    return vl_convert.javascript_bundle()  # type: ignore[call-arg]
 
 
 def _environment() -> jinja2.Environment:

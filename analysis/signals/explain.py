@@ -73,8 +73,13 @@ def _fitted(
 
 def _explain(corpus: Run, trace: Run, shard: Shard, signals: list[Signal]) -> None:
     wanted = pl.col("signal").is_in([signal.name for signal in signals]) & (pl.col("position") > 0)
-    # Within a signal, the stored rows are in the order of sequence and position.
-    values = trace.scan("signal_values").filter(wanted).select("signal", "value").collect()
+    values = (
+        trace.scan("signal_values")
+        .filter(wanted)
+        .sort("sequence", "position")
+        .select("signal", "value")
+        .collect()
+    )
     by_signal, results = values.partition_by("signal", as_dict=True), []
     for signal in sorted(signals, key=lambda signal: signal.kind == "loss"):
         test, documents, means = _fitted(corpus, trace, signal.kind != "loss")

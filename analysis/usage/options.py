@@ -197,7 +197,7 @@ class SteerOptions(EditOptions, _Prompt):
 
 @dataclass(frozen=True, kw_only=True)
 class AblationOptions(SignalOptions):
-    to: Annotated[str | float, TokenText] = "mean"
+    to: Annotated[str | float | int, TokenText] = "mean"
     """mean, that of training text; zero, which removes the component; or a value of the signal."""
     split: Literal["train", "validation", "test", "all"] = "test"
     """Read only the documents of this split."""

@@ -101,17 +101,23 @@ def _batches(corpus: Run, rows: pl.DataFrame, budget: int) -> Iterator[tuple[Ten
         .with_columns(length=pl.col("column").list.max() + 1)
         .sort("length", *PASSAGE, descending=True)
     )
-    done = 0
-    while done < len(passages):
-        longest = passages["length"][done]
-        group = passages.slice(done, max(1, budget // longest))
-        done += len(group)
+    listed, sizes = (
+        passages.select(*PASSAGE, "length").rows(),
+        passages["index"].list.len().to_numpy(),
+    )
+    columns, indices = (
+        passages[name].explode().cast(pl.Int64).to_torch() for name in ("column", "index")
+    )
+    done, first = 0, 0
+    while done < len(listed):
+        longest = listed[done][-1]
+        group = listed[done : done + max(1, budget // longest)]
         tokens = np.zeros((len(group), longest), dtype=np.int64)
-        listed = group.select(*PASSAGE, "length").iter_rows()
-        for line, (sequence, start, position, token, length) in zip(tokens, listed, strict=True):
+        for line, (sequence, start, position, token, length) in zip(tokens, group, strict=True):
             line[:length] = sequences[sequence][start : start + length]
             if token is not None:
                 line[position - start] = token
-        places = group.with_row_index("line").select("line", "column", "index")
-        indices = places.explode("column", "index").cast(pl.Int64).to_numpy(writable=True).T
-        yield torch.from_numpy(tokens), *torch.from_numpy(indices)
+        lines = torch.from_numpy(np.arange(len(group)).repeat(sizes[done : done + len(group)]))
+        own = slice(first, first + len(lines))
+        yield torch.from_numpy(tokens), lines, columns[own], indices[own]
+        done, first = done + len(group), own.stop

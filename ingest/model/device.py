@@ -1,7 +1,7 @@
 """The torch device to compute on, and its quickest matrix product."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import torch
@@ -55,7 +55,11 @@ class QuickLinear(TorchFunctionMode):
 @contextmanager
 def computing(device: torch.device, reduced: bool) -> Iterator[None]:
     """Without gradients, and with the matrix products in bfloat16 if `reduced`."""
-    with torch.no_grad(), torch.autocast(device.type, torch.bfloat16, reduced), QuickLinear():
+    with (
+        torch.no_grad(),
+        torch.autocast(device.type, torch.bfloat16, reduced),
+        QuickLinear() if _WIDE else nullcontext(),
+    ):
         yield
 
 

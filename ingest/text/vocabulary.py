@@ -4,6 +4,7 @@ import codecs
 import json
 from collections.abc import Callable, Iterable
 from functools import cached_property, lru_cache
+from pathlib import Path
 
 import polars as pl
 from tokenizers import Tokenizer, models
@@ -11,7 +12,7 @@ from tokenizers import Tokenizer, models
 from ingest.model.checkpoint import fetch
 from ingest.text.alphabets import ALPHABETS, PREFIX
 from store.errors import UserError
-from store.files import json_digest
+from store.files import file_digest, json_digest
 
 
 class Vocabulary:
@@ -22,20 +23,16 @@ class Vocabulary:
         self.tokenizer.no_truncation()
         # So that "<|endoftext|>" inside a document is spelled out like any other text.
         self.tokenizer.encode_special_tokens = True
-        self.ids: dict[str, int] = self.tokenizer.get_vocab()
+        self.ids: dict[str, int] = _ids(self.tokenizer)
         self.size = max(self.ids.values()) + 1
 
     def __reduce__(self) -> tuple:
         """A worker loads its own, since a pickled tokenizer forgets `encode_special_tokens`."""
         return _on_worker, (self.name, self.fingerprint)
 
-    @cached_property
-    def _settings(self) -> dict:
-        return json.loads(self.tokenizer.to_str())
-
-    @cached_property
+    @property
     def fingerprint(self) -> str:
-        return json_digest([self.ids, self._settings["model"].get("merges")])
+        return _described(self.tokenizer)[0]
 
     @cached_property
     def special_tokens(self) -> set[int]:
@@ -89,7 +86,7 @@ class Vocabulary:
     @cached_property
     def _spelled(self) -> dict[int, bytes]:
         added = self.tokenizer.get_added_tokens_decoder()
-        byte_level = "ByteLevel" in json.dumps(self._settings["decoder"])
+        byte_level = _described(self.tokenizer)[1]
         # Byte-level vocabularies write printable bytes as themselves, the rest from U+0100 on.
         plain = [*range(33, 127), *range(161, 173), *range(174, 256)]
         hidden = sorted(set(range(256)) - set(plain))
@@ -126,6 +123,25 @@ def _of_model(model: str) -> Tokenizer:
     path = fetch(model, "tokenizer.json") / "tokenizer.json"
     if not path.exists():
         raise UserError(f"{model} has no tokenizer.json. Save a fast tokenizer beside it.")
+    return _read(path, file_digest(path))
+
+
+@lru_cache(maxsize=4)
+def _ids(tokenizer: Tokenizer) -> dict[str, int]:
+    return tokenizer.get_vocab()
+
+
+@lru_cache(maxsize=4)
+def _described(tokenizer: Tokenizer) -> tuple[str, bool]:
+    """Its fingerprint, and whether it works on bytes."""
+    settings = json.loads(tokenizer.to_str())
+    fingerprint = json_digest([_ids(tokenizer), settings["model"].get("merges")])
+    return fingerprint, "ByteLevel" in json.dumps(settings["decoder"])
+
+
+@lru_cache(maxsize=4)
+def _read(path: Path, _digest: str) -> Tokenizer:
+    """Most commands need the tokenizer several times, and a large one takes a second to read."""
     try:
         return Tokenizer.from_file(str(path))
     except Exception as error:  # the library raises nothing more specific

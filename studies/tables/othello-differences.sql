@@ -2,7 +2,10 @@
 WITH scores AS (
     SELECT architecture || if(annealed, ', p-annealed', '') AS sae, seed, ln(l0) AS x, metric, y
     FROM (
-        UNPIVOT (FROM dictionary_scores WHERE kind = 'sae' AND variant = 'held-out')
+        UNPIVOT (
+            FROM dictionary_scores JOIN (SELECT dictionary, loss_recovered FROM dictionaries) USING (dictionary)
+            WHERE kind = 'sae' AND variant = 'held-out'
+        )
         ON coverage, reconstruction, loss_recovered INTO NAME metric VALUE y
     )
 ),

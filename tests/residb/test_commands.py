@@ -237,10 +237,18 @@ def test_a_damaged_model_is_refused(store, tmp_path, name):
         store.advantage(top=2, model=folder)
 
 
-def test_the_d_plus_1_line_survives_a_filter(study):
-    for depth in (1, 2):
-        (rows,) = study.chart("rank_performance", depth=depth).to_dict()["datasets"].values()
-        assert any(row["edge"] for row in rows)
+def test_the_d_plus_1_line_is_drawn_only_if_the_curve_gets_there(store):
+    def edges(**chosen):
+        (rows,) = (
+            store.chart("rank_performance", min_positives=1, min_documents=1, **chosen)
+            .to_dict()["datasets"]
+            .values()
+        )
+        return {row["rank"] for row in rows if row["edge"]}
+
+    store.probe(top=60, depths=[0, 1], positives=10, pool_tokens=0, validation_tokens=0)
+    store.probe(top=5, depths=2, positives=10, pool_tokens=0, validation_tokens=0)
+    assert [edges(depth=depth) for depth in (0, 1, 2)] == [{49}, {49}, set()]
 
 
 def test_intervals_and_nested_bytes_reach_json(cli, counted):

@@ -9,7 +9,7 @@ import pytest
 
 import residb
 from analysis.experiment.console import command_line
-from tests.conftest import labelled_rows
+from tests.conftest import WORDS, labelled_rows, make_texts, save_model
 
 app = command_line()
 ROOT = Path(__file__).parents[2]
@@ -60,6 +60,28 @@ def test_the_queries_of_the_manual_have_answers(study, arcade, labelled):
     for arguments in (a for page in PAGES for a in commands_of(page) if a[0] == "sql"):
         if "--file" not in arguments:
             assert study.sql(arguments[1]).width, arguments
+
+
+def test_the_german_neurons_page_runs(cli, tmp_path, monkeypatch):
+    """On two made-up languages, and a neuron that the tests' model has."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.delenv("RESIDB_STORE", raising=False)
+    words = [*WORDS, "und"]
+    model, texts = save_model(tmp_path / "model", "neox", words), make_texts(24)
+    texts[::2] = [text.replace(" the", " und") for text in texts[::2]]
+    (tmp_path / "pile").mkdir()
+    rows = pl.DataFrame({"text": texts}).with_columns(
+        meta=pl.struct(pile_set_name=pl.lit("EuroParl"))
+    )
+    rows.write_ndjson("pile/00.jsonl")
+    swaps = {"EleutherAI/pythia-70m": model, "256": "64", "neuron:3.669": "neuron:1.3"}
+    swaps["$(cat docs/languages.sql)"] = (ROOT / "docs/languages.sql").read_text("utf-8")
+    commands = commands_of(ROOT / "docs/german-neuron.md")
+    assert len(commands) == 9
+    for arguments in commands:
+        status, out, errors = cli(*(swaps.get(word, word) for word in arguments))
+        assert (status, len(out.splitlines()) > 1) == (0, True), (arguments, errors)
+    assert "text/German" in out
 
 
 def test_the_readme_and_the_tutorial_run(cli, tiny, shard, tmp_path, monkeypatch):

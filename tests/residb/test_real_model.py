@@ -19,6 +19,7 @@ def test_the_demo_on_pythia(cli, tmp_path, monkeypatch):
     monkeypatch.setattr(demo, "TOP", 12)
     monkeypatch.setattr(demo, "TOKENS", 8000)
     monkeypatch.setattr(demo, "REFERENCES", 8)
+    monkeypatch.setattr("ingest.activations.pooling.EVERY_POSITION_BYTES", 0)
     monkeypatch.chdir(tmp_path)
     monkeypatch.delenv("RESIDB_STORE", raising=False)
     status, _, err = cli("demo")

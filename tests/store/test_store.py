@@ -182,6 +182,18 @@ def test_each_view_takes_a_filter_on_every_column(study, arcade, labelled, view)
             assert found == expected != [(0,)], test
 
 
+def test_a_query_leaves_nothing_behind_for_the_next(counted):
+    state = (
+        "SELECT current_setting('default_order'), getvariable('x'), count(*) FROM duckdb_tables()"
+    )
+    before = counted.sql(state).rows()
+    counted.sql(
+        "SET GLOBAL default_order = 'DESC'; SET VARIABLE x = 1; CREATE TABLE memory.t (a INT)"
+    )
+    counted.sql("FROM bigrams")
+    assert counted.sql(state).rows() == before
+
+
 def test_views_without_data_are_empty(tmp_path):
     counts = " UNION ALL ".join(f"SELECT count(*) FROM {view}" for view in catalog.views())
     assert residb.open(tmp_path).sql(counts).to_series().to_list() == [0] * len(catalog.views())

@@ -9,6 +9,7 @@ import threading
 import time
 from pathlib import Path
 
+import duckdb
 import numpy as np
 import pytest
 from distributed import Client, LocalCluster
@@ -138,8 +139,9 @@ def test_a_store_of_format_1_opens_whole(tmp_path):
         archive.extractall(tmp_path, filter="data")
     store = residb.open(tmp_path / "store")
     assert store.verify().is_empty()
+    connection = store.attach(duckdb.connect())
     for line in (tmp_path / "rows.txt").read_text().splitlines():
         view, rows, *columns = line.split()
         assert view in catalog.views()
-        assert len(store.sql(f"FROM {view}").select(columns)) == int(rows), view
+        assert len(connection.sql(f"FROM {view}").pl().select(columns)) == int(rows), view
     assert store.vectors(store.sql("FROM activations LIMIT 3")).shape[0] == 3

@@ -51,7 +51,7 @@ def unit_collections(store: Folder, pieces: Pieces) -> Iterator[dict[str, Any]]:
         yield collection(
             title,
             (corpus, model),
-            ["Depth", "Share active", "Mean", "Highest", "R² of the bigram"],
+            ["Share active", "Highest", "Mean", "Depth", "R² of the bigram"],
             [
                 _entry(row, strongest[row["signal"]], measured.get((row["signal"],)), own)
                 for row, own in zip(rows.to_dicts(), near, strict=True)
@@ -81,7 +81,7 @@ def _entry(
         "views": {
             "": {
                 "cells": rounded(
-                    *map(row.get, ("depth", "active", "mean", "highest", "bigram_r2"))
+                    *map(row.get, ("active", "highest", "mean", "depth", "bigram_r2"))
                 ),
                 "weak": False,
                 "summary": summary.format(**row),

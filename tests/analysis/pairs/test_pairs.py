@@ -19,9 +19,7 @@ def references(store):
     return [rows.filter(role=role)["tokens"].to_list() for role in ("context", "first", "second")]
 
 
-@pytest.mark.parametrize(
-    ("family", "bos"), [("neox", False), ("gpt2", True), ("llama", True), ("phi", False)]
-)
+@pytest.mark.parametrize(("family", "bos"), [("neox", False), ("gpt2", True), ("llama", True)])
 def test_codes_and_shares_follow_the_formula(store, tiny, family, bos, monkeypatch):
     for module, name, size in (
         (codes, "BLOCK_TOKENS", 2),

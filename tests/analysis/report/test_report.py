@@ -41,7 +41,9 @@ def visit(browser):
         lambda r: r.url.startswith(("file:", "blob:", "data:")) or complaints.append(r.url),
     )
 
-    def go(path, width=1280):
+    def go(path, width=1280, charts=False):
+        if not charts:  # they are drawn between timers, and take seconds
+            page.add_init_script("window.setTimeout = () => {}")
         page.set_viewport_size({"width": width, "height": 720})
         page.goto(path.as_uri())
         return page
@@ -62,7 +64,7 @@ def column(page, number):
 def test_every_question_has_an_answer_and_a_chart_that_fits_a_phone(reports, visit):
     asked = set()
     for name in ("arcade", "study", "labelled"):
-        wait_for_charts(page := visit(reports / f"{name}.html", width=390))
+        wait_for_charts(page := visit(reports / f"{name}.html", width=390, charts=True))
         sections = page.locator("section.question").evaluate_all("""(all) => all.map((own) => ({
             id: own.id, answers: own.querySelector(".answers").textContent,
             marks: own.querySelectorAll("svg [role=graphics-symbol]").length,
@@ -102,7 +104,7 @@ def test_the_page_opens_with_its_subject_and_explains_each_legend(reports, visit
 
 
 def test_a_chart_can_be_saved_and_its_query_copied(reports, visit, labelled):
-    page = visit(reports / "labelled.html")
+    page = visit(reports / "labelled.html", charts=True)
     for form, start in (("png", b"\x89PNG"), ("svg", b"<svg")):
         with page.expect_download() as download:
             page.click(f"#label_depth [data-save={form}]")
@@ -166,9 +168,9 @@ def test_units_sort_and_page_and_show_their_strongest_text(reports, visit, study
     page = visit(reports / "study.html")
     page.select_option("#explorer-kind", label="Neurons")
     page.locator("#explorer-table th").get_by_text("Highest").click()
-    values = column(page, 5)
+    values = column(page, 3)
     page.click("#explorer-next")
-    assert len(values := [*map(float, values + column(page, 5))]) == 40
+    assert len(values := [*map(float, values + column(page, 3))]) == 40
     assert values == sorted(values, reverse=True)
     page.fill("#explorer-search", "neuron:1.3")
     page.get_by_role("button", name="neuron:1.3", exact=True).first.click()
@@ -195,15 +197,21 @@ def test_hostile_text_stays_text(tmp_path, visit):
     store = residb.open(tmp_path / "store")
     model = save_model(tmp_path / "model", "neox")
     store.ingest(write_jsonl(tmp_path / "a.jsonl", texts), model=model, length=64, corpus=HOSTILE)
-    store.define("it’s rare", sql="FROM positions WHERE position = 5 AND sequence % 4 = 0")
+    store.define(
+        "it’s rare",
+        sql="FROM positions WHERE position = 5 AND (split = 'train' OR sequence % 5 = 0)",
+    )
     store.probe(top=50, feature="it’s rare", depths=[1], min_train=2)
     store.report(tmp_path / "report.html")
-    page = visit(tmp_path / "report.html")
+    page = visit(tmp_path / "report.html", charts=True)
     page.fill("#explorer-search", "</")
     page.locator("#explorer-table td button").first.click()
     assert "</" in page.locator("#explorer-detail").inner_text()
     assert HOSTILE in page.locator("#explorer-about").inner_text()
     page.fill("#explorer-search", "it's ")
     assert column(page, 1) == ["it’s·rare"]
-    assert page.locator("#explorer-table tr.weak").count() == 1
+    (supported,) = store.sql(
+        "SELECT supported FROM probe_scores WHERE kind = 'sql' AND eval_set = 'natural'"
+    ).row(0)
+    assert (supported, page.locator("#explorer-table tr.weak").count()) == (False, 1)
     assert page.locator("img").count() == 0

@@ -1,3 +1,5 @@
+import shutil
+
 import polars as pl
 import pytest
 import torch
@@ -23,6 +25,16 @@ def test_training_lowers_held_out_kl(study):
     quality = study.sql("FROM lens_quality")
     assert quality["depth"].sort().to_list() == [0, 1, 2]
     assert (quality["tuned_kl"] < 0.9 * quality["logit_kl"]).all()
+
+
+def test_a_lens_of_fewer_depths_gives_the_same_numbers_there(study, tmp_path):
+    store = residb.open(shutil.copytree(study.folder.path, tmp_path / "store"))
+    rows = store.usage("lens", top=6, depth=1, windows=10, lens_steps=40, lens_tokens=5000, later=0)
+    whole = study.sql("FROM lens_summary WHERE read_depth IN (1, 3) ORDER BY read_depth")
+    assert rows["read_depth"].to_list() == [1, 3]
+    assert rows["median_ratio"].to_list() == pytest.approx(
+        whole["median_ratio"].to_list(), abs=1e-3
+    )
 
 
 def test_trajectories_equal_a_hook_on_hugging_face(study, tiny):

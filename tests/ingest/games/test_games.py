@@ -10,6 +10,8 @@ from safetensors.torch import load_file
 
 import residb
 from ingest.games import gpt, othello
+from ingest.games.options import TrainOptions
+from ingest.games.training_games import legal_next_moves, training_games
 from ingest.text.alphabets import ALPHABETS, SQUARES
 from tests.conftest import plain_model
 
@@ -161,15 +163,28 @@ def test_the_legal_rate_equals_a_direct_count(arcade):
     assert 0 < rate == pytest.approx(np.mean(hits))
 
 
-def test_training_learns_and_resumes_to_the_same_weights(arcade, tmp_path, monkeypatch):
+def test_fresh_games_are_legal_and_their_targets_are_the_legal_moves(arcade):
+    corpus, names = arcade.folder.current("ingest")[0], np.array(ALPHABETS["othello"])
+    _, read = training_games(corpus, TrainOptions("folder", games=9))
+    games, stored = read(0, 6), arcade.sql("SELECT tokens FROM sequences")["tokens"].to_list()
+    for tokens, targets in zip(games, legal_next_moves(games), strict=True):
+        assert tokens.tolist() not in stored
+        expected = [set(moves) for *_, moves in play("".join(names[tokens]))]
+        assert [set(names[own]) for own in targets[: len(tokens)]] == expected
+
+
+@pytest.mark.parametrize(
+    "data", [{"epochs": 3}, {"games": 320, "targets": "legal", "mlp_width": 24}]
+)
+def test_training_learns_and_resumes_to_the_same_weights(arcade, tmp_path, monkeypatch, data):
     monkeypatch.setattr(gpt, "SHARD_STEPS", 10)
-    options = {"layers": 1, "width": 16, "heads": 2, "batch": 8, "epochs": 3}
+    options = {"layers": 1, "width": 16, "heads": 2, "batch": 8} | data
     whole, cut = (residb.open(shutil.copytree(arcade.folder.path, tmp_path / n)) for n in "ab")
     whole.train(tmp_path / "whole", **options)
     losses = whole.sql("FROM training_losses QUALIFY max(games) OVER (PARTITION BY run) > 200")
     assert losses.sort("games")["loss"][-1] < losses.sort("games")["loss"][0] - 0.1
 
-    step, steps = gpt._Muon.step, []
+    step, steps = gpt.Muon.step, []
 
     def failing(self):
         steps.append(None)
@@ -177,7 +192,7 @@ def test_training_learns_and_resumes_to_the_same_weights(arcade, tmp_path, monke
             raise KeyboardInterrupt
         step(self)
 
-    monkeypatch.setattr(gpt._Muon, "step", failing)
+    monkeypatch.setattr(gpt.Muon, "step", failing)
     with pytest.raises(KeyboardInterrupt):
         cut.train(tmp_path / "cut", **options)
     cut.train(tmp_path / "cut", **options)

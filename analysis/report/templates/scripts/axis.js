@@ -2,7 +2,7 @@
 function axis(cells, start, end) {
   const values = cells.filter((value) => value !== null);
   const [low, high] = [Math.min(...values), Math.max(...values)];
-  const isLog = low > 0 && high > 30 * low && values.every(Number.isInteger);
+  const isLog = low > 0 && high > 20 * low && values.every(Number.isInteger);
   const warp = isLog ? Math.log10 : (value) => value;
   const span = warp(high) - warp(low);
   const scale = (value) => start + (end - start) * (span ? (warp(value) - warp(low)) / span : 0.5);

@@ -1,0 +1,63 @@
+"""The studies take hours, so their calls and queries are checked without running them."""
+
+import ast
+import re
+import runpy
+from pathlib import Path
+
+import polars as pl
+import pytest
+
+from analysis.experiment.registry import entries
+from residb.methods import signature_of
+
+ROOT = Path(__file__).parents[2]
+SCRIPTS = sorted(set(ROOT.glob("studies/*.py")) - {ROOT / "studies/page.py"})
+
+
+@pytest.mark.parametrize("script", SCRIPTS, ids=lambda path: path.stem)
+def test_a_study_calls_commands_with_their_options_and_has_its_places_on_the_page(script):
+    source, page, commands = (
+        script.read_text("utf-8"),
+        (ROOT / "docs/results.md").read_text("utf-8"),
+        0,
+    )
+    for call in (node for node in ast.walk(ast.parse(source)) if isinstance(node, ast.Call)):
+        name = " ".join(ast.unparse(call.func).replace("_", "-").split(".")[1:])
+        if name in entries() and name != "sql":
+            known, commands = signature_of(entries()[name].load()).parameters, commands + 1
+            assert {keyword.arg for keyword in call.keywords} <= {*known, None}, name
+    assert commands
+    for name in re.findall(r'table\("([\w-]+)"', source):
+        assert f"<!-- table: {name} -->\n|" in page
+    for start in re.findall(r'claim\(\s*"([^"]+)"', source):
+        assert page.count(f"\n| {start}") == 1
+
+
+def test_every_tables_query_runs(study):
+    for path in ROOT.glob("studies/tables/*.sql"):
+        query = path.read_text("utf-8")
+        assert study.sql(query, {"weights": "w"} if "$weights" in query else None).width > 2, path
+
+
+def test_a_table_and_a_claim_are_rewritten_in_place(tmp_path):
+    table, claim = (
+        (helpers := runpy.run_path(str(ROOT / "studies/page.py")))["table"],
+        helpers["claim"],
+    )
+    table.__globals__["PAGE"] = page = tmp_path / "results.md"
+    page.write_text(
+        "| 1.1 It holds | 0.5 | | untested |\n\n<!-- table: t -->\n| old |\n| --- |\n\nAfter.\n"
+    )
+    table("t", pl.DataFrame({"Text": ["a|\n"], "n": [1200], "x": [-0.25]}))
+    claim("1.1", "0.1", False)
+    assert page.read_text("utf-8").splitlines() == [
+        "| 1.1 It holds | 0.5 | 0.1 | differs |",
+        "",
+        "<!-- table: t -->",
+        "| Text | n | x |",
+        "| --- | --- | --- |",
+        "| a\\|\\n | 1,200 | −0.250 |",
+        "",
+        "After.",
+    ]
