@@ -1,7 +1,7 @@
 """Annotations that tell the command line how to parse an option."""
 
 from collections.abc import Sequence
-from typing import Any, get_args
+from typing import Annotated, Any, get_args
 
 from cyclopts import Parameter, Token
 
@@ -16,3 +16,5 @@ Commas = Parameter(converter=_split_at_commas, show_default=False)
 """A flag that takes a list as 1,2,3."""
 TokenText = Parameter(allow_leading_hyphen=True, show_default=False)
 """A flag or argument that takes tokens, which may look like flags."""
+Query = Annotated[str | None, TokenText]
+"""A flag that takes SQL, which may begin with a comment."""

@@ -19,7 +19,7 @@ CURVE = (
     "WINDOW curve AS (PARTITION BY corpus, model, kind, site, context, negatives, control, metric)"
 )
 MARKS = """max(rank) OVER curve < 30 AS short, rank = width + 1 AND 1 = row_number() OVER (
-    PARTITION BY corpus, model, kind, context, metric, width, rank ORDER BY site) AS edge"""
+    PARTITION BY corpus, model, kind, context, metric, site, rank ORDER BY control) AS edge"""
 PLACE = "if(site LIKE '%hook_resid_p%', 'depth ' || depth, site) AS place"
 
 

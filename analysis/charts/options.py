@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from store.flags import Query
 from store.options import ScoreThresholds
 
 
@@ -31,7 +32,7 @@ class ChartOptions(ScoreThresholds, _Named):
     """Draw only this depth."""
     run: str | None = None
     """Draw only this run, with what it stands on."""
-    sql: str | None = None
+    sql: Query = None
     """Draw this query instead of a named chart."""
     x: str | None = None
     """With --sql, the column on the horizontal axis."""

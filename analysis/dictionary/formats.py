@@ -65,9 +65,9 @@ def scaled(external: ExternalSae, scale: float) -> ExternalSae:
     sae = external.sae
     if sae.shape.rescale_acts_by_decoder_norm or sae.shape.normalize_activations != "none":
         raise UserError("This SAE rescales by itself. Leave out --scale.")
-    sae.W_enc *= scale
-    sae.W_dec /= scale
-    sae.b_dec /= scale
+    sae.W_enc.mul_(scale)
+    sae.W_dec.div_(scale)
+    sae.b_dec.div_(scale)
     return external
 
 

@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 
 from ingest.model.options import ModelOptions
 from store.errors import UserError, require_at_least, unknown
-from store.flags import Commas
+from store.flags import Commas, Query
 
 CONTROLS = ("baseline", "shuffled", "tokens", "random-weights")
 
@@ -19,7 +19,7 @@ class _Label:
 
 @dataclass(frozen=True, kw_only=True)
 class LabelOptions(ModelOptions, _Label):
-    sql: str | None = None
+    sql: Query = None
     """A query that gives the label: `sequence, position, value`, or `document, value`."""
     depths: Annotated[tuple[int | str, ...], Commas] = ()
     """Depths such as 1,2, or all. By default all, unless --sites is given."""

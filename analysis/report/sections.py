@@ -102,16 +102,11 @@ def _labels(spec: dict[str, Any]) -> Iterator[str]:
     """The titles, legend entries and other words that a chart shows."""
 
     def walk(part: Any) -> Iterator[tuple[str, Any]]:
-        items = (
-            part.items()
-            if isinstance(part, dict)
-            else enumerate(part)
-            if isinstance(part, list)
-            else ()
-        )
-        for key, value in items:
-            yield key, value
-            yield from walk(value)
+        if isinstance(part, dict):
+            yield from part.items()
+            part = [*part.values()]
+        for inner in part if isinstance(part, list) else ():
+            yield from walk(inner)
 
     (rows,), pairs = spec["datasets"].values(), list(walk(spec | {"datasets": None}))
     for key, value in pairs:

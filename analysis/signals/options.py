@@ -8,7 +8,7 @@ from cyclopts import Parameter
 from analysis.accessibility.search_options import TargetOptions
 from ingest.activations.options import SequenceOptions
 from store.errors import UserError
-from store.flags import Commas, TokenText
+from store.flags import Commas, Query, TokenText
 
 
 @dataclass(frozen=True)
@@ -85,7 +85,7 @@ class CaptureOptions(SequenceOptions):
     """Depths such as 2,3. Depth s is the input of block s."""
     sites: Annotated[tuple[str, ...], Commas] = ()
     """TransformerLens hook names, or mlp for every block's neurons."""
-    sql: str | None = None
+    sql: Query = None
     """A query that returns sequence and position. By default, every position."""
     storage: Literal["float16", "float32"] = "float16"
     """Precision of stored activations. float16 gives way to float32 if the values do not fit."""

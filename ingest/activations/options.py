@@ -5,6 +5,7 @@ from typing import Literal
 
 from ingest.model.options import ModelOptions
 from store.errors import require_at_least
+from store.flags import Query
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -13,7 +14,7 @@ class SequenceOptions(ModelOptions):
     """Read only the documents of this split."""
     tokens: int | None = None
     """Read only a random choice of whole sequences with about so many tokens. By default, all."""
-    sql: str | None = None
+    sql: Query = None
     """Read only the sequences, or the documents, whose numbers this query returns."""
     seed: int = 0
     """Seed of every random choice."""

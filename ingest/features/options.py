@@ -7,7 +7,7 @@ from cyclopts import Parameter
 
 from ingest.text.options import ReadingOptions
 from store.errors import UserError, require_at_least, require_choices
-from store.flags import TokenText
+from store.flags import Query, TokenText
 from store.options import CorpusOptions
 
 
@@ -40,7 +40,7 @@ class _Name:
 
 @dataclass(frozen=True, kw_only=True)
 class DefineOptions(ReadingOptions, CorpusOptions, _Name):
-    sql: str | None = None
+    sql: Query = None
     """A query that returns sequence and position, and feature if it defines several."""
     labels: str | None = None
     """A CSV, JSON Lines or Parquet file with those columns, and perhaps label."""

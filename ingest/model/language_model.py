@@ -117,7 +117,7 @@ class Model:
             for site, hook in hooks:
                 # Some sites fire, or have their usual shape, only for hooks that are added so.
                 (point := self._point(site)).add_hook(partial(_call, site, hook))
-                stack.callback(lambda added=point.fwd_hooks: added.pop().hook.remove())
+                stack.callback(_remove_last_hook, point)
             with computing(self.device, self.reduced):
                 yield
 
@@ -240,6 +240,10 @@ def _call(site: str, job: Callable, x: Tensor, hook: Any) -> Tensor | None:
     if x.dim() < 3:
         raise UserError(f"{site} has no vector for each position. Choose another site.")
     return job(x)
+
+
+def _remove_last_hook(point: Any) -> None:
+    point.fwd_hooks.pop().hook.remove()
 
 
 def last_positions(tokens: Tensor) -> PositionIndex:

@@ -80,7 +80,7 @@ def _entries(
     )
     each = int(np.clip(snippets // (len(LISTS) * max(1, len(real))), 1, 5))
     for (view,), own in real.partition_by("view", as_dict=True).items():
-        vectors, lists = {}, {}
+        vectors, lists = dict[str, np.ndarray](), dict[str, dict]()
         for (run,), part in own.partition_by("run", as_dict=True).items():
             features = part["feature"].to_list()
             vectors |= dict(
