@@ -71,7 +71,7 @@ class Nothing(torch.nn.Module):
         self.pair = pair
 
     def forward(self, *_: object, **__: object) -> object:
-        return (0, None) if self.pair else torch.zeros(1)
+        return (torch.zeros(1), None) if self.pair else torch.zeros(1)
 
 
 def compare_ablation(store: Store, model: Model) -> None:

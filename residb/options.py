@@ -47,4 +47,4 @@ class SqlOptions(ScoreThresholds, _Query):
 @dataclass(frozen=True, kw_only=True)
 class ExportOptions(SqlOptions):
     out: Annotated[str, Parameter(show_default=False)]
-    """The file to write: .npy, .pt or .safetensors. The rows go beside it, as .parquet."""
+    """The file to write: .npy, .pt or .safetensors. Its name plus .parquet gets the rows."""

@@ -137,7 +137,7 @@ def label_sparsity(base: alt.Chart) -> Any:
         alt.X("k:O", title="Units, k", axis={"labelAngle": 0}), alt.Color("depth:N", title="Depth")
     )
     y = alt.Y("value:Q", title="Held-out score")
-    dashes = alt.StrokeDash("reader:N", sort=READERS, title=None)
+    dashes = alt.StrokeDash("reader:N", sort=READERS, legend=None)
     return placed.mark_line().encode(y, dashes) + placed.mark_point(filled=True, opacity=1).encode(
         y, alt.Shape("reader:N", sort=READERS, title=None)
     )

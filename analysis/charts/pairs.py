@@ -9,7 +9,8 @@ from analysis.experiment.figure import figure
 
 DEPTH = alt.X("depth:O", title="Depth", axis={"labelAngle": 0})
 WEIGHTS = "if(control = 'none', 'trained', 'random') AS weights"
-DASHES = alt.StrokeDash("weights:N", sort=["trained", "random"], title="Weights")
+DASHES = alt.StrokeDash("weights:N", sort=["trained", "random"], legend=None)
+SHAPE = alt.Shape("weights:N", sort=["trained", "random"], title="Weights (dashed: random)")
 BESIDE = """SELECT own.*, other.pair_share AS random_share, other.ratio AS random_ratio,
         other.distinct_codes AS random_distinct
     FROM pair_summary own LEFT JOIN (FROM pair_summary WHERE control <> 'none') other
@@ -42,7 +43,9 @@ def pair_variance(base: alt.Chart) -> Any:
         axis={"format": "~%", "tickCount": 4},
     )
     placed = base.encode(DEPTH, share, alt.Color("part:N", sort=parts, title="Due to"))
-    return placed.mark_line().encode(DASHES) + placed.mark_circle(opacity=1)
+    return placed.mark_line().encode(DASHES) + placed.mark_point(filled=True, opacity=1).encode(
+        SHAPE
+    )
 
 
 @figure(
@@ -116,14 +119,16 @@ def pair_removal(base: alt.Chart) -> Any:
     query="FROM pair_correlations WHERE control = 'none' AND measure <> 'cost' AND n >= 3",
     answer="""SELECT corpus, model, site, against, n, spearman, p_value,
             if(measure = 'norm', 'A code''s norm', 'The excess cost of removing it') AS what,
-            (SELECT spearman FROM pair_correlations w WHERE w.among <> 'all bigrams'
+            (SELECT format('{:.2f} (p = {:.2g}, n = {})', spearman, p_value, n)
+                .regexp_replace('^-', '−')
+            FROM pair_correlations w WHERE w.among <> 'all bigrams'
                 AND (w.corpus, w.model, w.site, w.control, w.measure, w.against)
                     = (c.corpus, c.model, c.site, c.control, c.measure, c.against)) AS inside
         FROM pair_correlations c
         WHERE control = 'none' AND among = 'all bigrams' AND measure <> 'cost'
         ORDER BY corpus, model, depth, measure DESC, against""",
     says="{what} {follows} the bigram's {against} ({evidence}).[[ Among bigrams with the same "
-    "first token, the correlation is {inside:.2f}.]]",
+    "first token, the correlation is {inside}.]]",
 )
 def pair_correlations(base: alt.Chart) -> Any:
     """Are codes larger, or more used, for frequent bigrams or for those with a high advantage?"""
@@ -131,7 +136,7 @@ def pair_correlations(base: alt.Chart) -> Any:
     placed = base.encode(DEPTH, y, alt.Color("against:N", title="With"))
     level = base.mark_rule(color=GREY).encode(y=alt.datum(0))
     return (
-        placed.mark_line().encode(alt.StrokeDash("among:N", title="Among"))
+        placed.mark_line().encode(alt.StrokeDash("among:N", legend=None))
         + placed.mark_point(filled=True, opacity=1).encode(alt.Shape("among:N", title="Among"))
         + level
     )

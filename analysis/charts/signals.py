@@ -24,8 +24,8 @@ def _first_signals(view: str, rank: str = "signal") -> str:
     answer="""SELECT corpus, model, signal, count(*) AS n, avg(value) AS mean,
             stddev_pop(value) AS sd, max(value) AS highest
         FROM signals WHERE position > 0 GROUP BY ALL ORDER BY ALL""",
-    says="Over {n} positions, its mean is {mean}, with a standard deviation of {sd}. Its highest "
-    "value is {highest}.",
+    says="Over {n} positions past 0, its mean is {mean}, with a standard deviation of {sd}. "
+    "Its highest value is {highest}.",
 )
 def signal_distribution(base: alt.Chart) -> Any:
     """Which values does each traced signal take?"""
@@ -83,10 +83,12 @@ def unit_activity(base: alt.Chart) -> Any:
             max(r2) FILTER (explained_by = 'trigram') AS trigram,
             max(low) FILTER (explained_by = 'trigram') AS trigram_low,
             max(high) FILTER (explained_by = 'trigram') AS trigram_high,
-            CASE WHEN token >= 0.9 THEN 'It is little more than a detector of tokens'
+            CASE
+                WHEN token >= 0.9 THEN 'It is little more than a detector of tokens'
                 WHEN bigram >= 0.9 THEN 'It is little more than a detector of bigrams'
                 WHEN trigram >= 0.5 THEN 'The last three tokens account for most of it'
-                ELSE 'The last three tokens leave most of it unexplained' END AS verdict
+                ELSE 'On this much text, the last three tokens leave most of it unexplained'
+            END AS verdict
         FROM signal_ngrams WHERE r2 NOTNULL GROUP BY corpus, model, signal
         ORDER BY corpus, model, signal""",
     says="{verdict}: R² is {token:.2f} from the token, {bigram:.2f} from the bigram and "

@@ -18,7 +18,7 @@ def summary(
     """Sum up runs from their own rows, whatever else the store holds."""
     for run in runs:
         if skipped := run.read("usage_features")["reason"].count():
-            log.info("%s leaves out %d; the view usage_features says why.", run.kind, skipped)
+            log.info("Features left out: %d. The view usage_features says why.", skipped)
     with connect(store, *runs) as database:
         database.set({"asked": [run.id for run in runs], "variant": variant})
         return database.sql(catalog.summary(name or runs[0].kind)).pl()

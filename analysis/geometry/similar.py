@@ -94,7 +94,7 @@ def _among_all_kinds(
 ) -> pl.DataFrame:
     """Among all probes and pair codes at its site, or one kind, in every corpus of the model."""
     run = find_probe(store, options, feature)
-    log.info("Using the probe of run %s: %s", run.id, describe(run))
+    log.info("Using the direction of run %s: %s", run.id, describe(run))
     vector = read_directions(run, [feature])[1][0].tolist()
     with connect(store) as database:
         own = {"own_run": run.id, "own_feature": feature, "own_model": run.model, "only_kind": kind}

@@ -9,8 +9,9 @@ from analysis.accessibility.stored_probes import model_flags
 from analysis.dictionary.stored import find_sae
 from analysis.experiment.declaration import Command
 from analysis.signals.options import ExamplesOptions
-from analysis.signals.signal import parse, site_of, unit_name
-from ingest.text.corpus import find_corpus, find_model, read_sequences
+from analysis.signals.signal import check_widths, find_signals, parse, site_of, unit_name
+from ingest.model.options import ModelOptions
+from ingest.text.corpus import find_corpus, find_corpus_and_model, find_model, read_sequences
 from ingest.text.vocabulary import detokenizer
 from store.database import connect
 from store.errors import UserError
@@ -37,6 +38,11 @@ def _strongest(store: Folder, options: ExamplesOptions, signal: str) -> pl.DataF
         rows = database.query("strongest").pl()
         measured = database.query("measured_signal").fetchall()
     if not measured:
+        _, model_config = find_corpus_and_model(
+            store, ModelOptions(corpus=corpus.corpus, model=checkpoint.name)
+        )
+        if kind in ("neuron", "unit"):
+            check_widths(model_config, find_signals(store, corpus, model_config, [signal]))
         command = shlex.join(["residb", "trace", signal, *model_flags(options)])
         whole = " `residb top` does all the units of a site at once." * ("index" in parts)
         raise UserError(f"The store has no values of {signal}. Run `{command}`.{whole}")

@@ -101,7 +101,8 @@ EXPLAIN_EXPERIMENT = Experiment(
     """Is a signal only an n-gram detector? Give the share of its variance that n-grams predict.
 
     Means of training positions, for the token, the bigram and the trigram, are scored on test
-    documents. So is an additive code: a term for the token plus one for the token before.
+    documents. So is an additive code: a term for the token plus one for the token before. Each
+    share is a lower estimate, which rises with --tokens.
 
     Example: `residb explain neuron:1.7 neuron:4.7 --tokens 500000`""",
     ExplainOptions,

@@ -25,8 +25,8 @@ from store.run import Run
 log = logging.getLogger("residb")
 
 FORMS = (
-    "loss, entropy, neuron:BLOCK.INDEX, latent:SAE.INDEX, probe:FEATURE@DEPTH, vector:FILE@DEPTH "
-    "or also unit:INDEX@DEPTH and pair:A,B@DEPTH"
+    "loss, entropy, neuron:BLOCK.INDEX, latent:SAE.INDEX, probe:FEATURE@DEPTH, vector:FILE@DEPTH, "
+    "unit:INDEX@DEPTH and pair:A,B@DEPTH"
 )
 _INDEX, _WHERE = r"(?P<index>[0-9]{1,9})", r"@(?P<where>[0-9]{1,9}|[a-z_]+[\w.]*)"
 _PATTERNS = {

@@ -122,8 +122,8 @@ TRACE_EXPERIMENT = Experiment(
     "trace",
     """Store the loss, neurons, latents or probes at every position, for the view `signals`.
 
-    With --text it stores nothing. It gives each token's values, and with `--out page.html` a page
-    of shaded tokens.
+    Its summary includes position 0. With --text it stores nothing. It gives each token's values,
+    and with `--out page.html` a page of shaded tokens.
 
     Example: `residb trace loss neuron:2.100 --tokens 200000`""",
     TraceOptions,

@@ -94,10 +94,6 @@ def _edit(
     vocabulary: Vocabulary,
     options: EditOptions,
 ) -> "Edit":
-    from analysis.methods.erasers import in_float32
-    from analysis.signals.values import direction_of, setter
-    from ingest.model.interventions import Edit, add, erase
-
     feature = options.feature or ""
     if options.bigram:
         feature = "bigram:{},{}".format(*map(vocabulary.token, options.bigram))
@@ -107,6 +103,10 @@ def _edit(
         site = model_config.checkpoint.site(options.depth)
         run = find_for_model(store, model_config, corpus, feature, site, options.run, eraser=True)
         log.info("Using the eraser of run %s", run.id)
+
+        from analysis.methods.erasers import in_float32
+        from ingest.model.interventions import erase
+
         eraser = load_eraser(run, feature)
         return erase(site.name, lambda x: in_float32(eraser, x.device)(x))
 
@@ -115,7 +115,13 @@ def _edit(
     name = options.signal or f"probe:{feature}@{options.depth}"
     (signal,) = signals = find_signals(store, corpus, model_config, [name], options.run)
     require_directions(signals)
+    if options.depth not in (EditOptions.depth, signal.site.depth):
+        raise UserError(f"{name} is at depth {signal.site.depth}. Leave out --depth.")
     check_widths(model_config, signals)
+
+    from analysis.signals.values import direction_of, setter
+    from ingest.model.interventions import Edit, add
+
     at, last_only = signal.site.name, not options.everywhere
     if options.to is not None:
         return Edit(at, setter(signal, options.to), last_only)

@@ -73,6 +73,8 @@ MISTAKES = [
     (["trace", "loss", "--out", "page.html"], "needs --text"),
     (["trace", "loss", "--sql", "SELECT 1 AS x"], "must return sequence"),
     (["trace", "loss", "--sql", "SELECT -1 AS sequence"], "no sequence"),
+    (["examples", "--signal", "neuron:1.64"], "from 0 to 63"),
+    (["usage", "steer", " a", "--signal", "neuron:0.0", "--depth", "1"], "Leave out --depth"),
     (["top"], "--site"),
     (["top", "--site", "blocks.0.mlp.hook_pots"], "hook_post"),
     (["capture", "--depths", "1", "--sql", "SELECT 0 AS sequence, 64 AS position"], "position 64"),

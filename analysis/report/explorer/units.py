@@ -23,6 +23,7 @@ from store.escaping import printable
 from store.folder import Folder
 
 MAX_UNITS, EXAMPLES = 2500, 8
+LOSS = "The loss at a token is that of predicting the token after it."
 TITLES = {"neuron": "Neurons", "latent": "Latents"}
 
 
@@ -72,9 +73,7 @@ def _entry(
     listed = [] if scores is None else scores["place", "what", "value", "low", "high"].rows()
     return {
         "name": printable(row["signal"]),
-        "facts": []
-        if listed
-        else ["`residb explain` and `residb usage ablation` would add scores."],
+        "facts": [LOSS] if row["signal"] == "loss" else [],
         "scores": [
             [printable(place), what, *rounded(*numbers)] for place, what, *numbers in listed
         ],

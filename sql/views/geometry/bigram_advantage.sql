@@ -3,9 +3,11 @@
 -- method: model feeds it just (a, b) and (b). empirical uses the counts, and is biased upward
 --   for rare bigrams.
 -- unweighted: KL(p(c | a, b) || p(c | b)) in nats. Null if nothing ever follows the bigram.
+--   Without --bos, a model with rotary positions gives 0 for a repeated token.
 -- weighted: That times the bigram's frequency.
 -- rank: The bigram's rank by count.
 WITH latest AS (
+    SELECT * REPLACE (if(unweighted < 0, 0, unweighted) AS unweighted)
     FROM stored.advantages
     QUALIFY is_latest(precedence, corpus, model, method, a, b)
 )

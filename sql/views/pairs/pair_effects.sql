@@ -3,7 +3,7 @@
 -- edit: own, random or other, as in pair_removals.
 -- windows: Its test occurrences.
 -- change, low, high: The mean change in the next token's loss, with a 95% interval over documents,
---   if there are 3 or more.
+--   if there are 3 or more and their windows are not all alike.
 -- advantage: The bigram's unweighted advantage.
 WITH by_document AS (
     SELECT struct_pack(run, a, b, edit) AS study, sum(change) AS x, count(*) AS weight
@@ -14,4 +14,5 @@ means AS (
         avg(change) AS change
     FROM pair_removals GROUP BY ALL
 )
-SELECT means.*, low, high FROM means LEFT JOIN mean_interval_by('by_document') USING (run, a, b, edit)
+SELECT means.*, if(high - low > 1e-5, low, NULL) AS low, if(high - low > 1e-5, high, NULL) AS high
+FROM means LEFT JOIN mean_interval_by('by_document') USING (run, a, b, edit)
