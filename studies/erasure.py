@@ -15,7 +15,7 @@ for store in (large, small):
     )
     store.usage.loss(top=4, depths=2, positives=400, retrain_rows=200, tokens=3000)
 longer = heads(LARGE, "more-rows")
-longer.usage.erasure(bigram=BIGRAMS[0], depth=4, curve=True, positives=3400, retrain_rows=1000)
+longer.usage.erasure(bigram=BIGRAMS[0], depth=4, curve=True, positives=1850, retrain_rows=1000)
 
 table("erasure", large, small, longer)
 table("recovery", large, small)
@@ -23,7 +23,7 @@ table("loss", large, small)
 curve = query(longer, "erasure").row(0, named=True)
 claim(
     "4.6",
-    listed(late := [curve[rows] for rows in ("2,000", "4,000", "All")]),
+    listed(late := [curve[rows] for rows in ("2,000", "4,000", "8,000")]),
     late[-1] > 0.8 * late[0],
 )
 after = query(large, "recovery").filter(**{"Read at": "blocks.4.hook_resid_pre"}).row(0)[-2:]

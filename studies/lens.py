@@ -7,7 +7,7 @@ for store in (large, small):
     sizes = {"heldout": 10, "pool_tokens": 0, "validation_tokens": 0, "test_tokens": 2000}
     store.probe(top=49, depths=2, context="window", positives=100, **sizes)
     lens = {"later": 1, "lens_tokens": 16_000, "lens_steps": 120}
-    for level in ("max", "mean"):
+    for level in ["max"] if store is large else ["max", "mean"]:
         store.usage.lens(
             top=49, depth=2, windows=20, level=level, probes=latest(store, "probe"), **lens
         )

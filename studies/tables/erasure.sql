@@ -6,6 +6,5 @@ SELECT
     max(validation_f1) FILTER (eraser_rows = 1000) AS "1,000",
     max(validation_f1) FILTER (eraser_rows = 2000) AS "2,000",
     max(validation_f1) FILTER (eraser_rows = 4000) AS "4,000",
-    max(validation_f1) FILTER (eraser_rows = 8000) AS "8,000",
-    arg_max(validation_f1, eraser_rows) AS "All", max(eraser_rows) AS "Rows in all"
+    max(validation_f1) FILTER (eraser_rows = 8000) AS "8,000"
 FROM erasure_curve GROUP BY ALL HAVING count(*) > 6 ORDER BY 2
