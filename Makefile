@@ -23,7 +23,7 @@ lint: install
 	$(BIN)/lint-imports
 
 # `make bench SOURCE=pile/ LABELS="sst2.csv:target ewt.conllu:upos"`, with ONLY=text for one of them.
-BENCHMARKS := text capture search probing precision dictionary sweep signals pairs geometry report scale $(if $(LABELS),labels)
+BENCHMARKS := text capture search probing scoring precision dictionary sweep signals pairs geometry report scale $(if $(LABELS),labels)
 bench: install
 	$(if $(SOURCE)$(LABELS),,$(error Name the text to measure on, as in `make bench SOURCE=pile/`))
 	set -e; for name in $(or $(ONLY),$(BENCHMARKS)); do \

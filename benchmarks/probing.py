@@ -1,4 +1,4 @@
-"""1,500 probes at three depths against the thesis's recipe; then fitting and scoring alone."""
+"""1,500 probes at three depths against the thesis's recipe; then fitting alone."""
 
 import warnings
 
@@ -11,15 +11,11 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import f1_score, log_loss
 from threadpoolctl import threadpool_limits
 
-from analysis.accessibility.directions import read_directions
-from analysis.accessibility.evaluate import PIECE, Block, score_natural
 from analysis.accessibility.options import WINDOW
 from analysis.accessibility.sets import probed_features, probing_sets
 from analysis.accessibility.sources import Captured
 from analysis.methods.probes import fit_probe, many_fits
-from analysis.methods.scoring import ScoreAccumulator
 from analysis.usage.passes import numbered_rows
-from ingest.model.device import linear
 from ingest.model.options import ModelOptions
 from ingest.text.corpus import find_corpus_and_model, read_sequences
 from residb.api import Store
@@ -95,26 +91,6 @@ def compare_fits(sample: Run, source: Captured) -> None:
     report("fitting", ours, baseline, 3, note)
 
 
-def compare_scoring(run: Run, sample: Run, source: Captured) -> None:
-    features = probed_features(sample).head(1024)
-    probes, w = read_directions(run, features["feature"].to_list())
-    b, block = probes["bias"].to_numpy(), Block(sample, source, [*features["slot"]], "cpu")
-    known = zip(block.natural_positives()[0], w, b, strict=True)
-    tally = ScoreAccumulator(
-        [source.take(rows) @ v + c if len(rows) else rows for rows, v, c in known]
-    )
-    scores, ours = timed(lambda: score_natural(block, w, b, tally))
-    weights, baseline, fired = torch.tensor(w), 0.0, 0
-    for split in ("validation", "test"):
-        for _, x in source.batches(*sample.facts["natural"][split], PIECE):
-            logits, seconds = timed(lambda x=x: linear(weights, x))
-            baseline += seconds
-            fired += (logits.numpy() > -b[:, None]).sum() * (split == "test")
-    counted = (scores["true_positives"] + scores["false_positives"]).sum()
-    require(abs(counted - fired) < 1e-4 * fired, f"{counted} rows fire against {fired}.")
-    report("scoring", ours, baseline, 0.6, f"{len(w):,} probes fire {counted:,} times on both")
-
-
 def main(store: Store) -> None:
     warnings.simplefilter("ignore", ConvergenceWarning)
     targets = {"bfloat16": 45} if has_bfloat16() else {}
@@ -126,8 +102,7 @@ def main(store: Store) -> None:
         tokens, passing = capture.facts["tokens"], capture.facts["seconds"]
         print(f"In {dtype}, with {passing:.0f} s for {tokens:,} tokens through the model:")
         compare_recipes(store, sample, ours, target)
-    compare_fits(sample, source := Captured(capture, run.spec["site"]))
-    compare_scoring(run, sample, source)
+    compare_fits(sample, Captured(capture, run.spec["site"]))
 
 
 if __name__ == "__main__":
