@@ -4,6 +4,7 @@ import signal
 import subprocess
 import sys
 import threading
+from contextlib import ExitStack
 
 import numpy as np
 import polars as pl
@@ -158,28 +159,34 @@ def test_each_view_has_rows_a_unique_key_and_explained_columns(study, arcade, la
     assert study.describe(view.name).filter(pl.col("meaning").is_null())["column"].to_list() == []
 
 
+@pytest.fixture(scope="module")
+def databases(labelled, arcade, study):
+    """The smallest first."""
+    with ExitStack() as stack:
+        yield [stack.enter_context(connect(store.folder)) for store in (labelled, arcade, study)]
+
+
 @pytest.mark.parametrize("view", catalog.views())
-def test_each_view_takes_a_filter_on_every_column(study, arcade, labelled, view):
-    stores = (study, arcade) if view == "directions" else (labelled, arcade, study)  # small first
-    store = next(own for own in stores if len(own.sql(f"FROM {view} LIMIT 1")))
-    with connect(store.folder) as database:
-        database.sql(f"FROM {view}").create("whole")
-        whole, tests = database.connection.table("whole"), []
-        for column, kind, value in zip(
-            whole.columns, whole.types, whole.limit(1).fetchall()[0], strict=True
-        ):
-            # A float's last digits vary with the order of summing, so floats get no equality.
-            if value is None or str(kind).startswith(("DOUBLE", "FLOAT")) or "[" in str(kind):
-                tests.append((f'"{column}" {"ISNULL" if value is None else "NOTNULL"}', []))
-            else:
-                tests.append((f'"{column}" = ?', [value]))
-        together = (" AND ".join(test for test, _ in tests), [v for _, own in tests for v in own])
-        for test, params in [together, *(tests if view == "directions" else [])]:
-            found, expected = (
-                database.sql(f"SELECT count(*) FROM {source} WHERE {test}", params).fetchall()
-                for source in (view, "whole")
-            )
-            assert found == expected != [(0,)], test
+def test_each_view_takes_a_filter_on_every_column(databases, view):
+    tried = databases[::-1] if view == "directions" else databases
+    database = next(own for own in tried if own.sql(f"FROM {view} LIMIT 1").fetchall())
+    database.connection.execute(f"CREATE OR REPLACE TABLE whole AS FROM {view}")
+    whole, tests = database.connection.table("whole"), []
+    for column, kind, value in zip(
+        whole.columns, whole.types, whole.limit(1).fetchall()[0], strict=True
+    ):
+        # A float's last digits vary with the order of summing, so floats get no equality.
+        if value is None or str(kind).startswith(("DOUBLE", "FLOAT")) or "[" in str(kind):
+            tests.append((f'"{column}" {"ISNULL" if value is None else "NOTNULL"}', []))
+        else:
+            tests.append((f'"{column}" = ?', [value]))
+    together = (" AND ".join(test for test, _ in tests), [v for _, own in tests for v in own])
+    for test, params in [together, *(tests if view == "directions" else [])]:
+        found, expected = (
+            database.sql(f"SELECT count(*) FROM {source} WHERE {test}", params).fetchall()
+            for source in (view, "whole")
+        )
+        assert found == expected != [(0,)], test
 
 
 def test_a_query_leaves_nothing_behind_for_the_next(counted):
