@@ -1,5 +1,6 @@
 """What the benchmarks share: timing, peak memory, the form of a result, and input."""
 
+import os
 import resource
 import subprocess
 import sys
@@ -36,8 +37,10 @@ print(time.perf_counter() - started, resource.getrusage(resource.RUSAGE_CHILDREN
 
 
 def timed(job: Callable[[], Any]) -> tuple[Any, float]:
-    started = time.perf_counter()
-    return job(), time.perf_counter() - started
+    """CLOCK=cpu in the environment counts processor time, for a machine with other jobs."""
+    clock = time.process_time if os.environ.get("CLOCK") == "cpu" else time.perf_counter
+    started = clock()
+    return job(), clock() - started
 
 
 def peak_bytes() -> int:

@@ -76,7 +76,7 @@ def grow_text(folder: Path) -> None:
 def grow_signals(folder: Path) -> None:
     """The loss is left out, since its time would all be the unembedding's."""
     model, measured = small_model(folder / "model"), []
-    for tokens in (FIXED // 2, 5 * FIXED):
+    for tokens in (FIXED // 5, 2 * FIXED):
         store = residb.open(folder / str(tokens))
         store.ingest(write_text(folder / "a.jsonl", tokens), model=model)
         jobs = {
@@ -91,7 +91,7 @@ def grow_signals(folder: Path) -> None:
             {name: command(*line, "--store", store.folder.path) for name, line in jobs.items()}
         )
     for name in jobs:
-        compare(f"{name} on {FIXED // 2:,} tokens and ten times that", *(m[name] for m in measured))
+        compare(f"{name} on {FIXED // 5:,} tokens and ten times that", *(m[name] for m in measured))
 
 
 def small_store(folder: Path) -> Store:

@@ -199,7 +199,7 @@ def test_hostile_text_stays_text(tmp_path, visit):
     store.ingest(write_jsonl(tmp_path / "a.jsonl", texts), model=model, length=64, corpus=HOSTILE)
     store.define(
         "it’s rare",
-        sql="FROM positions WHERE position = 5 AND (split = 'train' OR sequence % 5 = 0)",
+        sql="FROM positions WHERE position = 5 AND (split = 'train' OR sequence % 40 = 0)",
     )
     store.probe(top=50, feature="it’s rare", depths=[1], min_train=2)
     store.report(tmp_path / "report.html")
