@@ -112,7 +112,7 @@ def dimensionality_correlations(base: alt.Chart) -> Any:
     order = ["normalised", "unnormalised", "equal-size"]
     return base.mark_bar().encode(
         alt.X("spearman:Q", title="Spearman correlation with dimensionality"),
-        alt.Y("against:N", title=None, axis={"labelLimit": 200}),
+        alt.Y("against:N", title=None, axis={"labelLimit": 260}),
         alt.YOffset("estimate:N", sort=order),
         alt.Color("estimate:N", scale=alt.Scale(domain=order), title="Dimensionality"),
     )
