@@ -1,7 +1,7 @@
 """How much of a signal mere n-grams predict."""
 
-from functools import lru_cache, partial
-from typing import TYPE_CHECKING
+from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 import polars as pl
@@ -19,10 +19,8 @@ from store.kinds import Kind
 from store.run import Run
 from store.work import Shard, Work, ensure
 
-if TYPE_CHECKING:
-    from analysis.methods.ngram_means import NgramMeans
-
 VALUES_AT_A_TIME = 2**22
+NGRAM = ["token", "previous", "earlier"]
 
 EXPLAIN = Kind("explain", options=SignalOptions, latest_by=(), row_keys=("signals",))
 
@@ -38,54 +36,35 @@ def explain(store: Folder, options: ExplainOptions) -> Run:
     trace = traced(store.for_support(), corpus, model_config, signals, options)
 
     def build(work: Work) -> None:
-        size = max(1, VALUES_AT_A_TIME // trace.facts["tokens"])
-        blocks = [signals[start : start + size] for start in range(0, len(signals), size)]
+        held = int(sequences.filter(pl.col("split") != "train")["length"].sum())
+        size = max(1, VALUES_AT_A_TIME // (held + len(corpus.read("tokens"))))
+        others = [signal for signal in signals if signal.kind != "loss"]
+        blocks = [others[start : start + size] for start in range(0, len(others), size)]
+        blocks += [[signal] for signal in signals if signal.kind == "loss"]  # it has fewer rows
         work.map("explain", partial(_explain, corpus, trace), blocks)
-        _fitted.cache_clear()
 
     spec = EXPLAIN.spec(options, **spec_of(model_config, signals))
     return ensure(store, EXPLAIN, spec, {"corpus": corpus, "trace": trace}, build)
 
 
-@lru_cache(maxsize=1)
-def _fitted(
-    corpus: Run, trace: Run, to_the_end: bool
-) -> tuple[np.ndarray, np.ndarray, "NgramMeans"]:
-    """Which rows are test rows, their documents, and the n-grams of all rows past position 0."""
+def _explain(corpus: Run, trace: Run, shard: Shard, signals: list[Signal]) -> None:
     from analysis.methods.ngram_means import NgramMeans
 
-    parts = []
-    for path in trace.paths("read_sequences"):
-        sequences = pl.read_parquet(path, glob=False).drop("run")
-        earlier = pl.when(pl.col("position") > 1).then(pl.col("previous").shift(1)).otherwise(-1)
-        rows = every_position(corpus, sequences).with_columns(earlier=earlier)
-        rows = rows.filter(pl.col("position") > 0, pl.col("next").is_not_null() | to_the_end)
-        parts.append(
-            rows.select(
-                "token", "previous", "earlier", "document", pl.col("split").cast(pl.Enum(SPLITS))
-            )
-        )
-    rows = pl.concat(parts)
-    train, validation, test = ((rows["split"] == split).arg_true().to_numpy() for split in SPLITS)
-    means = NgramMeans(rows.select("token", "previous", "earlier").to_numpy(), train, validation)
-    return test, rows["document"].to_numpy()[test], means
+    pieces, values = zip(*_rows(corpus, trace, signals, training=False), strict=True)
+    held = pl.concat(pieces)
+    test, vocabulary = held["test"].to_numpy(), len(corpus.read("tokens"))
+    means = NgramMeans(held[NGRAM].to_numpy(), ~test, vocabulary, len(signals))
+    for rows, y in _rows(corpus, trace, signals, training=True):
+        means.add(rows[NGRAM].to_numpy(), y)
 
-
-def _explain(corpus: Run, trace: Run, shard: Shard, signals: list[Signal]) -> None:
-    wanted = pl.col("signal").is_in([signal.name for signal in signals]) & (pl.col("position") > 0)
-    values = (
-        trace.scan("signal_values")
-        .filter(wanted)
-        .sort("sequence", "position")
-        .select("signal", "value")
-        .collect()
-    )
-    by_signal, results = values.partition_by("signal", as_dict=True), []
-    for signal in sorted(signals, key=lambda signal: signal.kind == "loss"):
-        test, documents, means = _fitted(corpus, trace, signal.kind != "loss")
-        y = by_signal[signal.name,]["value"].to_numpy().astype(np.float64)
-        squares = {"document": documents, "total": np.square(y[test] - y[test].mean())}
-        for name, predicted in means.predict(y).items():
+    results = []
+    for index, signal in enumerate(signals):
+        y = np.concatenate([piece[index] for piece in values])
+        squares = {
+            "document": held["document"].filter(test),
+            "total": (y[test] - y[test].mean()) ** 2,
+        }
+        for name, predicted in means.predict(index, y).items():
             errors = pl.DataFrame(squares | {"error": np.square(y - predicted)[test]})
             sums = errors.group_by("document").agg(pl.sum("total", "error"), positions=pl.len())
             results.append(
@@ -94,6 +73,26 @@ def _explain(corpus: Run, trace: Run, shard: Shard, signals: list[Signal]) -> No
                 )
             )
     shard.table("ngram_errors", pl.concat(results))
+
+
+def _rows(
+    corpus: Run, trace: Run, signals: list[Signal], training: bool
+) -> Iterator[tuple[pl.DataFrame, np.ndarray]]:
+    """The training or the held-out positions past 0, and their values [signal, row], by shard."""
+    names = [signal.name for signal in signals]
+    for listed, stored in zip(*map(trace.paths, ("read_sequences", "signal_values")), strict=True):
+        sequences = pl.read_parquet(listed, glob=False).drop("run")
+        sequences = sequences.filter((pl.col("split") == "train") == training)
+        if sequences.is_empty():
+            continue
+        wanted = pl.col("signal").is_in(names), pl.col("sequence").is_in([*sequences["sequence"]])
+        values = pl.scan_parquet(stored, glob=False).filter(*wanted, pl.col("position") > 0)
+        wide = values.pivot("signal", names, index=["sequence", "position"], values="value")
+        earlier = pl.col("token").shift(2, fill_value=-1).over("sequence")
+        rows = every_position(corpus, sequences).with_columns(earlier=earlier)
+        rows = rows.join(wide.collect(), ["sequence", "position"], maintain_order="left")
+        y = rows[names].to_numpy(order="fortran").T.astype(float)
+        yield rows.select(*NGRAM, "document", test=pl.col("split") == "test"), y
 
 
 EXPLAIN_EXPERIMENT = Experiment(

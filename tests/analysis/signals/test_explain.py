@@ -6,6 +6,7 @@ from sklearn.metrics import r2_score
 
 from analysis.methods import ngram_means
 from analysis.methods.ngram_means import NgramMeans
+from ingest.activations import sequences
 
 ORDER = ("token", "additive", "bigram", "trigram")
 
@@ -22,23 +23,25 @@ def test_a_planted_code_is_explained_from_its_own_order_on(planted):
         "trigram": table[a, b, c],
         "noise": rng.normal(size=len(c)),
     }[planted]
-    train, validation, test = np.split(np.arange(len(y)), [24_000, 27_000])
-    predicted = NgramMeans(ngrams, train, validation).predict(y)
-    scores = [r2_score(y[test], predicted[name][test]) for name in ORDER]
+    validation = np.arange(6000) < 3000
+    means, held = NgramMeans(ngrams[:6000], validation, 8, 1), y[:6000]
+    for rows in np.split(np.arange(6000, len(y)), 3):
+        means.add(ngrams[rows], y[None, rows])
+    predicted = means.predict(0, held)
+    scores = [r2_score(held[3000:], predicted[name][3000:]) for name in ORDER]
     first = (*ORDER, "noise").index(planted)
     assert all(score > 0.99 for score in scores[first:])
     assert all(-0.01 < score < 0.9 for score in scores[:first])
-    y[test] += 100
-    assert_allclose(
-        NgramMeans(ngrams, train, validation).predict(y)["trigram"], predicted["trigram"]
-    )
+    for name, found in means.predict(0, held + 100 * ~validation).items():
+        assert_allclose(found, predicted[name])
 
 
 def test_the_shares_are_those_of_plain_means_and_ridge_regression(store, monkeypatch):
     monkeypatch.setattr(ngram_means, "PRIOR_ROWS", [2])
     monkeypatch.setattr(ngram_means, "ADDITIVE_PRIOR_ROWS", [2])
-    printed = store.explain("loss", "neuron:1.3", tokens=5000)
-    for signal in ("loss", "neuron:1.3"):
+    monkeypatch.setattr(sequences, "SHARD_TOKENS", 700)
+    printed = store.explain(*(names := ("neuron:1.3", "loss", "neuron:0.1")), tokens=5000)
+    for signal in names:
         rows = store.sql(
             """SELECT value, split, token, previous,
                 lag(previous, 1, -1) OVER (PARTITION BY sequence ORDER BY position) AS earlier
