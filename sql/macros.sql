@@ -42,6 +42,9 @@ CREATE MACRO cosine(u, v) AS list_cosine_similarity(u::DOUBLE[], v::DOUBLE[]);
 CREATE MACRO student_975(df) AS 1.959964 + 2.372271 / df + 2.822499 / df ** 2
     + 2.555850 / df ** 3 + 1.589534 / df ** 4 + 0.732898 / df ** 5;
 
+-- Among n values, the rank from either end of the limits of a 95% interval of their median.
+CREATE MACRO median_rank(n) AS floor((n + 1) / 2 - 0.98 * sqrt(n))::BIGINT;
+
 -- The two-sided p-value of a correlation r among n pairs, by Student's t. With r = cos(angle),
 -- the null density is proportional to sin(angle) ^ (n - 3), integrated here by midpoints.
 CREATE MACRO student_p(r, n) AS CASE WHEN n >= 3 AND isfinite(r) THEN least(1,

@@ -1,18 +1,42 @@
-"""Does switching a bigram on make early predictions those of its positives (thesis 4.4)?"""
+"""Does switching a bigram on make early predictions those of its positives (thesis 4.4)?
 
+The thesis's set-up runs on both models. Then, on the larger, one setting changes at a time.
+"""
+
+import polars as pl
 from page import LARGE, SMALL, claim, heads, latest, listed, query, table
 
-large, small = heads(LARGE), heads(SMALL)
-for store in (large, small):
-    sizes = {"heldout": 10, "pool_tokens": 0, "validation_tokens": 0, "test_tokens": 2000}
-    store.probe(top=49, depths=2, context="window", positives=100, **sizes)
-    lens = {"later": 1, "lens_tokens": 16_000, "lens_steps": 120}
-    for level in ["max"] if store is large else ["max", "mean"]:
-        store.usage.lens(
-            top=49, depth=2, windows=20, level=level, probes=latest(store, "probe"), **lens
-        )
+from residb.api import Store
 
-table("lens", large, small)
-early = query(large, "lens").filter(Level="max")[:2]
+PROBE = {"top": 100, "depths": 2, "context": "window", "positives": 800, "heldout": 10}
+UNSCORED = {"pool_tokens": 0, "validation_tokens": 0, "test_tokens": 2000}
+LENS = {"top": 100, "depth": 2, "windows": 20, "later": 2, "lens_steps": 120}
+CHANGES = {
+    "the positives' mean, not their maximum": ({}, {"level": "mean"}),
+    "100 training positives": ({"positives": 100}, {}),
+    "the logit lens": ({}, {"lens_steps": 0}),
+    "probes on whole documents": ({"context": "document"}, {}),
+    "half-adversarial negatives": ({"negatives": "half-adversarial"}, {}),
+}
+
+
+def follow(store: Store, probe: dict, lens: dict) -> str:
+    store.probe(**PROBE | UNSCORED | probe)
+    store.usage.lens(probes=latest(store, "probe"), **LENS | lens)
+    return latest(store, "lens")
+
+
+large, small = heads(LARGE), heads(SMALL)
+summaries = [query(store, "lens", follow(store, {}, {})) for store in (large, small)]
+table("lens", *summaries)
+early = summaries[0][:3]
 claim("4.4.3: share", listed(shares := early["Ratios above 0"]), shares.min() > 0.5)
-claim("4.4.3: median", listed(medians := early["Median ratio"]), medians.min() > 0.5)
+intervals = [map(float, cell.split(" to ")) for cell in early["95% interval"]]
+inside = [low <= own <= high for own, (low, high) in zip((0.7, 0.75, 0.84), intervals, strict=True)]
+claim("4.4.3: median", listed(early["Median ratio"]), all(inside))
+
+rows = [
+    query(large, "lens-changes", follow(large, *change), change=name)
+    for name, change in ({"nothing": ({}, {})} | CHANGES).items()
+]
+table("lens-changes", pl.concat(rows))

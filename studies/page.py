@@ -39,9 +39,10 @@ def latest(store: Store, kind: str) -> str:
     return store.sql("SELECT arg_max(run, precedence) FROM runs WHERE kind = ?", [kind]).item()
 
 
-def query(store: Store, name: str, **params: Any) -> pl.DataFrame:
-    """The answer of tables/NAME.sql."""
-    return store.sql((ROOT / f"studies/tables/{name}.sql").read_text("utf-8"), params or None)
+def query(store: Store, name: str, run: str | None = None, **params: Any) -> pl.DataFrame:
+    """The answer of tables/NAME.sql, perhaps for one run alone."""
+    text = (ROOT / f"studies/tables/{name}.sql").read_text("utf-8")
+    return store.sql(text, params or None, run=run)
 
 
 def table(name: str, *parts: Store | pl.DataFrame) -> None:

@@ -237,7 +237,8 @@ def lens_trajectories(base: alt.Chart) -> Any:
     panels=LENSES,
     answer="FROM lens_summary ORDER BY ALL",
     says="At depth {read_depth}, the ratio is above 0 for {ratio_above_0:.0%} of {n} features, "
-    "with a median of {median_ratio:.2f}.",
+    "with a median of {median_ratio:.2f}"
+    "[[ (95% interval {median_low:.2f} to {median_high:.2f})]].",
 )
 def lens_ratio(base: alt.Chart) -> Any:
     """How much of the gap between 2-negatives and positives does the intervention close?"""

@@ -47,24 +47,23 @@ def _on_grid_or_knots(logits: np.ndarray, knots: np.ndarray) -> np.ndarray:
     The grid is even, so it needs no sort. Few logits reach the lowest finite knot, and only those
     are sorted.
     """
-    half, lowest = (
-        len(EDGES) // 2,
-        np.where(np.isfinite(knots), knots, np.inf).min(1, initial=np.inf),
-    )
+    half = len(EDGES) // 2
+    lowest = np.where(np.isfinite(knots), knots, np.inf).min(1, initial=np.inf)
 
     def count(probe: int) -> np.ndarray:
-        line, own = logits[probe], knots[probe]
-        steps = np.floor(line * STEPS).clip(-half, half - 1)
-        cells = np.bincount(
-            (np.fmax(steps, -half - 1) + half + 1).astype(np.intp), minlength=len(EDGES) + 1
-        )
-        above = cells[:0:-1].cumsum()[::-1]  # cell 0 has the NaNs
+        line = logits[probe]
         high = np.sort(line[line >= lowest[probe]])
+        steps = line * STEPS
+        np.floor(steps, out=steps).clip(-half, half - 1, out=steps)
+        steps = steps[~np.isnan(steps)] if np.isnan(steps.max()) else steps
+        cells = np.bincount(np.add(steps, half, out=steps).astype(np.int16), minlength=len(EDGES))
         return np.concatenate(
-            [above, np.where(own > -np.inf, len(high) - high.searchsorted(own), above[0])]
+            [cells[::-1].cumsum()[::-1], len(high) - high.searchsorted(knots[probe])]
         )
 
-    return np.stack(_for_each(len(logits), count))
+    found = np.stack(_for_each(len(logits), count))
+    np.copyto(found[:, len(EDGES) :], found[:, :1], where=knots == -np.inf)
+    return found
 
 
 def _gather(logits: Logits, places: Indices) -> np.ndarray:
@@ -160,7 +159,7 @@ class ScoreAccumulator:
         return self.histogram.positives[:, 0]
 
     def f1_interval(self) -> tuple[np.ndarray, np.ndarray]:
-        return f1_interval(*self.by_document)
+        return f1_interval(*self.by_document[..., self.by_document.any(axis=(0, 1))])
 
     def auc_pr(self) -> tuple[np.ndarray, np.ndarray]:
         """Average precision, as scikit-learn defines it, and a bound on its error."""

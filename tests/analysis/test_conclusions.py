@@ -96,6 +96,8 @@ def test_the_lens_summary(study):
     same(rows["ratio_above_0"], [(own > 0).mean() for own in ratios])
     quartiles = [np.quantile(own, [0.25, 0.5, 0.75]) for own in ratios]
     same(rows.select("ratio_q1", "median_ratio", "ratio_q3"), quartiles)
+    limits = [stats.quantile_test(own).confidence_interval() for own in ratios]
+    same(rows.select("median_low", "median_high"), [[*own] for own in limits])
 
 
 def test_the_recovery_summary(study):

@@ -3,6 +3,7 @@
 import ast
 import re
 import runpy
+from importlib.util import find_spec
 from pathlib import Path
 
 import polars as pl
@@ -34,10 +35,15 @@ def test_a_study_calls_commands_with_their_options_and_has_its_places_on_the_pag
         assert page.count(f"\n| {start}") == 1
 
 
+def test_no_study_hides_a_package_from_the_others():
+    assert not [script.stem for script in SCRIPTS if find_spec(script.stem)]
+
+
 def test_every_tables_query_runs(study):
     for path in ROOT.glob("studies/tables/*.sql"):
         query = path.read_text("utf-8")
-        assert study.sql(query, {"weights": "w"} if "$weights" in query else None).width > 2, path
+        params = dict.fromkeys(re.findall(r"\$([a-z]+)", query), "text")
+        assert study.sql(query, params or None).width > 2, path
 
 
 def test_a_table_and_a_claim_are_rewritten_in_place(tmp_path):

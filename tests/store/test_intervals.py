@@ -146,3 +146,8 @@ def test_the_f1_interval_needs_three_documents_with_positives():
 def test_with_a_row_to_a_document_a_share_has_the_exact_binomial_interval():
     expected = stats.binomtest(30, 100).proportion_ci()
     np.testing.assert_allclose(share_interval(np.arange(100) < 30, np.ones(100)), expected)
+
+
+@pytest.mark.parametrize("n", [1, 5, 6, 19, 49, 400])
+def test_the_interval_of_a_median_is_the_binomial_one(n):
+    assert scalar(f"median_rank({n})") == stats.binom.ppf(0.025, n, 0.5)
