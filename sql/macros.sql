@@ -15,9 +15,13 @@ CREATE MACRO token_text(id, in_corpus := NULL) AS (
     FROM tokens t WHERE t.token = id AND t.corpus = coalesce(in_corpus, t.corpus)
 );
 CREATE MACRO token_id(piece, in_corpus := NULL) AS (
-    SELECT CASE WHEN count(DISTINCT t.token) > 1
-        THEN error('the corpora have different tokenizers: name one') ELSE min(t.token) END
-    FROM tokens t WHERE t.text = piece AND t.corpus = coalesce(in_corpus, t.corpus)
+    SELECT CASE WHEN count(DISTINCT _each.token) > 1
+        THEN error('the corpora have different tokenizers: name one') ELSE min(_each.token) END
+    FROM ( -- SentencePiece spells a letter twice: as a piece, and among 256 fallbacks for bytes.
+        SELECT first(t.token ORDER BY t.token BETWEEN f.token - 255 AND f.token, t.token) AS token
+        FROM tokens t LEFT JOIN (FROM tokens WHERE bytes = '\xFF'::BLOB) f ON f.corpus = t.corpus
+        WHERE t.text = piece AND t.corpus = coalesce(in_corpus, t.corpus) GROUP BY t.corpus
+    ) _each
 );
 
 -- The text around a position, with its token in square brackets.

@@ -130,7 +130,10 @@ class Folder:
         return [run for run in _with_inputs(meant, kept) if kind in (None, run.kind)]
 
     def mark_latest(self, run: Run) -> Run:
-        """Put a finished run into the views, ahead of those that overlap with it."""
+        """Put a finished run into the views, ahead of those that overlap with it.
+
+        One that only supports another result moves ahead of its like alone.
+        """
         if self.is_dry_run:
             return run
         kind = kind_of(run)
@@ -145,7 +148,8 @@ class Folder:
         if not self.supporting:
             (run.folder / SUPPORTING).unlink(missing_ok=True)
         rivals = [other for other in self.current(run.kind) if view_key(other) == view_key(run)]
-        if rivals and rivals[-1].id != run.id and not self.supporting:
+        ahead = [other for other in rivals if not self.supporting or other.supporting]
+        if ahead and ahead[-1].id != run.id and (run.supporting or not self.supporting):
             write_json(run.folder / CHOSEN, now())
         settings = History(self.runs()).settings
         unlike = [other.id for other in rivals if settings[other.id] != settings[run.id]]

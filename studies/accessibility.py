@@ -1,5 +1,7 @@
 """How many bigrams can be read out, and how their directions lie (thesis, chapter 3)."""
 
+import math
+
 from page import FIGURES, LARGE, PILE, SMALL, claim, heads, listed, open_store, query, table
 
 store = heads(LARGE, "probes")
@@ -15,6 +17,18 @@ f1 = rows.filter(Negatives="matched")["F1 at rank d+1"][:2]
 claim("3.2.3", listed(f1), f1[0] < 0.9 <= f1[1])
 unweighted = correlations.filter(Against="unweighted", Estimate="normalised").row(0)[2:]
 claim("3.3.8", listed(unweighted), min(unweighted) > 0)
+
+laws = store.sql("FROM power_law WHERE ngram <> 'trigram' ORDER BY ngram DESC")
+fit = math.floor(100 * laws["r2"].min()) / 100
+claim("2.2.2", f"Exponents {listed(laws['alpha'])}, r² ≥ {fit}", fit > 0.9)
+mean, chance, similar, sharing = query(store, "cosines").row(0)
+tail = f"{similar:.0%} of the tail is similar, and {sharing:.1%} shares a token"
+claim("3.3.1", f"Mean {mean:.3f}; {tail}", abs(mean) < 0.1 and similar > 10 * chance)
+half = store.sql("""FROM dimensionality_stability WHERE negatives = 'matched'
+    QUALIFY abs(size / max(size) OVER (PARTITION BY site) - 0.5 / 0.75) < 0.05""")["spearman"]
+claim("3.3.2", f"{half.min():.3f} to {half.max():.3f}", half.min() > 0.98)
+followed = store.sql("SELECT count(DISTINCT (a, b)) FROM consequents").item()
+claim("4.2.1", f"{followed:,}", abs(followed / 1423 - 1) < 0.1)
 
 whole = open_store("whole-70m")
 whole.ingest(PILE, model=SMALL)

@@ -19,15 +19,6 @@ BEST_SAE = """kind <> 'sae'
 KINDS = ["sae", "probes", "neurons", "token", "random-weights"]
 
 
-def _best_beside_baselines(metric: str) -> str:
-    return f"""SELECT corpus, model, site, feature_set, max(features) AS n,
-            count(*) FILTER (kind = 'sae') AS saes,
-            max({metric}) FILTER (kind = 'sae') AS best,
-            string_agg(format('{{}} {{:.3f}}', kind, {metric}), ', ' ORDER BY {metric} DESC)
-                FILTER (kind <> 'sae') AS baselines
-        FROM dictionary_scores WHERE variant = 'held-out' GROUP BY ALL ORDER BY ALL"""
-
-
 def _against_l0(base: alt.Chart, metric: str) -> Any:
     y = alt.Y(f"{metric}:Q", scale=SHARE, title=f"{metric.capitalize()} on test documents")
     saes = base.transform_filter("datum.kind == 'sae' && datum.l0 > 0").encode(
@@ -49,9 +40,24 @@ def _against_l0(base: alt.Chart, metric: str) -> Any:
     command="residb sae score",
     panels=TRIAL,
     query=AGAINST_L0,
-    answer=_best_beside_baselines("coverage"),
-    says="Over {n} features, the highest coverage among {saes} SAEs is {best:.3f}."
-    "[[ The baselines: {baselines}.]]",
+    answer=f"""WITH covered AS (
+            SELECT struct_pack({", ".join(TRIAL)}, kind) AS study, f1 AS x
+            FROM (FROM feature_coverage QUALIFY {BEST_SAE}) WHERE counted
+        ),
+        means AS (
+            FROM (SELECT unnest(study), count(*) AS n, avg(x) AS mean FROM covered GROUP BY study)
+            LEFT JOIN mean_interval_by('covered') USING ({", ".join(TRIAL)}, kind)
+        ),
+        baselines AS (
+            SELECT {", ".join(TRIAL)},
+                string_agg(format('{{}} {{:.3f}}', kind, mean), ', ' ORDER BY mean DESC)
+                    AS baselines
+            FROM means WHERE kind <> 'sae' GROUP BY ALL
+        )
+        SELECT * FROM means LEFT JOIN baselines USING ({", ".join(TRIAL)})
+        WHERE kind = 'sae' ORDER BY ALL""",
+    says="Over {n} features, the SAE that is best on validation documents has a coverage of "
+    "{mean:.3f}[[ (95% interval {low:.3f} to {high:.3f})]].[[ The baselines: {baselines}.]]",
     is_finding=True,
 )
 def coverage(base: alt.Chart) -> Any:
@@ -64,7 +70,12 @@ def coverage(base: alt.Chart) -> Any:
     command="residb sae score",
     panels=TRIAL,
     query=AGAINST_L0,
-    answer=_best_beside_baselines("reconstruction"),
+    answer="""SELECT corpus, model, site, feature_set, max(features) AS n,
+            count(*) FILTER (kind = 'sae') AS saes,
+            max(reconstruction) FILTER (kind = 'sae') AS best,
+            string_agg(format('{} {:.3f}', kind, reconstruction), ', ' ORDER BY reconstruction DESC)
+                FILTER (kind <> 'sae') AS baselines
+        FROM dictionary_scores WHERE variant = 'held-out' GROUP BY ALL ORDER BY ALL""",
     says="Over {n} features, the highest reconstruction among {saes} SAEs is {best:.3f}."
     "[[ The baselines: {baselines}.]]",
 )

@@ -22,6 +22,8 @@ _MODULES = {"": "hook_resid_post", "mlp": "mlp.hook_out"} | dict.fromkeys(
 )
 """sparsify reads a module's own output, which not every model adds to the residual as it is."""
 
+_OUTSIDE_SCALE = (True, "expected_average_only_in")
+
 
 @dataclass(frozen=True)
 class ExternalSae:
@@ -51,10 +53,12 @@ def reading(what: object) -> Iterator[None]:
         raise UserError(f"The SAE in {what} cannot be read: {cause}") from error
 
 
-def read_folder(config_file: Path, weights_file: Path, **overrides: Any) -> ExternalSae:
-    """`overrides` take the place of the config's keys."""
+def read_folder(config_file: Path, weights_file: Path, has_scale: bool = False) -> ExternalSae:
+    """With `has_scale`, the caller supplies a scale that the config asks for and lacks."""
     with reading(config_file.parent):
-        config, tensors = dict(read_json(config_file)) | overrides, load_file(weights_file)
+        config, tensors = dict(read_json(config_file)), load_file(weights_file)
+        if has_scale and config.get("normalize_activations") in _OUTSIDE_SCALE:
+            config["normalize_activations"] = "none"
         if weights_file.name == "sae.safetensors":
             return _sparsify(config, tensors, config_file.parent.name)
         return from_saelens(config, tensors)
@@ -82,7 +86,7 @@ def _require(config: dict[str, Any], key: str, *allowed: Any) -> Any:
 
 def from_saelens(config: dict[str, Any], tensors: dict[str, Tensor]) -> ExternalSae:
     config = config | (config.get("metadata") or {})
-    if config.get("normalize_activations") in (True, "expected_average_only_in"):
+    if config.get("normalize_activations") in _OUTSIDE_SCALE:
         raise UserError(
             'The SAE has normalize_activations = "expected_average_only_in", and its files lack '
             "that scale. Give --scale, or import it by its name in SAELens's registry."

@@ -82,7 +82,7 @@ def _dictionary_learning(path: Path, _: int | None) -> ExternalSae:
     tensors = {name: x for name, x in tensors.items() if name not in ("k", "group_sizes")}
     if (threshold := tensors.pop("threshold", None)) is not None and _CLASSES[kind] == "jumprelu":
         tensors["threshold"] = threshold.expand_as(tensors["b_enc"])
-    residual = str(trainer.get("submodule_name") or "resid_post").startswith("resid_post")
+    residual = str(trainer.get("submodule_name")).startswith("resid_post")
     site = f"blocks.{trainer['layer']}.hook_resid_post" if residual else None
     named = {"k": trainer.get("k"), "hook_name": site, "model_name": trainer.get("lm_name")}
     return _sae(tensors, _CLASSES[kind], kind != "JumpReluAutoEncoder", **named)

@@ -24,8 +24,12 @@ def find_sae_source(options: ImportOptions) -> tuple[ExternalSae, list[str], boo
     name, _, revision = options.source.partition("@")
     repository, inside = "/".join(name.split("/")[:2]), "/".join(name.split("/")[2:])
     if not (local := path.exists()):
-        listed = name if ":" in name.split("/")[0] else None
-        listed = listed or (None if revision else registry.registered_as(repository, inside))
+        listed = name if ":" in name.split("/")[0] else registry.registered_as(repository, inside)
+    if listed and revision:
+        raise UserError(
+            f"SAELens's registry records how {name} was trained, and knows no revisions. Leave out "
+            f"@{revision}, or name a downloaded folder with any --centre, --scale or --normalize."
+        )
     if listed:
         external, digests = registry.from_registry(listed), None
     else:
@@ -66,8 +70,8 @@ def _download(source: str, repository: str, revision: str, inside: str) -> Path:
 def _read(path: Path, options: ImportOptions) -> tuple[ExternalSae, list[str] | None]:
     config, *weights = (path / name for name in FILES)
     if config.exists() and (found := [own for own in weights if own.exists()]):
-        given = {"normalize_activations": "none"} if options.scale or options.normalize else {}
-        return read_folder(config, found[0], **given), [*map(file_digest, (config, found[0]))]
+        external = read_folder(config, found[0], bool(options.scale or options.normalize))
+        return external, [*map(file_digest, (config, found[0]))]
     for pattern, read in READERS.items():
         files = [path] * path.match(pattern) if path.is_file() else [*path.glob(pattern)]
         if len(files) == 1:

@@ -27,7 +27,8 @@ EXPLAIN = Kind("explain", options=SignalOptions, latest_by=(), row_keys=("signal
 
 def explain(store: Folder, options: ExplainOptions) -> Run:
     corpus, model_config = find_corpus_and_model(store, options)
-    signals = find_signals(store, corpus, model_config, options.signals, options.probes)
+    names = sorted(options.signals)  # any order is the same run, and may resume it
+    signals = find_signals(store, corpus, model_config, names, options.probes)
     sequences = choose_sequences(store, corpus, options)
     for split in sorted(set(SPLITS) - set(sequences.filter(pl.col("length") > 2)["split"])):
         raise UserError(

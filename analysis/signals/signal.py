@@ -155,6 +155,11 @@ def require_directions(signals: Sequence[Signal]) -> None:
             raise UserError(
                 f"{signal.name} has no direction to edit. Name a neuron, latent, probe or vector."
             )
+        if not re.match(r"blocks\.|(hook_)?(pos_)?embed", signal.site.name):
+            raise UserError(
+                f"residb edits nothing after the last block, where {signal.name} is. Name a depth, "
+                "or a site inside a block."
+            )
         if signal.vector is not None and not np.linalg.norm(signal.vector):
             raise UserError(f"{signal.name} is all zeros, and so has no direction to edit.")
 

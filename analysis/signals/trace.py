@@ -24,6 +24,7 @@ from ingest.model.config import ModelConfig
 from ingest.text.corpus import find_corpus_and_model
 from store.cost import Cost
 from store.folder import Folder
+from store.history import History
 from store.kinds import Kind, Spec
 from store.run import Run
 from store.work import Shard, Work, ensure
@@ -33,10 +34,15 @@ CHOICE = ("split", "tokens", "sql", "seed", "sequences")
 BYTES_PER_VALUE = 5
 
 
-def _covers(stored: Spec, _: Spec, wanted: Spec) -> bool:
-    """A trace of more signals will do, however its sequences were chosen."""
+def _has_signals(stored: Spec, wanted: Spec) -> bool:
+    """Whether a trace has these signals on these sequences, however those were chosen."""
     same = all(stored[key] == wanted[key] for key in wanted.keys() - {"signals", *CHOICE[:-1]})
     return same and wanted["signals"].items() <= stored["signals"].items()
+
+
+def _covers(stored: Spec, _: Spec, wanted: Spec) -> bool:
+    """Reusing a run makes it the latest, so it must have no other signals."""
+    return _has_signals(stored, wanted) and _has_signals(wanted, stored)
 
 
 TRACE = Kind(
@@ -88,6 +94,12 @@ def traced(
 
     spec = TRACE.spec(options, **spec_of(model_config, signals), sequences=digest_of(sequences))
     inputs, defines = inputs_of(corpus, signals), model_config.checkpoint.defines
+    # A trace of more signals will do wherever it need not move ahead of others in the views.
+    traces, outdated = store.current(TRACE.name), History(store.runs()).outdated_reasons
+    for run in traces if store.supporting else [t for t in traces[-1:] if not t.supporting]:
+        fits = run.inputs["corpus"] == corpus.id and _has_signals(run.spec, spec)
+        if fits and not outdated[run.id]:
+            return run
     return ensure(store, TRACE, spec, inputs, build, defines, cost)
 
 

@@ -44,12 +44,14 @@ ABLATION = Kind("ablation", options=AblationOptions, latest_by=(), overlapping=F
 
 def ablation(store: Folder, options: AblationOptions) -> Run:
     corpus, model_config = find_corpus_and_model(store, options)
-    signals = find_signals(store, corpus, model_config, options.signals, options.probes)
+    names = sorted(options.signals)  # any order is the same run, and may resume it
+    signals = find_signals(store, corpus, model_config, names, options.probes)
     require_directions(signals)
     sequences = choose_sequences(store, corpus, options).filter(pl.col("length") > 2)
     if sequences.is_empty():
         raise UserError("No chosen sequence has three tokens, so none has a loss that can change.")
-    tokens, setting = int(sequences["length"].sum()), str(options.to)
+    tokens = int(sequences["length"].sum())
+    setting = str(options.to) if options.to in ("mean", "zero") else f"{float(options.to):z.15g}"
     training = list_sequences(corpus, "train") if setting == "mean" else None
 
     def cost() -> Cost:

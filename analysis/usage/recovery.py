@@ -1,5 +1,6 @@
 """Erase a feature at one depth. Can it be read out again further on (thesis 4.3)?"""
 
+from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -88,7 +89,7 @@ def recover(
 
     model, corpus = erasures.model_config.load(), erasures.corpus
     ((site, erasers),) = erasures.runs.items()
-    inside = [f"blocks.{site.depth}.{name}" for name in model.family.mlp_sites]
+    inside = _mlp_sites(model, site.depth)
     sites = [model.checkpoint.site(where) for where in (*range(site.depth, last + 1), *inside)]
     names = [read.name for read in sites]
     ablations = _ablations(model, corpus, natural, range(site.depth, last))
@@ -130,6 +131,15 @@ def recover(
     truth = {feature["feature"]: line for feature, line in zip(features, present, strict=True)}
     results += [_counts(key, "natural", fired[key], truth[key[0]]) for key in probes]
     shard.table("recoveries", pl.DataFrame(results))
+
+
+def _mlp_sites(model: "Model", block: int) -> list[str]:
+    """Those that the model has: an MLP beside the attention may lack a norm of its own."""
+    found: list[str] = []
+    for name in model.family.mlp_sites:
+        with suppress(UserError):
+            found += model.site_widths([f"blocks.{block}.{name}"])
+    return found
 
 
 def _ablations(model: "Model", corpus: Run, natural: Run, blocks: range) -> list["Edit"]:

@@ -21,7 +21,7 @@ from store.database import connect
 from store.escaping import visible
 from store.folder import Folder
 
-MAX_FEATURES, MAX_VIEWS, MAX_SNIPPETS = 5000, 6, 60_000
+MAX_FEATURES, MAX_VIEWS, MAX_SNIPPETS = 5000, 8, 60_000
 COLUMNS = ["Count", "F1", "Test positives", "False positives", "Advantage", "Dimensionality"]
 LISTS = {"true positive": "Surest hits", "false positive": "False positives", "miss": "Misses"}
 
@@ -43,7 +43,8 @@ def probe_collections(store: Folder, pieces: Pieces) -> Iterator[dict[str, Any]]
             scores="F1 at natural frequency, with a 95% interval",
             near="Nearest probes, by cosine",
             note="A hollow dot or a grey row has too few test positives for its score to count. "
-            "Tokens are shaded by the probe's probability.",
+            "Tokens are shaded by the probe's probability. "
+            f"The page reads at most {MAX_VIEWS} sets of probes and {MAX_FEATURES:,} features.",
         )
 
 

@@ -1,24 +1,26 @@
 -- The rank correlation of the bigrams' codes with their frequency or advantage.
 -- Key: corpus, model, site, control, measure, against, among
 -- measure: norm; cost, of removing the code; or excess cost, which is that less a random vector's.
+-- codes: The run of the codes. The costs are those of the latest `usage pairs`, which may have others.
 -- against: count, or the unweighted advantage.
 -- among: all bigrams; or same first token, where each rank is taken less the mean rank of the bigrams
 --   with the same first token, if there are 3 or more.
 WITH costs AS (
     SELECT
-        corpus, model, site, depth, 'none' AS control, a, b, count, advantage,
+        corpus, model, site, depth, 'none' AS control, codes, a, b, count, advantage,
         max(change) FILTER (edit = 'own') AS cost,
         cost - max(change) FILTER (edit = 'random') AS "excess cost"
-    FROM pair_effects GROUP BY corpus, model, site, depth, a, b, count, advantage
+    FROM pair_effects GROUP BY corpus, model, site, depth, codes, a, b, count, advantage
 ),
 measures AS (
-    SELECT corpus, model, site, depth, control, a, b, count, advantage, 'norm' AS measure, norm AS x
+    SELECT corpus, model, site, depth, control, run AS codes, a, b, count, advantage,
+        'norm' AS measure, norm AS x
     FROM pair_codes WHERE attested AND norm > 0
     UNION ALL BY NAME FROM (UNPIVOT costs ON cost, "excess cost" INTO NAME measure VALUE x)
 ),
 ranked AS (
     SELECT
-        struct_pack(corpus, model, site, depth, control, measure, against) AS study, a, b,
+        struct_pack(corpus, model, site, depth, control, codes, measure, against) AS study, a, b,
         rank() OVER (PARTITION BY study ORDER BY x) - rank() OVER (PARTITION BY study ORDER BY x DESC) AS x_rank,
         rank() OVER (PARTITION BY study ORDER BY y) - rank() OVER (PARTITION BY study ORDER BY y DESC) AS y_rank
     FROM (

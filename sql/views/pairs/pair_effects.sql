@@ -1,6 +1,7 @@
 -- The cost of one edit for one bigram. `usage_features` lists the bigrams that were skipped.
 -- Key: corpus, model, site, a, b, edit
 -- edit: own, random or other, as in pair_removals.
+-- codes: The run whose codes were removed. Join it to the `run` of `pair_codes`.
 -- windows: Its test occurrences.
 -- change, low, high: The mean change in the next token's loss, with a 95% interval over documents,
 --   if there are 3 or more and their windows are not all alike.
@@ -11,7 +12,7 @@ WITH by_document AS (
 ),
 means AS (
     SELECT run, corpus, model, site, depth, a, b, text, count, advantage, edit, count(*) AS windows,
-        avg(change) AS change
+        avg(change) AS change, codes
     FROM pair_removals GROUP BY ALL
 )
 SELECT means.*, if(high - low > 1e-5, low, NULL) AS low, if(high - low > 1e-5, high, NULL) AS high

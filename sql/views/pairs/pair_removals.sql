@@ -1,6 +1,7 @@
 -- One edit at one test occurrence of a bigram, from the latest `usage pairs` at its depth.
 -- Key: corpus, model, site, a, b, edit, sequence, position
 -- edit: own subtracts its code; random a random vector, and other another bigram's code, as long.
+-- codes: The run whose codes were removed. `pair_codes` may show those of a later command.
 -- loss: That of the next token, with no edit.
 -- change: How much the edit raises it, in nats.
 -- advantage: The bigram's unweighted advantage.
@@ -11,7 +12,7 @@ WITH latest AS (
 )
 SELECT
     r.run, r.corpus, r.model, site, depth, c.a, c.b, text, count, unweighted AS advantage, edit,
-    document, sequence, position, loss, change
+    document, sequence, position, loss, change, codes
 FROM latest
 JOIN stored.pair_removals r USING (run)
 JOIN stored.pair_codes c ON (c.run, c.feature) = (codes, r.feature)

@@ -9,6 +9,7 @@ import torch
 from safetensors.torch import save_file
 
 import residb
+from analysis.dictionary import registry
 from analysis.dictionary.options import ImportOptions
 from analysis.dictionary.sources import find_sae_source
 from tests.analysis.dictionary.test_sae import (
@@ -182,6 +183,55 @@ def test_a_scale_that_the_files_lack_comes_from_a_flag(tmp_path):
     saelens_folder(tmp_path / "sae", normalize_activations="expected_average_only_in")
     expected = (jump(3 * X - W["b_dec"], 0) @ W["W_dec"] + W["b_dec"]) / 3
     torch.testing.assert_close(local(tmp_path, scale=3).sae(X), expected, atol=1e-4, rtol=1e-4)
+
+
+def test_a_scale_does_not_replace_an_saes_own_normalisation(tmp_path):
+    saelens_folder(tmp_path / "sae", normalize_activations="layer_norm")
+    with pytest.raises(residb.UserError, match="rescales by itself"):
+        local(tmp_path, scale=3)
+
+
+def test_the_other_classes_of_dictionary_learning(tmp_path):
+    z, (gate, rescale) = (X - W["b_dec"]) @ W["W_enc"], torch.randn(2, LATENTS)
+    gated = {"decoder_bias": W["b_dec"], "r_mag": rescale, "gate_bias": gate}
+    gated |= {name.replace("encoder.bias", "mag_bias"): x for name, x in LINEAR.items()}
+    nested = {"k": torch.tensor(5), "threshold": torch.tensor(0.5), "group_sizes": torch.ones(2)}
+    classes = {
+        "AutoEncoder": (LINEAR | {"bias": W["b_dec"]}, (z + W["b_enc"]).relu()),
+        "GatedAutoEncoder": (gated, (z + gate > 0) * (rescale.exp() * z + W["b_enc"]).relu()),
+        "JumpReluAutoEncoder": (W, jump(X)),
+        "MatryoshkaBatchTopKSAE": (W | nested, jump(X - W["b_dec"], 0.5)),
+    }
+    for kind, (tensors, expected) in classes.items():
+        dictionary_learning(tmp_path, kind)
+        torch.save(tensors, tmp_path / "ae.pt")
+        torch.testing.assert_close(local(tmp_path).sae.encode(X), expected, atol=1e-3, rtol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("module", "site"),
+    [("resid_post_layer_1", "blocks.1.hook_resid_post"), ("mlp_out_1", None), (None, None)],
+)
+def test_dictionary_learning_names_a_site_only_if_its_config_does(tmp_path, module, site):
+    dictionary_learning(tmp_path)
+    config = json.loads((tmp_path / "config.json").read_text())
+    config["trainer"]["submodule_name"] = module
+    (tmp_path / "config.json").write_text(json.dumps(config))
+    assert local(tmp_path).site == site
+
+
+def test_the_registry_gives_the_bos_token_and_is_never_passed_over(
+    store, tmp_path, monkeypatch, caplog
+):
+    saelens_folder(tmp_path / "sae")
+    store.sae("import", tmp_path / "sae")
+    assert "trained with a BOS token; see --bos" in caplog.text
+    monkeypatch.setattr(registry, "registered_as", lambda *_: "release:id")
+    monkeypatch.setattr(registry, "from_registry", lambda _: local(tmp_path))
+    store.sae("import", "owner/repository/folder")
+    assert [run.spec["bos"] for run in store.folder.current("sae")] == [False, True]
+    with pytest.raises(residb.UserError, match="knows no revisions"):
+        store.sae("import", "owner/repository/folder@main")
 
 
 @pytest.mark.parametrize("write", [dictionary_learning, qwen_scope])

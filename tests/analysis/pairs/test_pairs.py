@@ -161,3 +161,10 @@ def test_codes_serve_as_directions(store):
     assert len(store.steer(" the cat", signal=f"{name}@1")) == 10
     options = {"depth": 1, "target": " the", "windows": 10, "vectors": "logreg", "pairs": run}
     assert "pair" in store.usage("addition", feature=name, **options)["vector_kind"]
+
+
+def test_a_repeated_removal_shows_its_own_codes_again(store):
+    for references in (4, 5, 4):
+        store.usage.pairs(top=3, depth=1, windows=2, contexts=2, references=references)
+        shown = store.sql("SELECT DISTINCT run FROM pair_codes").item()
+        assert set(store.sql("FROM pair_effects")["codes"]) == {shown}

@@ -1,8 +1,16 @@
+import shutil
+from itertools import count
+from operator import attrgetter
+
 import numpy as np
 import pytest
 import torch
 from numpy.testing import assert_allclose
+from polars.testing import assert_frame_equal
 
+import residb
+from analysis.signals import explain
+from analysis.usage import ablation
 from ingest.text.vocabulary import Vocabulary, detokenizer
 
 
@@ -95,3 +103,34 @@ def test_a_hook_sets_a_signal_or_adds_the_sites_median_norm(cases):
     added = case.store.hook(signal=case.names["vector"])[1](x) - x
     median = np.median(torch.cat(found).norm(dim=1))
     assert_allclose(added.norm(dim=2), [[0, 0, median]] * 2, rtol=0.02)
+
+
+@pytest.mark.parametrize(
+    ("module", "job", "command", "fails_at"),
+    [(ablation, "_ablate", "usage ablation", 0), (explain, "_explain", "explain", 1)],
+)
+def test_a_run_resumes_with_its_signals_in_another_order(
+    store, tmp_path, monkeypatch, module, job, command, fails_at
+):
+    def run(store, *names):
+        return attrgetter(command.replace(" ", "."))(store)(*names, tokens=1500)
+
+    def interrupted(*arguments, own=getattr(module, job), calls=count()):  # noqa: B008
+        if next(calls) == fails_at:
+            raise KeyboardInterrupt
+        return own(*arguments)
+
+    monkeypatch.setattr(explain, "VALUES_AT_A_TIME", 1)
+    fresh = residb.open(shutil.copytree(store.folder.path, tmp_path / "fresh"))
+    expected = run(fresh, "neuron:1.5", "unit:3@1")
+    monkeypatch.setattr(module, job, interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        run(store, "neuron:1.5", "unit:3@1")
+    assert_frame_equal(run(store, "unit:3@1", "neuron:1.5"), expected)
+
+
+def test_an_edit_after_the_last_block_is_refused(counted):
+    with pytest.raises(residb.UserError, match="after the last block"):
+        counted.usage.ablation("unit:0@ln_final.hook_normalized", to=50)
+    with pytest.raises(residb.UserError, match="after the last block"):
+        counted.steer(" the", signal="unit:0@unembed.hook_in", to=50)

@@ -1,5 +1,6 @@
 import numpy as np
 import polars as pl
+import pytest
 import torch
 from numpy.testing import assert_allclose
 from polars.testing import assert_frame_equal
@@ -70,3 +71,15 @@ def test_pooled_moments_survive_a_large_mean():
         own = [[len(part)], part.mean(0), part.var(0) * len(part), (part > 0).sum(0)]
         pooled = pool_moments(pooled, np.array(own))
     assert_allclose(pooled[:, 0], [100, x.mean(), 100 * x.var(), 100], rtol=1e-6)
+
+
+def test_examples_come_from_the_most_text_that_was_read_alike(store):
+    def strongest():
+        return store.examples(signal="neuron:1.5", k=5)["value"].to_list()
+
+    store.top(site="blocks.1.mlp.hook_post", k=3, tokens=3000)
+    found = strongest()
+    store.trace("neuron:1.5", tokens=60)
+    assert (strongest(), len(found)) == (found, 3)
+    highest = store.trace("neuron:1.5", tokens=60, bos=True)["highest"].item()
+    assert strongest()[0] == pytest.approx(highest)

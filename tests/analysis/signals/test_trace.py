@@ -74,6 +74,18 @@ def test_traces_add_up_unless_the_name_has_come_to_mean_something_else(store, tm
     assert store.sql(count)["split"].to_list() == ["test"]
 
 
+def test_tracing_one_signal_leaves_the_others_as_they_are(store):
+    neuron = "SELECT sum(value) FROM signals WHERE signal = 'neuron:1.5'"
+    store.trace("unit:0@0", "neuron:1.5", tokens=300)
+    store.trace("neuron:1.5", tokens=300)
+    assert len(store.folder.current("trace")) == 1
+    plain = store.sql(neuron).item()
+    store.trace("neuron:1.5", tokens=300, bos=True)
+    with_bos = store.sql(neuron).item()
+    store.trace("unit:0@0", tokens=300)
+    assert store.sql(neuron).item() == pytest.approx(with_bos) != plain
+
+
 def test_a_query_and_a_number_of_tokens_choose_whole_sequences(store):
     read = "SELECT sequence, count(*) AS n FROM signals GROUP BY 1 ORDER BY 1"
     store.trace("unit:0@0", sql="FROM sequences WHERE subset = 'set1';", tokens=500)

@@ -7,6 +7,7 @@ import pytest
 import torch
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import f1_score, roc_auc_score
+from torch.nn.functional import layer_norm
 
 import residb
 from analysis.accessibility.sets import probing_sets
@@ -132,6 +133,33 @@ def test_recovery_equals_a_probe_retrained_on_hugging_face(study, stored):
         erasure["validation_f1"].item(), abs=0.02
     )
     assert rows["read_site"].n_unique() == 7
+
+
+@pytest.mark.parametrize(
+    ("site", "module"),
+    [
+        ("ln2.hook_normalized", "post_attention_layernorm"),
+        ("mlp.hook_pre", "mlp.dense_h_to_4h"),
+        ("mlp.hook_post", "mlp.act"),
+        ("hook_mlp_out", "mlp"),
+    ],
+)
+def test_so_does_recovery_inside_the_mlp(study, stored, site, module):
+    (_, retraining, test), found = stored.parts, []
+
+    def note(_, inputs, output):
+        x = layer_norm(inputs[0], output.shape[-1:]) if site.startswith("ln2") else output
+        found.append(x[:, -1].double())
+
+    with stored.plain.gpt_neox.layers[1].get_submodule(module).register_forward_hook(note):
+        for part in (retraining, test):
+            stored.run(stored.windows(part))
+    probe = LogisticRegression(solver="newton-cholesky").fit(found[0], retraining.labels)
+    row = study.sql("FROM recovery WHERE feature = ?", [stored.row["feature"]]).filter(
+        condition="erased", read_site=f"blocks.1.{site}", eval_set="probing"
+    )
+    expected = f1_score(test.labels, probe.predict(found[1]))
+    assert row["f1"].item() == pytest.approx(expected, abs=0.02)
 
 
 def test_the_change_in_loss_equals_hugging_faces(study, stored):

@@ -128,6 +128,13 @@ def test_neurons_are_read_and_edited_in_any_layout(tmp_path, family, last):
     assert_close(model.log_probs(found[model.final_site]), expected, **CLOSE)
 
 
+@pytest.mark.parametrize(("family", "sites"), [("opt", 5), ("phi", 5)])
+def test_recovery_reads_the_sites_that_an_mlp_has(store, tmp_path, family, sites):
+    sizes = {"top": 1, "positives": 50, "tokens": 300, "depth": 2}
+    store.usage.recovery(**sizes, model=save_model(tmp_path / "model", family))
+    assert store.sql("FROM recovery")["read_site"].n_unique() == sites
+
+
 def test_a_model_that_looks_ahead_is_refused(tmp_path):
     with pytest.raises(residb.UserError, match="looks ahead"):
         load(save_model(tmp_path, "bert"))
@@ -155,7 +162,7 @@ def test_bfloat16_halves_the_blocks_and_gives_the_numbers_of_autocast(tiny, tmp_
 
 
 def test_a_sentencepiece_token_is_named_by_its_own_bytes(tmp_path):
-    pieces = ["<0x0A>", "<0x73>", "▁", "s", "▁s", "t", "o", "to", "▁to"]
+    pieces = ["t", *(f"<0x{byte:02X}>" for byte in range(256)), "▁", "s", "▁s", "o", "to", "▁to"]
     merges = [("t", "o"), ("▁", "s"), ("▁", "to")]
     tokenizer = Tokenizer(
         models.BPE({p: i for i, p in enumerate(pieces)}, merges, byte_fallback=True)
@@ -166,8 +173,13 @@ def test_a_sentencepiece_token_is_named_by_its_own_bytes(tmp_path):
     tokenizer.decoder = decoders.Sequence([decoders.Replace("▁", " "), decoders.ByteFallback()])
     tokenizer.save(str(tmp_path / "tokenizer.json"))
     vocabulary = Vocabulary(str(tmp_path))
-    assert vocabulary.encode(["s"]) == [[4]]
-    found = [pieces[vocabulary.token(text)] for text in ("s", " s", "\n", " to", "to")]
-    assert found == ["s", "▁s", "<0x0A>", "▁to", "to"]
+    assert vocabulary.encode(["s"]) == [[pieces.index("▁s")]]
+    store = residb.open(tmp_path / "store")
+    tokenizer.save(f"{(model := save_model(tmp_path / 'model', 'llama'))}/tokenizer.json")
+    store.ingest(write_jsonl(tmp_path / "a.jsonl", ["to s"]), model=model)
+    named = {"s": "s", "t": "t", " s": "▁s", "\n": "<0x0A>", " to": "▁to", "to": "to"}
+    for text, piece in named.items():
+        in_sql = store.sql("SELECT token_id(?)", [text]).item()
+        assert vocabulary.token(text) == in_sql == pieces.index(piece)
     with pytest.raises(residb.UserError, match="not one token"):
         vocabulary.token("tos")
