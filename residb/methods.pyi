@@ -300,8 +300,8 @@ class Methods:
         self, folder: _Text, *, scheduler: _Text | None = ..., dry_run: bool = ..., corpus: _Text |
         None = ..., layers: int = ..., width: int = ..., heads: int = ..., mlp_width: int | None =
         ..., epochs: int = ..., games: int | None = ..., targets: Literal['played', 'legal'] = ...,
-        optimizer: Literal['muon', 'adam'] = ..., rate: float | None = ..., batch: int = ..., seed:
-        int = ..., device: _Text | None = ...
+        turn_heads: bool = ..., optimizer: Literal['muon', 'adam'] = ..., rate: float | None = ...,
+        batch: int = ..., seed: int = ..., device: _Text | None = ...
     ) -> pl.DataFrame:
         """Train a small GPT on a corpus of games, and check its moves."""
     def legal(

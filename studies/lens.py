@@ -1,6 +1,6 @@
 """Does switching a bigram on make early predictions those of its positives (thesis 4.4)?
 
-The thesis's set-up runs on both models. Then, on the larger, one setting changes at a time.
+The thesis's set-up runs on both models. Then, in a quicker one, one setting changes at a time.
 """
 
 import polars as pl
@@ -11,9 +11,11 @@ from residb.api import Store
 PROBE = {"top": 100, "depths": 2, "context": "window", "positives": 800, "heldout": 10}
 UNSCORED = {"pool_tokens": 0, "validation_tokens": 0, "test_tokens": 2000}
 LENS = {"top": 100, "depth": 2, "windows": 20, "later": 2, "lens_steps": 120}
+QUICK_PROBE, QUICK_LENS = {"positives": 100}, {"windows": 6}
 CHANGES = {
+    "nothing": ({}, {}),
     "the positives' mean, not their maximum": ({}, {"level": "mean"}),
-    "100 training positives": ({"positives": 100}, {}),
+    "800 training positives": ({"positives": 800}, {}),
     "the logit lens": ({}, {"lens_steps": 0}),
     "probes on whole documents": ({"context": "document"}, {}),
     "half-adversarial negatives": ({"negatives": "half-adversarial"}, {}),
@@ -36,7 +38,7 @@ inside = [low <= own <= high for own, (low, high) in zip((0.7, 0.75, 0.84), inte
 claim("4.4.3: median", listed(early["Median ratio"]), all(inside))
 
 rows = [
-    query(large, "lens-changes", follow(large, *change), change=name)
-    for name, change in ({"nothing": ({}, {})} | CHANGES).items()
+    query(large, "lens-changes", follow(large, QUICK_PROBE | probe, QUICK_LENS | lens), change=name)
+    for name, (probe, lens) in CHANGES.items()
 ]
 table("lens-changes", pl.concat(rows))

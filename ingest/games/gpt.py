@@ -28,6 +28,8 @@ RATES = {"muon": 0.02, "adam": 0.003}
 WARM_UP, COOL_DOWN = 0.02, 0.6
 """Shares of the steps over which the learning rate rises from 0, and falls to 0."""
 VALIDATION_GAMES = 200
+TURN_LOGIT = 3
+"""With --turn-heads, the first attention logit of one player's moves, and less that the other's."""
 
 
 def fit_gpt(work: Work, corpus: Run, options: TrainOptions) -> None:
@@ -116,4 +118,26 @@ def _new_gpt(corpus: Run, options: TrainOptions) -> torch.nn.Module:
     settings |= dict.fromkeys(("bos_token_id", "eos_token_id"))
     with torch.random.fork_rng([]):
         torch.manual_seed(options.seed)
-        return transformers.GPT2LMHeadModel(transformers.GPT2Config(**settings))
+        model = transformers.GPT2LMHeadModel(transformers.GPT2Config(**settings))
+    if options.turn_heads:
+        _attend_by_turn(model.transformer, options.width, options.heads)
+    return model
+
+
+@torch.no_grad()
+def _attend_by_turn(gpt: Any, width: int, heads: int) -> None:
+    """Make even heads attend an even number of moves back, and odd heads an odd number.
+
+    The first four coordinates hold the position's parity and its time, each with both signs so
+    that LayerNorm's centring leaves them alone. Nothing here knows the board or the rules.
+    """
+    tokens, positions = gpt.wte.weight, gpt.wpe.weight
+    tokens.mul_(5)[:, :4] = 0
+    parity, time = (-1.0) ** torch.arange(len(positions)), torch.linspace(-1, 1, len(positions))
+    positions.zero_()[:, :4] = torch.stack([parity, -parity, time, -time], 1)
+    positions.mul_(0.35 * tokens.norm(dim=1).mean())
+    size, normalised = width // heads, gpt.h[0].ln_1(tokens[1] + positions)[:, 0].abs().mean()
+    gain = (TURN_LOGIT * size**0.5) ** 0.5 / normalised
+    for block in gpt.h:
+        queries, keys, _ = block.attn.c_attn.weight[0].view(3, heads, size)
+        queries[:, 0], keys[:, 0] = gain * (-1.0) ** torch.arange(heads), gain

@@ -46,6 +46,9 @@ class TrainOptions(CorpusOptions, _Folder):
     targets: Literal["played", "legal"] = "played"
     """What the model learns to predict: the move played, or, in Othello, every legal move with
     equal probability. For random games both have the same optimum, and legal is less noisy."""
+    turn_heads: bool = False
+    """In Othello, start half of the attention heads on each player's moves, which they are slow to
+    find. They are trained like any other weight."""
     optimizer: Literal["muon", "adam"] = "muon"
     """That of the blocks' matrices. Adam trains the other weights."""
     rate: float | None = None
@@ -66,6 +69,8 @@ class TrainOptions(CorpusOptions, _Folder):
         require_choices(self)
         if self.games and self.epochs > 1:
             raise UserError("--games makes new games for every step. Leave out --epochs.")
+        if self.turn_heads and self.width < 8:
+            raise UserError("--turn-heads needs a --width of 8 or more.")
         if self.width % self.heads:
             raise UserError(f"--width must be a multiple of --heads, which is {self.heads}.")
 

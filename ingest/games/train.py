@@ -22,7 +22,7 @@ TRAIN = Kind(
     "train",
     options=TrainOptions,
     unsaved=("folder", "device"),
-    saved_if_set=("mlp_width", "games", "targets", "optimizer", "rate"),
+    saved_if_set=("mlp_width", "games", "targets", "turn_heads", "optimizer", "rate"),
 )
 
 
@@ -30,8 +30,11 @@ def train(store: Folder, options: TrainOptions) -> Run:
     """Returns the run that checks the new model's moves."""
     corpus, target = find_games(store, options.corpus), Path(options.folder).expanduser()
     require_splits(corpus, "train", "test")
-    if corpus.spec["game"] != "othello" and (options.games or options.targets == "legal"):
-        raise UserError("--games and --targets legal are for Othello. Leave them out.")
+    for_othello = options.games or options.targets == "legal" or options.turn_heads
+    if for_othello and corpus.spec["game"] != "othello":
+        raise UserError(
+            "--games, --targets legal and --turn-heads are for Othello. Leave them out."
+        )
 
     def build(work: Work) -> None:
         from ingest.games.gpt import fit_gpt

@@ -173,8 +173,18 @@ def test_fresh_games_are_legal_and_their_targets_are_the_legal_moves(arcade):
         assert [set(names[own]) for own in targets[: len(tokens)]] == expected
 
 
+def test_turn_heads_start_on_the_moves_of_one_player_each(arcade):
+    options = TrainOptions("folder", layers=2, width=64, heads=4, turn_heads=True)
+    model = gpt._new_gpt(arcade.folder.current("ingest")[0], options)
+    model.set_attn_implementation("eager")
+    (tokens,) = arcade.sql("SELECT tokens[:40] FROM sequences LIMIT 1").row(0)
+    for weights in model(torch.tensor([tokens]), output_attentions=True).attentions:
+        on_own_moves = weights[0, :, -1, 1::2].sum(-1)
+        assert on_own_moves.tolist() == pytest.approx([1, 0, 1, 0], abs=0.02)
+
+
 @pytest.mark.parametrize(
-    "data", [{"epochs": 3}, {"games": 320, "targets": "legal", "mlp_width": 24}]
+    "data", [{"epochs": 3}, {"games": 320, "targets": "legal", "mlp_width": 24, "turn_heads": True}]
 )
 def test_training_learns_and_resumes_to_the_same_weights(arcade, tmp_path, monkeypatch, data):
     monkeypatch.setattr(gpt, "SHARD_STEPS", 10)
