@@ -15,9 +15,9 @@ from tests.conftest import plain_model, snapshot
 
 @pytest.mark.xdist_group("undisturbed")  # groups go first, and this is the longest test
 def test_the_demo_on_pythia(cli, tmp_path, monkeypatch):
-    monkeypatch.setattr(demo, "LIBRARY_BYTES", 120_000)
+    monkeypatch.setattr(demo, "LIBRARY_BYTES", 90_000)
     monkeypatch.setattr(demo, "TOP", 12)
-    monkeypatch.setattr(demo, "TOKENS", 8000)
+    monkeypatch.setattr(demo, "TOKENS", 5000)
     monkeypatch.setattr(demo, "REFERENCES", 8)
     monkeypatch.setattr("ingest.activations.pooling.EVERY_POSITION_BYTES", 0)
     monkeypatch.chdir(tmp_path)

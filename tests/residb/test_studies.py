@@ -11,6 +11,7 @@ import pytest
 
 from analysis.experiment.registry import entries
 from residb.methods import signature_of
+from store.database import connect
 
 ROOT = Path(__file__).parents[2]
 SCRIPTS = sorted(set(ROOT.glob("studies/*.py")) - {ROOT / "studies/page.py"})
@@ -40,10 +41,11 @@ def test_no_study_hides_a_package_from_the_others():
 
 
 def test_every_tables_query_runs(study):
-    for path in ROOT.glob("studies/tables/*.sql"):
-        query = path.read_text("utf-8")
-        params = dict.fromkeys(re.findall(r"\$([a-z]+)", query), "text")
-        assert study.sql(query, params or None).width > 2, path
+    with connect(study.folder) as database:
+        for path in ROOT.glob("studies/tables/*.sql"):
+            query = path.read_text("utf-8")
+            params = dict.fromkeys(re.findall(r"\$([a-z]+)", query), "text")
+            assert database.sql(query, params or None).pl().width > 2, path
 
 
 def test_a_table_and_a_claim_are_rewritten_in_place(tmp_path):

@@ -150,20 +150,21 @@ def test_the_manifest_records_provenance(study):
     assert study.folder.get(run.inputs["corpus"]).spec["tokenizer"]
 
 
-@pytest.mark.parametrize("view", catalog.views().values(), ids=lambda view: view.name)
-def test_each_view_has_rows_a_unique_key_and_explained_columns(study, arcade, labelled, view):
-    found = [store.sql(f"FROM {view.name}") for store in (study, labelled)]
-    found = found if any(map(len, found)) else [arcade.sql(f"FROM {view.name}")]
-    assert any(map(len, found))
-    assert all(rows.select(view.key).is_unique().all() for rows in found)
-    assert study.describe(view.name).filter(pl.col("meaning").is_null())["column"].to_list() == []
-
-
 @pytest.fixture(scope="module")
 def databases(labelled, arcade, study):
     """The smallest first."""
     with ExitStack() as stack:
         yield [stack.enter_context(connect(store.folder)) for store in (labelled, arcade, study)]
+
+
+@pytest.mark.parametrize("view", catalog.views().values(), ids=lambda view: view.name)
+def test_each_view_has_rows_a_unique_key_and_explained_columns(counted, databases, view):
+    found = [database.rows(f"FROM {view.name}") for database in databases[::2]]
+    found = found if any(map(len, found)) else [databases[1].rows(f"FROM {view.name}")]
+    assert any(map(len, found))
+    assert all(rows.select(view.key).is_unique().all() for rows in found)
+    explained = counted.describe(view.name).drop_nulls("meaning")["column"].to_list()
+    assert all(rows.columns == explained for rows in found)
 
 
 @pytest.mark.parametrize("view", catalog.views())
