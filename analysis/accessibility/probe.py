@@ -78,7 +78,7 @@ def probe(store: Folder, options: ProbeOptions) -> list[Run]:
     captured = capture(store, corpus, rows, model_config, sites, options.storage)
 
     if skipped := rows.read("features")["reason"].count():
-        log.warning("%d features have too few rows; the view skipped_features says why.", skipped)
+        log.warning("Features with too few rows: %d. The view skipped_features says why.", skipped)
     study = _Study(store, options, corpus, model_config, rows, captured)
     runs = [_probes(study, site, "none", options.negatives) for site in sites]
     controlled = next((site for site in sites if site != checkpoint.site(0)), sites[0])
