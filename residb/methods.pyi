@@ -301,7 +301,8 @@ class Methods:
         None = ..., layers: int = ..., width: int = ..., heads: int = ..., mlp_width: int | None =
         ..., epochs: int = ..., games: int | None = ..., targets: Literal['played', 'legal'] = ...,
         turn_heads: bool = ..., optimizer: Literal['muon', 'adam'] = ..., rate: float | None = ...,
-        batch: int = ..., seed: int = ..., device: _Text | None = ...
+        batch: int = ..., seed: int = ..., dtype: Literal['float32', 'bfloat16'] = ..., device:
+        _Text | None = ...
     ) -> pl.DataFrame:
         """Train a small GPT on a corpus of games, and check its moves."""
     def legal(

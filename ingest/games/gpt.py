@@ -35,10 +35,14 @@ TURN_LOGIT = 3
 def fit_gpt(work: Work, corpus: Run, options: TrainOptions) -> None:
     device = find_device(options.device)
     model: Any = _new_gpt(corpus, options).to(device)
+    reduced = options.dtype == "bfloat16"
+    if reduced:  # on a CPU, fused attention's backward pass is slow in bfloat16
+        model.set_attn_implementation("eager")
     matrices = [p for p in model.transformer.h.parameters() if p.ndim == 2]
     others = [p for p in model.parameters() if not any(p is matrix for matrix in matrices)]
     adam = partial(torch.optim.Adam, betas=(0.9, 0.99))
-    optimisers = [Muon(matrices) if options.optimizer == "muon" else adam(matrices), adam(others)]
+    muon = partial(Muon, dtype=getattr(torch, options.dtype))
+    optimisers = [(muon if options.optimizer == "muon" else adam)(matrices), adam(others)]
     rates = (options.rate or RATES[options.optimizer], RATES["adam"])
 
     count, read_games = training_games(corpus, options)
@@ -51,7 +55,8 @@ def fit_gpt(work: Work, corpus: Run, options: TrainOptions) -> None:
         legal = legal_next_moves(games) if options.targets == "legal" else None
         for start in range(0, len(games), options.batch):
             tokens = _padded(games[start : start + options.batch]).to(device)
-            logits = model(tokens[:, :-1].clamp(min=0), use_cache=False).logits
+            with torch.autocast(device.type, torch.bfloat16, reduced):
+                logits = model(tokens[:, :-1].clamp(min=0), use_cache=False).logits.float()
             if legal is None:
                 loss = cross_entropy(logits.flatten(0, 1), tokens[:, 1:].flatten())
             else:

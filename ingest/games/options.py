@@ -57,6 +57,8 @@ class TrainOptions(CorpusOptions, _Folder):
     """Games in a step."""
     seed: int = 0
     """Seed of the first weights and of the games' order."""
+    dtype: Literal["float32", "bfloat16"] = "float32"
+    """Precision of the matrix products in training. The weights stay in float32."""
     device: str | None = None
     """Torch device. By default, the best one present."""
 

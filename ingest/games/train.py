@@ -22,7 +22,7 @@ TRAIN = Kind(
     "train",
     options=TrainOptions,
     unsaved=("folder", "device"),
-    saved_if_set=("mlp_width", "games", "targets", "turn_heads", "optimizer", "rate"),
+    saved_if_set=("mlp_width", "games", "targets", "turn_heads", "optimizer", "rate", "dtype"),
 )
 
 

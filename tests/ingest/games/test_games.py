@@ -184,7 +184,12 @@ def test_turn_heads_start_on_the_moves_of_one_player_each(arcade):
 
 
 @pytest.mark.parametrize(
-    "data", [{"epochs": 3}, {"games": 320, "targets": "legal", "mlp_width": 24, "turn_heads": True}]
+    "data",
+    [
+        {"epochs": 3},
+        {"games": 320, "targets": "legal", "mlp_width": 24, "turn_heads": True},
+        {"games": 320, "dtype": "bfloat16"},
+    ],
 )
 def test_training_learns_and_resumes_to_the_same_weights(arcade, tmp_path, monkeypatch, data):
     monkeypatch.setattr(gpt, "SHARD_STEPS", 10)
@@ -212,6 +217,16 @@ def test_training_learns_and_resumes_to_the_same_weights(arcade, tmp_path, monke
     )
     with pytest.raises(residb.UserError, match="already holds"):
         cut.train(tmp_path / "cut", **options, seed=1)
+
+
+def test_bfloat16_trains_as_float32_does_but_for_rounding(arcade, tmp_path):
+    store = residb.open(shutil.copytree(arcade.folder.path, tmp_path / "store"))
+    for dtype in ("float32", "bfloat16"):
+        store.train(tmp_path / dtype, layers=1, width=16, heads=2, batch=8, games=160, dtype=dtype)
+    exact, rounded = store.sql("SELECT loss FROM training_losses WHERE games = 160")["loss"]
+    assert 0 < abs(exact - rounded) < 0.01
+    weights = load_file(tmp_path / "bfloat16/model.safetensors")
+    assert {weight.dtype for weight in weights.values()} == {torch.float32}
 
 
 def test_a_board_property_is_an_ordinary_feature(arcade, tmp_path, tiny):
