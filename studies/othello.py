@@ -3,7 +3,7 @@
 from page import FIGURES, STORES, claim, listed, open_store, query, table
 
 SPARSITIES = {
-    ("standard", "no"): [0.06, 0.09, 0.125, 0.17],
+    ("standard", "no"): [0.06, 0.09, 0.125, 0.19],
     ("standard", "yes"): [0.04, 0.06, 0.09, 0.125],
     ("gated", "no"): [0.06, 0.11, 0.18, 0.28],
     ("gated", "yes"): [0.03, 0.06, 0.1, 0.16],
@@ -12,8 +12,8 @@ SPARSITIES = {
 store = open_store("othello")
 store.games(STORES / "othello.txt", count=10_000, seed=1)
 store.ingest(STORES / "othello.txt", game="othello", length=59)
-shape = {"layers": 4, "width": 192, "mlp_width": 384, "heads": 12}
-store.train(STORES / "othello-gpt", **shape, games=270_000, batch=48, targets="legal")
+shape = {"layers": 5, "width": 192, "mlp_width": 384, "heads": 8, "turn_heads": True}
+store.train(STORES / "othello-gpt", **shape, games=500_000, batch=48, targets="legal")
 for (architecture, anneal), sparsity in SPARSITIES.items():
     sizes = {"depth": 3, "latents": 512, "tokens": 700_000, "batch": 512, "seeds": [0, 1, 2]}
     store.sae.train(architecture=architecture, anneal=anneal, sparsity=sparsity, **sizes)
