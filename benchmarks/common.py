@@ -16,7 +16,7 @@ import torch
 from torch.nn.utils.rnn import pad_sequence
 
 import residb
-from analysis.accessibility.sample import natural_sample
+from analysis.samples.sample import natural_sample
 from ingest.activations.capture import capture
 from ingest.features.options import FeatureOptions
 from ingest.features.selection import select_features

@@ -9,7 +9,9 @@ from safetensors.torch import save_file
 from torch.nn.functional import normalize
 
 from analysis.dictionary.stored import all_saes
-from ingest.activations.passages import read_rows
+from ingest.activations.passages import passages_of
+from ingest.model.engine.readouts import activation
+from ingest.model.language_model import INTACT
 from ingest.model.options import ModelOptions
 from ingest.text.corpus import find_corpus_and_model
 from residb.api import Store
@@ -37,7 +39,8 @@ def main(store: Store) -> None:
     corpus, model_config = find_corpus_and_model(store.folder, ModelOptions(device="cpu"))
     model, sae = model_config.load(), all_saes(store.folder)[0].load()
     rows = store.folder.current("sample")[0].read("rows")
-    latents = (sae.encode(found[SITE]) for _, found in read_rows(corpus, rows, model, [SITE]))
+    batches = model.run(passages_of(corpus, rows), INTACT, [activation(SITE)])
+    latents = (sae.encode(x[0]) for _, (x,) in batches)
     fired, baseline = timed(lambda: sum(int(f.count_nonzero()) for f in latents))
     require(len(rows) > 0.99 * POSITIONS, f"the text gives only {len(rows):,} positions.")
     require(fired == K * len(rows), f"{fired:,} latents fire at {len(rows):,} positions.")

@@ -5,17 +5,17 @@ import warnings
 import numpy as np
 import polars as pl
 import torch
+from analysis.usage.passes import numbered_rows
 from common import has_bfloat16, ingested, report, require, timed
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import f1_score, log_loss
 from threadpoolctl import threadpool_limits
 
-from analysis.accessibility.options import WINDOW
-from analysis.accessibility.sets import probed_features, probing_sets
-from analysis.accessibility.sources import Captured
 from analysis.methods.probes import fit_probe, many_fits
-from analysis.usage.passes import numbered_rows
+from analysis.samples.options import WINDOW
+from analysis.samples.sets import probed_features, probing_sets
+from analysis.samples.sources import Captured
 from ingest.model.options import ModelOptions
 from ingest.text.corpus import find_corpus_and_model, read_sequences
 from residb.api import Store

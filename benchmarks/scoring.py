@@ -3,11 +3,11 @@
 import torch
 from common import ingested, report, require, timed
 
-from analysis.accessibility.directions import read_directions
-from analysis.accessibility.evaluate import PIECE, Block, score_natural
-from analysis.accessibility.sets import probed_features
-from analysis.accessibility.sources import Captured
+from analysis.directions.evaluate import PIECE, Block, score_natural
+from analysis.directions.stored import read_directions
 from analysis.methods.scoring import ScoreAccumulator
+from analysis.samples.sets import probed_features
+from analysis.samples.sources import Captured
 from ingest.model.device import linear
 from store.run import Run
 

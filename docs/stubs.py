@@ -9,6 +9,7 @@ from typing import Any, Literal, Union, get_args, get_origin
 from analysis.experiment.declaration import Command
 from analysis.experiment.registry import entries
 from residb.methods import method_commands, python_name, signature_of
+from store.spellings import SPELLINGS, usual_spelling
 
 HEAD = """# Written by `make docs` from the options' dataclasses.
 from collections.abc import Callable, Iterable
@@ -45,9 +46,15 @@ def _method(name: str, command: Command, first: str = "") -> str:
         if p.name == "sources":  # frames too
             p = p.replace(annotation=Any)
         default = "" if p.default is p.empty else " = ..."
-        words.append(
-            f"{'*' * (p.kind == p.VAR_POSITIONAL)}{p.name}: {_accepted(p.annotation)}{default}"
-        )
+        accepted = _accepted(p.annotation)
+        if p.kind == p.VAR_POSITIONAL:
+            words.append(f"*{p.name}: {accepted} | Iterable[{accepted}]")
+        else:
+            words.append(f"{p.name}: {accepted}{default}")
+    options = signature_of(command).parameters
+    for alias in (name for names in SPELLINGS for name in names if name not in options):
+        if usual := options.get(usual_spelling(alias, options)):
+            words.append(f"{alias}: {_accepted(usual.annotation)} = ...")
     returns = RETURNS.get(command.name, "None" if command.gives == "file" else "pl.DataFrame")
     listed = textwrap.fill(
         ", ".join(words),

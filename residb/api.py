@@ -14,6 +14,7 @@ from residb.vectors import vectors
 from store.database import attach, select
 from store.folder import Folder
 from store.options import ScoreThresholds
+from store.upkeep import naming_damage
 
 
 class Store(Methods):
@@ -45,7 +46,8 @@ class Store(Methods):
         settings = ScoreThresholds(
             min_positives=min_positives, min_documents=min_documents
         ).settings
-        return select(self.folder, query, params, [run] if run else [], settings)
+        with naming_damage(self.folder):
+            return select(self.folder, query, params, [run] if run else [], settings)
 
     def attach(self, connection: duckdb.DuckDBPyConnection) -> duckdb.DuckDBPyConnection:
         """Add every view and macro to a DuckDB connection of yours, until it closes.
@@ -56,7 +58,8 @@ class Store(Methods):
 
     def vectors(self, rows: pl.DataFrame) -> np.ndarray:
         """The float32 vectors [row, width] of rows of the view `directions` or `activations`."""
-        return vectors(self.folder, rows)
+        with naming_damage(self.folder):
+            return vectors(self.folder, rows)
 
     def charts(self) -> pl.DataFrame:
         """Every named chart, with its view and the question that it answers."""

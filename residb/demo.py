@@ -71,7 +71,7 @@ def _follow_a_label_to_a_neuron(store: Any, names: dict[str, str]) -> None:
     chosen = """SELECT unit FROM label_units
         WHERE (corpus, model, site, k, label) = (?, ?, ?, 1, 'in_brackets')"""
     neuron = f"neuron:2.{store.sql(chosen, [*names.values(), NEURONS])['unit'][0]}"
-    store.top(**names, site=NEURONS, k=8, tokens=TOKENS // 2)
+    store.top(**names, sites=NEURONS, k=8, tokens=TOKENS // 2)
     store.explain(neuron, **names, tokens=TOKENS)
     store.usage.ablation(neuron, **names, to="zero", tokens=TOKENS // 10)
 

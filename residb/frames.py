@@ -12,6 +12,7 @@ from typing import Any
 import polars as pl
 import pyarrow as pa
 
+from ingest.text.class_names import as_metadata, class_names
 from store.errors import UserError
 
 BATCH_ROWS = 1000
@@ -50,8 +51,11 @@ def _write(frame: Any, path: Path) -> Path:
     if first is None:
         raise UserError("The data set is empty.")
     path.parent.mkdir(exist_ok=True)
-    # Without metadata or chunks, equal rows give equal bytes, and so the same run.
-    with pa.ipc.new_stream(path, first.schema.remove_metadata()) as writer:
+    features = getattr(frame, "features", None)
+    names = class_names(getattr(features, "arrow_schema", first.schema))
+    # Without other metadata or chunks, equal rows give equal bytes, and so the same run.
+    schema = first.replace_schema_metadata(as_metadata(names)).schema
+    with pa.ipc.new_stream(path, schema) as writer:
         for table in chain([first], tables):
             writer.write_table(table.replace_schema_metadata().combine_chunks())
     return path

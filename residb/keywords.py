@@ -10,6 +10,7 @@ from typing import Any, Literal, TypeVar, Union, get_args, get_origin, get_type_
 import numpy as np
 
 from store.errors import UserError, unknown
+from store.spellings import usual_spelling
 
 T = TypeVar("T")
 
@@ -18,10 +19,16 @@ def options_from(kind: type[T], keywords: Mapping[str, Any]) -> T:
     """Where a list is expected, any iterable or a single item will do."""
     hints = {name: hint for name, hint in get_type_hints(kind).items() if name != "_"}
     values = {}
-    for name, value in keywords.items():
-        if name not in hints:
+    for typed, value in keywords.items():
+        if (name := usual_spelling(typed, hints)) not in hints:
             raise unknown("option", name, hints)
+        if name in values:
+            raise UserError(f"The option {name} is given twice, in two spellings. Keep one.")
         value, container = _plain(value), get_origin(hints[name])
+        if name != typed and container not in (list, tuple) and isinstance(value, tuple):
+            value = value[0] if len(value) == 1 else value
+        if name == "model" and isinstance(value, tuple):
+            value = ",".join(value)
         if container in (list, tuple):
             single = not isinstance(value, tuple)
             if get_origin(get_args(hints[name])[0]) is tuple:  # a list of n-grams

@@ -3,7 +3,7 @@
 `methods.pyi`, which `make docs` writes from the same signatures, shows them to type checkers.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import MISSING, Field, fields
 from functools import cache, wraps
 from inspect import Parameter, Signature, cleandoc
@@ -15,7 +15,7 @@ import docstring_parser
 from analysis.experiment.declaration import Command
 from analysis.experiment.registry import entries
 from analysis.usage.options import EditOptions
-from analysis.usage.steer import hook
+from analysis.usage.steering_edits import hook
 from residb.frames import as_files
 from residb.keywords import options_from
 from store.errors import unknown
@@ -26,12 +26,10 @@ _CHOICE = {"usage": "experiment", "sae": "action"}
 """The argument by which a call of a group, such as `store.usage("lens")`, names a command."""
 
 
-HOOK: Command = Command(
-    name="hook",
-    help="A stored direction or eraser as an item of TransformerLens's `fwd_hooks`.",
-    options=EditOptions,
-    run=hook,
-)
+def _hook_command() -> Command:
+    """A method of `Store` that the command line has no use for."""
+    about = "A stored direction or eraser as an item of TransformerLens's `fwd_hooks`."
+    return Command("hook", about, EditOptions, hook)
 
 
 def python_name(word: str) -> str:
@@ -72,6 +70,8 @@ def as_function(command: Command, folder: Folder) -> Callable[..., Any]:
             if word not in members:
                 raise unknown("command", word, members)
             return getattr(function, python_name(word))(*arguments[1:], **keywords)
+        if any(p.kind is p.VAR_POSITIONAL for p in signature.parameters.values()):
+            arguments = tuple(_spread(arguments, command.name == "ingest"))
         given = signature.bind_partial(*(() if members else arguments)).arguments
         for name in given.keys() & keywords.keys():
             raise TypeError(f"{function.__name__}() got multiple values for argument {name!r}")
@@ -87,6 +87,15 @@ def as_function(command: Command, folder: Folder) -> Callable[..., Any]:
     for word, entry in members.items():
         setattr(function, python_name(word), as_function(entry.load(), folder))
     return function
+
+
+def _spread(arguments: tuple, may_be_data: bool) -> Iterator[Any]:
+    """A list in place of several arguments stands for its items."""
+    for argument in arguments:
+        is_list = isinstance(argument, list | tuple) or (
+            not may_be_data and isinstance(argument, Iterable) and not isinstance(argument, str)
+        )
+        yield from argument if is_list else [argument]
 
 
 def _described(options: type) -> str:
@@ -129,7 +138,7 @@ class Methods:
 def method_commands() -> dict[str, Callable[[], Command]]:
     """What each method runs. `steer` is also a method of its own, and `hook` is only that."""
     loaders = {python_name(name): e.load for name, e in entries().items() if " " not in name}
-    return loaders | {"steer": entries()["usage steer"].load, "hook": lambda: HOOK}
+    return loaders | {"steer": entries()["usage steer"].load, "hook": _hook_command}
 
 
 for _name, _load in method_commands().items():

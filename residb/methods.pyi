@@ -11,9 +11,10 @@ class _Sae:
     def import_(
         self, source: _Text, *, scheduler: _Text | None = ..., dry_run: bool = ..., corpus: _Text |
         None = ..., model: _Text | None = ..., device: _Text | None = ..., dtype: Literal['float32',
-        'bfloat16'] = ..., bos: bool = ..., depth: int | None = ..., site: _Text | None = ...,
-        centre: bool = ..., scale: float | None = ..., normalize: Literal['constant_norm_rescale',
-        'layer_norm'] | None = ..., k: int | None = ...
+        'bfloat16'] = ..., bos: bool | None = ..., depth: int | None = ..., site: _Text | None =
+        ..., centre: bool = ..., scale: float | None = ..., normalize:
+        Literal['constant_norm_rescale', 'layer_norm'] | None = ..., k: int | None = ..., depths:
+        int | None = ..., sites: _Text | None = ..., models: _Text | None = ...
     ) -> pl.DataFrame:
         """Bring in a published SAE, and measure it on the corpus."""
     def export(
@@ -25,28 +26,34 @@ class _Sae:
         Iterable[Iterable[_Text]] = ..., trigram: Iterable[_Text] | Iterable[Iterable[_Text]] = ...,
         feature: _Text | Iterable[_Text] = ..., supported: bool = ..., scheduler: _Text | None =
         ..., dry_run: bool = ..., corpus: _Text | None = ..., model: _Text | None = ..., device:
-        _Text | None = ..., dtype: Literal['float32', 'bfloat16'] = ..., bos: bool = ..., depth: int
-        | None = ..., site: _Text | None = ..., sae: _Text | Iterable[_Text] = ..., probes: _Text |
-        None = ..., baselines: _Text | Iterable[_Text] = ..., tokens: int | None = ..., variant:
-        Literal['held-out', 'paper', 'reference'] = ..., seed: int = ...
+        _Text | None = ..., dtype: Literal['float32', 'bfloat16'] = ..., bos: bool | None = ...,
+        depth: int | None = ..., site: _Text | None = ..., sae: _Text | Iterable[_Text] = ...,
+        probes: _Text | None = ..., controls: _Text | Iterable[_Text] = ..., tokens: int | None =
+        ..., variant: Literal['held-out', 'paper', 'reference'] = ..., seed: int = ..., depths: int
+        | None = ..., sites: _Text | None = ..., seeds: int = ..., control: _Text | Iterable[_Text]
+        = ..., baselines: _Text | Iterable[_Text] = ..., signal: _Text | Iterable[_Text] = ...,
+        models: _Text | None = ...
     ) -> pl.DataFrame:
         """Measure how well SAEs and their baselines cover and reconstruct a set of features."""
     def train(
         self, *, scheduler: _Text | None = ..., dry_run: bool = ..., corpus: _Text | None = ...,
         model: _Text | None = ..., device: _Text | None = ..., dtype: Literal['float32', 'bfloat16']
-        = ..., bos: bool = ..., depth: int | None = ..., site: _Text | None = ..., architecture:
-        Literal['standard', 'gated', 'topk'] = ..., latents: int | None = ..., sparsity: float |
-        Iterable[float] = ..., anneal: Literal['no', 'yes', 'both'] = ..., seeds: int |
-        Iterable[int] = ..., tokens: int = ..., batch: int = ..., rate: float = ...
+        = ..., bos: bool | None = ..., depth: int | None = ..., site: _Text | None = ...,
+        architecture: Literal['standard', 'gated', 'topk'] = ..., latents: int | None = ...,
+        sparsity: float | Iterable[float] = ..., anneal: Literal['no', 'yes', 'both'] = ..., seeds:
+        int | Iterable[int] = ..., tokens: int = ..., batch: int = ..., rate: float = ..., depths:
+        int | None = ..., sites: _Text | None = ..., seed: int | Iterable[int] = ..., models: _Text
+        | None = ...
     ) -> pl.DataFrame:
         """Train SAEs on one stream of activations, at depth 2 unless told otherwise."""
     @overload
     def __call__(
         self, name: Literal['import'], /, source: _Text, *, scheduler: _Text | None = ..., dry_run:
         bool = ..., corpus: _Text | None = ..., model: _Text | None = ..., device: _Text | None =
-        ..., dtype: Literal['float32', 'bfloat16'] = ..., bos: bool = ..., depth: int | None = ...,
-        site: _Text | None = ..., centre: bool = ..., scale: float | None = ..., normalize:
-        Literal['constant_norm_rescale', 'layer_norm'] | None = ..., k: int | None = ...
+        ..., dtype: Literal['float32', 'bfloat16'] = ..., bos: bool | None = ..., depth: int | None
+        = ..., site: _Text | None = ..., centre: bool = ..., scale: float | None = ..., normalize:
+        Literal['constant_norm_rescale', 'layer_norm'] | None = ..., k: int | None = ..., depths:
+        int | None = ..., sites: _Text | None = ..., models: _Text | None = ...
     ) -> pl.DataFrame:
         """Bring in a published SAE, and measure it on the corpus."""
     @overload
@@ -61,43 +68,50 @@ class _Sae:
         Iterable[Iterable[_Text]] = ..., feature: _Text | Iterable[_Text] = ..., supported: bool =
         ..., scheduler: _Text | None = ..., dry_run: bool = ..., corpus: _Text | None = ..., model:
         _Text | None = ..., device: _Text | None = ..., dtype: Literal['float32', 'bfloat16'] = ...,
-        bos: bool = ..., depth: int | None = ..., site: _Text | None = ..., sae: _Text |
-        Iterable[_Text] = ..., probes: _Text | None = ..., baselines: _Text | Iterable[_Text] = ...,
+        bos: bool | None = ..., depth: int | None = ..., site: _Text | None = ..., sae: _Text |
+        Iterable[_Text] = ..., probes: _Text | None = ..., controls: _Text | Iterable[_Text] = ...,
         tokens: int | None = ..., variant: Literal['held-out', 'paper', 'reference'] = ..., seed:
-        int = ...
+        int = ..., depths: int | None = ..., sites: _Text | None = ..., seeds: int = ..., control:
+        _Text | Iterable[_Text] = ..., baselines: _Text | Iterable[_Text] = ..., signal: _Text |
+        Iterable[_Text] = ..., models: _Text | None = ...
     ) -> pl.DataFrame:
         """Measure how well SAEs and their baselines cover and reconstruct a set of features."""
     @overload
     def __call__(
         self, name: Literal['train'], /, *, scheduler: _Text | None = ..., dry_run: bool = ...,
         corpus: _Text | None = ..., model: _Text | None = ..., device: _Text | None = ..., dtype:
-        Literal['float32', 'bfloat16'] = ..., bos: bool = ..., depth: int | None = ..., site: _Text
-        | None = ..., architecture: Literal['standard', 'gated', 'topk'] = ..., latents: int | None
-        = ..., sparsity: float | Iterable[float] = ..., anneal: Literal['no', 'yes', 'both'] = ...,
-        seeds: int | Iterable[int] = ..., tokens: int = ..., batch: int = ..., rate: float = ...
+        Literal['float32', 'bfloat16'] = ..., bos: bool | None = ..., depth: int | None = ..., site:
+        _Text | None = ..., architecture: Literal['standard', 'gated', 'topk'] = ..., latents: int |
+        None = ..., sparsity: float | Iterable[float] = ..., anneal: Literal['no', 'yes', 'both'] =
+        ..., seeds: int | Iterable[int] = ..., tokens: int = ..., batch: int = ..., rate: float =
+        ..., depths: int | None = ..., sites: _Text | None = ..., seed: int | Iterable[int] = ...,
+        models: _Text | None = ...
     ) -> pl.DataFrame:
         """Train SAEs on one stream of activations, at depth 2 unless told otherwise."""
 
 class _Usage:
     def ablation(
-        self, *signals: _Text, scheduler: _Text | None = ..., dry_run: bool = ..., corpus: _Text |
-        None = ..., model: _Text | None = ..., device: _Text | None = ..., dtype: Literal['float32',
-        'bfloat16'] = ..., bos: bool = ..., split: Literal['train', 'validation', 'test', 'all'] =
-        ..., tokens: int | None = ..., sql: _Text | None = ..., seed: int = ..., probes: _Text |
-        None = ..., to: _Text | float | int = ...
+        self, *signals: _Text | Iterable[_Text], scheduler: _Text | None = ..., dry_run: bool = ...,
+        corpus: _Text | None = ..., model: _Text | None = ..., device: _Text | None = ..., dtype:
+        Literal['float32', 'bfloat16'] = ..., bos: bool | None = ..., split: Literal['train',
+        'validation', 'test', 'all'] = ..., tokens: int | None = ..., sql: _Text | None = ..., seed:
+        int = ..., probes: _Text | None = ..., to: _Text | float | int = ..., together: bool = ...,
+        seeds: int = ..., models: _Text | None = ...
     ) -> pl.DataFrame:
-        """Set a neuron, latent or direction at every position but 0. What does that cost in loss?"""
+        """Set a head, neuron, latent or direction in the corpus. What does that cost in loss?"""
     def addition(
         self, *, top: int | None = ..., spread: int | None = ..., bigram: Iterable[_Text] |
         Iterable[Iterable[_Text]] = ..., trigram: Iterable[_Text] | Iterable[Iterable[_Text]] = ...,
         feature: _Text | Iterable[_Text] = ..., supported: bool = ..., scheduler: _Text | None =
         ..., dry_run: bool = ..., corpus: _Text | None = ..., model: _Text | None = ..., device:
-        _Text | None = ..., dtype: Literal['float32', 'bfloat16'] = ..., bos: bool = ..., depth: int
-        = ..., seed: int = ..., negatives: Literal['matched', 'half-adversarial', 'mined'] = ...,
-        probes: _Text | None = ..., advantage: _Text | None = ..., targets: Literal['consequent',
-        'empirical'] = ..., target: _Text | None = ..., windows: int = ..., norm: float |
-        Iterable[float] = ..., sweep: bool = ..., vectors: _Text | Iterable[_Text] = ..., pairs:
-        _Text | None = ..., randoms: int = ...
+        _Text | None = ..., dtype: Literal['float32', 'bfloat16'] = ..., bos: bool | None = ...,
+        depth: int = ..., seed: int = ..., negatives: Literal['matched', 'half-adversarial',
+        'mined'] = ..., probes: _Text | None = ..., advantage: _Text | None = ..., targets:
+        Literal['consequent', 'empirical'] = ..., target: _Text | None = ..., windows: int = ...,
+        norms: float | Iterable[float] = ..., sweep: bool = ..., vectors: _Text | Iterable[_Text] =
+        ..., pairs: _Text | None = ..., randoms: int = ..., depths: int = ..., seeds: int = ...,
+        norm: float | Iterable[float] = ..., signal: _Text | Iterable[_Text] = ..., models: _Text |
+        None = ...
     ) -> pl.DataFrame:
         """Add a feature's direction where it is absent. Does what follows it get likelier?"""
     def erasure(
@@ -105,9 +119,10 @@ class _Usage:
         Iterable[Iterable[_Text]] = ..., trigram: Iterable[_Text] | Iterable[Iterable[_Text]] = ...,
         feature: _Text | Iterable[_Text] = ..., supported: bool = ..., scheduler: _Text | None =
         ..., dry_run: bool = ..., corpus: _Text | None = ..., model: _Text | None = ..., device:
-        _Text | None = ..., dtype: Literal['float32', 'bfloat16'] = ..., bos: bool = ..., depth: int
-        = ..., seed: int = ..., positives: int = ..., retrain_rows: int = ..., context:
-        Literal['document', 'window'] = ..., curve: bool = ...
+        _Text | None = ..., dtype: Literal['float32', 'bfloat16'] = ..., bos: bool | None = ...,
+        depth: int = ..., seed: int = ..., positives: int = ..., retrain_rows: int = ..., context:
+        Literal['document', 'window'] = ..., curve: bool = ..., depths: int = ..., seeds: int = ...,
+        signal: _Text | Iterable[_Text] = ..., models: _Text | None = ...
     ) -> pl.DataFrame:
         """Remove what a linear probe could see of a feature. What does a new probe still find?"""
     def lens(
@@ -115,12 +130,13 @@ class _Usage:
         Iterable[Iterable[_Text]] = ..., trigram: Iterable[_Text] | Iterable[Iterable[_Text]] = ...,
         feature: _Text | Iterable[_Text] = ..., supported: bool = ..., scheduler: _Text | None =
         ..., dry_run: bool = ..., corpus: _Text | None = ..., model: _Text | None = ..., device:
-        _Text | None = ..., dtype: Literal['float32', 'bfloat16'] = ..., bos: bool = ..., depth: int
-        = ..., seed: int = ..., negatives: Literal['matched', 'half-adversarial', 'mined'] = ...,
-        probes: _Text | None = ..., advantage: _Text | None = ..., targets: Literal['consequent',
-        'empirical'] = ..., target: _Text | None = ..., windows: int = ..., level: Literal['max',
-        'mean'] = ..., lens: _Text | None = ..., lens_tokens: int = ..., lens_steps: int = ...,
-        later: int | None = ...
+        _Text | None = ..., dtype: Literal['float32', 'bfloat16'] = ..., bos: bool | None = ...,
+        depth: int = ..., seed: int = ..., negatives: Literal['matched', 'half-adversarial',
+        'mined'] = ..., probes: _Text | None = ..., advantage: _Text | None = ..., targets:
+        Literal['consequent', 'empirical'] = ..., target: _Text | None = ..., windows: int = ...,
+        level: Literal['max', 'mean'] = ..., lens: _Text | None = ..., lens_tokens: int = ...,
+        lens_steps: int = ..., later: int | None = ..., depths: int = ..., seeds: int = ..., signal:
+        _Text | Iterable[_Text] = ..., models: _Text | None = ...
     ) -> pl.DataFrame:
         """Switch a feature on where it is absent. Do early predictions become those of positives?"""
     def loss(
@@ -128,9 +144,10 @@ class _Usage:
         Iterable[Iterable[_Text]] = ..., trigram: Iterable[_Text] | Iterable[Iterable[_Text]] = ...,
         feature: _Text | Iterable[_Text] = ..., supported: bool = ..., scheduler: _Text | None =
         ..., dry_run: bool = ..., corpus: _Text | None = ..., model: _Text | None = ..., device:
-        _Text | None = ..., dtype: Literal['float32', 'bfloat16'] = ..., bos: bool = ..., depth: int
-        = ..., seed: int = ..., positives: int = ..., retrain_rows: int = ..., context:
-        Literal['document', 'window'] = ..., depths: int | Iterable[int] = ..., tokens: int = ...
+        _Text | None = ..., dtype: Literal['float32', 'bfloat16'] = ..., bos: bool | None = ...,
+        depth: int = ..., seed: int = ..., positives: int = ..., retrain_rows: int = ..., context:
+        Literal['document', 'window'] = ..., depths: int | Iterable[int] = ..., tokens: int = ...,
+        seeds: int = ..., signal: _Text | Iterable[_Text] = ..., models: _Text | None = ...
     ) -> pl.DataFrame:
         """Erase a feature everywhere. How much worse does the model predict test text?"""
     def pairs(
@@ -138,9 +155,10 @@ class _Usage:
         Iterable[Iterable[_Text]] = ..., trigram: Iterable[_Text] | Iterable[Iterable[_Text]] = ...,
         feature: _Text | Iterable[_Text] = ..., supported: bool = ..., scheduler: _Text | None =
         ..., dry_run: bool = ..., corpus: _Text | None = ..., model: _Text | None = ..., device:
-        _Text | None = ..., dtype: Literal['float32', 'bfloat16'] = ..., bos: bool = ..., contexts:
-        int = ..., context_tokens: int = ..., references: int = ..., seed: int = ..., depth: int =
-        ..., windows: int = ...
+        _Text | None = ..., dtype: Literal['float32', 'bfloat16'] = ..., bos: bool | None = ...,
+        contexts: int = ..., context_tokens: int = ..., references: int = ..., seed: int = ...,
+        depth: int = ..., windows: int = ..., depths: int = ..., seeds: int = ..., signal: _Text |
+        Iterable[_Text] = ..., models: _Text | None = ...
     ) -> pl.DataFrame:
         """Subtract each bigram's own code where it occurs in test text. Does the next token suffer?"""
     def recovery(
@@ -148,29 +166,33 @@ class _Usage:
         Iterable[Iterable[_Text]] = ..., trigram: Iterable[_Text] | Iterable[Iterable[_Text]] = ...,
         feature: _Text | Iterable[_Text] = ..., supported: bool = ..., scheduler: _Text | None =
         ..., dry_run: bool = ..., corpus: _Text | None = ..., model: _Text | None = ..., device:
-        _Text | None = ..., dtype: Literal['float32', 'bfloat16'] = ..., bos: bool = ..., depth: int
-        = ..., seed: int = ..., positives: int = ..., retrain_rows: int = ..., context:
-        Literal['document', 'window'] = ..., tokens: int = ..., later: int | None = ...
+        _Text | None = ..., dtype: Literal['float32', 'bfloat16'] = ..., bos: bool | None = ...,
+        depth: int = ..., seed: int = ..., positives: int = ..., retrain_rows: int = ..., context:
+        Literal['document', 'window'] = ..., tokens: int = ..., later: int | None = ..., depths: int
+        = ..., seeds: int = ..., signal: _Text | Iterable[_Text] = ..., models: _Text | None = ...
     ) -> pl.DataFrame:
         """Erase a feature at one depth. Do later blocks make it readable again?"""
     def steer(
         self, prompt: _Text, *, scheduler: _Text | None = ..., dry_run: bool = ..., corpus: _Text |
         None = ..., model: _Text | None = ..., device: _Text | None = ..., dtype: Literal['float32',
-        'bfloat16'] = ..., bos: bool = ..., bigram: Iterable[_Text] | None = ..., feature: _Text |
-        None = ..., signal: _Text | None = ..., depth: int = ..., erase: bool = ..., norm: float |
-        None = ..., to: float | None = ..., everywhere: bool = ..., run: _Text | None = ..., k: int
-        = ..., generate: int | None = ..., temperature: float = ..., seed: int = ...
+        'bfloat16'] = ..., bos: bool | None = ..., bigram: Iterable[_Text] | None = ..., feature:
+        _Text | None = ..., signal: _Text | None = ..., depth: int = ..., erase: bool = ..., norm:
+        float | None = ..., to: float | None = ..., everywhere: bool = ..., run: _Text | None = ...,
+        chat_template: bool = ..., special_tokens: bool = ..., k: int = ..., generate: int | None =
+        ..., temperature: float = ..., seed: int = ..., depths: int = ..., seeds: int = ..., norms:
+        float | None = ..., models: _Text | None = ...
     ) -> pl.DataFrame:
         """Show the next tokens of a prompt, or continue it, with and without an edit."""
     @overload
     def __call__(
-        self, name: Literal['ablation'], /, *signals: _Text, scheduler: _Text | None = ..., dry_run:
-        bool = ..., corpus: _Text | None = ..., model: _Text | None = ..., device: _Text | None =
-        ..., dtype: Literal['float32', 'bfloat16'] = ..., bos: bool = ..., split: Literal['train',
-        'validation', 'test', 'all'] = ..., tokens: int | None = ..., sql: _Text | None = ..., seed:
-        int = ..., probes: _Text | None = ..., to: _Text | float | int = ...
+        self, name: Literal['ablation'], /, *signals: _Text | Iterable[_Text], scheduler: _Text |
+        None = ..., dry_run: bool = ..., corpus: _Text | None = ..., model: _Text | None = ...,
+        device: _Text | None = ..., dtype: Literal['float32', 'bfloat16'] = ..., bos: bool | None =
+        ..., split: Literal['train', 'validation', 'test', 'all'] = ..., tokens: int | None = ...,
+        sql: _Text | None = ..., seed: int = ..., probes: _Text | None = ..., to: _Text | float |
+        int = ..., together: bool = ..., seeds: int = ..., models: _Text | None = ...
     ) -> pl.DataFrame:
-        """Set a neuron, latent or direction at every position but 0. What does that cost in loss?"""
+        """Set a head, neuron, latent or direction in the corpus. What does that cost in loss?"""
     @overload
     def __call__(
         self, name: Literal['addition'], /, *, top: int | None = ..., spread: int | None = ...,
@@ -178,11 +200,13 @@ class _Usage:
         Iterable[Iterable[_Text]] = ..., feature: _Text | Iterable[_Text] = ..., supported: bool =
         ..., scheduler: _Text | None = ..., dry_run: bool = ..., corpus: _Text | None = ..., model:
         _Text | None = ..., device: _Text | None = ..., dtype: Literal['float32', 'bfloat16'] = ...,
-        bos: bool = ..., depth: int = ..., seed: int = ..., negatives: Literal['matched',
+        bos: bool | None = ..., depth: int = ..., seed: int = ..., negatives: Literal['matched',
         'half-adversarial', 'mined'] = ..., probes: _Text | None = ..., advantage: _Text | None =
         ..., targets: Literal['consequent', 'empirical'] = ..., target: _Text | None = ..., windows:
-        int = ..., norm: float | Iterable[float] = ..., sweep: bool = ..., vectors: _Text |
-        Iterable[_Text] = ..., pairs: _Text | None = ..., randoms: int = ...
+        int = ..., norms: float | Iterable[float] = ..., sweep: bool = ..., vectors: _Text |
+        Iterable[_Text] = ..., pairs: _Text | None = ..., randoms: int = ..., depths: int = ...,
+        seeds: int = ..., norm: float | Iterable[float] = ..., signal: _Text | Iterable[_Text] =
+        ..., models: _Text | None = ...
     ) -> pl.DataFrame:
         """Add a feature's direction where it is absent. Does what follows it get likelier?"""
     @overload
@@ -192,8 +216,10 @@ class _Usage:
         Iterable[Iterable[_Text]] = ..., feature: _Text | Iterable[_Text] = ..., supported: bool =
         ..., scheduler: _Text | None = ..., dry_run: bool = ..., corpus: _Text | None = ..., model:
         _Text | None = ..., device: _Text | None = ..., dtype: Literal['float32', 'bfloat16'] = ...,
-        bos: bool = ..., depth: int = ..., seed: int = ..., positives: int = ..., retrain_rows: int
-        = ..., context: Literal['document', 'window'] = ..., curve: bool = ...
+        bos: bool | None = ..., depth: int = ..., seed: int = ..., positives: int = ...,
+        retrain_rows: int = ..., context: Literal['document', 'window'] = ..., curve: bool = ...,
+        depths: int = ..., seeds: int = ..., signal: _Text | Iterable[_Text] = ..., models: _Text |
+        None = ...
     ) -> pl.DataFrame:
         """Remove what a linear probe could see of a feature. What does a new probe still find?"""
     @overload
@@ -203,11 +229,12 @@ class _Usage:
         Iterable[Iterable[_Text]] = ..., feature: _Text | Iterable[_Text] = ..., supported: bool =
         ..., scheduler: _Text | None = ..., dry_run: bool = ..., corpus: _Text | None = ..., model:
         _Text | None = ..., device: _Text | None = ..., dtype: Literal['float32', 'bfloat16'] = ...,
-        bos: bool = ..., depth: int = ..., seed: int = ..., negatives: Literal['matched',
+        bos: bool | None = ..., depth: int = ..., seed: int = ..., negatives: Literal['matched',
         'half-adversarial', 'mined'] = ..., probes: _Text | None = ..., advantage: _Text | None =
         ..., targets: Literal['consequent', 'empirical'] = ..., target: _Text | None = ..., windows:
         int = ..., level: Literal['max', 'mean'] = ..., lens: _Text | None = ..., lens_tokens: int =
-        ..., lens_steps: int = ..., later: int | None = ...
+        ..., lens_steps: int = ..., later: int | None = ..., depths: int = ..., seeds: int = ...,
+        signal: _Text | Iterable[_Text] = ..., models: _Text | None = ...
     ) -> pl.DataFrame:
         """Switch a feature on where it is absent. Do early predictions become those of positives?"""
     @overload
@@ -217,9 +244,10 @@ class _Usage:
         Iterable[Iterable[_Text]] = ..., feature: _Text | Iterable[_Text] = ..., supported: bool =
         ..., scheduler: _Text | None = ..., dry_run: bool = ..., corpus: _Text | None = ..., model:
         _Text | None = ..., device: _Text | None = ..., dtype: Literal['float32', 'bfloat16'] = ...,
-        bos: bool = ..., depth: int = ..., seed: int = ..., positives: int = ..., retrain_rows: int
-        = ..., context: Literal['document', 'window'] = ..., depths: int | Iterable[int] = ...,
-        tokens: int = ...
+        bos: bool | None = ..., depth: int = ..., seed: int = ..., positives: int = ...,
+        retrain_rows: int = ..., context: Literal['document', 'window'] = ..., depths: int |
+        Iterable[int] = ..., tokens: int = ..., seeds: int = ..., signal: _Text | Iterable[_Text] =
+        ..., models: _Text | None = ...
     ) -> pl.DataFrame:
         """Erase a feature everywhere. How much worse does the model predict test text?"""
     @overload
@@ -229,8 +257,9 @@ class _Usage:
         Iterable[Iterable[_Text]] = ..., feature: _Text | Iterable[_Text] = ..., supported: bool =
         ..., scheduler: _Text | None = ..., dry_run: bool = ..., corpus: _Text | None = ..., model:
         _Text | None = ..., device: _Text | None = ..., dtype: Literal['float32', 'bfloat16'] = ...,
-        bos: bool = ..., contexts: int = ..., context_tokens: int = ..., references: int = ...,
-        seed: int = ..., depth: int = ..., windows: int = ...
+        bos: bool | None = ..., contexts: int = ..., context_tokens: int = ..., references: int =
+        ..., seed: int = ..., depth: int = ..., windows: int = ..., depths: int = ..., seeds: int =
+        ..., signal: _Text | Iterable[_Text] = ..., models: _Text | None = ...
     ) -> pl.DataFrame:
         """Subtract each bigram's own code where it occurs in test text. Does the next token suffer?"""
     @overload
@@ -240,20 +269,23 @@ class _Usage:
         Iterable[Iterable[_Text]] = ..., feature: _Text | Iterable[_Text] = ..., supported: bool =
         ..., scheduler: _Text | None = ..., dry_run: bool = ..., corpus: _Text | None = ..., model:
         _Text | None = ..., device: _Text | None = ..., dtype: Literal['float32', 'bfloat16'] = ...,
-        bos: bool = ..., depth: int = ..., seed: int = ..., positives: int = ..., retrain_rows: int
-        = ..., context: Literal['document', 'window'] = ..., tokens: int = ..., later: int | None =
-        ...
+        bos: bool | None = ..., depth: int = ..., seed: int = ..., positives: int = ...,
+        retrain_rows: int = ..., context: Literal['document', 'window'] = ..., tokens: int = ...,
+        later: int | None = ..., depths: int = ..., seeds: int = ..., signal: _Text |
+        Iterable[_Text] = ..., models: _Text | None = ...
     ) -> pl.DataFrame:
         """Erase a feature at one depth. Do later blocks make it readable again?"""
     @overload
     def __call__(
         self, name: Literal['steer'], /, prompt: _Text, *, scheduler: _Text | None = ..., dry_run:
         bool = ..., corpus: _Text | None = ..., model: _Text | None = ..., device: _Text | None =
-        ..., dtype: Literal['float32', 'bfloat16'] = ..., bos: bool = ..., bigram: Iterable[_Text] |
-        None = ..., feature: _Text | None = ..., signal: _Text | None = ..., depth: int = ...,
-        erase: bool = ..., norm: float | None = ..., to: float | None = ..., everywhere: bool = ...,
-        run: _Text | None = ..., k: int = ..., generate: int | None = ..., temperature: float = ...,
-        seed: int = ...
+        ..., dtype: Literal['float32', 'bfloat16'] = ..., bos: bool | None = ..., bigram:
+        Iterable[_Text] | None = ..., feature: _Text | None = ..., signal: _Text | None = ...,
+        depth: int = ..., erase: bool = ..., norm: float | None = ..., to: float | None = ...,
+        everywhere: bool = ..., run: _Text | None = ..., chat_template: bool = ..., special_tokens:
+        bool = ..., k: int = ..., generate: int | None = ..., temperature: float = ..., seed: int =
+        ..., depths: int = ..., seeds: int = ..., norms: float | None = ..., models: _Text | None =
+        ...
     ) -> pl.DataFrame:
         """Show the next tokens of a prompt, or continue it, with and without an edit."""
     @overload
@@ -262,22 +294,23 @@ class _Usage:
         Iterable[Iterable[_Text]] = ..., trigram: Iterable[_Text] | Iterable[Iterable[_Text]] = ...,
         feature: _Text | Iterable[_Text] = ..., supported: bool = ..., scheduler: _Text | None =
         ..., dry_run: bool = ..., corpus: _Text | None = ..., model: _Text | None = ..., device:
-        _Text | None = ..., dtype: Literal['float32', 'bfloat16'] = ..., bos: bool = ..., depth: int
-        = ..., seed: int = ...
+        _Text | None = ..., dtype: Literal['float32', 'bfloat16'] = ..., bos: bool | None = ...,
+        depth: int = ..., seed: int = ..., depths: int = ..., seeds: int = ..., signal: _Text |
+        Iterable[_Text] = ..., models: _Text | None = ...
     ) -> pl.DataFrame:
         """Does the model use the directions that probes find? Causal experiments."""
 
 class Methods:
     def ingest(
-        self, *sources: Any, encoding: _Text = ..., input_format: Literal['jsonl', 'json', 'csv',
-        'tsv', 'parquet', 'arrow', 'conllu', 'text'] | None = ..., no_header: bool = ...,
-        skip_lines: int = ..., quotes: Literal['csv', 'text'] | None = ..., scheduler: _Text | None
-        = ..., dry_run: bool = ..., corpus: _Text | None = ..., model: _Text | None = ..., length:
-        int | None = ..., cut: Literal['chunks', 'head'] = ..., min_length: int = ...,
+        self, *sources: Any | Iterable[Any], encoding: _Text = ..., input_format: Literal['jsonl',
+        'json', 'csv', 'tsv', 'parquet', 'arrow', 'conllu', 'text'] | None = ..., no_header: bool =
+        ..., skip_lines: int = ..., quotes: Literal['csv', 'text'] | None = ..., scheduler: _Text |
+        None = ..., dry_run: bool = ..., corpus: _Text | None = ..., model: _Text | None = ...,
+        length: int | None = ..., cut: Literal['chunks', 'head'] = ..., min_length: int = ...,
         max_documents: int | None = ..., text_column: _Text | None = ..., chat_template: bool = ...,
         tokens_column: _Text | None = ..., words_column: _Text | None = ..., pad_token: int | None =
         ..., game: Literal['othello', 'chess'] | None = ..., reference_labels: bool = ..., skip_bad:
-        bool = ...
+        bool = ..., models: _Text | None = ...
     ) -> pl.DataFrame:
         """Tokenize documents or games into a corpus."""
     def count(
@@ -293,7 +326,7 @@ class Methods:
     ) -> pl.DataFrame:
         """Define a feature by the positions where it is present."""
     def games(
-        self, out: _Text, *, count: int = ..., seed: int = ...
+        self, out: _Text, *, count: int = ..., seed: int = ..., seeds: int = ...
     ) -> None:
         """Write random legal games of Othello, one a line."""
     def train(
@@ -302,17 +335,17 @@ class Methods:
         ..., epochs: int = ..., games: int | None = ..., targets: Literal['played', 'legal'] = ...,
         turn_heads: bool = ..., optimizer: Literal['muon', 'adam'] = ..., rate: float | None = ...,
         batch: int = ..., seed: int = ..., dtype: Literal['float32', 'bfloat16'] = ..., device:
-        _Text | None = ...
+        _Text | None = ..., seeds: int = ...
     ) -> pl.DataFrame:
         """Train a small GPT on a corpus of games, and check its moves."""
     def legal(
         self, *, scheduler: _Text | None = ..., dry_run: bool = ..., corpus: _Text | None = ...,
         model: _Text | None = ..., device: _Text | None = ..., dtype: Literal['float32', 'bfloat16']
-        = ..., bos: bool = ..., games: int | None = ...
+        = ..., bos: bool | None = ..., games: int | None = ..., models: _Text | None = ...
     ) -> pl.DataFrame:
         """Measure how often a game model's likeliest move is legal."""
     def demo(
-        self, *sources: Any, out: _Text = ...
+        self, *sources: Any | Iterable[Any], out: _Text = ...
     ) -> pl.DataFrame:
         """Study bigrams, a label, a neuron and pair codes in a few minutes, and write a report."""
     def views(
@@ -338,7 +371,7 @@ class Methods:
     ) -> pl.DataFrame:
         """List the runs, with their inputs and sizes."""
     def rm(
-        self, *runs: _Text, yes: bool = ...
+        self, *runs: _Text | Iterable[_Text], yes: bool = ...
     ) -> pl.DataFrame:
         """Remove runs. It asks before removing others that stand on them."""
     def gc(
@@ -354,13 +387,16 @@ class Methods:
         Iterable[Iterable[_Text]] = ..., trigram: Iterable[_Text] | Iterable[Iterable[_Text]] = ...,
         feature: _Text | Iterable[_Text] = ..., supported: bool = ..., scheduler: _Text | None =
         ..., dry_run: bool = ..., corpus: _Text | None = ..., model: _Text | None = ..., device:
-        _Text | None = ..., dtype: Literal['float32', 'bfloat16'] = ..., bos: bool = ..., positives:
-        int = ..., heldout: int = ..., min_train: int = ..., test_tokens: int = ...,
+        _Text | None = ..., dtype: Literal['float32', 'bfloat16'] = ..., bos: bool | None = ...,
+        positives: int = ..., heldout: int = ..., min_train: int = ..., test_tokens: int = ...,
         validation_tokens: int = ..., pool_tokens: int = ..., seed: int = ..., depths: int |
         Iterable[int] = ..., sites: _Text | Iterable[_Text] = ..., negatives: Literal['matched',
         'half-adversarial', 'mined'] = ..., context: Literal['document', 'window'] | None = ...,
         controls: _Text | Iterable[_Text] = ..., neighbours: int = ..., theta: float = ..., mine:
-        int = ..., storage: Literal['float16', 'float32'] = ...
+        int = ..., storage: Literal['float16', 'float32'] = ..., depth: int | Iterable[int] = ...,
+        site: _Text | Iterable[_Text] = ..., seeds: int = ..., control: _Text | Iterable[_Text] =
+        ..., baselines: _Text | Iterable[_Text] = ..., signal: _Text | Iterable[_Text] = ...,
+        models: _Text | None = ...
     ) -> pl.DataFrame:
         """Capture activations, then fit and score a linear probe for each feature."""
     def superposition(
@@ -372,7 +408,8 @@ class Methods:
         self, name: _Text | None = ..., *, min_positives: int = ..., min_documents: int = ..., out:
         _Text | None = ..., list: bool = ..., corpus: _Text | None = ..., model: _Text | None = ...,
         depth: int | None = ..., run: _Text | None = ..., sql: _Text | None = ..., x: _Text | None =
-        ..., y: _Text | None = ..., color: _Text | None = ...
+        ..., y: _Text | None = ..., color: _Text | None = ..., depths: int | None = ..., models:
+        _Text | None = ...
     ) -> Any:
         """Draw a view, or a query of your own."""
     sae: _Sae
@@ -381,8 +418,9 @@ class Methods:
         Iterable[Iterable[_Text]] = ..., trigram: Iterable[_Text] | Iterable[Iterable[_Text]] = ...,
         feature: _Text | Iterable[_Text] = ..., supported: bool = ..., scheduler: _Text | None =
         ..., dry_run: bool = ..., corpus: _Text | None = ..., model: _Text | None = ..., device:
-        _Text | None = ..., dtype: Literal['float32', 'bfloat16'] = ..., bos: bool = ..., gamma:
-        float = ..., k: int = ...
+        _Text | None = ..., dtype: Literal['float32', 'bfloat16'] = ..., bos: bool | None = ...,
+        gamma: float = ..., k: int = ..., signal: _Text | Iterable[_Text] = ..., models: _Text |
+        None = ...
     ) -> pl.DataFrame:
         """Measure what each bigram tells of the next token, and find its consequents."""
     def geometry(
@@ -390,32 +428,38 @@ class Methods:
         site: _Text | None = ..., negatives: Literal['matched', 'half-adversarial', 'mined'] | None
         = ..., context: Literal['document', 'window'] | None = ..., run: _Text | None = ...,
         scheduler: _Text | None = ..., dry_run: bool = ..., neighbours: int = ..., equal_positives:
-        int = ..., seed: int = ...
+        int = ..., seed: int = ..., depths: int | None = ..., sites: _Text | None = ..., seeds: int
+        = ..., models: _Text | None = ...
     ) -> pl.DataFrame:
         """Compute cosines and dimensionalities for each site's widest set of probes, and pair codes."""
     def similar(
-        self, *texts: _Text, corpus: _Text | None = ..., model: _Text | None = ..., depth: int |
-        None = ..., site: _Text | None = ..., negatives: Literal['matched', 'half-adversarial',
-        'mined'] | None = ..., context: Literal['document', 'window'] | None = ..., run: _Text |
-        None = ..., ids: Iterable[int] | None = ..., feature: _Text | None = ..., k: int = ..., by:
-        Literal['embedding', 'direction', 'latent', 'pair'] = ..., sae: _Text | None = ..., at:
-        Iterable[int] | None = ...
+        self, *texts: _Text | Iterable[_Text], corpus: _Text | None = ..., model: _Text | None =
+        ..., depth: int | None = ..., site: _Text | None = ..., negatives: Literal['matched',
+        'half-adversarial', 'mined'] | None = ..., context: Literal['document', 'window'] | None =
+        ..., run: _Text | None = ..., ids: Iterable[int] | None = ..., feature: _Text | None = ...,
+        k: int = ..., by: Literal['embedding', 'direction', 'latent', 'pair'] = ..., sae: _Text |
+        None = ..., at: Iterable[int] | None = ..., depths: int | None = ..., sites: _Text | None =
+        ..., signal: _Text | None = ..., models: _Text | None = ...
     ) -> pl.DataFrame:
         """Find the nearest bigrams, probes, SAE latents or stored activations, by cosine."""
     def simulate(
         self, *, scheduler: _Text | None = ..., dry_run: bool = ..., vectors: int = ..., repeats:
-        int = ..., seed: int = ...
+        int = ..., seed: int = ..., seeds: int = ...
     ) -> pl.DataFrame:
         """Simulate how random directions concentrate, pack and bind."""
     def probe_labels(
         self, label: _Text, *, scheduler: _Text | None = ..., dry_run: bool = ..., corpus: _Text |
         None = ..., model: _Text | None = ..., device: _Text | None = ..., dtype: Literal['float32',
-        'bfloat16'] = ..., bos: bool = ..., sql: _Text | None = ..., depths: int | _Text |
+        'bfloat16'] = ..., bos: bool | None = ..., sql: _Text | None = ..., depths: int | _Text |
         Iterable[int | _Text] = ..., sites: _Text | Iterable[_Text] = ..., pool: Literal['last',
-        'mean', 'max'] = ..., task: Literal['classes', 'number'] | None = ..., method: _Text = ...,
-        sparse: int | Iterable[int] = ..., seeds: int | Iterable[int] = ..., folds: int = ...,
-        group_by: _Text | None = ..., split_column: _Text | None = ..., test_on: _Text | None = ...,
-        controls: _Text | Iterable[_Text] = ..., drop_rare: bool = ..., merge_spellings: bool = ...
+        'mean', 'max'] = ..., drop_outliers: bool = ..., task: Literal['classes', 'number'] | None =
+        ..., method: _Text = ..., sparse: int | Iterable[int] = ..., seeds: int | Iterable[int] =
+        ..., folds: int = ..., group_by: _Text | None = ..., split_column: _Text | None = ...,
+        train_values: _Text | Iterable[_Text] = ..., test_values: _Text | Iterable[_Text] = ...,
+        test_on: _Text | None = ..., controls: _Text | Iterable[_Text] = ..., drop_rare: bool = ...,
+        merge_spellings: bool = ..., depth: int | _Text | Iterable[int | _Text] = ..., site: _Text |
+        Iterable[_Text] = ..., seed: int | Iterable[int] = ..., control: _Text | Iterable[_Text] =
+        ..., baselines: _Text | Iterable[_Text] = ..., models: _Text | None = ...
     ) -> pl.DataFrame:
         """Probe a label of the documents or their words at every depth, beside its controls."""
     def pairs(
@@ -423,9 +467,12 @@ class Methods:
         Iterable[Iterable[_Text]] = ..., trigram: Iterable[_Text] | Iterable[Iterable[_Text]] = ...,
         feature: _Text | Iterable[_Text] = ..., supported: bool = ..., scheduler: _Text | None =
         ..., dry_run: bool = ..., corpus: _Text | None = ..., model: _Text | None = ..., device:
-        _Text | None = ..., dtype: Literal['float32', 'bfloat16'] = ..., bos: bool = ..., contexts:
-        int = ..., context_tokens: int = ..., references: int = ..., seed: int = ..., depths: int |
-        Iterable[int] = ..., controls: _Text | Iterable[_Text] = ...
+        _Text | None = ..., dtype: Literal['float32', 'bfloat16'] = ..., bos: bool | None = ...,
+        contexts: int = ..., context_tokens: int = ..., references: int = ..., seed: int = ...,
+        depths: int | Iterable[int] = ..., controls: _Text | Iterable[_Text] = ..., depth: int |
+        Iterable[int] = ..., seeds: int = ..., control: _Text | Iterable[_Text] = ..., baselines:
+        _Text | Iterable[_Text] = ..., signal: _Text | Iterable[_Text] = ..., models: _Text | None =
+        ...
     ) -> pl.DataFrame:
         """Does the model have a feature for the bigram itself? Measure each pair's own code."""
     def report(
@@ -435,59 +482,69 @@ class Methods:
     def capture(
         self, *, scheduler: _Text | None = ..., dry_run: bool = ..., corpus: _Text | None = ...,
         model: _Text | None = ..., device: _Text | None = ..., dtype: Literal['float32', 'bfloat16']
-        = ..., bos: bool = ..., split: Literal['train', 'validation', 'test', 'all'] = ..., tokens:
-        int | None = ..., sql: _Text | None = ..., seed: int = ..., depths: int | Iterable[int] =
-        ..., sites: _Text | Iterable[_Text] = ..., storage: Literal['float16', 'float32'] = ...
+        = ..., bos: bool | None = ..., split: Literal['train', 'validation', 'test', 'all'] = ...,
+        tokens: int | None = ..., sql: _Text | None = ..., seed: int = ..., depths: int |
+        Iterable[int] = ..., sites: _Text | Iterable[_Text] = ..., storage: Literal['float16',
+        'float32'] = ..., depth: int | Iterable[int] = ..., site: _Text | Iterable[_Text] = ...,
+        seeds: int = ..., models: _Text | None = ...
     ) -> pl.DataFrame:
         """Store the activations of chosen positions, for the view `activations`, search and export."""
     def examples(
-        self, *texts: _Text, corpus: _Text | None = ..., model: _Text | None = ..., depth: int |
-        None = ..., site: _Text | None = ..., negatives: Literal['matched', 'half-adversarial',
-        'mined'] | None = ..., context: Literal['document', 'window'] | None = ..., run: _Text |
-        None = ..., ids: Iterable[int] | None = ..., feature: _Text | None = ..., k: int = ...,
-        signal: _Text | None = ..., nearest: bool = ..., at: Iterable[int] | None = ..., exact: bool
-        = ...
+        self, *texts: _Text | Iterable[_Text], corpus: _Text | None = ..., model: _Text | None =
+        ..., depth: int | None = ..., site: _Text | None = ..., negatives: Literal['matched',
+        'half-adversarial', 'mined'] | None = ..., context: Literal['document', 'window'] | None =
+        ..., run: _Text | None = ..., ids: Iterable[int] | None = ..., feature: _Text | None = ...,
+        k: int = ..., signal: _Text | None = ..., nearest: bool = ..., at: Iterable[int] | None =
+        ..., exact: bool = ..., depths: int | None = ..., sites: _Text | None = ..., models: _Text |
+        None = ...
     ) -> pl.DataFrame:
         """Show a signal's strongest positions, a probe's hits and errors, or the nearest activations."""
     def explain(
-        self, *signals: _Text, scheduler: _Text | None = ..., dry_run: bool = ..., corpus: _Text |
-        None = ..., model: _Text | None = ..., device: _Text | None = ..., dtype: Literal['float32',
-        'bfloat16'] = ..., bos: bool = ..., split: Literal['train', 'validation', 'test', 'all'] =
-        ..., tokens: int | None = ..., sql: _Text | None = ..., seed: int = ..., probes: _Text |
-        None = ...
+        self, *signals: _Text | Iterable[_Text], scheduler: _Text | None = ..., dry_run: bool = ...,
+        corpus: _Text | None = ..., model: _Text | None = ..., device: _Text | None = ..., dtype:
+        Literal['float32', 'bfloat16'] = ..., bos: bool | None = ..., split: Literal['train',
+        'validation', 'test', 'all'] = ..., tokens: int | None = ..., sql: _Text | None = ..., seed:
+        int = ..., probes: _Text | None = ..., seeds: int = ..., models: _Text | None = ...
     ) -> pl.DataFrame:
         """Is a signal only an n-gram detector? Give the share of its variance that n-grams predict."""
     def top(
         self, *, scheduler: _Text | None = ..., dry_run: bool = ..., corpus: _Text | None = ...,
         model: _Text | None = ..., device: _Text | None = ..., dtype: Literal['float32', 'bfloat16']
-        = ..., bos: bool = ..., split: Literal['train', 'validation', 'test', 'all'] = ..., tokens:
-        int | None = ..., sql: _Text | None = ..., seed: int = ..., site: _Text | Iterable[_Text] =
-        ..., depth: int | Iterable[int] = ..., sae: _Text | Iterable[_Text] = ..., k: int = ...
+        = ..., bos: bool | None = ..., split: Literal['train', 'validation', 'test', 'all'] = ...,
+        tokens: int | None = ..., sql: _Text | None = ..., seed: int = ..., sites: _Text |
+        Iterable[_Text] = ..., depths: int | Iterable[int] = ..., sae: _Text | Iterable[_Text] =
+        ..., k: int = ..., depth: int | Iterable[int] = ..., site: _Text | Iterable[_Text] = ...,
+        seeds: int = ..., models: _Text | None = ...
     ) -> pl.DataFrame:
         """Find the strongest positions of every neuron or latent, with each one's statistics."""
     def trace(
-        self, *signals: _Text, scheduler: _Text | None = ..., dry_run: bool = ..., corpus: _Text |
-        None = ..., model: _Text | None = ..., device: _Text | None = ..., dtype: Literal['float32',
-        'bfloat16'] = ..., bos: bool = ..., split: Literal['train', 'validation', 'test', 'all'] =
-        ..., tokens: int | None = ..., sql: _Text | None = ..., seed: int = ..., probes: _Text |
-        None = ..., text: _Text | None = ..., out: _Text | None = ...
+        self, *signals: _Text | Iterable[_Text], scheduler: _Text | None = ..., dry_run: bool = ...,
+        corpus: _Text | None = ..., model: _Text | None = ..., device: _Text | None = ..., dtype:
+        Literal['float32', 'bfloat16'] = ..., bos: bool | None = ..., split: Literal['train',
+        'validation', 'test', 'all'] = ..., tokens: int | None = ..., sql: _Text | None = ..., seed:
+        int = ..., probes: _Text | None = ..., chat_template: bool = ..., special_tokens: bool =
+        ..., text: _Text | None = ..., out: _Text | None = ..., seeds: int = ..., models: _Text |
+        None = ...
     ) -> pl.DataFrame:
         """Store the loss, neurons, latents or probes at every position, for the view `signals`."""
     usage: _Usage
     def steer(
         self, prompt: _Text, *, scheduler: _Text | None = ..., dry_run: bool = ..., corpus: _Text |
         None = ..., model: _Text | None = ..., device: _Text | None = ..., dtype: Literal['float32',
-        'bfloat16'] = ..., bos: bool = ..., bigram: Iterable[_Text] | None = ..., feature: _Text |
-        None = ..., signal: _Text | None = ..., depth: int = ..., erase: bool = ..., norm: float |
-        None = ..., to: float | None = ..., everywhere: bool = ..., run: _Text | None = ..., k: int
-        = ..., generate: int | None = ..., temperature: float = ..., seed: int = ...
+        'bfloat16'] = ..., bos: bool | None = ..., bigram: Iterable[_Text] | None = ..., feature:
+        _Text | None = ..., signal: _Text | None = ..., depth: int = ..., erase: bool = ..., norm:
+        float | None = ..., to: float | None = ..., everywhere: bool = ..., run: _Text | None = ...,
+        chat_template: bool = ..., special_tokens: bool = ..., k: int = ..., generate: int | None =
+        ..., temperature: float = ..., seed: int = ..., depths: int = ..., seeds: int = ..., norms:
+        float | None = ..., models: _Text | None = ...
     ) -> pl.DataFrame:
         """Show the next tokens of a prompt, or continue it, with and without an edit."""
     def hook(
         self, *, scheduler: _Text | None = ..., dry_run: bool = ..., corpus: _Text | None = ...,
         model: _Text | None = ..., device: _Text | None = ..., dtype: Literal['float32', 'bfloat16']
-        = ..., bos: bool = ..., bigram: Iterable[_Text] | None = ..., feature: _Text | None = ...,
-        signal: _Text | None = ..., depth: int = ..., erase: bool = ..., norm: float | None = ...,
-        to: float | None = ..., everywhere: bool = ..., run: _Text | None = ...
+        = ..., bos: bool | None = ..., bigram: Iterable[_Text] | None = ..., feature: _Text | None =
+        ..., signal: _Text | None = ..., depth: int = ..., erase: bool = ..., norm: float | None =
+        ..., to: float | None = ..., everywhere: bool = ..., run: _Text | None = ..., depths: int =
+        ..., norms: float | None = ..., models: _Text | None = ...
     ) -> tuple[str, Callable[..., Any]]:
         """A stored direction or eraser as an item of TransformerLens's `fwd_hooks`."""

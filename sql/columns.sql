@@ -15,7 +15,7 @@
 -- depth: The block that the site feeds or lies in. Depth 0 is the embedding.
 -- context: What the model read before a probing row: document, or a window of 22 tokens.
 -- negatives: matched, half-adversarial or mined. In geometry, `labels` and `pairs` stand for
---   the labels' directions and the pair codes.
+--   the labels' directions and the pair codes. For a named direction it is `inactive`.
 -- control: none for the result itself; or depth-0, shuffled, random-weights or additive, which
 --   stand in for the site.
 -- eval_set: probing, the feature's own test rows; or natural, every position of the test sample.
@@ -26,7 +26,8 @@
 -- norm: The length of the added vector.
 -- vector_kind: logreg, the probe's direction; xmeanpos, the mean positive; latvec and latvec2, the
 --   first principal component of positives less 2-negatives, or less random negatives; other,
---   the probe of a feature with no token in common; pair, the bigram's own code; or random.
+--   the probe of a feature with no token in common; pair, the bigram's own code; direction, a
+--   label's, latent's or other named direction; or random.
 -- text: An n-gram's text, or else the feature's name.
 -- read_site, read_depth: Where the effect is read. `site` and `depth` are the intervention's.
 -- level: What the component was set to: the max or the mean of the training positives'.

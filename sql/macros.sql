@@ -39,8 +39,8 @@ CREATE MACRO context(in_sequence, at_position, width := 8, in_corpus := NULL) AS
         AND _around.corpus = coalesce(in_corpus, _around.corpus)
 );
 
--- The cosine of two vectors.
-CREATE MACRO cosine(u, v) AS list_cosine_similarity(u::DOUBLE[], v::DOUBLE[]);
+-- The cosine of two vectors. Null if either is all zeros.
+CREATE MACRO cosine(u, v) AS nullif(list_cosine_similarity(u::DOUBLE[], v::DOUBLE[]), 'nan');
 
 -- The 97.5% point of Student's t, by its series in 1 / df: within 0.3% from 2 degrees of freedom.
 CREATE MACRO student_975(df) AS 1.959964 + 2.372271 / df + 2.822499 / df ** 2

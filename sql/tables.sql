@@ -94,7 +94,8 @@ CREATE TABLE spectra (features BIGINT, effective_rank DOUBLE);
 
 -- labels, beside the probe's `directions`. Its settings are the run's spec.
 CREATE TABLE label_scores (
-    control VARCHAR, seed INTEGER, metric VARCHAR, value DOUBLE, low DOUBLE, high DOUBLE, n BIGINT
+    control VARCHAR, seed INTEGER, metric VARCHAR, value DOUBLE, low DOUBLE, high DOUBLE, n BIGINT,
+    difference DOUBLE, difference_low DOUBLE, difference_high DOUBLE
 );
 CREATE TABLE label_predictions (
     seed INTEGER, document BIGINT, sequence BIGINT, position INTEGER, fold INTEGER, truth VARCHAR,
@@ -104,7 +105,7 @@ CREATE TABLE label_units (seed INTEGER, unit INTEGER, class VARCHAR, weight DOUB
 
 -- trace. Runs that agree in a signal's `definition` measured the same thing.
 CREATE TABLE traced_signals (
-    signal VARCHAR, kind VARCHAR, site VARCHAR, depth INTEGER, definition VARCHAR
+    signal VARCHAR, kind VARCHAR, site VARCHAR, depth INTEGER, definition VARCHAR, source VARCHAR
 );
 CREATE TABLE signal_values (signal VARCHAR, sequence BIGINT, position INTEGER, value FLOAT);
 -- trace and ablation
@@ -130,10 +131,11 @@ CREATE TABLE ngram_errors (
 -- ablation
 CREATE TABLE ablated_signals (
     signal VARCHAR, kind VARCHAR, site VARCHAR, depth INTEGER, definition VARCHAR, setting VARCHAR,
-    value DOUBLE, random_direction FLOAT[]
+    value DOUBLE, random_direction FLOAT[], source VARCHAR
 );
 CREATE TABLE ablation_effects (
-    signal VARCHAR, sequence BIGINT, position INTEGER, loss FLOAT, change FLOAT, random_change FLOAT
+    signal VARCHAR, sequence BIGINT, position INTEGER, loss FLOAT, change FLOAT, random_change FLOAT,
+    edited BOOLEAN
 );
 
 -- pair_design. `beside` names the bigram for which an unattested pair was drawn.
@@ -184,6 +186,12 @@ CREATE TABLE bindings (
 CREATE TABLE usage_features (
     experiment VARCHAR, feature VARCHAR, a INTEGER, b INTEGER, text VARCHAR, site VARCHAR,
     depth INTEGER, negatives VARCHAR, targets VARCHAR, target INTEGER, reason VARCHAR
+);
+
+-- direction_windows, beside a Lance table `positives` of feature and vector
+CREATE TABLE direction_windows (
+    feature VARCHAR, split VARCHAR, role VARCHAR, sequence BIGINT, position INTEGER, start INTEGER,
+    next INTEGER, value FLOAT
 );
 
 -- addition

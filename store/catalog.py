@@ -1,10 +1,12 @@
 """What the files of `sql/` declare: stored tables, macros, views and queries."""
 
+import json
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 import duckdb
 import pyarrow as pa
@@ -91,10 +93,32 @@ def views() -> dict[str, View]:
     return {name: _view(name, text(f"views/{name}")) for name in _files("views")}
 
 
+@cache
 def dependencies(view: str) -> list[str]:
     """What a view reads and calls, without its column names, which may be other views' names."""
-    sql = views()[view].sql
-    return re.findall(r"(?:FROM|JOIN) ([\w.]+)", sql) + re.findall(r"(\w+)\(", sql)
+    with _scratch().cursor() as connection:
+        query = connection.execute("SELECT json_serialize_sql(?::VARCHAR)", [views()[view].sql])
+        tree = json.loads(query.fetchall()[0][0])
+    if tree["error"]:
+        raise ValueError(f"The view {view} is no SELECT: {tree['error_message']}")
+    return list(dict.fromkeys(_named_in(tree["statements"], frozenset())))
+
+
+def _named_in(node: Any, steps: frozenset[str]) -> Iterator[str]:
+    """The tables and functions in a syntax tree, but for the query's own named `steps`."""
+    if isinstance(node, dict):
+        if node.get("type") == "BASE_TABLE" and (
+            node["schema_name"] or node["table_name"] not in steps
+        ):
+            yield ".".join(filter(None, (node["schema_name"], node["table_name"]))).lower()
+        elif "function_name" in node:
+            yield node["function_name"].lower()
+        for step in node.get("cte_map", {}).get("map", []):
+            yield from _named_in(step["value"], steps)
+            steps |= {step["key"]}
+        node = [value for key, value in node.items() if key != "cte_map"]
+    for inner in node if isinstance(node, list) else ():
+        yield from _named_in(inner, steps)
 
 
 def stored_tables(view: str) -> set[str]:

@@ -20,6 +20,13 @@ def unknown(what: str, name: str, known: Iterable[str]) -> UserError:
     return UserError(f"Unknown {what} {name!r}. Known: {choices or 'none'}.")
 
 
+def damaged(run_id: str, fault: str) -> UserError:
+    return UserError(
+        f"Run {run_id} is damaged: {fault}. `residb verify` lists all faults. Remove the run with "
+        f"`residb rm {run_id}`, and repeat the command that made it."
+    )
+
+
 def require_at_least(minimum: float, **options: float | None) -> None:
     """Refuse any option that is set and lies below `minimum`."""
     for name, value in options.items():

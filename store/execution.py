@@ -125,6 +125,14 @@ def check_cost(store: Folder, kind: str, run_id: str, cost: Cost) -> None:
         )
 
 
+def stop_dry_run(store: Folder, name: str, cost: Cost) -> None:
+    """For a job that stores nothing: it has no shards to spread, and a dry run must not do it."""
+    if store.is_dry_run:
+        check_cost(store, name, name, cost)
+    if (setting := _SETTING.get()) and setting.executor:
+        log.warning("This is one pass of the model, so it runs here and not on --scheduler.")
+
+
 @cache
 def _flops_per_second() -> float:
     """Three quarters of a bare matrix product's rate, which is what a model pass reaches."""

@@ -1,6 +1,7 @@
 """The store's folder: its format version, and which runs it holds."""
 
 import copy
+import errno
 import logging
 import os
 import shutil
@@ -11,9 +12,9 @@ from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from pathlib import Path
 
-from store.errors import UserError, unknown
+from store.errors import UserError, damaged, unknown
 from store.files import read_json, write_json
-from store.history import History, kind_of
+from store.history import History, disagree, kind_of
 from store.run import CHOSEN, SUPPORTING, Run
 
 log = logging.getLogger("residb")
@@ -107,6 +108,8 @@ class Folder:
             )
         folders = {folder.name: folder for folder in self.run_folders()}
         if run_id is not None and run_id not in folders:
+            if users := [run for run in self.runs(strict=False) if run_id in run.inputs.values()]:
+                raise damaged(users[0].id, f"its input {run_id} is missing")
             raise unknown("run", run_id, folders)
         return self.path if run_id is None else folders[run_id]
 
@@ -115,8 +118,8 @@ class Folder:
         hidden = folder.rename(folder.with_name(f".{uuid.uuid4().hex}"))
         hidden.unlink() if hidden.is_symlink() else shutil.rmtree(hidden)
 
-    def current(self, kind: str | None = None) -> list[Run]:
-        """The runs that the views show, the latest last.
+    def current(self, *kinds: str) -> list[Run]:
+        """The runs that the views show, of these kinds or of all, the latest last.
 
         A run leaves them when a corpus, model or feature name no longer means what it meant, or
         when it is outdated, has been computed again, and no shown run stands on it.
@@ -127,7 +130,7 @@ class Folder:
             meanings |= run.defines
         meant = [run for run in runs if run.pins.items() <= meanings.items()]
         kept = {run.id for run in meant} - History(runs).replaced
-        return [run for run in _with_inputs(meant, kept) if kind in (None, run.kind)]
+        return [run for run in _with_inputs(meant, kept) if not kinds or run.kind in kinds]
 
     def mark_latest(self, run: Run) -> Run:
         """Put a finished run into the views, ahead of those that overlap with it.
@@ -142,16 +145,19 @@ class Folder:
             return other.corpus, other.model, *map(other.spec.get, kind.latest_by or ())
 
         if run.defines and run.id not in {other.id for other in self.current()}:
-            write_json(run.folder / CHOSEN, now())
+            _choose(run)
         if kind.latest_by is None:
             return run
-        if not self.supporting:
-            (run.folder / SUPPORTING).unlink(missing_ok=True)
-        rivals = [other for other in self.current(run.kind) if view_key(other) == view_key(run)]
+        if run.supporting and not self.supporting:
+            with _unless_read_only(run):
+                (run.folder / SUPPORTING).unlink(missing_ok=True)
+        alike = [r for r in self.current() if r.kind == run.kind or disagree(r, run)]
+        rivals = [other for other in alike if view_key(other) == view_key(run)]
         ahead = [other for other in rivals if not self.supporting or other.supporting]
         if ahead and ahead[-1].id != run.id and (run.supporting or not self.supporting):
-            write_json(run.folder / CHOSEN, now())
+            _choose(run)
         settings = History(self.runs()).settings
+        rivals = [other for other in rivals if other.kind == run.kind]
         unlike = [other.id for other in rivals if settings[other.id] != settings[run.id]]
         if kind.overlapping and unlike and not self.supporting:
             log.warning(
@@ -179,6 +185,21 @@ class Folder:
             (self.target / MARKER).unlink()
             if not keep_folder:
                 self.target.rmdir()
+
+
+def _choose(run: Run) -> None:
+    with _unless_read_only(run):
+        write_json(run.folder / CHOSEN, now())
+
+
+@contextmanager
+def _unless_read_only(run: Run) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in (errno.EROFS, errno.EACCES, errno.EPERM):
+            raise
+        log.warning("The store is read-only, so the views may show another run than %s.", run.id)
 
 
 def _with_inputs(runs: list[Run], wanted: set[str]) -> list[Run]:

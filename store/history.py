@@ -18,6 +18,12 @@ def kind_of(run: Run) -> Kind:
 _UNDECLARED = Kind("")
 
 
+def disagree(first: Run, second: Run) -> bool:
+    """Whether two runs mean different things by some name."""
+    ours, theirs = (kind_of(run).meanings(run.spec) for run in (first, second))
+    return any(theirs.get(name, meaning) != meaning for name, meaning in ours.items())
+
+
 class History:
     """What a store's runs say of each other. Each property has a value for every run's id."""
 
@@ -100,3 +106,11 @@ class History:
             ):
                 return run
         return None
+
+    def find_including_run(
+        self, kind: Kind, spec: Spec, inputs: Mapping[str, str], candidates: Sequence[Run]
+    ) -> Run | None:
+        """The first of the candidates that has the rows asked for, and others too."""
+        sound = (run for run in candidates if not self.outdated_reasons[run.id])
+        fitting = (run for run in sound if inputs.items() <= run.inputs.items())
+        return next((run for run in fitting if kind.includes(run.spec, spec)), None)

@@ -39,6 +39,9 @@ class Kind:
     latest_by: tuple[str, ...] | None = None
     """The spec keys that its views tell runs apart by. Of the runs that agree in them, the views
     prefer the one that was asked for last. None if the views show all its runs."""
+    meanings: Callable[[Spec], Mapping[str, str]] = lambda _: {}
+    """The names that a run uses, each with a digest. A later run of any kind that means something
+    else by one of them pushes its rows out of the views."""
     overlapping: bool = True
     """Whether a view may show some rows from one of those runs and some from another."""
     row_keys: tuple[str, ...] = ()
@@ -53,6 +56,9 @@ class Kind:
     covers: Callable[[Spec, Spec, Spec], bool] = lambda _stored, _facts, _wanted: False
     """Whether a finished run of the same inputs, with this spec and these facts, holds all that
     the wanted spec would compute."""
+    includes: Callable[[Spec, Spec], bool] = lambda _stored, _wanted: False
+    """Whether a finished run with the first spec has the wanted rows among others. Reusing it would
+    bring those others ahead in the views, so it serves only where it need not move."""
 
     def __post_init__(self) -> None:
         KINDS[self.name] = self

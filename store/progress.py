@@ -1,11 +1,24 @@
 """Progress on standard error: a bar on a terminal, and otherwise a plain line now and then."""
 
+import logging
 import sys
+from contextvars import ContextVar
 from typing import Any
 
 from tqdm import tqdm
 
 SECONDS_BETWEEN_LINES = 20
+SAID: ContextVar[set[str] | None] = ContextVar("said", default=None)
+"""What `say_once` has said during the present command."""
+
+
+def say_once(message: str) -> None:
+    """Tell the user of a choice that several steps of one command may each make."""
+    said = SAID.get()
+    if said is None or message not in said:
+        logging.getLogger("residb").warning(message)
+    if said is not None:
+        said.add(message)
 
 
 class Progress(tqdm):

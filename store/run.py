@@ -9,7 +9,7 @@ from typing import Any
 import polars as pl
 
 from store import catalog
-from store.errors import UserError
+from store.errors import damaged
 from store.files import json_digest, read_json
 
 MANIFEST = "manifest.json"
@@ -57,10 +57,7 @@ class Run:
             chosen = folder / CHOSEN
             chosen_at = read_json(chosen) if chosen.exists() else fields["created_at"]
         except (OSError, ValueError, KeyError, TypeError) as error:
-            raise UserError(
-                f"The manifest of run {folder.name} cannot be read ({error}). "
-                f"Run `residb rm {folder.name}`, and repeat the command that made it."
-            ) from error
+            raise damaged(folder.name, f"its manifest cannot be read ({error})") from error
         supporting = (folder / SUPPORTING).exists()
         return cls(folder, folder.name, chosen_at=chosen_at, supporting=supporting, **fields)
 

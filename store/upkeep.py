@@ -2,12 +2,15 @@
 
 import shutil
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import polars as pl
 from filelock import FileLock, Timeout
 
-from store.errors import UserError
+from store.errors import UserError, damaged
+from store.execution import DryRunError
 from store.files import file_digest
 from store.folder import Folder
 from store.options import RemoveOptions
@@ -83,12 +86,34 @@ def verify(store: Folder, _: object = None) -> pl.DataFrame:
     return pl.DataFrame(rows, dict.fromkeys(["run", "kind", "file", "fault"], str), orient="row")
 
 
-def _fault(path: Path, size: int, digest: str) -> str | None:
+@contextmanager
+def naming_damage(store: Folder) -> Iterator[None]:
+    """If the block fails for no reason of the user's, and a run is damaged, blame that instead."""
+    try:
+        yield
+    except Exception as error:
+        blames_a_file = str(store.path) in str(error.__cause__ or "")
+        if isinstance(error, DryRunError) or (isinstance(error, UserError) and not blames_a_file):
+            raise
+        runs = store.runs(strict=False)
+        files = [(run, name, *known) for run in runs for name, known in run.files.items()]
+        for thorough in (False, True):  # digests take as long as reading the whole store
+            for run, name, size, digest in files:
+                if fault := _fault(run.folder / name, size, digest if thorough else None):
+                    raise damaged(run.id, f"{name} is {fault}") from error
+        present = {run.id for run in runs}
+        for run in runs:
+            if lost := sorted(set(run.inputs.values()) - present):
+                raise damaged(run.id, f"its input {lost[0]} is missing") from error
+        raise
+
+
+def _fault(path: Path, size: int, digest: str | None) -> str | None:
     if not path.is_file():
         return "missing"
     if path.stat().st_size < size:
         return "truncated"
-    return "altered" if file_digest(path) != digest else None
+    return "altered" if digest and file_digest(path) != digest else None
 
 
 def _size(path: Path) -> int:

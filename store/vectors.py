@@ -13,6 +13,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from store.errors import UserError
+
 os.environ.setdefault("LANCE_LOG", "error")  # it warns of every table that it creates
 
 CELLS_SEARCHED = 32
@@ -100,10 +102,13 @@ class VectorTable:
         import polars as pl
         from lancedb.expr import col, lit
 
+        if not query.any():
+            raise UserError("That vector is all zeros, so it has no cosine with any other.")
         table = lancedb.connect(self.folder).open_table(self.name)
         search = table.search(query, vector_column_name="vector").distance_type("cosine")
         search = search.nprobes(CELLS_SEARCHED).refine_factor(4)  # only an index heeds these
         for name, value in equal.items():
             search = search.where(col(name) == lit(value), prefilter=True)
         found = pl.DataFrame(search.select([*columns, "_distance"]).limit(k).to_arrow())
-        return found.select(*columns, cosine=1 - pl.col("_distance").cast(pl.Float64))
+        cosine = 1 - pl.col("_distance").cast(pl.Float64)
+        return found.select(*columns, cosine=cosine).filter(pl.col("cosine").is_finite())

@@ -195,6 +195,12 @@ def ensure(
     name, history = run_id(kind.name, kind.version, spec, ids), History(store.runs())
     if found := history.by_id.get(name) or history.find_reusable_run(kind, spec, ids):
         return store.mark_latest(found)
+    if kind.includes is not Kind.includes:
+        unmoved = store.current(kind.name)
+        if not store.supporting:
+            unmoved = [run for run in unmoved[-1:] if not run.supporting]
+        if found := history.find_including_run(kind, spec, ids, unmoved):
+            return found if store.supporting else store.mark_latest(found)
     if cost:
         check_cost(store, kind.name, name, cost() if callable(cost) else cost)
     elif kind.latest_by is not None and store.is_dry_run:

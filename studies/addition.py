@@ -9,7 +9,7 @@ large = open_store("addition-410m")
 large.ingest(PILE, cut="head", model=LARGE, max_documents=1000)
 large.probe(top=93, depths=2, validation_tokens=0, pool_tokens=20_000)
 large.usage.addition(
-    top=93, depth=2, norm=12.75, windows=20, randoms=2, probes=latest(large, "probe")
+    top=93, depth=2, norms=12.75, windows=20, randoms=2, probes=latest(large, "probe")
 )
 
 table("addition", small, large)

@@ -13,7 +13,7 @@ neuron = (
     f"neuron:{depth}.{store.sql('SELECT unit FROM label_units WHERE depth = ?', [depth]).item()}"
 )
 
-chosen = {"sql": "FROM defined_positions", "bos": True}
+chosen = {"sql": "SELECT sequence FROM defined_positions", "bos": True}
 store.trace(neuron, **chosen)
 english = store.sql("""SELECT round(avg(value), 2) FROM signals
     JOIN defined_positions USING (sequence, position) WHERE feature = 'text/English'""")

@@ -11,11 +11,11 @@ import torch
 from polars.testing import assert_frame_equal
 
 import residb
-from analysis.accessibility import fitting
 from analysis.dictionary import latent_counts, saving, train  # noqa: F401
+from analysis.directions import fitting
 from analysis.methods import erasers  # noqa: F401
 from analysis.signals import values  # noqa: F401
-from analysis.usage import passes, tuned_lens  # noqa: F401
+from analysis.usage import tuned_lens  # noqa: F401
 from ingest.activations import capture, sequences
 from ingest.games import gpt  # noqa: F401
 from ingest.text import tokenization

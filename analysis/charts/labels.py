@@ -17,18 +17,23 @@ STREAM = (
 METRIC = "CASE metric WHEN 'f1' THEN 'F1' WHEN 'r2' THEN 'R²' ELSE metric END AS metric"
 MEANS = f"""SELECT {KEYS}, site, depth, k, metric, n, mixed, {STREAM} AS stream,
         if(control = 'none', 'the model', control) AS reader,
-        avg(value) AS value, avg(low) AS low, avg(high) AS high
-    FROM label_scores GROUP BY ALL"""
+        avg(value) AS value, avg(low) AS low, avg(high) AS high,
+        avg(difference) AS difference, avg(difference_low) AS difference_low,
+        avg(difference_high) AS difference_high
+    FROM label_scores WHERE value NOTNULL GROUP BY ALL"""
 BESIDE = f"""SELECT *,
         string_agg(format('{{}} {{:.3f}}', reader, value), ', ' ORDER BY reader)
             FILTER (reader <> 'the model') OVER beside AS controls,
-        max(high) FILTER (reader <> 'the model') OVER beside AS rival_high,
+        min(difference) OVER beside AS gain,
+        arg_min(difference_low, difference) OVER beside AS gain_low,
+        arg_min(difference_high, difference) OVER beside AS gain_high,
         max(value) FILTER (reader <> 'the model') OVER beside AS rival,
         CASE WHEN rival IS NULL THEN 'No control was run'
-            WHEN low > rival_high THEN 'The model beats every control'
-            WHEN value > rival THEN 'The model does not clearly beat its best control'
+            WHEN min(difference_low) OVER beside > 0 THEN 'The model beats every control'
+            WHEN gain > 0 THEN 'The model does not clearly beat its best control'
             ELSE 'The model does no better than its best control' END AS verdict
     FROM ({MEANS}) WINDOW beside AS (PARTITION BY {KEYS}, site, k, metric)"""
+GAIN = "[[ Its lead over the strongest is {gain:.3f} ({gain_low:.3f} to {gain_high:.3f}).]]"
 
 
 def _best_site(view: str, score: str, condition: str = "true") -> str:
@@ -49,7 +54,7 @@ def _best_site(view: str, score: str, condition: str = "true") -> str:
         FROM ({BESIDE}) WHERE k IS NULL AND metric IN ('accuracy', 'r2') AND reader = 'the model'
         QUALIFY 1 = row_number() OVER (PARTITION BY {KEYS} ORDER BY value DESC, depth)""",
     says="{verdict}: at the best of {sites} sites, {metric} is {value:.3f} ([[95% interval "
-    "{low:.3f} to {high:.3f}, ]]n = {n}).[[ The controls: {controls}.]]",
+    "{low:.3f} to {high:.3f}, ]]n = {n}).[[ The controls: {controls}.]]" + GAIN,
     is_finding=True,
 )
 def label_depth(base: alt.Chart) -> Any:
@@ -129,7 +134,7 @@ def label_fit(base: alt.Chart) -> Any:
         QUALIFY 1 = row_number() OVER (PARTITION BY {KEYS}, k ORDER BY value DESC, depth)
         ORDER BY {KEYS}, k""",
     says="{verdict}: with k = {k}, the best {metric} is {value:.3f} ([[95% interval {low:.3f} to "
-    "{high:.3f}, ]]n = {n}).[[ The controls: {controls}.]]",
+    "{high:.3f}, ]]n = {n}).[[ The controls: {controls}.]]" + GAIN,
 )
 def label_sparsity(base: alt.Chart) -> Any:
     """How few units are enough to read the label?"""

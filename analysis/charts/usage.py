@@ -7,10 +7,11 @@ import altair as alt
 from analysis.charts.theme import GREY, LOG, PALETTE, SHARE
 from analysis.experiment.figure import figure
 
-KINDS = ["logreg", "xmeanpos", "latvec", "latvec2", "other", "random", "pair"]
+KINDS = ["logreg", "xmeanpos", "latvec", "latvec2", "other", "random", "pair", "direction"]
 KIND = alt.Color("vector_kind:N", sort=KINDS, title="Vector")
 VECTOR = """CASE vector_kind WHEN 'logreg' THEN 'a feature''s own probe direction'
     WHEN 'other' THEN 'another feature''s direction' WHEN 'pair' THEN 'a bigram''s own code'
+    WHEN 'direction' THEN 'the direction'
     WHEN 'random' THEN 'a random vector' ELSE 'the ' || vector_kind || ' vector' END AS vector"""
 CONDITION = alt.Color("condition:N", sort=["intact", "erased"], title=None)
 WHOLE = alt.Axis(tickMinStep=1, labelExpr="datum.value % 1 ? '' : datum.value")
@@ -33,7 +34,7 @@ WITH_N = """SELECT *,
             rank_down_vs_random AS "rank below random"
         INTO NAME outcome VALUE share""",
     answer=f"""SELECT *, {VECTOR} FROM addition_summary
-        WHERE vector_kind IN ('logreg', 'pair', 'other', 'random') ORDER BY ALL""",
+        WHERE vector_kind IN ('logreg', 'direction', 'pair', 'other', 'random') ORDER BY ALL""",
     says="Adding {vector} makes the next token likelier for {logprob_up:.0%} of {features} "
     "features, and does more than random vectors for {logprob_up_vs_random:.0%}.",
 )

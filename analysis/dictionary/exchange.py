@@ -31,7 +31,7 @@ def import_sae(store: Folder, options: ImportOptions) -> Run:
     from analysis.dictionary.sources import find_sae_source
 
     external, digests, registered = find_sae_source(options)
-    if registered and external.bos and not options.bos:
+    if registered and external.bos and checkpoint.has_bos and options.bos is None:
         log.info("The SAE was trained with a BOS token, so it is stored with --bos.")
         corpus, model_config = find_corpus_and_model(store, options := replace(options, bos=True))
     sites = {_site(model_config, w) for w in (external.site, options.where) if w is not None}
@@ -70,8 +70,9 @@ def import_sae(store: Folder, options: ImportOptions) -> Run:
         log.warning(
             "The SAE was made for %r. Check its loss_recovered on this model.", external.model
         )
-    if external.bos not in (None, options.bos):
-        log.warning("The SAE was trained %s a BOS token; see --bos.", "with" + "out" * options.bos)
+    if external.bos not in (None, model_config.bos) and checkpoint.has_bos:
+        how, flag = ("with", "--bos") if external.bos else ("without", "--no-bos")
+        log.warning("The SAE was trained %s a BOS token; see %s.", how, flag)
     return run
 
 
@@ -82,7 +83,7 @@ def _site(model_config: ModelConfig, where: int | str) -> Site:
     return (
         site
         if usual == site.name
-        else replace(site, name=model_config.load().usual_name(site.name, usual))
+        else model_config.checkpoint.site(model_config.load().usual_name(site.name, usual))
     )
 
 

@@ -143,7 +143,7 @@ def _sparsify(config: dict[str, Any], tensors: dict[str, Tensor], module: str) -
     block = re.fullmatch(r"(?:\w+\.)?(?:layers|h)\.(\d+)\.?(\w*)", module)
     if block and block[2] in _MODULES:
         site = f"blocks.{block[1]}.{_MODULES[block[2]]}"
-    return ExternalSae(_build(shape, tensors), site, bos=False)
+    return ExternalSae(_build(shape, tensors), site)
 
 
 def _build(shape: SaeConfig, tensors: dict[str, Tensor]) -> Sae:

@@ -10,11 +10,11 @@ import torch
 from scipy.sparse import csr_array
 from torch import Tensor
 
-from analysis.accessibility.directions import read_directions
-from analysis.accessibility.sets import labels, positives_in
-from analysis.accessibility.sources import Captured
 from analysis.dictionary.stored import Dictionary, StoredSae
+from analysis.directions.stored import read_directions
 from analysis.methods.coverage import THRESHOLDS, Batch, LatentSelection, Outcomes, maxima
+from analysis.samples.sets import labels, positives_in
+from analysis.samples.sources import Captured
 from ingest.model.device import find_device
 from ingest.text.splits import SPLITS
 from store.run import Run

@@ -3,9 +3,10 @@
 from dataclasses import dataclass
 from typing import Annotated, Literal
 
+from analysis.directions.controls import chosen_controls
 from ingest.features.options import FeatureOptions
 from ingest.model.options import ModelOptions
-from store.errors import UserError, require_at_least, unknown
+from store.errors import UserError, require_at_least
 from store.flags import Commas
 
 SPARSITY = {"standard": 0.1, "gated": 0.1, "topk": 32}
@@ -102,7 +103,7 @@ class ScoreOptions(SiteOptions, FeatureOptions):
     The random-weights baseline is sized like the named ones, or else like the default SAE."""
     probes: str | None = None
     """The id of a run of probes to score as the baseline, instead of fitting default ones."""
-    baselines: Annotated[tuple[str, ...], Commas] = BASELINES
+    controls: Annotated[tuple[str, ...], Commas] = BASELINES
     """Which of probes, neurons, token and random-weights to score too, or none. By default, all."""
     tokens: int | None = None
     """Most positions from each split. By default 400,000, or those of 1,000 games."""
@@ -116,7 +117,5 @@ class ScoreOptions(SiteOptions, FeatureOptions):
         FeatureOptions.__post_init__(self)
         require_at_least(1, tokens=self.tokens)
         require_at_least(0, seed=self.seed)
-        for name in set(self.baselines) - {*BASELINES, "none"}:
-            raise unknown("baseline", name, [*BASELINES, "none"])
-        if "none" in self.baselines and len(set(self.baselines)) > 1:
-            raise UserError("--baselines takes none or some names, not both.")
+        if chosen_controls(self.controls, BASELINES) and "none" in self.controls:
+            raise UserError("--controls takes none or some names, not both.")

@@ -3,15 +3,17 @@
 from typing import Any
 
 import numpy as np
+import polars as pl
 import torch
-from torch import Tensor
 
-from analysis.dictionary.stream import activations, first_sequences, positions_of
+from analysis.dictionary.stream import activations, first_sequences
 from analysis.methods.sae import Sae
-from ingest.activations.passages import in_batches
+from ingest.activations.passages import passages_of
+from ingest.activations.sequences import every_position
 from ingest.model.config import ModelConfig
-from ingest.model.interventions import Edit, sweep
-from ingest.model.language_model import PositionIndex
+from ingest.model.engine.batches import past_first
+from ingest.model.engine.edits import transform
+from ingest.model.engine.readouts import loss
 from ingest.model.sites import Site
 from store.run import Run
 
@@ -48,18 +50,12 @@ def _reconstruction_metrics(
 
 def _losses(corpus: Run, model_config: ModelConfig, site: Site, saes: list[Sae]) -> dict[str, Any]:
     """Next-token loss as it is, with the site zeroed, and with each SAE's reconstruction there."""
-    model = model_config.load()
-
-    first = 1 + model_config.options.bos  # position 0 is an outlier, which no SAE here has seen
+    model, sequences = model_config.load(), first_sequences(corpus, "test", LOSS_POSITIONS, 0)
+    rows = every_position(corpus, sequences).filter(pl.col("next").is_not_null())
     changes: list[Any] = [torch.zeros_like, *saes]
-    edits = [[Edit(site.name, change, False, first)] for change in changes]
-    rows = positions_of(first_sequences(corpus, "test", LOSS_POSITIONS, 0))
-
-    def losses(tokens: Tensor, places: PositionIndex) -> list[float]:
-        swept = sweep(model, tokens, [[], *edits], [model.final_site], (places[0], places[1] - 1))
-        finals = (found[model.final_site] for found in swept)
-        return [-model.log_probs_of(final, tokens[places]).sum().item() for final in finals]
-
-    sums = np.sum([found for _, found in in_batches(corpus, rows, model, losses)], axis=0)
-    intact, zeroed, *patched = sums / len(rows)
+    # Position 0 is an outlier, which no SAE here has seen.
+    conditions = [[], *([transform(site, change, past_first)] for change in changes)]
+    readout = loss(model, rows["next"].to_numpy())
+    (losses,) = model.collect(passages_of(corpus, rows), conditions, [readout])
+    intact, zeroed, *patched = losses.double().mean(1).tolist()
     return {"loss": patched, "intact_loss": [intact] * len(saes), "zero_loss": [zeroed] * len(saes)}

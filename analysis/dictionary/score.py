@@ -4,12 +4,20 @@ import logging
 from functools import partial
 from statistics import median
 
-from analysis.accessibility.probe import probes_for
-from analysis.accessibility.sample import natural_sample
 from analysis.dictionary.options import BASELINES, ScoreOptions, SiteOptions, TrainOptions
-from analysis.dictionary.stored import Dictionary, StoredSae, all_saes, find_sae, in_run
+from analysis.dictionary.stored import (
+    Dictionary,
+    StoredSae,
+    all_saes,
+    find_sae,
+    in_run,
+    require_same_bos,
+)
 from analysis.dictionary.train import train
+from analysis.directions.controls import chosen_controls
+from analysis.directions.feature_probes import probes_for
 from analysis.experiment.declaration import Command, Experiment
+from analysis.samples.sample import natural_sample
 from ingest.activations.capture import capture
 from ingest.features.selection import Selection, select_features
 from ingest.games.legal import legal
@@ -17,7 +25,7 @@ from ingest.games.options import LegalOptions
 from ingest.games.othello import MOVES
 from ingest.model.config import ModelConfig
 from ingest.model.options import ModelOptions
-from ingest.model.sites import Site, is_residual, neurons_of
+from ingest.model.sites import Part, Site
 from ingest.text.corpus import find_corpus_and_model
 from ingest.text.splits import require_splits
 from store.database import select
@@ -36,7 +44,7 @@ DEFAULT_TOP, DEFAULT_TOKENS, DEFAULT_GAMES = 600, 400_000, 1000
 COVERAGE = Kind(
     "coverage",
     options=ScoreOptions,
-    unsaved=(SiteOptions, "sae", "probes", "baselines", "tokens", "variant", "seed"),
+    unsaved=(SiteOptions, "sae", "probes", "controls", "tokens", "variant", "seed"),
     once_borrowed=("weights", "legal"),
     latest_by=("site", "feature_set"),
     overlapping=False,
@@ -59,9 +67,9 @@ def score(store: Folder, options: ScoreOptions) -> list[Run]:
     site = model_config.checkpoint.site(saes[0].run.spec["site"])
     checks = {"legal": _check_play(store, corpus, options)} if game else {}
 
-    wanted = [name for name in BASELINES if name in options.baselines]
-    block = max(0, site.depth - is_residual(site.name))
-    neurons = model_config.checkpoint.site(neurons_of(block))
+    wanted = chosen_controls(options.controls, BASELINES)
+    block = max(0, site.blocks_needed - 1)
+    neurons = model_config.checkpoint.site(Site(block, Part.NEURONS).name)
     sites = [site, neurons] if "neurons" in wanted else [site]
     captured = capture(store, corpus, sample, model_config, sites, "float16")
     dictionaries = [Dictionary(sae.name, "sae", captured, site.name, sae) for sae in saes]
@@ -128,11 +136,8 @@ def _stored_saes(
             "Name that model, and leave out --depth and --site."
         )
     saes = saes or [sae for sae in all_saes(store) if fits(sae)]
-    for sae in (sae for sae in saes if sae.run.spec["bos"] != options.bos):
-        raise UserError(
-            f"{sae.name} was stored {'with' + 'out' * options.bos} --bos. "
-            "Score it the same way, or choose others with --sae."
-        )
+    for sae in saes:
+        require_same_bos(sae, model_config)
     if len(sites := sorted({sae.run.spec["site"] for sae in saes})) > 1:
         raise UserError(f"The SAEs read several sites. Choose --site {' or '.join(sites)}.")
     return saes

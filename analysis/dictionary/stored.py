@@ -1,18 +1,21 @@
 """Find the SAEs in a store, and load their weights."""
 
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
 from analysis.dictionary.options import SiteOptions, TrainOptions
 from ingest.model.config import ModelConfig
-from ingest.model.corrections import IMPORTED_INPUTS, LOG_PROBABILITIES
-from ingest.model.sites import last_block_before
+from ingest.model.corrections import IMPORTED_INPUTS, LOG_PROBABILITIES, READING
+from ingest.model.sites import Site
 from store.errors import UserError, unknown
 from store.folder import Folder
 from store.kinds import Correction, Kind
 from store.run import Run
 
 if TYPE_CHECKING:
+    import torch
+
     from analysis.methods.sae import Sae
 
 SAE = Kind(
@@ -23,10 +26,11 @@ SAE = Kind(
             "the losses of an SAE in or after the last block left it out",
             lambda spec: (
                 spec["site"].startswith("blocks.")
-                and last_block_before(spec["site"]) == spec["model"]["n_layers"] - 1
+                and Site.of(spec["site"]).blocks_needed == spec["model"]["n_layers"]
             ),
         ),
         IMPORTED_INPUTS,
+        *READING,
     ),
     options=TrainOptions,
     unsaved=(SiteOptions, "sparsity", "anneal", "seeds"),
@@ -58,6 +62,12 @@ class StoredSae:
         return sae.requires_grad_(False)
 
 
+@lru_cache(maxsize=8)
+def on_device(stored: StoredSae, device: "torch.device") -> "Sae":
+    """Its weights, loaded once for all shards."""
+    return stored.load().to(device)
+
+
 def in_run(run: Run) -> list[StoredSae]:
     return [StoredSae(run, name) for name in run.facts["shapes"]]
 
@@ -83,10 +93,14 @@ def find_sae_for(store: Folder, name: str, model_config: ModelConfig) -> StoredS
             f"{name} is an SAE of another model, {run.model}. Choose that --model, or an SAE of "
             f"{checkpoint.name}."
         )
-    if run.spec["bos"] != model_config.options.bos:
-        advice = "with a BOS token. Add" if run.spec["bos"] else "without a BOS token. Leave out"
-        raise UserError(f"{name} was stored {advice} --bos.")
+    require_same_bos(stored, model_config)
     return stored
+
+
+def require_same_bos(sae: StoredSae, model_config: ModelConfig) -> None:
+    if (bos := sae.run.spec["bos"]) != model_config.bos:
+        how, flag = ("with", "--bos") if bos else ("without", "--no-bos")
+        raise UserError(f"{sae.name} was stored {how} a BOS token. Give {flag}.")
 
 
 @dataclass(frozen=True)

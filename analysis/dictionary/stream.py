@@ -6,16 +6,16 @@ from itertools import count
 import polars as pl
 from torch import Tensor
 
-from ingest.activations.passages import read_rows
-from ingest.model.language_model import Model
+from ingest.activations.passages import passages_of
+from ingest.model.engine.readouts import activation
+from ingest.model.language_model import INTACT, Model
 from ingest.text.splits import shuffled
 from store.run import Run
 
 
 def positions_of(sequences: pl.DataFrame) -> pl.DataFrame:
     """Rows for the shared pass: every position from 1 on of these sequences, with their length."""
-    rows = sequences.with_columns(position=pl.int_ranges(1, "length")).explode("position")
-    return rows.with_columns(start=0, swap_position=None, swap_token=None)
+    return sequences.with_columns(position=pl.int_ranges(1, "length")).explode("position")
 
 
 def first_sequences(corpus: Run, split: str, positions: int, seed: int | list[int]) -> pl.DataFrame:
@@ -39,4 +39,5 @@ def training_parts(corpus: Run, sizes: list[int]) -> list[pl.DataFrame]:
 
 def activations(model: Model, corpus: Run, sequences: pl.DataFrame, site: str) -> Iterator[Tensor]:
     """Batches [position, width], in no particular order."""
-    return (found[site] for _, found in read_rows(corpus, positions_of(sequences), model, [site]))
+    passages = passages_of(corpus, positions_of(sequences))
+    return (x[0] for _, (x,) in model.run(passages, INTACT, [activation(site)]))

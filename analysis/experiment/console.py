@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import MISSING, dataclass, fields, replace
 from functools import partial, reduce
 from importlib.metadata import version
-from inspect import Signature, cleandoc, signature
+from inspect import cleandoc
 from operator import getitem
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
@@ -15,8 +15,9 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 from cyclopts import App, CycloptsError, Group, Parameter
 
 from analysis.experiment.registry import entries, experiments
-from store.errors import UserError
+from store.errors import UserError, unknown
 from store.options import format_for
+from store.spellings import usual_spelling
 
 if TYPE_CHECKING:
     import polars as pl
@@ -69,14 +70,14 @@ class OutputOrPage(Output):
 
 
 _SECTIONS = {
-    "residb.demo": "Corpora",
-    "analysis.charts.drawing": "Results",
-    "analysis.report.page": "Results",
-    "residb.corpora": "Corpora",
-    "residb.results": "Results",
-    "residb.upkeep": "Upkeep",
+    "Everyday": "demo ingest probe-labels behaviour patch circuit sql chart report",
+    "Inside the model": "trace top examples heads promotes explain capture sae usage similar",
+    "The store": "info define views describe export runs rm gc verify",
+    "The thesis on bigrams": "count probe pairs advantage geometry superposition simulate",
+    "Board games": "games train legal",
 }
-"""The headings of `--help`, by the file that declares a command. The rest are experiments."""
+"""The headings of `--help`, each with its commands in order. Any others follow."""
+_ORDER = {name: heading for heading, names in _SECTIONS.items() for name in names.split()}
 
 
 def command_line(typed: Sequence[str] | None = None) -> App:
@@ -91,8 +92,7 @@ def command_line(typed: Sequence[str] | None = None) -> App:
         help_format="markdown",
         version=partial(version, "residb"),
     )
-    order = ("Corpora", "Experiments", "Results", "Upkeep")
-    sections = {name: Group(name, sort_key=place) for place, name in enumerate(order)}
+    sections = {name: Group(name, sort_key=n) for n, name in enumerate([*_SECTIONS, "More"])}
 
     def is_typed(words: list[str]) -> bool:
         return typed is None or list(typed[: len(words)]) == words
@@ -100,7 +100,8 @@ def command_line(typed: Sequence[str] | None = None) -> App:
     for place, entry in enumerate(sorted(entries().values(), key=lambda e: e.name.count(" "))):
         *parents, own = words = entry.name.split()
         if is_typed(parents):
-            section = () if parents else sections[_SECTIONS.get(entry.module, "Experiments")]
+            section = () if parents else sections[_ORDER.get(own, "More")]
+            place = [*_ORDER, own].index(own) if not parents else place
             app = App(own, help=cleandoc(entry.help), group=section, sort_key=place)
             reduce(getitem, parents, root).command(app)
             if is_typed(words) and (command := entry.load()).run:
@@ -109,47 +110,70 @@ def command_line(typed: Sequence[str] | None = None) -> App:
 
 
 def _function(command: "Command") -> Callable:
-    """A function whose signature tells cyclopts the command's flags."""
+    """The function that cyclopts calls. Its three arguments spread into the command's flags."""
+    names = [field.name for field in fields(command.options)]
+    output_flags = OutputOrPage if "out" in names else Output
+    needed = any(f.default is f.default_factory is MISSING for f in fields(command.options))
+    table, hidden = output_flags(), Parameter(parse=False)
+    options_type: Any = Annotated[command.options if needed else command.options | None, Flags]
+    output_type: Any = Annotated[output_flags, hidden if command.gives == "file" else Flags]
 
-    own = fields(command.options)
-    output_flags = OutputOrPage if "out" in [field.name for field in own] else Output
-    table = output_flags()
-
-    def function(
-        options: Any = None,
-        *,
-        store: Path | None = None,
-        output: Any = table,
-    ) -> None:
+    def run(chosen: Any, store: Path | None, output: Output) -> None:
         from store.folder import Folder
 
         experiments()
         if output.is_page:
-            options, output = replace(options, out=str(output.out)), replace(output, out=None)
-        result = command.answer(Folder(store), options or command.options())
+            chosen, output = replace(chosen, out=str(output.out)), replace(output, out=None)
+        result = command.answer(Folder(store), chosen or command.options())
         if hasattr(result, "write_parquet"):
             output.show(result)
-        elif result is not None and not options.out:
+        elif result is not None and not chosen.out:
             raise UserError("Name the file to write with --out.")
         if command.gives == "faults":
             print(f"Faults found: {len(result)}.", file=sys.stderr)
             raise SystemExit(int(len(result) > 0))
 
-    wanted = {
-        "options": bool(own) and Annotated[command.options, Flags],
-        "store": StorePath,
-        "output": command.gives != "file" and Annotated[output_flags, Flags],
-    }
-    listed = {name: p for name, p in signature(function).parameters.items() if wanted[name]}
-    if any(field.default is field.default_factory is MISSING for field in own):
-        listed["options"] = listed["options"].replace(default=Signature.empty)
-    elif own:
-        wanted["options"] = Annotated[command.options | None, Flags]
-    parameters = [parameter.replace(annotation=wanted[name]) for name, parameter in listed.items()]
-    function.__signature__ = Signature(parameters)  # type: ignore[attr-defined]
-    function.__annotations__ = {name: wanted[name] for name in listed}
+    def with_needed_options(
+        options: options_type, *, store: StorePath = None, output: output_type = table
+    ) -> None:
+        run(options, store, output)
+
+    def with_optional_options(
+        options: options_type = None, *, store: StorePath = None, output: output_type = table
+    ) -> None:
+        run(options, store, output)
+
+    def with_no_options(*, store: StorePath = None, output: output_type = table) -> None:
+        run(None, store, output)
+
+    function: Callable = with_optional_options if names else with_no_options
+    function = with_needed_options if needed else function
     function.__doc__ = cleandoc(command.help)
     return function
+
+
+def respelled(typed: Sequence[str]) -> list[str]:
+    """The words typed, with each flag in the spelling that its command has. Checks the command."""
+    known, words = entries(), list(typed)
+    if not words or words[0].startswith("-"):
+        return words
+    if words[0] not in known:
+        for name in known:
+            if name.endswith(f" {words[0]}"):
+                raise UserError(f"Unknown command {words[0]!r}. Did you mean {name}?")
+        raise unknown("command", words[0], known)
+    name = words[0]
+    if members := [other for other in known if other.startswith(f"{name} ")]:
+        if words[1:] and not words[1].startswith("-"):
+            name = f"{name} {words[1]}"
+        if name != words[0] and name not in members:
+            raise unknown("command", name, members)
+    options = {field.name for field in fields(known[name].load().options)}
+    for place, word in enumerate(words[: [*words, "--"].index("--")]):
+        flag, equals, value = word.partition("=")
+        if flag.startswith("--") and "-" not in flag[2:]:
+            words[place] = f"--{usual_spelling(flag[2:], options)}{equals}{value}"
+    return words
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
@@ -159,7 +183,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     log.setLevel(logging.INFO)
     settings: dict[str, Any] = {"exit_on_error": False, "print_error": False}
     try:
-        typed = sys.argv[1:] if arguments is None else list(arguments)
+        typed = respelled(sys.argv[1:] if arguments is None else arguments)
         command, bound, _ = command_line(typed).parse_args(typed, **settings)
         command(*bound.args, **bound.kwargs)
     except BrokenPipeError:  # the reader, such as `head`, has had enough

@@ -13,7 +13,9 @@ from store.errors import UserError, require_storable_numbers
 from store.execution import DryRunError, executing
 from store.folder import Folder
 from store.options import JobOptions, NoOptions
+from store.progress import SAID
 from store.run import Run
+from store.upkeep import naming_damage
 
 
 @dataclass(frozen=True)
@@ -42,6 +44,14 @@ class Command:
 
     def answer(self, store: Folder, options: Any) -> Any:
         """What the user gets: for a job, the summary of its runs, or a dry run's estimate."""
+        said = SAID.set(set())
+        try:
+            with naming_damage(store):
+                return self._answer(store, options)
+        finally:
+            SAID.reset(said)
+
+    def _answer(self, store: Folder, options: Any) -> Any:
         if not isinstance(options, JobOptions):
             return self.start(store, options)
         if options.dry_run:

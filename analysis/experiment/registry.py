@@ -2,7 +2,6 @@
 
 import ast
 import logging
-import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cache, partial
@@ -18,7 +17,7 @@ log = logging.getLogger("residb")
 
 ENTRY_POINTS = "residb.experiments"
 _ROOT = Path(__file__).parents[2]
-_DECLARATION = re.compile(r"(?ms)^\w+ = (?:Command|Experiment)\((?:\n.*?^|[^\n]*)\)$")
+_DECLARATIONS = ("Command", "Experiment")
 
 
 @dataclass(frozen=True)
@@ -50,16 +49,30 @@ def experiments() -> list["Experiment"]:
 def _in(package: str) -> Iterator[Entry]:
     for path in sorted((_ROOT / package).rglob("*.py")):
         module = ".".join(path.relative_to(_ROOT).with_suffix("").parts)
-        for source in _DECLARATION.findall(path.read_text(encoding="utf-8")):
-            variable, _, call = source.partition(" = ")
-            name, text = map(ast.literal_eval, ast.parse(call, mode="eval").body.args[:2])  # type: ignore[attr-defined]
-            yield Entry(
-                name,
-                text,
-                module,
-                call.startswith("Experiment"),
-                partial(_imported, module, variable),
-            )
+        source = path.read_text(encoding="utf-8")
+        if any(f"{name}(" in source for name in _DECLARATIONS):  # parsing all would slow --help
+            yield from declared_in_source(source, module)
+
+
+def declared_in_source(source: str, module: str) -> Iterator[Entry]:
+    """The commands that a file assigns at its top level, read from its syntax tree."""
+    for statement in ast.parse(source).body:
+        if not isinstance(statement, ast.Assign | ast.AnnAssign):
+            continue
+        target = statement.targets[0] if isinstance(statement, ast.Assign) else statement.target
+        if not isinstance(call := statement.value, ast.Call):
+            continue
+        if (declared := ast.unparse(call.func).rpartition(".")[2]) in _DECLARATIONS:
+            given = dict(zip(("name", "help"), call.args, strict=False))
+            given |= {str(keyword.arg): keyword.value for keyword in call.keywords}
+            try:
+                name, text = (ast.literal_eval(given[key]) for key in ("name", "help"))
+            except (KeyError, ValueError) as error:
+                raise TypeError(
+                    f"{module}, line {call.lineno}: write the name and help as literal texts."
+                ) from error
+            load = partial(_imported, module, ast.unparse(target))
+            yield Entry(name, text, module, declared == "Experiment", load)
 
 
 def _imported(module: str, variable: str) -> "Command":

@@ -9,9 +9,9 @@ from functools import partial
 import numpy as np
 import polars as pl
 
-from analysis.accessibility.sets import ProbingSet, probed_features, probing_sets
-from analysis.accessibility.sources import Captured, RowCache
 from analysis.methods.probes import fit_probe, many_fits
+from analysis.samples.sets import ProbingSet, probed_features, probing_sets
+from analysis.samples.sources import Captured, RowCache
 from store.run import Run
 
 GROUP = 256

@@ -7,9 +7,9 @@ from functools import partial
 import numpy as np
 import polars as pl
 
-from analysis.accessibility.directions import read_directions
-from analysis.accessibility.search_options import ProbeChoice
-from analysis.accessibility.stored_probes import (
+from analysis.directions.search_options import ProbeChoice
+from analysis.directions.stored import read_directions
+from analysis.directions.stored_probes import (
     by_probe_count,
     describe,
     find_probes,
@@ -18,7 +18,6 @@ from analysis.accessibility.stored_probes import (
 )
 from analysis.experiment.declaration import Experiment
 from analysis.experiment.summaries import summary
-from analysis.geometry.advantage import advantage_for
 from analysis.geometry.options import GeometryOptions
 from analysis.methods.geometry import (
     COSINE_BINS,
@@ -28,6 +27,7 @@ from analysis.methods.geometry import (
     random_directions,
 )
 from analysis.methods.neighbours import nearest_rows, unit
+from analysis.samples.advantage import advantage_for
 from ingest.activations.embeddings import embed, embedding_matrix
 from ingest.model.options import ModelOptions
 from ingest.text.corpus import find_corpus_and_model

@@ -1,26 +1,11 @@
-"""The options of advantage, geometry and vector search."""
+"""The options of geometry and vector search."""
 
 from dataclasses import dataclass
 from typing import Literal
 
-from analysis.accessibility.search_options import ProbeChoice, TargetOptions
-from ingest.features.options import FeatureOptions
-from ingest.model.options import ModelOptions
+from analysis.directions.search_options import ProbeChoice, TargetOptions
 from store.errors import require_at_least
 from store.options import JobOptions
-
-
-@dataclass(frozen=True, kw_only=True)
-class AdvantageOptions(ModelOptions, FeatureOptions):
-    gamma: float = 2.0
-    """A consequent's log-probability after (a, b) exceeds that after (b) by more than this."""
-    k: int = 30
-    """A consequent is among this many likeliest tokens after (a, b)."""
-
-    def __post_init__(self) -> None:
-        ModelOptions.__post_init__(self)
-        FeatureOptions.__post_init__(self)
-        require_at_least(1, k=self.k)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -7,9 +7,10 @@ from dataclasses import replace
 import numpy as np
 import polars as pl
 
-from analysis.accessibility.directions import read_directions
-from analysis.accessibility.examples import nearest_activations
-from analysis.accessibility.stored_probes import (
+from analysis.dictionary.stored import all_saes, find_sae
+from analysis.directions.examples import nearest_activations
+from analysis.directions.stored import read_directions
+from analysis.directions.stored_probes import (
     PAIR_PREFIX,
     describe,
     find_probe,
@@ -19,9 +20,10 @@ from analysis.accessibility.stored_probes import (
     named_bigram,
     named_feature,
 )
-from analysis.dictionary.stored import all_saes, find_sae
 from analysis.experiment.declaration import Command
 from analysis.geometry.options import SimilarOptions
+from analysis.signals.finding import check_widths, find_signals, sae_names, with_directions
+from analysis.signals.names import is_feature
 from ingest.activations.embeddings import embed
 from ingest.model.options import ModelOptions
 from ingest.text.corpus import find_corpus, find_corpus_and_model
@@ -41,6 +43,9 @@ def similar(store: Folder, options: SimilarOptions) -> pl.DataFrame:
         if options.texts or options.ids or options.feature or options.by != "embedding":
             raise UserError("--at goes without a feature and without --by.")
         return nearest_activations(store, options, options.at, exact=False)
+    stored_kind = kind_with(options.feature) != "probe" and "@" not in str(options.feature)
+    if options.feature and not (stored_kind or is_feature(options.feature, sae_names(store))):
+        return _near_signal(store, options.feature, options)
     if options.by == "latent":
         return _by_latent(store, named_feature(corpus, options), options)
     if options.sae:
@@ -95,11 +100,43 @@ def _among_all_kinds(
     """Among all probes and pair codes at its site, or one kind, in every corpus of the model."""
     run = find_probe(store, options, feature)
     log.info("Using the direction of run %s: %s", run.id, describe(run))
-    vector = read_directions(run, [feature])[1][0].tolist()
+    vector, place = read_directions(run, [feature])[1][0], (str(run.model), run.spec["site"])
+    return _near_vector(store, vector, place, options.k, (run.id, feature), kind)
+
+
+def _near_signal(store: Folder, name: str, options: SimilarOptions) -> pl.DataFrame:
+    """For a direction in any spelling, such as a latent's or a file's."""
+    corpus, model_config = find_corpus_and_model(
+        store, ModelOptions(corpus=options.corpus, model=options.model)
+    )
+    signals = find_signals(store, corpus, model_config, [name], options.run, options.depth)
+    check_widths(model_config, signals)
+    (signal,), model = with_directions(signals), model_config.checkpoint.name
+    vector = signal.direction(model_config.widths([signal.site.name])[signal.site.name])
+    if options.by == "latent":
+        return _near_latents(store, vector, (model, signal.site.name), options)
+    feature = signal.name.removeprefix("probe:").rpartition("@")[0]
+    itself = signal.source.id if signal.source else "", feature
+    kind = "pair" if options.by == "pair" else None
+    return _near_vector(store, vector, (model, signal.site.name), options.k, itself, kind)
+
+
+def _near_vector(
+    store: Folder,
+    vector: np.ndarray,
+    place: tuple[str, str],
+    k: int,
+    itself: tuple[str, str],
+    kind: str | None,
+) -> pl.DataFrame:
+    """`place` is a model and a site, and `itself` the run and feature to leave out."""
+    if not vector.any():
+        raise UserError(f"{itself[1]} is all zeros, so it has no cosine with any other direction.")
+    names = ("own_model", "own_site", "own_run", "own_feature")
     with connect(store) as database:
-        own = {"own_run": run.id, "own_feature": feature, "own_model": run.model, "only_kind": kind}
+        database.set(dict(zip(names, (*place, *itself), strict=True)))
         return database.query(
-            "near_direction", **own, own_site=run.spec["site"], own_vector=vector, most=options.k
+            "near_direction", own_vector=vector.tolist(), most=k, only_kind=kind
         ).pl()
 
 
@@ -116,13 +153,25 @@ def _by_latent(store: Folder, feature: str, options: SimilarOptions) -> pl.DataF
         raise UserError(f"No SAE reads the same site as these probes. {advice}.")
     run = find_probe(store, replace(options, depth=None, site=shared[-1].spec["site"]), feature)
     log.info("Using the probe of run %s: %s", run.id, describe(run))
-    query, found = read_directions(run, [feature])[1][0], []
-    for sae in saes:
-        if (sae.run.model, sae.run.spec["site"]) == (run.model, run.spec["site"]):
-            table, columns = VectorTable(sae.run.folder, "directions"), ["dictionary", "latent"]
-            found.append(table.nearest(query, options.k, columns, dictionary=sae.name))
-    nearest = pl.concat(found).sort("cosine", descending=True).head(options.k)
-    return nearest.with_columns(site=pl.lit(run.spec["site"]))
+    query = read_directions(run, [feature])[1][0]
+    return _near_latents(store, query, (str(run.model), run.spec["site"]), options)
+
+
+def _near_latents(
+    store: Folder, vector: np.ndarray, place: tuple[str, str], options: SimilarOptions
+) -> pl.DataFrame:
+    saes = [find_sae(store, options.sae)] if options.sae else all_saes(store)
+    candidates = [
+        VectorTable(sae.run.folder, "directions").nearest(
+            vector, options.k, ["dictionary", "latent"], dictionary=sae.name
+        )
+        for sae in saes
+        if (sae.run.model, sae.run.spec["site"]) == place
+    ]
+    if not candidates:
+        raise UserError(f"No such SAE reads {place[1]}. Make one with `residb sae train`.")
+    nearest = pl.concat(candidates).sort("cosine", descending=True).head(options.k)
+    return nearest.with_columns(site=pl.lit(place[1]))
 
 
 SIMILAR_COMMAND = Command(

@@ -1,7 +1,7 @@
 """Predict each test row from a probe, or from a control, that was fitted without its document."""
 
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -12,14 +12,15 @@ from scipy.special import log_softmax
 
 from analysis.labels.dataset import Dataset
 from analysis.labels.targets import Target
-from analysis.methods.label_metrics import class_metrics, number_metrics
+from analysis.methods.label_metrics import Estimate, Sampling, class_metrics, number_metrics
 from analysis.methods.probes import ProbeMethod, TrainingSet, probe_methods
 from ingest.text.corpus import read_sequences
 
 log = logging.getLogger("residb")
 
-Scorer = Callable[[np.ndarray, np.ndarray], Sequence[np.ndarray]]
+Scorer = Callable[[np.ndarray, np.ndarray], Iterable[np.ndarray]]
 """From training and test rows to the test rows' scores, for each version of the labels."""
+Metrics = dict[str, Estimate]
 
 
 @dataclass(frozen=True)
@@ -27,63 +28,92 @@ class Predictions:
     rows: np.ndarray
     """Indices into the data set."""
     folds: list[int | None]
+    sampling: Sampling
     truth: np.ndarray
     scores: np.ndarray
-    """[row], or [row, class] for more than two classes."""
+    """[row], or for more than two classes their log-probabilities [row, class]."""
+    training_means: np.ndarray | None
+    """[row]: the mean label of the rows that its probe was fitted on, under cross-validation."""
 
     def predicted(self, target: Target) -> np.ndarray:
         if self.scores.ndim == 2:
             return self.scores.argmax(axis=1)
         return (self.scores > 0).astype(np.int64) if target.classes else self.scores
 
-    @property
-    def comparable_scores(self) -> np.ndarray:
-        """Several classes' scores as log-probabilities, so that rows can be ranked by them."""
-        return log_softmax(self.scores, axis=1) if self.scores.ndim == 2 else self.scores
+    def metrics(self, target: Target) -> Metrics:
+        if target.classes:
+            return class_metrics(self.truth, self.predicted(target), self.scores, self.sampling)
+        return number_metrics(self.truth, self.scores, self.sampling, self.training_means)
 
-    def metrics(self, dataset: Dataset) -> pl.DataFrame:
-        clusters = np.unique(dataset.rows["group"].to_numpy()[self.rows], return_inverse=True)[1]
-        predicted = self.predicted(dataset.target)
-        if dataset.target.classes:
-            found = class_metrics(self.truth, predicted, self.comparable_scores, clusters)
-        else:
-            found = number_metrics(self.truth, predicted, clusters)
-        rows = [
-            (name, *(float(x) if np.isfinite(x) else None for x in own))
-            for name, own in found.items()
-        ]
-        schema = {"metric": str, "value": float, "low": float, "high": float}
-        return pl.DataFrame(rows, schema, orient="row").with_columns(n=len(self.rows))
+
+def score_rows(by_control: dict[str, Metrics], sampling: Sampling) -> pl.DataFrame:
+    """Rows of `label_scores`. A control's row also has the result's lead over it."""
+    rows = []
+    for control, metrics in by_control.items():
+        for metric, estimate in metrics.items():
+            lead = sampling.difference(by_control["none"][metric], estimate)
+            numbers = [*estimate, *([np.nan] * 3 if control == "none" else lead)]
+            rows.append((control, metric, *(float(x) if np.isfinite(x) else None for x in numbers)))
+    columns = ["value", "low", "high", "difference", "difference_low", "difference_high"]
+    schema = {"control": str, "metric": str} | dict.fromkeys(columns, float)
+    return pl.DataFrame(rows, schema, orient="row").with_columns(n=len(sampling.clusters))
 
 
 def cross_validate(
     dataset: Dataset, seed: int, labels: Sequence[np.ndarray], scorer: Scorer
 ) -> list[Predictions]:
     """Predictions for each version of the labels, such as the real and the shuffled ones."""
-    splits = list(dataset.splits(seed))
-    scores = zip(*(scorer(train, test) for _, train, test in splits), strict=True)
-    rows = np.concatenate([test for *_, test in splits])
-    folds = [fold for fold, _, test in splits for _ in test]
-    pairs = zip(labels, scores, strict=True)
-    return [Predictions(rows, folds, y[rows], np.concatenate(own, dtype=float)) for y, own in pairs]
+    splits, classes = list(dataset.splits(seed)), len(dataset.target.classes)
+    rows, sizes = np.concatenate([test for *_, test in splits]), [len(s[2]) for s in splits]
+    fold_numbers = np.repeat(range(len(splits)), sizes)
+    shape, dtype = ((len(rows), classes), np.float32) if classes > 2 else (len(rows), np.float64)
+    scores = [np.empty(shape, dtype) for _ in labels]
+    for number, (_, train, test) in enumerate(splits):
+        for whole, part in zip(scores, scorer(train, test), strict=True):
+            whole[fold_numbers == number] = log_softmax(part, axis=1) if classes > 2 else part
+    clusters = np.unique(dataset.rows["group"].to_numpy()[rows], return_inverse=True)[1]
+    sampling = Sampling(clusters, fold_numbers)
+    folds = [splits[number][0] for number in fold_numbers]
+
+    def training_means(y: np.ndarray) -> np.ndarray | None:
+        means = np.repeat([y[train].mean() for _, train, _ in splits], sizes)
+        return means if len(splits) > 1 else None
+
+    return [
+        Predictions(rows, folds, sampling, y[rows], whole, training_means(y))
+        for y, whole in zip(labels, scores, strict=True)
+    ]
 
 
 def probe_scorer(
-    dataset: Dataset, seed: int, labels: Sequence[np.ndarray], x: Any, method: ProbeMethod
+    dataset: Dataset,
+    seed: int,
+    labels: Sequence[np.ndarray],
+    x: Any,
+    method: ProbeMethod,
+    usable: np.ndarray | None = None,
 ) -> Scorer:
-    def score(train: np.ndarray, test: np.ndarray) -> list[np.ndarray]:
+    """With `usable` [row], only those rows are fitted on."""
+
+    def score(train: np.ndarray, test: np.ndarray) -> Iterable[np.ndarray]:
+        train = train if usable is None else train[usable[train]]
         rows = training_set(dataset, seed, x, train)
-        probes = [method.fit(replace(rows, y=y[train])) for y in labels]
-        if not all(probe.converged for probe in probes):
-            log.warning("A fit stopped at its limit of steps, so its score may be a little low.")
-        return [probe(x[test]) for probe in probes]
+        for y in labels:
+            if not (probe := method.fit(replace(rows, y=y[train]))).converged:
+                log.warning("A fit stopped at its limit of steps, so its score may be a bit low.")
+            yield probe(x[test]) if dataset.target.classes else probe.exactly(x[test])
 
     return score
 
 
 def training_set(dataset: Dataset, seed: int, x: Any, train: np.ndarray) -> TrainingSet:
-    classes, held_out = len(dataset.target.classes), dataset.held_out(seed, train)
-    return TrainingSet(x[train], dataset.y[train], classes=classes, held_out=held_out)
+    return TrainingSet(
+        x[train],
+        dataset.y[train],
+        classes=len(dataset.target.classes),
+        held_out=dataset.held_out(seed, train),
+        prior=dataset.class_shares,
+    )
 
 
 def shuffled_labels(dataset: Dataset, seed: int) -> np.ndarray:
@@ -102,42 +132,40 @@ def commonest_scorer(dataset: Dataset, keys: np.ndarray) -> Scorer:
     y, classes, size = dataset.y, len(dataset.target.classes), keys.max() + 1
 
     def score(train: np.ndarray, test: np.ndarray) -> list[np.ndarray]:
-        if not classes:
-            sums, counts = (np.bincount(keys[train], w, size) for w in (y[train], None))
-            return [np.where(counts, sums / np.maximum(counts, 1), y[train].mean())[keys[test]]]
-        table = np.bincount(keys[train] * classes + y[train], None, size * classes).reshape(
-            size, -1
-        )
-        best = (table + table.sum(axis=0) / (len(train) + 1)).argmax(axis=1)[keys[test]]
-        return [2.0 * best - 1 if classes == 2 else np.eye(classes)[best]]
+        if (shares := dataset.class_shares) is None:
+            centre = y[train].mean()
+            sums, counts = (np.bincount(keys[train], w, size) for w in (y[train] - centre, None))
+            return [centre + (sums / np.maximum(counts, 1))[keys[test]]]
+        table = csr_array((np.ones(len(train)), (keys[train], y[train])), (size, classes))
+        table.data += shares[table.indices]  # so that a tie goes to the commoner class
+        best = np.where(np.diff(table.indptr), table.argmax(axis=1), shares.argmax())[keys[test]]
+        return [2.0 * best - 1 if classes == 2 else np.eye(classes, dtype=np.float32)[best]]
 
     return score
 
 
-def baseline_metrics(dataset: Dataset, seed: int) -> pl.DataFrame:
+def baseline_metrics(dataset: Dataset, seed: int) -> Metrics:
     """It gives all rows of a fold one score, so it ranks none: AUC is 0.5, and Spearman null."""
-    scorer = commonest_scorer(dataset, np.zeros(len(dataset.rows), dtype=np.int64))
-    metrics = cross_validate(dataset, seed, [dataset.y], scorer)[0].metrics(dataset)
-    metric, numbers = pl.col("metric"), pl.col("value", "low", "high")
-    ranks_none = pl.when(metric == "auc_roc").then(numbers * 0 + 0.5).when(metric != "spearman")
-    return metrics.with_columns(ranks_none.then(numbers))
+    nothing_known = np.arange(len(dataset.rows))
+    scorer = commonest_scorer(dataset, nothing_known)
+    return cross_validate(dataset, seed, [dataset.y], scorer)[0].metrics(dataset.target)
 
 
-def token_metrics(dataset: Dataset, seed: int) -> pl.DataFrame:
+def token_metrics(dataset: Dataset, seed: int) -> Metrics:
     """What needs no model: a bag of tokens for a document, and its own word for a position."""
     tokens = tokens_of(dataset)
     if dataset.sources[0].of_documents:
-        distinct = [np.unique(own) for own in tokens]
+        distinct = [np.unique(sequence) for sequence in tokens]
         columns = np.unique(np.concatenate(distinct), return_inverse=True)[1]
         bags = csr_array(
             (np.ones(len(columns), np.float32), columns, np.cumsum([0, *map(len, distinct)]))
         )
         scorer = probe_scorer(dataset, seed, [dataset.y], bags, probe_methods()["linear"])
     else:
-        at = [own[position] for own, position in zip(tokens, dataset.rows["position"], strict=True)]
+        at = [ids[position] for ids, position in zip(tokens, dataset.rows["position"], strict=True)]
         words = dataset.rows.get_column("word", default=pl.Series(at))
         scorer = commonest_scorer(dataset, words.rank("dense").to_numpy().astype(np.int64) - 1)
-    return cross_validate(dataset, seed, [dataset.y], scorer)[0].metrics(dataset)
+    return cross_validate(dataset, seed, [dataset.y], scorer)[0].metrics(dataset.target)
 
 
 def tokens_of(dataset: Dataset) -> list[np.ndarray]:
@@ -145,6 +173,6 @@ def tokens_of(dataset: Dataset) -> list[np.ndarray]:
     tokens = []
     for number, source in enumerate(dataset.sources):
         sequences = dataset.of_source(number)["sequence"]
-        found = read_sequences(source.corpus, sequences.unique())
-        tokens += [found[sequence] for sequence in sequences]
+        by_number = read_sequences(source.corpus, sequences.unique())
+        tokens += [by_number[sequence] for sequence in sequences]
     return tokens

@@ -2,13 +2,16 @@
 
 import logging
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 import polars as pl
 import xxhash
 
+from analysis.labels.copies import with_copies_joined
 from analysis.labels.options import LabelOptions
+from analysis.labels.split_column import sides_of
 from analysis.labels.targets import Target, class_target, rare_classes, read_target
 from ingest.features.labels import LabelValues, label_values
 from ingest.text.documents import text_hash
@@ -31,21 +34,43 @@ class Dataset:
     train, test, or null under cross-validation."""
     target: Target
     folds: int
+    _folds_by_seed: dict[int, np.ndarray] = field(default_factory=dict)
 
-    @property
+    @cached_property
     def y(self) -> np.ndarray:
         return self.target.encode(self.rows["value"])
+
+    @cached_property
+    def class_shares(self) -> np.ndarray | None:
+        """[class], over all rows but separate test ones. None for a number.
+
+        Every fold's probe expects these. A fold's own training rows have least of the class that
+        its test rows have most of, which would put a probe with no signal below chance.
+        """
+        classes, y = len(self.target.classes), self.y[self.trainable]
+        return np.bincount(y, minlength=classes) / len(y) if classes else None
 
     def of_source(self, number: int) -> pl.DataFrame:
         return self.rows.filter(source=number)
 
-    def fold_of(self, seed: int, folds: int, purpose: str = "fold") -> np.ndarray:
-        """It follows from the seed and the group alone, so it is alike under every tokenizer."""
+    def _hashes(self, seed: int, purpose: str) -> np.ndarray:
+        """[row]. They follow from the seed and the group, so are alike under every tokenizer."""
         groups, index = np.unique(self.rows["group"].to_numpy(), return_inverse=True)
         hashes = [
             xxhash.xxh3_64_intdigest(f"{purpose} {seed} {group}".encode()) for group in groups
         ]
-        return np.array([value % folds for value in hashes])[index]
+        return np.array(hashes, np.uint64)[index]
+
+    def fold_of(self, seed: int) -> np.ndarray:
+        """[row]. Each fold has about the same share of each class, or of each range of a number."""
+        from analysis.methods.folds import quantile_bins, stratified_folds
+
+        if seed not in self._folds_by_seed:
+            hashes, groups = np.unique(self._hashes(seed, "fold"), return_inverse=True)
+            per_fold = len(hashes) // self.folds
+            strata = self.y if self.target.classes else quantile_bins(self.y, per_fold)
+            self._folds_by_seed[seed] = stratified_folds(groups, strata, self.folds)
+        return self._folds_by_seed[seed]
 
     @property
     def trainable(self) -> np.ndarray:
@@ -56,14 +81,14 @@ class Dataset:
         if not self.trainable.all():
             yield None, np.flatnonzero(self.trainable), np.flatnonzero(~self.trainable)
             return
-        fold, texts = self.fold_of(seed, self.folds), self.rows["text_hash"].to_numpy()
+        fold, texts = self.fold_of(seed), self.rows["text_hash"].to_numpy()
         for number in np.unique(fold).tolist():
             train = np.flatnonzero(~np.isin(texts, texts[fold == number]))
             yield number, train, np.flatnonzero(fold == number)
 
     def held_out(self, seed: int, train: np.ndarray) -> np.ndarray:
         """[inner fold, training row]"""
-        inner = self.fold_of(seed, INNER_FOLDS, "inner")[train]
+        inner = self._hashes(seed, "inner")[train] % INNER_FOLDS
         present = np.unique(inner)
         if len(present) < 2:  # too few groups for the hash to spread, so they take turns
             inner = np.unique(self.rows["group"].to_numpy()[train], return_inverse=True)[1] % 2
@@ -82,9 +107,10 @@ def read_dataset(store: Folder, corpora: list[Run], options: LabelOptions) -> Da
         )
     parts = [source.rows.with_columns(source=n) for n, source in enumerate(sources)]
     rows = pl.concat(parts, how="diagonal_relaxed")
-    values, has_classes = read_target(rows["value"], options)
+    names = list(dict.fromkeys(name for source in sources for name in source.class_names))
+    values, has_classes = read_target(rows["value"], options, named=bool(names))
     rows = _without(rows.with_columns(value=values), pl.col("value").is_null(), "have no label")
-    rows = _with_sides(_with_groups(rows, options), options)
+    rows = _with_sides(_with_groups(with_copies_joined(rows, sources), options), options)
 
     trainable = pl.col("side").ne_missing("test")
     if has_classes and rows.filter(trainable)["value"].n_unique() > 1:
@@ -95,14 +121,14 @@ def read_dataset(store: Folder, corpora: list[Run], options: LabelOptions) -> Da
     if train["value"].n_unique() < 2:
         only = f"only the value {train['value'][0]!r}" if len(train) else "no value"
         raise UserError(f"The label {options.label!r} has {only} to train on. A probe needs two.")
-    target = class_target(train["value"]) if has_classes else Target(())
+    target = class_target(train["value"], names) if has_classes else Target(())
     dataset = Dataset(sources, rows, target, options.folds)
     for seed in options.seeds:
-        filled = len(np.unique(dataset.fold_of(seed, options.folds)))
+        filled = len(np.unique(dataset.fold_of(seed)))
         if filled < options.folds and dataset.trainable.all():
             log.warning("With seed %d, the few groups fill only %d of the folds.", seed, filled)
-        for _, own, _ in dataset.splits(seed):
-            if min(rows[own][key].n_unique() for key in ("value", "group")) < 2:
+        for _, fitted, _ in dataset.splits(seed):
+            if min(rows[fitted][key].n_unique() for key in ("value", "group")) < 2:
                 raise UserError(
                     f"With seed {seed}, a fold has too few documents or values to train on. "
                     "Add more documents."
@@ -150,18 +176,9 @@ def _with_sides(rows: pl.DataFrame, options: LabelOptions) -> pl.DataFrame:
     if options.test_on:
         side = pl.when(source=0).then(pl.lit("train")).otherwise(pl.lit("test"))
     elif options.split_column:
-        words = r"(?:^|[^a-z])(train|test|dev|val)(?:ing|id|idation)?(?:[^a-z]|$)"
-        side = pl.col("side").str.to_lowercase().str.extract(words)
-        found = set(rows.select(side).to_series())
-        if "train" not in found or not found & {"test", "dev", "val"}:
-            seen = ", ".join(map(repr, rows["side"].unique().sort().head(8)))
-            raise UserError(
-                f"--split-column needs the values train and test, "
-                f"and {options.split_column!r} has {seen}."
-            )
-        if "test" not in found:
-            log.info("There is no test split, so the validation split is scored.")
-            side = side.replace({"dev": "test", "val": "test"})
+        rows = rows.with_columns(pl.col("side").str.strip_chars())
+        sides = sides_of(rows["side"].drop_nulls().unique().sort().to_list(), options)
+        side = pl.col("side").replace_strict(sides, default=None)
     else:
         return rows.with_columns(side=pl.lit(None, pl.String))
     rows = rows.with_columns(side=side)

@@ -4,8 +4,9 @@ import re
 from dataclasses import dataclass
 from typing import Annotated, Literal
 
+from analysis.directions.controls import chosen_controls
 from ingest.model.options import ModelOptions
-from store.errors import UserError, require_at_least, unknown
+from store.errors import UserError, require_at_least
 from store.flags import Commas, Query
 
 CONTROLS = ("baseline", "shuffled", "tokens", "random-weights")
@@ -27,6 +28,9 @@ class LabelOptions(ModelOptions, _Label):
     """TransformerLens hook names, or mlp for every block's neurons."""
     pool: Literal["last", "mean", "max"] = "last"
     """How a document's tokens become one vector."""
+    drop_outliers: bool = False
+    """Leave the positions with huge activations, such as a text's first, out of a mean or a
+    maximum, and fit on no row that is one."""
     task: Literal["classes", "number"] | None = None
     """By default classes for texts and for up to 20 whole numbers, and otherwise a number."""
     method: str = "linear"
@@ -41,6 +45,10 @@ class LabelOptions(ModelOptions, _Label):
     """Keep the documents that share this column's value in one fold."""
     split_column: str | None = None
     """Instead of folds, use this column's train and test. `source` is the file's name."""
+    train_values: Annotated[tuple[str, ...], Commas] = ()
+    """The values of --split-column to train on, if they are not named like train."""
+    test_values: Annotated[tuple[str, ...], Commas] = ()
+    """The values of --split-column to score, if they are not named like test or validation."""
     test_on: str | None = None
     """Instead of folds, fit on this corpus and score that one, less the texts that they share."""
     controls: Annotated[tuple[str, ...], Commas] = ("baseline", "shuffled")
@@ -59,9 +67,12 @@ class LabelOptions(ModelOptions, _Label):
         for depth in self.depths:
             if not re.fullmatch(r"all|-?[0-9]{1,9}", str(depth)):
                 raise UserError(f"--depths takes numbers such as 1,2, or all, not {depth!r}.")
-        for control in set(self.controls) - {*CONTROLS, "all", "none"}:
-            raise unknown("control", control, [*CONTROLS, "all", "none"])
+        chosen_controls(self.controls, CONTROLS)
         if self.split_column and self.test_on:
             raise UserError("Give --split-column or --test-on, not both.")
+        if (self.train_values or self.test_values) and not self.split_column:
+            raise UserError("--train-values and --test-values go with --split-column.")
+        for value in sorted(set(self.train_values) & set(self.test_values)):
+            raise UserError(f"{value!r} is in both --train-values and --test-values. Keep one.")
         if not self.label.strip():
             raise UserError("Name the label.")

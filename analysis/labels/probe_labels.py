@@ -1,5 +1,6 @@
 """Probe a label at every site: one run for each site and each number of units."""
 
+import logging
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
@@ -8,15 +9,16 @@ import numpy as np
 import polars as pl
 import pyarrow as pa
 
-from analysis.accessibility.stored_probes import LABEL_PREFIX
+from analysis.directions.controls import chosen_controls
+from analysis.directions.stored_probes import LABEL_PREFIX
 from analysis.experiment.declaration import Experiment
 from analysis.experiment.summaries import summary
 from analysis.labels.dataset import Dataset, read_dataset
 from analysis.labels.options import CONTROLS, LabelOptions
 from ingest.activations.capture import stored_activations
-from ingest.activations.pooling import Pooled, pooled
+from ingest.activations.pooling import OUTLIER, Pooled, pooled
 from ingest.model.config import ModelConfig
-from ingest.model.sites import Site, is_residual, neurons_of
+from ingest.model.sites import Site
 from ingest.text.corpus import find_corpus, find_corpus_and_model, find_model
 from ingest.text.vocabulary import detokenizer
 from store.errors import UserError, unknown
@@ -29,8 +31,10 @@ from store.vectors import vector_column
 from store.work import Shard, Work, ensure
 
 if TYPE_CHECKING:
-    from analysis.labels.cross_validation import Predictions
+    from analysis.labels.cross_validation import Metrics, Predictions
     from analysis.methods.probes import Probe, ProbeMethod
+
+log = logging.getLogger("residb")
 
 BEFORE, AFTER = 12, 4
 """Tokens around a labelled position in its passage."""
@@ -42,8 +46,12 @@ LABELS = Kind(
             "the penalty was too strong where all of a class's documents fell in one inner fold",
             lambda spec: spec["task"] == "classes" and spec["method"] == "linear",
         ),
+        Correction(
+            "rank scores were too low and intervals too narrow, and copies could cross folds"
+        ),
     ),
     options=LabelOptions,
+    saved_if_set=("drop_outliers", "train_values", "test_values"),
     unsaved=("depths", "sites", "sparse", "drop_rare", "merge_spellings"),
     latest_by=("label", "site", "pool", "method", "k", "test_on"),
     row_keys=("seeds", "controls"),
@@ -58,11 +66,15 @@ class _Study:
     dataset: Dataset
     vectors: dict[str, list[Pooled]]
     """By control, none or random-weights: one for each of the data set's sources."""
-    model_free: dict[tuple[str, int], pl.DataFrame] = field(default_factory=dict)
+    model_free: dict[tuple[str, int], "Metrics"] = field(default_factory=dict)
     """The scores of the controls that need no site, by control and seed, once they are known."""
 
     def x(self, control: str, site: Site) -> np.ndarray:
         return np.concatenate([part.at(site.name) for part in self.vectors[control]])
+
+    def usable(self, x: np.ndarray) -> np.ndarray | None:
+        """[row]: those that may be fitted on, if not all."""
+        return ~_outliers(x, self.dataset.trainable) if self.options.drop_outliers else None
 
     @cached_property
     def passages(self) -> pl.Series:
@@ -79,6 +91,11 @@ class _Study:
         )
 
 
+def _outliers(x: np.ndarray, trainable: np.ndarray | slice) -> np.ndarray:
+    norms = np.linalg.norm(x, axis=1)
+    return norms > OUTLIER * (np.median(norms[trainable]) or np.inf)
+
+
 def probe_labels(store: Folder, options: LabelOptions) -> pl.DataFrame:
     from analysis.methods.probes import FEATURE_METHOD, probe_methods
 
@@ -91,16 +108,24 @@ def probe_labels(store: Folder, options: LabelOptions) -> pl.DataFrame:
         raise UserError(
             f"{options.label!r} labels positions, so there is nothing to pool. Leave out --pool."
         )
-    controls = tuple(c for c in CONTROLS if {c, "all"} & set(options.controls))
+    controls = chosen_controls(options.controls, CONTROLS)
     options = replace(options, controls=controls, seeds=tuple(sorted(set(options.seeds))))
 
     configs = {"none": model_config}
     if "random-weights" in controls:
-        configs["random-weights"] = replace(model_config, random_seed=0)
+        configs["random-weights"] = model_config.untrained()
     names = [site.name for site in sites]
     vectors = {
         control: [
-            pooled(store, source, dataset.of_source(n), config, names, options.pool)
+            pooled(
+                store,
+                source,
+                dataset.of_source(n),
+                config,
+                names,
+                options.pool,
+                options.drop_outliers,
+            )
             for n, source in enumerate(dataset.sources)
         ]
         for control, config in configs.items()
@@ -111,10 +136,26 @@ def probe_labels(store: Folder, options: LabelOptions) -> pl.DataFrame:
     runs = [
         _run(store, study, site, k) for site, k in Progress(pairs, "probe-labels", unit="probe")
     ]
+    _warn_of_outliers(study, runs)
     table = summary(store, *runs)
-    if all(is_residual(site.name) for site in sites):
+    if all(site.is_residual for site in sites):
         table = table.drop("site")
     return table.select(series for series in table if series.count())
+
+
+def _warn_of_outliers(study: _Study, runs: list[Run]) -> None:
+    """The linear method rescales, so a few huge rows hurt it little. A swamped pool hurts both."""
+    options, swamped = study.options, dict[int, None]()
+    for run in runs:
+        in_pool = study.vectors["none"][0].is_swamped(run.spec["site"])
+        if in_pool or (options.method != "linear" and run.facts["swamped"]):
+            swamped[run.spec["depth"]] = None
+    if swamped and not options.drop_outliers:
+        log.warning(
+            "At depth %s, a few positions with huge activations make up most of the variance, "
+            "and may hide the label. --drop-outliers leaves them out.",
+            ", ".join(map(str, swamped)),
+        )
 
 
 def _corpora_and_model(store: Folder, options: LabelOptions) -> tuple[list[Run], ModelConfig]:
@@ -133,18 +174,12 @@ def _corpora_and_model(store: Folder, options: LabelOptions) -> tuple[list[Run],
 
 def _sites(model_config: ModelConfig, options: LabelOptions) -> list[Site]:
     checkpoint = model_config.checkpoint
-    named: list[Any] = [int(depth) for depth in options.depths if depth != "all"]
-    named += [site for site in options.sites if site != "mlp"]
+    depths = [int(depth) for depth in options.depths if depth != "all"]
     if "all" in options.depths or not (options.depths or options.sites):
-        named += range(checkpoint.n_layers + 1)
-    model_config.check([checkpoint.site(where) for where in named])
-    if "mlp" in options.sites:
-        named += map(neurons_of, range(checkpoint.n_layers))
-    sites = sorted({checkpoint.site(where) for where in named}, key=lambda s: (s.depth, s.name))
-    if (
-        any(is_residual(s.name) for s in sites)
-        and max(options.sparse, default=0) > checkpoint.d_model
-    ):
+        depths += range(checkpoint.n_layers + 1)
+    sites = sorted(checkpoint.sites(depths, options.sites), key=lambda s: (s.depth, s.name))
+    model_config.check([checkpoint.site(name) for name in options.sites if name != "mlp"])
+    if any(s.is_residual for s in sites) and max(options.sparse, default=0) > checkpoint.d_model:
         raise UserError(f"The residual stream has {checkpoint.d_model} units. Lower --sparse.")
     return sites
 
@@ -193,26 +228,27 @@ def _score(study: _Study, site: Site, k: int | None, shard: Shard, seed: int) ->
     dataset, controls, method = study.dataset, study.options.controls, _method(study.options, k)
 
     def predict(control: str, labels: list[np.ndarray]) -> list["Predictions"]:
-        scorer = cv.probe_scorer(dataset, seed, labels, study.x(control, site), method)
+        x = study.x(control, site)
+        scorer = cv.probe_scorer(dataset, seed, labels, x, method, study.usable(x))
         return cv.cross_validate(dataset, seed, labels, scorer)
 
     labels = {"none": dataset.y}
     if "shuffled" in controls:
         labels["shuffled"] = cv.shuffled_labels(dataset, seed)
-    found = dict(zip(labels, predict("none", list(labels.values())), strict=True))
+    predictions = dict(zip(labels, predict("none", list(labels.values())), strict=True))
+    scores = {control: made.metrics(dataset.target) for control, made in predictions.items()}
+    rows = _prediction_rows(study, predictions["none"])
+    shard.table("label_predictions", rows.with_columns(seed=seed))
+    sampling = predictions["none"].sampling
+    del predictions  # with many classes, their scores are large
     if "random-weights" in controls:
-        (found["random-weights"],) = predict("random-weights", [dataset.y])
-    scores = {control: own.metrics(dataset) for control, own in found.items()}
+        scores["random-weights"] = predict("random-weights", [dataset.y])[0].metrics(dataset.target)
     for control, measure in (("baseline", cv.baseline_metrics), ("tokens", cv.token_metrics)):
         if control in controls:
             if (control, seed) not in study.model_free:
                 study.model_free[control, seed] = measure(dataset, seed)
             scores[control] = study.model_free[control, seed]
-    named = [
-        own.with_columns(control=pl.lit(control), seed=seed) for control, own in scores.items()
-    ]
-    shard.table("label_scores", pl.concat(named))
-    shard.table("label_predictions", _prediction_rows(study, found["none"]).with_columns(seed=seed))
+    shard.table("label_scores", cv.score_rows(scores, sampling).with_columns(seed=seed))
     if k:
         probe = _fit_to_all(study, study.x("none", site), k, seed)
         weights = probe.w[probe.units].reshape(k, -1)
@@ -223,28 +259,30 @@ def _score(study: _Study, site: Site, k: int | None, shard: Shard, seed: int) ->
         )
 
 
-def _prediction_rows(study: _Study, found: "Predictions") -> pl.DataFrame:
+def _prediction_rows(study: _Study, predictions: "Predictions") -> pl.DataFrame:
     rows, target, scores = (
-        study.dataset.rows[found.rows],
+        study.dataset.rows[predictions.rows],
         study.dataset.target,
-        found.comparable_scores,
+        predictions.scores,
     )
     return rows.select(
         "document",
         "sequence",
         "position",
-        fold=pl.Series(found.folds, dtype=pl.Int32),
+        fold=pl.Series(predictions.folds, dtype=pl.Int32),
         truth="value",
-        predicted=target.decode(found.predicted(target)),
+        predicted=target.decode(predictions.predicted(target)),
         score=scores.max(axis=1) if scores.ndim == 2 else scores,
-        passage=study.passages.gather(found.rows),
+        passage=study.passages.gather(predictions.rows),
     ).sort("sequence", "position")
 
 
 def _fit_to_all(study: _Study, x: np.ndarray, k: int | None, seed: int) -> "Probe":
     from analysis.labels.cross_validation import training_set
 
-    rows = training_set(study.dataset, seed, x, np.flatnonzero(study.dataset.trainable))
+    fitted, usable = study.dataset.trainable, study.usable(x)
+    chosen = np.flatnonzero(fitted if usable is None else fitted & usable)
+    rows = training_set(study.dataset, seed, x, chosen)
     return _method(study.options, k).fit(rows)
 
 
@@ -262,8 +300,13 @@ def _direction(study: _Study, site: Site, shard: Shard, k: int | None) -> dict[s
         "vector": vector_column(np.ascontiguousarray(np.atleast_2d(probe.w.T))),
     }
     shard.vectors("directions", pa.table(columns))
-    norms = np.linalg.norm(x[study.dataset.trainable], axis=1)
-    return {"features": features, "median_norm": float(np.median(norms))}
+    x = x[study.dataset.trainable]
+    squares = np.square(x - x.mean(axis=0)).sum(axis=1)
+    return {
+        "features": features,
+        "median_norm": float(np.median(np.linalg.norm(x, axis=1))),
+        "swamped": bool(squares[_outliers(x, slice(None))].sum() > squares.sum() / 2),
+    }
 
 
 PROBE_LABELS_EXPERIMENT = Experiment(

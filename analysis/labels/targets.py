@@ -2,6 +2,7 @@
 
 import logging
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -15,7 +16,9 @@ log = logging.getLogger("residb")
 FEW_VALUES, MOST_CLASSES = 20, 1000
 _NO_NUMBER = ["na", "n/a", "nan", "null", "none", "-", "?", "#n/a", "<na>"]
 """What stands for a missing value in a column of numbers. Among texts, these are classes."""
-_TRUE = ("1", "true", "yes")
+IGNORED = -100
+"""What Hugging Face's token classifiers put in place of a class that is not to be scored."""
+_TRUE = ("1", "true", "yes", "pos", "positive")
 _NO = re.compile(r"(?i)(no[nt]?|neg(ative)?)(?![a-z])")
 """Of two equally common classes, one that starts like this is not the positive."""
 
@@ -41,10 +44,18 @@ class Target:
         return f"{len(self.classes)} classes" if self.classes else "a number"
 
 
-def read_target(values: pl.Series, options: LabelOptions) -> tuple[pl.Series, bool]:
-    """Each value in one spelling, or null if it is missing; and whether they are classes."""
+def read_target(values: pl.Series, options: LabelOptions, named: bool) -> tuple[pl.Series, bool]:
+    """Each value in one spelling, or null if it is missing; and whether they are classes.
+
+    `named` says that the values are the names of a Hugging Face `ClassLabel`.
+    """
+    if named and options.task != "number":
+        return values, True
     label, texts = options.label, values.str.strip_chars().replace("", None)
-    numbers = texts.cast(pl.Float64, strict=False).fill_nan(None)
+    numbers = _as_numbers(texts)
+    if options.task != "number" and _numbers_classes_but_for_ignored(numbers):
+        hidden = (numbers == IGNORED).fill_null(False)
+        values, texts, numbers = (own.set(hidden, None) for own in (values, texts, numbers))  # type: ignore[arg-type]
     words = texts.filter(
         numbers.is_null() & ~texts.str.to_lowercase().is_in(_NO_NUMBER)
     ).drop_nulls()
@@ -76,6 +87,12 @@ def read_target(values: pl.Series, options: LabelOptions) -> tuple[pl.Series, bo
         .str.replace(r"(?i)^false$", "false")
     )
     spelled = spelled.set(numbers.is_null(), None) if numeric else spelled  # type: ignore[arg-type]
+    if numeric:  # equal numbers are one class, under its shortest spelling
+        shortest = pl.col("spelled").sort_by(pl.col("spelled").str.len_chars(), "spelled").first()
+        both = pl.DataFrame({"spelled": spelled, "number": numbers + 0.0})
+        spelled = both.select(shortest.over("number")).to_series()
+        if numbers.min() == -1 and numbers.drop_nulls().n_unique() > 2:
+            log.warning("−1 is taken for a class of %r. If it hides a label, empty it.", label)
     pairs = pl.DataFrame({"raw": values, "class": spelled}).drop_nulls().unique(maintain_order=True)
     clashes = pairs.filter(pl.col("class").is_duplicated())
     if len(clashes) and not options.merge_spellings:
@@ -90,6 +107,17 @@ def read_target(values: pl.Series, options: LabelOptions) -> tuple[pl.Series, bo
             "These classes differ only in letter case: %s.", ", ".join(map(repr, cased[:6]))
         )
     return spelled, True
+
+
+def _as_numbers(texts: pl.Series) -> pl.Series:
+    return texts.str.replace("^−", "-").cast(pl.Float64, strict=False).fill_nan(None)
+
+
+def _numbers_classes_but_for_ignored(numbers: pl.Series) -> bool:
+    """Whether they count classes from 0 or 1, with `IGNORED` as the only one below."""
+    others = numbers.filter(numbers != IGNORED)
+    whole = (others % 1 == 0).all() and others.min() in (0, 1)
+    return whole and len(others) < numbers.count()
 
 
 def rare_classes(train: pl.DataFrame, options: LabelOptions) -> list[str]:
@@ -112,13 +140,24 @@ def rare_classes(train: pl.DataFrame, options: LabelOptions) -> list[str]:
     return rare["value"].to_list()
 
 
-def class_target(train: pl.Series) -> Target:
-    """The training rows' classes. Of two, the positive is 1, true or yes, or else the rarer."""
+def class_target(train: pl.Series, given_order: Sequence[str] = ()) -> Target:
+    """The training rows' classes, in the order that their data set gives, if it does.
+
+    Otherwise the positive of two is 1, true or yes, or the only one above 0, or else the rarer.
+    """
     names = train.unique().sort()
-    numbers = names.cast(pl.Float64, strict=False)
+    if given_order and set(names) <= set(given_order):
+        return Target(tuple(name for name in given_order if name in names))
+    numbers = _as_numbers(names)
     classes = (names if numbers.has_nulls() else names[numbers.arg_sort()]).to_list()
     if len(classes) == 2:
+        number = dict(zip(names, numbers.fill_null(0), strict=True))
         classes.sort(
-            key=lambda name: (name.lower() in _TRUE, -(train == name).sum(), not _NO.match(name))
+            key=lambda name: (
+                name.lower() in _TRUE or number[name] == 1,
+                number[name] > 0,
+                -(train == name).sum(),
+                not _NO.match(name),
+            )
         )
     return Target(tuple(classes))

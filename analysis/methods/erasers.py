@@ -1,4 +1,4 @@
-"""LEACE erasers for binary features (thesis 4.1.1), each checked when it is fitted."""
+"""LEACE erasers for features and labels (thesis 4.1.1), each checked when it is fitted."""
 
 from collections.abc import Callable
 
@@ -41,12 +41,35 @@ def fit_eraser(x: np.ndarray, y: np.ndarray) -> tuple[LeaceEraser, float]:
     return eraser, after / before if before else 0.0
 
 
+def fit_concept_eraser(x: np.ndarray, concept: np.ndarray) -> tuple[LeaceEraser, float]:
+    """The eraser of x [row, width] and a concept [row, column], such as one-hot classes.
+
+    Also gives the share of their covariance that it leaves.
+    """
+    rows, z = torch.tensor(x).double(), torch.tensor(concept).double()
+    scale, z = rows.var(dim=0).mean().sqrt().item() or 1.0, (z - z.mean(0)) / z.std(0).clamp(1e-12)
+    fitter = LeaceFitter(
+        x.shape[1], z.shape[1], dtype=torch.float64, svd_tol=1e-6, constrain_cov_trace=False
+    )
+    fitted = fitter.update(rows / scale, z).eraser
+    eraser = LeaceEraser(fitted.proj_left, fitted.proj_right, fitter.mean_x * scale)
+    before, after = ((z.T @ part).norm().item() for part in (rows, eraser(rows)))
+    if not after <= MAX_GAP * before + 1e-9 * scale * len(x):
+        raise IncompleteErasureError(f"a covariance of {before:.3g} only fell to {after:.3g}")
+    return eraser, min(1.0, after / before) if before else 0.0
+
+
 def in_float32(
     eraser: LeaceEraser, device: torch.device | str = "cpu"
 ) -> Callable[[Tensor], Tensor]:
     """The eraser as a function that keeps float32 even where matrix products do not."""
-    left, right, bias = (t.flatten().float().to(device) for t in vars(eraser).values())
-    return lambda x: x - ((x - bias) * right).sum(-1, keepdim=True) * left
+    left, right, bias = (t.float().to(device) for t in vars(eraser).values())
+
+    def erased(x: Tensor) -> Tensor:
+        with torch.autocast(x.device.type, enabled=False):
+            return x - (x - bias) @ right.T @ left.T
+
+    return erased
 
 
 def random_edit(eraser: LeaceEraser, direction: Tensor) -> LeaceEraser:

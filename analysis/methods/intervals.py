@@ -7,11 +7,14 @@ MIN_DOCUMENTS = 3
 _Z = 1.959964
 
 
-def share_interval(hits: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def share_interval(
+    hits: np.ndarray, rows: np.ndarray, inflation: float = 1
+) -> tuple[np.ndarray, np.ndarray]:
     """An interval for the share of hits, from counts [..., document].
 
     It is Clopper and Pearson's at an effective number of rows, as Korn and Graubard (1998) do for
     surveys. That number lies between the documents and the rows, by how much documents differ.
+    The variance is multiplied by `inflation`.
     """
     hits, rows = hits.astype(np.float64), rows.astype(np.float64)
     with np.errstate(divide="ignore", invalid="ignore"):
@@ -21,7 +24,7 @@ def share_interval(hits: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, np.n
         # Half a document's worth is added for those that are unlike any in the sample.
         variance = (left_out**2).sum(-1) + 0.5 / documents**2
         caution = (_Z / stdtrit(np.maximum(documents - 1, 1), 0.975)) ** 2
-        n = np.clip(share * (1 - share) / variance * caution, documents, total)
+        n = np.clip(share * (1 - share) / variance * caution, documents, total) / inflation
         low = np.where(share > 0, betaincinv(n * share, n * (1 - share) + 1, 0.025), 0)
         high = np.where(share < 1, betaincinv(n * share + 1, n * (1 - share), 0.975), 1)
     enough = (rows > 0).sum(-1) >= MIN_DOCUMENTS
@@ -29,7 +32,7 @@ def share_interval(hits: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, np.n
 
 
 def f1_interval(
-    hits: np.ndarray, false_alarms: np.ndarray, misses: np.ndarray
+    hits: np.ndarray, false_alarms: np.ndarray, misses: np.ndarray, inflation: float = 1
 ) -> tuple[np.ndarray, np.ndarray]:
     """From counts [..., document]. NaN unless `MIN_DOCUMENTS` hold a positive.
 
@@ -38,6 +41,6 @@ def f1_interval(
     enough = (hits + misses > 0).sum(-1) >= MIN_DOCUMENTS
     low, high = (
         np.where(enough, 2 * j / (1 + j), np.nan)
-        for j in share_interval(hits, hits + false_alarms + misses)
+        for j in share_interval(hits, hits + false_alarms + misses, inflation)
     )
     return low, high

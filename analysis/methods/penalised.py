@@ -46,7 +46,8 @@ class Design:
     def scores(self, point: np.ndarray) -> np.ndarray:
         """[fold, output, row], from weights with the intercept last, [fold, output, width + 1]."""
         flat = point.reshape(-1, point.shape[-1])
-        scores = _product(self.standard(flat[:, :-1]), self.z) + flat[:, -1:]
+        scores = _product(self.standard(flat[:, :-1]), self.z)
+        scores += flat[:, -1:]
         return scores.reshape(*point.shape[:2], -1)
 
     def gradient(self, errors: np.ndarray) -> np.ndarray:
@@ -64,13 +65,16 @@ def _product(few: np.ndarray, large: Any) -> np.ndarray:
 
 
 def _losses(scores: np.ndarray, y: np.ndarray, classes: int) -> tuple[np.ndarray, np.ndarray]:
-    """Each row's loss [fold, row], and what the scores predict [fold, output, row]."""
+    """Each row's loss [fold, row], and what the scores predict [fold, output, row].
+
+    With many classes the scores are most of a fit's memory, so they are overwritten.
+    """
     if classes == 0:
         return (scores[:, 0] - y) ** 2 / 2, scores
     if classes == 2:
         z = scores[:, 0]
         return np.maximum(z, 0) - y * z + np.log1p(np.exp(-abs(z))), (1 + np.tanh(scores / 2)) / 2
-    shifted = scores - scores.max(axis=1, keepdims=True)
+    shifted = np.subtract(scores, scores.max(axis=1, keepdims=True), out=scores)
     own = shifted[:, y, np.arange(len(y))]
     chances = np.exp(np.maximum(shifted, -40, out=shifted), out=shifted)
     totals = chances.sum(axis=1)
@@ -80,15 +84,14 @@ def _losses(scores: np.ndarray, y: np.ndarray, classes: int) -> tuple[np.ndarray
 class _Problem:
     def __init__(self, design: Design, y: np.ndarray, classes: int) -> None:
         self.design, self.classes = design, classes
-        self.y = y if classes > 2 else y.astype(np.float32)
-        self.targets = (y == np.arange(classes)[:, None] if classes > 2 else y[None]).astype(
-            np.float32
-        )
+        self.y: Any = y if classes > 2 else y.astype(np.float32)
 
     def start(self, folds: int) -> np.ndarray:
         """No weights, and the intercepts of the base rates."""
-        point = np.zeros((folds, len(self.targets), len(self.design.spectrum) + 1), np.float32)
-        rates = self.targets.mean(axis=1)
+        rates = self.y.mean(keepdims=True)
+        if self.classes > 2:
+            rates = np.bincount(self.y, minlength=self.classes) / len(self.y)
+        point = np.zeros((folds, len(rates), len(self.design.spectrum) + 1), np.float32)
         if self.classes:
             rates = np.clip(rates, 1e-6, 1 - 1e-6)
             rates = np.log(rates / (1 - rates) if self.classes == 2 else rates)
@@ -105,15 +108,25 @@ class _Problem:
         def objective(at: np.ndarray) -> tuple[float, np.ndarray]:
             losses, predicted = _losses(self.design.scores(at), self.y, self.classes)
             value = (losses * weights).sum(dtype=float) + (penalty * at**2).sum(dtype=float) / 2
-            predicted -= self.targets
+            if self.classes > 2:
+                predicted[:, self.y, np.arange(len(self.y))] -= 1
+            else:
+                predicted -= self.y
             predicted *= weights[:, None]
             return value, self.design.gradient(predicted) + penalty * at
 
-        predicted = _losses(self.design.scores(point), self.y, self.classes)[1]
-        bend = predicted * (1 - predicted) + 1e-5 if self.classes else np.ones_like(predicted)
-        mean_bend = (bend * weights[:, None]).mean(axis=2, keepdims=True)
-        diagonal = mean_bend * np.append(self.design.spectrum, len(self.y)) + penalty
+        diagonal = self._mean_bend(point, weights) * np.append(self.design.spectrum, len(self.y))
+        diagonal += penalty
         return _lbfgs(objective, point, (1 / diagonal).astype(np.float32), tolerance)
+
+    def _mean_bend(self, point: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        """The loss's mean second derivative in each score, [fold, output, 1]."""
+        share = weights.mean(axis=1)[:, None, None]
+        if not self.classes:
+            return share
+        p = _losses(self.design.scores(point), self.y, self.classes)[1]
+        total = np.einsum("for,fr->fo", p, weights) - np.einsum("for,for,fr->fo", p, p, weights)
+        return total[..., None] / len(self.y) + 1e-5 * share
 
 
 def _lbfgs(
@@ -168,4 +181,9 @@ def fit_penalised(
             best, chosen, warm = loss, c, point.mean(axis=0, keepdims=True)
     (point,), steps = problem.solve(warm, np.ones((1, len(y)), bool), chosen, TOLERANCE)
     w = design.standard(point[:, :-1]) / design.scale * unit
-    return w.T.astype(np.float32), point[:, -1] * unit + centre - w @ design.mean, chosen, steps
+    return (
+        w.T.astype(np.float32),
+        point[:, -1].astype(float) * unit + centre - w @ design.mean,
+        chosen,
+        steps,
+    )

@@ -41,6 +41,10 @@ class Probe:
     def __call__(self, x: np.ndarray) -> np.ndarray:
         return x @ self.w + np.float32(self.b)
 
+    def exactly(self, x: np.ndarray) -> np.ndarray:
+        """The scores in float64, for a number whose mean dwarfs its spread, as a date's does."""
+        return x @ self.w.astype(np.float64) + self.b
+
 
 @dataclass(frozen=True)
 class TrainingSet:
@@ -54,6 +58,8 @@ class TrainingSet:
     """How many there are, or 0 for a number."""
     held_out: np.ndarray | None = None
     """[inner fold, row]: the rows on which a method may try settings that it fitted to the rest."""
+    prior: np.ndarray | None = None
+    """[class]: the shares that the probe is to expect, if not those of these rows."""
     prepared: dict[str, Any] = field(default_factory=dict)
     """What methods worked out from `x` alone. Sets with the same `x` may share it."""
 

@@ -14,6 +14,7 @@ BIASES = {
 }
 """Each architecture's tensors with one number for a latent, by their names in SAELens."""
 NORMALISATIONS = ("none", "constant_norm_rescale", "layer_norm")
+_ALL = slice(None)
 
 
 @dataclass(frozen=True)
@@ -44,22 +45,33 @@ class Sae(nn.Module):
         shift, scale = self.normaliser(x)
         return self.activate(self.project((x - shift) / scale))
 
+    def encode_some(self, x: Tensor, latents: Tensor) -> Tensor:
+        """[..., d_in] -> [..., latent]. Only where latents compete does it compute the others."""
+        if self.shape.k and self.shape.architecture in ("topk", "groupmax"):
+            return self.encode(x)[..., latents]
+        shift, scale = self.normaliser(x)
+        return self.activate(self.project((x - shift) / scale, latents), latents)
+
     def forward(self, x: Tensor) -> Tensor:
         """The reconstruction."""
         shift, scale = self.normaliser(x)
         return self.decode(self.encode(x)) * scale + shift
 
-    def project(self, x: Tensor) -> Tensor:
+    def project(self, x: Tensor, latents: Tensor | slice = _ALL) -> Tensor:
         """z, from a normalised x."""
-        return (x - self.b_dec * self.shape.apply_b_dec_to_input) @ self.W_enc
+        return (x - self.b_dec * self.shape.apply_b_dec_to_input) @ self.W_enc[:, latents]
 
-    def activate(self, z: Tensor) -> Tensor:
-        shape, bias = self.shape, self.get_parameter
+    def activate(self, z: Tensor, latents: Tensor | slice = _ALL) -> Tensor:
+        shape = self.shape
+
+        def bias(name: str) -> Tensor:
+            return self.get_parameter(name)[latents]
+
         if shape.architecture == "gated":
             return (z + bias("b_gate") > 0) * (z * bias("r_mag").exp() + bias("b_mag")).relu()
         z = z + bias("b_enc")
         if shape.rescale_acts_by_decoder_norm:
-            z = z * self.W_dec.norm(dim=1)
+            z = z * self.W_dec[latents].norm(dim=1)
         if shape.architecture == "standard":
             return z.relu()
         if shape.architecture == "jumprelu":
@@ -79,6 +91,11 @@ class Sae(nn.Module):
         """What one unit of a latent adds to a normalised x̂."""
         row = self.W_dec[latent]
         return row / row.norm() if self.shape.rescale_acts_by_decoder_norm else row
+
+    def decoder_rows(self) -> Tensor:
+        """[d_sae, d_in]: `decoder_row` of every latent."""
+        rescaled = self.shape.rescale_acts_by_decoder_norm
+        return self.W_dec / self.W_dec.norm(dim=1, keepdim=True) if rescaled else self.W_dec
 
     def normaliser(self, x: Tensor) -> tuple[Tensor | float, Tensor | float]:
         """What is taken from x, and what it is then divided by, before it is encoded."""

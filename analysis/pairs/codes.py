@@ -12,6 +12,7 @@ import pyarrow as pa
 
 from analysis.methods.interaction import pair_codes, variance_shares
 from analysis.pairs.design import reference_tokens
+from analysis.pairs.grid import grid_residuals
 from ingest.model.config import ModelConfig
 from store.files import atomic_write
 from store.folder import Folder
@@ -47,17 +48,19 @@ class _Pass:
 
     def residuals(
         self, firsts: np.ndarray, seconds: np.ndarray
-    ) -> Iterator[tuple[int, slice, Any]]:
-        """`continuations`, with a context's half in place of its number."""
-        import torch
-
-        from ingest.model.branching import continuations
-
+    ) -> Iterator[tuple[int, slice, slice, np.ndarray]]:
+        """A context's half, ranges of firsts and of seconds, and [depth, first, second,
+        d_model]."""
         seconds = np.broadcast_to(seconds, (len(firsts), seconds.shape[-1]))
-        tokens = (reference_tokens(self.design, "context"), firsts, seconds)
-        contexts, a, b = (torch.tensor(own, dtype=torch.long) for own in tokens)
-        for number, part, x in continuations(self.model_config.load(), contexts, a, b, self.depths):
-            yield number % 2, part, x.numpy()
+        model, contexts = self.model_config.load(), reference_tokens(self.design, "context")
+        for context, first, part, x in grid_residuals(
+            model, contexts, firsts, seconds, self.depths
+        ):
+            on_host = x.cpu().numpy()
+            for number in np.unique(context):
+                lines = np.flatnonzero(context == number)
+                span = slice(first[lines[0]], first[lines[-1]] + 1)
+                yield number % 2, span, part, on_host[:, lines[0] : lines[-1] + 1]
 
     def zeros(self, *shape: int) -> np.ndarray:
         """[half, depth, *shape, d_model]"""
@@ -115,8 +118,8 @@ def _keep(shard: Shard, name: str, means: np.ndarray) -> None:
 def _grid(job: _Pass, shard: Shard, _: None) -> dict[int, dict[str, Any]]:
     firsts, seconds = job.references("first"), job.references("second")
     sums, norms = job.zeros(len(firsts), len(seconds)), []
-    for half, part, x in job.residuals(firsts, seconds):
-        sums[half, :, part] += x
+    for half, some_firsts, some_seconds, x in job.residuals(firsts, seconds):
+        sums[half, :, some_firsts, some_seconds] += x
         norms.append(np.einsum("dijw,dijw->dij", x, x, dtype=float).reshape(len(x), -1))
     means, squares = job.averaged(sums), np.concatenate(norms, axis=1)
     _keep(shard, "overall", means.mean((2, 3)))
@@ -137,11 +140,11 @@ def _token_means(job: _Pass, shard: Shard, block: tuple[str, np.ndarray]) -> Non
     role, tokens = block
     sums = job.zeros(len(tokens))
     if role == "first":
-        for half, part, x in job.residuals(tokens, job.references("second")):
+        for half, part, _, x in job.residuals(tokens, job.references("second")):
             sums[half, :, part] += x.sum(2, dtype=float)
     else:
-        for half, _, x in job.residuals(job.references("first"), tokens):
-            sums[half] += x.sum(1, dtype=float)
+        for half, _, part, x in job.residuals(job.references("first"), tokens):
+            sums[half, :, part] += x.sum(1, dtype=float)
     means = job.averaged(sums) / job.design.spec["references"]
     for number, token in enumerate(tokens):
         _keep(shard, f"{role}-{token}", means[:, :, number])
@@ -149,7 +152,7 @@ def _token_means(job: _Pass, shard: Shard, block: tuple[str, np.ndarray]) -> Non
 
 def _codes(job: _Pass, shard: Shard, pairs: pl.DataFrame) -> None:
     sums = job.zeros(len(pairs))
-    for half, part, x in job.residuals(pairs["a"].to_numpy(), pairs["b"].to_numpy()[:, None]):
+    for half, part, _, x in job.residuals(pairs["a"].to_numpy(), pairs["b"].to_numpy()[:, None]):
         sums[half, :, part] += x[:, :, 0]
     of_first, of_second = (
         np.stack([np.load(_means_file(shard, f"{role}-{token}")) for token in pairs[key]], axis=2)

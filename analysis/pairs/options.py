@@ -3,9 +3,10 @@
 from dataclasses import dataclass
 from typing import Annotated
 
+from analysis.directions.controls import chosen_controls
 from ingest.features.options import FeatureOptions
 from ingest.model.options import ModelOptions
-from store.errors import UserError, require_at_least, unknown
+from store.errors import UserError, require_at_least
 from store.flags import Commas
 
 MOST_REFERENCES = 256
@@ -43,5 +44,4 @@ class PairOptions(CodeOptions):
         super().__post_init__()
         if not self.depths:
             raise UserError("Name a depth with --depths.")
-        for control in set(self.controls) - (known := {"random-weights", "all", "none"}):
-            raise unknown("control", control, known)
+        chosen_controls(self.controls, ["random-weights"])

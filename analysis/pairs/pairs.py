@@ -1,17 +1,15 @@
 """Each bigram's own code at each depth, beside unattested pairs and random weights."""
 
-from dataclasses import replace
-
 import numpy as np
 import polars as pl
 import pyarrow as pa
 
 from analysis.experiment.declaration import Experiment
-from analysis.geometry.advantage import advantage_for
 from analysis.methods.geometry import dimensionality, effective_rank, random_directions
 from analysis.pairs.codes import pair_pass, read_codes
 from analysis.pairs.design import design
 from analysis.pairs.options import CodeOptions, PairOptions
+from analysis.samples.advantage import advantage_for
 from ingest.model.sites import Site
 from ingest.text.corpus import find_corpus_and_model
 from store.errors import UserError
@@ -34,12 +32,12 @@ def pairs(store: Folder, options: PairOptions) -> list[Run]:
     corpus, model_config = find_corpus_and_model(store, options)
     checkpoint = model_config.checkpoint
     sites = checkpoint.sites(sorted(options.depths), ())
-    if options.context_tokens > (room := checkpoint.context - 2 - options.bos):
+    if options.context_tokens > (room := checkpoint.context - 2 - model_config.bos):
         raise UserError(f"{checkpoint.name} leaves room for --context-tokens {room} at most.")
     chosen = design(store, corpus, options)
     configs = {"none": model_config}
     if set(options.controls) - {"none"}:
-        configs["random-weights"] = replace(model_config, random_seed=0)
+        configs["random-weights"] = model_config.untrained()
     depths, counts = [site.depth for site in sites], store.get(chosen.inputs["counts"])
     bigrams = chosen.read("chosen_pairs").filter(pl.col("beside").is_null()).select("a", "b")
     runs, advantage = [], None

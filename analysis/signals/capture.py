@@ -11,6 +11,7 @@ from ingest.activations.sequences import (
     every_position,
     in_shards,
     list_sequences,
+    require_inside,
     whole_numbers,
 )
 from ingest.text.corpus import find_corpus_and_model
@@ -35,7 +36,7 @@ def _chosen_rows(store: Folder, corpus: Run, options: CaptureOptions) -> Run:
     sequences, asked = list_sequences(corpus, options.split), None
     if options.sql:
         asked = whole_numbers(store, corpus, options.sql, ["sequence", "position"])
-        _require_inside(corpus, asked)
+        require_inside(corpus, asked)
         sequences = sequences.filter(pl.col("sequence").is_in(asked["sequence"].implode()))
     sequences = at_most(sequences, options.tokens, options.seed)
     if sequences.is_empty():
@@ -59,21 +60,12 @@ def _chosen_rows(store: Folder, corpus: Run, options: CaptureOptions) -> Run:
             own = asked[start:stop]
             rows = rows.join(own, own.columns, "semi", maintain_order="left")
         rows = rows.with_row_index("row", part["first"][0])
-        shard.table("rows", rows.with_columns(in_sample=False, a="previous", b="token"))
+        whole = {"start": 0, "swap_position": None, "swap_token": None}
+        shard.table("rows", rows.with_columns(**whole, in_sample=False, a="previous", b="token"))
 
     positions = None if asked is None else json_digest(asked.write_csv())
     spec = {"sequences": digest_of(sequences), "positions": positions}
     return ensure(store, ROWS, spec, {"corpus": corpus}, build)
-
-
-def _require_inside(corpus: Run, asked: pl.DataFrame) -> None:
-    inside = pl.col("position").is_between(0, pl.col("length") - 1).fill_null(False)
-    strays = asked.join(list_sequences(corpus), "sequence", "left").filter(~inside)
-    for sequence, position in strays.select("sequence", "position").head(1).rows():
-        raise UserError(
-            f"The query names sequence {sequence}, position {position}, which the corpus does not "
-            "have. Both count from 0; see the view `positions`."
-        )
 
 
 CAPTURE_EXPERIMENT = Experiment(

@@ -4,12 +4,14 @@ import shlex
 
 import polars as pl
 
-from analysis.accessibility.examples import AFTER, BEFORE, nearest_activations, probe_examples
-from analysis.accessibility.stored_probes import model_flags
 from analysis.dictionary.stored import find_sae
+from analysis.directions.examples import AFTER, BEFORE, nearest_activations, probe_examples
+from analysis.directions.stored_probes import model_flags
 from analysis.experiment.declaration import Command
+from analysis.signals.finding import check_widths, find_signals, sae_names, site_of
+from analysis.signals.names import is_feature, parse
 from analysis.signals.options import ExamplesOptions
-from analysis.signals.signal import check_widths, find_signals, parse, site_of, unit_name
+from analysis.signals.signal import unit_name
 from ingest.model.options import ModelOptions
 from ingest.text.corpus import find_corpus, find_corpus_and_model, find_model, read_sequences
 from ingest.text.vocabulary import detokenizer
@@ -21,18 +23,20 @@ from store.folder import Folder
 def examples(store: Folder, options: ExamplesOptions) -> pl.DataFrame:
     if options.at:
         return nearest_activations(store, options, options.at, options.exact)
+    if options.feature and not (options.nearest or is_feature(options.feature, sae_names(store))):
+        return _strongest(store, options, options.feature)
     if options.signal is None:
         return probe_examples(store, options, options.nearest, options.exact)
     return _strongest(store, options, options.signal)
 
 
-def _strongest(store: Folder, options: ExamplesOptions, signal: str) -> pl.DataFrame:
-    corpus, (kind, parts) = find_corpus(store, options.corpus), parse(signal)
-    checkpoint, unit = find_model(store, corpus, options.model), signal
-    if kind == "latent":
-        find_sae(store, parts["what"])
-    elif "index" in parts:
-        unit = unit_name(site_of(parts, checkpoint), None, int(parts["index"]))
+def _strongest(store: Folder, options: ExamplesOptions, typed: str) -> pl.DataFrame:
+    corpus, name = find_corpus(store, options.corpus), parse(typed, options.depth, sae_names(store))
+    checkpoint, signal = find_model(store, corpus, options.model), name.text
+    is_unit = name.kind in ("neuron", "unit")
+    unit = unit_name(site_of(name, checkpoint), None, name.index or 0) if is_unit else signal
+    if name.kind == "latent":
+        find_sae(store, name.what)
     with connect(store, *filter(None, [options.run]), corpus=corpus.corpus) as database:
         database.set({"own_model": checkpoint.name, "names": [signal, unit], "most": options.k})
         rows = database.query("strongest").pl()
@@ -41,10 +45,12 @@ def _strongest(store: Folder, options: ExamplesOptions, signal: str) -> pl.DataF
         _, model_config = find_corpus_and_model(
             store, ModelOptions(corpus=corpus.corpus, model=checkpoint.name)
         )
-        if kind in ("neuron", "unit"):
+        if is_unit or name.kind == "head":
             check_widths(model_config, find_signals(store, corpus, model_config, [signal]))
         command = shlex.join(["residb", "trace", signal, *model_flags(options)])
-        whole = " `residb top` does all the units of a site at once." * ("index" in parts)
+        whole = " `residb top` does all the units of a site at once." * (
+            is_unit or name.kind == "latent"
+        )
         raise UserError(f"The store has no values of {signal}. Run `{command}`.{whole}")
 
     sequences = read_sequences(corpus, rows["sequence"]) if len(rows) else {}

@@ -2,13 +2,15 @@
 
 from collections.abc import Iterator
 from functools import partial
+from operator import itemgetter
 
 import numpy as np
 import polars as pl
 
 from analysis.experiment.declaration import Experiment
+from analysis.signals.finding import find_signals, spec_of
 from analysis.signals.options import ExplainOptions, SignalOptions
-from analysis.signals.signal import Signal, find_signals, spec_of
+from analysis.signals.signal import Signal
 from analysis.signals.trace import traced
 from ingest.activations.sequences import choose_sequences, every_position
 from ingest.text.corpus import find_corpus_and_model
@@ -22,7 +24,13 @@ from store.work import Shard, Work, ensure
 VALUES_AT_A_TIME = 2**22
 NGRAM = ["token", "previous", "earlier"]
 
-EXPLAIN = Kind("explain", options=SignalOptions, latest_by=(), row_keys=("signals",))
+EXPLAIN = Kind(
+    "explain",
+    options=SignalOptions,
+    latest_by=(),
+    meanings=itemgetter("signals"),
+    row_keys=("signals",),
+)
 
 
 def explain(store: Folder, options: ExplainOptions) -> Run:
@@ -39,9 +47,11 @@ def explain(store: Folder, options: ExplainOptions) -> Run:
     def build(work: Work) -> None:
         held = int(sequences.filter(pl.col("split") != "train")["length"].sum())
         size = max(1, VALUES_AT_A_TIME // (held + len(corpus.read("tokens"))))
-        others = [signal for signal in signals if signal.kind != "loss"]
+        others = [signal for signal in signals if not signal.needs_next_token]
         blocks = [others[start : start + size] for start in range(0, len(others), size)]
-        blocks += [[signal] for signal in signals if signal.kind == "loss"]  # it has fewer rows
+        blocks += [
+            [signal] for signal in signals if signal.needs_next_token
+        ]  # these have fewer rows
         work.map("explain", partial(_explain, corpus, trace), blocks)
 
     spec = EXPLAIN.spec(options, **spec_of(model_config, signals))

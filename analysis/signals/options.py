@@ -5,8 +5,9 @@ from typing import Annotated, ClassVar, Literal
 
 from cyclopts import Parameter
 
-from analysis.accessibility.search_options import TargetOptions
+from analysis.directions.search_options import TargetOptions
 from ingest.activations.options import SequenceOptions
+from ingest.text.options import PromptOptions
 from store.errors import UserError
 from store.flags import Commas, Query, TokenText
 
@@ -15,7 +16,8 @@ from store.flags import Commas, Query, TokenText
 class _Signals:
     signals: tuple[str, ...]
     """Each is loss, entropy, neuron:BLOCK.INDEX, latent:SAE.INDEX, probe:FEATURE@DEPTH,
-    vector:FILE@DEPTH, unit:INDEX@DEPTH or pair:A,B@DEPTH. A hook name may stand for a depth."""
+    vector:FILE@DEPTH, unit:INDEX@DEPTH, pair:A,B@DEPTH, head:BLOCK.INDEX, attention:BLOCK,
+    mlp:BLOCK or residual:DEPTH. A hook name may stand for a depth after @."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,7 +37,7 @@ class SignalOptions(_Probes, SequenceOptions, _Signals):
 
 
 @dataclass(frozen=True, kw_only=True)
-class TraceOptions(SignalOptions):
+class TraceOptions(PromptOptions, SignalOptions):
     text: Annotated[str | None, TokenText] = None
     """Read this text instead of the corpus, give a row for each token, and store nothing."""
     out: Annotated[str | None, Parameter(parse=False)] = None
@@ -45,6 +47,8 @@ class TraceOptions(SignalOptions):
         super().__post_init__()
         if self.text is not None and (self.split != "all" or self.tokens or self.sql):
             raise UserError("--split, --tokens and --sql choose from the corpus. Leave out --text.")
+        if self.text is None and (self.chat_template or self.special_tokens):
+            raise UserError("--chat-template and --special-tokens go with --text.")
         if self.out and (self.text is None or not self.out.lower().endswith(".html")):
             raise UserError("A page needs --text, and a name that ends in .html.")
 
@@ -62,9 +66,9 @@ class ExplainOptions(SignalOptions):
 
 @dataclass(frozen=True, kw_only=True)
 class TopOptions(SequenceOptions):
-    site: Annotated[tuple[str, ...], Commas] = ()
+    sites: Annotated[tuple[str, ...], Commas] = ()
     """Hook names such as blocks.2.mlp.hook_post, or mlp for every block's neurons."""
-    depth: Annotated[tuple[int, ...], Commas] = ()
+    depths: Annotated[tuple[int, ...], Commas] = ()
     """Depths of the residual stream, such as 1,2."""
     sae: Annotated[tuple[str, ...], Commas] = ()
     """Names from the view `dictionaries`."""
@@ -75,8 +79,8 @@ class TopOptions(SequenceOptions):
         super().__post_init__()
         if not 1 <= self.k <= 1000:
             raise UserError(f"--k must be from 1 to 1,000, not {self.k}. For more, use `trace`.")
-        if not (self.site or self.depth or self.sae):
-            raise UserError("Name the units with --site, --depth or --sae.")
+        if not (self.sites or self.depths or self.sae):
+            raise UserError("Name the units with --sites, --depths or --sae.")
 
 
 @dataclass(frozen=True, kw_only=True)

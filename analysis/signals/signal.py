@@ -1,182 +1,299 @@
-"""A signal's name, and what it stands for in a store and a model."""
+"""The kinds of thing that a name can stand for in a model: a class for each.
 
-import logging
-import re
+A *signal* has a number at each position. Most also have a direction, along which they can be set or
+added. A *component* is a whole vector that a part of the model computes.
+"""
+
+from __future__ import annotations
+
 from collections.abc import Sequence
-from dataclasses import dataclass, field
-from functools import cache
-from typing import Any
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import TYPE_CHECKING, ClassVar, Self
 
 import numpy as np
-import polars as pl
 
-from analysis.accessibility.directions import read_directions
-from analysis.accessibility.stored_probes import describe, find_for_model
-from analysis.dictionary.stored import StoredSae, find_sae_for
-from analysis.signals.vector_files import read_vector
-from ingest.model.checkpoint import Checkpoint
-from ingest.model.config import ModelConfig
-from ingest.model.sites import Site, is_residual, neurons_of
+from analysis.dictionary.stored import StoredSae, on_device
+from ingest.model.sites import Part, Site
 from store.errors import UserError
 from store.files import json_digest
-from store.folder import Folder
 from store.run import Run
 
-log = logging.getLogger("residb")
+if TYPE_CHECKING:
+    from torch import Tensor
 
-FORMS = (
-    "loss, entropy, neuron:BLOCK.INDEX, latent:SAE.INDEX, probe:FEATURE@DEPTH, vector:FILE@DEPTH, "
-    "unit:INDEX@DEPTH and pair:A,B@DEPTH"
-)
-_INDEX, _WHERE = r"(?P<index>[0-9]{1,9})", r"@(?P<where>[0-9]{1,9}|[a-z_]+[\w.]*)"
-_PATTERNS = {
-    "loss": "loss",
-    "entropy": "entropy",
-    "neuron": rf"neuron:(?P<block>[0-9]{{1,9}})\.{_INDEX}",
-    "latent": rf"latent:(?P<what>.+)\.{_INDEX}",
-    "probe": rf"probe:(?P<what>.+){_WHERE}",
-    "pair": rf"(?P<what>pair:[0-9]+,[0-9]+){_WHERE}",
-    "vector": rf"vector:(?P<what>.+){_WHERE}",
-    "unit": rf"unit:{_INDEX}{_WHERE}",
-}
+    from ingest.model.engine.readouts import Reading
+    from ingest.model.engine.windows import Cells
+    from ingest.model.language_model import Model
+
+ENCODED_ROWS = 1024
 
 
 @dataclass(frozen=True)
 class Signal:
-    name: str
-    kind: str
-    site: Site
-    """Where it is read. For the loss and the entropy, that is the final residual."""
-    index: int | None = None
-    """Of a coordinate of the site, or of a latent of `sae`."""
-    sae: StoredSae | None = None
-    vector: np.ndarray | None = field(default=None, compare=False)
-    """With `bias`, what the activation is multiplied by."""
-    bias: float = 0
-    source: Run | None = None
-    """The run that its SAE or direction comes from."""
+    kind: ClassVar[str]
+    """The word before the colon in its name."""
+    needs_next_token: ClassVar = False
+    """If so, a sequence's last position has no value."""
+    needs_logits: ClassVar = False
+    has_direction: ClassVar = False
 
-    @property
-    def has_direction(self) -> bool:
-        return self.index is not None or self.vector is not None
+    name: str
+    site: Site
+    """Where it is read and edited."""
+    source: Run | None = field(default=None, kw_only=True)
+    """The run that its SAE or direction comes from."""
 
     @property
     def meaning(self) -> str:
         """A digest that changes when the name comes to stand for something else."""
-        numbers = None if self.vector is None else self.vector.tolist()
-        sae = self.sae and [self.sae.run.id, self.sae.name]
-        return json_digest([self.kind, self.site.name, self.index, sae, numbers, self.bias])
+        index, sae = getattr(self, "index", self.site.head), getattr(self, "sae", None)
+        numbers = self.vector.tolist() if isinstance(self, Direction) else None
+        owner, bias = sae and [sae.run.id, sae.name], getattr(self, "bias", 0)
+        return json_digest([self.kind, self.site.name, index, owner, numbers, bias])
+
+    def require_fit(self, width: int) -> None:
+        """Refuse it if its site's vectors, which are so long, do not have it."""
+
+    @classmethod
+    def measure(
+        cls, signals: Sequence[Self], model: Model, reading: Reading, following: Tensor
+    ) -> Tensor:
+        """[row, signal], for signals of one class and site. `following` is each row's next
+        token."""
+        raise UserError(f"{signals[0].name} has no value at a position. Patch or ablate it.")
 
 
-def parse(name: str) -> tuple[str, dict[str, str]]:
-    """A name's kind and its parts.
+class Loss(Signal):
+    kind, needs_next_token, needs_logits = "loss", True, True
 
-    >>> parse("probe:bigram:281,247@2")
-    ('probe', {'what': 'bigram:281,247', 'where': '2'})
-    """
-    for kind, pattern in _PATTERNS.items():
-        if found := re.fullmatch(pattern, name, re.DOTALL):
-            return kind, found.groupdict()
-    raise UserError(f"{name!r} names no signal. The forms are {FORMS}.")
+
+class Entropy(Signal):
+    kind, needs_logits = "entropy", True
+
+
+@dataclass(frozen=True)
+class Scalar(Signal):
+    """A signal that is one number read from its site, with a direction that changes it."""
+
+    has_direction = True
+
+    def direction(self, width: int) -> np.ndarray:
+        """What adds 1 to its value, or for a latent what one unit of it stands for."""
+        raise NotImplementedError
+
+    def value(self, x: Tensor, cells: Cells) -> Tensor:
+        """[..., width] -> [..., 1]"""
+        raise NotImplementedError
+
+    def scale(self, x: Tensor) -> Tensor | float:
+        """What its direction is multiplied by at these activations."""
+        return 1.0
+
+    @property
+    def at_zero(self) -> float:
+        """Its value once its component is removed from the activation."""
+        return 0
+
+
+@dataclass(frozen=True)
+class Unit(Scalar):
+    """One coordinate of any site."""
+
+    kind = "unit"
+    index: int
+
+    def require_fit(self, width: int) -> None:
+        require_index(self.name, self.index, width, f"units of {self.site.name}")
+
+    def direction(self, width: int) -> np.ndarray:
+        return (np.arange(width) == self.index).astype(np.float32)
+
+    def value(self, x: Tensor, cells: Cells) -> Tensor:
+        return x[..., self.index, None]
+
+    @classmethod
+    def measure(
+        cls, signals: Sequence[Self], model: Model, reading: Reading, following: Tensor
+    ) -> Tensor:
+        indices = reading.put(np.array([signal.index for signal in signals]))
+        return reading.at(signals[0].site)[0][:, indices]
+
+
+class Neuron(Unit):
+    kind = "neuron"
+
+
+@dataclass(frozen=True)
+class Latent(Scalar):
+    kind = "latent"
+    index: int
+    sae: StoredSae
+
+    def direction(self, width: int) -> np.ndarray:
+        import torch
+
+        return on_device(self.sae, torch.device("cpu")).decoder_row(self.index).numpy()
+
+    def value(self, x: Tensor, cells: Cells) -> Tensor:
+        import torch
+
+        with torch.autocast(x.device.type, enabled=False):
+            return on_device(self.sae, x.device).encode_some(x, cells.constant(self._indices))
+
+    def scale(self, x: Tensor) -> Tensor | float:
+        return on_device(self.sae, x.device).normaliser(x)[1]
+
+    @cached_property
+    def _indices(self) -> np.ndarray:
+        return np.array([self.index])
+
+    @classmethod
+    def measure(
+        cls, signals: Sequence[Self], model: Model, reading: Reading, following: Tensor
+    ) -> Tensor:
+        import torch
+
+        sae, x = on_device(signals[0].sae, model.device), reading.at(signals[0].site)[0]
+        indices = reading.put(np.array([signal.index for signal in signals]))
+        return torch.cat([sae.encode_some(part, indices) for part in x.split(ENCODED_ROWS)])
+
+
+@dataclass(frozen=True)
+class Direction(Scalar):
+    """The product of the activation with a vector, plus a bias."""
+
+    vector: np.ndarray = field(compare=False)
+    bias: float = 0
+
+    def require_fit(self, width: int) -> None:
+        if len(self.vector) != width:
+            raise UserError(
+                f"{self.name} has {len(self.vector)} numbers, and the model has {width} at "
+                f"{self.site.name}. Give a vector of that model and site."
+            )
+
+    def direction(self, width: int) -> np.ndarray:
+        return (self.vector / np.square(self.vector, dtype=float).sum()).astype(np.float32)
+
+    def value(self, x: Tensor, cells: Cells) -> Tensor:
+        return (x * cells.constant(self.vector).to(x.dtype)).sum(-1, keepdim=True) + self.bias
+
+    @property
+    def at_zero(self) -> float:
+        return self.bias
+
+    @classmethod
+    def measure(
+        cls, signals: Sequence[Self], model: Model, reading: Reading, following: Tensor
+    ) -> Tensor:
+        weights = reading.put(np.array([signal.vector for signal in signals], np.float32))
+        biases = reading.put(np.array([signal.bias for signal in signals], np.float32))
+        return reading.at(signals[0].site)[0] @ weights.T + biases
+
+
+class Probe(Direction):
+    kind = "probe"
+
+
+class PairCode(Direction):
+    kind = "pair"
+
+
+class Vector(Direction):
+    kind = "vector"
+
+
+class Component(Signal):
+    """All the activations at a site. Its value is what it adds to the next token's logit."""
+
+    needs_next_token, needs_logits = True, True
+
+    def written(self, model: Model, reading: Reading) -> Tensor:
+        """[row, d_model]: its share of the residual."""
+        return reading.at(self.site)[0]
+
+    @classmethod
+    def measure(
+        cls, signals: Sequence[Self], model: Model, reading: Reading, following: Tensor
+    ) -> Tensor:
+        import torch
+
+        toward = model.writing.toward_logits(reading.at(model.final)[0], following[:, None])[0]
+        return torch.stack([(s.written(model, reading) * toward[:, 0]).sum(1) for s in signals], 1)
+
+
+class Head(Component):
+    """A head's output before the output projection."""
+
+    kind = "head"
+
+    @classmethod
+    def at(cls, block: int, index: int) -> Self:
+        return cls(f"head:{block}.{index}", Site(block, Part.HEADS, index))
+
+    @property
+    def pattern(self) -> Site:
+        return replace(self.site, part=Part.PATTERN)
+
+    @classmethod
+    def measure(
+        cls, signals: Sequence[Self], model: Model, reading: Reading, following: Tensor
+    ) -> Tensor:
+        site, final = signals[0].site.all_heads, reading.at(model.final)[0]
+        toward = model.writing.toward_logits(final, following[:, None])[0][:, 0]
+        by_unit = model.writing.of_units(site, reading.at(site)[0], toward)
+        heads = reading.put(np.array([signal.site.head for signal in signals]))
+        return by_unit.unflatten(1, (model.heads, -1)).sum(2)[:, heads]
+
+
+class Attention(Component):
+    kind = "attention"
+
+
+class Mlp(Component):
+    kind = "mlp"
+
+
+class Residual(Component):
+    kind = "residual"
+
+
+@dataclass(frozen=True)
+class SaeError(Signal):
+    """What an SAE's reconstruction leaves out of its site."""
+
+    kind = "error"
+    sae: StoredSae
+
+    def of(self, x: Tensor) -> Tensor:
+        import torch
+
+        with torch.autocast(x.device.type, enabled=False):
+            return x - on_device(self.sae, x.device)(x)
+
+
+@dataclass(frozen=True)
+class Units:
+    """The coordinates of a site, or the latents of an SAE that reads it."""
+
+    site: Site
+    sae: StoredSae | None = None
+
+    def of(self, x: Tensor) -> Tensor:
+        """[..., width] -> [..., unit]"""
+        return on_device(self.sae, x.device).encode(x) if self.sae else x
+
+
+def require_index(name: str, index: int, count: int, what: str) -> None:
+    if index >= count:
+        raise UserError(f"There is no {name}: the {what} run from 0 to {count - 1}.")
 
 
 def unit_name(site: Site, dictionary: str | None, index: int) -> str:
     """The signal that is one coordinate of a site, or one latent of an SAE."""
     if dictionary:
         return f"latent:{dictionary}.{index}"
-    if site.name == neurons_of(site.depth):
+    if site.part == Part.NEURONS:
         return f"neuron:{site.depth}.{index}"
-    return f"unit:{index}@{site.depth if is_residual(site.name) else site.name}"
-
-
-def site_of(parts: dict[str, str], checkpoint: Checkpoint) -> Site:
-    """Where the parts of a name say that it is read, unless it is a latent's."""
-    if "block" in parts:
-        return checkpoint.site(neurons_of(int(parts["block"])))
-    where = parts.get("where", str(checkpoint.n_layers))
-    return checkpoint.site(int(where) if where.isdigit() else where)
-
-
-def find_signals(
-    store: Folder,
-    corpus: Run | None,
-    model_config: ModelConfig,
-    names: Sequence[str],
-    probes: str | None = None,
-) -> list[Signal]:
-    """What each name means, without repeats. `probes` names the run that has the probes."""
-    find_sae = cache(lambda name: find_sae_for(store, name, model_config))
-
-    def find(name: str, kind: str, parts: dict[str, str]) -> Signal:
-        index = int(parts["index"]) if "index" in parts else None
-        if kind == "latent":
-            sae = find_sae(parts["what"])
-            _require_unit(name, index, sae.latents, sae.name)
-            site = model_config.checkpoint.site(sae.run.spec["site"])
-            return Signal(name, kind, site, index, sae, source=sae.run)
-        site = site_of(parts, model_config.checkpoint)
-        if kind == "vector":
-            return Signal(name, kind, site, vector=read_vector(parts["what"]))
-        if kind in ("probe", "pair"):
-            run = find_for_model(store, model_config, corpus, parts["what"], site, probes)
-            log.info("%s is that of run %s, on %s: %s", name, run.id, run.corpus, describe(run))
-            rows, vectors = read_directions(run, [parts["what"]])
-            return Signal(
-                name, kind, site, vector=vectors[0], bias=rows["bias"][0] or 0, source=run
-            )
-        return Signal(name, kind, site, index)
-
-    parsed = {name: parse(name) for name in names}
-    return [find(name, *own) for name, own in parsed.items()]
-
-
-def check_widths(model_config: ModelConfig, signals: Sequence[Signal]) -> None:
-    """Refuse a unit or a vector that does not fit its site. This may load the model."""
-    widths = model_config.widths([signal.site.name for signal in signals])
-    for signal in signals:
-        width = widths[signal.site.name]
-        if signal.sae is None:
-            _require_unit(signal.name, signal.index, width, signal.site.name)
-        if signal.vector is not None and len(signal.vector) != width:
-            raise UserError(
-                f"{signal.name} has {len(signal.vector)} numbers, and the model has {width} at "
-                f"{signal.site.name}. Give a vector of that model and site."
-            )
-
-
-def _require_unit(name: str, index: int | None, count: int, owner: str) -> None:
-    if index is not None and index >= count:
-        raise UserError(f"There is no {name}: the units of {owner} run from 0 to {count - 1}.")
-
-
-def require_directions(signals: Sequence[Signal]) -> None:
-    for signal in signals:
-        if not signal.has_direction:
-            raise UserError(
-                f"{signal.name} has no direction to edit. Name a neuron, latent, probe or vector."
-            )
-        if not re.match(r"blocks\.|(hook_)?(pos_)?embed", signal.site.name):
-            raise UserError(
-                f"residb edits nothing after the last block, where {signal.name} is. Name a depth, "
-                "or a site inside a block."
-            )
-        if signal.vector is not None and not np.linalg.norm(signal.vector):
-            raise UserError(f"{signal.name} is all zeros, and so has no direction to edit.")
-
-
-def spec_of(model_config: ModelConfig, signals: Sequence[Signal]) -> dict[str, Any]:
-    return model_config.spec | {"signals": {signal.name: signal.meaning for signal in signals}}
-
-
-def inputs_of(corpus: Run, signals: Sequence[Signal]) -> dict[str, Run]:
-    """The corpus comes first, which makes it the run's own."""
-    return {"corpus": corpus} | {f"source {s.source.id}": s.source for s in signals if s.source}
-
-
-def described(model_config: ModelConfig, signals: Sequence[Signal]) -> pl.DataFrame:
-    """A row for each. Runs that agree in a signal's `definition` measured the same thing."""
-    rows = [
-        (s.name, s.kind, s.site.name, s.site.depth, json_digest([s.meaning, model_config.spec]))
-        for s in signals
-    ]
-    return pl.DataFrame(rows, ["signal", "kind", "site", "depth", "definition"], orient="row")
+    return f"unit:{index}@{site.depth if site.is_residual else site.name}"

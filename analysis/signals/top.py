@@ -1,21 +1,26 @@
 """The strongest positions and the statistics of every unit of sites or SAEs, in one pass."""
 
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 import polars as pl
 
-from analysis.dictionary.stored import StoredSae, find_sae_for
+from analysis.dictionary.stored import find_sae_for
 from analysis.experiment.declaration import Experiment
 from analysis.methods.strongest import PLACE, pool_moments, strongest
 from analysis.signals.options import TopOptions
-from analysis.signals.signal import unit_name
-from ingest.activations.passages import read_rows
-from ingest.activations.sequences import choose_sequences, digest_of, every_position, in_shards
+from analysis.signals.signal import Units, unit_name
+from ingest.activations.passages import passages_of
+from ingest.activations.sequences import (
+    IGNORED_POSITIONS,
+    choice_of,
+    choose_sequences,
+    every_position,
+    in_shards,
+)
 from ingest.model.config import ModelConfig
-from ingest.model.sites import Site
+from ingest.model.corrections import READING
 from ingest.text.corpus import find_corpus_and_model
 from store.cost import Cost
 from store.errors import UserError
@@ -28,15 +33,14 @@ from store.work import SCRATCH, Shard, Work, ensure
 WAITING_PLACES = 2**20
 """Candidates that are gathered before all but the strongest are dropped."""
 
-TOP = Kind("top", options=TopOptions, unsaved=("depth",), latest_by=(), overlapping=False)
-
-
-@dataclass(frozen=True)
-class Units:
-    """The coordinates of a site, or the latents of an SAE that reads it."""
-
-    site: Site
-    sae: StoredSae | None = None
+TOP = Kind(
+    "top",
+    (*READING, IGNORED_POSITIONS),
+    options=TopOptions,
+    unsaved=("depths", "sites"),
+    latest_by=(),
+    overlapping=False,
+)
 
 
 class _Gatherer:
@@ -60,10 +64,12 @@ class _Gatherer:
 def top(store: Folder, options: TopOptions) -> Run:
     corpus, model_config = find_corpus_and_model(store, options)
     checkpoint = model_config.checkpoint
-    sites = sorted(checkpoint.sites(options.depth, options.site), key=lambda s: (s.depth, s.name))
+    sites = sorted(checkpoint.sites(options.depths, options.sites), key=lambda s: (s.depth, s.name))
     saes = [find_sae_for(store, name, model_config) for name in sorted(set(options.sae))]
     groups = [*map(Units, sites), *(Units(checkpoint.site(s.run.spec["site"]), s) for s in saes)]
     sequences = choose_sequences(store, corpus, options).filter(pl.col("length") > 1)
+    if "asked" in sequences:
+        sequences = sequences.filter(pl.col("asked").list.max() > 0)
     if sequences.is_empty():
         raise UserError("No sequence has a position after the first. Ingest longer texts.")
     tokens = int(sequences["length"].sum())
@@ -87,7 +93,7 @@ def top(store: Folder, options: TopOptions) -> Run:
         work.facts["tokens"] = tokens
 
     named = {"site": [site.name for site in sites], "sae": [sae.name for sae in saes]}
-    spec = TOP.spec(options, **model_config.spec, **named, sequences=digest_of(sequences))
+    spec = TOP.spec(options, **model_config.spec, **named, **choice_of(sequences))
     inputs = {"corpus": corpus} | {f"source {sae.run.id}": sae.run for sae in saes}
     return ensure(store, TOP, spec, inputs, build, checkpoint.defines, cost)
 
@@ -104,29 +110,20 @@ def _gather(
     shard: Shard,
     sequences: pl.DataFrame,
 ) -> str:
-    import torch
+    from analysis.signals.peaks import strongest_and_moments
 
-    from analysis.signals.values import units
-
-    rows = every_position(corpus, sequences).filter(pl.col("position") > 0)
-    documents = dict(sequences.select("sequence", "document").iter_rows())
-    sites = list(dict.fromkeys(group.site.name for group in groups))
-    gatherers, numbers = [_Gatherer(k) for _ in groups], rows["sequence"].to_torch()
-    for index, found in read_rows(corpus, rows, model_config.load(), sites):
-        own, sizes = torch.unique_consecutive(numbers[index], return_counts=True)
-        for group, gatherer in zip(groups, gatherers, strict=True):
-            for sequence, x in zip(
-                own.tolist(), found[group.site.name].split(sizes.tolist()), strict=True
-            ):
-                f = units(x, group.sae)
-                (peak, at), mean = f.max(0), f.mean(0)
-                places = np.empty((f.shape[1], 1), PLACE)
-                places["value"][:, 0], places["position"][:, 0] = peak.cpu(), 1 + at.cpu()
-                places["sequence"], places["document"] = sequence, documents[sequence]
-                moments = [torch.full_like(mean, len(f)), mean, (f - mean).square_().sum(0)]
-                gatherer.add(
-                    places, torch.stack([*moments, f.sign().relu_().sum(0)]).cpu().double().numpy()
-                )
+    rows = every_position(corpus, sequences).filter("asked", pl.col("position") > 0)
+    read = rows.select("sequence", "document").unique().sort("sequence")
+    gatherers = [_Gatherer(k) for _ in groups]
+    results = strongest_and_moments(
+        model_config.load(), passages_of(corpus, rows), read["document"].to_numpy(), groups, k
+    )
+    for gatherer, (values, passages, positions, moments) in zip(gatherers, results, strict=True):
+        places = np.empty(values.shape, PLACE)
+        places["value"], places["position"] = values, positions
+        for key in ("sequence", "document"):
+            places[key] = read[key].to_numpy()[passages]
+        gatherer.add(places, moments)
     for number, gatherer in enumerate(gatherers):
         with (
             atomic_write(_partial_result(shard, shard.name, number)) as path,
@@ -171,7 +168,7 @@ TOP_EXPERIMENT = Experiment(
     The views top_activations and unit_statistics have them, and `residb examples --signal` shows
     them in their text. Position 0 is left out.
 
-    Example: `residb top --site blocks.2.mlp.hook_post --tokens 500000`""",
+    Example: `residb top --sites blocks.2.mlp.hook_post --tokens 500000`""",
     TopOptions,
     top,
     charts=("unit_activity",),

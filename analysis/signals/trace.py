@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import partial
+from operator import itemgetter
 
 import numpy as np
 import polars as pl
@@ -9,49 +10,47 @@ import pyarrow as pa
 
 from analysis.experiment.declaration import Experiment
 from analysis.experiment.summaries import summary
+from analysis.signals.finding import check_widths, described, find_signals, inputs_of, spec_of
 from analysis.signals.options import SignalOptions, TraceOptions
-from analysis.signals.signal import (
-    Signal,
-    check_widths,
-    described,
-    find_signals,
-    inputs_of,
-    spec_of,
-)
+from analysis.signals.signal import Signal
 from analysis.signals.text import trace_text
-from ingest.activations.sequences import choose_sequences, digest_of, every_position, in_shards
+from ingest.activations.sequences import (
+    IGNORED_POSITIONS,
+    choice_of,
+    choose_sequences,
+    every_position,
+    in_shards,
+)
 from ingest.model.config import ModelConfig
+from ingest.model.corrections import READING
 from ingest.text.corpus import find_corpus_and_model
 from store.cost import Cost
 from store.folder import Folder
-from store.history import History
 from store.kinds import Kind, Spec
 from store.run import Run
 from store.work import Shard, Work, ensure
 
-CHOICE = ("split", "tokens", "sql", "seed", "sequences")
-"""The spec keys that choose sequences. The last is the digest of the choice."""
+HOW_CHOSEN = ("split", "tokens", "sql", "seed")
 BYTES_PER_VALUE = 5
 
 
 def _has_signals(stored: Spec, wanted: Spec) -> bool:
-    """Whether a trace has these signals on these sequences, however those were chosen."""
-    same = all(stored[key] == wanted[key] for key in wanted.keys() - {"signals", *CHOICE[:-1]})
+    """Whether a trace has these signals at these positions, however those were chosen."""
+    keys = (stored.keys() | wanted.keys()) - {"signals", *HOW_CHOSEN}
+    same = all(stored.get(key) == wanted.get(key) for key in keys)
     return same and wanted["signals"].items() <= stored["signals"].items()
-
-
-def _covers(stored: Spec, _: Spec, wanted: Spec) -> bool:
-    """Reusing a run makes it the latest, so it must have no other signals."""
-    return _has_signals(stored, wanted) and _has_signals(wanted, stored)
 
 
 TRACE = Kind(
     "trace",
+    (*READING, IGNORED_POSITIONS),
     options=SignalOptions,
     latest_by=(),
+    meanings=itemgetter("signals"),
     overlapping=False,
-    row_keys=("signals", *CHOICE),
-    covers=_covers,
+    row_keys=("signals", *HOW_CHOSEN, "sequences", "positions"),
+    covers=lambda stored, _, wanted: _has_signals(stored, wanted) and _has_signals(wanted, stored),
+    includes=_has_signals,
 )
 
 
@@ -62,9 +61,9 @@ def trace(store: Folder, options: TraceOptions) -> pl.DataFrame:
     signals = find_signals(store, corpus, model_config, options.signals, options.probes)
     run = traced(store, corpus, model_config, signals, options)
     rows = summary(store, run)
-    return pl.DataFrame({"signal": [s.name for s in signals]}).join(
-        rows, "signal", "left", maintain_order="left"
-    )
+    named = described(model_config, signals).select("signal", "source")
+    table = named.join(rows, "signal", "left", maintain_order="left")
+    return table.select(pl.exclude("source"), *["source"] * bool(named["source"].count()))
 
 
 def traced(
@@ -81,7 +80,9 @@ def traced(
     def cost() -> Cost:
         check_widths(model_config, signals)
         blocks = model_config.blocks_up_to([signal.site.name for signal in signals])
-        unembedded = 0 if all(signal.has_direction for signal in signals) else tokens
+        if any(signal.needs_logits for signal in signals):
+            blocks = model_config.checkpoint.n_layers
+        unembedded = tokens * any(signal.kind in ("loss", "entropy") for signal in signals)
         return model_config.cost(
             tokens, blocks, unembedded, BYTES_PER_VALUE * tokens * len(signals)
         )
@@ -92,14 +93,8 @@ def traced(
         work.once("signals", lambda shard: shard.table("traced_signals", listed))
         work.facts["tokens"] = tokens
 
-    spec = TRACE.spec(options, **spec_of(model_config, signals), sequences=digest_of(sequences))
+    spec = TRACE.spec(options, **spec_of(model_config, signals), **choice_of(sequences))
     inputs, defines = inputs_of(corpus, signals), model_config.checkpoint.defines
-    # A trace of more signals will do wherever it need not move ahead of others in the views.
-    traces, outdated = store.current(TRACE.name), History(store.runs()).outdated_reasons
-    for run in traces if store.supporting else [t for t in traces[-1:] if not t.supporting]:
-        fits = run.inputs["corpus"] == corpus.id and _has_signals(run.spec, spec)
-        if fits and not outdated[run.id]:
-            return run
     return ensure(store, TRACE, spec, inputs, build, defines, cost)
 
 
@@ -112,7 +107,7 @@ def _trace(
 ) -> None:
     from analysis.signals.values import values_at
 
-    rows = every_position(corpus, sequences)
+    rows = every_position(corpus, sequences).filter("asked")
     values = values_at(model_config.load(), corpus, rows, signals)
     places = {key: rows[key].to_numpy() for key in ("sequence", "position")}
     predicts = pa.array(rows["next"].is_not_null().to_numpy())
@@ -121,7 +116,7 @@ def _trace(
         found = pa.record_batch(
             {"signal": pa.repeat(signal.name, len(own)), **places, "value": own}
         )
-        return found.filter(predicts) if signal.kind == "loss" else found
+        return found.filter(predicts) if signal.needs_next_token else found
 
     schema = batch(signals[0], values[0]).schema
     shard.table(

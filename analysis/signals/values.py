@@ -1,99 +1,110 @@
-"""Compute signals from activations, and edit activations along a signal's direction."""
+"""Signals as readouts of the engine, and as its edits."""
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
-from functools import lru_cache
+from collections.abc import Sequence
 
 import numpy as np
 import polars as pl
 import torch
 from torch import Tensor
 
-from analysis.dictionary.stored import StoredSae
-from analysis.methods.sae import Sae
-from analysis.signals.signal import Signal
-from ingest.activations.passages import read_rows
-from ingest.model.language_model import Model
+from analysis.signals.signal import Entropy, Loss, SaeError, Scalar, Signal
+from ingest.activations.passages import passages_of
+from ingest.model.engine.batches import Positions
+from ingest.model.engine.edits import Edit
+from ingest.model.engine.passages import Passages
+from ingest.model.engine.readouts import Reading, Readout
+from ingest.model.engine.windows import Cells
+from ingest.model.language_model import INTACT, Model
 from store.run import Run
 
-ENCODED_ROWS = 1024
 
+def signal_values(model: Model, signals: Sequence[Signal], following: np.ndarray) -> Readout:
+    """[row, signal], in the intact model. `following` is each row's next token."""
+    groups: dict[tuple, list[Signal]] = defaultdict(list)
+    for signal in signals:
+        kind = Loss if isinstance(signal, Entropy) else type(signal)  # one softmax gives both
+        groups[kind, signal.site.all_heads, getattr(signal, "sae", None)].append(signal)
+    grouped = [signal for group in groups.values() for signal in group]
+    order = np.array([grouped.index(signal) for signal in signals])
 
-@lru_cache(maxsize=8)
-def _loaded(stored: StoredSae, device: torch.device) -> Sae:
-    return stored.load().to(device)
+    def measure(kind: type[Signal], group: list[Signal], reading: Reading) -> Tensor:
+        tokens = reading.for_each_row(following).long()
+        if kind is not Loss:
+            return kind.measure(group, model, reading, tokens)
+        wanted = any(isinstance(signal, Entropy) for signal in group)
+        loss, entropy = model.unembedding.loss_and_entropy(
+            reading.at(model.final)[0], tokens, wanted
+        )
+        return torch.stack(
+            [loss if entropy is None or s.kind == "loss" else entropy for s in group], 1
+        )
 
+    def reduce(reading: Reading) -> Tensor:
+        columns = [measure(kind, group, reading) for (kind, *_), group in groups.items()]
+        return torch.cat(columns, dim=1)[None, :, reading.cells.constant(order)]
 
-@torch.no_grad()
-def units(x: Tensor, sae: StoredSae | None) -> Tensor:
-    """The latents of activations [..., width], in float32; or without an SAE, the activations."""
-    with torch.autocast(x.device.type, enabled=False):
-        return _loaded(sae, x.device).encode(x) if sae else x
-
-
-def signal_values(
-    model: Model, signals: Sequence[Signal], found: dict[str, Tensor], following: Tensor
-) -> Tensor:
-    """[row, signal], from each site's activations [row, width] and each row's next token."""
-    groups: dict[tuple, list[int]] = defaultdict(list)
-    for column, signal in enumerate(signals):
-        groups[signal.site.name, signal.sae, signal.index is None, signal.vector is None] += [
-            column
-        ]
-    values = torch.empty(len(following), len(signals), device=model.device)
-    for (site, sae, *_), columns in groups.items():
-        x, own = found[site], [signals[column] for column in columns]
-        if own[0].index is not None:
-            chosen = [signal.index for signal in own]
-            values[:, columns] = torch.cat(
-                [units(p, sae)[:, chosen] for p in x.split(ENCODED_ROWS)]
-            )
-        elif own[0].vector is not None:
-            weights = x.new_tensor(np.array([signal.vector for signal in own]))
-            values[:, columns] = x @ weights.T + x.new_tensor([signal.bias for signal in own])
-        else:
-            wanted = any(signal.kind == "entropy" for signal in own)
-            loss, entropy = model.loss_and_entropy(x, following, wanted)
-            for column, signal in zip(columns, own, strict=True):
-                values[:, column] = loss if entropy is None or signal.kind == "loss" else entropy
-    return values.cpu()
+    final = [model.final] * any(signal.needs_logits for signal in signals)
+    return Readout([*(signal.site for signal in signals), *final], reduce)
 
 
 def values_at(
     model: Model, corpus: Run, rows: pl.DataFrame, signals: Sequence[Signal]
 ) -> np.ndarray:
     """[signal, row], for rows of `every_position`. A loss means nothing where `next` is null."""
-    sites = list(dict.fromkeys(signal.site.name for signal in signals))
-    following, values = rows["next"].fill_null(0).to_torch(), torch.empty(len(signals), len(rows))
-    for index, found in read_rows(corpus, rows, model, sites):
-        values[:, index] = signal_values(model, signals, found, following[index]).T
-    return values.numpy()
+    readout = signal_values(model, signals, rows["next"].fill_null(0).to_numpy())
+    ((values,),) = model.collect(passages_of(corpus, rows), INTACT, [readout])
+    return values.T.contiguous().numpy()
 
 
-def direction_of(signal: Signal, width: int) -> Tensor:
-    """What adds 1 to a unit or to a dot product, or what one unit of a latent stands for."""
-    if signal.vector is not None:
-        return torch.tensor(signal.vector / np.square(signal.vector, dtype=float).sum()).float()
-    assert signal.index is not None
-    if signal.sae:
-        return _loaded(signal.sae, torch.device("cpu")).decoder_row(signal.index)
-    return (torch.arange(width) == signal.index).float()
+def level_of(signal: Signal, x: Tensor, cells: Cells) -> Tensor:
+    """What an ablation sets, from the activations that its edit gets: [..., 1 or width]."""
+    if isinstance(signal, Scalar):
+        return signal.value(x, cells)
+    return signal.of(x) if isinstance(signal, SaeError) else x
 
 
-def setter(signal: Signal, target: float, instead: Tensor | None = None) -> Callable:
-    """A change of activations [..., width] that sets the signal, and keeps an SAE's error.
+def mean_levels(model: Model, passages: Passages, signals: Sequence[Signal]) -> list[np.ndarray]:
+    """Each one's mean [1 or width] over the rows."""
 
-    With a unit vector `instead`, each activation moves just as far, but along that.
+    def summed(signal: Signal) -> Readout:
+        def reduce(reading: Reading) -> Tensor:
+            return level_of(signal, reading.at(signal.site), reading.cells).sum(1)
+
+        return Readout([signal.site], reduce, per="batch")
+
+    sums = model.collect(passages, INTACT, [*map(summed, signals)])
+    return [total[0].numpy() / len(passages.row_passages) for total in sums]
+
+
+def set_level(
+    signal: Signal,
+    target: float | np.ndarray | None,
+    where: Positions,
+    instead: np.ndarray | None = None,
+) -> Edit:
+    """Set a signal to a value or a component to a vector. Setting a latent keeps its SAE's error.
+
+    Args:
+        target: None takes it from the counterfactual.
+        instead: A unit vector. Each activation then moves just as far, but along that.
     """
+    cached: dict[int, np.ndarray] = {}
 
-    def change(x: Tensor) -> Tensor:
-        direction = direction_of(signal, x.shape[-1]).to(x)
-        if signal.vector is None:
-            gap = target - units(x, signal.sae)[..., signal.index, None]
-        else:
-            gap = target - signal.bias - (x * x.new_tensor(signal.vector)).sum(-1, keepdim=True)
-        if signal.sae:
-            gap = gap * _loaded(signal.sae, x.device).normaliser(x)[1]
-        return x.addcmul(gap, direction if instead is None else direction.norm() * instead.to(x))
+    def goal(x: Tensor, cells: Cells) -> Tensor | float:
+        if target is None:
+            return level_of(signal, cells.counterfactual(signal.site, x.shape[-1]), cells)
+        return cells.constant(target).to(x.dtype) if isinstance(target, np.ndarray) else target
 
-    return change
+    def change(x: Tensor, cells: Cells) -> Tensor:
+        gap = goal(x, cells) - level_of(signal, x, cells)
+        if not isinstance(signal, Scalar):
+            if instead is None:
+                return x + gap
+            return x.addcmul(gap.norm(dim=-1, keepdim=True), cells.constant(instead).to(x.dtype))
+        if (width := x.shape[-1]) not in cached:
+            direction = signal.direction(width)
+            cached[width] = direction if instead is None else np.linalg.norm(direction) * instead
+        return x.addcmul(gap * signal.scale(x), cells.constant(cached[width]).to(x.dtype))
+
+    return Edit(signal.site, change, where, (signal.site,) * (target is None))

@@ -6,28 +6,30 @@ from functools import partial
 import numpy as np
 import polars as pl
 
-from analysis.accessibility.directions import list_directions, read_directions
-from analysis.accessibility.options import WINDOW
-from analysis.accessibility.sets import labels, probing_sets
-from analysis.accessibility.stored_probes import PAIR_PREFIX, median_norm
+from analysis.directions.stored import list_directions, read_directions
+from analysis.directions.stored_probes import PAIR_PREFIX
 from analysis.experiment.declaration import Experiment
 from analysis.methods.geometry import random_directions
 from analysis.methods.latent_vector import latent_vector
 from analysis.methods.neighbours import unit
 from analysis.pairs.options import CodeOptions
 from analysis.pairs.pairs import codes_for
+from analysis.samples.options import WINDOW
+from analysis.samples.sets import labels, probing_sets
+from analysis.usage.direction_windows import prepare_any
 from analysis.usage.options import VECTORS, AdditionOptions
 from analysis.usage.preparation import (
     DEFAULT_TOP,
+    FeatureSetup,
     InterventionSetup,
     feature_rng,
-    held_out_windows,
     list_features,
-    prepare,
 )
+from ingest.activations.passages import passages_of
 from ingest.features.options import FeatureOptions
 from ingest.model.corrections import LOG_PROBABILITIES
 from ingest.model.options import ModelOptions
+from store.errors import UserError
 from store.folder import Folder
 from store.kinds import Kind
 from store.options import inherited
@@ -40,7 +42,7 @@ ADDITION = Kind(
     "addition",
     (LOG_PROBABILITIES,),
     options=AdditionOptions,
-    unsaved=("probes", "advantage", "pairs"),
+    unsaved=("probes", "advantage", "pairs", "norms"),
     latest_by=("site", "negatives", "targets"),  # different --norm flags can give one norm
     once_borrowed=("probes", "advantage"),
     row_keys=("norm", "sweep"),
@@ -48,10 +50,14 @@ ADDITION = Kind(
 
 
 def addition(store: Folder, options: AdditionOptions) -> Run:
-    if options.pairs or any(name.startswith(PAIR_PREFIX) for name in options.feature):
+    if options.pairs or any(n.startswith(PAIR_PREFIX) and "@" not in n for n in options.feature):
         names = [name.replace(PAIR_PREFIX, "bigram:") for name in options.feature]
         options = replace(options, feature=names, vectors=(*options.vectors, "pair"))
-    setup = prepare(store, options)
+    setup = prepare_any(store, options)
+    if not isinstance(setup, FeatureSetup):
+        if options.vectors != VECTORS:
+            raise UserError("--vectors chooses among a feature's vectors. A direction has one.")
+        options = replace(options, vectors=())
     if "pair" in options.vectors:
         choice = inherited(options, ModelOptions) | inherited(options, FeatureOptions)
         choice |= {
@@ -62,18 +68,18 @@ def addition(store: Folder, options: AdditionOptions) -> Run:
             store, CodeOptions(**choice, seed=options.seed), options.depth, options.pairs
         )
         setup = replace(setup, inputs=setup.inputs | {"pairs": codes})
-    norm = sorted({float(norm) for norm in options.norm})
+    norm = sorted({float(norm) for norm in options.norms})
     vectors = [kind for kind in (*VECTORS, "pair") if kind in options.vectors]
     spec = ADDITION.spec(options, **setup.spec, norm=norm, vectors=vectors)
 
     def build(work: Work) -> None:
-        median = work.facts["median_norm"] = median_norm(store, setup.probes)
+        median = work.facts["median_norm"] = setup.median_norm(store)
         scales = SWEEP if options.sweep else (1,)
-        norms = sorted(set(options.norm)) or [float(f"{median * s:.3g}") for s in scales]
+        norms = sorted(set(options.norms)) or [float(f"{median * s:.3g}") for s in scales]
         work.map("addition", partial(add_to_windows, setup, options, norms), setup.usable)
         list_features(work, "addition", setup.targets, spec)
 
-    lengths = len(SWEEP) if options.sweep else max(1, len(options.norm))
+    lengths = len(SWEEP) if options.sweep else max(1, len(options.norms))
     conditions = 1 + lengths * (len(options.vectors) + options.randoms)
     windows, layers = len(setup.usable) * options.windows, setup.model_config.checkpoint.n_layers
     cost = setup.model_config.cost(windows * (WINDOW + conditions), layers, windows * conditions)
@@ -89,8 +95,13 @@ def add_to_windows(
 ) -> None:
     import torch
 
-    from analysis.usage.passes import sweep_rows
-    from ingest.model.interventions import Edit, add
+    from ingest.model.engine.edits import Edit, add
+    from ingest.model.engine.readouts import of_log_probs
+
+    def of_target(logprobs: torch.Tensor) -> torch.Tensor:
+        """[row, 2]: its log-probability, and its rank."""
+        target = logprobs[:, feature["target"], None]
+        return torch.cat([target, 1 + (logprobs > target).sum(1, keepdim=True)], dim=1)
 
     model = setup.model_config.load()
     names: list[tuple[str, int, float]] = [("none", 0, 0.0)]
@@ -100,14 +111,11 @@ def add_to_windows(
             names.append((kind, draw, norm))
             conditions.append([add(setup.site.name, norm * torch.tensor(vector))])
 
-    rows = held_out_windows(setup.windows, feature["slot"], "2-negative", options.windows)
-    results = []
-    finals = sweep_rows(model, setup.corpus, rows, conditions, [model.final_site])
-    predictions = model.each_log_probs([found[model.final_site] for found in finals])
-    for (kind, draw, norm), logprobs in zip(names, predictions, strict=True):
-        own = logprobs[:, feature["target"]]
-        rank = 1 + (logprobs > own[:, None]).sum(1)
-        measured = {"logprob": own.clone().cpu().numpy(), "rank": rank.cpu().numpy()}
+    rows, results = setup.test_windows(feature, "2-negative", options.windows), []
+    passages = passages_of(setup.corpus, rows)
+    (targets,) = model.collect(passages, conditions, [of_log_probs(model, of_target)])
+    for (kind, draw, norm), (logprob, rank) in zip(names, targets.mT.numpy(), strict=True):
+        measured = {"logprob": logprob, "rank": rank.astype(np.int32)}
         frame = rows.select("sequence", "position").with_columns(**measured)
         results.append(frame.with_columns(vector_kind=pl.lit(kind), draw=draw, norm=float(norm)))
     shard.table("additions", pl.concat(results).with_columns(feature=pl.lit(feature["feature"])))
@@ -117,17 +125,20 @@ def _vectors(
     setup: InterventionSetup, options: AdditionOptions, feature: dict
 ) -> dict[tuple[str, int], np.ndarray]:
     """Unit vectors by kind and draw. All come from training rows."""
-    from analysis.accessibility.sources import Captured
+    from analysis.samples.sources import Captured
 
-    source = Captured(setup.capture, setup.site.name)
+    ordinary_rng, other_rng, random_rng = feature_rng(options.seed, feature["feature"]).spawn(3)
+    direction = setup.direction(feature)
+    drawn = random_directions(random_rng, options.randoms, len(direction))
+    randoms = {("random", draw): vector for draw, vector in enumerate(drawn)}
+    if not isinstance(setup, FeatureSetup):
+        return {("direction", 0): unit(direction)} | randoms
+    source, positives = Captured(setup.capture, setup.site.name), setup.training_positives(feature)
     train = probing_sets(setup.probe_sample, [feature["probe_slot"]])[0]["train"]
-    positives = source.take(train.of("positive"))
-    rng = feature_rng(options.seed, feature["feature"])
-    ordinary_rng, other_rng, random_rng = rng.spawn(3)
 
     def candidate(kind: str) -> np.ndarray | None:
         if kind == "logreg":
-            return read_directions(setup.probes, [feature["feature"]])[1][0]
+            return direction
         if kind == "pair":
             codes, name = setup.inputs["pairs"], f"{PAIR_PREFIX}{feature['a']},{feature['b']}"
             return read_directions(codes, [name])[1][0] if name in codes.facts["features"] else None
@@ -148,14 +159,12 @@ def _vectors(
             rows = _ordinary_negatives(setup, feature["probe_slot"], len(positives), ordinary_rng)
         return latent_vector(positives, source.take(rows)) if len(rows) > 1 else None
 
-    found = {(kind, 0): candidate(kind) for kind in (*VECTORS, "pair") if kind in options.vectors}
-    randoms = random_directions(random_rng, options.randoms, source.width)
-    vectors = {name: unit(vector) for name, vector in found.items() if vector is not None}
-    return vectors | {("random", draw): vector for draw, vector in enumerate(randoms)}
+    kinds = {(kind, 0): candidate(kind) for kind in (*VECTORS, "pair") if kind in options.vectors}
+    return {name: unit(vector) for name, vector in kinds.items() if vector is not None} | randoms
 
 
 def _ordinary_negatives(
-    setup: InterventionSetup, slot: int, count: int, rng: np.random.Generator
+    setup: FeatureSetup, slot: int, count: int, rng: np.random.Generator
 ) -> np.ndarray:
     start, stop = setup.probe_sample.facts["natural"]["train"]
     present = labels(setup.probe_sample, [slot], start, stop).collect()["row"]

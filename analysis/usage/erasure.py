@@ -1,19 +1,22 @@
 """Fit LEACE erasers, and see how much a retrained probe still finds (thesis 4.6)."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 import polars as pl
 
-from analysis.accessibility.options import SampleOptions
-from analysis.accessibility.sample import sample
-from analysis.accessibility.sets import ProbingSet, probed_features, probing_sets
+from analysis.directions.erasers import eraser_row
+from analysis.directions.stored_probes import LABEL_PREFIX
 from analysis.experiment.declaration import Experiment
+from analysis.labels.erasure import label_eraser
+from analysis.samples.options import SampleOptions
+from analysis.samples.sample import sample
+from analysis.samples.sets import ProbingSet, probed_features, probing_sets
+from analysis.signals.finding import site_of
 from analysis.usage.options import EraserOptions, ErasureOptions
-from analysis.usage.preparation import list_features
+from analysis.usage.preparation import directions_in, list_features
 from ingest.activations.capture import capture
 from ingest.features.selection import Selection, select_features
 from ingest.model.config import ModelConfig
@@ -29,7 +32,6 @@ from store.work import Shard, Work, ensure
 DEFAULT_TOP = 10
 MIN_ROWS = 5
 """Of each class, for the eraser and for retraining."""
-FACTORS = ("proj_left", "proj_right", "bias")
 
 
 ERASURE = Kind(
@@ -71,7 +73,25 @@ class Erasures:
         return sample(store, self.selection, sizes, "document")
 
 
-def erasure(store: Folder, options: ErasureOptions) -> Run:
+def erasure(store: Folder, options: ErasureOptions) -> Run | list[Run]:
+    if names := directions_in(store, options):
+        if others := [name.text for name in names if name.kind != "probe"]:
+            raise UserError(
+                f"{others[0]} has no rows with and without it to fit an eraser on. "
+                f"`residb usage ablation {others[0]}` removes it."
+            )
+        corpus, model_config = find_corpus_and_model(store, options)
+        sites = [site_of(name, model_config.checkpoint) for name in names]
+        return [
+            label_eraser(store, corpus, model_config, name.what, site).run
+            if name.what.startswith(LABEL_PREFIX)
+            else _of_features(store, replace(options, feature=[name.what], depth=site.depth))
+            for name, site in zip(names, sites, strict=True)
+        ]
+    return _of_features(store, options)
+
+
+def _of_features(store: Folder, options: ErasureOptions) -> Run:
     (run,) = fit_erasers(store, options, [options.depth], options.curve).runs.values()
     return run
 
@@ -146,9 +166,9 @@ def erase_feature(
     import torch
     from sklearn.metrics import f1_score
 
-    from analysis.accessibility.sources import Captured
     from analysis.methods.erasers import IncompleteErasureError, fit_eraser, in_float32
     from analysis.methods.probes import fit_probe
+    from analysis.samples.sources import Captured
 
     sets = probing_sets(sample, [feature["slot"]])[0]
     fitting, retraining = divide(sets["train"], options)
@@ -180,20 +200,7 @@ def erase_feature(
     name = pl.lit(feature["feature"])
     counts = {"retrain_rows": len(x_retraining), "validation_rows": len(x_test)}
     shard.table("erasure_scores", pl.DataFrame(results).with_columns(feature=name, **counts))
-    stored = {key: [getattr(eraser, key).flatten().tolist()] for key in FACTORS}
-    shard.table(
-        "erasers", pl.DataFrame(stored).with_columns(feature=name, rows=len(x), mean_gap=gap)
-    )
-
-
-def load_eraser(run: Run, feature: str) -> Any:
-    """A feature's stored eraser, as concept-erasure's `LeaceEraser`."""
-    import torch
-    from concept_erasure import LeaceEraser
-
-    row = run.scan("erasers").filter(feature=feature).select(FACTORS).collect().row(0)
-    left, right, bias = (torch.tensor(values, dtype=torch.float64) for values in row)
-    return LeaceEraser(left[:, None], right[None], bias)
+    shard.table("erasers", eraser_row(eraser, feature["feature"], len(x), gap))
 
 
 ERASURE_EXPERIMENT = Experiment(

@@ -1,18 +1,20 @@
 """Clamp a feature's direction on, and track its next token with a tuned lens (thesis 4.4)."""
 
+from dataclasses import replace
 from functools import partial
 
 import polars as pl
 
-from analysis.accessibility.directions import read_directions
-from analysis.accessibility.options import WINDOW
-from analysis.accessibility.sets import probing_sets
 from analysis.experiment.declaration import Experiment
 from analysis.methods.neighbours import unit
+from analysis.samples.options import WINDOW
+from analysis.usage.direction_windows import prepare_any
 from analysis.usage.lens_training import lens_depths, load_lens, stored_lens
 from analysis.usage.options import LensOptions
-from analysis.usage.preparation import InterventionSetup, held_out_windows, list_features, prepare
+from analysis.usage.preparation import InterventionSetup, list_features
+from ingest.activations.passages import passages_of
 from ingest.model.corrections import LOG_PROBABILITIES
+from ingest.model.sites import Site
 from store.folder import Folder
 from store.kinds import Kind
 from store.run import Run
@@ -30,7 +32,8 @@ LENS = Kind(
 
 
 def lens(store: Folder, options: LensOptions) -> Run:
-    setup = prepare(store, options, roles=("2-negative", "positive"))
+    setup = prepare_any(store, options, roles=("2-negative", "positive"))
+    options = replace(options, depth=setup.site.depth)
     tuned = stored_lens(store, setup.corpus, setup.model_config, options)
     spec = LENS.spec(options, **setup.spec)
 
@@ -49,17 +52,24 @@ def _follow(
 ) -> None:
     import torch
 
-    from analysis.accessibility.sources import Captured
-    from analysis.usage.passes import sweep_rows
-    from ingest.model.interventions import Edit, set_component
+    from ingest.model.engine.edits import Edit, set_component
+    from ingest.model.engine.readouts import Reading, Readout
 
-    model, site = setup.model_config.load(), setup.site.name
-    read = load_lens(tuned, model)
-    direction = unit(read_directions(setup.probes, [feature["feature"]])[1][0])
-    train = probing_sets(setup.probe_sample, [feature["probe_slot"]])[0]["train"]
-    components = Captured(setup.capture, site).take(train.of("positive")) @ direction
+    model = setup.model_config.load()
+    read, direction = load_lens(tuned, model), unit(setup.direction(feature))
+    components = setup.training_positives(feature) @ direction
     level = float(components.max() if options.level == "max" else components.mean())
-    edit = set_component(site, torch.tensor(direction), level)
+    edit = set_component(setup.site, torch.tensor(direction), level)
+
+    def of_target(site: Site) -> Readout:
+        """[row]: its log-probability by the lens, or at the last depth by the model."""
+
+        def reduce(reading: Reading) -> torch.Tensor:
+            x = reading.at(site)
+            logits = model.unembedding(x) if site == model.final else read(x, site.depth)
+            return logits.log_softmax(-1)[..., feature["target"]]
+
+        return Readout([site], reduce)
 
     layers = model.checkpoint.n_layers
     sites = [model.checkpoint.site(depth) for depth in [*lens_depths(options, layers), layers]]
@@ -69,21 +79,16 @@ def _follow(
     }
     results = []
     for role, conditions in groups.items():
-        rows = held_out_windows(setup.windows, feature["slot"], role, options.windows)
-        swept = sweep_rows(
-            model, setup.corpus, rows, [*conditions.values()], [s.name for s in sites]
-        )
-        for condition, found in zip(conditions, swept, strict=True):
-            for at in sites:
-                hidden = found[at.name]
-                final = at.name == model.final_site
-                logprobs = (
-                    model.log_probs(hidden) if final else read(hidden, at.depth).log_softmax(-1)
-                )
-                own = rows.select(
-                    "sequence", "position", logprob=logprobs[:, feature["target"]].cpu().numpy()
-                )
-                results.append(own.with_columns(condition=pl.lit(condition), read_depth=at.depth))
+        rows = setup.test_windows(feature, role, options.windows)
+        passages, places = passages_of(setup.corpus, rows), rows.select("sequence", "position")
+        by_site = model.collect(passages, [*conditions.values()], [*map(of_target, sites)])
+        results += [
+            places.with_columns(
+                logprob=x[number].numpy(), condition=pl.lit(name), read_depth=site.depth
+            )
+            for number, name in enumerate(conditions)
+            for site, x in zip(sites, by_site, strict=True)
+        ]
     shard.table("trajectories", pl.concat(results).with_columns(feature=pl.lit(feature["feature"])))
 
 

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import polars as pl
 
-from analysis.accessibility.options import SampleOptions
-from analysis.accessibility.sample import sample
+from analysis.samples.options import SampleOptions
+from analysis.samples.sample import sample
 from analysis.usage.options import LensOptions
 from ingest.activations.capture import capture
 from ingest.features.options import FeatureOptions
@@ -97,7 +97,7 @@ def _one_depth(
     import torch
     from safetensors.torch import save
 
-    from analysis.accessibility.sources import Captured
+    from analysis.samples.sources import Captured
     from analysis.usage import tuned_lens as tuned
 
     model = model_config.load()

@@ -5,10 +5,13 @@ from functools import partial
 import numpy as np
 import polars as pl
 
+from analysis.directions.erasers import load_eraser
 from analysis.experiment.declaration import Experiment
-from analysis.usage.erasure import Erasures, fit_erasers, load_eraser
+from analysis.samples.sets import natural_rows, presence
+from analysis.usage.erasure import Erasures, fit_erasers
 from analysis.usage.options import EraserOptions, LossOptions
 from analysis.usage.preparation import feature_rng, list_features
+from ingest.activations.passages import passages_of
 from ingest.model.corrections import LOG_PROBABILITIES
 from ingest.text.corpus import read_sequences
 from store.folder import Folder
@@ -33,8 +36,6 @@ def loss(store: Folder, options: LossOptions) -> Run:
     inputs = {site.name: run for site, run in erasures.runs.items()} | {"natural": natural}
 
     def build(work: Work) -> None:
-        from analysis.usage.passes import natural_rows
-
         rows = natural_rows(natural, "test")
         first_row = pl.col("row").min().over("sequence") - pl.col("row").min()
         parts = rows.with_columns(part=first_row // SHARD_POSITIONS).partition_by("part")
@@ -56,8 +57,8 @@ def _measure(erasures: Erasures, natural: Run, seed: int, shard: Shard, rows: pl
     import torch
 
     from analysis.methods.erasers import in_float32, random_edit
-    from analysis.usage.passes import presence, sweep_batches
-    from ingest.model.interventions import erase
+    from ingest.model.engine import readouts
+    from ingest.model.engine.edits import transform
 
     model, features = erasures.model_config.load(), erasures.usable
     present = presence(natural, features, rows)
@@ -69,7 +70,7 @@ def _measure(erasures: Erasures, natural: Run, seed: int, shard: Shard, rows: pl
     if rows.is_empty():
         return
 
-    results = []
+    results, passages = [], passages_of(erasures.corpus, rows)
     for site, run in erasures.runs.items():
         names, conditions = [], []
         for number, feature in enumerate(features):
@@ -80,13 +81,9 @@ def _measure(erasures: Erasures, natural: Run, seed: int, shard: Shard, rows: pl
                 ("random", random_edit(eraser, torch.tensor(noise))),
             ):
                 names.append((number, edit))
-                conditions.append([erase(site.name, in_float32(change, model.device))])
-        losses = torch.zeros(1 + len(conditions), len(rows), dtype=torch.float64)
-        swept = sweep_batches(model, erasures.corpus, rows, [[], *conditions], [model.final_site])
-        for index, number, found in swept:
-            tokens = torch.tensor(following)[index]
-            losses[number, index] = -model.log_probs_of(found[model.final_site], tokens).double()
-        base, *edited = losses.numpy()
+                conditions.append([transform(site, in_float32(change, model.device))])
+        (losses,) = model.collect(passages, [[], *conditions], [readouts.loss(model, following)])
+        base, *edited = losses.double().numpy()
         for (number, edit), after in zip(names, edited, strict=True):
             each = rows.select("document", "sequence").with_columns(
                 own=present[number], base=base, change=after - base

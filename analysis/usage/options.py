@@ -1,15 +1,21 @@
 """The options of the usage experiments: Python arguments, flags and saved spec in one."""
 
+import logging
 import re
 from dataclasses import dataclass
 from typing import Annotated, Literal
+
+from cyclopts import Parameter
 
 from analysis.pairs.options import CodeOptions
 from analysis.signals.options import SignalOptions
 from ingest.features.options import FeatureOptions
 from ingest.model.options import ModelOptions
+from ingest.text.options import PromptOptions
 from store.errors import UserError, require_at_least, unknown
 from store.flags import Commas, TokenText
+
+log = logging.getLogger("residb")
 
 VECTORS = ("logreg", "xmeanpos", "latvec", "latvec2", "other")
 _NUMBER = r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]{1,2})?"
@@ -51,7 +57,7 @@ class TargetedOptions(UsageOptions):
 
 @dataclass(frozen=True, kw_only=True)
 class AdditionOptions(TargetedOptions):
-    norm: Annotated[tuple[float, ...], Commas] = ()
+    norms: Annotated[tuple[float, ...], Commas] = ()
     """Length of the added vector, or several as 2,4,8. By default, the median residual norm."""
     sweep: bool = False
     """Try from a quarter to three times the median residual norm."""
@@ -66,10 +72,10 @@ class AdditionOptions(TargetedOptions):
     def __post_init__(self) -> None:
         super().__post_init__()
         require_at_least(2, randoms=self.randoms)
-        for norm in self.norm:
-            require_at_least(0, norm=norm)
-        if self.norm and self.sweep:
-            raise UserError("Give --norm or --sweep, not both.")
+        for norm in self.norms:
+            require_at_least(0, norms=norm)
+        if self.norms and self.sweep:
+            raise UserError("Give --norms or --sweep, not both.")
         for kind in set(self.vectors) - {*VECTORS, "pair", "random"}:
             raise unknown("vector", kind, [*VECTORS, "pair"])
 
@@ -116,6 +122,8 @@ class LossOptions(EraserOptions):
     def __post_init__(self) -> None:
         super().__post_init__()
         require_at_least(1, tokens=self.tokens)
+        if self.depths and self.depth != UsageOptions.depth:
+            log.warning("--depths takes the place of --depth, which changes nothing beside it.")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -143,15 +151,16 @@ class EditOptions(ModelOptions):
     bigram: Annotated[tuple[str, str] | None, TokenText] = None
     """The feature, as the texts of a bigram's two tokens."""
     feature: str | None = None
-    """The feature by name, instead, or label:LABEL, label:LABEL=CLASS or a code, pair:A,B."""
-    signal: str | None = None
-    """Any signal with a direction, instead: a neuron, latent, probe or vector:FILE@DEPTH."""
+    """A feature or any direction by name, instead, such as label:LABEL or neuron:2.100."""
+    signal: Annotated[str | None, Parameter(show=False)] = None
+    """Another spelling of feature."""
     depth: int = 2
     """Depth of the intervention. Depth s is the input of block s. A signal has its own."""
     erase: bool = False
     """Apply its stored eraser at every position, instead of adding its direction at the last."""
     norm: float | None = None
-    """Length of the added vector; negative subtracts. By default, the site's median norm."""
+    """Length of the added vector; negative subtracts. By default, the longest that moves the
+    predictions of training text by at most half a nat."""
     to: float | None = None
     """Set the signal, or the probe's logit, to this value, instead of adding a vector."""
     everywhere: bool = False
@@ -165,8 +174,8 @@ class EditOptions(ModelOptions):
             raise UserError("Name the feature with either --bigram or --feature or --signal.")
         if self.erase and self.norm is not None:
             raise UserError("--norm is for adding a direction. Leave it out with --erase.")
-        if self.erase and (self.signal or self.to is not None):
-            raise UserError("--erase takes --bigram or --feature. For a signal, try --to 0.")
+        if self.erase and self.to is not None:
+            raise UserError("Give --erase or --to, not both.")
         if self.to is not None and self.norm is not None:
             raise UserError("Give --to or --norm, not both.")
 
@@ -178,12 +187,12 @@ class _Prompt:
 
 
 @dataclass(frozen=True, kw_only=True)
-class SteerOptions(EditOptions, _Prompt):
+class SteerOptions(PromptOptions, EditOptions, _Prompt):
     k: int = 10
     """How many next tokens to give."""
     generate: int | None = None
     """Continue the prompt by so many tokens, with and without the edit, instead. The edit is made
-    at each new token too."""
+    at each new token too, and the text ends with the model's own end token."""
     temperature: float = 0.0
     """Of the generation. 0 takes the likeliest token."""
     seed: int = 0
@@ -193,12 +202,18 @@ class SteerOptions(EditOptions, _Prompt):
         super().__post_init__()
         require_at_least(1, k=self.k, generate=self.generate)
         require_at_least(0, temperature=self.temperature, seed=self.seed)
+        if self.temperature and not self.generate:
+            log.warning("--temperature is for --generate, and changes nothing without it.")
+        if self.generate and self.k != SteerOptions.k:
+            log.warning("--k is for the next tokens, and changes nothing with --generate.")
 
 
 @dataclass(frozen=True, kw_only=True)
 class AblationOptions(SignalOptions):
     to: Annotated[str | float | int, TokenText] = "mean"
     """mean, that of training text; zero, which removes the component; or a value of the signal."""
+    together: bool = False
+    """Edit all the signals at once, instead of one at a time."""
     split: Literal["train", "validation", "test", "all"] = "test"
     """Read only the documents of this split."""
 

@@ -5,13 +5,13 @@ from functools import partial
 import numpy as np
 import polars as pl
 
-from analysis.accessibility.directions import read_directions
-from analysis.accessibility.options import WINDOW
+from analysis.directions.stored import read_directions
 from analysis.experiment.declaration import Experiment
 from analysis.methods.geometry import random_directions
 from analysis.methods.neighbours import unit
 from analysis.pairs.options import CodeOptions
 from analysis.pairs.pairs import codes_for
+from analysis.samples.options import WINDOW
 from analysis.usage.options import PairRemovalOptions
 from analysis.usage.preparation import feature_rng, list_features
 from ingest.model.config import ModelConfig
@@ -23,7 +23,7 @@ from store.kinds import Kind
 from store.run import Run
 from store.work import Shard, Work, ensure
 
-SHARD_WINDOWS, BATCH_WINDOWS = 1024, 96
+SHARD_WINDOWS = 1024
 
 PAIR_REMOVAL = Kind(
     "pair_removal",
@@ -44,7 +44,7 @@ def pair_removal(store: Folder, options: PairRemovalOptions) -> Run:
     def build(work: Work) -> None:
         with connect(store, corpus) as database:
             database.connection.register("wanted", bigrams.select("slot", "feature", "a", "b"))
-            length = min(WINDOW, model_config.checkpoint.context - options.bos)
+            length = min(WINDOW, model_config.checkpoint.context - model_config.bos)
             windows = database.query(
                 "test_occurrences", most=options.windows, seed=options.seed, length=length
             ).pl()
@@ -89,29 +89,19 @@ def _remove(
 ) -> None:
     import torch
 
-    from ingest.model.interventions import add, sweep
-    from ingest.model.language_model import last_positions
+    from ingest.model.engine.edits import add
+    from ingest.model.engine.passages import Passages
+    from ingest.model.engine.readouts import loss
 
-    model, vectors, results = model_config.load(), removed_vectors(codes, windows, seed), []
-    for _, alike in windows.with_row_index().group_by(
-        pl.col("tokens").list.len(), maintain_order=True
-    ):
-        for batch in alike.iter_slices(BATCH_WINDOWS):
-            tokens = torch.tensor(batch["tokens"].to_list())
-            edits = [
-                [add(codes.spec["site"], -torch.tensor(v[batch["index"], None]))]
-                for v in vectors.values()
-            ]
-            swept = sweep(model, tokens, [[], *edits], [model.final_site], last_positions(tokens))
-            finals = torch.cat([found[model.final_site] for found in swept])
-            following = batch["next"].to_torch().repeat(1 + len(edits))
-            intact, *edited = -model.log_probs_of(finals, following).view(-1, len(batch)).numpy()
-            for edit, loss in zip(vectors, edited, strict=True):
-                results.append(
-                    batch.drop("tokens").with_columns(
-                        edit=pl.lit(edit), loss=intact, change=loss - intact
-                    )
-                )
+    model, vectors = model_config.load(), removed_vectors(codes, windows, seed)
+    edits = [[add(codes.spec["site"], -torch.tensor(v))] for v in vectors.values()]
+    readout = loss(model, windows["next"].to_numpy())
+    (losses,) = model.collect(Passages.of(windows["tokens"].to_list()), [[], *edits], [readout])
+    intact, *edited = losses.numpy()
+    results = [
+        windows.drop("tokens").with_columns(edit=pl.lit(edit), loss=intact, change=after - intact)
+        for edit, after in zip(vectors, edited, strict=True)
+    ]
     shard.table("pair_removals", pl.concat(results))
 
 

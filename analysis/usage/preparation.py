@@ -1,16 +1,22 @@
 """Prepare addition and the lens: find the probes, the test windows and the tokens to watch."""
 
+from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from functools import lru_cache
 
 import numpy as np
 import polars as pl
 
-from analysis.accessibility.options import SampleOptions
-from analysis.accessibility.probe import probes_for
-from analysis.accessibility.sample import sample
-from analysis.geometry.advantage import advantage_for
-from analysis.usage.options import TargetedOptions
+from analysis.directions.feature_probes import probes_for
+from analysis.directions.stored import read_directions
+from analysis.directions.stored_probes import median_norm
+from analysis.samples.advantage import advantage_for
+from analysis.samples.options import SampleOptions
+from analysis.samples.sample import sample
+from analysis.samples.sets import probing_sets
+from analysis.signals.finding import sae_names
+from analysis.signals.names import Name, is_feature, parse
+from analysis.usage.options import TargetedOptions, UsageOptions
 from ingest.features.selection import select_features
 from ingest.model.config import ModelConfig
 from ingest.model.sites import Site
@@ -28,17 +34,14 @@ MIN_WINDOWS = 5
 
 
 @dataclass(frozen=True)
-class InterventionSetup:
+class InterventionSetup(ABC):
+    """Some directions at one site, each with its test windows and the token to watch."""
+
     corpus: Run
     model_config: ModelConfig
     site: Site
-    probes: Run
-    probe_sample: Run
-    capture: Run
-    windows: Run
-    """A sample of 22-token windows of the features."""
     targets: pl.DataFrame
-    """Each feature's `slot` in `windows`, `probe_slot`, `target`, and any `reason` to skip it."""
+    """Each one's `feature`, `target`, and any `reason` to skip it."""
     inputs: dict[str, Run]
     spec: dict[str, object]
     """The options that it has resolved, such as the depth into a site."""
@@ -47,10 +50,62 @@ class InterventionSetup:
     def usable(self) -> list[dict]:
         return self.targets.filter(pl.col("reason").is_null()).to_dicts()
 
+    @abstractmethod
+    def test_windows(self, feature: dict, role: str, limit: int) -> pl.DataFrame:
+        """Rows for `passages_of`. The role positive has the feature, and 2-negative lacks it."""
+
+    @abstractmethod
+    def direction(self, feature: dict) -> np.ndarray: ...
+
+    @abstractmethod
+    def training_positives(self, feature: dict) -> np.ndarray:
+        """Their activations [row, width]."""
+
+    @abstractmethod
+    def median_norm(self, store: Folder) -> float: ...
+
+
+@dataclass(frozen=True)
+class FeatureSetup(InterventionSetup):
+    """For features that have probes. `targets` has their `slot` in the windows, and
+    `probe_slot`."""
+
+    probe_sample: Run
+    capture: Run
+
+    @property
+    def probes(self) -> Run:
+        return self.inputs["probes"]
+
+    def test_windows(self, feature: dict, role: str, limit: int) -> pl.DataFrame:
+        return held_out_windows(self.inputs["windows"], feature["slot"], role, limit)
+
+    def direction(self, feature: dict) -> np.ndarray:
+        return read_directions(self.probes, [feature["feature"]])[1][0]
+
+    def training_positives(self, feature: dict) -> np.ndarray:
+        from analysis.samples.sources import Captured
+
+        train = probing_sets(self.probe_sample, [feature["probe_slot"]])[0]["train"]
+        return Captured(self.capture, self.site.name).take(train.of("positive"))
+
+    def median_norm(self, store: Folder) -> float:
+        return median_norm(store, self.probes)
+
+
+def directions_in(store: Folder, options: UsageOptions) -> list[Name]:
+    """The names in --feature, if they are directions and not sets of positions."""
+    saes = sae_names(store) if options.feature else set()
+    typed = [name for name in options.feature if not is_feature(name, saes)]
+    others = options.top or options.bigram or options.trigram or options.supported
+    if typed and (others or len(typed) < len(options.feature)):
+        raise UserError(f"{typed[0]} is a direction, and shares no run with features. Ask twice.")
+    return list(dict.fromkeys(parse(name, options.depth, saes) for name in typed))
+
 
 def prepare(
     store: Folder, options: TargetedOptions, roles: tuple[str, ...] = ("2-negative",)
-) -> InterventionSetup:
+) -> FeatureSetup:
     """Find or make everything, for features with test windows of all these roles.
 
     The cheap steps come first, so that a mistake costs nothing.
@@ -94,18 +149,7 @@ def prepare(
     targets = targets.with_columns(reason=pl.coalesce("reason", "why")).drop("why")
     spec = {"site": site.name, "depth": site.depth, "negatives": probes.spec["negatives"]}
     spec |= {"target": fixed, "targets": f"token {fixed}" if options.target else kind}
-    return InterventionSetup(
-        corpus,
-        model_config,
-        site,
-        probes,
-        probe_sample,
-        capture,
-        inputs["windows"],
-        targets,
-        inputs,
-        spec,
-    )
+    return FeatureSetup(corpus, model_config, site, targets, inputs, spec, probe_sample, capture)
 
 
 def list_features(work: Work, experiment: str, features: pl.DataFrame, spec: dict) -> None:

@@ -7,13 +7,15 @@ from typing import TYPE_CHECKING
 import numpy as np
 import polars as pl
 
-from analysis.accessibility.options import WINDOW
-from analysis.accessibility.sets import probing_sets
+from analysis.directions.erasers import load_eraser
 from analysis.experiment.declaration import Experiment
-from analysis.usage.erasure import Erasures, divide, fit_erasers, load_eraser
+from analysis.samples.options import WINDOW
+from analysis.samples.sets import natural_rows, numbered_rows, presence, probing_sets
+from analysis.usage.erasure import Erasures, divide, fit_erasers
 from analysis.usage.options import EraserOptions, RecoveryOptions
 from analysis.usage.preparation import list_features
-from ingest.model.sites import Site, attention_output_of
+from ingest.activations.passages import passages_of
+from ingest.model.sites import Part, Site
 from ingest.text.corpus import find_corpus_and_model
 from store.errors import UserError
 from store.folder import Folder
@@ -22,7 +24,11 @@ from store.run import Run
 from store.work import Shard, Work, ensure
 
 if TYPE_CHECKING:
-    from ingest.model.interventions import Edit
+    from torch import Tensor
+
+    from analysis.methods.probes import Probe
+    from ingest.model.engine.edits import Edit
+    from ingest.model.engine.readouts import Reading, Readout
     from ingest.model.language_model import Model
 
 GROUP = 25
@@ -74,24 +80,15 @@ def recover(
     shard: Shard,
     features: list[dict],
 ) -> None:
-    import torch
-
     from analysis.methods.erasers import in_float32
-    from analysis.methods.probes import Probe, fit_probe
-    from analysis.usage.passes import (
-        natural_rows,
-        numbered_rows,
-        presence,
-        sweep_batches,
-        sweep_rows,
-    )
-    from ingest.model.interventions import Edit, erase
+    from analysis.methods.probes import fit_probe
+    from ingest.model.engine.edits import transform
+    from ingest.model.engine.readouts import activation
 
     model, corpus = erasures.model_config.load(), erasures.corpus
     ((site, erasers),) = erasures.runs.items()
     inside = _mlp_sites(model, site.depth)
     sites = [model.checkpoint.site(where) for where in (*range(site.depth, last + 1), *inside)]
-    names = [read.name for read in sites]
     ablations = _ablations(model, corpus, natural, range(site.depth, last))
 
     probes: dict[Key, Probe] = {}
@@ -99,7 +96,7 @@ def recover(
     results = []
     for feature in features:
         name = feature["feature"]
-        erased = erase(site.name, in_float32(load_eraser(erasers, name), model.device))
+        erased = transform(site, in_float32(load_eraser(erasers, name), model.device))
         conditions = {
             "intact": [],
             "erased": [erased],
@@ -109,10 +106,12 @@ def recover(
         sets = probing_sets(erasures.sample, [feature["slot"]])[0]
         retraining, test = divide(sets["train"], options)[1], sets["test"]
         rows = numbered_rows(erasures.sample, np.concatenate([retraining.rows, test.rows]))
-        swept = sweep_rows(model, corpus, rows, list(conditions.values()), names)
-        for condition, found in zip(conditions, swept, strict=True):
-            for read in sites:
-                seen, unseen = np.split(found[read.name].cpu().numpy(), [len(retraining.rows)])
+        at_sites = model.collect(
+            passages_of(corpus, rows), list(conditions.values()), [*map(activation, sites)]
+        )
+        for number, condition in enumerate(conditions):
+            for read, x in zip(sites, at_sites, strict=True):
+                seen, unseen = np.split(x[number].numpy(), [len(retraining.rows)])
                 probe = probes[name, condition, read] = fit_probe(seen, retraining.labels)
                 results.append(
                     _counts((name, condition, read), "probing", probe(unseen) > 0, test.labels)
@@ -120,17 +119,39 @@ def recover(
 
     # The intact model is the same for all features, so it runs once for the group.
     rows = natural_rows(natural, "test")
-    fired = {key: np.zeros(len(rows), dtype=bool) for key in probes}
-    readers = [[key for key in probes if key[1] == "intact"]]
-    readers += [[key for key in probes if key[:2] == pair] for pair in edits]
-    for index, number, found in sweep_batches(model, corpus, rows, [[], *edits.values()], names):
-        for key in readers[number]:
-            x, probe = found[key[2].name], probes[key]
-            fired[key][index] = (x @ torch.tensor(probe.w).to(x) + probe.b > 0).cpu().numpy()
+    names = [feature["feature"] for feature in features]
+    conditions_run = ["intact", *(condition for _, condition in edits)]
+    readouts = [_firing(probes, names, conditions_run, read) for read in sites]
+    at_sites = model.collect(passages_of(corpus, rows), [[], *edits.values()], readouts)
+    numbers = {pair: 1 + number for number, pair in enumerate(edits)}
+    fired = {
+        key: at_sites[sites.index(key[2])][numbers.get(key[:2], 0), :, names.index(key[0])].numpy()
+        for key in probes
+    }
     present = presence(natural, features, rows)
     truth = {feature["feature"]: line for feature, line in zip(features, present, strict=True)}
     results += [_counts(key, "natural", fired[key], truth[key[0]]) for key in probes]
     shard.table("recoveries", pl.DataFrame(results))
+
+
+def _firing(
+    probes: dict[Key, "Probe"], features: list[str], conditions: list[str], site: Site
+) -> "Readout":
+    """[row, feature]: whether each feature's probe for a pass's kind of condition fires."""
+    import torch
+
+    from ingest.model.engine.readouts import Readout
+
+    by_kind = {kind: [probes[name, kind, site] for name in features] for kind in set(conditions)}
+    weights = {kind: np.stack([p.w for p in own], axis=1) for kind, own in by_kind.items()}
+    biases = {kind: np.array([p.b for p in own], np.float32) for kind, own in by_kind.items()}
+
+    def reduce(reading: "Reading") -> "Tensor":
+        sent, kinds = reading.cells.constant, [conditions[n] for n in reading.conditions]
+        pairs = zip(reading.at(site), kinds, strict=True)
+        return torch.stack([x @ sent(weights[kind]) + sent(biases[kind]) > 0 for x, kind in pairs])
+
+    return Readout([site], reduce)
 
 
 def _mlp_sites(model: "Model", block: int) -> list[str]:
@@ -144,12 +165,13 @@ def _mlp_sites(model: "Model", block: int) -> list[str]:
 
 def _ablations(model: "Model", corpus: Run, natural: Run, blocks: range) -> list["Edit"]:
     """Replace each block's attention output by its mean in ordinary training text."""
-    from analysis.usage.passes import natural_rows, sweep_rows
-    from ingest.model.interventions import mean_ablate
+    from ingest.model.engine.edits import set_to
+    from ingest.model.engine.readouts import activation
 
-    sites = [attention_output_of(block) for block in blocks]
-    (found,) = sweep_rows(model, corpus, natural_rows(natural, "train"), [[]], sites)
-    return [mean_ablate(site, found[site].mean(dim=0)) for site in sites]
+    sites = [Site(block, Part.ATTENTION) for block in blocks]
+    passages = passages_of(corpus, natural_rows(natural, "train"))
+    outputs = model.collect(passages, [[]], [*map(activation, sites)])
+    return [set_to(site, x[0].mean(dim=0)) for site, x in zip(sites, outputs, strict=True)]
 
 
 def _counts(key: Key, eval_set: str, fired: np.ndarray, present: np.ndarray) -> dict:

@@ -1,17 +1,18 @@
 """The shared model pass: run each passage once, and store the chosen rows at every site."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import polars as pl
 import pyarrow as pa
 
-from ingest.activations.passages import PASSAGE, read_rows
+from ingest.activations.passages import PASSAGE, passages_of
 from ingest.model.config import ModelConfig
-from ingest.model.sites import Site, usual_width
+from ingest.model.corrections import READING
+from ingest.model.sites import Site
 from store.cost import Cost
 from store.errors import UserError
 from store.folder import Folder
@@ -19,6 +20,9 @@ from store.kinds import Kind, Spec
 from store.run import Run
 from store.vectors import VectorTable, vector_column
 from store.work import Shard, Work, ensure
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 log = logging.getLogger("residb")
 
@@ -38,7 +42,12 @@ def _covers(stored: Spec, facts: Spec, wanted: Spec) -> bool:
 
 
 CAPTURE = Kind(
-    "capture", latest_by=("random_seed",), overlapping=False, row_keys=("sites",), covers=_covers
+    "capture",
+    READING,
+    latest_by=("random_seed",),
+    overlapping=False,
+    row_keys=("sites",),
+    covers=_covers,
 )
 
 
@@ -59,7 +68,7 @@ def capture(
     depths = {site.name: site.depth for site in sorted(sites, key=lambda s: (s.depth, s.name))}
 
     def cost() -> Cost:
-        width = sum(usual_width(name, model_config.checkpoint.d_model) for name in depths)
+        width = sum(site.usual_width(model_config.checkpoint.d_model) for site in set(sites))
         size = sample.facts["rows"] * width
         blocks = model_config.blocks_up_to(list(depths))
         return model_config.cost(_plan(sample)[1], blocks, size=size * np.dtype(storage).itemsize)
@@ -93,6 +102,14 @@ def activations_table(site: str) -> str:
     return "activations_" + "".join(c if c.isalnum() else "_" for c in site)
 
 
+def write_activations(shard: Shard, rows: pl.DataFrame, by_site: Mapping[str, "Tensor"]) -> None:
+    """Store vectors [row, width] of the host's, where `stored_activations` finds them."""
+    keys = pa.table(rows.select("row", "sequence", "position").to_arrow())
+    for site, x in by_site.items():
+        column = vector_column(x.numpy())
+        shard.vectors(activations_table(site), keys.append_column("vector", column))
+
+
 def _plan(sample: Run) -> tuple[list[tuple[int, int]], int]:
     """Ranges of rows that each cost about `SHARD_TOKENS`, and the total cost."""
     passages = (
@@ -123,22 +140,20 @@ def _capture(
 ) -> dict[str, Any]:
     import torch
 
-    model = model_config.load()
+    from ingest.model.engine.readouts import Readout, activation
+    from ingest.model.language_model import INTACT
+
+    model, dtype = model_config.load(), getattr(torch, storage)
     rows = sample.scan("rows").filter(pl.col("row").is_between(*span, closed="left")).collect()
-    kept: dict[str, torch.Tensor] = {}
-    dtype, largest = getattr(torch, storage), dict.fromkeys(sites, 0.0)
-    for index, found in read_rows(corpus, rows, model, sites):
-        for site, values in found.items():
-            largest[site] = max(largest[site], values.abs().max().item())
-            if largest[site] > torch.finfo(dtype).max:
-                raise _OverflowError(f"The activations at {site} do not fit {storage}.")
-            if site not in kept:
-                kept[site] = torch.empty(len(rows), values.shape[1], dtype=dtype)
-            kept[site][index] = values.to("cpu", dtype)
-    keys = rows.select("row", "sequence", "position").to_arrow()
-    for site, values in kept.items():
-        shard.vectors(
-            activations_table(site),
-            pa.table(keys).append_column("vector", vector_column(values.numpy())),
-        )
+    parsed = [Site.of(site) for site in sites]
+
+    def peaks(reading: Any) -> torch.Tensor:
+        return torch.stack([reading.at(site).abs().amax(-1) for site in parsed], -1)
+
+    readouts = [Readout(parsed, peaks), *(activation(site, dtype) for site in parsed)]
+    (highest,), *vectors = model.collect(passages_of(corpus, rows), INTACT, readouts)
+    largest = dict(zip(sites, highest.amax(0).tolist(), strict=True))
+    if (site := max(sites, key=largest.__getitem__)) and largest[site] > torch.finfo(dtype).max:
+        raise _OverflowError(f"The activations at {site} do not fit {storage}.")
+    write_activations(shard, rows, {site: x[0] for site, x in zip(sites, vectors, strict=True)})
     return {"device": str(model.device), "largest": largest}

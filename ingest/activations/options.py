@@ -15,7 +15,8 @@ class SequenceOptions(ModelOptions):
     tokens: int | None = None
     """Read only a random choice of whole sequences with about so many tokens. By default, all."""
     sql: Query = None
-    """Read only the sequences, or the documents, whose numbers this query returns."""
+    """Take only what this query returns: positions, as sequence and position; or whole sequences;
+    or whole documents."""
     seed: int = 0
     """Seed of every random choice."""
 

@@ -2,27 +2,27 @@
 
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
 import numpy as np
 import polars as pl
-import pyarrow as pa
 
-from ingest.activations.capture import activations_table, stored_activations
-from ingest.activations.passages import read_rows
+from ingest.activations.capture import stored_activations, write_activations
+from ingest.activations.passages import passages_of
 from ingest.features.labels import LabelValues
 from ingest.model.config import ModelConfig
-from ingest.model.sites import usual_width
+from ingest.model.corrections import READING
+from ingest.model.sites import Site
 from store.files import json_digest
 from store.folder import Folder
 from store.kinds import Kind, Spec
 from store.run import Run
-from store.vectors import vector_column
 from store.work import Shard, Work, ensure
 
 SHARD_TOKENS, SHARD_VALUES = 65_536, 2**25
 EVERY_POSITION_BYTES = 2**30
 """Up to this size, a label of some positions stores all of them, which later labels then share."""
+OUTLIER = 4
+"""An activation is an outlier if its norm is over so many times the median."""
 
 
 def _covers(stored: Spec, _: Spec, wanted: Spec) -> bool:
@@ -30,7 +30,7 @@ def _covers(stored: Spec, _: Spec, wanted: Spec) -> bool:
     return more_sites and stored == {**wanted, "sites": stored["sites"]}
 
 
-POOLED = Kind("pooled", row_keys=("sites", "rows"), covers=_covers)
+POOLED = Kind("pooled", READING, row_keys=("sites", "rows"), covers=_covers)
 
 
 @dataclass(frozen=True)
@@ -44,6 +44,11 @@ class Pooled:
         """[row, width]"""
         return stored_activations(self.run, site).take(self.offsets)
 
+    def is_swamped(self, site: str) -> bool:
+        """Whether outliers add more to the variance of the pooled vectors than the rest has."""
+        added, rest = self.run.facts.get("variances", {}).get(site, (0, 0))
+        return added > rest
+
 
 def pooled(
     store: Folder,
@@ -52,13 +57,14 @@ def pooled(
     model_config: ModelConfig,
     sites: list[str],
     pool: str,
+    drop_outliers: bool = False,
 ) -> Pooled:
     """The vectors of `rows`, which are some of the label's.
 
     The run has every document, or in a small corpus every position, so other labels can use it.
     """
     corpus, keys = labels.corpus, ["sequence", "position"]
-    width = sum(usual_width(site, model_config.checkpoint.d_model) for site in sites)
+    width = sum(Site.of(site).usual_width(model_config.checkpoint.d_model) for site in sites)
     sizes = corpus.scan("sequences").select(
         "sequence", "start", size=pl.col("tokens").list.len().cast(pl.Int32)
     )
@@ -86,13 +92,17 @@ def pooled(
 
     def build(work: Work) -> None:
         parts = stored.join(shards, on="sequence", maintain_order="left").partition_by("shard")
-        work.map("pool", partial(_pool, corpus, model_config, sites, pool), parts)
+        job = partial(_pool, corpus, model_config, sites, pool, drop_outliers)
+        if any(variances := work.map("pool", job, parts)):
+            summed = np.sum(variances, axis=0).tolist()
+            work.facts["variances"] = dict(zip(sites, summed, strict=True))
 
     blocks = model_config.blocks_up_to(sites)
     cost = model_config.cost(
         int(read["tokens"].cast(pl.Int64).sum()), blocks, size=4 * width * len(stored)
     )
     spec = model_config.spec | {"sites": sorted(sites), "pool": pool, "rows": name}
+    spec |= {"drop_outliers": True} if drop_outliers and pool != "last" else {}
     defines = model_config.checkpoint.defines
     run = ensure(store, POOLED, spec, {"corpus": corpus}, build, defines, cost=cost)
     return Pooled(
@@ -105,33 +115,26 @@ def _pool(
     model_config: ModelConfig,
     sites: list[str],
     pool: str,
+    drop_outliers: bool,
     shard: Shard,
     rows: pl.DataFrame,
-) -> None:
-    import torch
+) -> list[tuple[float, float]]:
+    """For each site: the variance that outliers add to the stored vectors, and that of the rest."""
+    from ingest.activations.pooled_readout import pooled_activation
+    from ingest.model.engine.readouts import activation
+    from ingest.model.language_model import INTACT
 
-    model, read = model_config.load(), rows.with_row_index("target")
-    if pool != "last":
-        read = read.with_columns(position=pl.int_ranges(pl.col("position") + 1)).explode("position")
-    read = read.with_columns(start=0, swap_position=None, swap_token=None)
-    targets = read["target"].cast(pl.Int64).to_torch()
-    vectors: dict[str, Any] = {}
-    for index, found in read_rows(corpus, read, model, sites):
-        # A batch holds whole sequences, so each row is reduced in one step.
-        own, inverse = targets[index].unique(return_inverse=True)
-        for site, x in found.items():
-            if site not in vectors:
-                vectors[site] = torch.empty(len(rows), x.shape[1])
-            if pool == "last":
-                vectors[site][targets[index]] = x.cpu()
-            else:
-                spread, how = inverse[:, None].expand_as(x), "amax" if pool == "max" else "mean"
-                reduced = torch.empty(len(own), x.shape[1])
-                vectors[site][own] = reduced.scatter_reduce_(
-                    0, spread, x.cpu(), how, include_self=False
-                )
-    keys = pa.table(rows.select("row", "sequence", "position").to_arrow())
-    for site, x in vectors.items():
-        shard.vectors(
-            activations_table(site), keys.append_column("vector", vector_column(x.numpy()))
-        )
+    model, variances = model_config.load(), []
+    if pool == "last":
+        results = model.collect(passages_of(corpus, rows), INTACT, [*map(activation, sites)])
+        vectors = [x[0] for x in results]
+    else:
+        read = rows.with_columns(position=pl.int_ranges(pl.col("position") + 1)).explode("position")
+        readouts = [pooled_activation(Site.of(site), pool, OUTLIER) for site in sites]
+        both = [x[0].unbind(1) for x in model.collect(passages_of(corpus, read), INTACT, readouts)]
+        vectors = [(trimmed if drop_outliers else plain).contiguous() for plain, trimmed in both]
+        for x, (_, trimmed) in zip(vectors, both, strict=True):
+            added, rest = ((y - y.mean(0)).square().sum().item() for y in (x - trimmed, trimmed))
+            variances.append((added, rest))
+    write_activations(shard, rows, dict(zip(sites, vectors, strict=True)))
+    return variances

@@ -1,5 +1,7 @@
 """Choose whole sequences for a model pass, cut them into shards, and list their positions."""
 
+import re
+
 import numpy as np
 import polars as pl
 
@@ -10,17 +12,34 @@ from store.database import select
 from store.errors import UserError
 from store.files import json_digest
 from store.folder import Folder
+from store.kinds import Correction
 from store.run import Run
 
 SHARD_TOKENS = 32_768
+_ONLY_SEQUENCES = re.compile(r"(?i)\s*select\s+(distinct\s+)?(sequence|document)\s+from")
+IGNORED_POSITIONS = Correction(
+    "the positions that --sql named were ignored",
+    lambda spec: bool(spec["sql"]) and not _ONLY_SEQUENCES.match(spec["sql"]),
+)
 
 
 def choose_sequences(store: Folder, corpus: Run, options: SequenceOptions) -> pl.DataFrame:
-    """Rows of `list_sequences`. A higher `tokens` only adds to the sequences of a lower one."""
+    """Rows of `list_sequences`. A higher `tokens` only adds to the sequences of a lower one.
+
+    If the query names only some of their positions, those are listed in a column `asked`.
+    """
     chosen = list_sequences(corpus, options.split)
     if options.sql:
-        asked = whole_numbers(store, corpus, options.sql, ["sequence"], ["document"])
-        chosen = chosen.join(asked, on=asked.columns, how="semi", maintain_order="left")
+        keys = (["sequence", "position"], ["sequence"], ["document"])
+        asked = whole_numbers(store, corpus, options.sql, *keys)
+        if "position" in asked:
+            require_inside(corpus, asked)
+            listed = asked.group_by("sequence").agg(asked=pl.col("position").sort())
+            chosen = chosen.join(listed, "sequence", maintain_order="left")
+            whole = (chosen["asked"].list.len() == chosen["length"]).all()
+            chosen = chosen.drop("asked") if whole else chosen
+        else:
+            chosen = chosen.join(asked, on=asked.columns, how="semi", maintain_order="left")
     chosen = chosen.filter(pl.col("length") > 0)
     if chosen.is_empty():
         raise UserError(f"The query names no sequence of --split {options.split}. Loosen either.")
@@ -49,7 +68,9 @@ def at_most(sequences: pl.DataFrame, tokens: int | None, seed: int) -> pl.DataFr
 def whole_numbers(store: Folder, corpus: Run, query: str, *choices: list[str]) -> pl.DataFrame:
     """The distinct rows of a user's query, in the first set of columns that it has."""
     known = [name for names in choices for name in names]
-    found = select(store, query, corpus=corpus.corpus, columns=known)
+    found = select(store, query, corpus=corpus.corpus, columns=list(dict.fromkeys(known)))
+    if "position" in found and "sequence" not in found:
+        raise UserError("The query returns position without sequence. Select both, or neither.")
     for names in (names for names in choices if set(names) <= set(found.columns)):
         if not all(
             found[name].dtype.is_integer() and not found[name].has_nulls() for name in names
@@ -58,6 +79,22 @@ def whole_numbers(store: Folder, corpus: Run, query: str, *choices: list[str]) -
         return found.select(pl.col(names).cast(pl.Int64, strict=False)).unique().sort(names)
     wanted = ", or ".join(" and ".join(names) for names in choices)
     raise UserError(f"The query must return {wanted}, as the view `positions` does.")
+
+
+def require_inside(corpus: Run, asked: pl.DataFrame) -> None:
+    inside = pl.col("position").is_between(0, pl.col("length") - 1).fill_null(False)
+    strays = asked.join(list_sequences(corpus), "sequence", "left").filter(~inside)
+    if len(strays):
+        raise UserError(
+            f"The query names sequence {strays['sequence'][0]}, position {strays['position'][0]}, "
+            "which the corpus does not have. Both count from 0; see the view `positions`."
+        )
+
+
+def choice_of(sequences: pl.DataFrame) -> dict[str, str]:
+    """What a spec records of `choose_sequences`."""
+    some = {"positions": json_digest(sequences["asked"].to_list())} if "asked" in sequences else {}
+    return {"sequences": digest_of(sequences)} | some
 
 
 def digest_of(sequences: pl.DataFrame) -> str:
@@ -71,14 +108,23 @@ def in_shards(sequences: pl.DataFrame, least_tokens: int = 0) -> list[pl.DataFra
 
 
 def every_position(corpus: Run, sequences: pl.DataFrame) -> pl.DataFrame:
-    """Rows for the shared pass, each with its `token` and the tokens `previous` and `next`."""
+    """Rows for the shared pass, each with its `token` and the tokens `previous` and `next`.
+
+    `asked` says whether it is among the positions that `choose_sequences` listed, if it did.
+    """
     tokens = read_sequences(corpus, sequences["sequence"])
-    rows = sequences.with_columns(position=pl.int_ranges("length")).explode("position")
+    rows = sequences.drop("asked", strict=False)
+    rows = rows.with_columns(position=pl.int_ranges("length")).explode("position")
+    asked = np.ones(len(rows), bool)
+    if "asked" in sequences:
+        starts = (sequences["length"].cum_sum() - sequences["length"]).to_numpy()
+        named = (
+            starts.repeat(sequences["asked"].list.len()) + sequences["asked"].explode().to_numpy()
+        )
+        asked = np.isin(np.arange(len(rows)), named)
     rows = rows.with_columns(token=np.concatenate([tokens[s] for s in sequences["sequence"]]))
     return rows.with_columns(
+        asked=asked,
         previous=pl.when(pl.col("position") > 0).then(pl.col("token").shift(1)),
         next=pl.when(pl.col("position") < pl.col("length") - 1).then(pl.col("token").shift(-1)),
-        start=0,
-        swap_position=None,
-        swap_token=None,
     )

@@ -9,9 +9,7 @@ from typing import Any
 import polars as pl
 
 from ingest.features.position_files import in_lower_case
-from ingest.text.corpus import read_sequences
 from ingest.text.document_tables import documents_of
-from ingest.text.documents import text_hash
 from ingest.text.records import column
 from store.database import select
 from store.errors import UserError
@@ -34,6 +32,8 @@ class LabelValues:
     null, the `word` if it labels one, and each column that was asked for beside it."""
     of_documents: bool
     """Whether it labels whole documents. A row is then at the end of the first sequence."""
+    class_names: tuple[str, ...] = ()
+    """In their data set's order, if it names the label's classes. The values are then these."""
 
 
 def label_values(
@@ -63,6 +63,7 @@ def label_values(
     tags = [json.loads(own) for own in words["labels"]]
     word_labels = list(dict.fromkeys(name for own in tags for name in own))
 
+    name = None
     if query:
         rows = _queried(store, corpus, query, sequences)
     elif name := _resolved(label, word_labels):
@@ -83,16 +84,32 @@ def label_values(
             "document", "sequence", position=pl.col("size") - 1
         )
         rows = rows.join(heads, on="document")
-    rows = rows.join(documents.select("document", "text_hash", "cut", *beside), on="document")
-    if of_documents and rows["cut"].any():
-        # Only their start is read, so documents that start alike are copies to the probe.
-        cut = rows.filter("cut")["sequence"]
-        hashes = {s: text_hash(str(ids.tolist())) for s, ids in read_sequences(corpus, cut).items()}
-        of_start = pl.col("sequence").replace_strict(hashes, default=None, return_dtype=pl.UInt64)
-        rows = rows.with_columns(text_hash=pl.coalesce(of_start, "text_hash"))
-    return LabelValues(
-        corpus, run, rows.cast({"position": pl.Int32}).sort("sequence", "position"), of_documents
-    )
+    about = documents.select("document", "text_hash", "cut", *beside, file="source")
+    rows, class_names = _with_class_names(rows.join(about, on="document"), corpus, name)
+    rows = rows.drop("file").cast({"position": pl.Int32}).sort("sequence", "position")
+    return LabelValues(corpus, run, rows, of_documents, class_names)
+
+
+def _with_class_names(
+    rows: pl.DataFrame, corpus: Run, label: str | None
+) -> tuple[pl.DataFrame, tuple[str, ...]]:
+    """Name the numbered classes. A number with no name, such as −1, hides the label.
+
+    So does −1 in a file that has no other label, as a benchmark's test file does.
+    """
+    value, listed = pl.col("value"), []
+    for entry in corpus.spec.get("class_names", ()):
+        if names := entry["columns"].get(label):
+            by_number = {str(number): name for number, name in enumerate(names)}
+            named = pl.col("value").replace_strict(by_number, default=None, return_dtype=pl.String)
+            value = pl.when(pl.col("file").is_in(entry["sources"])).then(named).otherwise(value)
+            listed += names
+    rows = rows.with_columns(value=value)
+    hidden = (pl.col("value") == "-1").all().over("file")
+    shown = rows.filter(~hidden).drop_nulls("value")
+    if shown["file", "value"].n_unique() > shown["file"].n_unique() and "-1" not in shown["value"]:
+        rows = rows.with_columns(value=pl.when(~hidden).then("value"))
+    return rows, tuple(dict.fromkeys(listed))
 
 
 def _flat(fields: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:

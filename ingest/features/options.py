@@ -24,7 +24,8 @@ class FeatureOptions:
     trigram: Annotated[list[tuple[str, str, str]], TokenText] = field(default_factory=list)
     """A trigram, as the texts of its three tokens. May be repeated."""
     feature: Annotated[list[str], Parameter(show_default=False)] = field(default_factory=list)
-    """A name given to `residb define`, or token ids as bigram:281,247. May be repeated."""
+    """A name given to `residb define`, or token ids as bigram:281,247. Addition, erasure and the
+    lens also take a direction, such as label:LABEL. May be repeated."""
     supported: bool = False
     """Take every bigram with 10 test positives from 3 documents."""
 

@@ -64,13 +64,13 @@ def _likeliest(
     model_config: ModelConfig, lines: list[np.ndarray], places: np.ndarray
 ) -> np.ndarray:
     """The likeliest token after each place [2, place]: a line's index and a position in it."""
-    import torch
+    from ingest.model.engine.passages import Passages
+    from ingest.model.engine.readouts import of_log_probs
+    from ingest.model.language_model import INTACT
 
-    model = model_config.load()
-    tokens = torch.nn.utils.rnn.pad_sequence([*map(torch.tensor, lines)], batch_first=True)
-    line, position = torch.tensor(places)
-    final = model.read(tokens, [model.final_site], (line, position))[model.final_site]
-    return model.log_probs(final).argmax(-1).cpu().numpy()
+    model, passages = model_config.load(), Passages.of(lines, (places[0], places[1]))
+    likeliest = of_log_probs(model, lambda logprobs: logprobs.argmax(-1))
+    return model.collect(passages, INTACT, [likeliest])[0][0].numpy()
 
 
 def _othello_moves(model_config: ModelConfig, games: dict[int, np.ndarray]) -> list[tuple]:

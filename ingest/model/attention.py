@@ -1,4 +1,7 @@
-"""Causal attention over a sequence, or over alternatives for the position after one."""
+"""Causal attention over some columns of a text, after the keys and values of earlier ones."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor
@@ -7,13 +10,44 @@ from torch.nn.functional import scaled_dot_product_attention
 from ingest.model.family import Attention, soft_cap
 
 KeysValues = tuple[Tensor, Tensor]
-"""Each [batch, key head, position, d_head]. Several query heads may share a key head."""
+"""Each [line, key head, column, d_head]. Several query heads may share a key head."""
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Where the columns of a pass stand in their text, and what each attends to.
+
+    The activations may hold several copies of its lines, one after another.
+    """
+
+    steps: Tensor
+    """[line or 1, column]: the position that the model gives each."""
+    visible: Tensor | None = None
+    """[line, column, past + column]. None for a plain sequence from its start."""
+    key_steps: Tensor | None = None
+    """[line, past + column]"""
+    past: int = 0
+    """How many earlier columns have keys and values."""
+
+    def mask(self, window: int | None) -> Tensor | None:
+        """`visible`, within a sliding window. None if plain causal attention does the same."""
+        if not window or window >= self.past + self.steps.shape[1]:
+            return self.visible
+        keys = self.steps if self.key_steps is None else self.key_steps
+        distance = self.steps[:, :, None] - keys[:, None]
+        return (distance < window) & (distance >= 0 if self.visible is None else self.visible)
+
+
+def for_copies(x: Tensor, lines: int) -> Tensor:
+    """Repeat [line, ...] to fit so many lines. A single line is left to broadcast."""
+    return x if len(x) in (1, lines) else x.repeat(lines // len(x), *[1] * (x.dim() - 1))
 
 
 def rotate(x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
     """Rotate the leading coordinates of heads [batch, head, position, d_head].
 
-    `cos` and `sin` are [1, position, width], with two equal halves, as transformers gives them.
+    `cos` and `sin` are [batch or 1, position, width], with two equal halves, as transformers gives
+    them.
     """
     half = cos.shape[-1] // 2
     cos, sin = cos[:, None, :, :half], sin[:, None, :, :half]
@@ -24,34 +58,64 @@ def rotate(x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
     return rotated
 
 
-def attend(q: Tensor, k: Tensor, v: Tensor, settings: Attention) -> Tensor:
-    """Each position of q [batch, head, position, d_head] attends to those up to its own."""
-    length, groups = q.shape[2], q.shape[1] // k.shape[1]
-    window = min(settings.window or length, length)
-    if window == length and not settings.cap:
-        return scaled_dot_product_attention(
-            q, k, v, is_causal=True, scale=settings.scale, enable_gqa=groups > 1
+def attend(
+    q: Tensor,
+    keys_values: KeysValues,
+    past: KeysValues | None,
+    layout: Layout,
+    settings: Attention,
+    on_pattern: Callable[[Tensor], Tensor] | None = None,
+) -> Tensor:
+    """The heads' outputs, in the shape of their queries, [line, head, column, d_head].
+
+    `on_pattern` sees, and may change, the weights [line, column, head, key].
+    """
+    (k, v), mask = keys_values, layout.mask(settings.window)
+    if past and layout.past:
+        early_k, early_v = (_as_heads(part[:, :, : layout.past], k.shape[1]) for part in past)
+        if q.shape[2] == 1 and mask is not None and not on_pattern:
+            return _attend_one_column(q, k, v, (early_k, early_v), mask, settings)
+        k, v = (
+            torch.cat([for_copies(early, len(q)).expand(len(q), -1, -1, -1), late], dim=2)
+            for early, late in ((early_k, k), (early_v, v))
         )
-    seen = q.new_ones(length, length, dtype=torch.bool).tril().triu(1 - window)
-    if not settings.cap:
+    groups, mask = q.shape[1] // k.shape[1], None if mask is None else for_copies(mask, len(q))
+    if not (settings.cap or on_pattern):
+        seen = None if mask is None else mask[:, None]
         return scaled_dot_product_attention(
-            q, k, v, seen, scale=settings.scale, enable_gqa=groups > 1
+            q, k, v, seen, is_causal=seen is None, scale=settings.scale, enable_gqa=groups > 1
         )
-    scores = _scaled(q.unflatten(1, (-1, groups)) @ k[:, :, None].mT, q, settings)
-    weights = scores.masked_fill(~seen, -torch.inf).softmax(-1)
-    return (weights.to(v.dtype) @ v[:, :, None]).flatten(1, 2)
+    if mask is None:
+        mask = q.new_ones(1, q.shape[2], q.shape[2], dtype=torch.bool).tril()
+    scores = _scaled(q.unflatten(1, (-1, groups)) @ k[:, :, None].mT, q, settings).flatten(1, 2)
+    weights = scores.masked_fill_(~mask[:, None], -torch.inf).softmax(-1)
+    if on_pattern:
+        weights = on_pattern(weights.transpose(1, 2)).transpose(1, 2)
+    return (weights.to(v.dtype).unflatten(1, (-1, groups)) @ v[:, :, None]).flatten(1, 2)
 
 
-def attend_after(past: KeysValues, q: Tensor, k: Tensor, v: Tensor, settings: Attention) -> Tensor:
-    """Each position of q attends to `past` and to itself, as if it alone came next."""
-    first = max(0, past[0].shape[2] + 1 - settings.window) if settings.window else 0
-    keys, values = (part[:, :, first:] for part in past)
-    grouped = q.unflatten(1, (k.shape[1], -1))  # [batch, key head, group, alternative, d_head]
-    earlier = (grouped.flatten(2, 3) @ keys.mT).unflatten(2, grouped.shape[2:4])
-    own = (grouped.float() * k[:, :, None]).sum(-1, keepdim=True)
-    weights = _scaled(torch.cat([earlier, own], dim=-1), q, settings).softmax(-1).to(v.dtype)
-    mixed = (weights[..., :-1].flatten(2, 3) @ values).view(grouped.shape)
-    return mixed.addcmul(weights[..., -1:], v[:, :, None]).flatten(1, 2)
+def _as_heads(x: Tensor, heads: int) -> Tensor:
+    return x if x.shape[1] == heads else x.repeat_interleave(heads // x.shape[1], dim=1)
+
+
+def _attend_one_column(
+    q: Tensor, k: Tensor, v: Tensor, past: KeysValues, mask: Tensor, settings: Attention
+) -> Tensor:
+    """All copies of a line attend to its past in one product, so the past is never repeated."""
+
+    def by_line(x: Tensor) -> Tensor:
+        """[copy × line, head, 1, d_head] -> [line, key head, group, copy, d_head]"""
+        return x.reshape(-1, len(mask), k.shape[1], x.shape[1] // k.shape[1], x.shape[3]).movedim(
+            0, 3
+        )
+
+    queries, (keys, values) = by_line(q), past
+    earlier = (queries.flatten(2, 3) @ keys.mT).unflatten(2, queries.shape[2:4])
+    itself = (queries.float() * by_line(k)).sum(-1, keepdim=True)
+    scores = _scaled(torch.cat([earlier, itself], dim=-1), q, settings)
+    weights = scores.masked_fill(~mask[:, None, None], -torch.inf).softmax(-1).to(v.dtype)
+    mixed = (weights[..., :-1].flatten(2, 3) @ values).view(queries.shape)
+    return mixed.addcmul(weights[..., -1:], by_line(v)).movedim(3, 0).reshape(q.shape)
 
 
 def _scaled(products: Tensor, q: Tensor, settings: Attention) -> Tensor:

@@ -1,13 +1,12 @@
 """A model's files, from the hub or a folder, and what they say without loading torch."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
-from ingest.model.sites import Site, neurons_of
+from ingest.model.sites import Part, Site
 from store.errors import UserError
 from store.files import file_digest, json_digest, read_json
 
@@ -20,6 +19,7 @@ _SIZES = {
     "context": ("max_position_embeddings", "n_positions", "max_seq_len"),
     "vocabulary": ("vocab_size",),
 }
+_HEADS = ("num_attention_heads", "n_head", "n_heads", "num_heads", "attention_heads")
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,34 @@ class Checkpoint:
     d_model: int
     context: int
     vocabulary: int
-    has_bos: bool
+    names_bos: bool
+    """Whether its config has a BOS token."""
+    heads: int = 0
+    """In each block. A model without attention has none."""
+
+    def require_heads(self) -> int:
+        if not self.heads:
+            raise UserError(f"{self.name} has no attention, and so no heads. Name other parts.")
+        return self.heads
+
+    @cached_property
+    def added_bos(self) -> int | None:
+        """The token that its own tokenizer puts before a text, if any."""
+        path = self.files() / "tokenizer.json"
+        return _added_bos(path, file_digest(path)) if path.exists() else None
+
+    @property
+    def has_bos(self) -> bool:
+        return self.names_bos or self.added_bos is not None
+
+    @property
+    def end_tokens(self) -> set[int]:
+        """Those that end a text, or a chat model's turn."""
+        paths = [self.files() / name for name in ("config.json", "generation_config.json")]
+        configs = [read_json(path) for path in paths if path.exists()]
+        named = [c.get("eos_token_id") for c in (*configs, configs[0].get("text_config") or {})]
+        listed = (ids if isinstance(ids, list) else [ids] for ids in named if ids is not None)
+        return {token for ids in listed for token in ids}
 
     def files(self) -> Path:
         """Its folder on this machine, which may be a worker with another hub cache."""
@@ -56,27 +83,37 @@ class Checkpoint:
     def site(self, where: int | str) -> Site:
         """The site of a depth or a hook name. Each residual stream has one name."""
         if isinstance(where, str):
-            block = re.fullmatch(r"blocks\.(\d+)\.(.+)", where)
-            if not block:
-                return Site(where, self.n_layers if where.startswith("ln_final") else 0)
-            index = int(block[1])
-            if index >= self.n_layers:
+            site = Site.of(where)
+            if site.block is None:
+                return Site(None, where, blocks_before=self.n_layers * site.is_after_blocks)
+            if site.block >= self.n_layers:
                 raise UserError(
                     f"{self.name} has no site {where}: its blocks are 0 to {self.n_layers - 1}."
                 )
-            after = {"hook_resid_pre": 0, "hook_in": 0, "hook_resid_post": 1, "hook_out": 1}
-            return self.site(index + after[block[2]]) if block[2] in after else Site(where, index)
+            after = {Part.INPUT: 0, "hook_in": 0, Part.OUTPUT: 1, "hook_out": 1}.get(site.part)
+            return site if after is None else self.site(site.block + after)
         if not 0 <= where <= self.n_layers:
             raise UserError(f"{self.name} has no depth {where}. Choose from 0 to {self.n_layers}.")
-        if where == self.n_layers:
-            return Site(f"blocks.{where - 1}.hook_resid_post", where)
-        return Site(f"blocks.{where}.hook_resid_pre", where)
+        return Site(where - 1, Part.OUTPUT) if where == self.n_layers else Site(where, Part.INPUT)
 
     def sites(self, depths: Sequence[int], names: Sequence[str]) -> list[Site]:
         """Each site once. The name mlp stands for every block's neurons."""
-        neurons = [neurons_of(block) for block in range(self.n_layers)]
-        spelled = [site for name in names for site in (neurons if name == "mlp" else [name])]
-        return list(dict.fromkeys([*map(self.site, depths), *map(self.site, spelled)]))
+        neurons = [Site(block, Part.NEURONS) for block in range(self.n_layers)]
+        named = [
+            site for name in names for site in (neurons if name == "mlp" else [self.site(name)])
+        ]
+        return list(dict.fromkeys([*map(self.site, depths), *named]))
+
+
+@cache
+def _added_bos(path: Path, _digest: str) -> int | None:
+    from tokenizers import Tokenizer
+
+    tokenizer = Tokenizer.from_file(str(path))
+    tokenizer.no_padding()
+    encoding = tokenizer.encode("a")
+    added = encoding.special_tokens_mask
+    return encoding.ids[0] if added[:1] == [1] and 0 in added else None
 
 
 def canonical(name: str) -> str:
@@ -139,7 +176,8 @@ def locate(name: str) -> Checkpoint:
         revision=None if Path(name).is_dir() else folder.name,
         fingerprint=json_digest([file_digest(file) for file in files]),
         **sizes,
-        has_bos=config.get("bos_token_id", 0) is not None,  # if absent, the family has a default
+        names_bos=config.get("bos_token_id", 0) is not None,  # if absent, the family has a default
+        heads=next((config[key] for key in _HEADS if config.get(key)), 0),
     )
 
 
@@ -152,7 +190,7 @@ def _completed(name: str, folder: Path) -> dict[str, Any]:
     except Exception as error:  # its checks of a config raise types of their own
         cause = str(error).splitlines()[0]
         raise UserError(f"transformers cannot read the config of {name}: {cause}") from error
-    wanted = ["bos_token_id", *(key for keys in _SIZES.values() for key in keys)]
+    wanted = ["bos_token_id", *_HEADS, *(key for keys in _SIZES.values() for key in keys)]
     found = {key: getattr(config, key) for key in wanted if hasattr(config, key)}
     found.setdefault("max_seq_len", UNLIMITED)
     for keys in (keys for keys in _SIZES.values() if not found.keys() & keys):

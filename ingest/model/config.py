@@ -1,12 +1,12 @@
 """A checkpoint with its precision, device and BOS: all that is needed to load the model."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 from ingest.model.checkpoint import Checkpoint
 from ingest.model.options import ModelOptions
-from ingest.model.sites import Site, is_residual
+from ingest.model.sites import Site
 from store.cost import Cost
 from store.errors import UserError
 
@@ -23,13 +23,21 @@ class ModelConfig:
     random_seed: int | None = None
 
     @property
+    def bos(self) -> bool:
+        return bool(self.options.bos)
+
+    @property
     def spec(self) -> dict[str, Any]:
         return {
             "model": self.checkpoint.spec,
             "dtype": self.options.dtype,
-            "bos": self.options.bos,
+            "bos": self.bos,
             "random_seed": self.random_seed,
         }
+
+    def untrained(self, seed: int = 0) -> "ModelConfig":
+        """The same model freshly initialised, which is the control random-weights."""
+        return replace(self, random_seed=seed)
 
     def cost(self, tokens: float, blocks: float, unembedded: float = 0, size: float = 0) -> Cost:
         """Of running tokens through so many blocks, and unembedding so many positions."""
@@ -41,11 +49,11 @@ class ModelConfig:
 
     def blocks_up_to(self, sites: Sequence[str]) -> int:
         """The blocks that a pass needs in order to read all these sites."""
-        return max(self.checkpoint.site(site).depth + (not is_residual(site)) for site in sites)
+        return max(self.checkpoint.site(site).blocks_needed for site in sites)
 
     def widths(self, sites: Sequence[str]) -> dict[str, int]:
         """The length of each site's vectors. One off the residual stream loads the model."""
-        unusual = sorted({site for site in sites if not is_residual(site)})
+        unusual = sorted({site for site in sites if not Site.of(site).is_residual})
         found = self.load().site_widths(unusual) if unusual else {}
         return {site: found.get(site, self.checkpoint.d_model) for site in sites}
 

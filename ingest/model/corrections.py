@@ -61,3 +61,26 @@ IMPORTED_INPUTS = Correction(
         )
     ),
 )
+
+
+def _is_long_rope(spec: Spec) -> bool:
+    config = _config(spec["model"]["name"], spec["model"]["revision"]) or {}
+    rope = config.get("rope_parameters") or config.get("rope_scaling") or {}
+    return "long_factor" in rope
+
+
+def _reads_experts(spec: Spec) -> bool:
+    config = _config(spec["model"]["name"], spec["model"]["revision"]) or {}
+    has_experts = any("experts" in key and config[key] for key in config)
+    return has_experts and any(name in str(spec) for name in ("mlp.hook_p", "neuron:"))
+
+
+READING = (
+    Correction(
+        "a sequence that began with a BOS token got a second one",
+        lambda spec: spec["bos"] and bool(spec.get("tokens_column") or spec.get("chat_template")),
+    ),
+    Correction("with longrope, activations depended on the batch's padding", _is_long_rope),
+    Correction("the output of a mixture of experts was taken for its neurons", _reads_experts),
+)
+"""For every kind of run that reads a corpus through the model by itself."""

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
@@ -24,6 +25,14 @@ def find_device(name: str | None) -> torch.device:
         return torch.empty(0, device=name).device
     except (RuntimeError, AssertionError, ImportError) as error:
         raise UserError(f"Torch cannot use the device {name!r}. Try --device cpu.") from error
+
+
+def upload(values: np.ndarray | Tensor, device: torch.device) -> Tensor:
+    """An array on the device. The host goes on while the copy is under way."""
+    tensor = values if isinstance(values, Tensor) else torch.from_numpy(np.array(values, order="C"))
+    if device.type == "cuda" and tensor.is_cpu:
+        return tensor.pin_memory().to(device, non_blocking=True)
+    return tensor.to(device)
 
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
@@ -53,10 +62,10 @@ class QuickLinear(TorchFunctionMode):
 
 
 @contextmanager
-def computing(device: torch.device, reduced: bool) -> Iterator[None]:
-    """Without gradients, and with the matrix products in bfloat16 if `reduced`."""
+def computing(device: torch.device, reduced: bool, gradients: bool = False) -> Iterator[None]:
+    """With or without gradients, and with the matrix products in bfloat16 if `reduced`."""
     with (
-        torch.no_grad(),
+        torch.set_grad_enabled(gradients),
         torch.autocast(device.type, torch.bfloat16, reduced),
         QuickLinear() if _WIDE else nullcontext(),
     ):

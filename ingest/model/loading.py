@@ -12,10 +12,11 @@ from torch import Tensor
 from transformer_lens.model_bridge.sources import build_bridge_from_module
 from transformers.pytorch_utils import Conv1D
 
+from ingest.model.attention import Layout
 from ingest.model.checkpoint import Checkpoint
 from ingest.model.device import computing
 from ingest.model.family import family_of
-from ingest.model.stepper import Stepper
+from ingest.model.stepper import Step, Stepper
 from ingest.model.unembedding import Unembedding
 from store.errors import UserError
 
@@ -62,11 +63,19 @@ def load(
     stepper = Stepper(bridge, family_of(plain.config.get_text_config().model_type))
     if stepper.usable:
         with computing(device, reduced):
-            x = stepper.embed(TOKENS.to(device))
+            layout = Layout(torch.arange(TOKENS.shape[1], device=device)[None])
+            x = stepper.embed(TOKENS.to(device), layout)
             for index in range(checkpoint.n_layers):
-                x = stepper.block(index, x)[0]
+                x = stepper.block(index, x, Step(layout))
         stepper.usable = not _differ(x, expected, reduced)
     return bridge, stepper, _checked_unembedding(stepper, expected, logits)
+
+
+def hook_points(bridge: Any) -> dict[str, Any]:
+    """By name. TransformerLens would walk all modules for them on every request."""
+    if "_hook_points" not in vars(bridge):
+        vars(bridge)["_hook_points"] = bridge.hook_dict
+    return vars(bridge)["_hook_points"]
 
 
 def _plain_model(checkpoint: Checkpoint, reduced: bool, random_seed: int | None) -> Any:

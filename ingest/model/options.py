@@ -1,7 +1,9 @@
 """The options that choose a model, and how it is run."""
 
 from dataclasses import dataclass
-from typing import ClassVar, Literal
+from typing import Annotated, ClassVar, Literal
+
+from cyclopts import Parameter
 
 from store.errors import require_choices
 from store.options import CorpusOptions
@@ -17,8 +19,9 @@ class ModelOptions(CorpusOptions):
     """Torch device. By default, the best one present."""
     dtype: Literal["float32", "bfloat16"] = "float32"
     """Precision of the model's matrix products."""
-    bos: bool = False
-    """Put the beginning-of-sequence token before whatever the model reads."""
+    bos: Annotated[bool | None, Parameter(negative="--no-bos")] = None
+    """Put the beginning-of-sequence token before whatever the model reads, or do not. By default,
+    as the model's own tokenizer does."""
 
     def __post_init__(self) -> None:
         require_choices(self)

@@ -1,38 +1,83 @@
 """Sites: the places in a model that have a vector for each position, by TransformerLens's names."""
 
-from dataclasses import dataclass
+import re
+from dataclasses import dataclass, field, replace
+from enum import StrEnum
+
+
+class Part(StrEnum):
+    """The parts of a block that residb knows by meaning. Any other hook's name is a part too."""
+
+    INPUT = "hook_resid_pre"
+    QUERY_INPUT = "hook_q_input"
+    KEY_INPUT = "hook_k_input"
+    VALUE_INPUT = "hook_v_input"
+    PATTERN = "attn.hook_pattern"
+    HEADS = "attn.hook_z"
+    ATTENTION = "hook_attn_out"
+    MLP_INPUT = "hook_mlp_in"
+    PREACTIVATIONS = "mlp.hook_pre"
+    NEURONS = "mlp.hook_post"
+    MLP = "hook_mlp_out"
+    OUTPUT = "hook_resid_post"
+
+
+HEAD_INPUTS = (Part.QUERY_INPUT, Part.KEY_INPUT, Part.VALUE_INPUT)
+"""Each head's own copy of the residual, before the norm."""
 
 
 @dataclass(frozen=True)
 class Site:
-    """A place in the model, by its TransformerLens hook name."""
+    """A place in the model.
 
-    name: str
-    depth: int
+    >>> site = Site.of("blocks.2.hook_resid_post")
+    >>> site.block, site.is_residual, site.depth
+    (2, True, 3)
+    """
 
+    block: int | None
+    """None before the first block, and after the last."""
+    part: str
+    head: int | None = None
+    """For one head's share of a part that has a share for each."""
+    blocks_before: int = field(default=0, compare=False)
+    """For a site outside the blocks."""
 
-def block_of(site: str) -> int:
-    """The number in a name such as blocks.2.mlp.hook_post."""
-    return int(site.split(".")[1])
+    @classmethod
+    def of(cls, name: "str | Site") -> "Site":
+        """The site of a hook name."""
+        if isinstance(name, Site):
+            return name
+        inside = re.fullmatch(r"blocks\.(\d+)\.(.+)", name)
+        return cls(int(inside[1]), inside[2]) if inside else cls(None, name)
 
+    @property
+    def name(self) -> str:
+        """That of its hook, which all of a block's heads share."""
+        return self.part if self.block is None else f"blocks.{self.block}.{self.part}"
 
-def last_block_before(site: str) -> int:
-    """The last block whose work a site depends on, which is -1 for the embedding."""
-    return block_of(site) - site.endswith("hook_resid_pre")
+    @property
+    def depth(self) -> int:
+        """The block that it feeds or lies in."""
+        return self.blocks_before if self.block is None else self.block + (self.part == Part.OUTPUT)
 
+    @property
+    def all_heads(self) -> "Site":
+        return replace(self, head=None)
 
-def neurons_of(block: int) -> str:
-    return f"blocks.{block}.mlp.hook_post"
+    @property
+    def is_residual(self) -> bool:
+        return self.part in (Part.INPUT, Part.OUTPUT)
 
+    @property
+    def is_after_blocks(self) -> bool:
+        return self.block is None and self.part.startswith(("ln_final", "unembed", "hook_unembed"))
 
-def attention_output_of(block: int) -> str:
-    return f"blocks.{block}.hook_attn_out"
+    @property
+    def blocks_needed(self) -> int:
+        """How many blocks have a share in its activations."""
+        return self.blocks_before if self.block is None else self.block + (self.part != Part.INPUT)
 
-
-def is_residual(site: str) -> bool:
-    return site.endswith(("hook_resid_pre", "hook_resid_post"))
-
-
-def usual_width(site: str, d_model: int) -> int:
-    """For estimates, before the model is loaded."""
-    return 4 * d_model if site.endswith(("mlp.hook_pre", "mlp.hook_post")) else d_model
+    def usual_width(self, d_model: int) -> int:
+        """For estimates, before the model is loaded."""
+        return 4 * d_model if self.part in (Part.PREACTIVATIONS, Part.NEURONS) else d_model

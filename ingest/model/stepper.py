@@ -5,24 +5,23 @@ pass start in the middle, reuse keys and values, drop positions that nobody read
 only once, and use fused attention, none of which the bridge's own forward pass offers.
 """
 
-import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from ingest.model.attention import KeysValues, attend, attend_after, rotate
+from ingest.model.attention import KeysValues, Layout, attend, for_copies, rotate
 from ingest.model.family import Family, Wiring
-from ingest.model.sites import last_block_before
+from ingest.model.sites import HEAD_INPUTS, Part, Site
 
-_SITES = re.compile(
-    r"blocks\.\d+\.(hook_(resid_pre|resid_post|attn_out|mlp_out)"
-    r"|ln2\.hook_(normalized|out)|mlp\.hook_(in|pre|post))"
-)
-
-_IN_FIRST_MLP = re.compile(r"blocks\.0\.(ln2\.|mlp\.|hook_mlp_out)")
+TAPPED = frozenset({*HEAD_INPUTS, Part.PATTERN, Part.MLP_INPUT})
+"""The parts that the stepper computes itself, so that no hook point sees them."""
+_BEFORE_NEURONS = (Part.MLP_INPUT, "ln2.hook_normalized", "ln2.hook_out", "mlp.hook_in")
+_IN_MLP = {*_BEFORE_NEURONS, Part.PREACTIVATIONS, Part.NEURONS, Part.MLP}
+_KNOWN = {*Part, *_IN_MLP}
 _TOKENS_AT_A_TIME = 1024
 
 
@@ -42,6 +41,32 @@ class TokenTable:
         return [torch.embedding(part, index) for part in self.parts]
 
 
+@dataclass(frozen=True)
+class Step:
+    """How one block is to be run."""
+
+    layout: Layout
+    past: KeysValues | None = None
+    """The keys and values of the columns before these."""
+    taps: Sequence[tuple[str, Callable[[Tensor], Tensor | None]]] = ()
+    """Hooks at parts in `TAPPED`."""
+    narrow: Callable[..., Sequence[Tensor]] | None = None
+    """Picks, from each stream that it is given, the cells that go on after the attention."""
+    known: Sequence[Tensor] = ()
+    """What a `TokenTable` holds for these cells."""
+    keys_values: dict[int, KeysValues] | None = None
+    """Gets the block's keys and values, under its number."""
+
+    def taps_any(self, *parts: str) -> bool:
+        return any(part in parts for part, _ in self.taps)
+
+    def tap(self, part: str, x: Tensor) -> Tensor:
+        for tapped, hook in self.taps:
+            if tapped == part and (changed := hook(x)) is not None:
+                x = changed
+        return x
+
+
 class Stepper:
     def __init__(self, bridge: Any, family: Family) -> None:
         self.bridge, self.family = bridge, family
@@ -49,94 +74,98 @@ class Stepper:
         self.usable = bool(wiring := family.wiring(self.config))
         self.wiring = wiring or Wiring(parallel_mlp=False)
 
-    def knows(self, sites: Sequence[str]) -> bool:
+    def knows(self, sites: Sequence[Site | str]) -> bool:
         """Whether stepping gives the bridge's own numbers at all these sites."""
-        return self.usable and all(_SITES.fullmatch(site) for site in sites)
+        parsed = map(Site.of, sites)
+        return self.usable and all(s.block is not None and s.part in _KNOWN for s in parsed)
 
-    def embed(self, tokens: Tensor, after: int | None = None) -> Tensor:
-        """[batch, position] -> [batch, position, d_model]
-
-        With `after`, the tokens are alternatives for the position after so many.
-        """
+    def embed(self, tokens: Tensor, layout: Layout) -> Tensor:
+        """[line, column] -> [line, column, d_model]"""
         x = self.bridge.embed(tokens)
-        return x if self.wiring.rotary else x + self.bridge.pos_embed(_positions(x, after))
+        return x if self.wiring.rotary else x + self.bridge.pos_embed(layout.steps)
 
-    def token_table(self, tokens: Tensor, sites: list[str]) -> TokenTable | None:
-        """A table for unedited passes over these tokens, unless the sites or model rule it out."""
-        if not (self.wiring.rotary and self.knows(sites)) or max(map(last_block_before, sites)) < 0:
+    def token_table(self, ids: Tensor, sites: Sequence[Site]) -> TokenTable | None:
+        """For unedited passes over these distinct tokens, unless the sites or model rule it out."""
+        first = {site.part for site in sites if site.block == 0}
+        if (
+            not self.wiring.rotary
+            or first & {*HEAD_INPUTS}
+            or not any(s.blocks_needed for s in sites)
+        ):
             return None
-        block, ids = self.bridge.blocks[0], tokens.unique()
-        with_mlp = self.wiring.parallel_mlp and not any(map(_IN_FIRST_MLP.match, sites))
-        streams = (self.embed(part[None]) for part in ids.split(_TOKENS_AT_A_TIME))
+        block = self.bridge.blocks[0]
+        with_mlp = self.wiring.parallel_mlp and not first & _IN_MLP
+        streams = (self.bridge.embed(part[None]) for part in ids.split(_TOKENS_AT_A_TIME))
         pieces = [
             self._project(block, x) + ([self._mlp(block, x)] if with_mlp else []) for x in streams
         ]
         return TokenTable(ids, [torch.cat(part, dim=1)[0] for part in zip(*pieces, strict=True)])
 
-    def block(
-        self,
-        index: int,
-        x: Tensor,
-        past: KeysValues | None = None,
-        narrow: Callable[..., Sequence[Tensor]] | None = None,
-        known: Sequence[Tensor] = (),
-    ) -> tuple[Tensor, KeysValues]:
-        """Run a block on [batch, position, d_model]. Gives the keys and values of `x` too.
-
-        With `past`, the positions of `x` are alternatives for the one that follows it. `narrow`
-        picks, from each stream that it is given, the positions that go on through the rest of the
-        block. `known` is what a `TokenTable` holds for these positions.
-        """
+    def block(self, index: int, x: Tensor, step: Step) -> Tensor:
+        """Run a block on [line, column, d_model]."""
         block, settings = self.bridge.blocks[index], self.wiring.attention(index)
         x = block.hook_in(x)
-        projected = known or self._project(block, x)
-        (q, k, v), fed = self._heads(index, x, projected[:3], past), projected[3:]
-        heads = attend_after(past, q, k, v, settings) if past else attend(q, k, v, settings)
+        if step.taps_any(*HEAD_INPUTS):
+            projected: Sequence[Tensor] = self._project_each_head(block, x, step)
+        else:
+            projected = step.known or self._project(block, x)
+        (q, k, v), fed = self._heads(index, x, projected[:3], step.layout), projected[3:]
+        if step.keys_values is not None:
+            step.keys_values[index] = k, v
+        on_pattern = partial(step.tap, Part.PATTERN) if step.taps_any(Part.PATTERN) else None
+        heads = attend(q, (k, v), step.past, step.layout, settings, on_pattern)
         mixed = heads.transpose(1, 2).flatten(2)
-        if narrow:
-            x, mixed, *fed = narrow(x, mixed, *fed)
+        if step.narrow:
+            x, mixed, *fed = step.narrow(x, mixed, *fed)
         attended = block.attn.hook_out(block.attn.o(mixed))
         if self.wiring.parallel_mlp:
-            x = (fed[0] if fed else self._mlp(block, x)) + attended + x
+            x = (fed[0] if fed else self._mlp(block, step.tap(Part.MLP_INPUT, x))) + attended + x
         else:
             x = x + (block.ln1_post(attended) if self.wiring.output_norms else attended)
-            x = x + self._mlp(block, x)
-        return block.hook_out(x), (k, v)
-
-    def keys_values(self, index: int, x: Tensor, past: KeysValues | None = None) -> KeysValues:
-        """What `block` gives beside its output, for a block whose output nobody reads."""
-        block = self.bridge.blocks[index]
-        _, k, v = self._heads(index, x, self._project(block, block.hook_in(x)), past)
-        return k, v
+            x = x + self._mlp(block, step.tap(Part.MLP_INPUT, x))
+        return block.hook_out(x)
 
     def _project(self, block: Any, x: Tensor) -> list[Tensor]:
-        """Queries, keys and values, each [batch, position, all heads' coordinates]."""
+        """Queries, keys and values, each [line, column, all heads' coordinates]."""
         normed, attention = block.ln1(x), block.attn
-        q, k, v = (part(normed).flatten(2) for part in (attention.q, attention.k, attention.v))
+        parts = (attention.q, attention.k, attention.v)
+        return self._with_head_norms(block, *(part(normed).flatten(2) for part in parts))
+
+    def _project_each_head(self, block: Any, x: Tensor, step: Step) -> list[Tensor]:
+        """As `_project`, but each head reads its own copies of `x`, and shares no key."""
+        heads, projected = self.config.num_attention_heads, []
+        copies = x[:, :, None].expand(-1, -1, heads, -1)
+        layers = [part.original_component for part in (block.attn.q, block.attn.k, block.attn.v)]
+        width = len(layers[0].weight) // heads
+        for part, layer in zip(HEAD_INPUTS, layers, strict=True):
+            normed = block.ln1.original_component(step.tap(part, copies))
+            weight = layer.weight.unflatten(0, (-1, width))
+            sharing = normed.unflatten(2, (len(weight), -1))
+            result = torch.einsum("lckgm,kdm->lckgd", sharing, weight)
+            if layer.bias is not None:
+                result = result + layer.bias.view(-1, 1, width).to(result.dtype)
+            projected.append(result.flatten(2))
+        return self._with_head_norms(block, *projected)
+
+    def _with_head_norms(self, block: Any, q: Tensor, k: Tensor, v: Tensor) -> list[Tensor]:
         if self.wiring.head_norms:
             shape = (-1, q.shape[2] // self.config.num_attention_heads)
-            q = attention.q_norm(q.unflatten(2, shape)).flatten(2)
-            k = attention.k_norm(k.unflatten(2, shape)).flatten(2)
+            q = block.attn.q_norm(q.unflatten(2, shape)).flatten(2)
+            k = block.attn.k_norm(k.unflatten(2, shape)).flatten(2)
         return [q, k, v]
 
     def _heads(
-        self, index: int, x: Tensor, projected: Sequence[Tensor], past: KeysValues | None
+        self, index: int, x: Tensor, projected: Sequence[Tensor], layout: Layout
     ) -> list[Tensor]:
-        """Queries, keys and values as [batch, head, position, d_head], with their positions."""
+        """Queries, keys and values as [line, head, column, d_head], with their positions."""
         width = projected[0].shape[2] // self.config.num_attention_heads
         q, k, v = (part.unflatten(2, (-1, width)).transpose(1, 2) for part in projected)
         if not self.wiring.rotary:
             return [q, k, v]
         kind = [self.config.layer_types[index]] if self.wiring.rotary_by_layer_type else []
-        angles = self.bridge.rotary_emb(x, _positions(x, past[0].shape[2] if past else None), *kind)
+        angles = [for_copies(a, len(x)) for a in self.bridge.rotary_emb(x, layout.steps, *kind)]
         return [rotate(q, *angles), rotate(k, *angles), v]
 
     def _mlp(self, block: Any, x: Tensor) -> Tensor:
         output = block.mlp(block.ln2(x))
         return block.ln2_post(output) if self.wiring.output_norms else output
-
-
-def _positions(x: Tensor, after: int | None) -> Tensor:
-    """[1, position], or [1, 1] for alternatives."""
-    first, count = (0, x.shape[1]) if after is None else (after, 1)
-    return torch.arange(first, first + count, device=x.device)[None]

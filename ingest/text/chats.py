@@ -1,15 +1,21 @@
 """Conversations, in OpenAI's or ShareGPT's layout, as text or through a model's chat template."""
 
 import json
+from contextlib import suppress
+from datetime import datetime
 from functools import cache
 from typing import Any
 
 from ingest.model.checkpoint import fetch
 from store.errors import UserError
 
-Turns = list[dict[str, str]]
-"""Each has a `role` and a `content`."""
+Turns = list[dict[str, Any]]
+"""Each has a `role` and a `content`, and perhaps more for a template, such as `tool_calls`."""
 
+TODAY = datetime(2024, 7, 26)
+"""What a template gets for the date, so that a corpus is the same on any day. It is the one that
+Llama 3's templates fall back on."""
+_ROLE_KEYS, _CONTENT_KEYS = ("role", "from", "speaker"), ("content", "value", "text")
 _ROLES = {"human": "user", "gpt": "assistant"}
 
 
@@ -25,7 +31,7 @@ def turns_of(value: Any) -> Turns | None:
     turns = []
     for turn in value:
         role = turn.get("role") or turn.get("from") or turn.get("speaker")
-        said = [turn[key] for key in ("content", "value", "text") if key in turn]
+        said = [turn[key] for key in _CONTENT_KEYS if key in turn]
         if not isinstance(role, str) or not (said or "tool_calls" in turn):
             return None
         content = next(filter(None, said), "")
@@ -34,12 +40,32 @@ def turns_of(value: Any) -> Turns | None:
             content = "\n".join(text for text in texts if isinstance(text, str))
         if not isinstance(content, str):
             return None
-        turns.append({"role": _ROLES.get(role, role), "content": content})
+        rest = {key: turn[key] for key in turn if key not in (*_ROLE_KEYS, *_CONTENT_KEYS)}
+        turns.append({"role": _ROLES.get(role, role), "content": content} | _for_templates(rest))
     return turns
 
 
+def _for_templates(value: Any, key: str = "") -> Any:
+    """Without the nulls that Parquet fills in, and with tools and arguments read from JSON."""
+    if isinstance(value, str) and key in ("arguments", "tool_calls", "tools"):
+        with suppress(ValueError):
+            value = json.loads(value)
+    if isinstance(value, dict):
+        kept = {k: v for k, v in value.items() if v is not None and (k, v) != ("tool_calls", [])}
+        return {k: _for_templates(v, k) for k, v in kept.items()}
+    return [*map(_for_templates, value)] if isinstance(value, list) else value
+
+
 def as_text(turns: Turns) -> str:
-    return "\n".join(turn["content"] for turn in turns if turn["content"])
+    """What is said, with any reasoning before it and any calls of tools after it."""
+    parts = (
+        turn.get(key) for turn in turns for key in ("reasoning_content", "content", "tool_calls")
+    )
+    return "\n".join(
+        part if isinstance(part, str) else json.dumps(part, ensure_ascii=False, default=str)
+        for part in parts
+        if part
+    )
 
 
 @cache
@@ -52,11 +78,32 @@ def chat_tokenizer(model: str) -> Any:
     return tokenizer
 
 
-def templated(turns: Turns, model: str) -> list[int]:
-    """The ids that the model sees for a conversation, special tokens included."""
+def _with_fixed_date(template: str) -> str:
+    """Transformers lets no function into a template, so a macro takes the place of its clock."""
+    if "strftime_now" not in template:
+        return template
+    fields = {f"%{code}": TODAY.strftime(f"%{code}") for code in "aAbBcdHIjmMpSxXyY"}
+    fields |= {"%-d": str(TODAY.day), "%e": str(TODAY.day), "%-m": str(TODAY.month)}
+    filled = "".join(f" | replace('{code}', '{text}')" for code, text in fields.items())
+    return f"{{% macro strftime_now(form) %}}{{{{ form{filled} }}}}{{% endmacro %}}\n{template}"
+
+
+def templated(turns: Turns, model: str, tools: Any = None, reply: bool = False) -> list[int]:
+    """The ids that the model sees for a conversation, special tokens included.
+
+    With `reply`, they end where the model is to begin its answer.
+    """
     from jinja2 import TemplateError
 
+    tokenizer, listed = chat_tokenizer(model), _for_templates(tools, "tools")
+    listed = listed if isinstance(listed, list) and listed else None
     try:
-        return chat_tokenizer(model).apply_chat_template(turns, return_dict=False)
-    except TemplateError as error:
+        return tokenizer.apply_chat_template(
+            turns,
+            tools=listed,
+            chat_template=_with_fixed_date(tokenizer.get_chat_template(tools=listed)),
+            add_generation_prompt=reply,
+            return_dict=False,
+        )
+    except (TemplateError, TypeError) as error:
         raise ValueError(f"the chat template refuses it ({error})") from error

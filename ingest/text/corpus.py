@@ -1,5 +1,7 @@
 """Find a stored corpus and the model that goes with it, and read its sequences."""
 
+from dataclasses import replace
+
 import numpy as np
 import polars as pl
 
@@ -7,10 +9,13 @@ from ingest.model.checkpoint import DEFAULT_MODEL, Checkpoint, canonical, locate
 from ingest.model.config import ModelConfig
 from ingest.model.options import ModelOptions
 from ingest.text.alphabets import ALPHABETS
+from ingest.text.chats import templated
+from ingest.text.options import PromptOptions
 from ingest.text.vocabulary import Vocabulary
 from store.errors import UserError, unknown
 from store.folder import Folder
 from store.options import inherited
+from store.progress import say_once
 from store.run import Run
 
 
@@ -108,19 +113,39 @@ def find_model_for_text(
 
 
 def _configured(checkpoint: Checkpoint, options: ModelOptions) -> ModelConfig:
-    model_config = ModelConfig(checkpoint, ModelOptions(**inherited(options, ModelOptions)))
+    bos = checkpoint.added_bos is not None if options.bos is None else options.bos
+    if bos and options.bos is None:
+        say_once(
+            f"A BOS token comes first, as the tokenizer of {checkpoint.name} has it. "
+            "--no-bos leaves it out."
+        )
+    settled = replace(ModelOptions(**inherited(options, ModelOptions)), bos=bos)
+    model_config = ModelConfig(checkpoint, settled)
     model_config.check()
     return model_config
 
 
 def typed_tokens(
-    vocabulary: Vocabulary, model_config: ModelConfig, text: str, more: int = 0
+    vocabulary: Vocabulary, model_config: ModelConfig, text: str, how: PromptOptions, more: int = 0
 ) -> list[int]:
     """The tokens of a user's text, if the model can read them and `more` after them."""
-    if not (tokens := vocabulary.encode([text.encode(errors="replace").decode()])[0]):
+    if not (text := text.encode(errors="replace").decode()):
         raise UserError("The text is empty. Give some.")
+    if how.chat_template:
+        try:
+            tokens = templated([{"role": "user", "content": text}], vocabulary.name, reply=True)
+        except ValueError as problem:
+            raise UserError(f"The text cannot be a user's turn: {problem}.") from problem
+    elif how.special_tokens:
+        tokens = vocabulary.encode_with_special_tokens(text)
+    else:
+        tokens = vocabulary.encode([text])[0]
+        if tokens != vocabulary.encode_with_special_tokens(text):
+            say_once("The text spells a special token. --special-tokens would read it as one.")
+    if not tokens:
+        raise UserError("The text has no token. Give some.")
     checkpoint = model_config.checkpoint
-    if len(tokens) + more > (room := checkpoint.context - model_config.options.bos):
+    if len(tokens) + more > (room := checkpoint.context - model_config.bos):
         raise UserError(
             f"{checkpoint.name} reads at most {room} tokens, and the text has {len(tokens)}"
             + (f", with {more} to generate. Shorten either." if more else ". Shorten it.")

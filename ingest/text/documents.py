@@ -58,7 +58,7 @@ class DocumentReader:
                 identity = text_hash(str(content))
                 if content and self.options.chat_template:
                     turns = turns or [{"role": "user", "content": str(content)}]
-                    content = templated(turns, self.vocabulary.name)
+                    content = templated(turns, self.vocabulary.name, record.get("tools"))
             except ValueError as problem:
                 fault = f"{path}, {place}: {problem}"
                 if not self.options.skip_bad:

@@ -86,3 +86,13 @@ class IngestOptions(JobOptions, ReadingOptions, _Sources):
     @property
     def longest(self) -> int:
         return self.length or (256 if self.game == "chess" else 600)
+
+
+@dataclass(frozen=True, kw_only=True)
+class PromptOptions:
+    """How a text that the user types is read."""
+
+    chat_template: bool = False
+    """Make the text a user's turn in the model's chat format, and begin the reply after it."""
+    special_tokens: bool = False
+    """Read spellings such as <|im_start|> in the text as the special tokens that they name."""

@@ -9,6 +9,7 @@ from typing import IO, Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from ingest.text.class_names import ClassNames, class_names
 from ingest.text.delimited import read_delimited
 from ingest.text.files import naming_faults, open_text, suffix_of
 from ingest.text.options import ReadingOptions
@@ -88,6 +89,16 @@ def _columnar(path: Path, kind: str) -> Iterator[Record]:
         rows = (row for batch in batches for row in batch.to_pylist())
         for number, row in enumerate(rows, 1):
             yield f"row {number}", row
+
+
+def class_names_in(path: Path, options: ReadingOptions) -> ClassNames:
+    if (kind := format_of(path, options)) not in ("parquet", "arrow"):
+        return {}
+    with naming_faults(path, options.encoding), pa.memory_map(str(path)) as file:
+        if kind == "parquet":
+            return class_names(pq.read_schema(file))
+        is_file = file.read_at(6, 0) == b"ARROW1"
+        return class_names((pa.ipc.open_file if is_file else pa.ipc.open_stream)(file).schema)
 
 
 def _json_lines(file: IO[str]) -> Iterator[Record]:

@@ -19,7 +19,7 @@ from ingest.text.document_tables import Tokenized, write_documents, write_words
 from ingest.text.documents import Document, DocumentReader
 from ingest.text.files import COMPRESSED, find_files, suffix_of
 from ingest.text.options import IngestOptions
-from ingest.text.records import FORMATS
+from ingest.text.records import FORMATS, class_names_in
 from ingest.text.splits import split_of
 from ingest.text.vocabulary import Vocabulary
 from store.cost import Cost
@@ -34,6 +34,7 @@ from store.work import Shard, Work, ensure
 log = logging.getLogger("residb")
 
 SHARD_CHARACTERS = 8_000_000
+_CHAT_COLUMNS = {"messages", "conversations", "conversation"}
 _ONCE_MISREAD = {".tsv", ".tab", ".jl", ".jsonlines", ".ldjson", ".conllu"}
 
 
@@ -48,6 +49,13 @@ INGEST = Kind(
     (
         Correction(
             "padding, TSV quotes, .jl files and broken games could be misread", _may_be_misread
+        ),
+        Correction(
+            "chats lost their tool calls and reasoning, and could hold the day's date",
+            lambda spec: (
+                bool(spec.get("chat_template"))
+                or bool(_CHAT_COLUMNS & {*spec.get("columns", ()), spec["text_column"]})
+            ),
         ),
     ),
     options=IngestOptions,
@@ -75,6 +83,8 @@ def ingest_text(store: Folder, options: IngestOptions) -> list[Run]:
         found["columns"] = guessed
     if options.chat_template:
         found["template"] = json_digest(chat_tokenizer(vocabulary.name).chat_template)
+    if named := _class_names(paths, options):
+        found["class_names"] = named
     write = partial(_write_text, columns=columns, vocabulary=vocabulary, options=options)
     corpus = store_corpus(store, options, paths, vocabulary, write, **found)
     documents = corpus
@@ -86,6 +96,22 @@ def ingest_text(store: Folder, options: IngestOptions) -> list[Run]:
     if lost := documents.facts["words_without_token"]:
         log.warning("%d words get no label, since they end in no token of their own.", lost)
     return [corpus, documents]
+
+
+def _root_of(paths: Iterable[Path]) -> Path:
+    """The folder from which the view `documents` names their sources."""
+    return Path(os.path.commonpath([path.absolute().parent for path in paths]))
+
+
+def _class_names(paths: list[Path], options: IngestOptions) -> list[dict[str, Any]]:
+    """The `columns` whose classes have names, once for all the `sources` that agree in them."""
+    alike: dict[str, dict[str, Any]] = {}
+    root = _root_of(paths)
+    for path in paths:
+        if columns := class_names_in(path, options):
+            entry = alike.setdefault(json_digest(columns), {"columns": columns, "sources": []})
+            entry["sources"].append(path.absolute().relative_to(root).as_posix())
+    return list(alike.values())
 
 
 def store_corpus(
@@ -142,8 +168,7 @@ def _write_text(
 ) -> None:
     reader = DocumentReader(options, vocabulary)
     stream = (d for path, choice in columns.items() for d in reader.read(path, choice))
-    root = Path(os.path.commonpath([path.absolute().parent for path in columns]))
-    tokenize = partial(_tokenize, work.scratch, root, vocabulary, options)
+    tokenize = partial(_tokenize, work.scratch, _root_of(columns), vocabulary, options)
     parts = work.map("tokenize", tokenize, _batches(islice(stream, options.max_documents)))
     work.facts |= {key: sum(part[key] for part in parts) for key in _TOTALS}
     work.facts |= {f"skipped_{reason}": count for reason, count in reader.skipped.items()}

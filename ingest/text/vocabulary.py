@@ -43,6 +43,10 @@ class Vocabulary:
         encodings = self.tokenizer.encode_batch_fast(texts, add_special_tokens=False)
         return [encoding.ids for encoding in encodings]
 
+    def encode_with_special_tokens(self, text: str) -> list[int]:
+        """As `encode`, but a special token's spelling is that token."""
+        return _with_special_tokens(self.tokenizer).encode(text, add_special_tokens=False).ids
+
     def token_starts(self, texts: list[str]) -> list[list[int]]:
         """For each text, the character at which each of its tokens starts."""
         encodings = self.tokenizer.encode_batch(texts, add_special_tokens=False)
@@ -124,6 +128,11 @@ def _of_model(model: str) -> Tokenizer:
     if not path.exists():
         raise UserError(f"{model} has no tokenizer.json. Save a fast tokenizer beside it.")
     return _read(path, file_digest(path))
+
+
+@lru_cache(maxsize=2)
+def _with_special_tokens(tokenizer: Tokenizer) -> Tokenizer:
+    return Tokenizer.from_str(tokenizer.to_str())
 
 
 @lru_cache(maxsize=4)

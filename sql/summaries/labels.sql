@@ -22,5 +22,9 @@ others AS (
         avg(value) FILTER (metric = 'spearman') AS spearman,
         max(n) AS n
     FROM scores WHERE control = 'none' GROUP BY ALL
+),
+gains AS (
+    SELECT run, avg(difference) AS gain, avg(low) AS gain_low, avg(high) AS gain_high
+    FROM label_gains WHERE metric IN ('accuracy', 'r2') GROUP BY run
 )
-SELECT * EXCLUDE (run) FROM beside JOIN others USING (run) ORDER BY depth, site, k
+SELECT * EXCLUDE (run) FROM beside JOIN others USING (run) LEFT JOIN gains USING (run) ORDER BY depth, site, k

@@ -107,7 +107,7 @@ def test_the_curve_and_the_scores_of_erasure_show_one_run(store):
 
 PAUSED = """
 import pathlib, sys, time, residb
-from analysis.accessibility import probe
+from analysis.directions import feature_probes as probe
 store, flag, capture = residb.open(sys.argv[1]), pathlib.Path(sys.argv[2]), probe.capture
 def paused(*arguments):
     flag.touch()

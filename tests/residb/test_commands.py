@@ -12,7 +12,7 @@ import polars as pl
 import pytest
 
 import residb
-from analysis.accessibility import probe
+from analysis.directions import feature_probes as probe
 from tests.conftest import plain_model, save_model, snapshot, write_jsonl
 
 NASTY = ["</script><img src=x>", "\x00\x1b[31m\x0c\ufffe", '"it\'s"', "=1+1", "a,b\nc"]

@@ -10,7 +10,7 @@ import polars as pl
 
 from analysis.methods.neighbours import nearest_rows, unit
 from analysis.report.terms import terms_in
-from ingest.model.sites import is_residual
+from ingest.model.sites import Site
 from ingest.text.corpus import find_corpus, read_sequences
 from ingest.text.vocabulary import split_text
 from store.escaping import printable
@@ -54,7 +54,7 @@ def collection(
 
 
 def place(site: str, depth: int) -> str:
-    return f"depth {depth}" if is_residual(site) else site
+    return f"depth {depth}" if Site.of(site).is_residual else site
 
 
 def rounded(*values: Any) -> list[Any]:

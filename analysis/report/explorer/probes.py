@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from analysis.accessibility.directions import read_directions
+from analysis.directions.stored import read_directions
 from analysis.report.explorer.collection import (
     BEFORE,
     Entry,
@@ -117,7 +117,7 @@ def _view(row: dict[str, Any], lists: dict, near: list[tuple[int, float]]) -> Vi
 def _lists(
     store: Folder, pieces: Pieces, run: str, features: list[str], each: int
 ) -> dict[str, dict]:
-    from analysis.accessibility.outcomes import surest_outcomes
+    from analysis.directions.outcomes import surest_outcomes
 
     probes = store.get(run)
     found = surest_outcomes(store, probes, features, each, BEFORE)

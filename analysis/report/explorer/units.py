@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from analysis.accessibility.directions import read_directions
+from analysis.directions.stored import read_directions
 from analysis.report.explorer.collection import (
     AFTER,
     BEFORE,

@@ -3,5 +3,5 @@ SELECT d.corpus, feature, f.text, d.kind, negatives, cosine(vector, getvariable(
 FROM directions d LEFT JOIN named_directions f USING (corpus, feature)
 WHERE model = getvariable('own_model') AND site = getvariable('own_site') AND d.kind <> 'latent'
     AND d.kind = coalesce(getvariable('only_kind'), d.kind)
-    AND (run, feature) <> (getvariable('own_run'), getvariable('own_feature'))
+    AND (run, feature) <> (getvariable('own_run'), getvariable('own_feature')) AND cosine NOTNULL
 ORDER BY cosine DESC, feature LIMIT getvariable('most')

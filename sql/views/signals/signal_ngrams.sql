@@ -6,7 +6,8 @@
 -- low, high: Its 95% interval over documents, if there are 3 or more.
 -- positions, documents: The test positions and their documents.
 WITH latest AS (
-    FROM stored.ngram_errors QUALIFY is_latest(precedence, corpus, model, signal)
+    FROM stored.ngram_errors SEMI JOIN (FROM signal_meanings WHERE is_current) USING (run, signal)
+    QUALIFY is_latest(precedence, corpus, model, signal)
 ),
 explained AS (
     SELECT struct_pack(run, signal, explained_by) AS study, total - error AS x, total AS weight

@@ -6,6 +6,8 @@
 --   label:LABEL or label:LABEL=CLASS.
 -- vector, bias: The probe fires where the activation's dot product with vector, plus bias, is
 --   above 0. Latents and codes have no bias.
+-- signal: Its name in every command, such as probe:label:number@3 or latent:SAE.900.
+WITH every_kind AS (
 SELECT
     run, p.corpus, p.model, feature, p.a, p.b, site, depth, context, negatives,
     d.kind, vector, bias
@@ -25,3 +27,9 @@ JOIN stored.directions USING (run)
 UNION ALL BY NAME
 SELECT run, r.corpus, r.model, feature, a, b, site, depth, kind, vector
 FROM pair_runs r JOIN stored.directions USING (run)
+)
+SELECT *, CASE kind
+    WHEN 'latent' THEN 'latent:' || regexp_replace(feature, '/([0-9]+)$', '.\1')
+    ELSE if(kind = 'pair', '', 'probe:') || feature || '@' || if(site LIKE '%hook_resid_p%', depth::VARCHAR, site)
+END AS signal
+FROM every_kind

@@ -1,17 +1,12 @@
--- The change in the loss at one position, when a signal is set at every position but 0.
+-- The change in the loss at one position, when a signal is set at every position but 0, or at those
+-- that --sql named.
 -- Key: corpus, model, signal, setting, sequence, position
--- value: What the signal was set to.
--- loss: That of the next token, with no edit.
--- change: How much the edit raises it, in nats. Position 0 has none.
--- random_change: The same if every activation moves just as far, along one random direction.
-WITH agreeing AS (
-    FROM stored.ablated_signals
-    QUALIFY definition = arg_max(definition, precedence) OVER (PARTITION BY corpus, model, signal, setting)
-),
-latest AS (
-    SELECT signal, setting, sequence, arg_max(run, a.precedence) AS run, any_value(value) AS value
-    FROM agreeing a JOIN stored.read_sequences USING (run)
-    GROUP BY a.corpus, a.model, signal, setting, sequence
-)
-SELECT run, corpus, model, signal, setting, value, sequence, position, loss, change, random_change
-FROM stored.ablation_effects JOIN latest USING (run, signal, sequence)
+-- value, edited, loss, change: As in ablation_draws.
+-- random_change: The change if every activation moves just as far along a random direction, as a
+--   mean over the seeds that were run.
+-- draws: How many those are.
+SELECT
+    arg_max(run, precedence) AS run, corpus, model, signal, setting, arg_max(value, precedence) AS value,
+    sequence, position, arg_max(loss, precedence) AS loss, arg_max(change, precedence) AS change,
+    avg(random_change)::FLOAT AS random_change, edited, count(*) AS draws
+FROM ablation_draws GROUP BY corpus, model, signal, setting, sequence, position, edited

@@ -6,9 +6,10 @@ from sklearn import metrics
 from sklearn.linear_model import LogisticRegression
 
 import residb
-from analysis.accessibility import evaluate, fitting, sources
-from analysis.accessibility.directions import read_directions
+from analysis.directions import evaluate, fitting
+from analysis.directions.stored import read_directions
 from analysis.methods.intervals import f1_interval
+from analysis.samples import sources
 from tests.conftest import plain_model
 
 MEMBERS = """

@@ -281,5 +281,5 @@ def test_an_export_comes_back_the_same_and_is_searchable(study, tmp_path):
 
 def test_an_sae_is_not_scored_with_another_choice_of_bos(study, tmp_path):
     store = residb.open(shutil.copytree(study.folder.path, tmp_path / "store"))
-    with pytest.raises(residb.UserError, match="stored without --bos"):
+    with pytest.raises(residb.UserError, match="without a BOS token"):
         store.sae("score", top=20, bos=True)

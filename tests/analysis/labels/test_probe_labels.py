@@ -75,15 +75,21 @@ def test_the_scores_are_scikit_learns_of_the_predictions(labelled):
         {
             "accuracy": metrics.accuracy_score(two["truth"], two["predicted"]),
             "f1": metrics.f1_score(two["truth"], two["predicted"], pos_label="1"),
-            "auc_roc": metrics.roc_auc_score(two["truth"], two["score"]),
+            "auc_roc": np.mean(
+                [metrics.roc_auc_score(f["truth"], f["score"]) for f in two.partition_by("fold")]
+            ),
         }
     )
     macro = metrics.f1_score(many["truth"], many["predicted"], average="macro")
     assert scores(labelled, "length", 2)["f1"] == pytest.approx(macro)
     truth, predicted = (number[name].cast(float) for name in ("truth", "predicted"))
+    folds = [number["fold"] == fold for fold in range(5)]
+    around_training = sum(((truth.filter(f) - truth.filter(~f).mean()) ** 2).sum() for f in folds)
     expected = {
-        "r2": metrics.r2_score(truth, predicted),
-        "spearman": stats.spearmanr(truth, predicted)[0],
+        "r2": 1 - metrics.mean_squared_error(truth, predicted) * len(truth) / around_training,
+        "spearman": np.mean(
+            [stats.spearmanr(truth.filter(fold), predicted.filter(fold))[0] for fold in folds]
+        ),
     }
     assert scores(labelled, "share", 2) == pytest.approx(expected)
 

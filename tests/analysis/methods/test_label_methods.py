@@ -5,7 +5,7 @@ from scipy.sparse import csr_array
 from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.metrics import log_loss, mean_squared_error, roc_auc_score
 
-from analysis.methods.label_metrics import class_metrics, number_metrics
+from analysis.methods.label_metrics import Sampling, class_metrics, number_metrics
 from analysis.methods.penalised import C_GRID, Design, fit_penalised
 
 
@@ -43,8 +43,8 @@ def test_the_auc_of_many_classes_is_the_mean_of_each_against_the_rest():
     rng = np.random.default_rng(0)
     y, scores = rng.integers(3, size=200), np.round(rng.normal(size=(200, 3)), 1)
     expected = np.mean([roc_auc_score(y == own, scores[:, own]) for own in range(3)])
-    found = class_metrics(y, scores.argmax(1), scores, np.arange(200) // 3)
-    assert found["auc_roc"][0] == pytest.approx(expected)
+    found = class_metrics(y, scores.argmax(1), scores, Sampling(np.arange(200) // 3))
+    assert found["auc_roc"].value == pytest.approx(expected)
 
 
 def measured(rng, classes, documents, size):
@@ -53,11 +53,13 @@ def measured(rng, classes, documents, size):
     quality = rng.normal(1, 0.7, documents)[clusters]
     if not classes:
         y = rng.normal(size=len(clusters))
-        return number_metrics(y, 0.7 * quality * y + 0.5 * rng.normal(size=len(y)), clusters)
+        return number_metrics(
+            y, 0.7 * quality * y + 0.5 * rng.normal(size=len(y)), Sampling(clusters)
+        )
     y = rng.integers(classes, size=len(clusters))
     scores = rng.normal(size=(len(y), classes)) + quality[:, None] * np.eye(classes)[y]
     own = scores[:, 1] - scores[:, 0] if classes == 2 else scores
-    return class_metrics(y, scores.argmax(1), own, clusters)
+    return class_metrics(y, scores.argmax(1), own, Sampling(clusters))
 
 
 @pytest.mark.parametrize("classes", [0, 2, 3])
@@ -67,14 +69,14 @@ def test_every_interval_covers_when_documents_differ(classes, documents, size):
     truth = measured(rng, classes, 100_000, 1)
     draws = [measured(rng, classes, documents, size) for _ in range(300)]
     for metric, (value, *_) in truth.items():
-        _, low, high = np.array([draw[metric] for draw in draws]).T
+        _, low, high = np.array([[*draw[metric]] for draw in draws]).T
         assert ((low <= value) & (value <= high)).mean() > 0.905, metric
         assert np.median(high - low) < 0.75
 
 
 def test_a_perfect_ranking_of_few_documents_is_not_certain():
     y = np.arange(10) % 2
-    _, low, high = class_metrics(y, y, y - 0.5, np.arange(10))["auc_roc"]
+    _, low, high = class_metrics(y, y, y - 0.5, Sampling(np.arange(10)))["auc_roc"]
     assert (low, high) == pytest.approx(stats.binomtest(5, 5).proportion_ci())
 
 

@@ -7,8 +7,8 @@ from scipy.stats import spearmanr
 
 from analysis.methods.interaction import pair_codes, variance_shares
 from analysis.pairs import codes
+from analysis.pairs import grid as trees
 from analysis.usage.pair_removal import removed_vectors
-from ingest.model import branching
 from tests.conftest import plain_model
 
 SMALL = {"references": 4, "contexts": 3, "context_tokens": 5}
@@ -24,7 +24,7 @@ def test_codes_and_shares_follow_the_formula(store, tiny, family, bos, monkeypat
     for module, name, size in (
         (codes, "BLOCK_TOKENS", 2),
         (codes, "BLOCK_PAIRS", 7),
-        (branching, "ROWS", 9),
+        (trees, "BRANCHES", 3),
     ):
         monkeypatch.setattr(module, name, size)
     store.pairs(top=8, depths=[0, 1, 2], model=tiny[family], bos=bos, **SMALL)

@@ -39,6 +39,7 @@ def test_a_correlation_is_worded_by_its_sign_and_its_p_value(study, name, view):
 
 
 MODEL, GAP = pl.col("control") == "none", pl.col("edit").str.starts_with("own")
+CONTROL = "control <> 'none'"
 PLANTED = [
     ("ablation", "ablation_summary", None, {"low": 1, "excess_low": 1}, "relies on it"),
     (
@@ -92,9 +93,21 @@ PLANTED = [
     ("signal_ngrams", "signal_ngrams", None, {"r2": 0.95}, "a detector of tokens"),
     ("signal_ngrams", "signal_ngrams", None, {"r2": 0.6}, "account for most"),
     ("signal_ngrams", "signal_ngrams", None, {"r2": -0.01}, "unexplained"),
-    ("label_depth", "label_scores", MODEL, {"value": 2, "low": 1.5}, "beats every control"),
-    ("label_depth", "label_scores", MODEL, {"value": 2, "low": -5}, "does not clearly beat"),
-    ("label_depth", "label_scores", MODEL, {"value": -5, "low": -6}, "does no better"),
+    (
+        "label_depth",
+        "label_scores",
+        CONTROL,
+        {"difference": 1, "difference_low": 0.5},
+        "beats every",
+    ),
+    (
+        "label_depth",
+        "label_scores",
+        CONTROL,
+        {"difference": 1, "difference_low": -5},
+        "not clearly beat",
+    ),
+    ("label_depth", "label_scores", CONTROL, {"difference": -5, "difference_low": -6}, "no better"),
 ]
 
 

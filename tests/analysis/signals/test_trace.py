@@ -100,7 +100,7 @@ def test_a_probe_or_sae_of_another_model_is_refused(cases, tmp_path):
     for kind in ("probe", "latent"):
         with pytest.raises(residb.UserError, match="another model"):
             case.store.trace(case.names[kind], model=other)
-        with pytest.raises(residb.UserError, match="--bos"):
+        with pytest.raises(residb.UserError, match=r"--(no-)?bos"):
             case.store.trace(case.names[kind], bos=True)
     with pytest.raises(residb.UserError, match="from 0 to 11"):
         case.store.trace(f"latent:{case.sae}.12")

@@ -10,9 +10,9 @@ from sklearn.metrics import f1_score, roc_auc_score
 from torch.nn.functional import layer_norm
 
 import residb
-from analysis.accessibility.sets import probing_sets
 from analysis.methods import erasers
 from analysis.methods.erasers import fit_eraser, in_float32, random_edit
+from analysis.samples.sets import probing_sets
 from analysis.usage.erasure import divide
 from analysis.usage.options import EraserOptions
 from tests.conftest import plain_model

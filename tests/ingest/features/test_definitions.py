@@ -2,8 +2,8 @@ import polars as pl
 import pytest
 
 import residb
-from analysis.accessibility.options import SampleOptions
-from analysis.accessibility.sample import sample
+from analysis.samples.options import SampleOptions
+from analysis.samples.sample import sample
 from ingest.features.options import FeatureOptions
 from ingest.features.selection import select_features
 

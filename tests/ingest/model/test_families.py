@@ -8,15 +8,15 @@ from tokenizers import Tokenizer, decoders, models, normalizers
 from torch.testing import assert_close
 
 import residb
+from analysis.pairs.grid import grid_residuals
 from analysis.usage.tuned_lens import new_lens
 from ingest.model import loading
-from ingest.model.branching import continuations
-from ingest.model.generation import generate
-from ingest.model.interventions import add, sweep
-from ingest.model.language_model import last_positions
+from ingest.model.engine.batches import everywhere
+from ingest.model.engine.edits import add
+from ingest.model.engine.generation import generate
 from ingest.text.vocabulary import Vocabulary
 from tests.conftest import make_texts, plain_model, save_model, write_jsonl
-from tests.ingest.model.test_model import EVERYWHERE, TOKENS, VECTOR, load
+from tests.ingest.model.test_model import EVERYWHERE, TOKENS, VECTOR, last_positions, load, sweep
 
 FAST = ["neox", "gpt2", "llama", "mistral", "qwen2", "qwen3", "gemma", "gemma2", "gemma3"]
 OTHERS = ["opt", "opt-350m", "bloom", "mpt", "mamba", "phi", "gptj", "falcon", "granite", "cohere"]
@@ -103,8 +103,9 @@ def test_a_family_gives_hugging_faces_numbers(probed, tmp_path, family):
         return next(following)
 
     assert generate(model, TOKENS[0, :4].tolist(), [], 5, choose) == TOKENS[0, 4:].tolist()
-    ((_, _, x),) = continuations(model, TOKENS[:1, :7], TOKENS[:1, 7], TOKENS[:1, 8:], [1])
-    assert_close(x.flatten(), hidden[0, 8], **CLOSE)
+    seconds = torch.cat([TOKENS[:1, :2], TOKENS[:1, 8:]], dim=1).numpy()
+    ((*_, x),) = grid_residuals(model, TOKENS[:1, :7].numpy(), TOKENS[:1, 7].numpy(), seconds, [1])
+    assert_close(x[0, 0, 2], hidden[0, 8], **CLOSE)
 
 
 @pytest.mark.parametrize(
@@ -124,7 +125,9 @@ def test_neurons_are_read_and_edited_in_any_layout(tmp_path, family, last):
     )
     expected = plain(TOKENS).logits.log_softmax(-1)[EVERYWHERE]
     assert_close(model.read(TOKENS, [site], EVERYWHERE)[site], seen[0].reshape(27, 64), **CLOSE)
-    (found,) = sweep(model, TOKENS, [[add(site, shift, False)]], [model.final_site], EVERYWHERE)
+    (found,) = sweep(
+        model, TOKENS, [[add(site, shift, everywhere)]], [model.final_site], EVERYWHERE
+    )
     assert_close(model.log_probs(found[model.final_site]), expected, **CLOSE)
 
 

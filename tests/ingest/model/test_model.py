@@ -8,8 +8,11 @@ import residb
 from ingest.activations import capture
 from ingest.model import device
 from ingest.model.checkpoint import locate
-from ingest.model.interventions import add, erase, mean_ablate, set_component, sweep
-from ingest.model.language_model import Model, last_positions
+from ingest.model.engine import batches, running
+from ingest.model.engine.edits import add, set_component, set_to, transform
+from ingest.model.engine.passages import Passages
+from ingest.model.engine.readouts import activation
+from ingest.model.language_model import Model
 from ingest.model.options import ModelOptions
 from tests.conftest import plain_model, save_model
 
@@ -17,6 +20,17 @@ ARCHITECTURES = ["neox", "gpt2", "llama", "phi"]
 TOKENS = torch.randint(0, 250, (3, 9), generator=torch.Generator().manual_seed(0))
 VECTOR = torch.randn(48, generator=torch.Generator().manual_seed(1))
 EVERYWHERE = (torch.arange(3).repeat_interleave(9), torch.arange(9).repeat(3))
+
+
+def last_positions(tokens):
+    return torch.arange(len(tokens)), torch.full((len(tokens),), tokens.shape[1] - 1)
+
+
+def sweep(model, tokens, conditions, sites, places):
+    """For each condition, the activations at each site."""
+    passages = Passages.of(tokens.numpy(), places)
+    by_site = model.collect(passages, conditions, [*map(activation, sites)])
+    return [dict(zip(sites, found, strict=True)) for found in zip(*by_site, strict=True)]
 
 
 def load(name, **options):
@@ -108,23 +122,22 @@ def test_the_pass_stops_early_and_predicts_as_hugging_face(tiny, architecture):
 )
 def test_work_that_is_shared_among_tokens_changes_no_site(tiny, block, hook):
     model, site = load(tiny["neox"]), f"blocks.{block}.{hook}"
-    read = model.reader(TOKENS.flatten(), [site])
     expected = model.bridge.run_with_cache(TOKENS)[1][site]
-    for lines in ([0, 1], [2]):
-        found = read(TOKENS[lines], last_positions(TOKENS[lines]))[site]
+    for lines in ([0, 1, 1, 0], [2, 2]):
+        found = model.read(TOKENS[lines], [site], last_positions(TOKENS[lines]))[site]
         torch.testing.assert_close(found, expected[lines, -1], atol=1e-4, rtol=1e-4)
 
 
 def conditions(last_only):
-    site = "blocks.1.hook_resid_pre"
+    site, last_only = "blocks.1.hook_resid_pre", batches.last if last_only else batches.everywhere
     return [
         [],
         [add(site, VECTOR, last_only)],
         [set_component("blocks.2.hook_resid_pre", VECTOR, 3.0, last_only)],
         [add("blocks.1.hook_mlp_out", VECTOR, last_only)],
         [
-            erase(site, lambda x: x * (torch.arange(48) > 9), last_only),
-            mean_ablate("blocks.2.hook_attn_out", VECTOR, last_only),
+            transform(site, lambda x: x * (torch.arange(48) > 9), last_only),
+            set_to("blocks.2.hook_attn_out", VECTOR, last_only),
         ],
     ]
 
@@ -137,7 +150,7 @@ def test_a_sweep_equals_one_hooked_pass_for_each_condition(tiny, architecture, l
     assert model.stepper.knows([model.final_site]) == (architecture != "phi")
     results = list(sweep(model, TOKENS, conditions(last_only), [model.final_site], places))
     for edits, found in zip(conditions(last_only), results, strict=True):
-        hooks = [(edit.site, lambda x, hook, edit=edit: edit(x)) for edit in edits]
+        hooks = [(edit.site.name, lambda x, hook, edit=edit: edit(x)) for edit in edits]
         expected = model.bridge.run_with_hooks(TOKENS, fwd_hooks=hooks)[places].log_softmax(-1)
         final = found[model.final_site]
         torch.testing.assert_close(model.log_probs(final), expected, atol=1e-4, rtol=1e-4)
@@ -165,7 +178,7 @@ def test_no_hook_outlives_an_error(tiny):
     before = model.predict(TOKENS)
     good = add("blocks.1.hook_resid_pre", VECTOR)
     for bad, error in (
-        (erase("blocks.2.hook_resid_pre", lambda x: 1 / 0), ZeroDivisionError),
+        (transform("blocks.2.hook_resid_pre", lambda x: 1 / 0), ZeroDivisionError),
         (add("blocks.2.hook_typo", VECTOR), residb.UserError),
     ):
         with pytest.raises(error):
@@ -178,15 +191,15 @@ def test_a_batch_that_does_not_fit_is_halved(store, tmp_path, monkeypatch, fitti
     options = {"top": 2, "depths": [1], "storage": "float32"}
     roomy = residb.open(shutil.copytree(store.folder.path, tmp_path / "roomy"))
     roomy.probe(**options)
-    read, sizes = Model.read, []
+    passes, sizes = running.passes, []
 
-    def cramped(model, tokens, *rest):
+    def cramped(job, tokens):
         sizes.append(len(tokens))
         if len(tokens) > fitting:
             raise RuntimeError("MPS backend out of memory") if fitting else torch.OutOfMemoryError
-        return read(model, tokens, *rest)
+        return passes(job, tokens)
 
-    monkeypatch.setattr(Model, "read", cramped)
+    monkeypatch.setattr(running, "passes", cramped)
     if not fitting:
         with pytest.raises(residb.UserError, match="does not fit the device"):
             store.probe(**options)

@@ -10,14 +10,14 @@ import polars as pl
 import pyarrow as pa
 import torch
 
-from analysis.accessibility.directions import read_directions
-from analysis.accessibility.evaluate import Block, score_natural, score_probing
-from analysis.accessibility.sets import ProbingSet, probed_features, probing_sets
-from analysis.accessibility.sources import RowCache, Source
+from analysis.directions.evaluate import Block, score_natural, score_probing
+from analysis.directions.stored import read_directions
 from analysis.methods.geometry import effective_rank
 from analysis.methods.mining import HardestNegatives
 from analysis.methods.probes import FEATURE_METHOD, Probe, fit_probe, many_fits
 from analysis.methods.scoring import ScoreAccumulator
+from analysis.samples.sets import ProbingSet, probed_features, probing_sets
+from analysis.samples.sources import RowCache, Source
 from ingest.model.device import find_device
 from store.run import Run
 from store.vectors import vector_column

@@ -5,10 +5,10 @@ import polars as pl
 import torch
 from scipy.special import expit
 
-from analysis.accessibility.directions import read_directions
-from analysis.accessibility.evaluate import Block
-from analysis.accessibility.sources import Captured
+from analysis.directions.evaluate import Block
+from analysis.directions.stored import read_directions
 from analysis.methods.mining import HardestNegatives
+from analysis.samples.sources import Captured
 from store.folder import Folder
 from store.run import Run
 

@@ -1,20 +1,24 @@
 """Find probes that are already in the store."""
 
+import logging
 import shlex
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from analysis.accessibility.search_options import ProbeChoice, TargetOptions
+from analysis.directions.search_options import ProbeChoice, TargetOptions
 from ingest.activations.capture import stored_activations
 from ingest.model.config import ModelConfig
-from ingest.model.sites import Site, is_residual
+from ingest.model.sites import Site
 from ingest.text.corpus import find_corpus, find_model
 from ingest.text.vocabulary import Vocabulary
 from store.errors import UserError, unknown
 from store.folder import Folder
 from store.history import History
 from store.run import Run
+
+log = logging.getLogger("residb")
 
 LABEL_PREFIX, PAIR_PREFIX = "label:", "pair:"
 NORM_ROWS = 20_000
@@ -24,7 +28,7 @@ def model_flags(options: Any) -> list[str]:
     """The user's choice of corpus, model and BOS, to repeat in a command that we advise."""
     given = {"--corpus": options.corpus, "--model": options.model}
     flags = [word for pair in given.items() if pair[1] for word in pair]
-    return flags + ["--bos"] * getattr(options, "bos", False)
+    return flags + {True: ["--bos"], False: ["--no-bos"], None: []}[getattr(options, "bos", None)]
 
 
 def _advice(choice: ProbeChoice, feature: str | None) -> str:
@@ -100,7 +104,21 @@ def find_probes(store: Folder, choice: ProbeChoice, feature: str | None = None) 
 def find_probe(store: Folder, choice: ProbeChoice, feature: str, widest: bool = False) -> Run:
     """The latest run that fits the choice and has a probe for the feature, or the widest such."""
     runs = find_probes(store, choice, feature)
-    return (by_probe_count(runs) if widest and runs[0].kind == "probe" else runs)[-1]
+    return _taken(by_probe_count(runs) if widest and runs[0].kind == "probe" else runs, feature)
+
+
+def _taken(candidates: list[Run], feature: str) -> Run:
+    """The last of them. Where another would have been a different direction, it says so."""
+    run = candidates[-1]
+    rivals = [other for other in candidates[:-1] if not other.supporting]
+    if rivals:
+        log.warning(
+            "%d runs have a direction for %s. This uses that of run %s, on %s: %s. "
+            "Another is run %s, on %s: %s. Name the run to choose.",
+            *(len(rivals) + 1, feature, run.id, run.corpus, describe(run)),
+            *(rivals[-1].id, rivals[-1].corpus, describe(rivals[-1])),
+        )
+    return run
 
 
 def find_for_model(
@@ -131,23 +149,24 @@ def find_for_model(
         r for r in runs if feature in (r.read("erasers")["feature"] if eraser else probed_in(r))
     ]
     own = [run for run in having if model_config.checkpoint.defines.items() <= run.pins.items()]
-    if fitting := sparse_first([run for run in own if specs[run.id]["bos"] == options.bos]):
-        return sorted(fitting, key=lambda run: corpus is not None and run.corpus == corpus.corpus)[
-            -1
-        ]
+    if fitting := sparse_first([run for run in own if specs[run.id]["bos"] == model_config.bos]):
+        fitting.sort(key=lambda run: corpus is not None and run.corpus == corpus.corpus)
+        return _taken(fitting, feature)
     if not having:
         refuse_label_without_class(runs, feature)
-    where = ["--depths", str(site.depth)] if is_residual(site.name) else ["--sites", site.name]
+    where = ["--depths", str(site.depth)] if site.is_residual else ["--sites", site.name]
     command = {
         "erasure": ["usage", "erasure", "--feature", feature, "--depth", str(site.depth)],
         "probe": ["probe", "--feature", feature, *where],
         "labels": ["probe-labels", label_of(feature), *where],
         "pairs": ["pairs", "--feature", feature, "--depths", str(site.depth)],
     }[kind]
+    if model_config.bos == (model_config.checkpoint.added_bos is not None):
+        options = replace(options, bos=None)
     raise UserError(
         f"{f'Run {named}' if named else 'The store'} has no {what} for {feature} at "
-        f"{f'depth {site.depth}' if is_residual(site.name) else site.name} "
-        f"{'with' if options.bos else 'without'} --bos"
+        f"{f'depth {site.depth}' if site.is_residual else site.name} "
+        f"{'with' if model_config.bos else 'without'} --bos"
         + (f", but only one of another model, {having[-1].model}. " if having and not own else ". ")
         + (
             "Name another."
@@ -181,8 +200,12 @@ def named_feature(corpus: Run, options: TargetOptions) -> str:
 def describe(run: Run) -> str:
     if run.kind == "pairs":
         return "{site}, pair codes".format(**run.spec)
+    if run.kind == "erasure":
+        return "{site}, an eraser".format(**run.spec)
     if run.kind == "labels":
-        return "{site}, {method}, {pool} pooling".format(**run.spec)
+        return "{site}, {method}, {pool} pooling".format(**run.spec) + (
+            f", {run.spec['k']} units" if run.spec["k"] else ""
+        )
     return "{site}, {negatives} negatives, {context} context".format(**run.spec)
 
 

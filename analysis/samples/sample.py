@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from analysis.accessibility.options import WINDOW, SampleOptions
 from analysis.methods.neighbours import nearest_rows
+from analysis.samples.options import WINDOW, SampleOptions
 from ingest.activations.embeddings import embedding_matrix
 from ingest.features.selection import Selection
 from ingest.text.splits import SPLITS

@@ -83,3 +83,22 @@ def positives_in(
 def documents_in(sample: Run, start: int, count: int) -> np.ndarray:
     inside = pl.col("row").is_between(start, start + count, closed="left")
     return sample.scan("rows").filter(inside).select("document").collect()["document"].to_numpy()
+
+
+def natural_rows(sample: Run, split: str) -> pl.DataFrame:
+    start, stop = sample.facts["natural"][split]
+    inside = pl.col("row").is_between(start, stop, closed="left")
+    return sample.scan("rows").filter(inside).collect()
+
+
+def presence(sample: Run, features: list[dict], rows: pl.DataFrame) -> np.ndarray:
+    """[feature, row]: whether each feature is present at each of these consecutive rows."""
+    present = np.zeros((len(features), len(rows)), dtype=bool)
+    present[positives_in(sample, [f["slot"] for f in features], rows["row"][0], len(rows))] = True
+    return present
+
+
+def numbered_rows(sample: Run, numbers: np.ndarray) -> pl.DataFrame:
+    """These rows of a sample, in this order."""
+    wanted = pl.LazyFrame({"row": numbers})
+    return wanted.join(sample.scan("rows"), on="row", maintain_order="left").collect()

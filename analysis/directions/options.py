@@ -3,39 +3,14 @@
 from dataclasses import dataclass
 from typing import Annotated, Literal
 
+from analysis.directions.controls import chosen_controls
+from analysis.samples.options import SampleOptions
 from ingest.features.options import FeatureOptions
 from ingest.model.options import ModelOptions
-from store.errors import UserError, require_at_least, unknown
+from store.errors import UserError, require_at_least
 from store.flags import Commas
 
 CONTROLS = ("depth-0", "shuffled", "random-weights", "additive")
-WINDOW = 22
-"""Tokens in the thesis's probing sequences."""
-
-
-@dataclass(frozen=True, kw_only=True)
-class SampleOptions:
-    positives: int = 800
-    """Most training positives of a feature. Each kind of negative gets twice as many rows."""
-    heldout: int = 100
-    """Most positives in the validation set and in the test set, with negatives likewise."""
-    min_train: int = 10
-    """Fewest training positives, and negatives, with which a feature is probed."""
-    test_tokens: int = 1_000_000
-    """Most test positions for natural-frequency scores."""
-    validation_tokens: int = 200_000
-    """Most validation positions for calibrating V-information."""
-    pool_tokens: int = 500_000
-    """Tokens of ordinary training text to capture for mining, beside all the probing rows."""
-    seed: int = 0
-    """Seed of every random choice."""
-
-    def __post_init__(self) -> None:
-        require_at_least(2, min_train=self.min_train)
-        require_at_least(self.min_train, positives=self.positives)
-        require_at_least(1, heldout=self.heldout, test_tokens=self.test_tokens)
-        require_at_least(0, validation_tokens=self.validation_tokens)
-        require_at_least(0, pool_tokens=self.pool_tokens, seed=self.seed)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -67,8 +42,7 @@ class ProbeOptions(SampleOptions, ModelOptions, FeatureOptions):
         require_at_least(1, neighbours=self.neighbours, mine=self.mine)
         if not 0 < self.theta <= 1:
             raise UserError(f"--theta is a share, above 0 and at most 1, not {self.theta}.")
-        for control in set(self.controls) - {*CONTROLS, "all"}:
-            raise unknown("control", control, [*CONTROLS, "all"])
+        chosen_controls(self.controls, CONTROLS)
 
     @property
     def resolved_context(self) -> str:

@@ -8,10 +8,10 @@ import polars as pl
 import torch
 from torch import Tensor
 
-from analysis.accessibility.sets import ProbingSet, documents_in, labels, positives_in
-from analysis.accessibility.sources import Source
 from analysis.methods.information import entropies
 from analysis.methods.scoring import KNOTS, Histogram, Logits, ScoreAccumulator
+from analysis.samples.sets import ProbingSet, documents_in, labels, positives_in
+from analysis.samples.sources import Source
 from ingest.model.device import linear
 from store.run import Run
 

@@ -7,9 +7,9 @@ from dataclasses import replace
 import numpy as np
 import polars as pl
 
-from analysis.accessibility.directions import read_directions
-from analysis.accessibility.search_options import ProbeChoice, TargetOptions
-from analysis.accessibility.stored_probes import (
+from analysis.directions.search_options import ProbeChoice, TargetOptions
+from analysis.directions.stored import read_directions
+from analysis.directions.stored_probes import (
     describe,
     find_probe,
     kind_with,
@@ -48,7 +48,7 @@ def probe_examples(
         table = _searched(store, capture, run.spec["site"], exact)
         found = table.nearest(read_directions(run, [feature])[1][0], options.k, ["row"])
     else:
-        from analysis.accessibility.outcomes import surest_outcomes
+        from analysis.directions.outcomes import surest_outcomes
 
         found = surest_outcomes(store, run, [feature], options.k)
         found = found.select(

@@ -1,0 +1,64 @@
+"""Read which of a column's values mean training rows, and which mean test rows."""
+
+import logging
+import re
+from collections.abc import Sequence
+
+from analysis.labels.options import LabelOptions
+from store.errors import UserError, unknown
+from store.escaping import printable
+
+log = logging.getLogger("residb")
+
+WORDS = {
+    "train": ("train", "training", "trn"),
+    "validation": ("validation", "valid", "val", "dev", "devel", "development"),
+    "test": ("test", "testing", "tst", "testa", "testb"),
+}
+"""What names a split anywhere in a value, as in data/train-00001.parquet."""
+ABBREVIATIONS = {"tr": "train", "va": "validation", "eval": "validation", "te": "test"}
+"""What names a split only as the whole value."""
+_FLAGS = "Name them with --train-values and --test-values."
+
+
+def sides_of(values: Sequence[str], options: LabelOptions) -> dict[str, str]:
+    """train or test, for each of the column's values that takes part. Says what it chose."""
+    named = {"train": options.train_values, "test": options.test_values}
+    for value in sorted({*named["train"], *named["test"]} - set(values)):
+        raise unknown(f"value of {options.split_column!r}", value, values)
+    if not all(named.values()):
+        rest = [value for value in values if value not in (*named["train"], *named["test"])]
+        splits = {value: _split_named_in(value, options) for value in rest}
+        scored = "test" if "test" in splits.values() else "validation"
+        for side, split in (("train", "train"), ("test", scored)):
+            named[side] = named[side] or tuple(value for value in rest if splits[value] == split)
+    if not all(named.values()):
+        raise UserError(
+            f"--split-column needs the values train and test, and the labelled rows of "
+            f"{options.split_column!r} have {_listed(values)}. {_FLAGS}"
+        )
+    plain = (named["train"], named["test"]) == (("train",), ("test",))
+    log.log(
+        logging.INFO
+        if plain or (options.train_values and options.test_values)
+        else logging.WARNING,
+        "Training on %s, and testing on %s.",
+        *(printable(_listed(named[side])) for side in ("train", "test")),
+    )
+    return {value: side for side, chosen in named.items() for value in chosen}
+
+
+def _split_named_in(value: str, options: LabelOptions) -> str | None:
+    words = set(re.findall("[a-z]+", value.lower()))
+    splits = [split for split, spellings in WORDS.items() if words.intersection(spellings)]
+    if len(splits) > 1:
+        raise UserError(
+            f"The value {value!r} of {options.split_column!r} could mean {' or '.join(splits)}, "
+            f"so the splits are ambiguous. {_FLAGS}"
+        )
+    return splits[0] if splits else ABBREVIATIONS.get(value.lower())
+
+
+def _listed(values: Sequence[str]) -> str:
+    more = f" and {len(values) - 8} more" if len(values) > 8 else ""
+    return ", ".join(map(repr, values[:8])) + more

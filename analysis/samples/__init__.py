@@ -1,0 +1,1 @@
+"""Which positions of a corpus take part in a study of features, and what follows them."""

@@ -1,0 +1,154 @@
+"""What a name stands for in a store and a model, and what a run records of that."""
+
+import logging
+from collections.abc import Sequence
+from functools import cache
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from analysis.dictionary.stored import all_saes, find_sae_for
+from analysis.directions.stored import read_directions
+from analysis.directions.stored_probes import describe, find_for_model
+from analysis.signals import signal as kinds
+from analysis.signals.names import Name, parse
+from analysis.signals.signal import Direction, Scalar, Signal, require_index
+from analysis.signals.vector_files import read_vector
+from ingest.model.checkpoint import Checkpoint
+from ingest.model.config import ModelConfig
+from ingest.model.sites import Part, Site
+from store.errors import UserError
+from store.files import json_digest
+from store.folder import Folder
+from store.run import Run
+
+log = logging.getLogger("residb")
+
+_PARTS = {"neuron": Part.NEURONS, "head": Part.HEADS, "attention": Part.ATTENTION, "mlp": Part.MLP}
+_BY_SITE_ALONE = {
+    kind.kind: kind
+    for kind in (kinds.Loss, kinds.Entropy, kinds.Attention, kinds.Mlp, kinds.Residual)
+}
+
+
+def sae_names(store: Folder) -> set[str]:
+    return {sae.name for sae in all_saes(store)}
+
+
+def site_of(name: Name, checkpoint: Checkpoint) -> Site:
+    """Where a name says that it is read, unless it belongs to an SAE."""
+    if name.kind in _PARTS:
+        return checkpoint.site(Site(name.block, _PARTS[name.kind]).name)
+    return checkpoint.site(checkpoint.n_layers if name.where is None else name.where)
+
+
+def find_signals(
+    store: Folder,
+    corpus: Run | None,
+    model_config: ModelConfig,
+    typed: Sequence[str],
+    probes: str | None = None,
+    depth: int | None = None,
+) -> list[Signal]:
+    """What each name means, without repeats.
+
+    `probes` names the run that has the probes, and `depth` completes a name that lacks one.
+    """
+    find_sae, checkpoint = (
+        cache(lambda n: find_sae_for(store, n, model_config)),
+        model_config.checkpoint,
+    )
+
+    def find(name: Name) -> Signal:
+        index = name.index or 0
+        if name.kind in ("latent", "error"):
+            sae = find_sae(name.what)
+            site = checkpoint.site(sae.run.spec["site"])
+            if name.kind == "error":
+                return kinds.SaeError(name.text, site, sae, source=sae.run)
+            require_index(name.text, index, sae.latents, f"units of {sae.name}")
+            return kinds.Latent(name.text, site, index, sae, source=sae.run)
+        site = site_of(name, checkpoint)
+        if name.kind in ("probe", "pair"):
+            run = find_for_model(store, model_config, corpus, name.what, site, probes)
+            log.info(
+                "%s is that of run %s, on %s: %s", name.text, run.id, run.corpus, describe(run)
+            )
+            rows, (vector,) = read_directions(run, [name.what])
+            stored = kinds.Probe if name.kind == "probe" else kinds.PairCode
+            return stored(name.text, site, vector, rows["bias"][0] or 0, source=run)
+        if name.kind == "vector":
+            return kinds.Vector(name.text, site, read_vector(name.what))
+        if name.kind == "head":
+            require_index(name.text, index, checkpoint.require_heads(), "heads of a block")
+            return kinds.Head.at(site.depth, index)
+        if name.kind in _BY_SITE_ALONE:
+            return _BY_SITE_ALONE[name.kind](name.text, site)
+        return (kinds.Neuron if name.kind == "neuron" else kinds.Unit)(name.text, site, index)
+
+    saes = sae_names(store) if any("/" in text for text in typed) else ()
+    return [*map(find, dict.fromkeys(parse(text, depth, saes) for text in typed))]
+
+
+def check_widths(model_config: ModelConfig, signals: Sequence[Signal]) -> None:
+    """Refuse a unit or a vector that does not fit its site. This may load the model."""
+    widths = model_config.widths([signal.site.name for signal in signals])
+    for signal in signals:
+        signal.require_fit(widths[signal.site.name])
+
+
+def require_editable(signals: Sequence[Signal]) -> None:
+    for signal in signals:
+        if isinstance(signal, kinds.Loss | kinds.Entropy):
+            raise UserError(
+                f"{signal.name} has no direction to edit. Name a neuron, latent, probe or vector."
+            )
+        if signal.site.is_after_blocks:
+            raise UserError(
+                f"residb edits nothing after the last block, where {signal.name} is. Name a depth, "
+                "or a site inside a block."
+            )
+        if isinstance(signal, Direction) and not np.linalg.norm(signal.vector):
+            raise UserError(f"{signal.name} is all zeros, and so has no direction to edit.")
+
+
+def with_directions(signals: Sequence[Signal]) -> list[Scalar]:
+    """The same signals, if each has a direction along which it can be edited."""
+    require_editable(signals)
+    if whole := [signal.name for signal in signals if not isinstance(signal, Scalar)]:
+        raise UserError(
+            f"{whole[0]} is a whole vector, with no one direction. Name a neuron, latent, probe or "
+            "vector."
+        )
+    return [signal for signal in signals if isinstance(signal, Scalar)]
+
+
+def spec_of(model_config: ModelConfig, signals: Sequence[Signal]) -> dict[str, Any]:
+    return model_config.spec | {"signals": {signal.name: signal.meaning for signal in signals}}
+
+
+def inputs_of(corpus: Run, signals: Sequence[Signal]) -> dict[str, Run]:
+    """The corpus comes first, which makes it the run's own."""
+    return {"corpus": corpus} | {f"source {s.source.id}": s.source for s in signals if s.source}
+
+
+def described(model_config: ModelConfig, signals: Sequence[Signal]) -> pl.DataFrame:
+    """A row for each. Runs that agree in a signal's `definition` measured the same thing."""
+    rows = [
+        (
+            *(s.name, s.kind, s.site.name, s.site.depth),
+            json_digest([s.meaning, model_config.spec]),
+            s.source and s.source.id,
+        )
+        for s in signals
+    ]
+    schema = {
+        "signal": str,
+        "kind": str,
+        "site": str,
+        "depth": int,
+        "definition": str,
+        "source": str,
+    }
+    return pl.DataFrame(rows, schema, orient="row")

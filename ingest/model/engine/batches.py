@@ -1,0 +1,151 @@
+"""Passages of similar length, padded into one matrix, and the masks of positions in it."""
+
+from collections.abc import Callable, Iterator
+from functools import cache
+
+import numpy as np
+
+from ingest.model.engine.passages import Passages
+
+
+class Batch:
+    """Some passages as *lines* of *columns*: any BOS token, then the passage, then padding.
+
+    Everything here is on the host, so planning a pass never waits for the device.
+
+    Attributes:
+        members: [line], the number of each line's passage.
+        offsets: [line], 1 where a BOS token was put first, and otherwise 0.
+        lengths: [line], with that token.
+        positions: [line, column], in the passage. A BOS token is at −1.
+        steps: [line, column], how many tokens a column sees before itself.
+        reach: [line, column], the column from which on it is no longer seen. None without trees.
+        rows: [row], the numbers of its rows, which lie at `row_lines` and `row_columns`.
+    """
+
+    def __init__(
+        self, passages: Passages, members: np.ndarray, bos: int | None, least_columns: int = 0
+    ) -> None:
+        self.passages, self.members, self.bos = passages, members, bos
+        self.least_columns = least_columns
+        self.offsets = bos_offsets(passages, bos)[members]
+        self.lengths = passages.lengths[members] + self.offsets
+        columns = np.arange(max(self.lengths.max(), least_columns))
+        self.positions = columns - self.offsets[:, None]
+        self.real = columns < self.lengths[:, None]
+        self.tokens = self._with_bos(passages.tokens)
+        self.counterfactuals = self.tokens
+        if passages.counterfactuals is not None:
+            self.counterfactuals = self._with_bos(passages.counterfactuals)
+        prompts = passages.lengths if passages.prompt_lengths is None else passages.prompt_lengths
+        self.prompt_lengths = prompts[members]
+        self.rows, self.row_lines = passages.rows_of(members)
+        self.row_columns = passages.row_positions[self.rows] + self.offsets[self.row_lines]
+        self.reach, self.steps = self._tree(columns)
+        self._masks: dict[Positions, np.ndarray] = {}
+
+    def __len__(self) -> int:
+        return len(self.members)
+
+    def padded(self, values: np.ndarray) -> np.ndarray:
+        """[line, column], from a value for each token of the passages. BOS and padding get 0."""
+        inside = self.real & (self.positions >= 0)
+        index = self.passages.starts[self.members, None] + self.positions
+        return values[index * inside] * inside
+
+    def mask(self, where: "Positions") -> np.ndarray:
+        if where not in self._masks:
+            self._masks[where] = where(self) & self.real
+        return self._masks[where]
+
+    def first_columns(self, where: "Positions") -> np.ndarray:
+        """[line]: the first column of a mask, or else the line's last."""
+        mask = self.mask(where)
+        return np.where(mask.any(1), mask.argmax(1), self.lengths - 1)
+
+    def halves(self) -> list["Batch"]:
+        parts = np.array_split(self.members, 2)
+        return [Batch(self.passages, part, self.bos, self.least_columns) for part in parts]
+
+    def _with_bos(self, tokens: np.ndarray) -> np.ndarray:
+        return np.where(self.positions < 0, self.bos or 0, self.padded(tokens)).astype(np.int64)
+
+    def _tree(self, columns: np.ndarray) -> tuple[np.ndarray | None, np.ndarray]:
+        in_order = np.broadcast_to(columns, self.real.shape)
+        if self.passages.reach is None:
+            return None, in_order
+        reach = self.padded(self.passages.reach) + self.offsets[:, None]
+        reach = np.where(self.positions < 0, self.lengths[:, None], reach)
+        if (reach == self.lengths[:, None])[self.real].all():
+            return None, in_order
+        reach = np.where(self.real, reach, columns + 1)
+        ended = np.zeros((len(self), len(columns) + 1), np.int64)
+        np.add.at(ended, (np.arange(len(self))[:, None], reach), 1)
+        return reach, columns - ended.cumsum(1)[:, :-1]
+
+
+def bos_offsets(passages: Passages, bos: int | None) -> np.ndarray:
+    """[passage]: 1 if it gets a BOS token. One that starts with it, as a chat may, gets none."""
+    if bos is None:
+        return np.zeros(len(passages), np.int64)
+    return (passages.tokens[passages.starts] != bos).astype(np.int64)
+
+
+def in_batches(
+    passages: Passages, bos: int | None, budget: int, long_from: int | None
+) -> Iterator[Batch]:
+    """Batches of up to `budget` tokens, longest first.
+
+    A model that switches its rotary frequencies at `long_from` tokens goes by the width of its
+    batch. So a short text is never padded that far, and the start of a long one always is.
+    """
+    offsets = bos_offsets(passages, bos)
+    widths, is_long = passages.lengths + offsets, np.zeros(len(passages), bool)
+    if long_from:
+        whole = passages.prompt_lengths if passages.reach is not None else passages.whole_lengths
+        is_long = (passages.lengths if whole is None else whole) + offsets >= long_from
+        widths = np.where(is_long, np.maximum(widths, long_from), widths)
+    for long in (True, False):
+        waiting = np.flatnonzero(is_long == long)
+        waiting = waiting[np.argsort(-widths[waiting], kind="stable")]
+        while len(waiting):
+            members, waiting = np.split(waiting, [max(1, budget // widths[waiting[0]])])
+            yield Batch(passages, members, bos, (long_from or 0) * long)
+
+
+Positions = Callable[[Batch], np.ndarray]
+"""Where an edit applies: a mask [line, column]."""
+
+
+def everywhere(batch: Batch) -> np.ndarray:
+    """All that the model reads, a BOS token included."""
+    return batch.real
+
+
+def past_first(batch: Batch) -> np.ndarray:
+    """Every position but 0, whose activations are often huge."""
+    return batch.positions > 0
+
+
+def last_onward(batch: Batch) -> np.ndarray:
+    """The prompt's last token, and whatever continues it."""
+    return batch.positions >= batch.prompt_lengths[:, None] - 1
+
+
+def differing(batch: Batch) -> np.ndarray:
+    """From the first token on that the counterfactual changes. Before it, the two runs agree."""
+    return np.logical_or.accumulate(batch.tokens != batch.counterfactuals, axis=1)
+
+
+@cache
+def from_end(count: int) -> Positions:
+    """One position of each prompt. 1 is its last token."""
+    return lambda batch: batch.positions == batch.prompt_lengths[:, None] - count
+
+
+last = from_end(1)
+
+
+def chosen(mask: np.ndarray) -> Positions:
+    """By a mask [token] that runs beside the tokens of the passages."""
+    return lambda batch: batch.padded(mask)

@@ -1,0 +1,180 @@
+"""One forward pass over a window, under one or more conditions, as far as its deepest site."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+
+import torch
+from torch import Tensor
+
+from ingest.model.attention import KeysValues
+from ingest.model.engine.edits import Condition, Edit
+from ingest.model.engine.readouts import Reading, Readout
+from ingest.model.engine.windows import Cells
+from ingest.model.network import Network
+from ingest.model.sites import Part, Site
+from ingest.model.stepper import TAPPED, Step
+from store.errors import UserError
+
+NARROW_BELOW = 0.9
+"""The last block drops the cells that are no rows, if the rows are under this share of them."""
+
+
+class _StopForwardError(Exception):
+    """Ends a forward pass once the deepest site has been read."""
+
+
+def row_sites(readouts: Iterable[Readout]) -> list[Site]:
+    wanted = [part for readout in readouts for part in (readout, readout.gradient_of) if part]
+    return list(dict.fromkeys(site.all_heads for readout in wanted for site in readout.sites))
+
+
+class Pass:
+    """Runs a copy of a window's lines for each condition, side by side in one matrix."""
+
+    def __init__(
+        self,
+        network: Network,
+        cells: Cells,
+        conditions: Mapping[int, Condition],
+        readouts: Sequence[Readout],
+        kept: Iterable[Site] = (),
+    ) -> None:
+        """`conditions` go by their numbers. The sites in `kept` are read in every cell."""
+        self.network, self.readouts, self.copies = network, readouts, len(conditions)
+        self.window = cells.window
+        self.reading = Reading(network, cells.window.batch, cells, list(conditions))
+        self._cells = [replace(cells, notes={}) for _ in conditions]
+        self._edits: dict[Site, dict[int, list[Edit]]] = {}
+        for copy, condition in enumerate(conditions.values()):
+            for edit in condition:
+                self._edits.setdefault(edit.site.all_heads, {}).setdefault(copy, []).append(edit)
+        self._row_sites = set(row_sites(readouts))
+        self._cell_sites = {*kept, *(site for readout in readouts for site in readout.cell_sites)}
+        self._unread = self._row_sites | self._cell_sites
+        self._gradients = any(readout.gradient_of for readout in readouts)
+
+    def through_bridge(self, tokens: Tensor) -> None:
+        """TransformerLens's own forward pass, on tokens [line, column]."""
+        hooks = [
+            (site, _by_query(hook) if site.part == Part.PATTERN else hook)
+            for site, hook in self._hooks()
+        ]
+        with self.network.hooked(hooks, self._gradients), suppress(_StopForwardError):
+            self.network.bridge(tokens)
+        self._require_all_read()
+
+    def step(
+        self,
+        x: Tensor,
+        blocks: range,
+        past: Mapping[int, KeysValues],
+        known: Sequence[Tensor] = (),
+        inputs: dict[int, Tensor | None] | None = None,
+        keys_values: dict[int, KeysValues] | None = None,
+    ) -> None:
+        """Run blocks of the stepper on their input `x` [line, column, d_model].
+
+        Args:
+            past: By block, the keys and values of the columns before the window.
+            known: What a `TokenTable` holds for the first block.
+            inputs: Gets the inputs of the blocks that it has as keys.
+            keys_values: Gets each block's keys and values.
+        """
+        hooks, layout = self._hooks(), self.window.layout
+        taps = [(site, hook) for site, hook in hooks if site.part in TAPPED]
+        points = [(site, hook) for site, hook in hooks if site.part not in TAPPED]
+        narrowed = self._block_to_narrow(inputs or {})
+        x = x.repeat(self.copies, 1, 1) if self.copies > 1 else x
+        with self.network.hooked(points, self._gradients), suppress(_StopForwardError):
+            for block in range(blocks.start, blocks.stop + 1):
+                if inputs and block in inputs:
+                    inputs[block] = x
+                if block < blocks.stop:
+                    step = Step(
+                        layout,
+                        past.get(block),
+                        [(site.part, hook) for site, hook in taps if site.block == block],
+                        self._narrow if block == narrowed else None,
+                        () if block else known,
+                        keys_values,
+                    )
+                    x = self.network.stepper.block(block, x, step)
+        self._require_all_read()
+
+    def results(self) -> list[Tensor]:
+        """Each readout's, once the pass has run."""
+        results = []
+        for readout in self.readouts:
+            if readout.gradient_of:
+                with torch.enable_grad():
+                    total = readout.gradient_of.reduce(self.reading).sum()
+                inputs = [self.reading.in_cells[site] for site in readout.cell_sites]
+                gradients = torch.autograd.grad(total, inputs, materialize_grads=True)
+                self.reading.gradients = dict(zip(readout.cell_sites, gradients, strict=True))
+            with torch.no_grad():
+                results.append(readout.reduce(self.reading))
+        return results
+
+    def _hooks(self) -> list[tuple[Site, Callable]]:
+        """Edits come first, so that a site is read as it is after them."""
+        edits = [(site, partial(self._edit, site)) for site in self._edits]
+        return [*edits, *((site, partial(self._read, site)) for site in self._unread)]
+
+    def _edit(self, site: Site, x: Tensor) -> Tensor:
+        copies = list(x.flatten(2).float().chunk(self.copies))
+        for copy, edits in self._edits[site].items():
+            cells = self._cells[copy].within(self.window)
+            for edit in edits:
+                copies[copy] = edit.apply(copies[copy], cells, self.network.heads)
+        edited = torch.cat(copies) if self.copies > 1 else copies[0]
+        return edited.reshape(x.shape).to(x.dtype)
+
+    def _read(self, site: Site, x: Tensor) -> Tensor | None:
+        if site in self._cell_sites:
+            if self._gradients:  # a node of its own, which only what follows the site depends on
+                x = x.view_as(x) if x.requires_grad else x.detach().requires_grad_()
+            self.reading.in_cells[site] = x
+        if site in self._row_sites:
+            self.reading.at_rows[site] = self._at_rows(x).flatten(2).float()
+        self._unread.discard(site)
+        if not self._unread:
+            raise _StopForwardError
+        return x if self._gradients else None
+
+    def _at_rows(self, x: Tensor) -> Tensor:
+        """[copy × line, column, ...] -> [copy, row, ...]"""
+        by_copy = x.unflatten(0, (self.copies, -1))
+        if self.window is not self.reading.cells.window:
+            return by_copy[:, :, 0]
+        lines, columns = self.window.rows
+        return by_copy.flatten(1, 2).index_select(1, lines * x.shape[1] + columns)
+
+    def _block_to_narrow(self, inputs: Iterable[int]) -> int | None:
+        few = len(self.window.batch.rows) < NARROW_BELOW * self.window.columns.size
+        linked = any(site.part in TAPPED for site in self._edits)
+        if not few or linked or self._cell_sites or not self._row_sites:
+            return None
+        block = max(site.blocks_needed for site in self._row_sites) - 1
+        return block if block >= max(inputs, default=0) else None
+
+    def _narrow(self, *streams: Tensor) -> list[Tensor]:
+        narrowed = [self._at_rows(stream).flatten(0, 1)[:, None] for stream in streams]
+        self.window = self.window.narrowed()
+        return narrowed
+
+    def _require_all_read(self) -> None:
+        if self._unread:
+            name, site = self.network.checkpoint.name, min(site.name for site in self._unread)
+            raise UserError(f"{name} computes nothing at {site}. Choose another.")
+
+
+def _by_query(hook: Callable[[Tensor], Tensor | None]) -> Callable[[Tensor], Tensor | None]:
+    """A pattern comes as [line, head, query, key], and every site is seen by position."""
+
+    def transposed(pattern: Tensor) -> Tensor | None:
+        result = hook(pattern.transpose(1, 2))
+        return None if result is None else result.transpose(1, 2)
+
+    return transposed

@@ -1,0 +1,148 @@
+"""Run passages in batches that fit the device, and bring the results to the host."""
+
+from collections.abc import Iterator, Sequence
+from itertools import islice
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ingest.model.device import is_out_of_memory
+from ingest.model.engine.batches import Batch, in_batches, last
+from ingest.model.engine.edits import Condition
+from ingest.model.engine.passages import Passages
+from ingest.model.engine.readouts import Readout
+from ingest.model.engine.sharing import Job, passes
+from ingest.model.network import Network
+from ingest.model.sites import Site
+from store.errors import UserError
+
+BATCH_TOKENS = {"cpu": 1_280}
+ACCELERATOR_BATCH_TOKENS = 16_384
+SHARING_BATCHES = 80
+"""Batches that share the first block's work on their distinct tokens."""
+
+
+def run(
+    network: Network,
+    passages: Passages,
+    conditions: Sequence[Condition],
+    readouts: Sequence[Readout],
+) -> Iterator[tuple[Batch, list[Tensor]]]:
+    """Run the passages under each condition, a batch at a time.
+
+    Args:
+        network: The model. It puts a BOS token first if it was asked to.
+        passages: The tokens, and the rows at which to read.
+        conditions: Each is a list of edits, and the empty list is the intact model.
+        readouts: What to compute from each condition's pass.
+
+    Yields:
+        A batch, and each readout's result on the device: [condition, row, ...] for `batch.rows`,
+        or [condition, line, ...] for the passages `batch.members`. Apart from rounding, no result
+        depends on the batch.
+
+    Raises:
+        UserError: After the last batch, if an activation was not finite or a result was NaN.
+    """
+    budget = BATCH_TOKENS.get(network.device.type, ACCELERATOR_BATCH_TOKENS)
+    budget = max(1, int(budget / max(readout.weight for readout in readouts)))
+    job, soundness = Job(network, conditions, readouts, budget * 8 // 5), _Soundness(network)
+    if {edit.where for edits in conditions for edit in edits} == {last}:
+        budget *= 4  # each condition computes only one column of a line
+    batches = in_batches(passages, network.bos, budget, network.long_from)
+    while group := list(islice(batches, SHARING_BATCHES)):
+        network.require_room(max(int(batch.steps[batch.real].max()) + 1 for batch in group))
+        if job.is_fast:
+            texts = [ids for batch in group for ids in (batch.tokens, batch.counterfactuals)]
+            cells = sum(batch.tokens.size for batch in group)
+            job.table = network.token_table(np.concatenate(texts, axis=None), cells, job.sites)
+        for batch in group:
+            yield from _halving(job, batch, soundness)
+    soundness.require()
+
+
+def collect(
+    network: Network,
+    passages: Passages,
+    conditions: Sequence[Condition],
+    readouts: Sequence[Readout],
+) -> list[Tensor]:
+    """As `run`, but each readout whole and on the host: [condition, row or passage, ...].
+
+    A readout that gives a sum for each batch is summed over the batches, in float64.
+    """
+    sizes = {"row": len(passages.row_passages), "passage": len(passages)}
+    wholes: dict[int, Tensor] = {}
+    for batch, results in run(network, passages, conditions, readouts):
+        indices = {"row": network.put(batch.rows), "passage": network.put(batch.members)}
+        for number, (readout, part) in enumerate(zip(readouts, results, strict=True)):
+            if readout.per == "batch":
+                wholes[number] = part.to(network.precise) + wholes.get(number, 0)
+                continue
+            if number not in wholes:
+                wholes[number] = part.new_empty(len(part), sizes[readout.per], *part.shape[2:])
+            wholes[number].index_copy_(1, indices[readout.per], part)
+    return [whole.cpu() for whole in wholes.values()]
+
+
+def _halving(
+    job: Job, batch: Batch, soundness: "_Soundness"
+) -> Iterator[tuple[Batch, list[Tensor]]]:
+    try:
+        results = _results(job, batch, soundness)
+    except RuntimeError as error:
+        if not is_out_of_memory(error):
+            raise
+        job.side_by_side //= 2
+        if len(batch) == 1 and (job.side_by_side == 0 or len(job.conditions) == 1):
+            raise UserError(
+                f"One passage of {batch.tokens.shape[1]} tokens does not fit the device's memory. "
+                "Choose another --device, or ingest with a lower --length."
+            ) from error
+    else:
+        yield batch, results
+        return
+    # The halves run only here, where the exception no longer holds the failed try's tensors.
+    for part in batch.halves() if len(batch) > 1 else [batch]:
+        yield from _halving(job, part, soundness)
+
+
+def _results(job: Job, batch: Batch, soundness: "_Soundness") -> list[Tensor]:
+    by_condition: dict[int, list[Tensor]] = {}
+    for finished in passes(job, batch):
+        results = finished.results()
+        soundness.note(finished.reading.at_rows, results)
+        for copy, number in enumerate(finished.reading.conditions):
+            by_condition[number] = [result[copy : copy + 1] for result in results]
+    ordered = zip(*(by_condition[number] for number in range(len(job.conditions))), strict=True)
+    return [torch.cat(parts) if len(parts) > 1 else parts[0] for parts in ordered]
+
+
+class _Soundness:
+    """Notes on the device whether all numbers were finite, so that the host asks only once."""
+
+    def __init__(self, network: Network) -> None:
+        self.name = network.checkpoint.name
+        self.faults: dict[Site | None, Tensor] = {}
+
+    @torch.no_grad()
+    def note(self, activations: dict[Site, Tensor], results: Sequence[Tensor]) -> None:
+        # A norm layer squares its input, and turns an overflow into harmless-looking zeros.
+        faults: list[tuple[Site | None, Tensor]] = [
+            (site, ~x.norm(dim=-1).isfinite().all()) for site, x in activations.items()
+        ]
+        faults += [(None, x.amax().isnan()) for x in results if x.is_floating_point() and x.numel()]
+        for site, fault in faults:
+            self.faults[site] = self.faults[site] | fault if site in self.faults else fault
+
+    def require(self) -> None:
+        flags = torch.stack([*self.faults.values()]).tolist() if self.faults else []
+        faulty = [site for site, flag in zip(self.faults, flags, strict=True) if flag]
+        if sites := [site.name for site in faulty if site]:
+            raise UserError(
+                f"The activations at {sites[0]} overflow or are NaN. "
+                "Check the model's weights, and lower any --norm."
+            )
+        if faulty:
+            raise UserError(f"{self.name} predicts NaN. Check its weights.")

@@ -1,0 +1,153 @@
+"""The cells of a batch that one pass computes, and what edits and readouts know of them."""
+
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ingest.model.attention import Layout
+from ingest.model.device import upload
+from ingest.model.engine.batches import Batch, Positions
+from ingest.model.sites import Site
+
+
+@dataclass(frozen=True, eq=False)
+class Window:
+    """A matrix [line, column] of cells, each of which stands for one line and column of a batch."""
+
+    batch: Batch
+    device: torch.device
+    lines: np.ndarray
+    """[line]"""
+    columns: np.ndarray
+    """[line, column]"""
+    real: np.ndarray
+    """[line, column]: false for padding."""
+    row_cells: tuple[np.ndarray, np.ndarray]
+    """The line and the column [row] at which each of the batch's rows is found here."""
+    starts: np.ndarray | None = None
+    """[line]: its first column, if it holds the ends of the lines."""
+    _masks: dict[Positions, Tensor | None] = field(default_factory=dict)
+
+    @classmethod
+    def ends(cls, batch: Batch, device: torch.device, starts: np.ndarray) -> "Window":
+        """Each line from its column in `starts` on."""
+        width = max((batch.lengths - starts).max(), batch.least_columns - starts.min())
+        columns = starts[:, None] + np.arange(width)
+        rows = batch.row_lines, batch.row_columns - starts[batch.row_lines]
+        inside = np.minimum(columns, batch.tokens.shape[1] - 1)
+        real = columns < batch.lengths[:, None]
+        return cls(batch, device, np.arange(len(batch)), inside, real, rows, starts)
+
+    @classmethod
+    def paths(cls, batch: Batch, device: torch.device) -> "Window":
+        """A line for each way through a tree, for a model that only reads plain sequences."""
+        if batch.reach is None:
+            return cls.ends(batch, device, np.zeros(len(batch), np.int64))
+        every = np.arange(batch.tokens.shape[1])
+        lines, leaves = np.nonzero((batch.reach == every + 1) & batch.real)
+        on_path = (every <= leaves[:, None]) & (batch.reach[lines] > leaves[:, None])
+        width = max(on_path.sum(1).max(), batch.least_columns)
+        columns = np.argsort(~on_path, axis=1, kind="stable")[:, :width]
+        real = np.arange(width) < on_path.sum(1, keepdims=True)
+        path_of = np.zeros(batch.tokens.shape, np.int64)
+        path, column = np.nonzero(on_path)
+        path_of[lines[path], column] = path
+        at_rows = batch.row_lines, batch.row_columns
+        return cls(batch, device, lines, columns, real, (path_of[at_rows], batch.steps[at_rows]))
+
+    def narrowed(self) -> "Window":
+        """Only the rows, each as a line of one column."""
+        batch, count = self.batch, len(self.batch.rows)
+        cells = np.arange(count), np.zeros(count, np.int64)
+        columns, real = batch.row_columns[:, None], np.ones((count, 1), bool)
+        return Window(batch, self.device, batch.row_lines, columns, real, cells)
+
+    def of(self, values: np.ndarray) -> np.ndarray:
+        """Its part of an array [line, column] of the batch."""
+        return values[self.lines[:, None], self.columns]
+
+    def put(self, values: np.ndarray) -> Tensor:
+        return upload(values, self.device)
+
+    def mask(self, where: Positions) -> Tensor | None:
+        """[line, column, 1] on the device, or None if it leaves out no real cell."""
+        if where not in self._masks:
+            mask = self.of(self.batch.mask(where)) & self.real
+            self._masks[where] = None if (mask == self.real).all() else self.put(mask[..., None])
+        return self._masks[where]
+
+    @cached_property
+    def rows(self) -> tuple[Tensor, Tensor]:
+        return self.put(self.row_cells[0]), self.put(self.row_cells[1])
+
+    @cached_property
+    def passages(self) -> Tensor:
+        """[line]: the number of each line's passage."""
+        return self.put(self.batch.members[self.lines])
+
+    @cached_property
+    def layout(self) -> Layout:
+        """For the ends of lines: what each cell attends to, before the window and inside it."""
+        assert self.starts is not None
+        batch, past, width = self.batch, int(self.starts.max()), self.columns.shape[1]
+        if not past and batch.reach is None:
+            return Layout(self.put(np.arange(width)[None]))
+        earlier = (np.arange(past) < self.starts[:, None])[:, None].repeat(width, axis=1)
+        inside = np.tri(width, dtype=bool)[None].repeat(len(self.lines), axis=0)
+        if batch.reach is not None:
+            queries = self.columns[..., None]
+            earlier &= batch.reach[:, None, :past] > queries
+            inside &= self.of(batch.reach)[:, None] > queries
+            inside |= np.eye(width, dtype=bool)
+        steps = self.of(batch.steps)
+        visible = np.concatenate([earlier, inside], axis=2)
+        key_steps = np.concatenate([batch.steps[:, :past], steps], axis=1)
+        return Layout(self.put(steps), self.put(visible), self.put(key_steps), past)
+
+    def taken_from(self, wider: "Window", x: Tensor) -> Tensor:
+        """Its part of activations [line, column, ...] that were computed in a wider window."""
+        if wider is self:
+            return x
+        assert wider.starts is not None
+        columns = (self.columns - wider.starts[self.lines, None]).clip(max=x.shape[1] - 1)
+        return x[self.put(self.lines[:, None]), self.put(columns)]
+
+
+@dataclass(frozen=True)
+class Cells:
+    """What an edit or a readout may know of the activations [line, column, width] that it gets."""
+
+    window: Window
+    constants: dict[int, tuple[Any, Tensor]] = field(default_factory=dict)
+    stored: dict[tuple[str, Site], tuple[Window, Tensor]] = field(default_factory=dict)
+    notes: dict[Any, Any] = field(default_factory=dict)
+    """A place for one condition's edits to pass things on, within one pass."""
+
+    def constant(self, values: Tensor | np.ndarray) -> Tensor:
+        """An experiment's array on the device. It is sent there once for all batches."""
+        if id(values) not in self.constants:
+            self.constants[id(values)] = values, upload(values, self.window.device)
+        return self.constants[id(values)][1]
+
+    def for_each_line(self, values: Tensor | np.ndarray) -> Tensor:
+        """[line, 1, ...], from an array [passage, ...]."""
+        return self.constant(values)[self.window.passages, None]
+
+    def counterfactual(self, site: Site, head_width: int = 0) -> Tensor:
+        """[line, column, width]: the unedited activations of the counterfactual."""
+        x = self._stored("counterfactual", site)
+        return x if site.head is None else x.narrow(-1, site.head * head_width, head_width)
+
+    def intact(self, site: Site) -> Tensor:
+        """[line, column, width]: the activations with no edit."""
+        return self._stored("intact", site)
+
+    def within(self, window: Window) -> "Cells":
+        return replace(self, window=window)
+
+    def _stored(self, run: str, site: Site) -> Tensor:
+        return self.window.taken_from(*self.stored[run, site.all_heads])

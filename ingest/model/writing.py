@@ -1,0 +1,116 @@
+"""What a head or an MLP writes to the residual, and what that adds to a logit."""
+
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any
+
+import torch
+from torch import Tensor
+from transformers.pytorch_utils import Conv1D
+
+from ingest.model.network import Network
+from ingest.model.sites import Part, Site
+
+
+class FrozenNorm:
+    """A LayerNorm or RMSNorm as the affine map that it is once its scale is held fixed."""
+
+    @torch.no_grad()
+    def __init__(self, norm: Callable[[Tensor], Tensor], width: int, device: torch.device) -> None:
+        self.norm = norm
+        signs = torch.arange(width, device=device) % 2 * 2.0 - 1
+        probe = (signs - signs.mean()) / signs.std(correction=0)
+        self.bias, plain, shifted = norm(1e3 * torch.stack([0 * probe, probe, probe + 1])).float()
+        self.gain = (plain - self.bias) / probe
+        self.centres = ((shifted - plain).norm() < 1e-3 * (plain - self.bias).norm()).float()
+        """1 if it first takes away the mean, and otherwise 0."""
+
+    def linear(self, x: Tensor) -> Tensor:
+        """Of [..., width], at a scale of 1 and without the bias."""
+        return self.gain * self._centred(x)
+
+    def transposed(self, y: Tensor) -> Tensor:
+        return self._centred(self.gain * y)
+
+    def scale(self, x: Tensor) -> Tensor:
+        """[..., 1]: what the norm multiplies `linear(x)` by."""
+        unscaled, normed = self.linear(x), self.norm(x).float() - self.bias
+        size = unscaled.square().sum(-1, keepdim=True).clamp(min=1e-30)
+        return (normed * unscaled).sum(-1, keepdim=True) / size
+
+    def _centred(self, x: Tensor) -> Tensor:
+        return x - self.centres * x.mean(-1, keepdim=True)
+
+
+class Writing:
+    """The linear maps from a model's parts to its residual, and from there to its logits."""
+
+    def __init__(self, network: Network) -> None:
+        self.network, self.width = network, network.checkpoint.d_model
+        self._output_norms: dict[tuple[int, str], FrozenNorm] = {}
+
+    @cached_property
+    def final_norm(self) -> FrozenNorm:
+        return FrozenNorm(self.network.unembedding.final_norm, self.width, self.network.device)
+
+    def output_weights(self, site: Site) -> Tensor:
+        """[unit, d_model]: of the projection after a block's heads, or after its neurons."""
+        layer = self._output_layer(site)
+        return (layer.weight if isinstance(layer, Conv1D) else layer.weight.T).float()
+
+    def of_heads(self, site: Site, z: Tensor) -> Tensor:
+        """What each head writes, [..., head × d_head] -> [..., head, d_model]."""
+        weights = self.output_weights(site).unflatten(0, (self.network.heads, -1))
+        written = torch.einsum("...hk,hkd->...hd", z.unflatten(-1, weights.shape[:2]), weights)
+        return written * self._output_scale(site, z)[..., None, :]
+
+    def of_units(self, site: Site, x: Tensor, toward: Tensor) -> Tensor:
+        """[..., unit]: how far each neuron, or coordinate of a head, writes
+        `toward` [..., d_model]."""
+        return x * ((toward * self._output_scale(site, x)) @ self.output_weights(site).T)
+
+    def direction(self, site: Site, vector: Tensor) -> Tensor:
+        """Where a vector at a site points in the residual, apart from any norm's scale."""
+        if site.part not in (Part.HEADS, Part.NEURONS):
+            return vector
+        norm = self._output_norm(site)
+        written = vector @ self.output_weights(site)
+        return norm.linear(written) if norm else written * self._multiplier
+
+    def toward_logits(self, final: Tensor, tokens: Tensor) -> tuple[Tensor, Tensor]:
+        """Each logit as a direction [row, token, d_model] and a constant [row, token].
+
+        The logits of `tokens` [row, token] are the direction times `final` [row, d_model], plus the
+        constant. Any part of the residual adds its own product with the direction.
+        """
+        unembedding, norm = self.network.unembedding, self.final_norm
+        rows, bias = unembedding.matrix.weight[tokens].float(), unembedding.matrix.bias
+        directions = norm.transposed(rows) * norm.scale(final)[:, None]
+        constants = rows @ norm.bias + (0 if bias is None else bias[tokens])
+        raw = (directions * final[:, None]).sum(-1) + constants
+        raw = raw.where(raw.abs() > 1e-6, 1e-6)
+        scaling = unembedding.family.scale_logits(raw, unembedding.config) / raw
+        return directions * scaling[..., None], constants * scaling
+
+    @property
+    def _multiplier(self) -> float:
+        return getattr(self.network.stepper.config, "residual_multiplier", 1.0)
+
+    def _output_layer(self, site: Site) -> Any:
+        block = self.network.bridge.blocks[site.block]
+        return (block.attn.o if site.part == Part.HEADS else block.mlp.out).original_component
+
+    def _output_norm(self, site: Site) -> FrozenNorm | None:
+        block, key = self.network.bridge.blocks[site.block], (site.depth, site.part)
+        norm = getattr(block, "ln1_post" if site.part == Part.HEADS else "ln2_post", None)
+        if norm is not None and key not in self._output_norms:
+            device = self.network.device
+            self._output_norms[key] = FrozenNorm(norm.original_component, self.width, device)
+        return self._output_norms.get(key)
+
+    def _output_scale(self, site: Site, x: Tensor) -> Tensor:
+        """[..., d_model or 1]: what multiplies the projection's output before it is added."""
+        if (norm := self._output_norm(site)) is None:
+            return x.new_full((1,), self._multiplier)
+        bias = self._output_layer(site).bias
+        return norm.gain * norm.scale(x @ self.output_weights(site) + (0 if bias is None else bias))

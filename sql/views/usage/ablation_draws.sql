@@ -1,0 +1,27 @@
+-- The change in the loss at one position, in one seed's run of an ablation. Each seed draws its own
+-- random direction.
+-- Key: corpus, model, signal, setting, seed, sequence, position
+-- signal: With --together, the names with a plus between them.
+-- seed: That of the random direction.
+-- value: What the signal was set to. Null for the mean of a head or another whole vector.
+-- edited: Whether the edit was made at this position: at all but 0, or at those that --sql named.
+-- loss: That of the next token, with no edit.
+-- change: How much the edit raises it, in nats.
+-- random_change: The same if every activation moves just as far, along the random direction.
+-- precedence: As in the view runs.
+WITH current AS (
+    SELECT a.*, (spec ->> 'seed')::INTEGER AS seed, (left(definition, 16), round(value, 4)) AS edit
+    FROM stored.ablated_signals a JOIN stored.manifests USING (run)
+    ANTI JOIN (FROM signal_meanings WHERE NOT is_current) m
+        ON m.run = a.run AND m.signal IN string_split(a.signal, ' + ')
+    QUALIFY edit = arg_max(edit, a.precedence) OVER (PARTITION BY a.corpus, a.model, a.signal, setting)
+),
+latest AS (
+    SELECT signal, setting, seed, sequence, arg_max(run, a.precedence) AS run, any_value(value) AS value
+    FROM current a JOIN stored.read_sequences USING (run)
+    GROUP BY a.corpus, a.model, signal, setting, seed, sequence
+)
+SELECT
+    run, corpus, model, signal, setting, seed, value, sequence, position,
+    coalesce(edited, position > 0) AS edited, loss, change, random_change, precedence
+FROM stored.ablation_effects JOIN latest USING (run, signal, sequence)
