@@ -47,6 +47,8 @@ def _method(name: str, command: Command, first: str = "") -> str:
             p = p.replace(annotation=Any)
         default = "" if p.default is p.empty else " = ..."
         accepted = _accepted(p.annotation)
+        if p.name in ("model", "test_on"):
+            accepted += " | Iterable[_Text]"
         if p.kind == p.VAR_POSITIONAL:
             words.append(f"*{p.name}: {accepted} | Iterable[{accepted}]")
         else:

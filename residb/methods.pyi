@@ -10,9 +10,9 @@ _Text = str | PathLike[str]
 class _Sae:
     def import_(
         self, source: _Text, *, scheduler: _Text | None = ..., dry_run: bool = ..., corpus: _Text |
-        None = ..., model: _Text | None = ..., device: _Text | None = ..., dtype: Literal['float32',
-        'bfloat16'] = ..., bos: bool | None = ..., depth: int | None = ..., site: _Text | None =
-        ..., centre: bool = ..., scale: float | None = ..., normalize:
+        None = ..., model: _Text | None | Iterable[_Text] = ..., device: _Text | None = ..., dtype:
+        Literal['float32', 'bfloat16'] = ..., bos: bool | None = ..., depth: int | None = ..., site:
+        _Text | None = ..., centre: bool = ..., scale: float | None = ..., normalize:
         Literal['constant_norm_rescale', 'layer_norm'] | None = ..., k: int | None = ..., depths:
         int | None = ..., sites: _Text | None = ..., models: _Text | None = ...
     ) -> pl.DataFrame:
@@ -25,35 +25,35 @@ class _Sae:
         self, *, top: int | None = ..., spread: int | None = ..., bigram: Iterable[_Text] |
         Iterable[Iterable[_Text]] = ..., trigram: Iterable[_Text] | Iterable[Iterable[_Text]] = ...,
         feature: _Text | Iterable[_Text] = ..., supported: bool = ..., scheduler: _Text | None =
-        ..., dry_run: bool = ..., corpus: _Text | None = ..., model: _Text | None = ..., device:
-        _Text | None = ..., dtype: Literal['float32', 'bfloat16'] = ..., bos: bool | None = ...,
-        depth: int | None = ..., site: _Text | None = ..., sae: _Text | Iterable[_Text] = ...,
-        probes: _Text | None = ..., controls: _Text | Iterable[_Text] = ..., tokens: int | None =
-        ..., variant: Literal['held-out', 'paper', 'reference'] = ..., seed: int = ..., depths: int
-        | None = ..., sites: _Text | None = ..., seeds: int = ..., control: _Text | Iterable[_Text]
-        = ..., baselines: _Text | Iterable[_Text] = ..., signal: _Text | Iterable[_Text] = ...,
-        models: _Text | None = ...
+        ..., dry_run: bool = ..., corpus: _Text | None = ..., model: _Text | None | Iterable[_Text]
+        = ..., device: _Text | None = ..., dtype: Literal['float32', 'bfloat16'] = ..., bos: bool |
+        None = ..., depth: int | None = ..., site: _Text | None = ..., sae: _Text | Iterable[_Text]
+        = ..., probes: _Text | None = ..., controls: _Text | Iterable[_Text] = ..., tokens: int |
+        None = ..., variant: Literal['held-out', 'paper', 'reference'] = ..., seed: int = ...,
+        depths: int | None = ..., sites: _Text | None = ..., seeds: int = ..., control: _Text |
+        Iterable[_Text] = ..., baselines: _Text | Iterable[_Text] = ..., signal: _Text |
+        Iterable[_Text] = ..., models: _Text | None = ...
     ) -> pl.DataFrame:
         """Measure how well SAEs and their baselines cover and reconstruct a set of features."""
     def train(
         self, *, scheduler: _Text | None = ..., dry_run: bool = ..., corpus: _Text | None = ...,
-        model: _Text | None = ..., device: _Text | None = ..., dtype: Literal['float32', 'bfloat16']
-        = ..., bos: bool | None = ..., depth: int | None = ..., site: _Text | None = ...,
-        architecture: Literal['standard', 'gated', 'topk'] = ..., latents: int | None = ...,
-        sparsity: float | Iterable[float] = ..., anneal: Literal['no', 'yes', 'both'] = ..., seeds:
-        int | Iterable[int] = ..., tokens: int = ..., batch: int = ..., rate: float = ..., depths:
-        int | None = ..., sites: _Text | None = ..., seed: int | Iterable[int] = ..., models: _Text
-        | None = ...
+        model: _Text | None | Iterable[_Text] = ..., device: _Text | None = ..., dtype:
+        Literal['float32', 'bfloat16'] = ..., bos: bool | None = ..., depth: int | None = ..., site:
+        _Text | None = ..., architecture: Literal['standard', 'gated', 'topk'] = ..., latents: int |
+        None = ..., sparsity: float | Iterable[float] = ..., anneal: Literal['no', 'yes', 'both'] =
+        ..., seeds: int | Iterable[int] = ..., tokens: int = ..., batch: int = ..., rate: float =
+        ..., depths: int | None = ..., sites: _Text | None = ..., seed: int | Iterable[int] = ...,
+        models: _Text | None = ...
     ) -> pl.DataFrame:
         """Train SAEs on one stream of activations, at depth 2 unless told otherwise."""
     @overload
     def __call__(
         self, name: Literal['import'], /, source: _Text, *, scheduler: _Text | None = ..., dry_run:
-        bool = ..., corpus: _Text | None = ..., model: _Text | None = ..., device: _Text | None =
-        ..., dtype: Literal['float32', 'bfloat16'] = ..., bos: bool | None = ..., depth: int | None
-        = ..., site: _Text | None = ..., centre: bool = ..., scale: float | None = ..., normalize:
-        Literal['constant_norm_rescale', 'layer_norm'] | None = ..., k: int | None = ..., depths:
-        int | None = ..., sites: _Text | None = ..., models: _Text | None = ...
+        bool = ..., corpus: _Text | None = ..., model: _Text | None | Iterable[_Text] = ..., device:
+        _Text | None = ..., dtype: Literal['float32', 'bfloat16'] = ..., bos: bool | None = ...,
+        depth: int | None = ..., site: _Text | None = ..., centre: bool = ..., scale: float | None =
+        ..., normalize: Literal['constant_norm_rescale', 'layer_norm'] | None = ..., k: int | None =
+        ..., depths: int | None = ..., sites: _Text | None = ..., models: _Text | None = ...
     ) -> pl.DataFrame:
         """Bring in a published SAE, and measure it on the corpus."""
     @overload
@@ -67,140 +67,45 @@ class _Sae:
         Iterable[_Text] | Iterable[Iterable[_Text]] = ..., trigram: Iterable[_Text] |
         Iterable[Iterable[_Text]] = ..., feature: _Text | Iterable[_Text] = ..., supported: bool =
         ..., scheduler: _Text | None = ..., dry_run: bool = ..., corpus: _Text | None = ..., model:
-        _Text | None = ..., device: _Text | None = ..., dtype: Literal['float32', 'bfloat16'] = ...,
-        bos: bool | None = ..., depth: int | None = ..., site: _Text | None = ..., sae: _Text |
-        Iterable[_Text] = ..., probes: _Text | None = ..., controls: _Text | Iterable[_Text] = ...,
-        tokens: int | None = ..., variant: Literal['held-out', 'paper', 'reference'] = ..., seed:
-        int = ..., depths: int | None = ..., sites: _Text | None = ..., seeds: int = ..., control:
-        _Text | Iterable[_Text] = ..., baselines: _Text | Iterable[_Text] = ..., signal: _Text |
-        Iterable[_Text] = ..., models: _Text | None = ...
+        _Text | None | Iterable[_Text] = ..., device: _Text | None = ..., dtype: Literal['float32',
+        'bfloat16'] = ..., bos: bool | None = ..., depth: int | None = ..., site: _Text | None =
+        ..., sae: _Text | Iterable[_Text] = ..., probes: _Text | None = ..., controls: _Text |
+        Iterable[_Text] = ..., tokens: int | None = ..., variant: Literal['held-out', 'paper',
+        'reference'] = ..., seed: int = ..., depths: int | None = ..., sites: _Text | None = ...,
+        seeds: int = ..., control: _Text | Iterable[_Text] = ..., baselines: _Text | Iterable[_Text]
+        = ..., signal: _Text | Iterable[_Text] = ..., models: _Text | None = ...
     ) -> pl.DataFrame:
         """Measure how well SAEs and their baselines cover and reconstruct a set of features."""
     @overload
     def __call__(
         self, name: Literal['train'], /, *, scheduler: _Text | None = ..., dry_run: bool = ...,
-        corpus: _Text | None = ..., model: _Text | None = ..., device: _Text | None = ..., dtype:
-        Literal['float32', 'bfloat16'] = ..., bos: bool | None = ..., depth: int | None = ..., site:
-        _Text | None = ..., architecture: Literal['standard', 'gated', 'topk'] = ..., latents: int |
-        None = ..., sparsity: float | Iterable[float] = ..., anneal: Literal['no', 'yes', 'both'] =
-        ..., seeds: int | Iterable[int] = ..., tokens: int = ..., batch: int = ..., rate: float =
-        ..., depths: int | None = ..., sites: _Text | None = ..., seed: int | Iterable[int] = ...,
-        models: _Text | None = ...
+        corpus: _Text | None = ..., model: _Text | None | Iterable[_Text] = ..., device: _Text |
+        None = ..., dtype: Literal['float32', 'bfloat16'] = ..., bos: bool | None = ..., depth: int
+        | None = ..., site: _Text | None = ..., architecture: Literal['standard', 'gated', 'topk'] =
+        ..., latents: int | None = ..., sparsity: float | Iterable[float] = ..., anneal:
+        Literal['no', 'yes', 'both'] = ..., seeds: int | Iterable[int] = ..., tokens: int = ...,
+        batch: int = ..., rate: float = ..., depths: int | None = ..., sites: _Text | None = ...,
+        seed: int | Iterable[int] = ..., models: _Text | None = ...
     ) -> pl.DataFrame:
         """Train SAEs on one stream of activations, at depth 2 unless told otherwise."""
 
 class _Usage:
     def ablation(
         self, *signals: _Text | Iterable[_Text], scheduler: _Text | None = ..., dry_run: bool = ...,
-        corpus: _Text | None = ..., model: _Text | None = ..., device: _Text | None = ..., dtype:
-        Literal['float32', 'bfloat16'] = ..., bos: bool | None = ..., split: Literal['train',
-        'validation', 'test', 'all'] = ..., tokens: int | None = ..., sql: _Text | None = ..., seed:
-        int = ..., probes: _Text | None = ..., to: _Text | float | int = ..., together: bool = ...,
-        seeds: int = ..., models: _Text | None = ...
+        corpus: _Text | None = ..., model: _Text | None | Iterable[_Text] = ..., device: _Text |
+        None = ..., dtype: Literal['float32', 'bfloat16'] = ..., bos: bool | None = ..., split:
+        Literal['train', 'validation', 'test', 'all'] = ..., tokens: int | None = ..., sql: _Text |
+        None = ..., seed: int = ..., probes: _Text | None = ..., to: _Text | float | int = ...,
+        together: bool = ..., seeds: int = ..., models: _Text | None = ...
     ) -> pl.DataFrame:
         """Set a head, neuron, latent or direction in the corpus. What does that cost in loss?"""
     def addition(
         self, *, top: int | None = ..., spread: int | None = ..., bigram: Iterable[_Text] |
         Iterable[Iterable[_Text]] = ..., trigram: Iterable[_Text] | Iterable[Iterable[_Text]] = ...,
         feature: _Text | Iterable[_Text] = ..., supported: bool = ..., scheduler: _Text | None =
-        ..., dry_run: bool = ..., corpus: _Text | None = ..., model: _Text | None = ..., device:
-        _Text | None = ..., dtype: Literal['float32', 'bfloat16'] = ..., bos: bool | None = ...,
-        depth: int = ..., seed: int = ..., negatives: Literal['matched', 'half-adversarial',
-        'mined'] = ..., probes: _Text | None = ..., advantage: _Text | None = ..., targets:
-        Literal['consequent', 'empirical'] = ..., target: _Text | None = ..., windows: int = ...,
-        norms: float | Iterable[float] = ..., sweep: bool = ..., vectors: _Text | Iterable[_Text] =
-        ..., pairs: _Text | None = ..., randoms: int = ..., depths: int = ..., seeds: int = ...,
-        norm: float | Iterable[float] = ..., signal: _Text | Iterable[_Text] = ..., models: _Text |
-        None = ...
-    ) -> pl.DataFrame:
-        """Add a feature's direction where it is absent. Does what follows it get likelier?"""
-    def erasure(
-        self, *, top: int | None = ..., spread: int | None = ..., bigram: Iterable[_Text] |
-        Iterable[Iterable[_Text]] = ..., trigram: Iterable[_Text] | Iterable[Iterable[_Text]] = ...,
-        feature: _Text | Iterable[_Text] = ..., supported: bool = ..., scheduler: _Text | None =
-        ..., dry_run: bool = ..., corpus: _Text | None = ..., model: _Text | None = ..., device:
-        _Text | None = ..., dtype: Literal['float32', 'bfloat16'] = ..., bos: bool | None = ...,
-        depth: int = ..., seed: int = ..., positives: int = ..., retrain_rows: int = ..., context:
-        Literal['document', 'window'] = ..., curve: bool = ..., depths: int = ..., seeds: int = ...,
-        signal: _Text | Iterable[_Text] = ..., models: _Text | None = ...
-    ) -> pl.DataFrame:
-        """Remove what a linear probe could see of a feature. What does a new probe still find?"""
-    def lens(
-        self, *, top: int | None = ..., spread: int | None = ..., bigram: Iterable[_Text] |
-        Iterable[Iterable[_Text]] = ..., trigram: Iterable[_Text] | Iterable[Iterable[_Text]] = ...,
-        feature: _Text | Iterable[_Text] = ..., supported: bool = ..., scheduler: _Text | None =
-        ..., dry_run: bool = ..., corpus: _Text | None = ..., model: _Text | None = ..., device:
-        _Text | None = ..., dtype: Literal['float32', 'bfloat16'] = ..., bos: bool | None = ...,
-        depth: int = ..., seed: int = ..., negatives: Literal['matched', 'half-adversarial',
-        'mined'] = ..., probes: _Text | None = ..., advantage: _Text | None = ..., targets:
-        Literal['consequent', 'empirical'] = ..., target: _Text | None = ..., windows: int = ...,
-        level: Literal['max', 'mean'] = ..., lens: _Text | None = ..., lens_tokens: int = ...,
-        lens_steps: int = ..., later: int | None = ..., depths: int = ..., seeds: int = ..., signal:
-        _Text | Iterable[_Text] = ..., models: _Text | None = ...
-    ) -> pl.DataFrame:
-        """Switch a feature on where it is absent. Do early predictions become those of positives?"""
-    def loss(
-        self, *, top: int | None = ..., spread: int | None = ..., bigram: Iterable[_Text] |
-        Iterable[Iterable[_Text]] = ..., trigram: Iterable[_Text] | Iterable[Iterable[_Text]] = ...,
-        feature: _Text | Iterable[_Text] = ..., supported: bool = ..., scheduler: _Text | None =
-        ..., dry_run: bool = ..., corpus: _Text | None = ..., model: _Text | None = ..., device:
-        _Text | None = ..., dtype: Literal['float32', 'bfloat16'] = ..., bos: bool | None = ...,
-        depth: int = ..., seed: int = ..., positives: int = ..., retrain_rows: int = ..., context:
-        Literal['document', 'window'] = ..., depths: int | Iterable[int] = ..., tokens: int = ...,
-        seeds: int = ..., signal: _Text | Iterable[_Text] = ..., models: _Text | None = ...
-    ) -> pl.DataFrame:
-        """Erase a feature everywhere. How much worse does the model predict test text?"""
-    def pairs(
-        self, *, top: int | None = ..., spread: int | None = ..., bigram: Iterable[_Text] |
-        Iterable[Iterable[_Text]] = ..., trigram: Iterable[_Text] | Iterable[Iterable[_Text]] = ...,
-        feature: _Text | Iterable[_Text] = ..., supported: bool = ..., scheduler: _Text | None =
-        ..., dry_run: bool = ..., corpus: _Text | None = ..., model: _Text | None = ..., device:
-        _Text | None = ..., dtype: Literal['float32', 'bfloat16'] = ..., bos: bool | None = ...,
-        contexts: int = ..., context_tokens: int = ..., references: int = ..., seed: int = ...,
-        depth: int = ..., windows: int = ..., depths: int = ..., seeds: int = ..., signal: _Text |
-        Iterable[_Text] = ..., models: _Text | None = ...
-    ) -> pl.DataFrame:
-        """Subtract each bigram's own code where it occurs in test text. Does the next token suffer?"""
-    def recovery(
-        self, *, top: int | None = ..., spread: int | None = ..., bigram: Iterable[_Text] |
-        Iterable[Iterable[_Text]] = ..., trigram: Iterable[_Text] | Iterable[Iterable[_Text]] = ...,
-        feature: _Text | Iterable[_Text] = ..., supported: bool = ..., scheduler: _Text | None =
-        ..., dry_run: bool = ..., corpus: _Text | None = ..., model: _Text | None = ..., device:
-        _Text | None = ..., dtype: Literal['float32', 'bfloat16'] = ..., bos: bool | None = ...,
-        depth: int = ..., seed: int = ..., positives: int = ..., retrain_rows: int = ..., context:
-        Literal['document', 'window'] = ..., tokens: int = ..., later: int | None = ..., depths: int
-        = ..., seeds: int = ..., signal: _Text | Iterable[_Text] = ..., models: _Text | None = ...
-    ) -> pl.DataFrame:
-        """Erase a feature at one depth. Do later blocks make it readable again?"""
-    def steer(
-        self, prompt: _Text, *, scheduler: _Text | None = ..., dry_run: bool = ..., corpus: _Text |
-        None = ..., model: _Text | None = ..., device: _Text | None = ..., dtype: Literal['float32',
-        'bfloat16'] = ..., bos: bool | None = ..., bigram: Iterable[_Text] | None = ..., feature:
-        _Text | None = ..., signal: _Text | None = ..., depth: int = ..., erase: bool = ..., norm:
-        float | None = ..., to: float | None = ..., everywhere: bool = ..., run: _Text | None = ...,
-        chat_template: bool = ..., special_tokens: bool = ..., k: int = ..., generate: int | None =
-        ..., temperature: float = ..., seed: int = ..., depths: int = ..., seeds: int = ..., norms:
-        float | None = ..., models: _Text | None = ...
-    ) -> pl.DataFrame:
-        """Show the next tokens of a prompt, or continue it, with and without an edit."""
-    @overload
-    def __call__(
-        self, name: Literal['ablation'], /, *signals: _Text | Iterable[_Text], scheduler: _Text |
-        None = ..., dry_run: bool = ..., corpus: _Text | None = ..., model: _Text | None = ...,
-        device: _Text | None = ..., dtype: Literal['float32', 'bfloat16'] = ..., bos: bool | None =
-        ..., split: Literal['train', 'validation', 'test', 'all'] = ..., tokens: int | None = ...,
-        sql: _Text | None = ..., seed: int = ..., probes: _Text | None = ..., to: _Text | float |
-        int = ..., together: bool = ..., seeds: int = ..., models: _Text | None = ...
-    ) -> pl.DataFrame:
-        """Set a head, neuron, latent or direction in the corpus. What does that cost in loss?"""
-    @overload
-    def __call__(
-        self, name: Literal['addition'], /, *, top: int | None = ..., spread: int | None = ...,
-        bigram: Iterable[_Text] | Iterable[Iterable[_Text]] = ..., trigram: Iterable[_Text] |
-        Iterable[Iterable[_Text]] = ..., feature: _Text | Iterable[_Text] = ..., supported: bool =
-        ..., scheduler: _Text | None = ..., dry_run: bool = ..., corpus: _Text | None = ..., model:
-        _Text | None = ..., device: _Text | None = ..., dtype: Literal['float32', 'bfloat16'] = ...,
-        bos: bool | None = ..., depth: int = ..., seed: int = ..., negatives: Literal['matched',
+        ..., dry_run: bool = ..., corpus: _Text | None = ..., model: _Text | None | Iterable[_Text]
+        = ..., device: _Text | None = ..., dtype: Literal['float32', 'bfloat16'] = ..., bos: bool |
+        None = ..., depth: int = ..., seed: int = ..., negatives: Literal['matched',
         'half-adversarial', 'mined'] = ..., probes: _Text | None = ..., advantage: _Text | None =
         ..., targets: Literal['consequent', 'empirical'] = ..., target: _Text | None = ..., windows:
         int = ..., norms: float | Iterable[float] = ..., sweep: bool = ..., vectors: _Text |
@@ -209,17 +114,115 @@ class _Usage:
         ..., models: _Text | None = ...
     ) -> pl.DataFrame:
         """Add a feature's direction where it is absent. Does what follows it get likelier?"""
+    def erasure(
+        self, *, top: int | None = ..., spread: int | None = ..., bigram: Iterable[_Text] |
+        Iterable[Iterable[_Text]] = ..., trigram: Iterable[_Text] | Iterable[Iterable[_Text]] = ...,
+        feature: _Text | Iterable[_Text] = ..., supported: bool = ..., scheduler: _Text | None =
+        ..., dry_run: bool = ..., corpus: _Text | None = ..., model: _Text | None | Iterable[_Text]
+        = ..., device: _Text | None = ..., dtype: Literal['float32', 'bfloat16'] = ..., bos: bool |
+        None = ..., depth: int = ..., seed: int = ..., positives: int = ..., retrain_rows: int =
+        ..., context: Literal['document', 'window'] = ..., curve: bool = ..., depths: int = ...,
+        seeds: int = ..., signal: _Text | Iterable[_Text] = ..., models: _Text | None = ...
+    ) -> pl.DataFrame:
+        """Remove what a linear probe could see of a feature. What does a new probe still find?"""
+    def lens(
+        self, *, top: int | None = ..., spread: int | None = ..., bigram: Iterable[_Text] |
+        Iterable[Iterable[_Text]] = ..., trigram: Iterable[_Text] | Iterable[Iterable[_Text]] = ...,
+        feature: _Text | Iterable[_Text] = ..., supported: bool = ..., scheduler: _Text | None =
+        ..., dry_run: bool = ..., corpus: _Text | None = ..., model: _Text | None | Iterable[_Text]
+        = ..., device: _Text | None = ..., dtype: Literal['float32', 'bfloat16'] = ..., bos: bool |
+        None = ..., depth: int = ..., seed: int = ..., negatives: Literal['matched',
+        'half-adversarial', 'mined'] = ..., probes: _Text | None = ..., advantage: _Text | None =
+        ..., targets: Literal['consequent', 'empirical'] = ..., target: _Text | None = ..., windows:
+        int = ..., level: Literal['max', 'mean'] = ..., lens: _Text | None = ..., lens_tokens: int =
+        ..., lens_steps: int = ..., later: int | None = ..., depths: int = ..., seeds: int = ...,
+        signal: _Text | Iterable[_Text] = ..., models: _Text | None = ...
+    ) -> pl.DataFrame:
+        """Switch a feature on where it is absent. Do early predictions become those of positives?"""
+    def loss(
+        self, *, top: int | None = ..., spread: int | None = ..., bigram: Iterable[_Text] |
+        Iterable[Iterable[_Text]] = ..., trigram: Iterable[_Text] | Iterable[Iterable[_Text]] = ...,
+        feature: _Text | Iterable[_Text] = ..., supported: bool = ..., scheduler: _Text | None =
+        ..., dry_run: bool = ..., corpus: _Text | None = ..., model: _Text | None | Iterable[_Text]
+        = ..., device: _Text | None = ..., dtype: Literal['float32', 'bfloat16'] = ..., bos: bool |
+        None = ..., depth: int = ..., seed: int = ..., positives: int = ..., retrain_rows: int =
+        ..., context: Literal['document', 'window'] = ..., depths: int | Iterable[int] = ...,
+        tokens: int = ..., seeds: int = ..., signal: _Text | Iterable[_Text] = ..., models: _Text |
+        None = ...
+    ) -> pl.DataFrame:
+        """Erase a feature everywhere. How much worse does the model predict test text?"""
+    def pairs(
+        self, *, top: int | None = ..., spread: int | None = ..., bigram: Iterable[_Text] |
+        Iterable[Iterable[_Text]] = ..., trigram: Iterable[_Text] | Iterable[Iterable[_Text]] = ...,
+        feature: _Text | Iterable[_Text] = ..., supported: bool = ..., scheduler: _Text | None =
+        ..., dry_run: bool = ..., corpus: _Text | None = ..., model: _Text | None | Iterable[_Text]
+        = ..., device: _Text | None = ..., dtype: Literal['float32', 'bfloat16'] = ..., bos: bool |
+        None = ..., contexts: int = ..., context_tokens: int = ..., references: int = ..., seed: int
+        = ..., depth: int = ..., windows: int = ..., depths: int = ..., seeds: int = ..., signal:
+        _Text | Iterable[_Text] = ..., models: _Text | None = ...
+    ) -> pl.DataFrame:
+        """Subtract each bigram's own code where it occurs in test text. Does the next token suffer?"""
+    def recovery(
+        self, *, top: int | None = ..., spread: int | None = ..., bigram: Iterable[_Text] |
+        Iterable[Iterable[_Text]] = ..., trigram: Iterable[_Text] | Iterable[Iterable[_Text]] = ...,
+        feature: _Text | Iterable[_Text] = ..., supported: bool = ..., scheduler: _Text | None =
+        ..., dry_run: bool = ..., corpus: _Text | None = ..., model: _Text | None | Iterable[_Text]
+        = ..., device: _Text | None = ..., dtype: Literal['float32', 'bfloat16'] = ..., bos: bool |
+        None = ..., depth: int = ..., seed: int = ..., positives: int = ..., retrain_rows: int =
+        ..., context: Literal['document', 'window'] = ..., tokens: int = ..., later: int | None =
+        ..., depths: int = ..., seeds: int = ..., signal: _Text | Iterable[_Text] = ..., models:
+        _Text | None = ...
+    ) -> pl.DataFrame:
+        """Erase a feature at one depth. Do later blocks make it readable again?"""
+    def steer(
+        self, prompt: _Text, *, scheduler: _Text | None = ..., dry_run: bool = ..., corpus: _Text |
+        None = ..., model: _Text | None | Iterable[_Text] = ..., device: _Text | None = ..., dtype:
+        Literal['float32', 'bfloat16'] = ..., bos: bool | None = ..., bigram: Iterable[_Text] | None
+        = ..., feature: _Text | None = ..., signal: _Text | None = ..., depth: int = ..., erase:
+        bool = ..., norm: float | None = ..., to: float | None = ..., everywhere: bool = ..., run:
+        _Text | None = ..., chat_template: bool = ..., special_tokens: bool = ..., k: int = ...,
+        generate: int | None = ..., temperature: float = ..., seed: int = ..., depths: int = ...,
+        seeds: int = ..., norms: float | None = ..., models: _Text | None = ...
+    ) -> pl.DataFrame:
+        """Show the next tokens of a prompt, or continue it, with and without an edit."""
+    @overload
+    def __call__(
+        self, name: Literal['ablation'], /, *signals: _Text | Iterable[_Text], scheduler: _Text |
+        None = ..., dry_run: bool = ..., corpus: _Text | None = ..., model: _Text | None |
+        Iterable[_Text] = ..., device: _Text | None = ..., dtype: Literal['float32', 'bfloat16'] =
+        ..., bos: bool | None = ..., split: Literal['train', 'validation', 'test', 'all'] = ...,
+        tokens: int | None = ..., sql: _Text | None = ..., seed: int = ..., probes: _Text | None =
+        ..., to: _Text | float | int = ..., together: bool = ..., seeds: int = ..., models: _Text |
+        None = ...
+    ) -> pl.DataFrame:
+        """Set a head, neuron, latent or direction in the corpus. What does that cost in loss?"""
+    @overload
+    def __call__(
+        self, name: Literal['addition'], /, *, top: int | None = ..., spread: int | None = ...,
+        bigram: Iterable[_Text] | Iterable[Iterable[_Text]] = ..., trigram: Iterable[_Text] |
+        Iterable[Iterable[_Text]] = ..., feature: _Text | Iterable[_Text] = ..., supported: bool =
+        ..., scheduler: _Text | None = ..., dry_run: bool = ..., corpus: _Text | None = ..., model:
+        _Text | None | Iterable[_Text] = ..., device: _Text | None = ..., dtype: Literal['float32',
+        'bfloat16'] = ..., bos: bool | None = ..., depth: int = ..., seed: int = ..., negatives:
+        Literal['matched', 'half-adversarial', 'mined'] = ..., probes: _Text | None = ...,
+        advantage: _Text | None = ..., targets: Literal['consequent', 'empirical'] = ..., target:
+        _Text | None = ..., windows: int = ..., norms: float | Iterable[float] = ..., sweep: bool =
+        ..., vectors: _Text | Iterable[_Text] = ..., pairs: _Text | None = ..., randoms: int = ...,
+        depths: int = ..., seeds: int = ..., norm: float | Iterable[float] = ..., signal: _Text |
+        Iterable[_Text] = ..., models: _Text | None = ...
+    ) -> pl.DataFrame:
+        """Add a feature's direction where it is absent. Does what follows it get likelier?"""
     @overload
     def __call__(
         self, name: Literal['erasure'], /, *, top: int | None = ..., spread: int | None = ...,
         bigram: Iterable[_Text] | Iterable[Iterable[_Text]] = ..., trigram: Iterable[_Text] |
         Iterable[Iterable[_Text]] = ..., feature: _Text | Iterable[_Text] = ..., supported: bool =
         ..., scheduler: _Text | None = ..., dry_run: bool = ..., corpus: _Text | None = ..., model:
-        _Text | None = ..., device: _Text | None = ..., dtype: Literal['float32', 'bfloat16'] = ...,
-        bos: bool | None = ..., depth: int = ..., seed: int = ..., positives: int = ...,
-        retrain_rows: int = ..., context: Literal['document', 'window'] = ..., curve: bool = ...,
-        depths: int = ..., seeds: int = ..., signal: _Text | Iterable[_Text] = ..., models: _Text |
-        None = ...
+        _Text | None | Iterable[_Text] = ..., device: _Text | None = ..., dtype: Literal['float32',
+        'bfloat16'] = ..., bos: bool | None = ..., depth: int = ..., seed: int = ..., positives: int
+        = ..., retrain_rows: int = ..., context: Literal['document', 'window'] = ..., curve: bool =
+        ..., depths: int = ..., seeds: int = ..., signal: _Text | Iterable[_Text] = ..., models:
+        _Text | None = ...
     ) -> pl.DataFrame:
         """Remove what a linear probe could see of a feature. What does a new probe still find?"""
     @overload
@@ -228,13 +231,14 @@ class _Usage:
         Iterable[_Text] | Iterable[Iterable[_Text]] = ..., trigram: Iterable[_Text] |
         Iterable[Iterable[_Text]] = ..., feature: _Text | Iterable[_Text] = ..., supported: bool =
         ..., scheduler: _Text | None = ..., dry_run: bool = ..., corpus: _Text | None = ..., model:
-        _Text | None = ..., device: _Text | None = ..., dtype: Literal['float32', 'bfloat16'] = ...,
-        bos: bool | None = ..., depth: int = ..., seed: int = ..., negatives: Literal['matched',
-        'half-adversarial', 'mined'] = ..., probes: _Text | None = ..., advantage: _Text | None =
-        ..., targets: Literal['consequent', 'empirical'] = ..., target: _Text | None = ..., windows:
-        int = ..., level: Literal['max', 'mean'] = ..., lens: _Text | None = ..., lens_tokens: int =
-        ..., lens_steps: int = ..., later: int | None = ..., depths: int = ..., seeds: int = ...,
-        signal: _Text | Iterable[_Text] = ..., models: _Text | None = ...
+        _Text | None | Iterable[_Text] = ..., device: _Text | None = ..., dtype: Literal['float32',
+        'bfloat16'] = ..., bos: bool | None = ..., depth: int = ..., seed: int = ..., negatives:
+        Literal['matched', 'half-adversarial', 'mined'] = ..., probes: _Text | None = ...,
+        advantage: _Text | None = ..., targets: Literal['consequent', 'empirical'] = ..., target:
+        _Text | None = ..., windows: int = ..., level: Literal['max', 'mean'] = ..., lens: _Text |
+        None = ..., lens_tokens: int = ..., lens_steps: int = ..., later: int | None = ..., depths:
+        int = ..., seeds: int = ..., signal: _Text | Iterable[_Text] = ..., models: _Text | None =
+        ...
     ) -> pl.DataFrame:
         """Switch a feature on where it is absent. Do early predictions become those of positives?"""
     @overload
@@ -243,9 +247,9 @@ class _Usage:
         Iterable[_Text] | Iterable[Iterable[_Text]] = ..., trigram: Iterable[_Text] |
         Iterable[Iterable[_Text]] = ..., feature: _Text | Iterable[_Text] = ..., supported: bool =
         ..., scheduler: _Text | None = ..., dry_run: bool = ..., corpus: _Text | None = ..., model:
-        _Text | None = ..., device: _Text | None = ..., dtype: Literal['float32', 'bfloat16'] = ...,
-        bos: bool | None = ..., depth: int = ..., seed: int = ..., positives: int = ...,
-        retrain_rows: int = ..., context: Literal['document', 'window'] = ..., depths: int |
+        _Text | None | Iterable[_Text] = ..., device: _Text | None = ..., dtype: Literal['float32',
+        'bfloat16'] = ..., bos: bool | None = ..., depth: int = ..., seed: int = ..., positives: int
+        = ..., retrain_rows: int = ..., context: Literal['document', 'window'] = ..., depths: int |
         Iterable[int] = ..., tokens: int = ..., seeds: int = ..., signal: _Text | Iterable[_Text] =
         ..., models: _Text | None = ...
     ) -> pl.DataFrame:
@@ -256,10 +260,10 @@ class _Usage:
         Iterable[_Text] | Iterable[Iterable[_Text]] = ..., trigram: Iterable[_Text] |
         Iterable[Iterable[_Text]] = ..., feature: _Text | Iterable[_Text] = ..., supported: bool =
         ..., scheduler: _Text | None = ..., dry_run: bool = ..., corpus: _Text | None = ..., model:
-        _Text | None = ..., device: _Text | None = ..., dtype: Literal['float32', 'bfloat16'] = ...,
-        bos: bool | None = ..., contexts: int = ..., context_tokens: int = ..., references: int =
-        ..., seed: int = ..., depth: int = ..., windows: int = ..., depths: int = ..., seeds: int =
-        ..., signal: _Text | Iterable[_Text] = ..., models: _Text | None = ...
+        _Text | None | Iterable[_Text] = ..., device: _Text | None = ..., dtype: Literal['float32',
+        'bfloat16'] = ..., bos: bool | None = ..., contexts: int = ..., context_tokens: int = ...,
+        references: int = ..., seed: int = ..., depth: int = ..., windows: int = ..., depths: int =
+        ..., seeds: int = ..., signal: _Text | Iterable[_Text] = ..., models: _Text | None = ...
     ) -> pl.DataFrame:
         """Subtract each bigram's own code where it occurs in test text. Does the next token suffer?"""
     @overload
@@ -268,20 +272,20 @@ class _Usage:
         bigram: Iterable[_Text] | Iterable[Iterable[_Text]] = ..., trigram: Iterable[_Text] |
         Iterable[Iterable[_Text]] = ..., feature: _Text | Iterable[_Text] = ..., supported: bool =
         ..., scheduler: _Text | None = ..., dry_run: bool = ..., corpus: _Text | None = ..., model:
-        _Text | None = ..., device: _Text | None = ..., dtype: Literal['float32', 'bfloat16'] = ...,
-        bos: bool | None = ..., depth: int = ..., seed: int = ..., positives: int = ...,
-        retrain_rows: int = ..., context: Literal['document', 'window'] = ..., tokens: int = ...,
-        later: int | None = ..., depths: int = ..., seeds: int = ..., signal: _Text |
+        _Text | None | Iterable[_Text] = ..., device: _Text | None = ..., dtype: Literal['float32',
+        'bfloat16'] = ..., bos: bool | None = ..., depth: int = ..., seed: int = ..., positives: int
+        = ..., retrain_rows: int = ..., context: Literal['document', 'window'] = ..., tokens: int =
+        ..., later: int | None = ..., depths: int = ..., seeds: int = ..., signal: _Text |
         Iterable[_Text] = ..., models: _Text | None = ...
     ) -> pl.DataFrame:
         """Erase a feature at one depth. Do later blocks make it readable again?"""
     @overload
     def __call__(
         self, name: Literal['steer'], /, prompt: _Text, *, scheduler: _Text | None = ..., dry_run:
-        bool = ..., corpus: _Text | None = ..., model: _Text | None = ..., device: _Text | None =
-        ..., dtype: Literal['float32', 'bfloat16'] = ..., bos: bool | None = ..., bigram:
-        Iterable[_Text] | None = ..., feature: _Text | None = ..., signal: _Text | None = ...,
-        depth: int = ..., erase: bool = ..., norm: float | None = ..., to: float | None = ...,
+        bool = ..., corpus: _Text | None = ..., model: _Text | None | Iterable[_Text] = ..., device:
+        _Text | None = ..., dtype: Literal['float32', 'bfloat16'] = ..., bos: bool | None = ...,
+        bigram: Iterable[_Text] | None = ..., feature: _Text | None = ..., signal: _Text | None =
+        ..., depth: int = ..., erase: bool = ..., norm: float | None = ..., to: float | None = ...,
         everywhere: bool = ..., run: _Text | None = ..., chat_template: bool = ..., special_tokens:
         bool = ..., k: int = ..., generate: int | None = ..., temperature: float = ..., seed: int =
         ..., depths: int = ..., seeds: int = ..., norms: float | None = ..., models: _Text | None =
@@ -293,10 +297,10 @@ class _Usage:
         self, *, top: int | None = ..., spread: int | None = ..., bigram: Iterable[_Text] |
         Iterable[Iterable[_Text]] = ..., trigram: Iterable[_Text] | Iterable[Iterable[_Text]] = ...,
         feature: _Text | Iterable[_Text] = ..., supported: bool = ..., scheduler: _Text | None =
-        ..., dry_run: bool = ..., corpus: _Text | None = ..., model: _Text | None = ..., device:
-        _Text | None = ..., dtype: Literal['float32', 'bfloat16'] = ..., bos: bool | None = ...,
-        depth: int = ..., seed: int = ..., depths: int = ..., seeds: int = ..., signal: _Text |
-        Iterable[_Text] = ..., models: _Text | None = ...
+        ..., dry_run: bool = ..., corpus: _Text | None = ..., model: _Text | None | Iterable[_Text]
+        = ..., device: _Text | None = ..., dtype: Literal['float32', 'bfloat16'] = ..., bos: bool |
+        None = ..., depth: int = ..., seed: int = ..., depths: int = ..., seeds: int = ..., signal:
+        _Text | Iterable[_Text] = ..., models: _Text | None = ...
     ) -> pl.DataFrame:
         """Does the model use the directions that probes find? Causal experiments."""
 
@@ -305,12 +309,14 @@ class Methods:
         self, *sources: Any | Iterable[Any], encoding: _Text = ..., input_format: Literal['jsonl',
         'json', 'csv', 'tsv', 'parquet', 'arrow', 'conllu', 'text'] | None = ..., no_header: bool =
         ..., skip_lines: int = ..., quotes: Literal['csv', 'text'] | None = ..., scheduler: _Text |
-        None = ..., dry_run: bool = ..., corpus: _Text | None = ..., model: _Text | None = ...,
-        length: int | None = ..., cut: Literal['chunks', 'head'] = ..., min_length: int = ...,
-        max_documents: int | None = ..., text_column: _Text | None = ..., chat_template: bool = ...,
-        tokens_column: _Text | None = ..., words_column: _Text | None = ..., pad_token: int | None =
-        ..., game: Literal['othello', 'chess'] | None = ..., reference_labels: bool = ..., skip_bad:
-        bool = ..., models: _Text | None = ...
+        None = ..., dry_run: bool = ..., corpus: _Text | None = ..., model: _Text | None |
+        Iterable[_Text] = ..., length: int | None = ..., cut: Literal['chunks', 'head'] = ...,
+        min_length: int = ..., max_documents: int | None = ..., text_column: _Text | None = ...,
+        chat_template: bool = ..., tokens_column: _Text | None = ..., words_column: _Text | None =
+        ..., pad_token: int | None = ..., answer: _Text | None = ..., foil: _Text | None = ...,
+        counterfactual: _Text | None = ..., answer_ids: bool = ..., no_prompt: bool = ...,
+        separator: _Text | None = ..., game: Literal['othello', 'chess'] | None = ...,
+        reference_labels: bool = ..., skip_bad: bool = ..., models: _Text | None = ...
     ) -> pl.DataFrame:
         """Tokenize documents or games into a corpus."""
     def count(
@@ -340,8 +346,9 @@ class Methods:
         """Train a small GPT on a corpus of games, and check its moves."""
     def legal(
         self, *, scheduler: _Text | None = ..., dry_run: bool = ..., corpus: _Text | None = ...,
-        model: _Text | None = ..., device: _Text | None = ..., dtype: Literal['float32', 'bfloat16']
-        = ..., bos: bool | None = ..., games: int | None = ..., models: _Text | None = ...
+        model: _Text | None | Iterable[_Text] = ..., device: _Text | None = ..., dtype:
+        Literal['float32', 'bfloat16'] = ..., bos: bool | None = ..., games: int | None = ...,
+        models: _Text | None = ...
     ) -> pl.DataFrame:
         """Measure how often a game model's likeliest move is legal."""
     def demo(
@@ -386,10 +393,10 @@ class Methods:
         self, *, top: int | None = ..., spread: int | None = ..., bigram: Iterable[_Text] |
         Iterable[Iterable[_Text]] = ..., trigram: Iterable[_Text] | Iterable[Iterable[_Text]] = ...,
         feature: _Text | Iterable[_Text] = ..., supported: bool = ..., scheduler: _Text | None =
-        ..., dry_run: bool = ..., corpus: _Text | None = ..., model: _Text | None = ..., device:
-        _Text | None = ..., dtype: Literal['float32', 'bfloat16'] = ..., bos: bool | None = ...,
-        positives: int = ..., heldout: int = ..., min_train: int = ..., test_tokens: int = ...,
-        validation_tokens: int = ..., pool_tokens: int = ..., seed: int = ..., depths: int |
+        ..., dry_run: bool = ..., corpus: _Text | None = ..., model: _Text | None | Iterable[_Text]
+        = ..., device: _Text | None = ..., dtype: Literal['float32', 'bfloat16'] = ..., bos: bool |
+        None = ..., positives: int = ..., heldout: int = ..., min_train: int = ..., test_tokens: int
+        = ..., validation_tokens: int = ..., pool_tokens: int = ..., seed: int = ..., depths: int |
         Iterable[int] = ..., sites: _Text | Iterable[_Text] = ..., negatives: Literal['matched',
         'half-adversarial', 'mined'] = ..., context: Literal['document', 'window'] | None = ...,
         controls: _Text | Iterable[_Text] = ..., neighbours: int = ..., theta: float = ..., mine:
@@ -404,42 +411,74 @@ class Methods:
         = ..., threshold: float = ...
     ) -> pl.DataFrame:
         """Show how many features are read out, against the dimension d and the controls."""
+    def behaviour(
+        self, *, scheduler: _Text | None = ..., dry_run: bool = ..., corpus: _Text | None = ...,
+        model: _Text | None | Iterable[_Text] = ..., device: _Text | None = ..., dtype:
+        Literal['float32', 'bfloat16'] = ..., bos: bool | None = ..., group_by: _Text | None = ...,
+        seed: int = ..., ablate: _Text | Iterable[_Text] = ..., to: _Text | float | int = ..., add:
+        _Text | Iterable[_Text] = ..., norms: float | Iterable[float] = ..., erase: _Text |
+        Iterable[_Text] = ..., at: _Text = ..., randoms: int = ..., controls: _Text |
+        Iterable[_Text] = ..., counts: _Text | None = ..., probes: _Text | None = ..., seeds: int =
+        ..., norm: float | Iterable[float] = ..., control: _Text | Iterable[_Text] = ..., baselines:
+        _Text | Iterable[_Text] = ..., models: _Text | None = ...
+    ) -> pl.DataFrame:
+        """Measure what the model does on a task, and what an edit does to that."""
     def chart(
         self, name: _Text | None = ..., *, min_positives: int = ..., min_documents: int = ..., out:
-        _Text | None = ..., list: bool = ..., corpus: _Text | None = ..., model: _Text | None = ...,
-        depth: int | None = ..., run: _Text | None = ..., sql: _Text | None = ..., x: _Text | None =
-        ..., y: _Text | None = ..., color: _Text | None = ..., depths: int | None = ..., models:
-        _Text | None = ...
+        _Text | None = ..., list: bool = ..., corpus: _Text | None = ..., model: _Text | None |
+        Iterable[_Text] = ..., depth: int | None = ..., run: _Text | None = ..., text: _Text | None
+        = ..., feature: _Text | None = ..., sql: _Text | None = ..., x: _Text | None = ..., y: _Text
+        | None = ..., color: _Text | None = ..., depths: int | None = ..., signal: _Text | None =
+        ..., models: _Text | None = ...
     ) -> Any:
         """Draw a view, or a query of your own."""
+    def circuit(
+        self, *, scheduler: _Text | None = ..., dry_run: bool = ..., corpus: _Text | None = ...,
+        model: _Text | None | Iterable[_Text] = ..., device: _Text | None = ..., dtype:
+        Literal['float32', 'bfloat16'] = ..., bos: bool | None = ..., group_by: _Text | None = ...,
+        seed: int = ..., level: Literal['nodes', 'edges'] = ..., sizes: int | Iterable[int] = ...,
+        method: Literal['integrated', 'attribution'] = ..., steps: int = ..., randoms: int = ...,
+        seeds: int = ..., models: _Text | None = ...
+    ) -> pl.DataFrame:
+        """Find the few nodes or edges that do a task alone, and test them on other prompts."""
+    def patch(
+        self, *, scheduler: _Text | None = ..., dry_run: bool = ..., corpus: _Text | None = ...,
+        model: _Text | None | Iterable[_Text] = ..., device: _Text | None = ..., dtype:
+        Literal['float32', 'bfloat16'] = ..., bos: bool | None = ..., group_by: _Text | None = ...,
+        seed: int = ..., over: _Text | Iterable[_Text] = ..., sae: _Text | Iterable[_Text] = ...,
+        by: Literal['position'] | None = ..., method: Literal['exact', 'attribution', 'integrated',
+        'direct'] | None = ..., direction: Literal['corrupt', 'restore'] = ..., steps: int = ...,
+        check: int = ..., seeds: int = ..., models: _Text | None = ...
+    ) -> pl.DataFrame:
+        """Find the heads, MLPs, neurons or latents that carry a task, by patching each in turn."""
     sae: _Sae
     def advantage(
         self, *, top: int | None = ..., spread: int | None = ..., bigram: Iterable[_Text] |
         Iterable[Iterable[_Text]] = ..., trigram: Iterable[_Text] | Iterable[Iterable[_Text]] = ...,
         feature: _Text | Iterable[_Text] = ..., supported: bool = ..., scheduler: _Text | None =
-        ..., dry_run: bool = ..., corpus: _Text | None = ..., model: _Text | None = ..., device:
-        _Text | None = ..., dtype: Literal['float32', 'bfloat16'] = ..., bos: bool | None = ...,
-        gamma: float = ..., k: int = ..., signal: _Text | Iterable[_Text] = ..., models: _Text |
-        None = ...
+        ..., dry_run: bool = ..., corpus: _Text | None = ..., model: _Text | None | Iterable[_Text]
+        = ..., device: _Text | None = ..., dtype: Literal['float32', 'bfloat16'] = ..., bos: bool |
+        None = ..., gamma: float = ..., k: int = ..., signal: _Text | Iterable[_Text] = ..., models:
+        _Text | None = ...
     ) -> pl.DataFrame:
         """Measure what each bigram tells of the next token, and find its consequents."""
     def geometry(
-        self, *, corpus: _Text | None = ..., model: _Text | None = ..., depth: int | None = ...,
-        site: _Text | None = ..., negatives: Literal['matched', 'half-adversarial', 'mined'] | None
-        = ..., context: Literal['document', 'window'] | None = ..., run: _Text | None = ...,
-        scheduler: _Text | None = ..., dry_run: bool = ..., neighbours: int = ..., equal_positives:
-        int = ..., seed: int = ..., depths: int | None = ..., sites: _Text | None = ..., seeds: int
-        = ..., models: _Text | None = ...
+        self, *, corpus: _Text | None = ..., model: _Text | None | Iterable[_Text] = ..., depth: int
+        | None = ..., site: _Text | None = ..., negatives: Literal['matched', 'half-adversarial',
+        'mined'] | None = ..., context: Literal['document', 'window'] | None = ..., run: _Text |
+        None = ..., scheduler: _Text | None = ..., dry_run: bool = ..., neighbours: int = ...,
+        equal_positives: int = ..., seed: int = ..., depths: int | None = ..., sites: _Text | None =
+        ..., seeds: int = ..., models: _Text | None = ...
     ) -> pl.DataFrame:
         """Compute cosines and dimensionalities for each site's widest set of probes, and pair codes."""
     def similar(
-        self, *texts: _Text | Iterable[_Text], corpus: _Text | None = ..., model: _Text | None =
-        ..., depth: int | None = ..., site: _Text | None = ..., negatives: Literal['matched',
-        'half-adversarial', 'mined'] | None = ..., context: Literal['document', 'window'] | None =
-        ..., run: _Text | None = ..., ids: Iterable[int] | None = ..., feature: _Text | None = ...,
-        k: int = ..., by: Literal['embedding', 'direction', 'latent', 'pair'] = ..., sae: _Text |
-        None = ..., at: Iterable[int] | None = ..., depths: int | None = ..., sites: _Text | None =
-        ..., signal: _Text | None = ..., models: _Text | None = ...
+        self, *texts: _Text | Iterable[_Text], corpus: _Text | None = ..., model: _Text | None |
+        Iterable[_Text] = ..., depth: int | None = ..., site: _Text | None = ..., negatives:
+        Literal['matched', 'half-adversarial', 'mined'] | None = ..., context: Literal['document',
+        'window'] | None = ..., run: _Text | None = ..., ids: Iterable[int] | None = ..., feature:
+        _Text | None = ..., k: int = ..., by: Literal['embedding', 'direction', 'latent', 'pair'] =
+        ..., sae: _Text | None = ..., at: Iterable[int] | None = ..., depths: int | None = ...,
+        sites: _Text | None = ..., signal: _Text | None = ..., models: _Text | None = ...
     ) -> pl.DataFrame:
         """Find the nearest bigrams, probes, SAE latents or stored activations, by cosine."""
     def simulate(
@@ -449,14 +488,15 @@ class Methods:
         """Simulate how random directions concentrate, pack and bind."""
     def probe_labels(
         self, label: _Text, *, scheduler: _Text | None = ..., dry_run: bool = ..., corpus: _Text |
-        None = ..., model: _Text | None = ..., device: _Text | None = ..., dtype: Literal['float32',
-        'bfloat16'] = ..., bos: bool | None = ..., sql: _Text | None = ..., depths: int | _Text |
-        Iterable[int | _Text] = ..., sites: _Text | Iterable[_Text] = ..., pool: Literal['last',
-        'mean', 'max'] = ..., drop_outliers: bool = ..., task: Literal['classes', 'number'] | None =
-        ..., method: _Text = ..., sparse: int | Iterable[int] = ..., seeds: int | Iterable[int] =
-        ..., folds: int = ..., group_by: _Text | None = ..., split_column: _Text | None = ...,
-        train_values: _Text | Iterable[_Text] = ..., test_values: _Text | Iterable[_Text] = ...,
-        test_on: _Text | None = ..., controls: _Text | Iterable[_Text] = ..., drop_rare: bool = ...,
+        None = ..., model: _Text | None | Iterable[_Text] = ..., device: _Text | None = ..., dtype:
+        Literal['float32', 'bfloat16'] = ..., bos: bool | None = ..., sql: _Text | None = ...,
+        depths: int | _Text | Iterable[int | _Text] = ..., sites: _Text | Iterable[_Text] = ...,
+        pool: Literal['last', 'mean', 'max'] = ..., drop_outliers: bool = ..., task:
+        Literal['classes', 'number'] | None = ..., method: _Text = ..., sparse: int | Iterable[int]
+        = ..., sae: _Text | None = ..., seeds: int | Iterable[int] = ..., folds: int = ...,
+        group_by: _Text | None = ..., split_column: _Text | None = ..., train_values: _Text |
+        Iterable[_Text] = ..., test_values: _Text | Iterable[_Text] = ..., test_on: _Text | None |
+        Iterable[_Text] = ..., controls: _Text | Iterable[_Text] = ..., drop_rare: bool = ...,
         merge_spellings: bool = ..., depth: int | _Text | Iterable[int | _Text] = ..., site: _Text |
         Iterable[_Text] = ..., seed: int | Iterable[int] = ..., control: _Text | Iterable[_Text] =
         ..., baselines: _Text | Iterable[_Text] = ..., models: _Text | None = ...
@@ -466,13 +506,13 @@ class Methods:
         self, *, top: int | None = ..., spread: int | None = ..., bigram: Iterable[_Text] |
         Iterable[Iterable[_Text]] = ..., trigram: Iterable[_Text] | Iterable[Iterable[_Text]] = ...,
         feature: _Text | Iterable[_Text] = ..., supported: bool = ..., scheduler: _Text | None =
-        ..., dry_run: bool = ..., corpus: _Text | None = ..., model: _Text | None = ..., device:
-        _Text | None = ..., dtype: Literal['float32', 'bfloat16'] = ..., bos: bool | None = ...,
-        contexts: int = ..., context_tokens: int = ..., references: int = ..., seed: int = ...,
-        depths: int | Iterable[int] = ..., controls: _Text | Iterable[_Text] = ..., depth: int |
-        Iterable[int] = ..., seeds: int = ..., control: _Text | Iterable[_Text] = ..., baselines:
-        _Text | Iterable[_Text] = ..., signal: _Text | Iterable[_Text] = ..., models: _Text | None =
-        ...
+        ..., dry_run: bool = ..., corpus: _Text | None = ..., model: _Text | None | Iterable[_Text]
+        = ..., device: _Text | None = ..., dtype: Literal['float32', 'bfloat16'] = ..., bos: bool |
+        None = ..., contexts: int = ..., context_tokens: int = ..., references: int = ..., seed: int
+        = ..., depths: int | Iterable[int] = ..., controls: _Text | Iterable[_Text] = ..., depth:
+        int | Iterable[int] = ..., seeds: int = ..., control: _Text | Iterable[_Text] = ...,
+        baselines: _Text | Iterable[_Text] = ..., signal: _Text | Iterable[_Text] = ..., models:
+        _Text | None = ...
     ) -> pl.DataFrame:
         """Does the model have a feature for the bigram itself? Measure each pair's own code."""
     def report(
@@ -481,70 +521,87 @@ class Methods:
         """Write one HTML page with the findings, every chart, and an explorer. It works offline."""
     def capture(
         self, *, scheduler: _Text | None = ..., dry_run: bool = ..., corpus: _Text | None = ...,
-        model: _Text | None = ..., device: _Text | None = ..., dtype: Literal['float32', 'bfloat16']
-        = ..., bos: bool | None = ..., split: Literal['train', 'validation', 'test', 'all'] = ...,
-        tokens: int | None = ..., sql: _Text | None = ..., seed: int = ..., depths: int |
-        Iterable[int] = ..., sites: _Text | Iterable[_Text] = ..., storage: Literal['float16',
-        'float32'] = ..., depth: int | Iterable[int] = ..., site: _Text | Iterable[_Text] = ...,
-        seeds: int = ..., models: _Text | None = ...
+        model: _Text | None | Iterable[_Text] = ..., device: _Text | None = ..., dtype:
+        Literal['float32', 'bfloat16'] = ..., bos: bool | None = ..., split: Literal['train',
+        'validation', 'test', 'all'] = ..., tokens: int | None = ..., sql: _Text | None = ..., seed:
+        int = ..., depths: int | Iterable[int] = ..., sites: _Text | Iterable[_Text] = ..., storage:
+        Literal['float16', 'float32'] = ..., depth: int | Iterable[int] = ..., site: _Text |
+        Iterable[_Text] = ..., seeds: int = ..., models: _Text | None = ...
     ) -> pl.DataFrame:
         """Store the activations of chosen positions, for the view `activations`, search and export."""
     def examples(
-        self, *texts: _Text | Iterable[_Text], corpus: _Text | None = ..., model: _Text | None =
-        ..., depth: int | None = ..., site: _Text | None = ..., negatives: Literal['matched',
-        'half-adversarial', 'mined'] | None = ..., context: Literal['document', 'window'] | None =
-        ..., run: _Text | None = ..., ids: Iterable[int] | None = ..., feature: _Text | None = ...,
-        k: int = ..., signal: _Text | None = ..., nearest: bool = ..., at: Iterable[int] | None =
-        ..., exact: bool = ..., depths: int | None = ..., sites: _Text | None = ..., models: _Text |
-        None = ...
+        self, *texts: _Text | Iterable[_Text], corpus: _Text | None = ..., model: _Text | None |
+        Iterable[_Text] = ..., depth: int | None = ..., site: _Text | None = ..., negatives:
+        Literal['matched', 'half-adversarial', 'mined'] | None = ..., context: Literal['document',
+        'window'] | None = ..., run: _Text | None = ..., ids: Iterable[int] | None = ..., feature:
+        _Text | None = ..., k: int = ..., signal: _Text | None = ..., nearest: bool = ..., at:
+        Iterable[int] | None = ..., exact: bool = ..., depths: int | None = ..., sites: _Text | None
+        = ..., models: _Text | None = ...
     ) -> pl.DataFrame:
         """Show a signal's strongest positions, a probe's hits and errors, or the nearest activations."""
     def explain(
         self, *signals: _Text | Iterable[_Text], scheduler: _Text | None = ..., dry_run: bool = ...,
-        corpus: _Text | None = ..., model: _Text | None = ..., device: _Text | None = ..., dtype:
-        Literal['float32', 'bfloat16'] = ..., bos: bool | None = ..., split: Literal['train',
-        'validation', 'test', 'all'] = ..., tokens: int | None = ..., sql: _Text | None = ..., seed:
-        int = ..., probes: _Text | None = ..., seeds: int = ..., models: _Text | None = ...
+        corpus: _Text | None = ..., model: _Text | None | Iterable[_Text] = ..., device: _Text |
+        None = ..., dtype: Literal['float32', 'bfloat16'] = ..., bos: bool | None = ..., split:
+        Literal['train', 'validation', 'test', 'all'] = ..., tokens: int | None = ..., sql: _Text |
+        None = ..., seed: int = ..., probes: _Text | None = ..., seeds: int = ..., models: _Text |
+        None = ...
     ) -> pl.DataFrame:
         """Is a signal only an n-gram detector? Give the share of its variance that n-grams predict."""
+    def heads(
+        self, *, scheduler: _Text | None = ..., dry_run: bool = ..., corpus: _Text | None = ...,
+        model: _Text | None | Iterable[_Text] = ..., device: _Text | None = ..., dtype:
+        Literal['float32', 'bfloat16'] = ..., bos: bool | None = ..., split: Literal['train',
+        'validation', 'test', 'all'] = ..., tokens: int | None = ..., sql: _Text | None = ..., seed:
+        int = ..., seeds: int = ..., models: _Text | None = ...
+    ) -> pl.DataFrame:
+        """Measure every attention head's habits: which look back one token, or at repeated text?"""
+    def promotes(
+        self, signal: _Text | None = ..., *, scheduler: _Text | None = ..., dry_run: bool = ...,
+        corpus: _Text | None = ..., model: _Text | None | Iterable[_Text] = ..., device: _Text |
+        None = ..., dtype: Literal['float32', 'bfloat16'] = ..., bos: bool | None = ...,
+        chat_template: bool = ..., special_tokens: bool = ..., probes: _Text | None = ..., text:
+        _Text | None = ..., k: int = ..., feature: _Text | None = ..., models: _Text | None = ...
+    ) -> pl.DataFrame:
+        """Show the tokens that a direction raises and lowers, or a text's next tokens at each depth."""
     def top(
         self, *, scheduler: _Text | None = ..., dry_run: bool = ..., corpus: _Text | None = ...,
-        model: _Text | None = ..., device: _Text | None = ..., dtype: Literal['float32', 'bfloat16']
-        = ..., bos: bool | None = ..., split: Literal['train', 'validation', 'test', 'all'] = ...,
-        tokens: int | None = ..., sql: _Text | None = ..., seed: int = ..., sites: _Text |
-        Iterable[_Text] = ..., depths: int | Iterable[int] = ..., sae: _Text | Iterable[_Text] =
-        ..., k: int = ..., depth: int | Iterable[int] = ..., site: _Text | Iterable[_Text] = ...,
-        seeds: int = ..., models: _Text | None = ...
+        model: _Text | None | Iterable[_Text] = ..., device: _Text | None = ..., dtype:
+        Literal['float32', 'bfloat16'] = ..., bos: bool | None = ..., split: Literal['train',
+        'validation', 'test', 'all'] = ..., tokens: int | None = ..., sql: _Text | None = ..., seed:
+        int = ..., sites: _Text | Iterable[_Text] = ..., depths: int | Iterable[int] = ..., sae:
+        _Text | Iterable[_Text] = ..., k: int = ..., depth: int | Iterable[int] = ..., site: _Text |
+        Iterable[_Text] = ..., seeds: int = ..., models: _Text | None = ...
     ) -> pl.DataFrame:
         """Find the strongest positions of every neuron or latent, with each one's statistics."""
     def trace(
         self, *signals: _Text | Iterable[_Text], scheduler: _Text | None = ..., dry_run: bool = ...,
-        corpus: _Text | None = ..., model: _Text | None = ..., device: _Text | None = ..., dtype:
-        Literal['float32', 'bfloat16'] = ..., bos: bool | None = ..., split: Literal['train',
-        'validation', 'test', 'all'] = ..., tokens: int | None = ..., sql: _Text | None = ..., seed:
-        int = ..., probes: _Text | None = ..., chat_template: bool = ..., special_tokens: bool =
-        ..., text: _Text | None = ..., out: _Text | None = ..., seeds: int = ..., models: _Text |
-        None = ...
+        corpus: _Text | None = ..., model: _Text | None | Iterable[_Text] = ..., device: _Text |
+        None = ..., dtype: Literal['float32', 'bfloat16'] = ..., bos: bool | None = ..., split:
+        Literal['train', 'validation', 'test', 'all'] = ..., tokens: int | None = ..., sql: _Text |
+        None = ..., seed: int = ..., probes: _Text | None = ..., chat_template: bool = ...,
+        special_tokens: bool = ..., text: _Text | None = ..., out: _Text | None = ..., seeds: int =
+        ..., models: _Text | None = ...
     ) -> pl.DataFrame:
-        """Store the loss, neurons, latents or probes at every position, for the view `signals`."""
+        """Store the loss, heads, neurons or probes at every position, for the view `signals`."""
     usage: _Usage
     def steer(
         self, prompt: _Text, *, scheduler: _Text | None = ..., dry_run: bool = ..., corpus: _Text |
-        None = ..., model: _Text | None = ..., device: _Text | None = ..., dtype: Literal['float32',
-        'bfloat16'] = ..., bos: bool | None = ..., bigram: Iterable[_Text] | None = ..., feature:
-        _Text | None = ..., signal: _Text | None = ..., depth: int = ..., erase: bool = ..., norm:
-        float | None = ..., to: float | None = ..., everywhere: bool = ..., run: _Text | None = ...,
-        chat_template: bool = ..., special_tokens: bool = ..., k: int = ..., generate: int | None =
-        ..., temperature: float = ..., seed: int = ..., depths: int = ..., seeds: int = ..., norms:
-        float | None = ..., models: _Text | None = ...
+        None = ..., model: _Text | None | Iterable[_Text] = ..., device: _Text | None = ..., dtype:
+        Literal['float32', 'bfloat16'] = ..., bos: bool | None = ..., bigram: Iterable[_Text] | None
+        = ..., feature: _Text | None = ..., signal: _Text | None = ..., depth: int = ..., erase:
+        bool = ..., norm: float | None = ..., to: float | None = ..., everywhere: bool = ..., run:
+        _Text | None = ..., chat_template: bool = ..., special_tokens: bool = ..., k: int = ...,
+        generate: int | None = ..., temperature: float = ..., seed: int = ..., depths: int = ...,
+        seeds: int = ..., norms: float | None = ..., models: _Text | None = ...
     ) -> pl.DataFrame:
         """Show the next tokens of a prompt, or continue it, with and without an edit."""
     def hook(
         self, *, scheduler: _Text | None = ..., dry_run: bool = ..., corpus: _Text | None = ...,
-        model: _Text | None = ..., device: _Text | None = ..., dtype: Literal['float32', 'bfloat16']
-        = ..., bos: bool | None = ..., bigram: Iterable[_Text] | None = ..., feature: _Text | None =
-        ..., signal: _Text | None = ..., depth: int = ..., erase: bool = ..., norm: float | None =
-        ..., to: float | None = ..., everywhere: bool = ..., run: _Text | None = ..., depths: int =
-        ..., norms: float | None = ..., models: _Text | None = ...
+        model: _Text | None | Iterable[_Text] = ..., device: _Text | None = ..., dtype:
+        Literal['float32', 'bfloat16'] = ..., bos: bool | None = ..., bigram: Iterable[_Text] | None
+        = ..., feature: _Text | None = ..., signal: _Text | None = ..., depth: int = ..., erase:
+        bool = ..., norm: float | None = ..., to: float | None = ..., everywhere: bool = ..., run:
+        _Text | None = ..., depths: int = ..., norms: float | None = ..., models: _Text | None = ...
     ) -> tuple[str, Callable[..., Any]]:
         """A stored direction or eraser as an item of TransformerLens's `fwd_hooks`."""

@@ -11,7 +11,7 @@
 -- a_text, b_text: Their texts.
 -- count: How often it occurs in the corpus.
 -- feature: The feature's name, such as bigram:281,247.
--- site: The TransformerLens hook name.
+-- site: The TransformerLens hook name. In the views of labels, latents:NAME stands for an SAE.
 -- depth: The block that the site feeds or lies in. Depth 0 is the embedding.
 -- context: What the model read before a probing row: document, or a window of 22 tokens.
 -- negatives: matched, half-adversarial or mined. In geometry, `labels` and `pairs` stand for
@@ -50,5 +50,6 @@
 -- test_corpus: The corpus that was scored under --test-on; otherwise null.
 -- task: Whether the label is classes or a number.
 -- signal: A signal's name, such as loss or neuron:2.100.
+-- component: A part of the model by name, such as head:9.9 or mlp:3.
 -- setting: What the signal was set to, as typed: mean, zero or a number.
 -- subset: The Pile subset, if the source gave one.

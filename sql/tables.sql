@@ -23,6 +23,11 @@ CREATE TABLE documents (
     text_hash UBIGINT, length BIGINT, cut BOOLEAN
 );
 CREATE TABLE words (document BIGINT, word INTEGER, text VARCHAR, last_token BIGINT, labels VARCHAR);
+-- Tasks only. `given` is the row before it was tokenized, as JSON.
+CREATE TABLE task_items (
+    document BIGINT, prompt INTEGER[], counterfactual INTEGER[], answers INTEGER[][],
+    foils INTEGER[][], reason VARCHAR, given VARCHAR
+);
 -- Games only. Bit s of `squares` says that square s (a1, b1, ... h8) holds the piece.
 CREATE TABLE boards (sequence BIGINT, position INTEGER, piece INTEGER, squares UBIGINT);
 CREATE TABLE board_names (piece INTEGER, square INTEGER, property VARCHAR);
@@ -253,4 +258,47 @@ CREATE TABLE latent_counts (
     feature VARCHAR, threshold DOUBLE, split VARCHAR, positives BIGINT, latent INTEGER,
     fired BIGINT, hits BIGINT, links INTEGER, linked_fired BIGINT, linked_hits BIGINT,
     linked_clean BIGINT
+);
+
+-- behaviour. `edit` is the condition without its norm.
+CREATE TABLE behaviour_scores (
+    document BIGINT, condition VARCHAR, control VARCHAR, draw INTEGER, answer_logprob DOUBLE,
+    foil_logprob DOUBLE, margin DOUBLE, correct BOOLEAN
+);
+CREATE TABLE behaviour_conditions (condition VARCHAR, edit VARCHAR, norm DOUBLE, definition VARCHAR);
+-- behaviour and circuit. A cluster is named by its first document.
+CREATE TABLE task_clusters (document BIGINT, cluster BIGINT, "group" VARCHAR);
+
+-- heads. The five measures are sums over a sequence's positions.
+CREATE TABLE head_sums (
+    depth INTEGER, head INTEGER, sequence BIGINT, positions BIGINT, with_copy BIGINT, first DOUBLE,
+    previous DOUBLE, duplicate DOUBLE, induction DOUBLE, entropy DOUBLE
+);
+-- trace
+CREATE TABLE attention_sources (
+    signal VARCHAR, sequence BIGINT, position INTEGER, source INTEGER, weight FLOAT
+);
+
+-- pooled_latents. `row` counts the labelled rows in the order of sequence and position.
+CREATE TABLE active_latents (row BIGINT, latent INTEGER, value FLOAT);
+
+-- patch. `checked` says why an exact row was made beside an estimate: strongest or random.
+CREATE TABLE patch_effects (
+    component VARCHAR, kind VARCHAR, depth INTEGER, method VARCHAR, from_end INTEGER, effect DOUBLE,
+    low DOUBLE, high DOUBLE, share DOUBLE, share_low DOUBLE, share_high DOUBLE, n BIGINT,
+    reason VARCHAR, checked VARCHAR
+);
+CREATE TABLE patch_documents (
+    component VARCHAR, method VARCHAR, from_end INTEGER, document BIGINT, sequence BIGINT,
+    position INTEGER, effect FLOAT
+);
+
+-- ranking
+CREATE TABLE circuit_parts (
+    part INTEGER, source VARCHAR, target VARCHAR, input VARCHAR, score DOUBLE, rank INTEGER
+);
+-- circuit. The margin with the circuit `alone`, and with it `removed`.
+CREATE TABLE circuit_margins (
+    size INTEGER, control VARCHAR, draw INTEGER, document BIGINT, intact DOUBLE,
+    counterfactual DOUBLE, alone DOUBLE, removed DOUBLE
 );

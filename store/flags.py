@@ -14,6 +14,8 @@ def _split_at_commas(kind: Any, tokens: Sequence[Token]) -> tuple:
 
 Commas = Parameter(converter=_split_at_commas, show_default=False)
 """A flag that takes a list as 1,2,3."""
+Signed = Parameter(converter=_split_at_commas, show_default=False, allow_leading_hyphen=True)
+"""The same, for numbers that may be negative."""
 TokenText = Parameter(allow_leading_hyphen=True, show_default=False)
 """A flag or argument that takes tokens, which may look like flags."""
 Query = Annotated[str | None, TokenText]

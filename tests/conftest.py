@@ -9,7 +9,7 @@ import polars as pl
 import pytest
 import torch
 import transformers
-from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
+from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors, trainers
 
 import residb
 from analysis.experiment.console import main
@@ -28,7 +28,12 @@ def pytest_collection_modifyitems(items):
     """Send the tests that share a costly fixture to one process, so that it is built once."""
     for item in items:
         used = set(getattr(item, "fixturenames", ()))
-        for group in ({"study", "arcade", "labelled"}, {"undisturbed"}, {"twins"}, {"cases"}):
+        for group in (
+            {"study", "arcade", "labelled", "tasked"},
+            {"undisturbed"},
+            {"twins"},
+            {"cases"},
+        ):
             if used & group:
                 item.add_marker(pytest.mark.xdist_group(min(group)))
 
@@ -233,6 +238,69 @@ def labelled(tmp_path_factory, tiny):
     store.probe_labels("share", depths=[0, 2], pool="mean")
     store.probe_labels("length", depths=[0, 2], controls="tokens")
     store.geometry(depth=2)
+    return store
+
+
+def task_rows(count=60, seed=0):
+    """Prompts of several lengths, whose counterfactual has the other animal near the end."""
+    rng, rows = np.random.default_rng(seed), []
+    for number in range(count):
+        start, end = (" ".join(rng.choice(WORDS[:6], size)) for size in (rng.integers(4, 8), 2))
+        own, other = rng.permutation(["cat", "dog"])
+        row = {"prompt": f" {start} {own} {end}", "other": f" {start} {other} {end}"}
+        rows.append(row | {"answer": " one", "foil": " two", "animal": own, "team": number % 15})
+    frame = pl.DataFrame(rows)
+    is_cat = pl.col("animal") == "cat"
+    return frame.with_columns(
+        answer=pl.when(is_cat).then("answer").otherwise("foil"),
+        foil=pl.when(is_cat).then("foil").otherwise("answer"),
+    )
+
+
+TASK = {"text_column": "prompt", "answer": "answer", "foil": "foil", "counterfactual": "other"}
+
+
+TEMPLATE = (
+    "{{ bos_token }}{{ strftime_now('%Y') }}{% for m in messages %}{{ m.reasoning_content }}"
+    "{{ m.content }}{% for c in m.tool_calls or [] %}{{ c.function.arguments.city }}{% endfor %}"
+    "{% endfor %}{% if add_generation_prompt %} we{% endif %}"
+)
+
+
+@pytest.fixture(scope="session")
+def chat_model(tmp_path_factory):
+    """Its tokenizer adds a BOS token, and so does its template."""
+    folder = tmp_path_factory.mktemp("chat")
+    tokenizer = Tokenizer.from_file(f"{save_model(folder, 'llama')}/tokenizer.json")
+    tokenizer.post_processor = processors.TemplateProcessing(
+        "<|endoftext|> $A", special_tokens=[("<|endoftext|>", 0)]
+    )
+    tokenizer.save(str(folder / "tokenizer.json"))
+    (folder / "chat_template.jinja").write_text(TEMPLATE)
+    return str(folder)
+
+
+@pytest.fixture(scope="session")
+def tasked(tmp_path_factory, tiny):
+    """A task under every kind of edit and patch, and two checkpoints. Tests only read it."""
+    root = tmp_path_factory.mktemp("tasked")
+    store = residb.open(root / "store")
+    steps = [save_model(root / f"run-step{step}", "neox", seed=step) for step in (7, 70)]
+    task = {"corpus": "animals", "model": steps[0]}
+    store.ingest(task_rows(), **TASK, **task)
+    store.ingest(task_rows(40, seed=1), text_column="prompt", corpus="more", model=steps[0])
+    store.probe_labels("animal", depths=1, test_on=["animals", "more"], model=steps[0])
+    store.behaviour(corpus="animals", model=steps, controls="random-weights", counts="more")
+    for randoms in (3, 2):
+        store.behaviour(**task, ablate="neuron:1.3", randoms=randoms)
+    store.behaviour(**task, add="label:animal@1", norms=[-2, 2], randoms=2)
+    store.patch(**task)
+    store.patch(**task, over=["heads", "neurons"], method="attribution", check=4)
+    store.patch(**task, over="residual", by="position")
+    for level in ("nodes", "edges"):
+        store.circuit(**task, level=level, sizes=[2, 5, 9], steps=2)
+    store.heads(**task)
+    store.trace("head:1.0", "mlp:2", **task)
     return store
 
 

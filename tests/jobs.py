@@ -11,6 +11,8 @@ import torch
 from polars.testing import assert_frame_equal
 
 import residb
+from analysis.circuits import patch as patching
+from analysis.circuits import sweeps  # noqa: F401
 from analysis.dictionary import latent_counts, saving, train  # noqa: F401
 from analysis.directions import fitting
 from analysis.methods import erasers  # noqa: F401
@@ -19,9 +21,18 @@ from analysis.usage import tuned_lens  # noqa: F401
 from ingest.activations import capture, sequences
 from ingest.games import gpt  # noqa: F401
 from ingest.text import tokenization
+from tests.conftest import TASK, task_rows
 
 ERASING = {"top": 2, "depth": 1, "positives": 50}
 SAE = {"depth": 1, "latents": 16, "sparsity": 3, "tokens": 1280, "batch": 64}
+
+
+def _patch(store, **options):
+    model = store.sql("SELECT any_value(tokenizer) FROM corpora").item()
+    store.ingest(task_rows(12), **TASK, corpus="task", model=model)
+    store.patch(corpus="task", over="heads", method="attribution", check=1, **options)
+
+
 JOBS = {
     "ingest": (lambda s, **o: s.ingest(s.shard, corpus="again", length=9, **o), "sequences"),
     "count": (lambda s, **o: s.count(**o), "trigrams"),
@@ -44,6 +55,7 @@ JOBS = {
         "ablation_effects",
     ),
     "pairs": (lambda s, **o: s.usage("pairs", top=9, references=3, **o), "pair_effects"),
+    "patch": (_patch, "patch_effects"),
     "sae": (lambda s, **o: s.sae("train", **SAE, **o), "dictionaries"),
 }
 """How to start it, and a view or stored table with its results."""
@@ -59,6 +71,7 @@ def shrink_shards(patch=setattr):
     patch(tokenization, "SHARD_CHARACTERS", 20_000)
     patch(capture, "SHARD_TOKENS", 4000)
     patch(sequences, "SHARD_TOKENS", 400)
+    patch(patching, "SHARD_PROMPTS", 5)
     patch(fitting, "BLOCK", 3)
     patch(train, "SHARD_POSITIONS", 320)
 

@@ -8,6 +8,7 @@ import altair as alt
 import polars as pl
 
 from analysis.charts.export import save
+from analysis.charts.heads import attention_on_text
 from analysis.charts.options import ChartOptions
 from analysis.charts.theme import THEME
 from analysis.experiment.declaration import Command
@@ -29,6 +30,9 @@ _INHERITED = re.compile(
 )
 _FIRST = (
     "labels",
+    "behaviour",
+    "circuits",
+    "heads",
     "signals",
     "corpus",
     "accessibility",
@@ -76,6 +80,10 @@ def draw(store: Folder, options: ChartOptions) -> alt.TopLevelMixin:
     by_name = {figure.view: figure for figure in reversed(figures())} | named
     if (figure := by_name.get(name.replace("-", "_"))) is None:
         raise unknown("chart", name, named)
+    if options.text is not None or options.feature:
+        if figure.name != "attention" or options.text is None:
+            raise UserError("--text and --feature go together, with the chart attention.")
+        return chart_of(figure, attention_on_text(store, options))
     rows = _rows(store, figure.query, options)
     if rows.is_empty():
         raise UserError(
@@ -102,10 +110,9 @@ def chart_of(figure: Figure, rows: pl.DataFrame) -> alt.TopLevelMixin:
     faceted = chart.facet(panel, data=_data(rows), columns=2)
     mixed = "mixed" in rows and rows["mixed"].any()
     title = alt.Title(figure.question, subtitle=[shared, MIXED] if mixed else shared)
+    apart = ["x", "y", "xOffset", "yOffset", *["color"] * ("unit" in figure.panels)]
     return _finish(
-        faceted.resolve_scale(
-            **dict.fromkeys(("x", "y", "xOffset", "yOffset"), "independent")
-        ).properties(title=title)
+        faceted.resolve_scale(**dict.fromkeys(apart, "independent")).properties(title=title)
     )
 
 
@@ -150,11 +157,13 @@ def with_panels(rows: pl.DataFrame, keys: tuple[str, ...]) -> tuple[pl.DataFrame
             return f"depth {int(block[1]) + (block[2] == 'ost')}"
         if key == "negatives" and value in ("labels", "pairs"):
             return "labels' directions" if value == "labels" else "pair codes"
+        if key == "series":
+            return PurePath(value).name
         if key == "setting":
             return f"set to {value}"
         if key in ("norm", "n", "k"):
             return f"{key} = {value:g}"
-        if key in ("context", "negatives", "targets", "level"):
+        if key in ("context", "negatives", "targets", "level") and value not in ("nodes", "edges"):
             return f"{value} {key}"
         return {"f1": "F1", "auc_pr": "AUC-PR", "r2": "R²", **short}.get(value, str(value))
 

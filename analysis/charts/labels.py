@@ -146,3 +146,38 @@ def label_sparsity(base: alt.Chart) -> Any:
     return placed.mark_line().encode(y, dashes) + placed.mark_point(filled=True, opacity=1).encode(
         y, alt.Shape("reader:N", sort=READERS, title=None)
     )
+
+
+TRANSFER = """SELECT * FROM (
+        SELECT model, label, pool, method, metric, site, depth, corpus AS fitted,
+            coalesce(test_corpus, corpus) AS scored, test_corpus NOTNULL AS is_transfer,
+                avg(value) AS value
+        FROM label_scores WHERE control = 'none' AND k ISNULL AND metric IN ('accuracy', 'r2')
+            GROUP BY ALL
+    ) QUALIFY bool_or(is_transfer) OVER (PARTITION BY model, label, pool, method, site)"""
+
+
+@figure(
+    "label_scores",
+    command="residb probe-labels LABEL --test-on A,B",
+    panels=("model", "label", "pool", "method", "site", "metric"),
+    query=TRANSFER,
+    answer=f"""SELECT model, label, pool, method, site, metric, min(value) AS worst,
+            arg_min(fitted, value) AS fitted, arg_min(scored, value) AS scored
+        FROM ({TRANSFER}) WHERE is_transfer GROUP BY model, label, pool, method, site, depth, metric
+        ORDER BY model, label, depth""",
+    says="It carries over worst from {fitted} to {scored}, where its {metric} is {worst:.2f}.",
+)
+def label_transfer(base: alt.Chart) -> Any:
+    """Does a probe that was fitted on one corpus work on another?"""
+    cells = base.encode(
+        alt.X("scored:N", title="Scored on (by folds, on the diagonal)", axis={"labelAngle": -30}),
+        alt.Y("fitted:N", title="Fitted on"),
+    )
+    shade = alt.Color(
+        "value:Q", title=None, scale=alt.Scale(domain=[0, 1], scheme="blues", clamp=True)
+    )
+    ink = alt.when("datum.value > 0.6").then(alt.value("white")).otherwise(alt.value("black"))
+    return cells.mark_rect().encode(shade) + cells.mark_text().encode(
+        alt.Text("value:Q", format=".2f"), color=ink
+    )

@@ -1,8 +1,9 @@
 """The options of a chart and of the report."""
 
 from dataclasses import dataclass
+from typing import Annotated
 
-from store.flags import Query
+from store.flags import Query, TokenText
 from store.options import ScoreThresholds
 
 
@@ -32,6 +33,10 @@ class ChartOptions(ScoreThresholds, _Named):
     """Draw only this depth."""
     run: str | None = None
     """Draw only this run, with what it stands on."""
+    text: Annotated[str | None, TokenText] = None
+    """For the chart attention: draw this text, which the model then reads."""
+    feature: str | None = None
+    """With --text, the heads to draw, such as head:4.11,head:5.5."""
     sql: Query = None
     """Draw this query instead of a named chart."""
     x: str | None = None

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 import numpy as np
 import polars as pl
-import xxhash
 
 from ingest.features.labels import LabelValues
 from ingest.text.corpus import read_sequences
+from ingest.text.kinship import kinship, tokens_hash
 
 
 def with_copies_joined(rows: pl.DataFrame, sources: Sequence[LabelValues]) -> pl.DataFrame:
@@ -15,9 +15,9 @@ def with_copies_joined(rows: pl.DataFrame, sources: Sequence[LabelValues]) -> pl
 
     Documents are copies if their texts are equal, if they start with the same sequence, or if
     they share a later one of full length. Sequences are compared as far as every corpus reads.
+    Those that `kinship` links count as copies too.
     """
-    from scipy.sparse import coo_array
-    from scipy.sparse.csgraph import connected_components
+    from analysis.methods.components import least_linked
 
     length = min(source.corpus.spec["length"] for source in sources)
     links = []
@@ -26,17 +26,15 @@ def with_copies_joined(rows: pl.DataFrame, sources: Sequence[LabelValues]) -> pl
         read = rows.filter(source=number).select("sequence", "text_hash").unique()
         tokens = read_sequences(source.corpus, read["sequence"]) if len(read) else {}
         links += [
-            (text, xxhash.xxh3_64_intdigest(tokens[sequence][:length].tobytes()))
+            (text, tokens_hash(tokens[sequence][:length]))
             for sequence, text, start in read.join(starts, "sequence").rows()
             if start == 0 or len(tokens[sequence]) >= length
         ]
+        kin = kinship(source.corpus, source.documents.read("documents"))
+        labelled = rows.filter(source=number).select("document", "text_hash").unique()
+        links += labelled.join(kin, "document").select("text_hash", "link").rows()
     if not links:
         return rows
-    (texts, text_of), (_, sequence_of) = (
-        np.unique(column, return_inverse=True) for column in np.array(links, np.uint64).T
-    )
-    size = len(texts) + sequence_of.max() + 1
-    graph = coo_array((np.ones(len(links)), (text_of, len(texts) + sequence_of)), (size, size))
-    components = connected_components(graph, directed=False)[1][: len(texts)]
-    least = texts[np.unique(components, return_index=True)[1]][components]
-    return rows.with_columns(pl.col("text_hash").replace(pl.Series(texts), pl.Series(least)))
+    texts, shared = np.array(links, np.uint64).T
+    least = pl.DataFrame({"old": texts, "new": least_linked(texts, shared)}).unique()
+    return rows.with_columns(pl.col("text_hash").replace(least["old"], least["new"]))

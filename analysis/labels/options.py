@@ -37,6 +37,8 @@ class LabelOptions(ModelOptions, _Label):
     """linear, which is logistic or ridge regression with a tuned penalty; or mean-difference."""
     sparse: Annotated[tuple[int, ...], Commas] = ()
     """Use only so many units, such as 1,4,16, chosen on the training folds."""
+    sae: str | None = None
+    """Probe this SAE's latents, beside the site that it reads. --sparse is then 1,16 by default."""
     seeds: Annotated[tuple[int, ...], Commas] = (0,)
     """Seeds of the folds, such as 0,1,2, for a score each. By default, 0."""
     folds: int = 5
@@ -50,7 +52,8 @@ class LabelOptions(ModelOptions, _Label):
     test_values: Annotated[tuple[str, ...], Commas] = ()
     """The values of --split-column to score, if they are not named like test or validation."""
     test_on: str | None = None
-    """Instead of folds, fit on this corpus and score that one, less the texts that they share."""
+    """Instead of folds, fit on this corpus and score that one, less the texts that they share.
+    Several, as a,b,c, are scored in turn. If they are all the store has, each is fitted on too."""
     controls: Annotated[tuple[str, ...], Commas] = ("baseline", "shuffled")
     """Any of baseline, shuffled, tokens and random-weights, or all, or none. By default, the first
     two."""
@@ -74,5 +77,7 @@ class LabelOptions(ModelOptions, _Label):
             raise UserError("--train-values and --test-values go with --split-column.")
         for value in sorted(set(self.train_values) & set(self.test_values)):
             raise UserError(f"{value!r} is in both --train-values and --test-values. Keep one.")
+        if self.sae and (self.depths or self.sites):
+            raise UserError("An SAE has its own site. Leave out --depths and --sites.")
         if not self.label.strip():
             raise UserError("Name the label.")

@@ -9,17 +9,21 @@ import numpy as np
 import polars as pl
 import pyarrow as pa
 
+from analysis.dictionary.stored import find_sae_for
 from analysis.directions.controls import chosen_controls
 from analysis.directions.stored_probes import LABEL_PREFIX
 from analysis.experiment.declaration import Experiment
 from analysis.experiment.summaries import summary
 from analysis.labels.dataset import Dataset, read_dataset
+from analysis.labels.latents import PooledLatents, pooled_latents
 from analysis.labels.options import CONTROLS, LabelOptions
+from analysis.signals.signal import Units
 from ingest.activations.capture import stored_activations
 from ingest.activations.pooling import OUTLIER, Pooled, pooled
 from ingest.model.config import ModelConfig
 from ingest.model.sites import Site
 from ingest.text.corpus import find_corpus, find_corpus_and_model, find_model
+from ingest.text.retokenizing import corpus_for, for_each_model
 from ingest.text.vocabulary import detokenizer
 from store.errors import UserError, unknown
 from store.files import json_digest
@@ -52,7 +56,7 @@ LABELS = Kind(
     ),
     options=LabelOptions,
     saved_if_set=("drop_outliers", "train_values", "test_values"),
-    unsaved=("depths", "sites", "sparse", "drop_rare", "merge_spellings"),
+    unsaved=("depths", "sites", "sae", "sparse", "drop_rare", "merge_spellings"),
     latest_by=("label", "site", "pool", "method", "k", "test_on"),
     row_keys=("seeds", "controls"),
 )
@@ -64,17 +68,29 @@ class _Study:
 
     options: LabelOptions
     dataset: Dataset
+    model_facts: dict[str, Any]
     vectors: dict[str, list[Pooled]]
     """By control, none or random-weights: one for each of the data set's sources."""
     model_free: dict[tuple[str, int], "Metrics"] = field(default_factory=dict)
     """The scores of the controls that need no site, by control and seed, once they are known."""
 
-    def x(self, control: str, site: Site) -> np.ndarray:
+    latents: list[PooledLatents] = field(default_factory=list)
+    """For each source, if this study is of an SAE's latents."""
+
+    def x(self, control: str, site: Site) -> Any:
+        if self.latents:
+            from scipy.sparse import vstack
+
+            return vstack([part.matrix() for part in self.latents], format="csr")
         return np.concatenate([part.at(site.name) for part in self.vectors[control]])
 
     def usable(self, x: np.ndarray) -> np.ndarray | None:
         """[row]: those that may be fitted on, if not all."""
-        return ~_outliers(x, self.dataset.trainable) if self.options.drop_outliers else None
+        return (
+            ~_outliers(x, self.dataset.trainable)
+            if self.options.drop_outliers and not self.latents
+            else None
+        )
 
     @cached_property
     def passages(self) -> pl.Series:
@@ -96,13 +112,52 @@ def _outliers(x: np.ndarray, trainable: np.ndarray | slice) -> np.ndarray:
     return norms > OUTLIER * (np.median(norms[trainable]) or np.inf)
 
 
+@for_each_model
 def probe_labels(store: Folder, options: LabelOptions) -> pl.DataFrame:
+    if not options.test_on:
+        return _probe_label(store, options)
+    pairs = _transfers(store, options)
+    tables = [_probe_label(store, replace(options, corpus=a, test_on=b)) for a, b in pairs]
+    if len(tables) == 1:
+        return tables[0]
+    named = [
+        table.select(pl.lit(a).alias("corpus"), pl.lit(b, pl.String).alias("test_corpus"), pl.all())
+        for (a, b), table in zip(pairs, tables, strict=True)
+    ]
+    return pl.concat(named, how="diagonal_relaxed")
+
+
+def _transfers(store: Folder, options: LabelOptions) -> list[tuple[str | None, str | None]]:
+    """Each corpus to fit on, with the one to score, or with None for its own folds."""
+    corpora = [run.corpus for run in store.current("ingest") if "original" not in run.spec]
+    typed = str(options.test_on)
+    tests = [typed] if typed in corpora else list(dict.fromkeys(map(str.strip, typed.split(","))))
+    tested = [find_corpus(store, name) for name in tests]
+    others = [name for name in corpora if name not in tests]
+    name = options.corpus or (others[0] if len(others) == 1 else None)
+    trained = tested if not (name or others) else [find_corpus(store, name)]
+    if trained == tested and len(tested) == 1:
+        raise UserError("--test-on names the corpus that is trained on. Name another.")
+    fitted, scored = (
+        [corpus_for(store, c, options.model).corpus for c in part] for part in (trained, tested)
+    )
+    return [(a, None if a == b else b) for a in fitted for b in scored]
+
+
+def _probe_label(store: Folder, options: LabelOptions) -> pl.DataFrame:
     from analysis.methods.probes import FEATURE_METHOD, probe_methods
 
     if options.method not in (known := probe_methods().keys() - {FEATURE_METHOD}):
         raise unknown("method", options.method, known)
     corpora, model_config = _corpora_and_model(store, options)
-    sites = _sites(model_config, options)
+    sae = find_sae_for(store, options.sae, model_config) if options.sae else None
+    if sae:
+        options = replace(
+            options, sae=None, sites=(sae.run.spec["site"],), sparse=options.sparse or (1, 16)
+        )
+        if max(options.sparse) > sae.latents:
+            raise UserError(f"{sae.name} has {sae.latents} latents. Lower --sparse.")
+    sites = _sites(model_config, replace(options, sparse=()) if sae else options)
     dataset = read_dataset(store, corpora, options)
     if options.pool != "last" and not dataset.sources[0].of_documents:
         raise UserError(
@@ -130,15 +185,28 @@ def probe_labels(store: Folder, options: LabelOptions) -> pl.DataFrame:
         ]
         for control, config in configs.items()
     }
-    study = _Study(options, dataset, vectors)
+    study = _Study(options, dataset, model_config.checkpoint.facts, vectors)
     sizes: list[int | None] = [*sorted(set(options.sparse))] or [None]
-    pairs = [(site, k) for site in sites for k in sizes]
-    runs = [
-        _run(store, study, site, k) for site, k in Progress(pairs, "probe-labels", unit="probe")
-    ]
-    _warn_of_outliers(study, runs)
+    jobs = [(study, site, k) for site in sites for k in sizes]
+    if sae:
+        (site,), how = sites, (options.pool, options.drop_outliers)
+        latents = [
+            pooled_latents(
+                store, source, dataset.of_source(n), model_config, Units(site, sae), *how
+            )
+            for n, source in enumerate(dataset.sources)
+        ]
+        trained_only = tuple(name for name in controls if name != "random-weights")
+        of_latents = replace(
+            study, options=replace(options, controls=trained_only), latents=latents
+        )
+        width = stored_activations(vectors["none"][0].run, site.name).width
+        jobs = [(study, site, None), *(job for job in jobs if (job[2] or 0) <= width)]
+        jobs += [(of_latents, site, k) for k in sizes]
+    runs = [_run(store, *job) for job in Progress(jobs, "probe-labels", unit="probe")]
+    _warn_of_outliers(study, [run for run in runs if "dictionary" not in run.spec])
     table = summary(store, *runs)
-    if all(site.is_residual for site in sites):
+    if not sae and all(site.is_residual for site in sites):
         table = table.drop("site")
     return table.select(series for series in table if series.count())
 
@@ -159,15 +227,10 @@ def _warn_of_outliers(study: _Study, runs: list[Run]) -> None:
 
 
 def _corpora_and_model(store: Folder, options: LabelOptions) -> tuple[list[Run], ModelConfig]:
+    corpus, model_config = find_corpus_and_model(store, options)
     if not options.test_on:
-        corpus, model_config = find_corpus_and_model(store, options)
         return [corpus], model_config
     test = find_corpus(store, options.test_on)
-    others = [run.corpus for run in store.current("ingest") if run.id != test.id]
-    name = options.corpus or (others[0] if len(others) == 1 else None)
-    corpus, model_config = find_corpus_and_model(store, replace(options, corpus=name))
-    if corpus.id == test.id:
-        raise UserError("--test-on names the corpus that is trained on. Name another.")
     find_model(store, test, model_config.checkpoint.name)
     return [corpus, test], model_config
 
@@ -202,14 +265,20 @@ def _run(store: Folder, study: _Study, site: Site, k: int | None) -> Run:
         for control, own in study.vectors.items()
         for n, part in enumerate(own)
     }
+    if study.latents:
+        name = study.latents[0].run.spec["sae"]
+        spec |= {"site": f"latents:{name}", "dictionary": name}
+        inputs = {f"none {n}": part.run for n, part in enumerate(study.latents)}
     inputs |= {f"documents {n}": source.documents for n, source in enumerate(dataset.sources)}
 
     def build(work: Work) -> None:
-        if k and k > (width := stored_activations(study.vectors["none"][0].run, site.name).width):
+        width = stored_activations(study.vectors["none"][0].run, site.name).width
+        if k and k > width and not study.latents:
             raise UserError(f"{site.name} has {width} units. Lower --sparse.")
         work.map("scores", partial(_score, study, site, k), options.seeds)
-        (found,) = work.map("direction", partial(_direction, study, site), [k])
-        work.facts |= found
+        work.facts |= {"features": []} | study.model_facts
+        if not study.latents:  # a probe of latents has no direction in the model
+            work.facts |= work.map("direction", partial(_direction, study, site), [k])[0]
 
     return ensure(store, LABELS, spec, inputs, build)
 
@@ -314,10 +383,11 @@ PROBE_LABELS_EXPERIMENT = Experiment(
     """Probe a label of the documents or their words at every depth, beside its controls.
 
     Scores come from cross-validation by document. The views label_scores and label_predictions
-    have every metric and every row.
+    have every metric and every row. `gain` is the lead over the strongest control. --model takes
+    several.
 
     Example: `residb probe-labels target --controls all`""",
     LabelOptions,
     probe_labels,
-    charts=("label_depth", "label_confusion", "label_fit", "label_sparsity"),
+    charts=("label_depth", "label_confusion", "label_fit", "label_sparsity", "label_transfer"),
 )

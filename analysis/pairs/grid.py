@@ -25,7 +25,8 @@ def grid_residuals(
 ) -> Iterator[tuple[np.ndarray, np.ndarray, slice, "Tensor"]]:
     """The residuals at b in [context, a, b], for each a = firsts[i] and b = seconds[i, j].
 
-    Yields, for some trees, each one's context and i; a range of j; and [depth, tree, j, d_model].
+    Yields, for some trees in order, each one's context and i; a range of j; and [depth, tree, j,
+    d_model].
     """
     import torch
 
@@ -37,7 +38,12 @@ def grid_residuals(
         passages = _trees(contexts, firsts, seconds[:, part])
         for batch, results in model.run(passages, INTACT, readouts):
             residuals = torch.cat(results).unflatten(1, (len(batch), -1))
-            yield *np.divmod(batch.members, len(firsts)), part, residuals
+            order = np.argsort(batch.members)
+            yield (
+                *np.divmod(batch.members[order], len(firsts)),
+                part,
+                residuals[:, model.put(order)],
+            )
 
 
 def _trees(contexts: np.ndarray, firsts: np.ndarray, seconds: np.ndarray) -> Passages:

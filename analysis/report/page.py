@@ -12,6 +12,7 @@ from analysis.charts.drawing import figures
 from analysis.charts.options import ReportOptions
 from analysis.experiment.declaration import Command
 from analysis.report.explorer.collection import Pieces
+from analysis.report.explorer.heads import head_collections
 from analysis.report.explorer.labels import label_collections
 from analysis.report.explorer.probes import probe_collections
 from analysis.report.explorer.units import unit_collections
@@ -38,7 +39,7 @@ def write_report(store: Folder, options: ReportOptions) -> None:
     pieces = Pieces(store)
     collections = [
         c
-        for find in (probe_collections, label_collections, unit_collections)
+        for find in (probe_collections, label_collections, unit_collections, head_collections)
         for c in find(store, pieces)
     ]
     findings, faults = _findings(sections), History(store.runs()).outdated_reasons

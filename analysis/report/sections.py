@@ -19,9 +19,20 @@ from store.run import Run
 
 MAX_SENTENCES = 40
 PLACE = "corpus model label pool method test_corpus signal setting dictionary kind site context "
-PLACE += "negatives targets level norm feature_set"
+PLACE += (
+    "negatives targets level norm feature_set series measure edit direction family habit component"
+)
 """Columns that say what an answer is about. They lead into its sentence."""
-_ONLY_AS_PANELS = ("label", "pool", "method", "test_corpus", "dictionary")
+_ONLY_AS_PANELS = (
+    "label",
+    "pool",
+    "method",
+    "test_corpus",
+    "dictionary",
+    "measure",
+    "edit",
+    "component",
+)
 
 
 @dataclass(frozen=True)

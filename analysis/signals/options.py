@@ -7,9 +7,13 @@ from cyclopts import Parameter
 
 from analysis.directions.search_options import TargetOptions
 from ingest.activations.options import SequenceOptions
+from ingest.model.options import ModelOptions
 from ingest.text.options import PromptOptions
-from store.errors import UserError
+from store.errors import UserError, require_at_least
 from store.flags import Commas, Query, TokenText
+
+NUMBER = r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]{1,2})?"
+"""What --to takes as a value."""
 
 
 @dataclass(frozen=True)
@@ -120,3 +124,31 @@ class ExamplesOptions(TargetOptions):
             raise UserError("Give a feature or --at or --signal, not both.")
         if self.signal and (self.nearest or self.site or self.depth is not None):
             raise UserError("--nearest, --depth and --site do not go with --signal.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class HeadsOptions(SequenceOptions):
+    tokens: int | None = 50_000
+    """Read a random choice of whole sequences with about so many tokens."""
+
+
+@dataclass(frozen=True)
+class _Signal:
+    signal: str | None = None
+    """A neuron, latent, probe or any other direction."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class PromotesOptions(_Probes, PromptOptions, ModelOptions, _Signal):
+    text: Annotated[str | None, TokenText] = None
+    """Instead, give the likeliest tokens after this text, as read from each depth."""
+    k: int = 10
+    """How many tokens to give."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_at_least(1, k=self.k)
+        if (self.signal is None) == (self.text is None):
+            raise UserError("Name a signal or give --text, one of the two.")
+        if self.text is None and (self.chat_template or self.special_tokens):
+            raise UserError("--chat-template and --special-tokens go with --text.")

@@ -242,7 +242,7 @@ class Head(Component):
     ) -> Tensor:
         site, final = signals[0].site.all_heads, reading.at(model.final)[0]
         toward = model.writing.toward_logits(final, following[:, None])[0][:, 0]
-        by_unit = model.writing.of_units(site, reading.at(site)[0], toward)
+        by_unit = (z := reading.at(site)[0]) * model.writing.pulled_back(site, z, toward)
         heads = reading.put(np.array([signal.site.head for signal in signals]))
         return by_unit.unflatten(1, (model.heads, -1)).sum(2)[:, heads]
 

@@ -12,8 +12,9 @@ from analysis.experiment.declaration import Experiment
 from analysis.experiment.summaries import summary
 from analysis.signals.finding import check_widths, described, find_signals, inputs_of, spec_of
 from analysis.signals.options import SignalOptions, TraceOptions
-from analysis.signals.signal import Signal
+from analysis.signals.signal import Head, Signal
 from analysis.signals.text import trace_text
+from ingest.activations.passages import passages_of
 from ingest.activations.sequences import (
     IGNORED_POSITIONS,
     choice_of,
@@ -24,6 +25,7 @@ from ingest.activations.sequences import (
 from ingest.model.config import ModelConfig
 from ingest.model.corrections import READING
 from ingest.text.corpus import find_corpus_and_model
+from ingest.text.retokenizing import for_each_model
 from store.cost import Cost
 from store.folder import Folder
 from store.kinds import Kind, Spec
@@ -54,6 +56,7 @@ TRACE = Kind(
 )
 
 
+@for_each_model
 def trace(store: Folder, options: TraceOptions) -> pl.DataFrame:
     if options.text is not None:
         return trace_text(store, options)
@@ -91,7 +94,7 @@ def traced(
         work.map("trace", partial(_trace, corpus, model_config, signals), in_shards(sequences))
         listed = described(model_config, signals)
         work.once("signals", lambda shard: shard.table("traced_signals", listed))
-        work.facts["tokens"] = tokens
+        work.facts |= {"tokens": tokens} | model_config.checkpoint.facts
 
     spec = TRACE.spec(options, **spec_of(model_config, signals), **choice_of(sequences))
     inputs, defines = inputs_of(corpus, signals), model_config.checkpoint.defines
@@ -105,10 +108,21 @@ def _trace(
     shard: Shard,
     sequences: pl.DataFrame,
 ) -> None:
-    from analysis.signals.values import values_at
+    from analysis.signals.patterns import strongest_sources
+    from analysis.signals.values import signal_values
+    from ingest.model.language_model import INTACT
 
-    rows = every_position(corpus, sequences).filter("asked")
-    values = values_at(model_config.load(), corpus, rows, signals)
+    model, rows = model_config.load(), every_position(corpus, sequences).filter("asked")
+    heads = [signal for signal in signals if isinstance(signal, Head)]
+    readouts = [signal_values(model, signals, rows["next"].fill_null(0).to_numpy())]
+    readouts += [strongest_sources(head.pattern) for head in heads]
+    (by_row,), *sources = model.collect(passages_of(corpus, rows), INTACT, readouts)
+    values = by_row.T.contiguous().numpy()
+    if heads:
+        pairs = zip(heads, sources, strict=True)
+        shard.table(
+            "attention_sources", pl.concat(_attention(rows, h, x[0].numpy()) for h, x in pairs)
+        )
     places = {key: rows[key].to_numpy() for key in ("sequence", "position")}
     predicts = pa.array(rows["next"].is_not_null().to_numpy())
 
@@ -125,15 +139,26 @@ def _trace(
     shard.table("read_sequences", sequences)
 
 
+def _attention(rows: pl.DataFrame, head: Head, sources: np.ndarray) -> pl.DataFrame:
+    """From [row, source, 2], the rows of `attention_sources`."""
+    positions, weights = sources.reshape(-1, 2).T
+    repeated = rows["sequence", "position"][np.arange(len(rows)).repeat(sources.shape[1])]
+    named = repeated.with_columns(
+        signal=pl.lit(head.name), source=positions.astype(int), weight=weights
+    )
+    return named.filter(pl.col("weight") > 0)
+
+
 TRACE_EXPERIMENT = Experiment(
     "trace",
-    """Store the loss, neurons, latents or probes at every position, for the view `signals`.
+    """Store the loss, heads, neurons or probes at every position, for the view `signals`.
 
     Its summary includes position 0. With --text it stores nothing. It gives each token's values,
-    and with `--out page.html` a page of shaded tokens.
+    and with `--out page.html` a page of shaded tokens. A head also gives its attention.
+    --model takes several.
 
     Example: `residb trace loss neuron:2.100 --tokens 200000`""",
     TraceOptions,
     trace,
-    charts=("signal_distribution",),
+    charts=("signal_distribution", "attention"),
 )

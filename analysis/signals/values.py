@@ -1,22 +1,21 @@
 """Signals as readouts of the engine, and as its edits."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 
 import numpy as np
-import polars as pl
 import torch
 from torch import Tensor
 
 from analysis.signals.signal import Entropy, Loss, SaeError, Scalar, Signal
-from ingest.activations.passages import passages_of
 from ingest.model.engine.batches import Positions
 from ingest.model.engine.edits import Edit
 from ingest.model.engine.passages import Passages
 from ingest.model.engine.readouts import Reading, Readout
 from ingest.model.engine.windows import Cells
 from ingest.model.language_model import INTACT, Model
-from store.run import Run
+from ingest.model.sites import Site
 
 
 def signal_values(model: Model, signals: Sequence[Signal], following: np.ndarray) -> Readout:
@@ -48,15 +47,6 @@ def signal_values(model: Model, signals: Sequence[Signal], following: np.ndarray
     return Readout([*(signal.site for signal in signals), *final], reduce)
 
 
-def values_at(
-    model: Model, corpus: Run, rows: pl.DataFrame, signals: Sequence[Signal]
-) -> np.ndarray:
-    """[signal, row], for rows of `every_position`. A loss means nothing where `next` is null."""
-    readout = signal_values(model, signals, rows["next"].fill_null(0).to_numpy())
-    ((values,),) = model.collect(passages_of(corpus, rows), INTACT, [readout])
-    return values.T.contiguous().numpy()
-
-
 def level_of(signal: Signal, x: Tensor, cells: Cells) -> Tensor:
     """What an ablation sets, from the activations that its edit gets: [..., 1 or width]."""
     if isinstance(signal, Scalar):
@@ -64,16 +54,21 @@ def level_of(signal: Signal, x: Tensor, cells: Cells) -> Tensor:
     return signal.of(x) if isinstance(signal, SaeError) else x
 
 
-def mean_levels(model: Model, passages: Passages, signals: Sequence[Signal]) -> list[np.ndarray]:
-    """Each one's mean [1 or width] over the rows."""
+Level = tuple[Site, Callable[[Tensor, Cells], Tensor]]
+"""A site, and a function of its activations [..., width] -> [..., any]."""
 
-    def summed(signal: Signal) -> Readout:
-        def reduce(reading: Reading) -> Tensor:
-            return level_of(signal, reading.at(signal.site), reading.cells).sum(1)
 
-        return Readout([signal.site], reduce, per="batch")
+def levels_of(signals: Sequence[Signal]) -> list[Level]:
+    return [(signal.site, partial(level_of, signal)) for signal in signals]
 
-    sums = model.collect(passages, INTACT, [*map(summed, signals)])
+
+def mean_levels(model: Model, passages: Passages, levels: Sequence[Level]) -> list[np.ndarray]:
+    """Each one's mean over the rows."""
+
+    def summed(site: Site, level: Callable) -> Readout:
+        return Readout([site], lambda r: level(r.at(site), r.cells).sum(1), per="batch")
+
+    sums = model.collect(passages, INTACT, [summed(*level) for level in levels])
     return [total[0].numpy() / len(passages.row_passages) for total in sums]
 
 

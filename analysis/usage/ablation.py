@@ -163,10 +163,10 @@ def _means(
     _: Shard,
     sample: pl.DataFrame,
 ) -> list[list[float]]:
-    from analysis.signals.values import mean_levels
+    from analysis.signals.values import levels_of, mean_levels
 
     rows = every_position(corpus, sample).filter(pl.col("position") > 0)
-    means = mean_levels(model_config.load(), passages_of(corpus, rows), signals)
+    means = mean_levels(model_config.load(), passages_of(corpus, rows), levels_of(signals))
     return [mean.tolist() for mean in means]
 
 

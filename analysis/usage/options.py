@@ -8,7 +8,7 @@ from typing import Annotated, Literal
 from cyclopts import Parameter
 
 from analysis.pairs.options import CodeOptions
-from analysis.signals.options import SignalOptions
+from analysis.signals.options import NUMBER, SignalOptions
 from ingest.features.options import FeatureOptions
 from ingest.model.options import ModelOptions
 from ingest.text.options import PromptOptions
@@ -18,7 +18,6 @@ from store.flags import Commas, TokenText
 log = logging.getLogger("residb")
 
 VECTORS = ("logreg", "xmeanpos", "latvec", "latvec2", "other")
-_NUMBER = r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]{1,2})?"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -219,7 +218,7 @@ class AblationOptions(SignalOptions):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.to not in ("mean", "zero") and not re.fullmatch(_NUMBER, str(self.to)):
+        if self.to not in ("mean", "zero") and not re.fullmatch(NUMBER, str(self.to)):
             raise UserError(f"--to takes mean, zero or a number, not {self.to!r}.")
 
 

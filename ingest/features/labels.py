@@ -112,6 +112,12 @@ def _with_class_names(
     return rows, tuple(dict.fromkeys(listed))
 
 
+def document_column(store: Folder, corpus: Run, asked: str) -> pl.DataFrame:
+    """`document`, and its `value` in one of the files' columns, as text."""
+    rows = label_values(store, corpus, asked, None, {"value of": asked}).rows
+    return rows.select("document", value="value of").unique("document")
+
+
 def _flat(fields: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
     for name, value in fields.items():
         if isinstance(value, dict):

@@ -1,5 +1,6 @@
 """A model's files, from the hub or a folder, and what they say without loading torch."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
@@ -19,6 +20,8 @@ _SIZES = {
     "context": ("max_position_embeddings", "n_positions", "max_seq_len"),
     "vocabulary": ("vocab_size",),
 }
+_BUFFERS = (".attn.bias", ".attention.bias", ".masked_bias", ".inv_freq")
+"""Constants that older checkpoints save among their weights."""
 _HEADS = ("num_attention_heads", "n_head", "n_heads", "num_heads", "attention_heads")
 
 
@@ -49,8 +52,25 @@ class Checkpoint:
         return _added_bos(path, file_digest(path)) if path.exists() else None
 
     @property
+    def configured_bos(self) -> int | None:
+        config = read_json(self.files() / "config.json")
+        return (config.get("text_config") or config).get("bos_token_id", config.get("bos_token_id"))
+
+    @property
     def has_bos(self) -> bool:
         return self.names_bos or self.added_bos is not None
+
+    @property
+    def facts(self) -> dict[str, int | None]:
+        """What a run may record for the view `models`: its weights, counted without loading."""
+        from safetensors import safe_open
+
+        count = 0
+        for path in self.files().glob("model*.safetensors"):
+            with safe_open(path, "np") as file:
+                names = [name for name in file.keys() if not name.endswith(_BUFFERS)]  # noqa: SIM118
+                count += sum(math.prod(file.get_slice(name).get_shape()) for name in names)
+        return {"parameters": count or None}
 
     @property
     def end_tokens(self) -> set[int]:

@@ -25,6 +25,14 @@ class Unembedding:
             logits = self.matrix(self.final_norm(final.float()))
         return self.family.scale_logits(logits, self.config)
 
+    def of_tokens(self, final: Tensor, tokens: Tensor) -> Tensor:
+        """[..., row, d_model] -> [..., row]: for each row, only the logit of its token [row]."""
+        weight, bias = self.matrix.weight[tokens], self.matrix.bias
+        logits = (self.final_norm(final.float()) * weight).sum(-1)
+        return self.family.scale_logits(
+            logits if bias is None else logits + bias[tokens], self.config
+        )
+
     @torch.no_grad()
     def loss_and_entropy(
         self, final: Tensor, targets: Tensor, entropy: bool = False

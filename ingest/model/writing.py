@@ -64,10 +64,18 @@ class Writing:
         written = torch.einsum("...hk,hkd->...hd", z.unflatten(-1, weights.shape[:2]), weights)
         return written * self._output_scale(site, z)[..., None, :]
 
-    def of_units(self, site: Site, x: Tensor, toward: Tensor) -> Tensor:
-        """[..., unit]: how far each neuron, or coordinate of a head, writes
-        `toward` [..., d_model]."""
-        return x * ((toward * self._output_scale(site, x)) @ self.output_weights(site).T)
+    def head_differences(self, site: Site, z: Tensor, other: Tensor) -> Tensor:
+        """What each head writes from `other`, less what it writes from `z`."""
+        if self._output_norm(site) is None:
+            return self.of_heads(site, other - z)
+        return self.of_heads(site, other) - self.of_heads(site, z)
+
+    def pulled_back(self, site: Site, x: Tensor, toward: Tensor) -> Tensor:
+        """A direction [..., d_model] of the residual, as one [..., width] of a site with these
+        x."""
+        if site.part not in (Part.HEADS, Part.NEURONS):
+            return toward
+        return (toward * self._output_scale(site, x)) @ self.output_weights(site).T
 
     def direction(self, site: Site, vector: Tensor) -> Tensor:
         """Where a vector at a site points in the residual, apart from any norm's scale."""

@@ -89,10 +89,13 @@ def _with_fixed_date(template: str) -> str:
 
 
 def templated(turns: Turns, model: str, tools: Any = None, reply: bool = False) -> list[int]:
-    """The ids that the model sees for a conversation, special tokens included.
+    """The ids that the model sees for a conversation, special tokens included."""
+    text = rendered(turns, model, tools, reply)
+    return chat_tokenizer(model)(text, add_special_tokens=False)["input_ids"]
 
-    With `reply`, they end where the model is to begin its answer.
-    """
+
+def rendered(turns: Turns, model: str, tools: Any = None, reply: bool = False) -> str:
+    """A conversation in the model's format. With `reply`, it ends where an answer is to begin."""
     from jinja2 import TemplateError
 
     tokenizer, listed = chat_tokenizer(model), _for_templates(tools, "tools")
@@ -103,7 +106,7 @@ def templated(turns: Turns, model: str, tools: Any = None, reply: bool = False) 
             tools=listed,
             chat_template=_with_fixed_date(tokenizer.get_chat_template(tools=listed)),
             add_generation_prompt=reply,
-            return_dict=False,
+            tokenize=False,
         )
     except (TemplateError, TypeError) as error:
         raise ValueError(f"the chat template refuses it ({error})") from error

@@ -51,6 +51,16 @@ def choose_column(path: Path, options: IngestOptions, special_tokens: Container[
     flag, asked = next((f for f in flags.items() if f[1]), ("--text-column", options.text_column))
     if not columns:
         return Choice(asked)
+    for task_flag, wanted in options.task_columns.items():
+        if column(columns, wanted) is None:
+            raise UserError(
+                f"{path} has no column {wanted!r}. Give {task_flag} one of {listed}.{header}"
+            )
+    if options.no_prompt:
+        return Choice(column(columns, str(options.answer)))
+    if not asked:
+        taken = {column(columns, name) for name in options.task_columns.values()}
+        columns = {name: values for name, values in columns.items() if name not in taken}
     if asked:
         if (name := column(columns, asked)) is None:
             raise UserError(f"{path} has no column {asked!r}. Give {flag} one of {listed}.{header}")

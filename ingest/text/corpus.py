@@ -26,6 +26,10 @@ def find_corpus(store: Folder, name: str | None) -> Run:
             f"The store at {store.path} has no corpus. "
             "Type `residb ingest SOURCE` to add one, or `residb demo` to try everything."
         )
+    if name is None:  # one that was tokenized again for another model is never the default
+        corpora = {
+            key: run for key, run in corpora.items() if "original" not in run.spec
+        } or corpora
     if name is None and len(corpora) > 1:
         raise UserError(f"The store has several corpora. Choose --corpus {' or '.join(corpora)}.")
     if name is not None and name not in corpora:
@@ -70,6 +74,7 @@ def find_model(store: Folder, corpus: Run, name: str | None) -> Checkpoint:
 
 def default_model(store: Folder) -> str:
     texts = [run for run in store.current("ingest") if not run.spec.get("game")]
+    texts = [run for run in texts if "original" not in run.spec]
     return _only({run.spec["model"] for run in texts} or {DEFAULT_MODEL})
 
 

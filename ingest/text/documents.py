@@ -14,6 +14,7 @@ from ingest.text.chats import Turns, as_text, templated, turns_of
 from ingest.text.columns import MASK, Choice
 from ingest.text.options import IngestOptions
 from ingest.text.records import MAX_CHARACTERS, column, read_records
+from ingest.text.tasks import Item, read_item
 from ingest.text.vocabulary import Vocabulary
 from ingest.text.words import WORDS, Word, as_list, from_lists
 from store.errors import UserError
@@ -31,6 +32,10 @@ class Document:
     fields: str
     """Its other columns, as JSON."""
     words: list[Word] | None
+    item: Item | None = None
+    """Its answers, if it is a task's prompt."""
+    number: int | None = None
+    """Its number in the corpus, if that is not simply the next."""
 
 
 def text_hash(text: str) -> int:
@@ -54,9 +59,10 @@ class DocumentReader:
                     raise ValueError(record)
                 if self.options.words_column:
                     record = _with_words(record, name, choice.word_labels)
-                content, turns = self._content(record, name)
+                item = self._item(record, name)
+                content, turns = (_text_of(item), None) if item else self._content(record, name)
                 identity = text_hash(str(content))
-                if content and self.options.chat_template:
+                if content and self.options.chat_template and not item:
                     turns = turns or [{"role": "user", "content": str(content)}]
                     content = templated(turns, self.vocabulary.name, record.get("tools"))
             except ValueError as problem:
@@ -69,7 +75,7 @@ class DocumentReader:
             if len(content) > MAX_CHARACTERS:
                 raise UserError(f"{path}, {place}: over {MAX_CHARACTERS:,} characters. Split it.")
             if content:
-                used = {column(record, name), WORDS, MASK}
+                used = {None if self.options.no_prompt else column(record, name), WORDS, MASK}
                 fields = json.dumps(
                     to_jsonable(
                         {
@@ -80,10 +86,27 @@ class DocumentReader:
                     )
                 )
                 yield Document(
-                    content, _subset(record), identity, path, number, fields, record.get(WORDS)
+                    content,
+                    _subset(record),
+                    identity,
+                    path,
+                    number,
+                    fields,
+                    record.get(WORDS),
+                    item,
                 )
             else:
                 self.skipped["empty"] += 1
+
+    def _item(self, record: dict[str, Any], name: str) -> Item | None:
+        """Under --skip-bad a faulty row stays a document, so that a view can say what is wrong."""
+        if not self.options.answer or all(value in (None, "") for value in record.values()):
+            return None
+        prompt = record.get(column(record, name) or name)
+        item = read_item(record, prompt, self.options, self.vocabulary.size)
+        if item.fault and not (self.options.skip_bad and _text_of(item)):
+            raise ValueError(item.fault)
+        return item
 
     def _content(self, record: dict[str, Any], name: str) -> tuple[str | list[int], Turns | None]:
         """Its text or token ids, and its turns if it is a conversation."""
@@ -112,6 +135,11 @@ class DocumentReader:
             token = next(token for token in ids if not 0 <= token < size)
             raise ValueError(f"token id {token} is outside the vocabulary (0 to {size - 1})")
         return ids
+
+
+def _text_of(item: Item) -> str:
+    """A task's document is its prompt, or with no prompt its first answer."""
+    return _text(item.prompt.rstrip(" ") or str(next(iter(item.answers), "")))
 
 
 def _with_words(record: dict[str, Any], name: str, labels: tuple[str, ...]) -> dict[str, Any]:

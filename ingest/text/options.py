@@ -1,9 +1,10 @@
 """The options of reading files, and of making a corpus from them."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Annotated, Literal
 
 from store.errors import UserError, require_at_least, require_choices
+from store.flags import TokenText
 from store.options import JobOptions
 
 
@@ -56,6 +57,19 @@ class IngestOptions(JobOptions, ReadingOptions, _Sources):
     """Column that holds lists of words. Other lists that are as long label them."""
     pad_token: int | None = None
     """With --tokens-column, an id to drop from both ends of each list. -1 drops none."""
+    answer: str | None = None
+    """Column that holds each prompt's right answer, or a list of them. It makes the corpus a
+    task."""
+    foil: str | None = None
+    """Column that holds the wrong answer to compare with, or a list of them."""
+    counterfactual: str | None = None
+    """Column that holds another prompt, which patching takes activations from."""
+    answer_ids: bool = False
+    """Answers and foils are token ids."""
+    no_prompt: bool = False
+    """Answers and foils are whole sentences, each read after the BOS token."""
+    separator: Annotated[str | None, TokenText] = None
+    """What goes between a prompt and its answer, such as " " or ""."""
     game: Literal["othello", "chess"] | None = None
     """Read games: Othello as one a line (f5d6c3...), chess as PGN. Each gives one sequence."""
     reference_labels: bool = False
@@ -78,10 +92,28 @@ class IngestOptions(JobOptions, ReadingOptions, _Sources):
             raise UserError("--pad-token goes with --tokens-column.")
         if self.chat_template and (self.tokens_column or self.words_column or self.game):
             raise UserError("--chat-template is for texts and conversations. Leave it out.")
+        self._check_task()
         if self.reference_labels and not self.game:
             raise UserError("--reference-labels is for boards. Add --game, or leave it out.")
         if self.game and self.model:
             raise UserError("A game has its own tokens. Name the --model in later commands.")
+
+    def _check_task(self) -> None:
+        if not self.answer and (
+            self.task_columns or self.answer_ids or self.no_prompt or self.separator is not None
+        ):
+            raise UserError("A task needs --answer, beside its other flags.")
+        if self.answer and (self.tokens_column or self.words_column or self.game):
+            raise UserError("A task's prompts are texts. Name their column with --text-column.")
+        with_prompt = self.text_column or self.counterfactual or self.chat_template
+        if self.no_prompt and (with_prompt or self.answer_ids or self.separator is not None):
+            raise UserError("--no-prompt takes only --answer and --foil. Leave out the others.")
+
+    @property
+    def task_columns(self) -> dict[str, str]:
+        """By flag."""
+        named = {"answer": self.answer, "foil": self.foil, "counterfactual": self.counterfactual}
+        return {f"--{flag}": name for flag, name in named.items() if name}
 
     @property
     def longest(self) -> int:

@@ -21,6 +21,7 @@ from ingest.text.files import COMPRESSED, find_files, suffix_of
 from ingest.text.options import IngestOptions
 from ingest.text.records import FORMATS, class_names_in
 from ingest.text.splits import split_of
+from ingest.text.tasks import task_rows, tokenize_items
 from ingest.text.vocabulary import Vocabulary
 from store.cost import Cost
 from store.errors import UserError
@@ -67,6 +68,7 @@ INGEST = Kind(
         "chat_template",
         "pad_token",
         "words_column",
+        *("answer", "foil", "counterfactual", "answer_ids", "no_prompt", "separator"),
     ),
 )
 DOCUMENTS = Kind("documents")
@@ -95,6 +97,8 @@ def ingest_text(store: Folder, options: IngestOptions) -> list[Run]:
         )
     if lost := documents.facts["words_without_token"]:
         log.warning("%d words get no label, since they end in no token of their own.", lost)
+    if left_out := corpus.facts.get("left_out"):
+        log.warning("%d prompts cannot be scored. The view task_prompts says why.", left_out)
     return [corpus, documents]
 
 
@@ -168,9 +172,7 @@ def _write_text(
 ) -> None:
     reader = DocumentReader(options, vocabulary)
     stream = (d for path, choice in columns.items() for d in reader.read(path, choice))
-    tokenize = partial(_tokenize, work.scratch, _root_of(columns), vocabulary, options)
-    parts = work.map("tokenize", tokenize, _batches(islice(stream, options.max_documents)))
-    work.facts |= {key: sum(part[key] for part in parts) for key in _TOTALS}
+    parts = tokenize_documents(work, stream, _root_of(columns), vocabulary, options)
     work.facts |= {f"skipped_{reason}": count for reason, count in reader.skipped.items()}
     work.facts["column"] = ", ".join(sorted({c.name for c in columns.values() if c.name}))
     if not work.facts["sequences"]:
@@ -187,11 +189,37 @@ def _write_text(
             reader.skipped["bad"],
             printable(reader.first_fault),
         )
-    work.facts["longest"] = max(part["longest"] for part in parts)
+    if with_sequences:
+        number_sequences(work, parts)
+
+
+def tokenize_documents(
+    work: Work,
+    documents: Iterable[Document],
+    root: Path,
+    vocabulary: Vocabulary,
+    options: IngestOptions,
+) -> list[dict[str, Any]]:
+    """Store all but the sequences, which wait for `number_sequences`. Gives each shard's sizes."""
+    tokenize = partial(_tokenize, work.scratch, root, vocabulary, options)
+    parts = work.map("tokenize", tokenize, _batches(islice(documents, options.max_documents)))
+    work.facts |= {key: sum(part[key] for part in parts) for key in _TOTALS}
+    work.facts["longest"] = max((part["longest"] for part in parts), default=0)
+    if options.answer:
+        joined, left_out = (sum(part[key] for part in parts) for key in ("joined", "left_out"))
+        work.facts["left_out"] = left_out
+        if options.separator is None and 2 * joined > work.facts["documents"]:
+            raise UserError(
+                f"In {joined:,} rows a letter or digit of the prompt would run into one of the "
+                'answer. Give --separator " " to put a space between, or --separator "" for none.'
+            )
+    return parts
+
+
+def number_sequences(work: Work, parts: list[dict[str, Any]]) -> None:
     starts = np.cumsum([0] + [part["sequences"] for part in parts]).tolist()
     files = [work.scratch / part["file"] for part in parts]
-    if with_sequences:
-        work.map("number", _number, list(zip(files, starts[:-1], strict=True)))
+    work.map("number", _number, list(zip(files, starts[:-1], strict=True)))
 
 
 def _default_name(paths: list[Path]) -> str:
@@ -221,16 +249,23 @@ def _tokenize(
     options: IngestOptions,
     shard: Shard,
     batch: tuple[int, list[Document]],
-) -> dict[str, int | str]:
+) -> dict[str, Any]:
     first, documents = batch
     contents: list = [document.content for document in documents]
-    encoded = (
-        contents if options.tokens_column or options.chat_template else vocabulary.encode(contents)
-    )
+    numbers = [n if d.number is None else d.number for n, d in enumerate(documents, first)]
+    splitting, of_task = None, dict[str, int]()
+    if options.answer:
+        encoded, splitting, of_task = _tokenize_task(shard, numbers, documents, vocabulary, options)
+    elif options.tokens_column or options.chat_template:
+        encoded = contents
+    else:
+        encoded = vocabulary.encode(contents)
     rows, pieces, described, short = [], [], [], 0
-    for number, (document, ids) in enumerate(zip(documents, encoded, strict=True), first):
+    for number, document, ids, identity in zip(
+        numbers, documents, encoded, splitting or encoded, strict=True
+    ):
         tokens = np.array(ids, dtype=np.int32)
-        split = split_of(tokens)
+        split = split_of(tokens if identity is ids else np.array(identity))
         for start in range(0, 1 if options.cut == "head" else len(tokens), options.longest):
             piece = tokens[start : start + options.longest]
             if len(piece) < options.min_length:
@@ -255,7 +290,41 @@ def _tokenize(
         "longest": max(map(len, pieces), default=0),
         "skipped_short": short,
         "words_without_token": lost,
+    } | of_task
+
+
+def _tokenize_task(
+    shard: Shard,
+    numbers: list[int],
+    documents: list[Document],
+    vocabulary: Vocabulary,
+    options: IngestOptions,
+) -> tuple[list[list[int]], list[list[int]], dict[str, int]]:
+    """Store the task's rows. Gives each document's tokens, those that decide its split, and counts.
+
+    A prompt and its counterfactual decide together, so that a mutual pair shares a split.
+    """
+    items = [document.item for document in documents if document.item]
+    try:
+        tokenized = tokenize_items(items, vocabulary, options)
+    except ValueError as problem:
+        raise UserError(f"A prompt of {documents[0].path} is no chat: {problem}.") from problem
+    encoded = [row.prompt or row.answers[0] for row in tokenized]
+    for document, ids in zip(documents, encoded, strict=True):
+        if len(ids) > options.longest:
+            raise UserError(
+                f"{document.path}, record {document.record + 1}: its prompt has {len(ids):,} "
+                "tokens, and is never cut. Raise --length, if the model's context allows it."
+            )
+    shard.table("task_items", task_rows(numbers, items, tokenized))
+    splitting = [
+        min(ids, row.counterfactual or ids) for ids, row in zip(encoded, tokenized, strict=True)
+    ]
+    counts = {
+        "joined": sum(row.joins_letters for row in tokenized),
+        "left_out": sum(row.reason is not None for row in tokenized),
     }
+    return encoded, splitting, counts
 
 
 def _number(shard: Shard, part: tuple[Path, int]) -> None:

@@ -17,22 +17,29 @@ outdated AS (
             || ': repeat their commands, or remove them. residb runs says why' AS detail
     FROM runs WHERE shown AND outdated GROUP BY corpus, model
 ),
-steps(turn, for_games, step, command) AS (VALUES
-    (1, false, 'count', 'residb count'),
-    (2, false, 'probe', 'residb probe --top 100 --depths 1,2'),
-    (3, false, 'advantage', 'residb advantage'),
-    (4, false, 'geometry', 'residb geometry'),
-    (5, false, 'addition', 'residb usage'),
-    (6, false, 'coverage', 'residb sae score'),
-    (1, true, 'legal', 'residb train FOLDER, or residb legal --model FOLDER'),
-    (2, true, 'probe', 'residb probe --feature board'),
-    (3, true, 'coverage', 'residb sae score'),
-    (9, false, 'report', 'residb report'),
-    (9, true, 'report', 'residb report')
+steps(turn, suits, step, command) AS (VALUES
+    (1, 'text', 'count', 'residb count'),
+    (2, 'text', 'probe', 'residb probe --top 100 --depths 1,2'),
+    (3, 'text', 'advantage', 'residb advantage'),
+    (4, 'text', 'geometry', 'residb geometry'),
+    (5, 'text', 'addition', 'residb usage'),
+    (6, 'text', 'coverage', 'residb sae score'),
+    (1, 'games', 'legal', 'residb train FOLDER, or residb legal --model FOLDER'),
+    (2, 'games', 'probe', 'residb probe --feature board'),
+    (3, 'games', 'coverage', 'residb sae score'),
+    (1, 'task', 'behaviour', 'residb behaviour'),
+    (2, 'task', 'patch', 'residb patch'),
+    (3, 'task', 'circuit', 'residb circuit'),
+    (9, 'task', 'report', 'residb report'),
+    (9, 'text', 'report', 'residb report'),
+    (9, 'games', 'report', 'residb report')
 ),
 lacking AS (
     SELECT corpus, 'to do' AS step, command AS detail, turn
-    FROM (FROM corpora JOIN steps ON for_games = starts_with(tokenizer, 'game:'))
+    FROM (
+        FROM corpora JOIN steps ON suits = CASE WHEN starts_with(tokenizer, 'game:') THEN 'games'
+            WHEN corpus IN (SELECT corpus FROM stored.task_items) THEN 'task' ELSE 'text' END
+    )
     ANTI JOIN held USING (corpus, step)
     QUALIFY row_number() OVER (PARTITION BY corpus ORDER BY turn) <= 3
 )

@@ -52,11 +52,11 @@ def test_the_commands_of_a_page_parse_and_its_links_lead_somewhere(page):
         assert (page.parent / link).exists()
 
 
-def test_the_queries_of_the_manual_have_answers(study, arcade, labelled):
+def test_the_queries_of_the_manual_have_answers(study, arcade, labelled, tasked):
     queries = re.findall(r"(?s)```sql\n(.*?)```", "".join(p.read_text("utf-8") for p in PAGES))
     assert len(queries) >= 15
     for query in queries:
-        assert any(len(store.sql(query)) for store in (study, arcade, labelled)), query
+        assert any(len(store.sql(query)) for store in (study, arcade, labelled, tasked)), query
     for arguments in (a for page in PAGES for a in commands_of(page) if a[0] == "sql"):
         if "--file" not in arguments:
             assert study.sql(arguments[1]).width, arguments

@@ -151,16 +151,18 @@ def test_the_manifest_records_provenance(study):
 
 
 @pytest.fixture(scope="module")
-def databases(labelled, arcade, study):
+def databases(tasked, labelled, arcade, study):
     """The smallest first."""
     with ExitStack() as stack:
-        yield [stack.enter_context(connect(store.folder)) for store in (labelled, arcade, study)]
+        stores = (tasked, labelled, arcade, study)
+        yield [stack.enter_context(connect(store.folder)) for store in stores]
 
 
 @pytest.mark.parametrize("view", catalog.views().values(), ids=lambda view: view.name)
 def test_each_view_has_rows_a_unique_key_and_explained_columns(counted, databases, view):
-    found = [database.rows(f"FROM {view.name}") for database in databases[::2]]
-    found = found if any(map(len, found)) else [databases[1].rows(f"FROM {view.name}")]
+    found = [database.rows(f"FROM {view.name}") for database in databases[1::2]]
+    if not any(map(len, found)):
+        found = [database.rows(f"FROM {view.name}") for database in databases[::2]]
     assert any(map(len, found))
     assert all(rows.select(view.key).is_unique().all() for rows in found)
     explained = counted.describe(view.name).drop_nulls("meaning")["column"].to_list()

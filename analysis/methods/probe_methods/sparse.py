@@ -1,8 +1,10 @@
 """A k-sparse probe: another method, on the k units that tell most of the label by themselves."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
+from scipy.sparse import issparse
 
 from analysis.methods.probes import Probe, ProbeMethod, TrainingSet, class_means
 
@@ -24,10 +26,26 @@ def explained_shares(rows: TrainingSet) -> np.ndarray:
 
 def sparse(method: ProbeMethod, k: int) -> ProbeMethod:
     def fit(rows: TrainingSet) -> Probe:
-        units = np.argsort(-explained_shares(rows), kind="stable")[:k]
-        narrow = method.fit(replace(rows, x=rows.x[:, units], prepared={}))
+        of_latents = issparse(rows.x)
+        merits = mean_differences(rows) if of_latents else explained_shares(rows)
+        units = np.argsort(-merits, kind="stable")[:k]
+        columns: Any = rows.x[:, units]
+        narrow = method.fit(
+            replace(rows, x=columns.toarray() if of_latents else columns, prepared={})
+        )
         w = np.zeros((rows.x.shape[1], *narrow.w.shape[1:]), np.float32)
         w[units] = narrow.w
         return replace(narrow, w=w, units=units)
 
     return ProbeMethod(f"{method.name}-k{k}", fit)
+
+
+def mean_differences(rows: TrainingSet) -> np.ndarray:
+    """How far apart each latent's class means lie, or its covariance with a number.
+
+    This is how Kantamneni et al. (2025) choose latents. The rows may be a sparse matrix.
+    """
+    if not rows.classes:
+        return np.abs((rows.y - rows.y.mean()) @ rows.x)
+    members = [rows.x[rows.y == number] for number in np.unique(rows.y)]
+    return np.ptp([part.sum(axis=0, dtype=np.float64) / part.shape[0] for part in members], axis=0)

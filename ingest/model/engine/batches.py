@@ -107,7 +107,7 @@ def in_batches(
         widths = np.where(is_long, np.maximum(widths, long_from), widths)
     for long in (True, False):
         waiting = np.flatnonzero(is_long == long)
-        waiting = waiting[np.argsort(-widths[waiting], kind="stable")]
+        waiting = waiting[np.argsort(widths[waiting], kind="stable")[::-1]]
         while len(waiting):
             members, waiting = np.split(waiting, [max(1, budget // widths[waiting[0]])])
             yield Batch(passages, members, bos, (long_from or 0) * long)

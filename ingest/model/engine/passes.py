@@ -52,6 +52,7 @@ class Pass:
                 self._edits.setdefault(edit.site.all_heads, {}).setdefault(copy, []).append(edit)
         self._row_sites = set(row_sites(readouts))
         self._cell_sites = {*kept, *(site for readout in readouts for site in readout.cell_sites)}
+        self._early: dict[int, Tensor] = {}
         self._unread = self._row_sites | self._cell_sites
         self._gradients = any(readout.gradient_of for readout in readouts)
 
@@ -106,7 +107,7 @@ class Pass:
     def results(self) -> list[Tensor]:
         """Each readout's, once the pass has run."""
         results = []
-        for readout in self.readouts:
+        for number, readout in enumerate(self.readouts):
             if readout.gradient_of:
                 with torch.enable_grad():
                     total = readout.gradient_of.reduce(self.reading).sum()
@@ -114,7 +115,8 @@ class Pass:
                 gradients = torch.autograd.grad(total, inputs, materialize_grads=True)
                 self.reading.gradients = dict(zip(readout.cell_sites, gradients, strict=True))
             with torch.no_grad():
-                results.append(readout.reduce(self.reading))
+                early = number in self._early
+                results.append(self._early[number] if early else readout.reduce(self.reading))
         return results
 
     def _hooks(self) -> list[tuple[Site, Callable]]:
@@ -138,10 +140,20 @@ class Pass:
             self.reading.in_cells[site] = x
         if site in self._row_sites:
             self.reading.at_rows[site] = self._at_rows(x).flatten(2).float()
+            self._reduce_early(site)
         self._unread.discard(site)
         if not self._unread:
             raise _StopForwardError
         return x if self._gradients else None
+
+    def _reduce_early(self, site: Site) -> None:
+        if not any(readout.is_early for readout in self.readouts):
+            return
+        readers = {n: r for n, r in enumerate(self.readouts) if site in row_sites([r])}
+        if all(readout.is_early for readout in readers.values()):
+            with torch.autocast(self.network.device.type, enabled=False):
+                self._early |= {n: readout.reduce(self.reading) for n, readout in readers.items()}
+            del self.reading.at_rows[site]
 
     def _at_rows(self, x: Tensor) -> Tensor:
         """[copy × line, column, ...] -> [copy, row, ...]"""

@@ -72,6 +72,8 @@ class Readout:
     counterfactual_sites: Sequence[Site] = ()
     intact_sites: Sequence[Site] = ()
     """The sites at which it asks `Cells` for the activations of those two runs."""
+    is_early: bool = False
+    """Reduce its one site as soon as that is read, so that a pass need not hold it."""
     weight: float = 1
     """How many times the memory of a plain pass it takes. Batches are smaller by that much."""
 

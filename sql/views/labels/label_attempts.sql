@@ -12,6 +12,6 @@ SELECT
     unnest((spec -> 'seeds')::INTEGER[]) AS seed, spec ->> 'task' AS task,
     if(json_array_length(spec -> 'classes') = 2, spec -> 'classes' ->> 1, NULL) AS positive,
     (spec ->> 'folds')::INTEGER AS folds, spec ->> 'group_by' AS group_by,
-    spec ->> 'split_column' AS split_column, bos, dtype, precedence,
+    spec ->> 'split_column' AS split_column, spec ->> 'dictionary' AS dictionary, bos, dtype, precedence,
     concat_ws(' ', spec ->> 'rows', task, folds, bos, dtype, version, spec ->> 'drop_outliers') AS design
 FROM stored.manifests WHERE kind = 'labels' AND shown

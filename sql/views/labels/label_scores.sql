@@ -9,6 +9,7 @@
 --   over the folds, and the others are over all folds' test rows.
 -- difference, difference_low, difference_high: In a control's row, the result less the control,
 --   with a paired 95% interval.
+-- dictionary: The SAE whose latents were probed. The site is then latents:NAME.
 -- n: The rows that were scored.
 WITH agreeing AS (
     FROM label_attempts
@@ -24,5 +25,5 @@ SELECT
     run, corpus, model, label, site, depth, pool, method, k, seed, test_corpus,
     control, metric, value, low, high, n,
     count(DISTINCT design) OVER (PARTITION BY corpus, model, label, pool, method, test_corpus) > 1 AS mixed,
-    difference, difference_low, difference_high
+    difference, difference_low, difference_high, dictionary
 FROM scores

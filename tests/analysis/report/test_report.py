@@ -22,11 +22,12 @@ def browser():
 
 
 @pytest.fixture(scope="module")
-def reports(study, arcade, labelled, tmp_path_factory):
+def reports(study, arcade, labelled, tasked, tmp_path_factory):
     folder = tmp_path_factory.mktemp("reports")
     study.report(folder / "study.html")
     arcade.report(folder / "arcade.html")
     labelled.report(folder / "labelled.html")
+    tasked.report(folder / "tasked.html")
     return folder
 
 
@@ -63,7 +64,7 @@ def column(page, number):
 
 def test_every_question_has_an_answer_and_a_chart_that_fits_a_phone(reports, visit):
     asked = set()
-    for name in ("arcade", "study", "labelled"):
+    for name in ("arcade", "study", "labelled", "tasked"):
         wait_for_charts(page := visit(reports / f"{name}.html", width=390, charts=True))
         sections = page.locator("section.question").evaluate_all("""(all) => all.map((own) => ({
             id: own.id, answers: own.querySelector(".answers").textContent,

@@ -38,8 +38,8 @@ def test_a_correlation_is_worded_by_its_sign_and_its_p_value(study, name, view):
     assert set(said(study, name, view, {"spearman": None})) == {None}
 
 
-MODEL, GAP = pl.col("control") == "none", pl.col("edit").str.starts_with("own")
-CONTROL = "control <> 'none'"
+GAP = pl.col("edit").str.starts_with("own")
+CONTROL = pl.col("control") != "none"
 PLANTED = [
     ("ablation", "ablation_summary", None, {"low": 1, "excess_low": 1}, "relies on it"),
     (

@@ -7,29 +7,9 @@ import polars as pl
 import pytest
 import torch
 import transformers
-from tokenizers import Tokenizer, processors
 
 import residb
 from tests.conftest import make_texts, plain_model, save_model
-
-TEMPLATE = (
-    "{{ bos_token }}{{ strftime_now('%Y') }}{% for m in messages %}{{ m.reasoning_content }}"
-    "{{ m.content }}{% for c in m.tool_calls or [] %}{{ c.function.arguments.city }}{% endfor %}"
-    "{% endfor %}{% if add_generation_prompt %} we{% endif %}"
-)
-
-
-@pytest.fixture(scope="module")
-def chat_model(tmp_path_factory):
-    """Its tokenizer adds a BOS token, and so does its template."""
-    folder = tmp_path_factory.mktemp("chat")
-    tokenizer = Tokenizer.from_file(f"{save_model(folder, 'llama')}/tokenizer.json")
-    tokenizer.post_processor = processors.TemplateProcessing(
-        "<|endoftext|> $A", special_tokens=[("<|endoftext|>", 0)]
-    )
-    tokenizer.save(str(folder / "tokenizer.json"))
-    (folder / "chat_template.jinja").write_text(TEMPLATE)
-    return str(folder)
 
 
 def losses(model, ids):

@@ -1,0 +1,109 @@
+"""Charts of attention heads: their habits, and their attention on a text."""
+
+from typing import Any
+
+import altair as alt
+import numpy as np
+import polars as pl
+
+from analysis.charts.options import ChartOptions
+from analysis.experiment.figure import figure
+from analysis.signals.names import parse, split_names
+from analysis.signals.options import TraceOptions
+from analysis.signals.text import MOST_DRAWN_TOKENS, read_text
+from store.errors import UserError
+from store.folder import Folder
+
+WEIGHT = alt.Scale(domain=[0, 1], range=["white", "#00456b"], interpolate="rgb")
+HABITS = """UNPIVOT (SELECT corpus, model, component, depth, head, positions,
+        previous AS "the previous token",
+        induction AS "the token after a copy (induction)", duplicate AS "a copy of the token",
+        first AS "the first token" FROM head_statistics)
+    ON COLUMNS('token') INTO NAME habit VALUE weight"""
+
+
+@figure(
+    "head_statistics",
+    command="residb heads",
+    panels=("corpus", "model", "habit"),
+    query=HABITS,
+    answer=f"""FROM ({HABITS}) QUALIFY 1 = row_number()
+        OVER (PARTITION BY corpus, model, habit ORDER BY weight DESC)
+        ORDER BY corpus, model, habit""",
+    says="{component} attends to it most, with a mean weight of {weight:.2f}.",
+)
+def head_habits(base: alt.Chart) -> Any:
+    """What does each head attend to?"""
+    return base.mark_rect(stroke="#eee", strokeWidth=0.5).encode(
+        alt.X("head:O", title="Head", axis={"labelAngle": 0, "labelOverlap": True}),
+        alt.Y("depth:O", title="Block", axis={"labelOverlap": True}),
+        alt.Color("weight:Q", title="Mean attention", scale=WEIGHT),
+    )
+
+
+FIRST_TEXT = """SELECT corpus, model, component, sequence, position, source, weight,
+        text || ' ' || position AS position_text,
+            coalesce(source_text || ' ' || source, 'BOS') AS source_text
+    FROM attention WHERE position < 20
+    QUALIFY sequence = min(sequence) OVER (PARTITION BY corpus, model, component)
+        AND dense_rank() OVER (PARTITION BY corpus, model ORDER BY component) <= 6"""
+
+
+@figure(
+    "attention",
+    command="residb trace head:0.0",
+    panels=("corpus", "model", "component"),
+    query=FIRST_TEXT,
+    answer=f"""SELECT corpus, model, component, any_value(sequence) AS sequence,
+            mode(position - source) AS back
+        FROM (FROM ({FIRST_TEXT}) QUALIFY weight = max(weight)
+            OVER (PARTITION BY corpus, model, component, position))
+        GROUP BY ALL ORDER BY ALL""",
+    says="At the start of sequence {sequence}, its strongest source most often lies {back} back.",
+)
+def attention(base: alt.Chart) -> Any:
+    """Where does a head look?"""
+    ticks = {"labelOverlap": "greedy", "labelFontSize": 10}
+    return base.mark_rect().encode(
+        alt.X(
+            "source_text:N",
+            title="Attended to",
+            sort=alt.EncodingSortField("source", "min"),
+            axis=ticks,
+        ),
+        alt.Y(
+            "position_text:N",
+            title="From",
+            sort=alt.EncodingSortField("position", "min"),
+            axis=ticks,
+        ),
+        alt.Color("weight:Q", title="Attention", scale=WEIGHT),
+    )
+
+
+def attention_on_text(store: Folder, options: ChartOptions) -> pl.DataFrame:
+    """Rows for `attention`, from a text that the user typed."""
+    names = tuple(split_names(options.feature or ""))
+    if not names or any(parse(name).kind != "head" for name in names):
+        raise UserError("With --text, name the heads to draw, as in --feature head:4.11.")
+    asked = TraceOptions(names, text=options.text, model=options.model, corpus=options.corpus)
+    config, tokens, _, patterns = read_text(store, asked)
+    if len(tokens) > MOST_DRAWN_TOKENS:
+        raise UserError(f"The text has {len(tokens)} tokens. Shorten it to {MOST_DRAWN_TOKENS}.")
+    texts, rows = [f"{text} {n}" for n, text in enumerate(tokens["text"])], []
+    for name, pattern in patterns.items():
+        sources = ["BOS"] * (pattern.shape[1] - len(texts)) + texts
+        for position, source in np.argwhere(pattern > 0).tolist():
+            rows.append(
+                (
+                    name,
+                    position,
+                    source,
+                    texts[position],
+                    sources[source],
+                    float(pattern[position, source]),
+                )
+            )
+    columns = ["component", "position", "source", "position_text", "source_text", "weight"]
+    named = {"corpus": pl.lit(None, pl.String), "model": pl.lit(config.checkpoint.name)}
+    return pl.DataFrame(rows, columns, orient="row").with_columns(**named)

@@ -1,0 +1,77 @@
+"""Every attention head's habits on a corpus."""
+
+from functools import partial
+
+import numpy as np
+import polars as pl
+
+from analysis.experiment.declaration import Experiment
+from analysis.signals.options import HeadsOptions
+from ingest.activations.passages import passages_of
+from ingest.activations.sequences import choice_of, choose_sequences, every_position, in_shards
+from ingest.model.config import ModelConfig
+from ingest.model.sites import Part, Site
+from ingest.text.corpus import find_corpus_and_model
+from store.errors import UserError
+from store.folder import Folder
+from store.kinds import Kind
+from store.run import Run
+from store.work import Shard, Work, ensure
+
+MEASURES = ("positions", "with_copy", "first", "previous", "duplicate", "induction", "entropy")
+
+HEADS = Kind("heads", options=HeadsOptions, latest_by=(), overlapping=False)
+
+
+def heads(store: Folder, options: HeadsOptions) -> Run:
+    corpus, model_config = find_corpus_and_model(store, options)
+    checkpoint = model_config.checkpoint
+    checkpoint.require_heads()
+    sequences = choose_sequences(store, corpus, options).filter(pl.col("length") > 1)
+    if "asked" in sequences:
+        sequences = sequences.filter(pl.col("asked").list.max() > 0)
+    if sequences.is_empty():
+        raise UserError("No sequence has a position after the first. Ingest longer texts.")
+
+    def build(work: Work) -> None:
+        work.map("heads", partial(_measure, corpus, model_config), in_shards(sequences))
+
+    spec = HEADS.spec(options, **model_config.spec, **choice_of(sequences))
+    cost = model_config.cost(int(sequences["length"].sum()), 1.5 * checkpoint.n_layers)
+    return ensure(store, HEADS, spec, {"corpus": corpus}, build, checkpoint.defines, cost)
+
+
+def _measure(corpus: Run, model_config: ModelConfig, shard: Shard, sequences: pl.DataFrame) -> None:
+    from analysis.signals.patterns import habits
+    from ingest.model.language_model import INTACT
+
+    model = model_config.load()
+    rows = every_position(corpus, sequences).filter("asked", pl.col("position") > 0)
+    blocks = [b for b in range(model.checkpoint.n_layers) if model.has(Site(b, Part.PATTERN))]
+    if not blocks:
+        raise UserError(f"{model.checkpoint.name} has no attention patterns that residb can read.")
+    results = model.collect(passages_of(corpus, rows), INTACT, [*map(habits, blocks)])
+    keys = {
+        "sequence": sequences["sequence"].to_numpy().repeat(model.heads),
+        "head": np.tile(np.arange(model.heads), len(sequences)),
+    }
+    tables = [
+        pl.DataFrame(sums[0].flatten(0, 1).numpy(), MEASURES, orient="row").with_columns(
+            **keys, depth=block
+        )
+        for block, sums in zip(blocks, results, strict=True)
+    ]
+    shard.table("head_sums", pl.concat(tables))
+
+
+HEADS_EXPERIMENT = Experiment(
+    "heads",
+    """Measure every attention head's habits: which look back one token, or at repeated text?
+
+    It prints the five strongest heads of each habit. The view head_statistics has them all.
+
+    Example: `residb heads --tokens 20000`""",
+    HeadsOptions,
+    heads,
+    charts=("head_habits",),
+)

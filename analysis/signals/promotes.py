@@ -1,0 +1,97 @@
+"""Read a direction, or a text's residual at each depth, as tokens: the logit lens."""
+
+import polars as pl
+
+from analysis.experiment.declaration import Command
+from analysis.signals.finding import check_widths, find_signals, with_directions
+from analysis.signals.options import PromotesOptions
+from analysis.signals.signal import Scalar
+from ingest.model.config import ModelConfig
+from ingest.model.engine.passages import Passages
+from ingest.model.sites import Part
+from ingest.text.corpus import find_model_for_text, typed_tokens
+from ingest.text.vocabulary import Vocabulary
+from store.errors import UserError
+from store.execution import stop_dry_run
+from store.folder import Folder
+
+_WRITING = (Part.INPUT, Part.OUTPUT, Part.ATTENTION, Part.MLP, Part.HEADS, Part.NEURONS)
+
+
+def promotes(store: Folder, options: PromotesOptions) -> pl.DataFrame:
+    corpus, model_config, vocabulary = find_model_for_text(store, options)
+    k, layers = min(options.k, vocabulary.size), model_config.checkpoint.n_layers
+    if options.text is not None:
+        ids = typed_tokens(vocabulary, model_config, options.text, options)
+        stop_dry_run(store, "promotes", model_config.cost(len(ids), layers, layers + 1))
+        return _by_depth(model_config, vocabulary, ids, k)
+    signals = find_signals(store, corpus, model_config, [str(options.signal)], options.probes)
+    (signal,) = with_directions(signals)
+    if signal.site.part not in _WRITING:
+        raise UserError(f"Nothing at {signal.site.name} is written to the residual. Name a neuron.")
+    check_widths(model_config, signals)
+    stop_dry_run(store, "promotes", model_config.cost(0, 0, 1))
+    return _of_direction(model_config, vocabulary, signal, k)
+
+
+def _texts(vocabulary: Vocabulary, ids: list[int]) -> list[str | None]:
+    texts = dict(vocabulary.table().select("token", "text").iter_rows())
+    return [texts.get(token) for token in ids]
+
+
+def _of_direction(
+    model_config: ModelConfig, vocabulary: Vocabulary, signal: Scalar, k: int
+) -> pl.DataFrame:
+    """The logits of a unit of it, at a final norm's scale of 1, less their mean."""
+    import torch
+
+    model, site = model_config.load(), signal.site
+    vector = model.put(torch.tensor(signal.direction(model_config.widths([site.name])[site.name])))
+    normed = model.writing.final_norm.linear(model.writing.direction(site, vector))
+    logits = model.unembedding.matrix.weight[: vocabulary.size].float() @ normed
+    columns = {}
+    for side, largest in (("raised", True), ("lowered", False)):
+        values, ids = (logits - logits.mean()).topk(k, largest=largest)
+        columns[f"{side}_token"] = ids.tolist()
+        columns[f"{side}_text"] = _texts(vocabulary, ids.tolist())
+        columns[f"{side}_logit"] = values.tolist()
+    return pl.DataFrame(columns).with_row_index("rank", offset=1)
+
+
+def _by_depth(
+    model_config: ModelConfig, vocabulary: Vocabulary, ids: list[int], k: int
+) -> pl.DataFrame:
+    import torch
+
+    from ingest.model.engine.readouts import activation
+    from ingest.model.language_model import INTACT
+
+    model = model_config.load()
+    sites = [model.checkpoint.site(depth) for depth in range(model.checkpoint.n_layers + 1)]
+    residuals = torch.cat(model.collect(Passages.of([ids]), INTACT, [*map(activation, sites)]))
+    logprobs, tokens = model.log_probs(residuals[:, 0])[:, : vocabulary.size].topk(k)
+    listed = tokens.flatten().tolist()
+    return pl.DataFrame(
+        {
+            "depth": [site.depth for site in sites for _ in range(k)],
+            "rank": [*range(1, k + 1)] * len(sites),
+            "token": listed,
+            "text": _texts(vocabulary, listed),
+            "probability": logprobs.exp().flatten().tolist(),
+        }
+    )
+
+
+PROMOTES_COMMAND = Command(
+    "promotes",
+    """Show the tokens that a direction raises and lowers, or a text's next tokens at each depth.
+
+    Both read the residual straight through the final norm and the unembedding, so they leave out
+    what later blocks make of it.
+
+    Example: `residb promotes neuron:5.100`
+
+    Example: `residb promotes --text "The capital of France is" --k 3`""",
+    PromotesOptions,
+    promotes,
+)

@@ -1,0 +1,18 @@
+-- Each head's effects on tasks, then its habits. Those with a heading are columns of the table.
+SELECT
+    corpus, model, component, depth, 'Effect on ' || corpus || ' in nats' AS place,
+    method || ', ' || direction AS what, effect AS value, low, high, 0 AS turn,
+    if(1 = dense_rank() OVER (PARTITION BY corpus, model ORDER BY parts DESC, method <> 'exact', method, direction),
+        'Effect on ' || corpus, NULL) AS heading
+FROM (
+    SELECT *, count(*) OVER (PARTITION BY corpus, model, method, direction) AS parts
+    FROM patch_effects WHERE kind = 'head' AND from_end ISNULL
+)
+UNION ALL
+SELECT
+    corpus, model, component, depth, 'Attention in ' || corpus,
+    unnest(['previous token', 'induction', 'duplicate token', 'first token']),
+    unnest([previous, induction, duplicate, first]), NULL, NULL, unnest([1, 2, 3, 4]),
+    unnest(['Previous token', 'Induction', 'Duplicate token', NULL])
+FROM head_statistics
+ORDER BY turn, corpus, what, depth, component

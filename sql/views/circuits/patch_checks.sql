@@ -1,0 +1,15 @@
+-- One estimated effect, beside the exact effect of the same patch.
+-- Key: corpus, model, component, method, direction, from_end
+-- method, direction, from_end: As in patch_effects.
+-- checked: Why it was patched exactly: it is among the strongest, or was drawn at random.
+-- estimate, exact: The two effects.
+-- correlation, slope: Over all of the run's checks: Pearson's, and that of exact on estimate.
+SELECT
+    e.run, e.corpus, e.model, e.component, e.method, direction, e.from_end, checked,
+    e.effect AS estimate, x.effect AS exact,
+    nullif(corr(x.effect, e.effect) OVER whole, 'nan') AS correlation,
+    nullif(regr_slope(x.effect, e.effect) OVER whole, 'nan') AS slope
+FROM patch_effects e
+JOIN stored.patch_effects x ON (x.run, x.component) = (e.run, e.component) AND x.from_end IS NOT DISTINCT FROM e.from_end
+WHERE checked NOTNULL AND e.method <> 'exact'
+WINDOW whole AS (PARTITION BY e.run)

@@ -1,0 +1,24 @@
+-- One result of a model whose name gives its training step.
+-- Key: corpus, model, measure, control
+-- series, step: As in the view models.
+-- measure: A task's margin under a condition, a label's score at a site, or a signal's mean.
+-- control: none for the result, or the name of a control.
+-- value, low, high: The result, with its 95% interval. A signal's mean has none.
+WITH stepped AS (SELECT model, series, step FROM models WHERE step NOTNULL),
+results AS (
+    SELECT run, corpus, model, 'margin, ' || condition AS measure, control, margin AS value, low, high
+    FROM behaviour_summary
+    UNION ALL
+    SELECT
+        max(run), corpus, model,
+        concat_ws(
+            ', ', metric || ' of ' || label, if(site LIKE '%hook_resid_p%', 'depth ' || depth, site),
+            'k = ' || k, nullif(pool, 'last') || ' pooling', nullif(method, 'linear'), 'tested on ' || test_corpus
+        ) AS measure,
+        control, avg(value), avg(low), avg(high)
+    FROM label_scores WHERE metric IN ('accuracy', 'r2') GROUP BY corpus, model, measure, control
+    UNION ALL
+    SELECT max(run), corpus, model, 'mean ' || signal, 'none', avg(value), NULL, NULL
+    FROM signals SEMI JOIN stepped USING (model) WHERE position > 0 GROUP BY corpus, model, signal
+)
+FROM results JOIN stepped USING (model)
