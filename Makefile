@@ -23,12 +23,14 @@ lint: install
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-# `make bench SOURCE=pile/ LABELS="sst2.csv:target ewt.conllu:upos"`, with ONLY=text for one of them.
-BENCHMARKS := text capture search probing scoring precision dictionary sweep signals pairs geometry report scale $(if $(LABELS),labels)
+# `make bench SOURCE=pile/ LABELS="sst2.csv:target ewt.conllu:upos" TASK=ioi.csv`, with ONLY=text for one of them.
+ON_TEXT := text capture search probing scoring precision dictionary sweep signals pairs geometry report scale
+BENCHMARKS := $(if $(SOURCE),$(ON_TEXT)) $(if $(LABELS),labels) $(if $(TASK),behaviour patching)
 bench: install
-	$(if $(SOURCE)$(LABELS),,$(error Name the text to measure on, as in `make bench SOURCE=pile/`))
+	$(if $(SOURCE)$(LABELS)$(TASK),,$(error Name the text to measure on, as in `make bench SOURCE=pile/`))
 	set -e; for name in $(or $(ONLY),$(BENCHMARKS)); do \
-		$(BIN)/python benchmarks/$$name.py $$([ $$name = labels ] && echo "$(LABELS)" || echo "$(SOURCE)"); \
+		case $$name in labels) data="$(LABELS)";; behaviour|patching) data="$(TASK)";; *) data="$(SOURCE)";; esac; \
+		$(BIN)/python benchmarks/$$name.py $$data; \
 	done
 
 # `make results SOURCE=data/`, with ONLY=pairs for one study. It resumes from the stores in STORES.

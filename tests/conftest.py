@@ -299,7 +299,12 @@ def tasked(tmp_path_factory, tiny):
     store.patch(**task, over="residual", by="position")
     for level in ("nodes", "edges"):
         store.circuit(**task, level=level, sizes=[2, 5, 9], steps=2)
+    store.circuit(corpus="animals", model=steps[1], sizes=2, method="attribution", randoms=0)
     store.heads(**task)
+    text = {"corpus": "more", "model": steps[0]}
+    store.usage.ablation("head:0.0", "head:1.0", split="all", **text)
+    checked = store.sql("FROM patch_checks WHERE component LIKE 'neuron:%' ORDER BY component")
+    store.explain(checked["component"][0], **task)
     store.trace("head:1.0", "mlp:2", **task)
     return store
 

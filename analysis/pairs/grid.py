@@ -35,7 +35,7 @@ def grid_residuals(
 
     readouts = [activation(model.checkpoint.site(depth)) for depth in depths]
     for part in (slice(j, j + BRANCHES) for j in range(0, seconds.shape[1], BRANCHES)):
-        passages = _trees(contexts, firsts, seconds[:, part])
+        passages = trees(contexts, firsts, seconds[:, part])
         for batch, results in model.run(passages, INTACT, readouts):
             residuals = torch.cat(results).unflatten(1, (len(batch), -1))
             order = np.argsort(batch.members)
@@ -46,7 +46,8 @@ def grid_residuals(
             )
 
 
-def _trees(contexts: np.ndarray, firsts: np.ndarray, seconds: np.ndarray) -> Passages:
+def trees(contexts: np.ndarray, firsts: np.ndarray, seconds: np.ndarray) -> Passages:
+    """A passage for each context and first token, with a row for each of its second tokens."""
     ends = np.tile(np.column_stack([firsts, seconds]), (len(contexts), 1))
     tokens = np.column_stack([contexts.repeat(len(firsts), axis=0), ends])
     (count, length), trunk = tokens.shape, contexts.shape[1] + 1

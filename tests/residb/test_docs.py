@@ -9,7 +9,7 @@ import pytest
 
 import residb
 from analysis.experiment.console import command_line
-from tests.conftest import WORDS, labelled_rows, make_texts, save_model
+from tests.conftest import WORDS, labelled_rows, make_texts, save_model, task_rows
 
 app = command_line()
 ROOT = Path(__file__).parents[2]
@@ -84,6 +84,23 @@ def test_the_german_neurons_page_runs(cli, tmp_path, monkeypatch):
     assert "text/German" in out
 
 
+def test_the_agreement_page_runs(cli, tiny, tmp_path, monkeypatch):
+    """On the tests' task, whose animal stands for the subject's number."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.delenv("RESIDB_STORE", raising=False)
+    names = {"prompt": "clean_prefix", "other": "patch_prefix", "answer": "clean_answer"}
+    rows = task_rows().rename(names | {"foil": "patch_answer"})
+    rows.with_columns(case=pl.col("animal") + "_any").write_ndjson("agreement.jsonl")
+    commands = commands_of(ROOT / "docs/agreement.md")
+    assert len(commands) < 10
+    for arguments in commands:
+        own = ["--model", tiny["neox"]] * (arguments[0] == "ingest")
+        status, _, errors = cli(*(re.sub("@[0-9]", "@2", word) for word in arguments), *own)
+        assert status == 0, (arguments, errors)
+    erased = residb.open().sql("FROM behaviour_summary WHERE condition LIKE 'erase%'")
+    assert set(erased["control"]) == {"none", "random"}
+
+
 def test_the_readme_and_the_tutorial_run(cli, tiny, shard, tmp_path, monkeypatch):
     """On the tests' own model and text, with fewer features."""
     monkeypatch.chdir(tmp_path)
@@ -92,6 +109,7 @@ def test_the_readme_and_the_tutorial_run(cli, tiny, shard, tmp_path, monkeypatch
     shutil.copy(shard, tmp_path / "pile")
     reviews = labelled_rows().select(prompt=pl.col("words").list.join(" "), target="animal")
     reviews.write_csv("reviews.csv")
+    task_rows().rename({"other": "counterfactual"}).write_csv("task.csv")
     for page in (ROOT / "README.md", ROOT / "docs/tutorial.md"):
         for arguments in commands_of(page):
             if arguments[0] == "ingest":  # each part of a page starts with an empty store

@@ -139,11 +139,11 @@ def test_the_answer_is_read_from_the_position_before_it(make, tiny):
 
 
 def test_with_no_foil_a_prompt_is_correct_if_greedy_decoding_gives_its_answer(make, tiny):
-    model = plain_model(tiny["neox"])
+    model, rows = plain_model(tiny["neox"]), task_rows(20)
     known = Tokenizer.from_file(f"{tiny['neox']}/tokenizer.json").get_vocab_size()
     written = (
         model.generate(torch.tensor([row["prompt"]]), max_new_tokens=3, do_sample=False)[0, -3:]
-        for row in prompts_of(make(rows := task_rows(20)))
+        for row in prompts_of(make(rows))
     )
     at, greedy = next((at, ids.tolist()) for at, ids in enumerate(written) if ids.max() < known)
     answers = [[greedy], [[*greedy[:2], 5]], [[5], greedy[:1]]]
@@ -291,7 +291,7 @@ def test_erasure_removes_the_label_and_its_control_moves_as_far(make, tiny):
 
 def test_with_no_signal_the_intervals_hold_zero(make):
     rng, held = np.random.default_rng(0), []
-    for seed in range(20):
+    for seed in range(40):
         pairs = np.array([rng.choice(np.arange(1, 250), 2, replace=False) for _ in range(25)])
         store = make(
             task_rows(25, seed).with_columns(answer=pairs[:, 0], foil=pairs[:, 1]), answer_ids=True
