@@ -24,12 +24,12 @@ lint: install
 	$(BIN)/lint-imports
 
 # `make bench SOURCE=pile/ LABELS="sst2.csv:target ewt.conllu:upos" TASK=ioi.csv`, with ONLY=text for one of them.
-ON_TEXT := text capture search probing scoring precision dictionary sweep signals pairs geometry report scale
-BENCHMARKS := $(if $(SOURCE),$(ON_TEXT)) $(if $(LABELS),labels) $(if $(TASK),behaviour patching)
+ON_TEXT := text capture search probing scoring precision dictionary sweep signals pairs geometry report scale estimates gpu
+BENCHMARKS := $(if $(SOURCE),$(ON_TEXT)) $(if $(LABELS),labels wide) $(if $(TASK),behaviour patching task_precision)
 bench: install
 	$(if $(SOURCE)$(LABELS)$(TASK),,$(error Name the text to measure on, as in `make bench SOURCE=pile/`))
 	set -e; for name in $(or $(ONLY),$(BENCHMARKS)); do \
-		case $$name in labels) data="$(LABELS)";; behaviour|patching) data="$(TASK)";; *) data="$(SOURCE)";; esac; \
+		case $$name in labels|wide) data="$(LABELS)";; behaviour|patching|task_precision) data="$(TASK)";; *) data="$(SOURCE)";; esac; \
 		$(BIN)/python benchmarks/$$name.py $$data; \
 	done
 

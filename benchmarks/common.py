@@ -20,6 +20,8 @@ from analysis.samples.sample import natural_sample
 from ingest.activations.capture import capture
 from ingest.features.options import FeatureOptions
 from ingest.features.selection import select_features
+from ingest.model.checkpoint import DEFAULT_MODEL
+from ingest.model.device import find_device
 from ingest.model.options import ModelOptions
 from ingest.text.corpus import find_corpus_and_model
 from residb.api import Store
@@ -118,3 +120,23 @@ def padded(sequences: list[np.ndarray], tokens: int = 1280) -> list[torch.Tensor
         batches.append(pad_sequence([torch.tensor(own).long() for own in waiting[:size]], True))
         del waiting[:size]
     return batches
+
+
+def save_llama(folder: Path, dtype: str = "float32", **shape: int) -> str:
+    """A Llama of this shape with random weights, and the default model's tokenizer."""
+    import transformers
+
+    transformers.AutoTokenizer.from_pretrained(DEFAULT_MODEL).save_pretrained(folder)
+    config = transformers.LlamaConfig(**{"vocab_size": 50_304, "bos_token_id": 0} | shape)
+    torch.manual_seed(0)
+    with torch.device(find_device(None)):
+        model = transformers.AutoModelForCausalLM.from_config(config, dtype=dtype)
+    model.save_pretrained(folder)
+    return str(folder)
+
+
+def overhead(name: str, ours: float, baseline: float, limit: float, note: str) -> None:
+    """As `report`, for a job that may take up to `limit` times the baseline's time."""
+    verdict = "met" if ours <= limit * baseline else "NOT MET"
+    ratio = f"{ours / baseline:.2f} times the time (at most {limit:g}: {verdict})"
+    print(f"{name}: {ours:.3g} s against {baseline:.3g} s, {ratio}; {note}")

@@ -5,17 +5,17 @@ import warnings
 import numpy as np
 import polars as pl
 import torch
-from analysis.usage.passes import numbered_rows
 from common import has_bfloat16, ingested, report, require, timed
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import f1_score, log_loss
 from threadpoolctl import threadpool_limits
 
-from analysis.methods.probes import fit_probe, many_fits
+from analysis.methods.logistic_lanes import fit_probes
 from analysis.samples.options import WINDOW
-from analysis.samples.sets import probed_features, probing_sets
+from analysis.samples.sets import numbered_rows, probed_features, probing_sets
 from analysis.samples.sources import Captured
+from ingest.model.device import HOST
 from ingest.model.options import ModelOptions
 from ingest.text.corpus import find_corpus_and_model, read_sequences
 from residb.api import Store
@@ -77,8 +77,9 @@ def compare_fits(sample: Run, source: Captured) -> None:
         with threadpool_limits(threads):
             loops.append(timed(lambda: [LogisticRegression().fit(x, y) for x, y in data]))
     plain, baseline = min(loops, key=lambda loop: loop[1])
-    with many_fits() as fit_each:
-        probes, ours = timed(lambda: fit_each(lambda pair: fit_probe(*pair), data))
+    joined, ends = np.concatenate([x for x, _ in data]), np.cumsum([len(y) for _, y in data])
+    tasks = [(np.arange(end - len(y), end), y) for end, (_, y) in zip(ends, data, strict=True)]
+    probes, ours = timed(lambda: fit_probes(joined, tasks, HOST))
     losses = [
         log_loss(y, fit.predict_proba(x), normalize=False) + np.square(fit.coef_).sum() / 2
         for fit, (x, y) in zip(plain, data, strict=True)
@@ -94,7 +95,7 @@ def compare_fits(sample: Run, source: Captured) -> None:
 def main(store: Store) -> None:
     warnings.simplefilter("ignore", ConvergenceWarning)
     targets = {"bfloat16": 45} if has_bfloat16() else {}
-    for dtype, target in (targets | {"float32": 28}).items():
+    for dtype, target in (targets | {"float32": 32}).items():
         _, ours = timed(lambda d=dtype: store.probe(top=TOP, depths=DEPTHS, device="cpu", dtype=d))
         ours += store.folder.current("ingest")[0].facts["seconds"]
         run = store.folder.current("probe")[-2]

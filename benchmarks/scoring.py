@@ -8,14 +8,14 @@ from analysis.directions.stored import read_directions
 from analysis.methods.scoring import ScoreAccumulator
 from analysis.samples.sets import probed_features
 from analysis.samples.sources import Captured
-from ingest.model.device import linear
+from ingest.model.device import HOST, linear
 from store.run import Run
 
 
 def compare_scoring(run: Run, sample: Run, source: Captured) -> None:
     features = probed_features(sample).head(1024)
     probes, w = read_directions(run, features["feature"].to_list())
-    b, block = probes["bias"].to_numpy(), Block(sample, source, [*features["slot"]], "cpu")
+    b, block = probes["bias"].to_numpy(), Block(sample, source, [*features["slot"]], HOST)
     known = zip(block.natural_positives()[0], w, b, strict=True)
     tally = ScoreAccumulator(
         [source.take(rows) @ v + c if len(rows) else rows for rows, v, c in known]

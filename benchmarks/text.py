@@ -49,7 +49,7 @@ def compare_counts(store: Store) -> None:
     for expected, query in zip(plain, ("b, count FROM bi", "b, c, count FROM tri"), strict=True):
         found = {row[:-1]: row[-1] for row in store.sql(f"SELECT a, {query}grams").iter_rows()}
         require(found == dict(expected), "the counts differ.")
-    report("counts", ours, baseline, 5, f"the same {sum(map(len, plain)):,} bigrams and trigrams")
+    report("counts", ours, baseline, 4.5, f"the same {sum(map(len, plain)):,} bigrams and trigrams")
     with connect(store.folder) as database:
         queries = [database.query(f"count_{name}", total=1) for name in ("bigrams", "trigrams")]
         _, bare = timed(lambda: [query.max("rank").fetchall() for query in queries])

@@ -14,9 +14,10 @@ from functools import cache
 
 import numpy as np
 
-from store.cost import Cost
+from store.cost import Cost, Timing
 from store.errors import UserError
 from store.folder import Folder
+from store.workers import WORKER
 
 log = logging.getLogger("residb")
 
@@ -39,10 +40,14 @@ class _Setting:
     executor: Executor | None = None
     workers: Callable[[], int] = lambda: 0
     """How many the cluster has now. They may arrive long after a job starts."""
+    has_own_devices: bool = False
+    """Whether each worker has a device, and so a model, that no other thread uses."""
 
 
 _SETTING: ContextVar[_Setting | None] = ContextVar("execution", default=None)
 _ONE_AT_A_TIME = threading.Lock()
+_DEVICE_LOCKS: dict[int, threading.Lock] = {}
+"""A shard of a run that failed may still be running when the next run starts."""
 
 
 @contextmanager
@@ -55,10 +60,8 @@ def executing(scheduler: str | None) -> Iterator[None]:
 
 
 def _join_cluster(address: str, stack: ExitStack) -> _Setting:
-    try:
-        from distributed import Client
-    except ImportError as error:
-        raise UserError("--scheduler needs Dask. Run `pip install distributed`.") from error
+    from distributed import Client
+
     try:
         client = stack.enter_context(Client(address, timeout=10, set_as_default=False))
     except (OSError, ValueError) as error:
@@ -68,15 +71,45 @@ def _join_cluster(address: str, stack: ExitStack) -> _Setting:
     return _Setting(client.get_executor(pure=False), lambda: len(client.nthreads()))
 
 
-def perform(tasks: Iterable[Callable[[], None]], distributed: bool) -> Iterator[None]:
-    """Do the tasks, on the cluster if they may be `distributed`. Yields as each one ends."""
-    setting = _SETTING.get()
-    if not (distributed and setting and setting.executor):
-        yield from (task() for task in tasks)
+@contextmanager
+def local_workers(count: int) -> Iterator[None]:
+    """For the block, spread shards over so many workers, unless a cluster was named.
+
+    They are threads, so the first shares its model with whatever runs between the shards.
+    """
+    if count == 1 or is_clustered():
+        yield
         return
+    from distributed import Client, LocalCluster
+
+    settings: dict = {"protocol": "inproc", "processes": False, "silence_logs": logging.CRITICAL}
+    settings |= dict.fromkeys(("dashboard_address", "worker_dashboard_address"), "127.0.0.1:0")
+    settings |= {"scheduler_kwargs": {"dashboard": False}, "dashboard": False, "memory_limit": 0}
+    with (
+        LocalCluster(n_workers=count, threads_per_worker=1, **settings) as cluster,
+        Client(cluster, set_as_default=False) as client,
+    ):
+        token = _SETTING.set(_Setting(client.get_executor(pure=False), lambda: count, True))
+        try:
+            yield
+        finally:
+            _SETTING.reset(token)
+
+
+def is_clustered() -> bool:
+    setting = _SETTING.get()
+    return bool(setting and setting.executor)
+
+
+def on_cluster(tasks: Iterable[Callable[[], None]]) -> Iterator[None]:
+    """Do the tasks on the present cluster. Yields as each one ends."""
+    setting = _SETTING.get()
+    assert setting
+    assert setting.executor
     import cloudpickle
 
     pending: set[Future] = set()
+    do = _on_own_device if setting.has_own_devices else _alone
 
     def finish_until(room: Callable[[], bool]) -> Iterator[None]:
         while not room():
@@ -87,7 +120,7 @@ def perform(tasks: Iterable[Callable[[], None]], distributed: bool) -> Iterator[
     try:
         for task in tasks:
             # As bytes, a task is no work for the scheduler, which would otherwise unpickle it.
-            pending.add(setting.executor.submit(_alone, cloudpickle.dumps(task)))
+            pending.add(setting.executor.submit(do, cloudpickle.dumps(task)))
             yield from finish_until(
                 lambda: len(pending) < IN_FLIGHT or len(pending) < 2 * setting.workers()
             )
@@ -103,9 +136,20 @@ def _alone(task: bytes) -> None:
         pickle.loads(task)()
 
 
-def check_cost(store: Folder, kind: str, run_id: str, cost: Cost) -> None:
+def _on_own_device(task: bytes) -> None:
+    from distributed import get_worker
+
+    WORKER.set(int(get_worker().name))
+    with _DEVICE_LOCKS.setdefault(WORKER.get(), threading.Lock()):
+        pickle.loads(task)()
+
+
+def check_cost(store: Folder, kind: str, run_id: str, cost: Cost) -> Timing:
     """Say what a run will take. Refuse it if it cannot fit, and stop if this is a dry run."""
-    seconds = cost.seconds + (cost.flops and cost.flops / _flops_per_second())
+    timing = (
+        cost.timing() if cost.timing else Timing(cost.flops and cost.flops / _flops_per_second())
+    )
+    seconds = cost.seconds + timing.seconds
     folder = store.path / "work" / run_id
     written = sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
     free = shutil.disk_usage(next(path for path in folder.parents if path.exists())).free
@@ -121,15 +165,16 @@ def check_cost(store: Folder, kind: str, run_id: str, cost: Cost) -> None:
         space = max(cost.bytes / 1e9, 0.01)
         log.info(
             f"{kind}: {cost.tokens:,} tokens, about {space:.2f} GB on disk and "
-            f"{seconds / 60:.1f} minutes on this machine's CPU"
+            f"{seconds / 60:.1f} minutes on {timing.place}"
         )
+    return timing
 
 
 def stop_dry_run(store: Folder, name: str, cost: Cost) -> None:
     """For a job that stores nothing: it has no shards to spread, and a dry run must not do it."""
     if store.is_dry_run:
         check_cost(store, name, name, cost)
-    if (setting := _SETTING.get()) and setting.executor:
+    if is_clustered():
         log.warning("This is one pass of the model, so it runs here and not on --scheduler.")
 
 

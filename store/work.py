@@ -2,37 +2,37 @@
 
 import json
 import logging
+import os
 import shutil
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, nullcontext, suppress
-from dataclasses import dataclass, field
 from functools import cache, partial
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any, TypeVar
 
-import numpy as np
-import pyarrow as pa
-import pyarrow.parquet as pq
 from filelock import FileLock
 
-from store import catalog, vectors
+from store import vectors
 from store.cost import Cost
 from store.errors import UserError
-from store.execution import DryRunError, check_cost, perform
-from store.files import atomic_write, file_digest, read_json, write_json
+from store.execution import DryRunError, check_cost, is_clustered, local_workers, on_cluster
+from store.files import file_digest, read_json, write_json
 from store.folder import MARKER, Folder, now
 from store.history import History
 from store.kinds import Kind
 from store.progress import Progress
 from store.run import MANIFEST, SUPPORTING, Run, run_id
+from store.shard import SCRATCH, Shard, fill, fill_in_turn
 
 log = logging.getLogger("residb")
 T = TypeVar("T")
 
-SCRATCH = "scratch"
+BORDERS = "borders-2"
+"""Marks unfinished work whose shards hold what this version puts in shards of those numbers."""
 QUICK_SECONDS = 4
 KEPT_AFTER_SECONDS = 60
 """A mistake clears an unfinished run only if less work than this is lost with it."""
@@ -42,79 +42,6 @@ LIBRARIES = (
 )
 
 
-@dataclass
-class Shard:
-    """One piece of a run. Whatever it writes counts only once its function has returned."""
-
-    folder: Path
-    name: str
-    files: list[str] = field(default_factory=list)
-    fragments: dict[str, list[str]] = field(default_factory=dict)
-
-    @property
-    def marker(self) -> Path:
-        return self.folder / SCRATCH / f"{self.name}.json"
-
-    def table(self, name: str, rows: Any) -> None:
-        """Write this shard's part of a table of `sql/tables.sql`, from any Arrow stream."""
-        # As a dictionary, the constant column takes no time. The file still holds plain text.
-        run = pa.field("run", pa.dictionary(pa.int8(), pa.string()))
-        schema, relative = catalog.schema(name).set(0, run), f"{name}/{self.name}.parquet"
-        encodings: dict[str, Any] = {
-            "use_dictionary": [c.name for c in schema if c.type in (pa.string(), run.type)],
-            "column_encoding": {
-                c.name: "DELTA_BINARY_PACKED" for c in schema if pa.types.is_signed_integer(c.type)
-            },
-        }
-        with (
-            atomic_write(self.folder / relative) as temporary,
-            pq.ParquetWriter(
-                temporary, schema, compression="zstd", store_schema=False, **encodings
-            ) as writer,
-        ):
-            for batch in pa.RecordBatchReader.from_stream(rows):
-                own = pa.DictionaryArray.from_arrays(
-                    np.zeros(len(batch), np.int8), [self.folder.name]
-                )
-                stored = batch.append_column(run, own).select(schema.names).cast(schema)
-                writer.write(_finite(name, stored))
-        self.files.append(relative)
-
-    def vectors(self, name: str, rows: pa.Table) -> None:
-        """Add rows to a Lance table. They keep their order, and shards keep theirs."""
-        if rows.num_rows:
-            named = _finite(name, rows).append_column("run", pa.repeat(self.folder.name, len(rows)))
-            written = vectors.write_fragments(self.folder, name, named)
-            self.fragments.setdefault(name, []).extend(written)
-
-    def file(self, name: str, content: bytes) -> None:
-        with atomic_write(self.folder / name) as temporary:
-            temporary.write_bytes(content)
-        self.files.append(name)
-
-
-def _finite(table: str, rows: Any) -> Any:
-    """Refuse NaN and infinity, which SQL would rank above every number. Null is the way to say
-    that there is no value."""
-    for name, column in zip(rows.column_names, rows.columns, strict=True):
-        for values in getattr(column, "chunks", [column]):
-            values = values.flatten() if pa.types.is_nested(values.type) else values
-            if pa.types.is_floating(values.type) and not np.isfinite(values.drop_null()).all():
-                raise UserError(
-                    f"The {name} of {table} came out as NaN or infinite, so nothing is stored. "
-                    "Check the model's weights, and lower any --norm or --rate."
-                )
-    return rows
-
-
-def _fill(blank: Shard, job: Callable[[Shard, T], Any], item: T) -> None:
-    if not blank.marker.parent.is_dir():
-        raise UserError(f"A worker cannot see {blank.folder}. Share the store at the same path.")
-    shard = Shard(blank.folder, blank.name)
-    result = job(shard, item)
-    write_json(shard.marker, {"result": result, "files": shard.files, "fragments": shard.fragments})
-
-
 class Work:
     """A run that is being written."""
 
@@ -122,7 +49,10 @@ class Work:
         self.folder = folder
         self.scratch = folder / SCRATCH
         """A place for files that pass between stages. It goes when the run ends."""
+        if not (self.scratch / BORDERS).exists():
+            shutil.rmtree(self.scratch, ignore_errors=True)
         self.scratch.mkdir(parents=True, exist_ok=True)
+        (self.scratch / BORDERS).touch()
         self.facts: dict[str, Any] = {}
         self.indexed: set[str] = set()
         """The Lance tables that get a vector index."""
@@ -143,17 +73,21 @@ class Work:
         markers: list[Path] = []
         total = len(items) if isinstance(items, Sized) else None
 
-        def unfinished(bar: Progress) -> Iterator[Callable[[], None]]:
+        def unfinished(bar: Progress) -> Iterator[tuple[Shard, T]]:
             for index, item in enumerate(items):
                 shard = Shard(self.folder, f"{stage}-{index:06}")
                 markers.append(shard.marker)
                 if shard.marker.exists():
                     bar.update()
                 else:
-                    yield partial(_fill, shard, job, item)
+                    yield shard, item
 
         with Progress(None, stage, total, unit="shard") as bar:
-            for _ in perform(unfinished(bar), distributed):
+            if distributed and is_clustered():
+                done = on_cluster(partial(fill, shard, job, x) for shard, x in unfinished(bar))
+            else:
+                done = fill_in_turn(job, unfinished(bar))
+            for _ in done:
                 bar.update()
         records = [read_json(marker) for marker in markers]
         self._records += records
@@ -172,10 +106,12 @@ class Work:
         for path in list(self.folder.rglob("*")):
             if path.is_file() and path not in kept and not path.is_relative_to(self.scratch):
                 path.unlink()
-        return {
-            path.relative_to(self.folder).as_posix(): (path.stat().st_size, file_digest(path))
-            for path in sorted(kept)
-        }
+        with ThreadPoolExecutor(os.cpu_count()) as pool:
+            digests = pool.map(file_digest, paths := sorted(kept))
+            return {
+                path.relative_to(self.folder).as_posix(): (path.stat().st_size, digest)
+                for path, digest in zip(paths, digests, strict=True)
+            }
 
 
 def ensure(
@@ -201,8 +137,9 @@ def ensure(
             unmoved = [run for run in unmoved[-1:] if not run.supporting]
         if found := history.find_including_run(kind, spec, ids, unmoved):
             return found if store.supporting else store.mark_latest(found)
+    workers = 1
     if cost:
-        check_cost(store, kind.name, name, cost() if callable(cost) else cost)
+        workers = check_cost(store, kind.name, name, cost() if callable(cost) else cost).workers
     elif kind.latest_by is not None and store.is_dry_run:
         raise DryRunError({"next_run": kind.name})
     pins = {pin: digest for run in inputs.values() for pin, digest in run.pins.items()}
@@ -211,7 +148,8 @@ def ensure(
     done, existed = store.target / "runs" / name, store.target.exists()
     is_first = not (store.target / MARKER).exists()
     try:
-        _make(store, done, build, manifest, heavy=cost is not None)
+        with local_workers(workers):
+            _make(store, done, build, manifest, heavy=cost is not None)
     except UserError:
         if is_first:
             store.remove_if_empty(keep_folder=existed)

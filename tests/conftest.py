@@ -2,6 +2,7 @@
 
 import gc
 import json
+import os
 import shutil
 
 import numpy as np
@@ -13,8 +14,20 @@ from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors, 
 
 import residb
 from analysis.experiment.console import main
+from ingest.model import device as devices
+from tests import stand_in  # noqa: F401  (autograd must know the device before its first use)
 
 WORDS = "the of a to in and is cat dog sat ran on it we big red one two by for".split()  # noqa: SIM905
+
+
+ORACLE_DEVICES = os.environ.get("RESIDB_DEVICES", "cpu" + ",cuda" * torch.cuda.is_available())
+"""The tests that use `on_each_device` run on each. RESIDB_DEVICES=standin rehearses a GPU."""
+devices.best_device = lambda: "cpu"
+
+
+@pytest.fixture(params=ORACLE_DEVICES.split(","))
+def on_each_device(request, monkeypatch):
+    monkeypatch.setattr(devices, "best_device", lambda: request.param)
 
 
 def pytest_collection_finish():

@@ -39,7 +39,7 @@ HEADS = _swept("patch_effects", "kind = 'head' AND from_end ISNULL")
                 AS strongest
         FROM (FROM ({HEADS}) QUALIFY row_number()
             OVER (PARTITION BY {KEYS} ORDER BY abs(size) DESC) <= 4)
-        GROUP BY ALL ORDER BY corpus, model, method <> 'exact', method, direction""",
+        GROUP BY {KEYS} ORDER BY corpus, model, method <> 'exact', method, direction""",
     says="The strongest heads, each with its {measure}, are {strongest} (n = {n}).",
     is_finding=True,
 )
@@ -237,7 +237,7 @@ def circuit_graph(base: alt.Chart) -> Any:
         )
     )
     layers = [edges]
-    for name, at in (("source", (x, y)), ("target", (x.field("x2"), y.field("y2")))):
+    for name, at in (("source", (x, y)), ("target", (alt.X("x2:Q"), alt.Y("y2:Q")))):
         named = base.encode(*at, text=f"{name}:N")
         layers += [named.mark_text(stroke="white", strokeWidth=5), named.mark_text(color="black")]
     return alt.layer(*layers)

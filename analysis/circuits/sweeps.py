@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import polars as pl
+import torch
 
 from analysis.circuits import methods
 from analysis.circuits.methods import Estimator, Place
@@ -16,6 +17,7 @@ from analysis.signals.signal import Signal
 from analysis.tasks.means import Mean, sample_for_means, task_means
 from analysis.tasks.prompts import Prompts, Role
 from analysis.tasks.task import Task
+from ingest.model.device import room_for
 from ingest.model.language_model import INTACT
 from store.files import atomic_write
 from store.work import SCRATCH, Shard
@@ -76,8 +78,14 @@ class Sweep:
                 model, prompts
             )
         conditions = methods.gradient_conditions(model, steps)
+        waiting, room = [], room_for(model.device, 1)
         for batch, (effects,) in model.run(prompts.passages, conditions, [readout]):
-            yield batch.members, effects.mean(0).cpu().numpy()
+            waiting.append((batch.members, effects.mean(0)))
+            if sum(part.numel() for _, part in waiting) >= room:
+                yield _on_host(waiting)
+                waiting = []
+        if waiting:
+            yield _on_host(waiting)
 
     def exact(self, rows: pl.DataFrame, cells: Sequence[tuple[int, int]]) -> np.ndarray:
         """[prompt, cell], for pairs of a place's and a part's number."""
@@ -113,6 +121,11 @@ class Sweep:
         if not self.is_patched:
             return margins(self.role) if self.method == "direct" else np.zeros(len(rows))
         return margins("counterfactual" if self.role == "prompt" else "prompt") - margins(self.role)
+
+
+def _on_host(batches: list[tuple[np.ndarray, torch.Tensor]]) -> tuple[np.ndarray, np.ndarray]:
+    members, effects = zip(*batches, strict=True)
+    return np.concatenate(members), torch.cat(effects).cpu().numpy()
 
 
 def means_of_parts(task: Task, parts: Sequence[Parts]) -> dict[Parts, Mean]:

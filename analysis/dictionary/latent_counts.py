@@ -13,14 +13,16 @@ from torch import Tensor
 from analysis.dictionary.stored import Dictionary, StoredSae
 from analysis.directions.stored import read_directions
 from analysis.methods.coverage import THRESHOLDS, Batch, LatentSelection, Outcomes, maxima
+from analysis.methods.sparse_rows import sparse_rows
 from analysis.samples.sets import labels, positives_in
 from analysis.samples.sources import Captured
-from ingest.model.device import find_device
+from ingest.model.device import find_device, room_for
 from ingest.text.splits import SPLITS
 from store.run import Run
 from store.work import Shard
 
-BATCH = 8192
+BATCH, DEVICE_BATCH = 8192, 65_536
+"""Rows that are counted together. The second is for an SAE whose latents come from a GPU."""
 BATCH_VALUES = 2**22
 """Latents that are computed at a time, before they are made sparse."""
 BLOCK_CELLS = 2**24
@@ -41,13 +43,15 @@ def count_latents(
     sample: Run, dictionary: Dictionary, spec: dict[str, Any], device: str | None, shard: Shard
 ) -> None:
     features = sample.read("features")
-    slots, latents = features["slot"].to_list(), _latents(sample, dictionary, find_device(device))
+    slots, on = features["slot"].to_list(), find_device(device)
+    latents, is_sae = _latents(sample, dictionary, on), isinstance(dictionary.weights, StoredSae)
+    rows = DEVICE_BATCH if is_sae and on.type != "cpu" else BATCH
     kept: dict[int, csr_array] = {}
 
     def encoded(split: str) -> Iterator[tuple[int, csr_array]]:
         start, stop = sample.facts["natural"][split]
-        for first in range(start, stop, BATCH):
-            f = kept[first] if first in kept else latents.between(first, min(first + BATCH, stop))
+        for first in range(start, stop, rows):
+            f = kept[first] if first in kept else latents.between(first, min(first + rows, stop))
             if split == "train" and f.nnz + sum(k.nnz for k in kept.values()) <= KEPT_ENTRIES:
                 kept[first] = f
             yield first, f
@@ -114,16 +118,10 @@ def _latents(sample: Run, dictionary: Dictionary, device: torch.device) -> _Late
             return torch.threshold((x @ w.T + b).sigmoid(), MIN_PROBABILITY, 0)
 
     def between(start: int, stop: int) -> csr_array:
-        values, places = [], []
-        for first, x in source.batches(start, stop, max(1, BATCH_VALUES // width)):
-            f = encode(x.to(device)).cpu().numpy().ravel()
-            on = np.flatnonzero(f > 0)
-            values.append(f[on])
-            places.append(on + (first - start) * width)
-        flat = np.concatenate(places)
-        bounds = flat.searchsorted(np.arange(stop - start + 1) * width).astype(np.int32)
-        columns = (flat % width).astype(np.int32)
-        return csr_array((np.concatenate(values), columns, bounds), (stop - start, width))
+        pieces = source.batches(
+            start, stop, max(1, room_for(device, BATCH_VALUES) // width), device
+        )
+        return sparse_rows(encode(x).relu_() for _, x in pieces)
 
     return _Latents(np.arange(width), between)
 

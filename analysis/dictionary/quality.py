@@ -1,8 +1,8 @@
 """How well SAEs reconstruct a site on test text, and what that does to the model's loss."""
 
+from functools import partial
 from typing import Any
 
-import numpy as np
 import polars as pl
 import torch
 
@@ -32,19 +32,22 @@ def _reconstruction_metrics(
     corpus: Run, model_config: ModelConfig, site: Site, saes: list[Sae]
 ) -> dict[str, Any]:
     sequences = first_sequences(corpus, "test", TEST_POSITIONS, 0)
-    rows, total, squares = 0, 0.0, 0.0
-    errors, fired = np.zeros(len(saes)), [np.zeros(sae.shape.d_sae) for sae in saes]
-    for x in activations(model_config.load(), corpus, sequences, site.name):
-        wide = x.cpu().double().numpy()
-        rows, total, squares = rows + len(x), total + wide.sum(0), squares + (wide**2).sum()
+    model, rows = model_config.load(), 0
+    zeros = partial(torch.zeros, dtype=model.precise, device=model.device)
+    total, squares, errors = zeros(saes[0].shape.d_in), zeros(()), zeros(len(saes))
+    fired = [zeros(sae.shape.d_sae) for sae in saes]
+    for x in activations(model, corpus, sequences, site.name):
+        wide = x.to(model.precise)
+        rows, total, squares = rows + len(x), total + wide.sum(0), squares + wide.square().sum()
         for number, sae in enumerate(saes):
-            errors[number] += (x - sae(x)).square().sum().item()
-            fired[number] += (sae.encode(x) > 0).sum(0).cpu().numpy()
+            errors[number] += (x - sae(x)).square().sum()
+            fired[number] += (sae.encode(x) > 0).sum(0)
+    explained = 1 - errors / (squares - total.square().sum() / rows)
     return {
         "positions": [rows] * len(saes),
-        "l0": [counts.sum() / rows for counts in fired],
+        "l0": [counts.sum().item() / rows for counts in fired],
         "dead": [int((counts == 0).sum()) for counts in fired],
-        "variance_explained": 1 - errors / (squares - np.square(total).sum() / rows),
+        "variance_explained": explained.tolist(),
     }
 
 

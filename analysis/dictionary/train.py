@@ -33,9 +33,9 @@ def train(store: Folder, options: TrainOptions, random_seed: int | None = None) 
     build = partial(_train, corpus, model_config, site, options, spec["each"])
     width, defines = model_config.checkpoint.d_model, model_config.checkpoint.defines
     weights = 2 * len(spec["each"]) * width * (options.latents or 8 * width)
-    # A block has 12 d² weights, and training takes three times the work of a forward pass.
+    training = 6 * weights * options.tokens  # three times the work of a forward pass
     cost = model_config.cost(
-        options.tokens, site.depth + weights / (4 * width**2), size=30 * weights
+        options.tokens, site.depth, size=30 * weights, flops=training, shared=False
     )
     return ensure(store, SAE, spec, {"corpus": corpus}, build, defines, cost=cost)
 
@@ -60,7 +60,7 @@ def _train(
     recipes = [Recipe(options.architecture, options.latents or 8 * width, *own) for own in each]
     if options.architecture == "topk" and recipes[-1].sparsity > recipes[-1].latents:
         raise UserError(f"k cannot exceed the {recipes[-1].latents} latents. Lower --sparsity.")
-    trainers = [Trainer(recipe, width, steps, options.rate).to(model.device) for recipe in recipes]
+    trainers = [Trainer(recipe, width, steps, options.rate, model.device) for recipe in recipes]
     stride = max(1, SHARD_POSITIONS // options.batch)
     sizes = [min(stride, steps - first) * options.batch for first in range(0, steps, stride)]
     parts = training_parts(corpus, sizes)
@@ -68,9 +68,10 @@ def _train(
     def one(index: int) -> None:
         x = torch.cat(list(activations(model, corpus, parts[index], site.name)))
         order = torch.randperm(len(x), generator=torch.Generator().manual_seed(index))
-        for rows in order[: sizes[index]].split(options.batch):
+        for rows in model.put(order[: sizes[index]]).split(options.batch):
+            batch = x[rows]
             for trainer in trainers:
-                trainer.update(x[rows])
+                trainer.update(batch)
         if not all(trainer.sae.W_enc.isfinite().all() for trainer in trainers):
             raise UserError("Training gave weights that are not finite. Lower --rate.")
 

@@ -39,9 +39,9 @@ class Block:
         space = weights.new_empty(len(w), min(BATCH, stop - start))
         for first in range(start, stop, BATCH):
             logits = space[:, : (count := min(BATCH, stop - first))]
-            for row, x in self.source.batches(first, first + count, PIECE):
+            for row, x in self.source.batches(first, first + count, PIECE, self.device):
                 piece = logits[:, row - first : row - first + len(x)]
-                torch.add(linear(weights, x.to(self.device)), biases[:, None], out=piece)
+                torch.add(linear(weights, x), biases[:, None], out=piece)
             yield first, logits, positives_in(self.sample, self.slots, first, count)
 
     def natural_positives(self) -> tuple[list[np.ndarray], np.ndarray]:

@@ -18,7 +18,7 @@ from ingest.model.corrections import FIRST_RESIDUALS
 from ingest.model.sites import Site
 from ingest.text.corpus import find_corpus_and_model
 from ingest.text.splits import require_splits
-from store.cost import Cost
+from store.cost import Cost, Timing
 from store.errors import UserError
 from store.folder import Folder
 from store.kinds import Correction, Kind
@@ -31,6 +31,8 @@ if TYPE_CHECKING:
 log = logging.getLogger("residb")
 
 DEFAULT_TOP = 100
+FIT_FLOPS = 3e6
+"""As much matrix work as a fit takes time, for each coordinate. Fits are bound by memory."""
 
 PROBE = Kind(
     "probe",
@@ -159,7 +161,13 @@ def _probes(study: _Study, site: Site, control: str, negatives: str) -> Run:
 
     features, width = len(study.sample.spec["features"]), study.model_config.checkpoint.d_model
     rows = study.sample.facts["rows"] - study.sample.facts["training_rows"] * (negatives != "mined")
-    cost = Cost(rows, 4 * features * width, 4 * rows * features * width, features * width / 2e4)
+
+    def timing() -> Timing:
+        from ingest.model.device import timing_on
+
+        return timing_on(options.device, (4 * rows + FIT_FLOPS) * features * width)
+
+    cost = Cost(rows, 4 * features * width, timing=timing)
     return ensure(study.store, PROBE, spec, inputs, build, cost=cost)
 
 

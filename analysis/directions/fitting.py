@@ -1,6 +1,5 @@
 """Mine negatives for a block of features, fit their probes, and score them."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -14,11 +13,11 @@ from analysis.directions.evaluate import Block, score_natural, score_probing
 from analysis.directions.stored import read_directions
 from analysis.methods.geometry import effective_rank
 from analysis.methods.mining import HardestNegatives
-from analysis.methods.probes import FEATURE_METHOD, Probe, fit_probe, many_fits
+from analysis.methods.probes import FEATURE_METHOD, Probe
 from analysis.methods.scoring import ScoreAccumulator
 from analysis.samples.sets import ProbingSet, probed_features, probing_sets
 from analysis.samples.sources import RowCache, Source
-from ingest.model.device import find_device
+from ingest.model.device import find_device, upload
 from store.run import Run
 from store.vectors import vector_column
 from store.work import Shard, Work
@@ -69,8 +68,7 @@ def _block(recipe: Recipe, scratch: Path, shard: Shard, features: pl.DataFrame) 
     mined = _mine(recipe, block, features, sets)
     tasks = [_Task(*parts) for parts in zip(sets, mined, positives, strict=True)]
 
-    with many_fits(device) as fit_each:
-        probes, logits = zip(*_fit_in_groups(recipe, tasks, features, fit_each), strict=True)
+    probes, logits = zip(*_fit_in_groups(recipe, tasks, features, device), strict=True)
     w, b = np.stack([probe.w for probe in probes]), np.array([probe.b for probe in probes])
 
     named = features.select("feature", "a", "b")
@@ -103,13 +101,15 @@ def _mine(
     hardest = HardestNegatives(len(w), recipe.mine, block.device)
     pool = (0, recipe.sample.facts["training_rows"])
     for first, logits, positive in block.logits(w, earlier["bias"].to_numpy(), *pool):
-        hardest.update(logits, first, (torch.tensor(positive[0]), torch.tensor(positive[1])))
+        hardest.update(
+            logits, first, (upload(positive[0], block.device), upload(positive[1], block.device))
+        )
     pairs = zip(hardest.result(), sets, strict=True)
     return [np.setdiff1d(rows, own["train"].rows) for rows, own in pairs]
 
 
 def _fit_in_groups(
-    recipe: Recipe, tasks: list[_Task], features: pl.DataFrame, fit_each: Callable
+    recipe: Recipe, tasks: list[_Task], features: pl.DataFrame, device: torch.device
 ) -> list[tuple[Probe, dict[str, np.ndarray]]]:
     # Bigrams with a token in common have negatives in common, so fetch them together.
     order = features.select(pl.arg_sort_by("b", "a", "slot")).to_series().to_numpy()
@@ -118,19 +118,23 @@ def _fit_in_groups(
     for group in np.split(order, np.flatnonzero(np.diff(sizes.cumsum() // GROUP_BYTES)) + 1):
         members = [tasks[i] for i in group]
         vectors = RowCache.of(recipe.source, [rows for task in members for rows in task.rows])
-        results |= dict(zip(group, fit_each(partial(_fit, recipe, vectors), members), strict=True))
+        probes = vectors.fit([_training_rows(recipe, task) for task in members], device)
+        for index, probe in zip(group, probes, strict=True):
+            results[index] = probe, _held_out_logits(probe, vectors, tasks[index])
         del vectors  # before the next group's are fetched
     return [results[index] for index in range(len(tasks))]
 
 
-def _fit(recipe: Recipe, vectors: RowCache, task: _Task) -> tuple[Probe, dict[str, np.ndarray]]:
+def _training_rows(recipe: Recipe, task: _Task) -> tuple[np.ndarray, np.ndarray]:
     train = task.sets["train"]
     y = np.concatenate([train.labels, np.zeros(len(task.mined), dtype=bool)])
     if recipe.shuffled:
         y = np.random.default_rng([recipe.seed, len(y), y.sum()]).permutation(y)
-    x, device = vectors[np.concatenate([train.rows, task.mined])], find_device(recipe.device)
-    probe = fit_probe(x, y, None if device.type == "cpu" else device)
+    return np.concatenate([train.rows, task.mined]), y
+
+
+def _held_out_logits(probe: Probe, vectors: RowCache, task: _Task) -> dict[str, np.ndarray]:
     held_out = {split: task.sets[split].rows for split in ("validation", "test")}
-    held_out["natural"] = task.natural_positives
+    natural = vectors[task.natural_positives]
     logits = {name: probe(vectors[rows]) for name, rows in held_out.items()}
-    return probe, logits | {"rounding": np.array(probe.rounding(vectors[task.natural_positives]))}
+    return logits | {"natural": probe(natural), "rounding": np.array(probe.rounding(natural))}

@@ -4,14 +4,12 @@ A rare feature has fewer rows and so a noisier direction, and noise is nearly or
 everything. That alone would tie dimensionality to frequency.
 """
 
-from functools import partial
-
 import numpy as np
 import polars as pl
 
-from analysis.methods.probes import fit_probe, many_fits
 from analysis.samples.sets import ProbingSet, probed_features, probing_sets
 from analysis.samples.sources import Captured, RowCache
+from ingest.model.device import find_device
 from store.run import Run
 
 GROUP = 256
@@ -23,18 +21,16 @@ def refit_halves(
     """The features that have enough rows, and their two directions, each [feature, width]."""
     source = Captured(capture, site)
     names, directions = [], []
-    with many_fits() as fit_each:
-        for group in probed_features(sample).iter_slices(GROUP):
-            sets = probing_sets(sample, group["slot"].to_list())
-            wanted = []
-            for feature, kind, own in zip(group["feature"], group["kind"], sets, strict=True):
-                if halves := _split(own["train"], positives, kind):
-                    names.append(feature)
-                    wanted += halves
-            if wanted:
-                directions += fit_each(
-                    partial(_fit, RowCache.of(source, wanted), positives), wanted
-                )
+    for group in probed_features(sample).iter_slices(GROUP):
+        sets, wanted = probing_sets(sample, group["slot"].to_list()), []
+        for feature, kind, own in zip(group["feature"], group["kind"], sets, strict=True):
+            if halves := _split(own["train"], positives, kind):
+                names.append(feature)
+                wanted += halves
+        if wanted:
+            tasks = [(rows, np.arange(len(rows)) < positives) for rows in wanted]
+            probes = RowCache.of(source, wanted).fit(tasks, find_device(None))
+            directions += [probe.w for probe in probes]
     matrix = np.array(directions).reshape(len(names), 2, source.width)
     return pl.Series(names, dtype=pl.String), matrix[:, 0], matrix[:, 1]
 
@@ -52,7 +48,3 @@ def _split(train: ProbingSet, positives: int, kind: str) -> list[np.ndarray]:
     return [
         np.concatenate([rows[h * size : (h + 1) * size] for rows, size in parts]) for h in (0, 1)
     ]
-
-
-def _fit(vectors: RowCache, positives: int, rows: np.ndarray) -> np.ndarray:
-    return fit_probe(vectors[rows], np.arange(len(rows)) < positives).w

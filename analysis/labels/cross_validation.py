@@ -7,19 +7,23 @@ from typing import Any
 
 import numpy as np
 import polars as pl
+import torch
 from scipy.sparse import csr_array
 from scipy.special import log_softmax
 
 from analysis.labels.dataset import Dataset
 from analysis.labels.targets import Target
 from analysis.methods.label_metrics import Estimate, Sampling, class_metrics, number_metrics
-from analysis.methods.probes import ProbeMethod, TrainingSet, probe_methods
+from analysis.methods.probes import Fold, ProbeMethod, TrainingSet, probe_methods
+from ingest.model.device import HOST
 from ingest.text.corpus import read_sequences
 
 log = logging.getLogger("residb")
 
-Scorer = Callable[[np.ndarray, np.ndarray], Iterable[np.ndarray]]
-"""From training and test rows to the test rows' scores, for each version of the labels."""
+Split = tuple[np.ndarray, np.ndarray]
+"""Training rows and test rows."""
+Scorer = Callable[[Sequence[Split], np.ndarray], Iterable[np.ndarray]]
+"""From the splits and every row's label to the scores of each split's test rows."""
 Metrics = dict[str, Estimate]
 
 
@@ -68,8 +72,8 @@ def cross_validate(
     fold_numbers = np.repeat(range(len(splits)), sizes)
     shape, dtype = ((len(rows), classes), np.float32) if classes > 2 else (len(rows), np.float64)
     scores = [np.empty(shape, dtype) for _ in labels]
-    for number, (_, train, test) in enumerate(splits):
-        for whole, part in zip(scores, scorer(train, test), strict=True):
+    for whole, y in zip(scores, labels, strict=True):
+        for number, part in enumerate(scorer([split[1:] for split in splits], y)):
             whole[fold_numbers == number] = log_softmax(part, axis=1) if classes > 2 else part
     clusters = np.unique(dataset.rows["group"].to_numpy()[rows], return_inverse=True)[1]
     sampling = Sampling(clusters, fold_numbers)
@@ -88,28 +92,39 @@ def cross_validate(
 def probe_scorer(
     dataset: Dataset,
     seed: int,
-    labels: Sequence[np.ndarray],
     x: Any,
     method: ProbeMethod,
     usable: np.ndarray | None = None,
+    device: torch.device = HOST,
 ) -> Scorer:
     """With `usable` [row], only those rows are fitted on."""
+    fitted = np.flatnonzero(dataset.trainable if usable is None else dataset.trainable & usable)
+    rows = training_set(dataset, seed, x, fitted, device)
 
-    def score(train: np.ndarray, test: np.ndarray) -> Iterable[np.ndarray]:
-        train = train if usable is None else train[usable[train]]
-        rows = training_set(dataset, seed, x, train)
-        for y in labels:
-            if not (probe := method.fit(replace(rows, y=y[train]))).converged:
+    def fold(train: np.ndarray) -> Fold:
+        inner = dataset.held_out(seed, fitted[used := np.isin(fitted, train)])
+        held_out = np.zeros((len(inner), len(fitted)), bool)
+        held_out[:, used] = inner
+        return Fold(used, held_out)
+
+    def score(splits: Sequence[Split], y: np.ndarray) -> Iterable[np.ndarray]:
+        probes = method.fit_each(replace(rows, y=y[fitted]), [fold(train) for train, _ in splits])
+        for probe, (_, test) in zip(probes, splits, strict=True):
+            if not probe.converged:
                 log.warning("A fit stopped at its limit of steps, so its score may be a bit low.")
             yield probe(x[test]) if dataset.target.classes else probe.exactly(x[test])
 
     return score
 
 
-def training_set(dataset: Dataset, seed: int, x: Any, train: np.ndarray) -> TrainingSet:
+def training_set(
+    dataset: Dataset, seed: int, x: Any, train: np.ndarray, device: torch.device = HOST
+) -> TrainingSet:
+    """`train` are the numbers of its rows, in order."""
     return TrainingSet(
-        x[train],
+        x if len(train) == x.shape[0] else x[train],
         dataset.y[train],
+        None if device.type == "cpu" else device,
         classes=len(dataset.target.classes),
         held_out=dataset.held_out(seed, train),
         prior=dataset.class_shares,
@@ -129,19 +144,19 @@ def commonest_scorer(dataset: Dataset, keys: np.ndarray) -> Scorer:
 
     A key that training lacks gets that of all rows. Scores are 1 for the class predicted.
     """
-    y, classes, size = dataset.y, len(dataset.target.classes), keys.max() + 1
+    classes, size = len(dataset.target.classes), keys.max() + 1
 
-    def score(train: np.ndarray, test: np.ndarray) -> list[np.ndarray]:
+    def score(train: np.ndarray, test: np.ndarray, y: np.ndarray) -> np.ndarray:
         if (shares := dataset.class_shares) is None:
             centre = y[train].mean()
             sums, counts = (np.bincount(keys[train], w, size) for w in (y[train] - centre, None))
-            return [centre + (sums / np.maximum(counts, 1))[keys[test]]]
+            return centre + (sums / np.maximum(counts, 1))[keys[test]]
         table = csr_array((np.ones(len(train)), (keys[train], y[train])), (size, classes))
         table.data += shares[table.indices]  # so that a tie goes to the commoner class
         best = np.where(np.diff(table.indptr), table.argmax(axis=1), shares.argmax())[keys[test]]
-        return [2.0 * best - 1 if classes == 2 else np.eye(classes, dtype=np.float32)[best]]
+        return 2.0 * best - 1 if classes == 2 else np.eye(classes, dtype=np.float32)[best]
 
-    return score
+    return lambda splits, y: (score(*split, y) for split in splits)
 
 
 def baseline_metrics(dataset: Dataset, seed: int) -> Metrics:
@@ -160,7 +175,7 @@ def token_metrics(dataset: Dataset, seed: int) -> Metrics:
         bags = csr_array(
             (np.ones(len(columns), np.float32), columns, np.cumsum([0, *map(len, distinct)]))
         )
-        scorer = probe_scorer(dataset, seed, [dataset.y], bags, probe_methods()["linear"])
+        scorer = probe_scorer(dataset, seed, bags, probe_methods()["linear"])
     else:
         at = [ids[position] for ids, position in zip(tokens, dataset.rows["position"], strict=True)]
         words = dataset.rows.get_column("word", default=pl.Series(at))

@@ -49,7 +49,7 @@ def label_eraser(
 
     def write(shard: Shard) -> None:
         training = replace(dataset, rows=rows, _folds_by_seed={})
-        _fit(shard, training, vectors.at(site.name), name)
+        _fit(shard, training, vectors.at(site.name), name, model_config.options.device)
         listed = {"experiment": "erasure", "feature": name, "text": name, "site": site.name}
         unused = dict.fromkeys(("a", "b", "negatives", "targets", "target", "reason"))
         shard.table("usage_features", pl.DataFrame([listed | unused | {"depth": site.depth}]))
@@ -82,7 +82,7 @@ def _as_probed(
     return find_corpus(store, probes[-1].corpus), options
 
 
-def _fit(shard: Shard, dataset: Dataset, x: np.ndarray, name: str) -> None:
+def _fit(shard: Shard, dataset: Dataset, x: np.ndarray, name: str, devices: str | None) -> None:
     """Store the eraser of all rows, and what a probe finds after one of only half of them."""
     import torch
     from sklearn.metrics import f1_score
@@ -90,14 +90,15 @@ def _fit(shard: Shard, dataset: Dataset, x: np.ndarray, name: str) -> None:
     from analysis.labels.cross_validation import training_set
     from analysis.methods.erasers import IncompleteErasureError, fit_concept_eraser, in_float32
     from analysis.methods.probes import probe_methods
+    from ingest.model.device import find_device
 
-    y, classes = dataset.y, len(dataset.target.classes)
+    y, classes, device = dataset.y, len(dataset.target.classes), find_device(devices)
     concept = np.eye(classes)[y][:, 1:] if classes else y[:, None]
     part = replace(dataset, folds=4, _folds_by_seed={}).fold_of(0)
     fitting, retraining, scored = (np.flatnonzero(np.isin(part, p)) for p in ([0, 1], [2], [3]))
     try:
-        eraser, gap = fit_concept_eraser(x, concept)
-        half, _ = fit_concept_eraser(x[fitting], concept[fitting])
+        eraser, gap = fit_concept_eraser(x, concept, device)
+        half, _ = fit_concept_eraser(x[fitting], concept[fitting], device)
     except IncompleteErasureError as error:
         raise UserError(
             f"The eraser of {name} failed its check: {error}. Try another depth."
@@ -107,7 +108,7 @@ def _fit(shard: Shard, dataset: Dataset, x: np.ndarray, name: str) -> None:
     def retrained(vectors: np.ndarray) -> list[float | None]:
         if not classes or len(scored) == 0 or len(set(y[retraining])) < 2:
             return [None, None]
-        probe = probe_methods()["linear"].fit(training_set(dataset, 0, vectors, retraining))
+        probe = probe_methods()["linear"].fit(training_set(dataset, 0, vectors, retraining, device))
         said = probe(vectors).argmax(1) if classes > 2 else probe(vectors) > 0
         average = "macro" if classes > 2 else "binary"
         return [f1_score(y[rows], said[rows], average=average) for rows in (retraining, scored)]

@@ -1,8 +1,9 @@
 """An SAE's latents at a label's rows, stored and held as a sparse matrix."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import polars as pl
@@ -17,6 +18,9 @@ from store.folder import Folder
 from store.kinds import Kind
 from store.run import Run
 from store.work import Shard, Work, ensure
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 SHARD_TOKENS, DENSE_VALUES = 32_768, 2**24
 """The second is how many latents of a batch may be held densely on a CPU."""
@@ -80,8 +84,7 @@ def _encode(
     shard: Shard,
     rows: pl.DataFrame,
 ) -> None:
-    import torch
-
+    from analysis.methods.sparse_rows import sparse_rows
     from ingest.activations.pooled_readout import pooled_activation
     from ingest.model.engine.readouts import Readout
     from ingest.model.language_model import INTACT
@@ -94,12 +97,14 @@ def _encode(
         read = rows.with_columns(position=pl.int_ranges(pl.col("position") + 1)).explode("position")
         readout = pooled_activation(units.site, pool, OUTLIER, units.of)
     readout = replace(readout, weight=max(1, 1280 * units.sae.latents / DENSE_VALUES))
-    parts = []
-    for batch, ((latents,),) in model.run(passages_of(corpus, read), INTACT, [readout]):
-        latents = latents if pool == "last" else latents[:, int(drop_outliers)]
-        numbers = model.put(batch.rows if pool == "last" else batch.members)
-        lines, active = latents.nonzero(as_tuple=True)
-        parts.append((numbers[lines], active, latents[lines, active]))
-    index, latent, value = (torch.cat(column).cpu().numpy() for column in zip(*parts, strict=True))
-    columns = {"row": rows["row"].to_numpy()[index], "latent": latent, "value": value}
+    numbers = []
+
+    def pieces() -> Iterator["Tensor"]:
+        for batch, ((latents,),) in model.run(passages_of(corpus, read), INTACT, [readout]):
+            numbers.append(batch.rows if pool == "last" else batch.members)
+            yield latents if pool == "last" else latents[:, int(drop_outliers)]
+
+    active = sparse_rows(pieces()).tocoo()
+    row = rows["row"].to_numpy()[np.concatenate(numbers)[active.row]]
+    columns = {"row": row, "latent": active.col, "value": active.data}
     shard.table("active_latents", pl.DataFrame(columns))

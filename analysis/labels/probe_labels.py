@@ -35,6 +35,8 @@ from store.vectors import vector_column
 from store.work import Shard, Work, ensure
 
 if TYPE_CHECKING:
+    import torch
+
     from analysis.labels.cross_validation import Metrics, Predictions
     from analysis.methods.probes import Probe, ProbeMethod
 
@@ -83,6 +85,12 @@ class _Study:
 
             return vstack([part.matrix() for part in self.latents], format="csr")
         return np.concatenate([part.at(site.name) for part in self.vectors[control]])
+
+    @property
+    def device(self) -> "torch.device":
+        from ingest.model.device import find_device
+
+        return find_device(self.options.device)
 
     def usable(self, x: np.ndarray) -> np.ndarray | None:
         """[row]: those that may be fitted on, if not all."""
@@ -298,7 +306,7 @@ def _score(study: _Study, site: Site, k: int | None, shard: Shard, seed: int) ->
 
     def predict(control: str, labels: list[np.ndarray]) -> list["Predictions"]:
         x = study.x(control, site)
-        scorer = cv.probe_scorer(dataset, seed, labels, x, method, study.usable(x))
+        scorer = cv.probe_scorer(dataset, seed, x, method, study.usable(x), study.device)
         return cv.cross_validate(dataset, seed, labels, scorer)
 
     labels = {"none": dataset.y}
@@ -351,7 +359,7 @@ def _fit_to_all(study: _Study, x: np.ndarray, k: int | None, seed: int) -> "Prob
 
     fitted, usable = study.dataset.trainable, study.usable(x)
     chosen = np.flatnonzero(fitted if usable is None else fitted & usable)
-    rows = training_set(study.dataset, seed, x, chosen)
+    rows = training_set(study.dataset, seed, x, chosen, study.device)
     return _method(study.options, k).fit(rows)
 
 

@@ -1,4 +1,4 @@
-"""Logistic regression by Newton's method within the span of the gradients so far.
+"""Logistic regression on a CPU, by Newton's method within the span of the gradients.
 
 Reading the rows is nearly all of a fit's time. An iteration reads them twice, as one of L-BFGS
 does, but then steps within all earlier directions at once, so it takes far fewer iterations.
@@ -6,7 +6,6 @@ does, but then steps within all earlier directions at once, so it takes far fewe
 
 import numpy as np
 from scipy.special import expit
-from torch import Tensor
 
 MAX_ITERATIONS = 300
 TOLERANCE = 2e-5
@@ -16,13 +15,13 @@ SHORTEST_STEP = 1e-6
 
 
 class _Centred:
-    """Products with the centred rows, which stay uncopied on their device.
+    """Products with the centred rows, which stay uncopied.
 
     The intercept is not penalised, so centring leaves the optimum where it is. It removes the
     large mean that residuals share, which would otherwise swamp every gradient.
     """
 
-    def __init__(self, x: np.ndarray | Tensor) -> None:
+    def __init__(self, x: np.ndarray) -> None:
         self.x = x
         self.mean = self._product(x.T, np.full(len(x), 1 / len(x)))
 
@@ -33,9 +32,7 @@ class _Centred:
         return self._product(self.x.T, weights - weights.mean())
 
     @staticmethod
-    def _product(matrix: np.ndarray | Tensor, vector: np.ndarray) -> np.ndarray:
-        if isinstance(matrix, Tensor):
-            return (matrix @ matrix.new_tensor(vector)).cpu().numpy().astype(np.float64)
+    def _product(matrix: np.ndarray, vector: np.ndarray) -> np.ndarray:
         return (matrix @ vector.astype(matrix.dtype)).astype(np.float64)
 
 
@@ -90,7 +87,7 @@ def _objective(margins: np.ndarray, point: np.ndarray) -> float:
     return float(losses.sum() + point[1:] @ point[1:] / 2)
 
 
-def fit_logistic(x: np.ndarray | Tensor, y: np.ndarray) -> tuple[np.ndarray, float, int, float]:
+def fit_logistic(x: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, float, int, float]:
     """Minimise summed log loss plus |w|² / 2 on x [row, width] and y [row], of both classes.
 
     Returns w, b, the number of iterations and the objective.

@@ -1,189 +1,209 @@
 """Ridge, logistic and multinomial regression, with the L2 penalty chosen on held-out rows.
 
-The objective is scikit-learn's: C times the summed loss, plus |w|² / 2. L-BFGS minimises it in the
-eigenbasis of the rows' Gram matrix, where the Hessian is nearly diagonal, so it needs few steps.
-All inner folds share each product with the rows, and each C starts from the one before.
+The objective is scikit-learn's: C times the summed loss, plus |w|² / 2, on columns that are
+standardised over a fit's own rows. All folds and inner folds share each product with the rows.
+Each C starts from the one before, and a GPU tries several at once.
 """
 
-from collections import deque
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
-from scipy.sparse import issparse
+import torch
+from torch import Tensor
+from torch.nn.functional import softplus
+
+from analysis.methods.design import Design
+from analysis.methods.lbfgs import MEMORY, Lanes, minimise
+from analysis.methods.probes import Fold
+from ingest.model.device import precise_dtype, room_for, upload
 
 C_GRID = 10.0 ** np.arange(-5, 3)
 """The values of C, from the strongest penalty."""
-MAX_ITERATIONS, MEMORY = 200, 12
 SEARCH_TOLERANCE, TOLERANCE = 3e-4, 1e-5
-"""The share of the objective that the last two steps may still promise to gain."""
+PENALTIES_ON_A_GPU = 4
+HOST_VALUES = 2**24
+"""The scores and history of the fits that a CPU does side by side."""
 
 
-class Design:
-    """Rows with standardised columns, and the eigenbasis of their Gram matrix."""
-
-    def __init__(self, x: Any) -> None:
-        self.basis = None
-        self.z: Any
-        """[width, row], the layout in which both products with it are quickest."""
-        if issparse(x):
-            self.z, self.mean, self.scale = x.T, np.zeros(x.shape[1]), np.ones(x.shape[1])
-            self.spectrum = np.asarray(x.power(2).sum(axis=0)).ravel()
-            return
-        self.mean = x.mean(axis=0, dtype=np.float64)
-        self.z = np.subtract(x.T, self.mean.astype(np.float32)[:, None], order="C")
-        spread = np.sqrt(np.einsum("ij,ij->i", self.z, self.z) / len(x))
-        # A column that varies only by rounding is constant, and gets no weight.
-        self.scale = np.where(spread > 1e-5 * np.abs(self.mean), spread, np.inf)
-        self.z /= self.scale.astype(np.float32)[:, None]
-        values, self.basis = np.linalg.eigh(self.z @ self.z.T)
-        self.spectrum = np.maximum(values, 0)
-
-    def standard(self, w: np.ndarray) -> np.ndarray:
-        """Weights [..., width] of the eigenbasis as weights of the standardised columns."""
-        return w if self.basis is None else w @ self.basis.T
-
-    def scores(self, point: np.ndarray) -> np.ndarray:
-        """[fold, output, row], from weights with the intercept last, [fold, output, width + 1]."""
-        flat = point.reshape(-1, point.shape[-1])
-        scores = _product(self.standard(flat[:, :-1]), self.z)
-        scores += flat[:, -1:]
-        return scores.reshape(*point.shape[:2], -1)
-
-    def gradient(self, errors: np.ndarray) -> np.ndarray:
-        flat = errors.reshape(-1, errors.shape[-1])
-        summed = _product(flat, self.z.T)
-        summed = summed if self.basis is None else summed @ self.basis
-        return np.column_stack([summed, flat.sum(axis=1)]).reshape(*errors.shape[:2], -1)
+Fit = tuple[np.ndarray, np.ndarray, float, int]
+"""Weights [width, output] in the rows' own units, intercepts [output], C and the last steps."""
 
 
-def _product(few: np.ndarray, large: Any) -> np.ndarray:
-    """`few @ large`. A matrix product first copies the large one, which a few rows do not repay."""
-    if len(few) <= 4:
-        return np.stack([row @ large for row in few])
-    return np.ascontiguousarray(few @ large)
+@dataclass
+class _Regressions(Lanes):
+    """Their points are [lane, output, width + 1], with the intercept last."""
 
+    design: Design
+    classes: int
+    y: Tensor
+    """[lane, row]"""
+    weights: Tensor
+    """[lane, row]: 1 for the rows that count."""
+    mean: Tensor
+    factor: Tensor
+    """[lane, 1, width]: they standardise the design's columns."""
+    penalty: Tensor
+    """[lane, 1, 1]: 1 / C."""
+    bend: Tensor | None = None
+    """[lane, output, 1]: the summed second derivative of the loss in each score."""
 
-def _losses(scores: np.ndarray, y: np.ndarray, classes: int) -> tuple[np.ndarray, np.ndarray]:
-    """Each row's loss [fold, row], and what the scores predict [fold, output, row].
+    def unscaled(self, point: Tensor) -> tuple[Tensor, Tensor]:
+        """The weights and intercepts for the design's own columns."""
+        w = point[..., :-1] * self.factor
+        return w, point[..., -1:] - (w * self.mean).sum(-1, keepdim=True)
 
-    With many classes the scores are most of a fit's memory, so they are overwritten.
-    """
-    if classes == 0:
-        return (scores[:, 0] - y) ** 2 / 2, scores
-    if classes == 2:
-        z = scores[:, 0]
-        return np.maximum(z, 0) - y * z + np.log1p(np.exp(-abs(z))), (1 + np.tanh(scores / 2)) / 2
-    shifted = np.subtract(scores, scores.max(axis=1, keepdims=True), out=scores)
-    own = shifted[:, y, np.arange(len(y))]
-    chances = np.exp(np.maximum(shifted, -40, out=shifted), out=shifted)
-    totals = chances.sum(axis=1)
-    return np.log(totals) - own, np.divide(chances, totals[:, None], out=chances)
+    def losses(self, point: Tensor) -> tuple[Tensor, Tensor]:
+        """Each row's loss [lane, row], and what is predicted for it [lane, output, row].
 
+        With many classes the scores are most of a fit's memory, so they are overwritten.
+        """
+        w, b = self.unscaled(point)
+        scores = self.design.scores(w).add_(b)
+        if self.classes == 0:
+            return (scores[:, 0] - self.y).square() / 2, scores
+        if self.classes == 2:
+            return softplus(scores[:, 0] * (1 - 2 * self.y)), scores.sigmoid()
+        of_truth = scores.sub_(scores.amax(1, keepdim=True)).gather(1, self.y[:, None])[:, 0]
+        totals = scores.clamp_(min=-40).exp_().sum(1)
+        return totals.log() - of_truth, scores.div_(totals[:, None])
 
-class _Problem:
-    def __init__(self, design: Design, y: np.ndarray, classes: int) -> None:
-        self.design, self.classes = design, classes
-        self.y: Any = y if classes > 2 else y.astype(np.float32)
-
-    def start(self, folds: int) -> np.ndarray:
-        """No weights, and the intercepts of the base rates."""
-        rates = self.y.mean(keepdims=True)
+    def objective(self, point: Tensor) -> tuple[Tensor, Tensor]:
+        (losses, errors), w, y = self.losses(point), point[..., :-1], self.y[:, None]
         if self.classes > 2:
-            rates = np.bincount(self.y, minlength=self.classes) / len(self.y)
-        point = np.zeros((folds, len(rates), len(self.design.spectrum) + 1), np.float32)
+            errors.scatter_add_(1, y, errors.new_full(y.shape, -1))
+        else:
+            errors -= y
+        total = errors.mul_(self.weights[:, None]).sum(-1, keepdim=True)
+        slope = (self.design.summed(errors) - total * self.mean) * self.factor + self.penalty * w
+        value = (losses * self.weights).sum(1, dtype=precise_dtype(w.device))
+        return value + (self.penalty * w * w).sum((1, 2)) / 2, torch.cat([slope, total], -1)
+
+    def divided(self, gradient: Tensor) -> Tensor:
+        assert self.bend is not None
+        slope = self.design.spectrum.divided(gradient[..., :-1], self.bend, self.penalty)
+        return torch.cat([slope * (self.factor > 0), gradient[..., -1:] / self.bend], -1)
+
+    def solve(self, start: Tensor, tolerance: float) -> tuple[Tensor, Tensor]:
+        """The best points, and the steps to them."""
+        self.bend = rows = self.weights.sum(1)[:, None, None]
         if self.classes:
-            rates = np.clip(rates, 1e-6, 1 - 1e-6)
+            p = self.losses(start)[1]
+            self.bend = p.addcmul_(p, p, value=-1) @ self.weights[..., None] + 1e-5 * rows
+            del p
+        found = minimise(self, start, tolerance)
+        return found.point, found.steps
+
+
+class _Search:
+    """The fits of some folds, which fit into memory side by side."""
+
+    def __init__(self, design: Design, y: np.ndarray, classes: int, folds: Sequence[Fold]) -> None:
+        self.design, self.classes, self.folds = design, classes, folds
+        self.scalings = [
+            (0, 1) if classes else (y[f.used].mean(), y[f.used].std() or 1) for f in folds
+        ]
+        self.y = np.array([(y - centre) / unit for centre, unit in self.scalings])
+        self.y = self.y.astype(np.int64 if classes > 2 else np.float32)
+        pairs = zip(*(design.standardising(fold.used) for fold in folds), strict=True)
+        self.mean, self.factor = (torch.stack(part)[:, None] for part in pairs)
+
+    def put(self, values: np.ndarray) -> Tensor:
+        return upload(values, self.design.device)
+
+    def regressions(self, folds: np.ndarray, rows: np.ndarray, c: np.ndarray) -> _Regressions:
+        """A lane for each of these folds' numbers, with its rows [lane, row] and its C."""
+        penalty, lanes = (1 / c).astype(np.float32)[:, None, None], self.put(folds)
+        return _Regressions(
+            self.design,
+            self.classes,
+            self.put(self.y[folds]),
+            self.put(rows).float(),
+            self.mean[lanes],
+            self.factor[lanes],
+            self.put(penalty),
+        )
+
+    def base_rates(self) -> Tensor:
+        """[fold, output, width + 1]: no weights, and the intercepts of the base rates."""
+        labels = [y[fold.used] for y, fold in zip(self.y, self.folds, strict=True)]
+        if self.classes > 2:
+            rates = np.array([np.bincount(y, minlength=self.classes) / len(y) for y in labels])
+        else:
+            rates = np.array([y.mean(keepdims=True) for y in labels])
+        if self.classes:
+            rates = np.clip(rates.astype(float), 1e-6, 1 - 1e-6)
             rates = np.log(rates / (1 - rates) if self.classes == 2 else rates)
-        point[..., -1] = rates
-        return point
+        intercepts = self.put(rates.astype(np.float32))[..., None]
+        return torch.nn.functional.pad(intercepts, (self.design.width, 0))
 
-    def solve(
-        self, point: np.ndarray, used: np.ndarray, c: float, tolerance: float
-    ) -> tuple[np.ndarray, int]:
-        """Minimise over each fold's `used` rows [fold, row]. Returns the point and the steps."""
-        weights = used.astype(np.float32)
-        penalty = np.append(np.full(point.shape[-1] - 1, 1 / c), 0).astype(np.float32)
+    def best_penalties(self, at_once: int) -> tuple[np.ndarray, Tensor]:
+        """Each fold's C, and the mean of its inner fits at that C.
 
-        def objective(at: np.ndarray) -> tuple[float, np.ndarray]:
-            losses, predicted = _losses(self.design.scores(at), self.y, self.classes)
-            value = (losses * weights).sum(dtype=float) + (penalty * at**2).sum(dtype=float) / 2
-            if self.classes > 2:
-                predicted[:, self.y, np.arange(len(self.y))] -= 1
-            else:
-                predicted -= self.y
-            predicted *= weights[:, None]
-            return value, self.design.gradient(predicted) + penalty * at
+        C rises for as long as the held-out loss falls. Rows of a class that their inner fold was
+        fitted without do not count: no C could get them right.
+        """
+        owner = np.repeat(range(len(self.folds)), [len(fold.held_out) for fold in self.folds])
+        held_out = np.concatenate([fold.held_out for fold in self.folds])
+        fitted = np.array([self.folds[number].used for number in owner]) & ~held_out
+        if self.classes:
+            held_out &= [np.isin(self.y[0], self.y[0][rows]) for rows in fitted]
+        best, chosen = np.full(len(self.folds), np.inf), np.zeros(len(self.folds))
+        points, is_rising = (warm := self.base_rates())[self.put(owner)], np.ones(len(best), bool)
+        for grid in np.split(C_GRID, len(C_GRID) // at_once):
+            if not len(inner := np.flatnonzero(is_rising[owner])):
+                break
+            lanes = np.tile(inner, len(grid))
+            tried = self.regressions(owner[lanes], fitted[lanes], grid.repeat(len(inner)))
+            solved, _ = tried.solve(points[self.put(lanes)], SEARCH_TOLERANCE)
+            losses = (tried.losses(solved)[0] * self.put(held_out[lanes])).sum(1).cpu().numpy()
+            for c, at_c, of_c in zip(
+                grid, solved.split(len(inner)), losses.reshape(len(grid), -1), strict=True
+            ):
+                points[self.put(inner)] = at_c
+                totals = np.bincount(owner[inner], of_c, len(best))
+                is_rising &= totals <= best * (1 + SEARCH_TOLERANCE)
+                for number in np.flatnonzero(is_rising & (totals < best)):
+                    best[number], chosen[number] = totals[number], c
+                    warm[number] = points[self.put(np.flatnonzero(owner == number))].mean(0)
+        return chosen, warm
 
-        diagonal = self._mean_bend(point, weights) * np.append(self.design.spectrum, len(self.y))
-        diagonal += penalty
-        return _lbfgs(objective, point, (1 / diagonal).astype(np.float32), tolerance)
-
-    def _mean_bend(self, point: np.ndarray, weights: np.ndarray) -> np.ndarray:
-        """The loss's mean second derivative in each score, [fold, output, 1]."""
-        share = weights.mean(axis=1)[:, None, None]
-        if not self.classes:
-            return share
-        p = _losses(self.design.scores(point), self.y, self.classes)[1]
-        total = np.einsum("for,fr->fo", p, weights) - np.einsum("for,for,fr->fo", p, p, weights)
-        return total[..., None] / len(self.y) + 1e-5 * share
-
-
-def _lbfgs(
-    objective: Callable, point: np.ndarray, inverse_diagonal: np.ndarray, tolerance: float
-) -> tuple[np.ndarray, int]:
-    value, gradient = objective(point)
-    history: deque = deque(maxlen=MEMORY)
-    promised_before = np.inf
-    for iteration in range(MAX_ITERATIONS):
-        step, shares = -gradient, []
-        for moved, change, product in reversed(history):
-            shares.append(np.vdot(moved, step) / product)
-            step -= shares[-1] * change
-        step *= inverse_diagonal
-        if history:
-            _, change, product = history[-1]
-            step *= product / np.vdot(change, inverse_diagonal * change)
-        for (moved, change, product), share in zip(history, reversed(shares), strict=True):
-            step += (share - np.vdot(change, step) / product) * moved
-        promised = -np.vdot(gradient, step)
-        if max(promised, promised_before) <= tolerance * value:  # one step alone may be timid
-            return point, iteration
-        promised_before = promised
-        while (tried := objective(point + step))[0] > value - 1e-4 * promised:
-            step, promised = step / 3, promised / 3
-            if promised <= 1e-8 * value:  # rounding leaves nothing to gain
-                return point, iteration
-        if (product := np.vdot(step, tried[1] - gradient)) > 0:
-            history.append((step, tried[1] - gradient, product))
-        point, (value, gradient) = point + step, tried
-    return point, MAX_ITERATIONS
+    def fits(self, at_once: int) -> list[Fit]:
+        (chosen, warm), used = self.best_penalties(at_once), [fold.used for fold in self.folds]
+        final = self.regressions(np.arange(len(used)), np.array(used), chosen)
+        points, steps = final.solve(warm, TOLERANCE)
+        solved = torch.cat(final.unscaled(points), -1).cpu().double().numpy()
+        fits = []
+        for point, (centre, unit), c, count in zip(
+            solved, self.scalings, chosen, steps.tolist(), strict=True
+        ):
+            w = point[:, :-1] / self.design.scale * unit
+            fits.append(
+                (
+                    w.T.astype(np.float32),
+                    point[:, -1] * unit + centre - w @ self.design.mean,
+                    c,
+                    count,
+                )
+            )
+        return fits
 
 
-def fit_penalised(
-    design: Design, y: np.ndarray, classes: int, held_out: np.ndarray
-) -> tuple[np.ndarray, np.ndarray, float, int]:
-    """Weights [width, output] in the rows' own units, intercepts [output], C and the last steps.
+def fit_folds(design: Design, y: np.ndarray, classes: int, folds: Sequence[Fold]) -> list[Fit]:
+    """Fit the labels y [row] in each fold. `classes` is 0 for a number."""
+    lane = (classes if classes > 2 else 4) * (design.rows + (2 * MEMORY + 8) * design.width)
+    fitting = room_for(design.device, HOST_VALUES) // (lane * max(len(f.held_out) for f in folds))
+    several = design.device.type != "cpu" and fitting >= PENALTIES_ON_A_GPU * len(folds)
+    size = max(1, fitting)
+    return [
+        fit
+        for start in range(0, len(folds), size)
+        for fit in _Search(design, y, classes, folds[start : start + size]).fits(
+            PENALTIES_ON_A_GPU if several else 1
+        )
+    ]
 
-    C rises through `C_GRID` for as long as the loss on the rows `held_out` [fold, row] falls.
-    Rows of a class that their fold was fitted without do not count: no C could get them right.
-    """
-    centre, unit = (0, 1) if classes else (y.mean(), y.std() or 1)
-    problem = _Problem(design, y if classes else (y - centre) / unit, classes)
-    point, best = problem.start(len(held_out)), np.inf
-    scored = held_out & [np.isin(y, y[~own]) | (classes == 0) for own in held_out]
-    for c in C_GRID:
-        point, _ = problem.solve(point, ~held_out, c, SEARCH_TOLERANCE)
-        loss = _losses(design.scores(point), problem.y, classes)[0][scored].sum(dtype=float)
-        if loss > best * (1 + SEARCH_TOLERANCE):
-            break
-        if loss < best:
-            best, chosen, warm = loss, c, point.mean(axis=0, keepdims=True)
-    (point,), steps = problem.solve(warm, np.ones((1, len(y)), bool), chosen, TOLERANCE)
-    w = design.standard(point[:, :-1]) / design.scale * unit
-    return (
-        w.T.astype(np.float32),
-        point[:, -1].astype(float) * unit + centre - w @ design.mean,
-        chosen,
-        steps,
-    )
+
+def fit_penalised(design: Design, y: np.ndarray, classes: int, held_out: np.ndarray) -> Fit:
+    """One fit to all the rows."""
+    return fit_folds(design, y, classes, [Fold(np.ones(len(y), bool), held_out)])[0]

@@ -1,15 +1,12 @@
 """A fitted linear probe, and how a method of fitting one is declared."""
 
-from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cache
 from typing import Any
 
 import numpy as np
 import torch
-from threadpoolctl import threadpool_limits
 
 from store.discovery import declared_in
 
@@ -65,11 +62,34 @@ class TrainingSet:
 
 
 @dataclass(frozen=True)
+class Fold:
+    """The rows of one fit."""
+
+    used: np.ndarray
+    """[row]"""
+    held_out: np.ndarray
+    """[inner fold, row]: those of them on which a penalty is tried after a fit to the others."""
+
+
+@dataclass(frozen=True)
 class ProbeMethod:
     """A way to fit a probe. Declare one in a file of `analysis/methods/probe_methods`."""
 
     name: str
     fit: Callable[[TrainingSet], Probe]
+    fit_folds: Callable[[TrainingSet, Sequence[Fold]], list[Probe]] | None = None
+    """Optional: what `fit` gives for each of several parts of the rows, but sooner."""
+
+    def fit_each(self, rows: TrainingSet, folds: Sequence[Fold]) -> Iterable[Probe]:
+        if self.fit_folds:
+            return self.fit_folds(rows, folds)
+        parts = ((np.flatnonzero(fold.used), fold.held_out) for fold in folds)
+        return (
+            self.fit(
+                replace(rows, x=rows.x[used], y=rows.y[used], held_out=inner[:, used], prepared={})
+            )
+            for used, inner in parts
+        )
 
 
 @cache
@@ -84,24 +104,6 @@ def fit_probe(
     method: str = FEATURE_METHOD,
 ) -> Probe:
     return probe_methods()[method].fit(TrainingSet(x, y, accelerator))
-
-
-@contextmanager
-def many_fits(device: torch.device | None = None) -> Iterator[Callable]:
-    """A `map` with one fit on each core: a fit is too small to share among several.
-
-    Apple's GPUs cannot be used from several threads, so there the fits take turns.
-    """
-    if device and device.type == "mps":
-        yield lambda job, items: list(map(job, items))
-        return
-    with ThreadPoolExecutor(torch.get_num_threads()) as pool:
-
-        def fit_each(job: Callable, items: Iterable) -> list:
-            with threadpool_limits(1):
-                return list(pool.map(job, items))
-
-        yield fit_each
 
 
 def class_means(x: np.ndarray, y: np.ndarray, classes: int) -> tuple[np.ndarray, np.ndarray]:

@@ -38,26 +38,35 @@ class Trainer(nn.Module):
     sums: Tensor
     idle: Tensor
 
-    def __init__(self, recipe: Recipe, width: int, steps: int, rate: float) -> None:
+    def __init__(
+        self,
+        recipe: Recipe,
+        width: int,
+        steps: int,
+        rate: float,
+        device: torch.device | str = "cpu",
+    ) -> None:
         super().__init__()
         k = int(recipe.sparsity) if recipe.architecture == "topk" else None
         self.sae = Sae(SaeConfig(recipe.architecture, width, recipe.latents, k))
         self.recipe, self.steps, self.rate = recipe, steps, rate
         changes = np.linspace(ANNEAL_FROM * steps, steps - 1, len(POWERS)).round().astype(int)
         self.changes = changes[1:] if recipe.anneal else changes[:0]
-        self.optimiser = torch.optim.Adam(self.sae.parameters(), fused=True)
+        self.done: int | None = None
+        """The host's copy of `step`, which it reads only once."""
         self.register_buffer("scale", torch.ones(()))
         self.register_buffer("step", torch.zeros((), dtype=torch.long))
         self.register_buffer("weight", torch.tensor(float(recipe.sparsity)))
         self.register_buffer("sums", torch.zeros(REMEMBERED, 2))
         self.register_buffer("idle", torch.zeros(recipe.latents, dtype=torch.long))
+        self.optimiser = torch.optim.Adam(self.to(device).sae.parameters(), fused=True)
 
     def power(self, step: int) -> float:
         return POWERS[int((self.changes <= step).sum())]
 
     def update(self, x: Tensor) -> None:
         """One step on a batch [row, width]."""
-        step, decoder = int(self.step), self.sae.W_dec
+        step, decoder = self._steps_done(), self.sae.W_dec
         if step == 0:
             self._start(x)
         self.optimiser.zero_grad()
@@ -70,9 +79,10 @@ class Trainer(nn.Module):
             self.optimiser.step()
             decoder.copy_(normalize(decoder))
         self.step += 1
+        self.done = step + 1
         if self.power(step + 1) != self.power(step):
             old, new = self.sums.sum(0)
-            self.weight *= old / new if new > 0 else 1
+            self.weight *= (old / new).where(new > 0, 1)
             self.sums.zero_()
 
     def loss(self, x: Tensor) -> Tensor:
@@ -87,23 +97,38 @@ class Trainer(nn.Module):
             through_gate = x - gate @ sae.W_dec.detach() - sae.b_dec.detach()
             return _squared(error) + self.penalty(gate) + _squared(through_gate)
         self.idle.add_(1).mul_(f.sum(0) == 0)
-        dead = (self.idle > DEAD_AFTER * self.steps).nonzero()[:, 0]
-        if not len(dead):
+        revived = self._revived(z, self.idle > DEAD_AFTER * self.steps)
+        if revived is None:
             return _squared(error)
-        spare = z[:, dead] + sae.get_parameter("b_enc")[dead]
-        revived = keep_largest(spare, min(len(dead), max(1, x.shape[1] // 2))) @ sae.W_dec[dead]
         return _squared(error) + _squared(error.detach() - revived) / 32
 
     def penalty(self, f: Tensor) -> Tensor:
-        """λ Σ f^p for a row, on average. Zeros stay out of the power: its gradient is infinite."""
-        step = int(self.step)
-        p = self.power(step)
-        total = f.sum() if p == 1 else f[f > 0].pow(p).sum()
+        """λ Σ f^p for a row, on average."""
+        step = self._steps_done()
+        total = _sum_of_powers(f, self.power(step))
         if len(coming := self.changes[self.changes > step]) and coming[0] - step <= REMEMBERED:
             with torch.no_grad():
-                following = f[f > 0].pow(self.power(coming[0])).sum()
+                following = _sum_of_powers(f, self.power(coming[0]))
                 self.sums[step % REMEMBERED] = torch.stack([total, following])
-        return self.weight.item() * total / len(f)
+        return self.weight * total / len(f)
+
+    def _steps_done(self) -> int:
+        return int(self.step) if self.done is None else self.done
+
+    def _revived(self, z: Tensor, dead: Tensor) -> Tensor | None:
+        """What the strongest of the dead latents decode to. It has no gradient if none is dead."""
+        bias, decoder, k = (
+            self.sae.get_parameter("b_enc"),
+            self.sae.W_dec,
+            max(1, self.sae.shape.d_in // 2),
+        )
+        if not z.is_cpu:  # to list the dead ones, the host would have to wait
+            if self._steps_done() + 1 <= DEAD_AFTER * self.steps:
+                return None
+            return keep_largest((z + bias).where(dead, 0), min(k, len(dead))) @ decoder
+        if not len(dead := dead.nonzero()[:, 0]):
+            return None
+        return keep_largest(z[:, dead] + bias[dead], min(k, len(dead))) @ decoder[dead]
 
     @torch.no_grad()
     def _start(self, x: Tensor) -> None:
@@ -126,3 +151,10 @@ class Trainer(nn.Module):
 
 def _squared(error: Tensor) -> Tensor:
     return error.square().sum(1).mean()
+
+
+def _sum_of_powers(f: Tensor, p: float) -> Tensor:
+    """Zeros stay out of the power, whose gradient is infinite there."""
+    if p == 1:
+        return f.sum()
+    return f[f > 0].pow(p).sum() if f.is_cpu else (f.where(f > 0, 1).pow(p) * (f > 0)).sum()

@@ -8,8 +8,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from analysis.methods.device_counts import Indices, add_outcomes, at_or_above, positives_by_probe
 from analysis.methods.information import EDGES, STEPS
 from analysis.methods.intervals import f1_interval
+from ingest.model.device import upload
 
 KNOTS = 1024
 """Up to this many positives, AUC-PR is exact."""
@@ -19,8 +21,7 @@ TIE = 2e-5
 """Logits this close, relative to their size, may be the same but for rounding."""
 
 Logits = np.ndarray | Tensor
-"""[probe, row]. A tensor stays on its device, and only counts and positives leave it."""
-Indices = tuple[np.ndarray, np.ndarray]
+"""[probe, row]. A tensor is counted on its device, from which only the final counts come."""
 
 
 def _for_each(probes: int, job: Callable[[int], np.ndarray]) -> list[np.ndarray]:
@@ -30,19 +31,8 @@ def _for_each(probes: int, job: Callable[[int], np.ndarray]) -> list[np.ndarray]
         return [*chain(*pool.map(lambda share: [job(probe) for probe in share], shares))]
 
 
-def _at_or_above(lines: Logits | list[np.ndarray], thresholds: np.ndarray) -> np.ndarray:
-    """How many values of each line reach each of its thresholds. NaN stands for no value."""
-    limits = np.pad(thresholds, ((0, 0), (0, 1)), constant_values=np.inf)
-    if isinstance(lines, Tensor):
-        ordered = lines.nan_to_num(torch.inf).sort().values
-        below = torch.searchsorted(ordered, torch.tensor(limits, device=lines.device)).cpu().numpy()
-    else:  # on a CPU, NumPy sorts many times faster than torch
-        below = np.stack(_for_each(len(lines), lambda i: np.sort(lines[i]).searchsorted(limits[i])))
-    return below[:, -1:] - below[:, :-1]
-
-
 def _on_grid_or_knots(logits: np.ndarray, knots: np.ndarray) -> np.ndarray:
-    """`_at_or_above` for the thresholds `EDGES`, and then `knots` [probe, knot].
+    """How many of each probe's logits reach each of `EDGES`, and then of `knots` [probe, knot].
 
     The grid is even, so it needs no sort. Few logits reach the lowest finite knot, and only those
     are sorted.
@@ -66,16 +56,20 @@ def _on_grid_or_knots(logits: np.ndarray, knots: np.ndarray) -> np.ndarray:
     return found
 
 
-def _gather(logits: Logits, places: Indices) -> np.ndarray:
-    return torch.as_tensor(logits[places]).cpu().numpy()
+class _Counts:
+    """Counts on the host, to which those on a device are added when they are asked for."""
 
+    def __init__(self, zeros: np.ndarray) -> None:
+        self._host, self._device = zeros, list[Tensor]()
 
-def _false_alarms(logits: Logits, positive: Indices) -> Indices:
-    fired = logits > 0
-    fired[positive] = False
-    if isinstance(fired, Tensor):
-        return tuple(fired.nonzero().T.cpu().numpy())
-    return np.divmod(np.flatnonzero(fired), logits.shape[1])
+    def on(self, device: torch.device) -> Tensor:
+        self._device = self._device or [upload(np.zeros_like(self._host), device)]
+        return self._device[0]
+
+    def total(self) -> np.ndarray:
+        while self._device:
+            self._host += self._device.pop().cpu().numpy()
+        return self._host
 
 
 class Histogram:
@@ -84,8 +78,16 @@ class Histogram:
     def __init__(self, thresholds: np.ndarray) -> None:
         """`thresholds` is [probe, threshold]: first `EDGES`, then any others."""
         self.thresholds = thresholds.astype(np.float32)
-        self.rows = np.zeros(thresholds.shape, dtype=np.int64)
-        self.positives = np.zeros(thresholds.shape, dtype=np.int64)
+        self._counts = _Counts(np.zeros((2, *thresholds.shape), np.int64))
+        self._sent: Tensor | None = None
+
+    @property
+    def rows(self) -> np.ndarray:
+        return self._counts.total()[0]
+
+    @property
+    def positives(self) -> np.ndarray:
+        return self._counts.total()[1]
 
     @classmethod
     def on_grid(cls, probes: int) -> "Histogram":
@@ -93,16 +95,22 @@ class Histogram:
 
     def add(self, logits: Logits, positive: Indices) -> None:
         """Take in logits [probe, row] and the indices of the positives. NaN stands for no row."""
-        order = np.argsort(positive[0], kind="stable")
-        bounds = np.searchsorted(positive[0][order], np.arange(1, len(logits)))
-        own = np.split(_gather(logits, positive)[order], bounds)
         if isinstance(logits, Tensor):
-            self.rows += _at_or_above(logits, self.thresholds)
-        else:
-            self.rows += _on_grid_or_knots(logits, self.thresholds[:, len(EDGES) :])
-        some = np.flatnonzero(list(map(len, own)))
-        if len(some):
-            self.positives[some] += _at_or_above([own[i] for i in some], self.thresholds[some])
+            self._sent = (
+                upload(self.thresholds, logits.device) if self._sent is None else self._sent
+            )
+            parts = (logits, positives_by_probe(logits, positive))
+            self._counts.on(logits.device).add_(
+                torch.stack([at_or_above(part, self._sent) for part in parts])
+            )
+            return
+        rows, positives = self._counts.total()
+        rows += _on_grid_or_knots(logits, self.thresholds[:, len(EDGES) :])
+        order = np.lexsort((values := logits[positive], positive[0]))
+        bounds = np.searchsorted(positive[0][order], np.arange(1, len(logits)))
+        for probe, ordered in enumerate(np.split(values[order], bounds)):
+            if len(ordered):
+                positives[probe] += len(ordered) - ordered.searchsorted(self.thresholds[probe])
 
     def bins(self) -> tuple[np.ndarray, np.ndarray]:
         """Positives and negatives [probe, bin] on the grid, which the thresholds start with."""
@@ -129,21 +137,30 @@ class ScoreAccumulator:
         knots -= np.reshape(rounding, (-1, 1))
         self.known = np.array([len(logits) for logits in positive_logits])
         self.histogram = Histogram(np.hstack([np.tile(EDGES, (probes, 1)), knots]))
-        self.by_document = np.zeros((3, probes, CLUSTERS), dtype=np.int32)
-        """True positives, false positives and misses."""
+        self._outcomes = _Counts(np.zeros((3, probes, CLUSTERS), dtype=np.int32))
 
     def add(self, logits: Logits, positive: Indices, documents: np.ndarray) -> None:
         """As `Histogram.add`, with each row's document: [row], or [probe, row]."""
         self.histogram.add(logits, positive)
-        found = _gather(logits, positive) > 0
-        places = (
-            (positive[0][found], positive[1][found]),
-            _false_alarms(logits, positive),
-            (positive[0][~found], positive[1][~found]),
+        if isinstance(logits, Tensor):
+            return add_outcomes(
+                self._outcomes.on(logits.device), logits, positive, documents % CLUSTERS
+            )
+        fired = logits > 0
+        hit, fired[positive] = fired[positive], False
+        cells = (
+            (positive[0][hit], positive[1][hit]),
+            np.divmod(np.flatnonzero(fired), logits.shape[1]),
+            (positive[0][~hit], positive[1][~hit]),
         )
         clusters = np.broadcast_to(documents % CLUSTERS, logits.shape)
-        for counts, (probe, row) in zip(self.by_document, places, strict=True):
+        for counts, (probe, row) in zip(self.by_document, cells, strict=True):
             np.add.at(counts.ravel(), probe * CLUSTERS + clusters[probe, row], np.int32(1))
+
+    @property
+    def by_document(self) -> np.ndarray:
+        """True positives, false positives and misses, each [probe, cluster of documents]."""
+        return self._outcomes.total()
 
     @property
     def outcomes(self) -> np.ndarray:

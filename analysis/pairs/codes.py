@@ -1,6 +1,6 @@
 """The model pass of pair codes: the reference grid, each token's means, then blocks of pairs."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -46,25 +46,35 @@ class _Pass:
     def references(self, role: str) -> np.ndarray:
         return reference_tokens(self.design, role)[:, 0]
 
-    def residuals(
-        self, firsts: np.ndarray, seconds: np.ndarray
-    ) -> Iterator[tuple[int, slice, slice, np.ndarray]]:
-        """A context's half, ranges of firsts and of seconds, and [depth, first, second,
-        d_model]."""
+    def sums(
+        self, firsts: np.ndarray, seconds: np.ndarray, by: str, squares: list | None = None
+    ) -> np.ndarray:
+        """The residuals summed over each half's contexts: [half, depth, first, second, d_model].
+
+        `by` is first, second or both. Any other axis is summed too, and has length 1. `squares`
+        gets the squared norms [depth, cell] of all the residuals.
+        """
+        import torch
+
         seconds = np.broadcast_to(seconds, (len(firsts), seconds.shape[-1]))
         model, contexts = self.model_config.load(), reference_tokens(self.design, "context")
+        lines, columns = (
+            1 if by == "second" else len(firsts),
+            1 if by == "first" else seconds.shape[1],
+        )
+        shape = len(self.depths), 2 * lines, columns, self.model_config.checkpoint.d_model
+        total = torch.zeros(shape, dtype=model.precise, device=model.device)
         for context, first, part, x in grid_residuals(
             model, contexts, firsts, seconds, self.depths
         ):
-            on_host = x.cpu().numpy()
-            for number in np.unique(context):
-                lines = np.flatnonzero(context == number)
-                span = slice(first[lines[0]], first[lines[-1]] + 1)
-                yield number % 2, span, part, on_host[:, lines[0] : lines[-1] + 1]
-
-    def zeros(self, *shape: int) -> np.ndarray:
-        """[half, depth, *shape, d_model]"""
-        return np.zeros((2, len(self.depths), *shape, self.model_config.checkpoint.d_model))
+            x = x.to(model.precise)
+            if squares is not None:
+                squares.append(x.square().sum(-1).flatten(1))
+            x, part = (x.sum(2, keepdim=True), slice(1)) if by == "first" else (x, part)
+            total[:, :, part].index_add_(1, model.put(context % 2 * lines + first % lines), x)
+        if squares is not None:
+            squares[:] = [torch.cat(squares, dim=1).cpu().numpy()]
+        return total.unflatten(1, (2, lines)).transpose(0, 1).cpu().double().numpy()
 
     def averaged(self, sums: np.ndarray) -> np.ndarray:
         return np.divide(sums.T, self.sizes, out=sums.T).T
@@ -85,10 +95,12 @@ def pair_pass(store: Folder, design: Run, model_config: ModelConfig, depths: Seq
             for role, tokens in outside.items()
             for start in range(0, len(tokens), BLOCK_TOKENS)
         ]
-        work.map("tokens", partial(_token_means, job), blocks)
-        work.map(
-            "pairs", partial(_codes, job), list(pairs.select("a", "b").iter_slices(BLOCK_PAIRS))
-        )
+        names = work.map("tokens", partial(_token_means, job), blocks)
+        files = {role: {role: job.references(role)} for role in outside}
+        for name, (role, tokens) in zip(names, blocks, strict=True):
+            files[role][name] = tokens
+        parts = list(pairs.select("a", "b").iter_slices(BLOCK_PAIRS))
+        work.map("pairs", partial(_codes, job, files), parts)
 
     size = design.spec["references"]
     tokens = design.spec["contexts"] * (
@@ -107,25 +119,22 @@ def read_codes(run: Run, depth: int) -> tuple[np.ndarray, pl.Series]:
 
 
 def _means_file(shard: Shard, name: str) -> Path:
-    return shard.folder / SCRATCH / "means" / f"{name}.npy"
+    return shard.folder / SCRATCH / f"means-{name}.npy"
 
 
 def _keep(shard: Shard, name: str, means: np.ndarray) -> None:
+    """Save [half, depth, token, d_model] by token, so that one token's can be read alone."""
     with atomic_write(_means_file(shard, name)) as path, path.open("wb") as file:
-        np.save(file, means)
+        np.save(file, np.ascontiguousarray(np.moveaxis(means, 2, 0)))
 
 
 def _grid(job: _Pass, shard: Shard, _: None) -> dict[int, dict[str, Any]]:
-    firsts, seconds = job.references("first"), job.references("second")
-    sums, norms = job.zeros(len(firsts), len(seconds)), []
-    for half, some_firsts, some_seconds, x in job.residuals(firsts, seconds):
-        sums[half, :, some_firsts, some_seconds] += x
-        norms.append(np.einsum("dijw,dijw->dij", x, x, dtype=float).reshape(len(x), -1))
-    means, squares = job.averaged(sums), np.concatenate(norms, axis=1)
-    _keep(shard, "overall", means.mean((2, 3)))
-    for role, tokens, own in (("first", firsts, means.mean(3)), ("second", seconds, means.mean(2))):
-        for number, token in enumerate(tokens):
-            _keep(shard, f"{role}-{token}", own[:, :, number])
+    norms: list[np.ndarray] = []
+    means = job.averaged(job.sums(job.references("first"), job.references("second"), "both", norms))
+    (squares,) = norms
+    _keep(shard, "overall", means.mean((2, 3))[:, :, None])
+    _keep(shard, "first", means.mean(3))
+    _keep(shard, "second", means.mean(2))
     return {
         depth: {
             "shares": variance_shares(np.average(means[:, i], 0, job.sizes), squares[i].mean()),
@@ -135,30 +144,37 @@ def _grid(job: _Pass, shard: Shard, _: None) -> dict[int, dict[str, Any]]:
     }
 
 
-def _token_means(job: _Pass, shard: Shard, block: tuple[str, np.ndarray]) -> None:
+def _token_means(job: _Pass, shard: Shard, block: tuple[str, np.ndarray]) -> str:
     """Keep each token's mean over the reference tokens in the other role."""
     role, tokens = block
-    sums = job.zeros(len(tokens))
     if role == "first":
-        for half, part, _, x in job.residuals(tokens, job.references("second")):
-            sums[half, :, part] += x.sum(2, dtype=float)
+        sums = job.sums(tokens, job.references("second"), role)[:, :, :, 0]
     else:
-        for half, _, part, x in job.residuals(job.references("first"), tokens):
-            sums[half, :, part] += x.sum(1, dtype=float)
-    means = job.averaged(sums) / job.design.spec["references"]
-    for number, token in enumerate(tokens):
-        _keep(shard, f"{role}-{token}", means[:, :, number])
+        sums = job.sums(job.references("first"), tokens, role)[:, :, 0]
+    _keep(shard, shard.name, job.averaged(sums) / job.design.spec["references"])
+    return shard.name
 
 
-def _codes(job: _Pass, shard: Shard, pairs: pl.DataFrame) -> None:
-    sums = job.zeros(len(pairs))
-    for half, part, _, x in job.residuals(pairs["a"].to_numpy(), pairs["b"].to_numpy()[:, None]):
-        sums[half, :, part] += x[:, :, 0]
+def _kept_means(shard: Shard, files: dict[str, np.ndarray], tokens: np.ndarray) -> np.ndarray:
+    """[half, depth, token, d_model], from the files that hold these lists of tokens."""
+    by_token = {}
+    for name, held in files.items():
+        if len(rows := np.flatnonzero(np.isin(held, tokens))):
+            means = np.load(_means_file(shard, name), mmap_mode="r")[rows]
+            by_token |= dict(zip(held[rows], means, strict=True))
+    return np.stack([by_token[token] for token in tokens], axis=2)
+
+
+def _codes(
+    job: _Pass, files: dict[str, dict[str, np.ndarray]], shard: Shard, pairs: pl.DataFrame
+) -> None:
+    a, b = pairs["a"].to_numpy(), pairs["b"].to_numpy()
+    sums = job.sums(a, b[:, None], "both")[:, :, :, 0]
     of_first, of_second = (
-        np.stack([np.load(_means_file(shard, f"{role}-{token}")) for token in pairs[key]], axis=2)
-        for role, key in (("first", "a"), ("second", "b"))
+        _kept_means(shard, files["first"], a),
+        _kept_means(shard, files["second"], b),
     )
-    overall = np.load(_means_file(shard, "overall"))[:, :, None]
+    overall = np.moveaxis(np.load(_means_file(shard, "overall")), 0, 2)
     codes, cosines = pair_codes(job.averaged(sums), of_first, of_second, overall, job.sizes)
     for depth, own, reliability in zip(job.depths, codes.astype(np.float32), cosines, strict=True):
         columns = {

@@ -1,7 +1,7 @@
 """The inputs of probes: stored activations, or the embedding and random-vector controls."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,7 +9,10 @@ import polars as pl
 import torch
 from torch import Tensor
 
+from analysis.methods.logistic_lanes import Task, fit_probes
+from analysis.methods.probes import Probe
 from ingest.activations.capture import stored_activations
+from ingest.model.device import HOST, upload
 from store.run import Run
 
 SPREAD_ROWS = 8_192
@@ -35,10 +38,12 @@ class Source(ABC):
         """[row, width] in float32."""
         return self._scaled(self._take(rows)).numpy()
 
-    def batches(self, start: int, stop: int, size: int) -> Iterator[tuple[int, Tensor]]:
+    def batches(
+        self, start: int, stop: int, size: int, device: torch.device = HOST
+    ) -> Iterator[tuple[int, Tensor]]:
         """Consecutive rows in float32, a batch at a time, each with its first row's number."""
         for first in range(start, stop, size):
-            yield first, self._scaled(self._span(first, min(first + size, stop)))
+            yield first, self._scaled(upload(self._span(first, min(first + size, stop)), device))
 
     def _scaled(self, vectors: Tensor) -> Tensor:
         return vectors.float() if self.scale == 1 else vectors.float() * self.scale
@@ -94,6 +99,11 @@ class RowCache:
         rows = pl.Series(np.concatenate(wanted)).unique().sort().to_numpy()
         return cls(rows, source._take(rows).numpy(), source.scale)
 
+    def fit(self, tasks: Sequence[Task], device: torch.device) -> list[Probe]:
+        """A probe for each set of rows, with their labels."""
+        cached = [(self.rows.searchsorted(rows), y) for rows, y in tasks]
+        return fit_probes(self.vectors, cached, device, self.scale)
+
     def __getitem__(self, rows: np.ndarray) -> np.ndarray:
-        found = self.vectors[self.rows.searchsorted(rows)].astype(np.float32, copy=False)
+        found = torch.from_numpy(self.vectors[self.rows.searchsorted(rows)]).float().numpy()
         return found if self.scale == 1 else found * self.scale

@@ -34,7 +34,11 @@ def heads(store: Folder, options: HeadsOptions) -> Run:
         raise UserError("No sequence has a position after the first. Ingest longer texts.")
 
     def build(work: Work) -> None:
-        work.map("heads", partial(_measure, corpus, model_config), in_shards(sequences))
+        work.map(
+            "heads",
+            partial(_measure, corpus, model_config),
+            in_shards(sequences, model_config.checkpoint.d_model),
+        )
 
     spec = HEADS.spec(options, **model_config.spec, **choice_of(sequences))
     cost = model_config.cost(int(sequences["length"].sum()), 1.5 * checkpoint.n_layers)

@@ -80,12 +80,14 @@ def top(store: Folder, options: TopOptions) -> Run:
 
     def cost() -> Cost:
         blocks = model_config.blocks_up_to([group.site.name for group in groups])
-        encoding = sum(sae.latents for sae in saes) / 12 / checkpoint.d_model  # in blocks
-        return model_config.cost(tokens, blocks + encoding, size=12 * options.k * count_units())
+        encoding = 2 * tokens * checkpoint.d_model * sum(sae.latents for sae in saes)
+        return model_config.cost(
+            tokens, blocks, size=12 * options.k * count_units(), flops=encoding
+        )
 
     def build(work: Work) -> None:
         # Each shard leaves k places for every unit, so many units call for long shards.
-        shards = in_shards(sequences, options.k * count_units() // 2)
+        shards = in_shards(sequences, checkpoint.d_model, options.k * count_units() // 2)
         names = work.map("top", partial(_gather, corpus, model_config, groups, options.k), shards)
         work.map(
             "merge", partial(_merge, names, options.k), list(enumerate(groups)), distributed=False

@@ -91,7 +91,11 @@ def traced(
         )
 
     def build(work: Work) -> None:
-        work.map("trace", partial(_trace, corpus, model_config, signals), in_shards(sequences))
+        work.map(
+            "trace",
+            partial(_trace, corpus, model_config, signals),
+            in_shards(sequences, model_config.checkpoint.d_model),
+        )
         listed = described(model_config, signals)
         work.once("signals", lambda shard: shard.table("traced_signals", listed))
         work.facts |= {"tokens": tokens} | model_config.checkpoint.facts

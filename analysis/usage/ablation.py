@@ -104,7 +104,9 @@ def ablation(store: Folder, options: AblationOptions) -> Run:
         }
         conditions = {_joined(group): [settings[signal] for signal in group] for group in groups}
         work.map(
-            "ablation", partial(_ablate, corpus, model_config, conditions), in_shards(sequences)
+            "ablation",
+            partial(_ablate, corpus, model_config, conditions),
+            in_shards(sequences, model_config.checkpoint.d_model),
         )
         listed = _listed(model_config, conditions, choice.get("positions"), options.seed)
         listed = listed.with_columns(setting=pl.lit(setting))

@@ -169,14 +169,15 @@ def erase_feature(
     from analysis.methods.erasers import IncompleteErasureError, fit_eraser, in_float32
     from analysis.methods.probes import fit_probe
     from analysis.samples.sources import Captured
+    from ingest.model.device import find_device
 
-    sets = probing_sets(sample, [feature["slot"]])[0]
+    sets, device = probing_sets(sample, [feature["slot"]])[0], find_device(options.device)
     fitting, retraining = divide(sets["train"], options)
     test, source = sets["test"], Captured(capture, site)
     x, x_retraining, x_test = (source.take(part.rows) for part in (fitting, retraining, test))
 
     def retrain(seen: np.ndarray, unseen: np.ndarray) -> dict[str, float]:
-        probe = fit_probe(seen, retraining.labels)
+        probe = fit_probe(seen, retraining.labels, None if device.type == "cpu" else device)
         return {
             "training_f1": f1_score(retraining.labels, probe(seen) > 0),
             "validation_f1": f1_score(test.labels, probe(unseen) > 0),
@@ -188,7 +189,7 @@ def erase_feature(
         if len(set(fitting.labels[:size])) < 2:
             continue
         try:
-            eraser, gap = fit_eraser(x[:size], fitting.labels[:size])
+            eraser, gap = fit_eraser(x[:size], fitting.labels[:size], device)
         except IncompleteErasureError as error:
             raise UserError(
                 f"The eraser of {feature['feature']} at {site} failed its check: {error}. "

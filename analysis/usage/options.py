@@ -158,8 +158,9 @@ class EditOptions(ModelOptions):
     erase: bool = False
     """Apply its stored eraser at every position, instead of adding its direction at the last."""
     norm: float | None = None
-    """Length of the added vector; negative subtracts. By default, the longest that moves the
-    predictions of training text by at most half a nat."""
+    """Length of the added vector; negative subtracts. By default, `steer` takes the longest that
+    moves the predictions of training text by at most half a nat, and `hook` the site's median
+    norm."""
     to: float | None = None
     """Set the signal, or the probe's logit, to this value, instead of adding a vector."""
     everywhere: bool = False

@@ -81,7 +81,7 @@ def recover(
     features: list[dict],
 ) -> None:
     from analysis.methods.erasers import in_float32
-    from analysis.methods.probes import fit_probe
+    from analysis.methods.logistic_lanes import fit_probes
     from ingest.model.engine.edits import transform
     from ingest.model.engine.readouts import activation
 
@@ -109,12 +109,14 @@ def recover(
         at_sites = model.collect(
             passages_of(corpus, rows), list(conditions.values()), [*map(activation, sites)]
         )
-        for number, condition in enumerate(conditions):
-            for read, x in zip(sites, at_sites, strict=True):
-                seen, unseen = np.split(x[number].numpy(), [len(retraining.rows)])
-                probe = probes[name, condition, read] = fit_probe(seen, retraining.labels)
+        seen = np.arange(len(retraining.rows))
+        tasks = [(seen + n * len(rows), retraining.labels) for n in range(len(conditions))]
+        for read, x in zip(sites, at_sites, strict=True):
+            fitted = fit_probes(x.flatten(0, 1).numpy(), tasks, model.device)
+            for condition, probe, vectors in zip(conditions, fitted, x.numpy(), strict=True):
+                probes[key := (name, condition, read)] = probe
                 results.append(
-                    _counts((name, condition, read), "probing", probe(unseen) > 0, test.labels)
+                    _counts(key, "probing", probe(vectors[len(seen) :]) > 0, test.labels)
                 )
 
     # The intact model is the same for all features, so it runs once for the group.

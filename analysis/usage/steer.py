@@ -32,7 +32,7 @@ def steer(store: Folder, options: SteerOptions) -> pl.DataFrame:
     )
     model = model_config.load()
     if isinstance(edit, Addition):
-        norm = edit.default_norm() if norm is None else norm
+        norm = edit.readable_norm() if norm is None else norm
         edit = edit.of_length(norm)
     compare = _continuations if options.generate else _next_tokens
     rows = compare(model, vocabulary, prompt, edit, options)

@@ -9,14 +9,14 @@ import numpy as np
 import polars as pl
 
 from analysis.directions.erasers import load_eraser
-from analysis.directions.stored_probes import LABEL_PREFIX, find_for_model
+from analysis.directions.stored_probes import LABEL_PREFIX, find_for_model, median_norm
 from analysis.labels.erasure import label_eraser
 from analysis.signals.finding import check_widths, find_signals, sae_names, site_of, with_directions
 from analysis.signals.names import parse
 from analysis.signals.signal import Scalar
 from analysis.usage.options import EditOptions
 from ingest.activations.passages import passages_of
-from ingest.activations.sequences import every_position
+from ingest.activations.sequences import at_most, every_position, list_sequences
 from ingest.model.config import ModelConfig
 from ingest.text.corpus import find_corpus, find_model_for_text
 from ingest.text.splits import shuffled
@@ -32,6 +32,7 @@ if TYPE_CHECKING:
 
 log = logging.getLogger("residb")
 
+NORM_TOKENS = 2000
 MOST_NATS = 0.5
 """How far the default norm may move the predictions, as a mean KL divergence."""
 TRIAL_SEQUENCES, TRIAL_TOKENS = 8, 24
@@ -44,13 +45,14 @@ class Addition:
     """A direction to add, whose length is still to be chosen."""
 
     of_length: Callable[[float], "Edit"]
-    default_norm: Callable[[], float]
+    readable_norm: Callable[[], float]
+    median_norm: Callable[[], float]
 
 
 def hook(store: Folder, options: EditOptions) -> tuple[str, Callable]:
     edit = edit_of(store, *find_model_for_text(store, options), options)
     if isinstance(edit, Addition):
-        edit = edit.of_length(edit.default_norm() if options.norm is None else options.norm)
+        edit = edit.of_length(edit.median_norm() if options.norm is None else options.norm)
     return edit.site.name, lambda activation, hook=None: edit(activation)
 
 
@@ -103,7 +105,28 @@ def edit_of(
     return Addition(
         lambda norm: add(at, norm * unit, where),
         lambda: _readable_norm(store, corpus, model_config, signal, unit),
+        lambda: _median_norm(store, corpus, model_config, signal),
     )
+
+
+def _median_norm(
+    store: Folder, corpus: Run | None, model_config: ModelConfig, signal: Scalar
+) -> float:
+    """Of the activations at a signal's site, in training text, position 0 aside."""
+    from ingest.model.engine.readouts import activation
+
+    if signal.source and signal.kind != "latent":
+        return median_norm(store, signal.source)
+    if corpus is None:
+        raise UserError("Give --norm or --to, or name a --corpus to take the median norm from.")
+    sequences = at_most(
+        list_sequences(corpus, "train").filter(pl.col("length") > 1), NORM_TOKENS, 0
+    )
+    passages = passages_of(corpus, every_position(corpus, sequences).filter(pl.col("position") > 0))
+    ((x,),) = model_config.load().collect(passages, [[]], [activation(signal.site)])
+    norm = float(np.median(x.norm(dim=1)))
+    log.info("The added vector has the median norm at %s, which is %.3g.", signal.site.name, norm)
+    return norm
 
 
 def _readable_norm(

@@ -11,6 +11,7 @@ from tuned_lens.load_artifacts import load_lens_artifacts
 from tuned_lens.nn.lenses import TunedLens, TunedLensConfig
 from tuned_lens.nn.unembed import Unembed
 
+from ingest.model.device import upload
 from ingest.model.language_model import Model
 from store.errors import UserError
 from store.files import read_json
@@ -87,8 +88,8 @@ def divergence(lens: TunedLens, depth: int, pairs: Pairs) -> Tensor:
 @torch.no_grad()
 def held_out_kl(lens: TunedLens, depth: int, pairs: Pairs) -> float:
     parts = zip(pairs.hidden.split(BATCH), pairs.final.split(BATCH), strict=True)
-    total = sum(len(h) * divergence(lens, depth, Pairs(h, f)).item() for h, f in parts)
-    return total / len(pairs.hidden)
+    total = sum(len(h) * divergence(lens, depth, Pairs(h, f)) for h, f in parts)
+    return float(total) / len(pairs.hidden)
 
 
 def train_translator(
@@ -112,7 +113,9 @@ def train_translator(
             if stalls == 2 or step == max_steps:
                 break
             optimiser.param_groups[0]["lr"] /= 3 if stalls else 1
-        rows = torch.randint(len(train.hidden), (BATCH,), generator=generator)
+        rows = upload(
+            torch.randint(len(train.hidden), (BATCH,), generator=generator), train.hidden.device
+        )
         optimiser.zero_grad()
         divergence(lens, depth, Pairs(train.hidden[rows], train.final[rows])).backward()
         optimiser.step()
@@ -123,8 +126,8 @@ def train_translator(
 @torch.no_grad()
 def _regress(translator: torch.nn.Linear, train: Pairs) -> None:
     """Start from the ridge regression of the final residual, which spares most of the steps."""
-    x, y = train.hidden.cpu().double(), train.final.cpu().double()
-    centred, eye = x - x.mean(0), torch.eye(x.shape[1])
+    x, y = ((part.cpu() if part.is_mps else part).double() for part in (train.hidden, train.final))
+    centred, eye = x - x.mean(0), torch.eye(x.shape[1], device=x.device)
     gram = centred.T @ centred
     weight = torch.linalg.solve(gram + 1e-3 * gram.diag().mean() * eye, centred.T @ y).T
     translator.weight.copy_(weight - eye)  # the lens adds its input back

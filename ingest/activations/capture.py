@@ -26,7 +26,9 @@ if TYPE_CHECKING:
 
 log = logging.getLogger("residb")
 
-SHARD_TOKENS = 65_536
+SHARD_TOKENS, SHARD_VALUES = 65_536, 2**27
+"""A shard ends at so many tokens read, or so many numbers stored."""
+FEWEST_ROWS = 4096
 
 FLOAT16_MAX = float(np.finfo(np.float16).max)
 
@@ -67,14 +69,17 @@ def capture(
     inputs = {"corpus": corpus, "sample": sample}
     depths = {site.name: site.depth for site in sorted(sites, key=lambda s: (s.depth, s.name))}
 
+    width = sum(site.usual_width(model_config.checkpoint.d_model) for site in set(sites))
+
     def cost() -> Cost:
-        width = sum(site.usual_width(model_config.checkpoint.d_model) for site in set(sites))
         size = sample.facts["rows"] * width
         blocks = model_config.blocks_up_to(list(depths))
-        return model_config.cost(_plan(sample)[1], blocks, size=size * np.dtype(storage).itemsize)
+        return model_config.cost(
+            _plan(sample, width)[1], blocks, size=size * np.dtype(storage).itemsize
+        )
 
     def build(work: Work) -> None:
-        ranges, tokens = _plan(sample)
+        ranges, tokens = _plan(sample, width)
         job = partial(_capture, corpus, sample, model_config, list(depths), storage)
         shards = work.map("capture", job, ranges)
         largest = {site: max(shard["largest"][site] for shard in shards) for site in depths}
@@ -110,8 +115,8 @@ def write_activations(shard: Shard, rows: pl.DataFrame, by_site: Mapping[str, "T
         shard.vectors(activations_table(site), keys.append_column("vector", column))
 
 
-def _plan(sample: Run) -> tuple[list[tuple[int, int]], int]:
-    """Ranges of rows that each cost about `SHARD_TOKENS`, and the total cost."""
+def _plan(sample: Run, width: int) -> tuple[list[tuple[int, int]], int]:
+    """Each shard's range of rows, and the tokens that all of them read."""
     passages = (
         sample.scan("rows")
         .group_by(PASSAGE)
@@ -123,7 +128,9 @@ def _plan(sample: Run) -> tuple[list[tuple[int, int]], int]:
         .sort("first")
         .collect()
     )
-    shard = (pl.col("cost").cast(pl.Int64).cum_sum() - 1) // SHARD_TOKENS
+    by_tokens = (pl.col("cost").cast(pl.Int64).cum_sum() - 1) // SHARD_TOKENS
+    rows = max(FEWEST_ROWS, SHARD_VALUES // width)
+    shard = by_tokens + (pl.col("first") // rows if rows < SHARD_TOKENS else 0)
     starts = passages.group_by(shard).agg(pl.min("first")).sort("first")["first"].to_list()
     stops = [*starts[1:], sample.facts["rows"]]
     return list(zip(starts, stops, strict=True)), int(passages["cost"].cast(pl.Int64).sum())

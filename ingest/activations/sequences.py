@@ -16,6 +16,7 @@ from store.kinds import Correction
 from store.run import Run
 
 SHARD_TOKENS = 32_768
+WIDE_FROM, WIDE_SHARDS = 2048, 8
 _ONLY_SEQUENCES = re.compile(r"(?i)\s*select\s+(distinct\s+)?(sequence|document)\s+from")
 IGNORED_POSITIONS = Correction(
     "the positions that --sql named were ignored",
@@ -102,8 +103,10 @@ def digest_of(sequences: pl.DataFrame) -> str:
     return json_digest(sequences["sequence"].to_list())
 
 
-def in_shards(sequences: pl.DataFrame, least_tokens: int = 0) -> list[pl.DataFrame]:
-    shard = (pl.col("length").cum_sum() - 1) // max(SHARD_TOKENS, least_tokens)
+def in_shards(sequences: pl.DataFrame, width: int = 0, least_tokens: int = 0) -> list[pl.DataFrame]:
+    """For a model of this width. A wide one runs on a GPU, which a short shard would leave idle."""
+    tokens = SHARD_TOKENS * (WIDE_SHARDS if width >= WIDE_FROM else 1)
+    shard = (pl.col("length").cum_sum() - 1) // max(tokens, least_tokens)
     return sequences.with_columns(shard=shard).partition_by("shard", include_key=False)
 
 

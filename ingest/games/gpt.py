@@ -15,7 +15,7 @@ from torch.nn.utils.rnn import pad_sequence
 from ingest.games.muon import Muon
 from ingest.games.options import TrainOptions
 from ingest.games.training_games import legal_next_moves, training_games
-from ingest.model.device import find_device
+from ingest.model.device import find_device, upload
 from ingest.model.training import train_in_shards
 from ingest.text.alphabets import ALPHABETS
 from ingest.text.corpus import read_sequences
@@ -54,7 +54,7 @@ def fit_gpt(work: Work, corpus: Run, options: TrainOptions) -> None:
         games, losses = read_games(first, min(size, count - first)), []
         legal = legal_next_moves(games) if options.targets == "legal" else None
         for start in range(0, len(games), options.batch):
-            tokens = _padded(games[start : start + options.batch]).to(device)
+            tokens = upload(_padded(games[start : start + options.batch]), device)
             with torch.autocast(device.type, torch.bfloat16, reduced):
                 logits = model(tokens[:, :-1].clamp(min=0), use_cache=False).logits.float()
             if legal is None:
@@ -68,11 +68,11 @@ def fit_gpt(work: Work, corpus: Run, options: TrainOptions) -> None:
                 optimiser.param_groups[0]["lr"] = rate * scale
                 optimiser.step()
             model.zero_grad()
-            losses.append(loss.item())
+            losses.append(loss.detach())
         checked = validation and corpus.spec["game"] == "othello"
         return {
             "games": first + len(games),
-            "loss": float(np.mean(losses)),
+            "loss": float(np.mean(torch.stack(losses).tolist())),
             "validation_legal_rate": _legal_rate(model, validation) if checked else None,
         }
 
@@ -93,7 +93,7 @@ def _padded(games: list[np.ndarray]) -> Tensor:
 
 def _loss_on_legal_moves(logits: Tensor, legal: np.ndarray) -> Tensor:
     """Cross-entropy with the uniform distribution over the legal moves, wherever there are any."""
-    allowed = torch.from_numpy(legal[:, : logits.shape[1]]).to(logits)
+    allowed = upload(legal[:, : logits.shape[1]], logits.device).to(logits)
     choices = allowed.sum(-1, keepdim=True)
     return -(logits.log_softmax(-1) * allowed / choices.clamp(min=1)).sum() / (choices > 0).sum()
 

@@ -7,7 +7,7 @@ from ingest.games.legal import legal
 from ingest.games.options import LegalOptions, TrainOptions
 from ingest.text.corpus import find_games
 from ingest.text.splits import require_splits
-from store.cost import Cost
+from store.cost import Cost, Timing
 from store.errors import UserError
 from store.execution import DryRunError
 from store.files import atomic_write, file_digest
@@ -46,7 +46,13 @@ def train(store: Folder, options: TrainOptions) -> Run:
     tokens = round(0.8 * corpus.facts["tokens"]) * options.epochs
     tokens = options.games * corpus.facts["longest"] if options.games else tokens
     weights = 12 * options.layers * options.width**2
-    cost = Cost(tokens, 20 * weights, 10 * weights * tokens)
+
+    def timing() -> Timing:
+        from ingest.model.device import timing_on
+
+        return timing_on(options.device, 10 * weights * tokens, options.dtype == "bfloat16", False)
+
+    cost = Cost(tokens, 20 * weights, timing=timing)
     run = ensure(store, TRAIN, spec, {"corpus": corpus}, build, cost=cost)
     _refuse_overwrite(target, {name: run.files[name][1] for name in FILES})
     if store.is_dry_run:

@@ -29,6 +29,12 @@ class Layout:
     past: int = 0
     """How many earlier columns have keys and values."""
 
+    def to(self, device: torch.device) -> "Layout":
+        visible, key_steps = (
+            x if x is None else x.to(device) for x in (self.visible, self.key_steps)
+        )
+        return Layout(self.steps.to(device), visible, key_steps, self.past)
+
     def mask(self, window: int | None) -> Tensor | None:
         """`visible`, within a sliding window. None if plain causal attention does the same."""
         if not window or window >= self.past + self.steps.shape[1]:

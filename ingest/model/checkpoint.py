@@ -1,6 +1,7 @@
 """A model's files, from the hub or a folder, and what they say without loading torch."""
 
 import math
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
@@ -22,7 +23,17 @@ _SIZES = {
 }
 _BUFFERS = (".attn.bias", ".attention.bias", ".masked_bias", ".inv_freq")
 """Constants that older checkpoints save among their weights."""
+_IN_BLOCK = re.compile(r"^(?!.*vision).*\.\d+\.")
+_EXPERTS = ("num_local_experts", "num_experts", "n_routed_experts")
 _HEADS = ("num_attention_heads", "n_head", "n_heads", "num_heads", "attention_heads")
+
+
+@dataclass(frozen=True)
+class WeightCounts:
+    block: float
+    active: float
+    """Those of a block that a token meets. Of a mixture of experts, it meets only some."""
+    outside: float
 
 
 @dataclass(frozen=True)
@@ -63,14 +74,34 @@ class Checkpoint:
     @property
     def facts(self) -> dict[str, int | None]:
         """What a run may record for the view `models`: its weights, counted without loading."""
+        return {"parameters": sum(self._tensor_sizes.values()) or None}
+
+    @cached_property
+    def weight_counts(self) -> WeightCounts:
+        """From the files' headers. A checkpoint without safetensors gets the usual proportions."""
+        sizes, config = self._tensor_sizes, read_json(self.files() / "config.json")
+        inside = {name: size for name, size in sizes.items() if _IN_BLOCK.search(name)}
+        if not inside:
+            return WeightCounts(*[12 * self.d_model**2] * 2, 2 * self.vocabulary * self.d_model)
+        config = config.get("text_config") or config
+        experts = next((config[key] for key in _EXPERTS if config.get(key)), 1)
+        unused = 1 - (config.get("num_experts_per_tok") or experts) / experts
+        idle = unused * sum(size for name, size in inside.items() if ".experts." in name)
+        total = sum(inside.values())
+        return WeightCounts(
+            total / self.n_layers, (total - idle) / self.n_layers, sum(sizes.values()) - total
+        )
+
+    @property
+    def _tensor_sizes(self) -> dict[str, int]:
         from safetensors import safe_open
 
-        count = 0
+        sizes = {}
         for path in self.files().glob("model*.safetensors"):
             with safe_open(path, "np") as file:
                 names = [name for name in file.keys() if not name.endswith(_BUFFERS)]  # noqa: SIM118
-                count += sum(math.prod(file.get_slice(name).get_shape()) for name in names)
-        return {"parameters": count or None}
+                sizes |= {name: math.prod(file.get_slice(name).get_shape()) for name in names}
+        return sizes
 
     @property
     def end_tokens(self) -> set[int]:

@@ -7,11 +7,13 @@ from typing import TYPE_CHECKING, Any
 from ingest.model.checkpoint import Checkpoint
 from ingest.model.options import ModelOptions
 from ingest.model.sites import Site
-from store.cost import Cost
+from store.cost import Cost, Timing
 from store.errors import UserError
 
 if TYPE_CHECKING:
     from ingest.model.language_model import Model
+
+WRITTEN_PER_SECOND = 5e8
 
 
 @dataclass(frozen=True)
@@ -39,13 +41,38 @@ class ModelConfig:
         """The same model freshly initialised, which is the control random-weights."""
         return replace(self, random_seed=seed)
 
-    def cost(self, tokens: float, blocks: float, unembedded: float = 0, size: float = 0) -> Cost:
-        """Of running tokens through so many blocks, and unembedding so many positions."""
-        width = self.checkpoint.d_model
-        flops = (
-            24 * width**2 * tokens * blocks + 2 * width * self.checkpoint.vocabulary * unembedded
-        )
-        return Cost(round(tokens), size, flops)
+    def cost(
+        self,
+        tokens: float,
+        blocks: float,
+        unembedded: float = 0,
+        size: float = 0,
+        flops: float = 0,
+        shared: bool = True,
+    ) -> Cost:
+        """Of running tokens through so many blocks, and unembedding so many positions.
+
+        Args:
+            size: The bytes that are written.
+            flops: Further work in float32, such as an SAE's.
+            shared: Whether its shards can go to several devices.
+        """
+
+        def timing() -> Timing:
+            from ingest.model.device import timing_on
+            from ingest.model.placement import place
+
+            checkpoint, names = self.checkpoint, self.options.device
+            reduced = self.options.dtype == "bfloat16"
+            copied = not place(checkpoint, names, reduced).blocks and shared
+            in_blocks = 2 * checkpoint.weight_counts.active * tokens * blocks
+            after = flops + 2 * checkpoint.d_model * checkpoint.vocabulary * unembedded
+            passes = timing_on(names, in_blocks, reduced, copied)
+            return replace(
+                passes, seconds=passes.seconds + timing_on(names, after, False, copied).seconds
+            )
+
+        return Cost(round(tokens), size, seconds=size / WRITTEN_PER_SECOND, timing=timing)
 
     def blocks_up_to(self, sites: Sequence[str]) -> int:
         """The blocks that a pass needs in order to read all these sites."""

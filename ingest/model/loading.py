@@ -3,21 +3,23 @@
 No other module imports TransformerLens.
 """
 
-from functools import lru_cache
+import gc
+import threading
 from typing import Any
 
 import torch
 import transformers
 from torch import Tensor
 from transformer_lens.model_bridge.sources import build_bridge_from_module
-from transformers.pytorch_utils import Conv1D
 
 from ingest.model.attention import Layout
 from ingest.model.checkpoint import Checkpoint
-from ingest.model.device import computing
+from ingest.model.device import TENSOR_FLOAT32, computing, find_device
 from ingest.model.family import family_of
+from ingest.model.placement import Placement, held_bytes, place, weight_bytes
 from ingest.model.stepper import Step, Stepper
 from ingest.model.unembedding import Unembedding
+from ingest.model.weights import blocks_of, plain_model
 from store.errors import UserError
 
 TOKENS = torch.tensor([[1, 5, 2, 7, 3], [1, 5, 2, 7, 4]])
@@ -28,17 +30,53 @@ NATS = 0.02
 """By how much a log-probability may differ from the plain model's."""
 
 
-@lru_cache(maxsize=1)
+Loaded = tuple[Any, Stepper, Unembedding | None]
+_loaded: dict[Placement, tuple[tuple, Loaded]] = {}
+_ONE_AT_A_TIME = threading.Lock()
+
+
 def load(
-    checkpoint: Checkpoint, device: torch.device, reduced: bool, random_seed: int | None
-) -> tuple[Any, Stepper, Unembedding | None]:
+    checkpoint: Checkpoint, names: str | None, reduced: bool, random_seed: int | None
+) -> tuple[Placement, Loaded]:
+    """The model on the devices of --device. Each device keeps the last one that it was given."""
+    key = checkpoint, names, reduced, random_seed
+    with _ONE_AT_A_TIME:
+        for placement in _loaded:
+            if _loaded[placement][0] == key and _serves(placement, names):
+                return placement, _loaded[placement][1]
+        placement = place(checkpoint, names, reduced)
+        unload(placement.devices)
+        _loaded[placement] = key, _load(checkpoint, placement, reduced, random_seed)
+        block, outside = weight_bytes(checkpoint, reduced)
+        for device in placement.devices - {torch.device("cpu")}:
+            blocks = placement.blocks.count(device) if placement.blocks else checkpoint.n_layers
+            held_bytes[device] = block * blocks + outside * (device == placement.home)
+        return placement, _loaded[placement][1]
+
+
+def _serves(placement: Placement, names: str | None) -> bool:
+    return bool(placement.blocks) or placement.home == find_device(names)
+
+
+def unload(devices: set[torch.device] | None = None) -> None:
+    """Let go of the models on these devices, or on all."""
+    for placement in [p for p in _loaded if devices is None or p.devices & devices]:
+        del _loaded[placement]
+        if sum(held_bytes.pop(device, 0) for device in placement.devices) > 1e8:
+            gc.collect()  # a model's modules and hooks refer to each other
+
+
+def _load(
+    checkpoint: Checkpoint, placement: Placement, reduced: bool, random_seed: int | None
+) -> Loaded:
     """The bridge, a stepper that knows no site unless it agrees, and the unembedding if it does."""
+    device = placement.home
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     try:
-        plain = _plain_model(checkpoint, reduced, random_seed).to(device)
+        plain = plain_model(checkpoint, placement, reduced, random_seed)
         with computing(device, reduced):
-            logits, expected = _reference(plain, checkpoint.n_layers)  # before it is rewired
+            logits, expected = _reference(plain, checkpoint.n_layers, device)  # before rewiring
         # Unlike `boot_transformers`, this never runs pip to fetch what a vision tower needs.
         bridge = build_bridge_from_module(plain, type(plain).__name__, hf_config=plain.config)
         bridge, finals = bridge.requires_grad_(False).eval(), []
@@ -60,7 +98,9 @@ def load(
             f"TransformerLens does not reproduce the activations of {checkpoint.name}, so residb "
             "cannot study it."
         )
-    stepper = Stepper(bridge, family_of(plain.config.get_text_config().model_type))
+    stepper = Stepper(
+        bridge, family_of(plain.config.get_text_config().model_type), placement.blocks
+    )
     if stepper.usable:
         with computing(device, reduced):
             layout = Layout(torch.arange(TOKENS.shape[1], device=device)[None])
@@ -68,7 +108,10 @@ def load(
             for index in range(checkpoint.n_layers):
                 x = stepper.block(index, x, Step(layout))
         stepper.usable = not _differ(x, expected, reduced)
-    return bridge, stepper, _checked_unembedding(stepper, expected, logits)
+    unembedding = _checked_unembedding(stepper, expected, logits)
+    if unembedding and reduced and unembedding.tf32_error(expected.flatten(0, 1)) <= NATS:
+        unembedding.products = TENSOR_FLOAT32
+    return bridge, stepper, unembedding
 
 
 def hook_points(bridge: Any) -> dict[str, Any]:
@@ -78,41 +121,7 @@ def hook_points(bridge: Any) -> dict[str, Any]:
     return vars(bridge)["_hook_points"]
 
 
-def _plain_model(checkpoint: Checkpoint, reduced: bool, random_seed: int | None) -> Any:
-    """If `reduced`, the blocks' matrices are in bfloat16, and all else is still in float32."""
-    folder, settings = str(checkpoint.files()), {"attn_implementation": "eager"}
-    if random_seed is None:
-        plain, loading = transformers.AutoModelForCausalLM.from_pretrained(
-            folder, dtype="auto" if reduced else torch.float32, output_loading_info=True, **settings
-        )
-        if missing := sorted(loading["missing_keys"]):  # transformers would make them up
-            raise UserError(
-                f"{checkpoint.name} lacks weights such as {missing[0]}. "
-                "Save the whole causal language model, with its head."
-            )
-    else:
-        config = transformers.AutoConfig.from_pretrained(folder)
-        with torch.random.fork_rng([]):
-            torch.manual_seed(random_seed)
-            plain = transformers.AutoModelForCausalLM.from_config(
-                config, dtype=torch.float32, **settings
-            )
-    if reduced:
-        inside = _blocks(plain, checkpoint.n_layers).modules()
-        matrices = {id(own.weight) for own in inside if isinstance(own, torch.nn.Linear | Conv1D)}
-        for weight in plain.parameters():
-            weight.data = weight.data.to(
-                torch.bfloat16 if id(weight) in matrices else torch.float32
-            )
-    return plain.eval()
-
-
-def _blocks(plain: Any, count: int) -> torch.nn.ModuleList:
-    lists = (own for own in plain.get_decoder().modules() if isinstance(own, torch.nn.ModuleList))
-    return next(own for own in lists if len(own) == count)
-
-
-def _reference(plain: Any, blocks: int) -> tuple[Tensor, Tensor]:
+def _reference(plain: Any, blocks: int, home: torch.device) -> tuple[Tensor, Tensor]:
     """Hugging Face's logits, with the unembedding in float32, and its last block's output."""
     outputs = []
 
@@ -121,17 +130,21 @@ def _reference(plain: Any, blocks: int) -> tuple[Tensor, Tensor]:
             return head.forward(inputs[0].float())
 
     with (
-        _blocks(plain, blocks)[-1].register_forward_hook(lambda *own: outputs.append(own[2])),
+        blocks_of(plain, blocks)[-1].register_forward_hook(lambda *own: outputs.append(own[2])),
         plain.get_output_embeddings().register_forward_hook(in_float32),
     ):
-        logits = plain(TOKENS.to(plain.device)).logits
-    return logits, outputs[0] if isinstance(outputs[0], Tensor) else outputs[0][0]
+        logits = plain(TOKENS.to(home)).logits
+    return logits.to(home), (outputs[0] if isinstance(outputs[0], Tensor) else outputs[0][0]).to(
+        home
+    )
 
 
 def _differ(found: Tensor, expected: Tensor, reduced: bool) -> bool:
     if found.shape != expected.shape:
         return True
-    gaps = (found - expected).float().norm(dim=-1) / expected.float().norm(dim=-1)
+    gaps = (found.to(expected.device) - expected).float().norm(dim=-1) / expected.float().norm(
+        dim=-1
+    )
     return bool(gaps.max() > TOLERANCE[reduced])
 
 

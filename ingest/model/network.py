@@ -12,7 +12,7 @@ from torch import Tensor
 
 from ingest.model.attention import Layout
 from ingest.model.checkpoint import Checkpoint
-from ingest.model.device import computing, find_device, upload
+from ingest.model.device import computing, precise_dtype, upload
 from ingest.model.loading import hook_points, load
 from ingest.model.options import ModelOptions
 from ingest.model.sites import HEAD_INPUTS, Part, Site
@@ -31,17 +31,15 @@ class Network:
         self, checkpoint: Checkpoint, options: ModelOptions, random_seed: int | None = None
     ) -> None:
         self.checkpoint = checkpoint
-        self.device = find_device(options.device)
         self.reduced = options.dtype == "bfloat16"
-        self.bridge, self.stepper, self._unembedding = load(
-            checkpoint, self.device, self.reduced, random_seed
-        )
+        self.placement, loaded = load(checkpoint, options.device, self.reduced, random_seed)
+        self.bridge, self.stepper, self._unembedding = loaded
+        self.device = self.placement.home
         self.family, config = self.stepper.family, self.stepper.config
         self.heads: int = self.bridge.cfg.n_heads
         self.final = checkpoint.site(checkpoint.n_layers)
         """The residual after the last block."""
-        self.precise = torch.float32 if self.device.type == "mps" else torch.float64
-        """For long sums. Apple's GPUs have no float64."""
+        self.precise = precise_dtype(self.device)
         self.bos: int | None = None
         if options.bos:
             self.bos = checkpoint.added_bos
@@ -91,12 +89,22 @@ class Network:
     def hooked(self, hooks: Iterable[Hook], gradients: bool = False) -> Iterator[None]:
         """Compute in the model's precision, with hooks that last exactly as long as the block."""
         with ExitStack() as stack:
-            for name, hook in hooks:
+            for name, job in hooks:
+                hook = self.at_home(job)
                 # Some sites fire, or have their usual shape, only for hooks that are added so.
                 (point := self._point(site := Site.of(name))).add_hook(partial(_call, site, hook))
                 stack.callback(_remove_last_hook, point)
             with computing(self.device, self.reduced, gradients):
                 yield
+
+    def at_home(self, hook: Callable[[Tensor], Tensor | None]) -> Callable[[Tensor], Tensor | None]:
+        """The hook, for activations of a block that may lie on another device."""
+
+        def moving(x: Tensor) -> Tensor | None:
+            result = hook(x.to(self.device))
+            return None if result is None else result.to(x.device)
+
+        return moving if self.placement.blocks else hook
 
     def require_vectors(self, site: Site) -> None:
         """Refuse a site whose activations are no vector of one length at each position."""

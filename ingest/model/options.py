@@ -16,7 +16,7 @@ class ModelOptions(CorpusOptions):
     model: str | None = None
     """Hub name (`repo` or `repo@revision`) or folder. It may be left out when the store has one."""
     device: str | None = None
-    """Torch device. By default, the best one present."""
+    """Torch device, or several as in cuda:0,cuda:1. By default, the best one present."""
     dtype: Literal["float32", "bfloat16"] = "float32"
     """Precision of the model's matrix products."""
     bos: Annotated[bool | None, Parameter(negative="--no-bos")] = None

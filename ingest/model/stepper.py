@@ -6,7 +6,7 @@ only once, and use fused attention, none of which the bridge's own forward pass 
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -68,8 +68,9 @@ class Step:
 
 
 class Stepper:
-    def __init__(self, bridge: Any, family: Family) -> None:
-        self.bridge, self.family = bridge, family
+    def __init__(self, bridge: Any, family: Family, devices: Sequence[torch.device] = ()) -> None:
+        """`devices` has that of each block, if they differ."""
+        self.bridge, self.family, self.devices = bridge, family, devices
         self.config = bridge.original_model.config.get_text_config()
         self.usable = bool(wiring := family.wiring(self.config))
         self.wiring = wiring or Wiring(parallel_mlp=False)
@@ -104,6 +105,11 @@ class Stepper:
     def block(self, index: int, x: Tensor, step: Step) -> Tensor:
         """Run a block on [line, column, d_model]."""
         block, settings = self.bridge.blocks[index], self.wiring.attention(index)
+        if self.devices:
+            x, step = (
+                x.to(device := self.devices[index]),
+                replace(step, layout=step.layout.to(device)),
+            )
         x = block.hook_in(x)
         if step.taps_any(*HEAD_INPUTS):
             projected: Sequence[Tensor] = self._project_each_head(block, x, step)
@@ -163,7 +169,10 @@ class Stepper:
         if not self.wiring.rotary:
             return [q, k, v]
         kind = [self.config.layer_types[index]] if self.wiring.rotary_by_layer_type else []
-        angles = [for_copies(a, len(x)) for a in self.bridge.rotary_emb(x, layout.steps, *kind)]
+        angles = [
+            for_copies(a.to(x.device), len(x))
+            for a in self.bridge.rotary_emb(x, layout.steps, *kind)
+        ]
         return [rotate(q, *angles), rotate(k, *angles), v]
 
     def _mlp(self, block: Any, x: Tensor) -> Tensor:

@@ -1,5 +1,6 @@
 """The one way from a final residual to logits, for the model's predictions and the lens alike."""
 
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import torch
@@ -18,10 +19,24 @@ class Unembedding:
         self.family, self.config = family, config
         self.final_norm = self.family.final_norm(bridge)
         self.matrix = bridge.unembed.original_component
+        self.products: AbstractContextManager = nullcontext()
+        """Sets the precision of the products with the matrix."""
+
+    def tf32_error(self, final: Tensor) -> float:
+        """By how many nats TF32 would move the likeliest tokens of residuals [row, d_model]."""
+
+        def cut(x: Tensor) -> Tensor:
+            return (x.contiguous().view(torch.int32) & -(2**13)).view(torch.float32)
+
+        logits, x = self(final), self.final_norm(final.float())[..., None]
+        likeliest = logits.topk(min(64, logits.shape[1]))
+        rows = self.matrix.weight[likeliest.indices]
+        moved = likeliest.values + (cut(rows) @ cut(x) - rows @ x)[..., 0]
+        return (moved.log_softmax(1) - likeliest.values.log_softmax(1)).abs().max().item()
 
     def __call__(self, final: Tensor) -> Tensor:
         """[..., d_model] -> [..., vocabulary]"""
-        with torch.autocast(final.device.type, enabled=False), QuickLinear():
+        with torch.autocast(final.device.type, enabled=False), QuickLinear(), self.products:
             logits = self.matrix(self.final_norm(final.float()))
         return self.family.scale_logits(logits, self.config)
 
@@ -43,16 +58,17 @@ class Unembedding:
         """
         weight, bias = self.matrix.weight, self.matrix.bias
         size = max(256, (LOGITS_AT_A_TIME if final.is_cpu else 2**26) // max(1, len(final)))
-        own, rows = final.new_zeros(len(final), dtype=torch.float32), torch.arange(len(final))
+        own = final.new_zeros(len(final), dtype=torch.float32)
         peaks, masses, moments = [], [], []
-        with torch.autocast(final.device.type, enabled=False):
+        with torch.autocast(final.device.type, enabled=False), self.products:
             x = self.final_norm(final.float())
             for start in range(0, len(weight), size):
                 part = slice(start, start + size)
                 z = linear(x, weight[part], None if bias is None else bias[part])
                 z = self.family.scale_logits(z, self.config)
                 inside = targets // size == start // size
-                own = own.where(~inside, z[rows, (targets - start).clamp(0, z.shape[1] - 1)])
+                columns = (targets - start).clamp(0, z.shape[1] - 1)
+                own = own.where(~inside, z.gather(1, columns[:, None])[:, 0])
                 peaks.append(z.amax(1))
                 shifted = z.sub_(peaks[-1][:, None])
                 odds = shifted.exp() if entropy else shifted.exp_()

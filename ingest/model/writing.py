@@ -56,7 +56,11 @@ class Writing:
     def output_weights(self, site: Site) -> Tensor:
         """[unit, d_model]: of the projection after a block's heads, or after its neurons."""
         layer = self._output_layer(site)
-        return (layer.weight if isinstance(layer, Conv1D) else layer.weight.T).float()
+        return (
+            (layer.weight if isinstance(layer, Conv1D) else layer.weight.T)
+            .to(self.network.device)
+            .float()
+        )
 
     def of_heads(self, site: Site, z: Tensor) -> Tensor:
         """What each head writes, [..., head × d_head] -> [..., head, d_model]."""
@@ -113,7 +117,8 @@ class Writing:
         norm = getattr(block, "ln1_post" if site.part == Part.HEADS else "ln2_post", None)
         if norm is not None and key not in self._output_norms:
             device = self.network.device
-            self._output_norms[key] = FrozenNorm(norm.original_component, self.width, device)
+            layer = norm.original_component  # on another device, accelerate moves its input there
+            self._output_norms[key] = FrozenNorm(lambda x: layer(x).to(device), self.width, device)
         return self._output_norms.get(key)
 
     def _output_scale(self, site: Site, x: Tensor) -> Tensor:
@@ -121,4 +126,6 @@ class Writing:
         if (norm := self._output_norm(site)) is None:
             return x.new_full((1,), self._multiplier)
         bias = self._output_layer(site).bias
-        return norm.gain * norm.scale(x @ self.output_weights(site) + (0 if bias is None else bias))
+        return norm.gain * norm.scale(
+            x @ self.output_weights(site) + (0 if bias is None else bias.to(x.device))
+        )

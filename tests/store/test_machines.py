@@ -1,4 +1,4 @@
-"""What mocks can show of Windows, Apple's GPUs and workers on other machines."""
+"""What mocks can show of Windows, and of workers on other machines."""
 
 import pickle
 import shutil
@@ -8,10 +8,8 @@ from dataclasses import replace
 from pathlib import Path
 
 import pytest
-import torch
 
 import residb
-from analysis.methods.probes import many_fits
 from ingest.model import checkpoint
 from ingest.text.vocabulary import Vocabulary
 from store import execution
@@ -31,11 +29,6 @@ def test_a_lock_file_that_cannot_be_unlinked_stops_no_run(store, monkeypatch):
     store.define("first", sql="SELECT 0 AS sequence, 1 AS position")
     assert refused
     assert len(store.sql("FROM defined_positions")) == 1
-
-
-def test_fits_for_an_apple_gpu_stay_on_one_thread():
-    with many_fits(torch.device("mps")) as fit_each:
-        assert set(fit_each(lambda _: threading.get_ident(), range(4))) == {threading.get_ident()}
 
 
 def test_a_worker_checks_its_tokenizer(tiny, tmp_path):
@@ -78,5 +71,5 @@ def test_more_shards_wait_once_more_workers_have_arrived(monkeypatch):
     monkeypatch.setattr(execution, "POLL_SECONDS", 0.01)
     with execution.executing(None), Cluster(10) as cluster:
         execution._SETTING.set(execution._Setting(cluster, lambda: next(workers)))
-        assert len(list(execution.perform([int] * 12, True))) == 12
+        assert len(list(execution.on_cluster([int] * 12))) == 12
     assert {type(task) for task in sent} == {bytes}

@@ -31,7 +31,9 @@ def sparse(method: ProbeMethod, k: int) -> ProbeMethod:
         units = np.argsort(-merits, kind="stable")[:k]
         columns: Any = rows.x[:, units]
         narrow = method.fit(
-            replace(rows, x=columns.toarray() if of_latents else columns, prepared={})
+            replace(
+                rows, x=columns.toarray() if of_latents else columns, accelerator=None, prepared={}
+            )
         )
         w = np.zeros((rows.x.shape[1], *narrow.w.shape[1:]), np.float32)
         w[units] = narrow.w

@@ -84,14 +84,14 @@ class Pass:
             keys_values: Gets each block's keys and values.
         """
         hooks, layout = self._hooks(), self.window.layout
-        taps = [(site, hook) for site, hook in hooks if site.part in TAPPED]
+        taps = [(site, self.network.at_home(hook)) for site, hook in hooks if site.part in TAPPED]
         points = [(site, hook) for site, hook in hooks if site.part not in TAPPED]
         narrowed = self._block_to_narrow(inputs or {})
         x = x.repeat(self.copies, 1, 1) if self.copies > 1 else x
         with self.network.hooked(points, self._gradients), suppress(_StopForwardError):
             for block in range(blocks.start, blocks.stop + 1):
                 if inputs and block in inputs:
-                    inputs[block] = x
+                    inputs[block] = x.to(self.network.device)
                 if block < blocks.stop:
                     step = Step(
                         layout,
@@ -172,7 +172,8 @@ class Pass:
         return block if block >= max(inputs, default=0) else None
 
     def _narrow(self, *streams: Tensor) -> list[Tensor]:
-        narrowed = [self._at_rows(stream).flatten(0, 1)[:, None] for stream in streams]
+        home = self.network.device
+        narrowed = [self._at_rows(x.to(home)).flatten(0, 1)[:, None].to(x.device) for x in streams]
         self.window = self.window.narrowed()
         return narrowed
 

@@ -7,18 +7,22 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ingest.model.device import is_out_of_memory
+from ingest.model.device import download, free_memory, is_out_of_memory
 from ingest.model.engine.batches import Batch, in_batches, last
 from ingest.model.engine.edits import Condition
 from ingest.model.engine.passages import Passages
+from ingest.model.engine.passes import row_sites
 from ingest.model.engine.readouts import Readout
 from ingest.model.engine.sharing import Job, passes
 from ingest.model.network import Network
 from ingest.model.sites import Site
 from store.errors import UserError
 
-BATCH_TOKENS = {"cpu": 1_280}
-ACCELERATOR_BATCH_TOKENS = 16_384
+BATCH_TOKENS = {"cpu": 1_280, "mps": 8_192}
+"""Where memory is the host's, the size that is quickest."""
+FEWEST_TOKENS, MOST_TOKENS = 1_024, 65_536
+WORKING_WIDTHS = 32
+"""A block's temporaries for one token, in float32 vectors as wide as the residual."""
 SHARING_BATCHES = 80
 """Batches that share the first block's work on their distinct tokens."""
 
@@ -45,7 +49,7 @@ def run(
     Raises:
         UserError: After the last batch, if an activation was not finite or a result was NaN.
     """
-    budget = BATCH_TOKENS.get(network.device.type, ACCELERATOR_BATCH_TOKENS)
+    budget = BATCH_TOKENS.get(network.device.type) or _fitting_tokens(network, conditions, readouts)
     budget = max(1, int(budget / max(readout.weight for readout in readouts)))
     job, soundness = Job(network, conditions, readouts, budget * 8 // 5), _Soundness(network)
     if {edit.where for edits in conditions for edit in edits} == {last}:
@@ -60,6 +64,19 @@ def run(
         for batch in group:
             yield from _halving(job, batch, soundness)
     soundness.require()
+
+
+def _fitting_tokens(
+    network: Network, conditions: Sequence[Condition], readouts: Sequence[Readout]
+) -> int:
+    """A power of two, so that a little more or less free memory leaves the batches as they are."""
+    width = network.checkpoint.d_model
+    read = sum(site.usual_width(width) for site in row_sites(readouts))
+    # Conditions share the keys, values and inputs of every block.
+    shared = 2 * width * network.checkpoint.n_layers * any(conditions)
+    free = min(map(free_memory, network.placement.devices))
+    tokens = free / 2 / (4 * (WORKING_WIDTHS * width + 2 * read + shared))
+    return int(np.clip(2 ** int(np.log2(max(1, tokens))), FEWEST_TOKENS, MOST_TOKENS))
 
 
 def collect(
@@ -83,7 +100,7 @@ def collect(
             if number not in wholes:
                 wholes[number] = part.new_empty(len(part), sizes[readout.per], *part.shape[2:])
             wholes[number].index_copy_(1, indices[readout.per], part)
-    return [whole.cpu() for whole in wholes.values()]
+    return download([*wholes.values()])
 
 
 def _halving(

@@ -1,12 +1,18 @@
 import numpy as np
 import pytest
+import torch
 from scipy import stats
 from scipy.sparse import csr_array
 from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.metrics import log_loss, mean_squared_error, roc_auc_score
 
+from analysis.methods import erasers, spectrum
+from analysis.methods.design import Design
 from analysis.methods.label_metrics import Sampling, class_metrics, number_metrics
-from analysis.methods.penalised import C_GRID, Design, fit_penalised
+from analysis.methods.lbfgs import LOOKS
+from analysis.methods.penalised import C_GRID, fit_folds, fit_penalised
+from analysis.methods.probes import Fold
+from tests import stand_in
 
 
 @pytest.mark.parametrize("classes", [0, 2, 4])
@@ -85,3 +91,43 @@ def test_a_class_that_lies_in_one_inner_fold_is_still_learnt():
     x = (4 * y + np.random.default_rng(0).normal(size=300)).astype(np.float32)[:, None]
     w, b, *_ = fit_penalised(Design(x), y, 2, held_out)
     assert np.mean(((x @ w + b)[:, 0] > 0) == y) > 0.95
+
+
+def correlated_rows(rng, rows, width):
+    mixing = rng.normal(size=(width, width)) * np.geomspace(1, 0.02, width)[:, None]
+    return (rng.normal(size=(rows, width)) @ mixing + 5).astype(np.float32)
+
+
+@pytest.mark.parametrize("device", [None, torch.device(stand_in.NAME)])
+def test_folds_side_by_side_equal_each_alone_with_a_sketched_spectrum(device, monkeypatch):
+    rng = np.random.default_rng(0)
+    x, fold = correlated_rows(rng, 300, 60), np.arange(300) % 2
+    x[fold == 0, 0] = 1  # a column that one fold sees as constant
+    y = (x[:, 1] + rng.normal(size=300) > 5).astype(int)
+    folds = [
+        Fold(fold == n, (fold == n) & (np.arange(300) % 3 == np.arange(3)[:, None])) for n in (0, 1)
+    ]
+    alone = [fit_penalised(Design(x[f.used]), y[f.used], 2, f.held_out[:, f.used]) for f in folds]
+    monkeypatch.setattr(spectrum, "RANK", 8)
+    stand_in.waits.clear()
+    for (w, b, c, _), (w1, b1, c1, _) in zip(
+        fit_folds(Design(x, device), y, 2, folds), alone, strict=True
+    ):
+        assert c == c1
+        np.testing.assert_allclose(x @ w + b, x @ w1 + b1, atol=0.02)
+    looks = sum(n for line, n in stand_in.waits.items() if "lbfgs" in line)
+    assert looks <= 3 * (len(LOOKS) + 1)
+
+
+@pytest.mark.parametrize("classes", [2, 4])
+@pytest.mark.parametrize("rows", [40, 600])
+def test_a_wide_eraser_is_the_librarys_without_its_factorisation(classes, rows, monkeypatch):
+    rng = np.random.default_rng(0)
+    y, x = rng.integers(classes, size=rows), correlated_rows(rng, rows, 80)
+    x += rng.normal(size=(classes, 80)).astype(np.float32)[y]
+    concept = np.eye(classes)[y]  # its columns are not independent
+    expected, _ = erasers.fit_concept_eraser(x, concept)
+    monkeypatch.setattr(erasers, "WIDEST_FACTORISED", 10)
+    found, gap = erasers.fit_concept_eraser(x, concept)
+    assert gap < 1e-8
+    np.testing.assert_allclose(found.P, expected.P, atol=1e-6)

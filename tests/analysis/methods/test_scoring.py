@@ -90,7 +90,8 @@ def test_a_probe_reaches_the_optimum_of_the_default_objective(accelerator):
 @pytest.mark.parametrize("width", [1, 5, 150])
 @pytest.mark.parametrize(("scale", "offset"), [(1e-3, 0), (1, 3), (1, 3000), (40, 0)])
 @pytest.mark.parametrize("signal", [0, 0.3, 8])
-def test_a_fit_is_as_good_as_the_exact_one_at_any_scale(width, scale, offset, signal):
+@pytest.mark.parametrize("accelerator", [None, torch.device("cpu")])
+def test_a_fit_is_as_good_as_the_exact_one_at_any_scale(width, scale, offset, signal, accelerator):
     rng = np.random.default_rng(width)
     y = rng.permutation(600) < 100
     spread = rng.normal(size=(600, width)) + signal * np.outer(y, rng.normal(size=width))
@@ -101,7 +102,7 @@ def test_a_fit_is_as_good_as_the_exact_one_at_any_scale(width, scale, offset, si
     def objective(logits, w):
         return np.logaddexp(0, np.where(y, -logits, logits)).sum() + np.square(w).sum() / 2
 
-    probe = fit_probe(x, y)
+    probe = fit_probe(x, y, accelerator)
     reached = objective(x.astype(np.float64) @ probe.w + probe.b, probe.w)
     assert probe.converged
     assert reached == pytest.approx(objective(exact.decision_function(centred), exact.coef_), 1e-4)

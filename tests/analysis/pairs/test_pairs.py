@@ -11,6 +11,8 @@ from analysis.pairs import grid as trees
 from analysis.usage.pair_removal import removed_vectors
 from tests.conftest import plain_model
 
+pytestmark = pytest.mark.usefixtures("on_each_device")
+
 SMALL = {"references": 4, "contexts": 3, "context_tokens": 5}
 
 

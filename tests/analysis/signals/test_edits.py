@@ -13,6 +13,8 @@ from analysis.signals import explain
 from analysis.usage import ablation
 from ingest.text.vocabulary import Vocabulary, detokenizer
 
+pytestmark = pytest.mark.usefixtures("on_each_device")
+
 
 def direction(case, kind):
     probe = torch.tensor(case.probe["vector"])

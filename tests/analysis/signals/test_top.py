@@ -8,6 +8,8 @@ from polars.testing import assert_frame_equal
 from analysis.methods.strongest import PLACE, pool_moments, strongest
 from analysis.signals import top
 
+pytestmark = pytest.mark.usefixtures("on_each_device")
+
 
 def test_top_and_the_statistics_are_those_of_all_activations(case, tmp_path, monkeypatch):
     monkeypatch.setattr(top, "WAITING_PLACES", 100)

@@ -12,6 +12,8 @@ import residb
 from analysis.signals.vector_files import read_vector
 from tests.conftest import save_model, snapshot
 
+pytestmark = pytest.mark.usefixtures("on_each_device")
+
 
 def expected(case, tokens):
     logprobs, found = case.run(tokens)

@@ -11,6 +11,8 @@ from analysis.tasks import task
 from tests.analysis.tasks.oracle import Oracle, prompts_of
 from tests.conftest import TASK, WORDS, plain_model, save_model, task_rows
 
+pytestmark = pytest.mark.usefixtures("on_each_device")
+
 
 def mixed_rows(count=6):
     """Answers of one and of several tokens, and lists whose members start alike."""

@@ -11,6 +11,8 @@ from tests.analysis.tasks.test_behaviour import mixed_rows
 from tests.conftest import plain_model, save_model, task_rows
 from tests.ingest.model.test_families import FAST
 
+pytestmark = pytest.mark.usefixtures("on_each_device")
+
 NAMES = ["head:1.1", "attention:0", "mlp:1", "residual:2"]
 WHOLES = ["heads", "attention", "mlps", "residual"]
 

@@ -10,6 +10,8 @@ from analysis.dictionary.stored import find_sae
 from tests.analysis.tasks.oracle import Oracle
 from tests.conftest import labelled_rows, make_texts, save_model
 
+pytestmark = pytest.mark.usefixtures("on_each_device")
+
 
 @pytest.fixture(params=[("mistral", True), ("phi", False)], ids=["mistral", "phi"])
 def read(request, tmp_path):

@@ -9,6 +9,8 @@ from sklearn.decomposition import PCA
 from analysis.methods.latent_vector import latent_vector
 from tests.conftest import plain_model
 
+pytestmark = pytest.mark.usefixtures("on_each_device")
+
 
 def test_added_rows_equal_a_hook_on_hugging_face(store, tiny):
     store.usage("addition", top=3, depth=1, norm=[0, 5], windows=8, target=" cat")

@@ -150,7 +150,7 @@ def test_a_stepper_that_disagrees_with_the_model_is_not_used(tmp_path, monkeypat
     assert_close(
         model.predict(TOKENS), plain_model(folder)(TOKENS).logits[:, -1].log_softmax(-1), **CLOSE
     )
-    loading.load.cache_clear()
+    loading.unload()
 
 
 @pytest.mark.parametrize("family", ["neox", "qwen3", "opt"])
