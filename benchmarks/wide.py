@@ -9,6 +9,7 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
+import polars as pl
 from common import overhead, require, save_llama, timed
 from sklearn.linear_model import LogisticRegression
 from sklearn.preprocessing import StandardScaler
@@ -23,6 +24,8 @@ from ingest.text.corpus import find_corpus
 from residb.api import Store
 
 WIDTH, SITE = 4096, "blocks.0.hook_resid_pre"
+COPIES = 5
+"""Of the file, so that a capture has many shards."""
 SHAPE = {"hidden_size": WIDTH, "num_hidden_layers": 1, "intermediate_size": 8, "head_dim": 8}
 
 
@@ -50,8 +53,8 @@ def compare_probes(store: Store, label: str) -> None:
 
 
 def compare_capture(store: Store, folder: Path) -> None:
-    store.capture(depths=0, tokens=100)
-    _, ours = timed(lambda: store.capture(depths=0))
+    store.capture(depths=0, tokens=100, corpus="long")
+    _, ours = timed(lambda: store.capture(depths=0, corpus="long"))
     _, flushing = timed(os.sync)
     table = stored_activations(store.folder.current("capture")[-1], SITE)
     x = table.span(0, table.dataset.count_rows())
@@ -77,5 +80,6 @@ if __name__ == "__main__":
         )
         store.ingest(path, model=model)
         compare_probes(store, label)
+        store.ingest(pl.concat([pl.read_csv(path)] * COPIES), model=model, corpus="long")
         os.sync()
         compare_capture(store, Path(name))

@@ -18,6 +18,8 @@ from store.errors import UserError
 os.environ.setdefault("LANCE_LOG", "error")  # it warns of every table that it creates
 
 CELLS_SEARCHED = 32
+PAGE_BYTES = 2**23
+"""Lance encodes batches of this size side by side, and a larger one several times more slowly."""
 FEW_ROWS, DENSE, SCAN_ROWS = 1000, 0.05, 8192
 """Unless rows are few, or a smaller share of their range than this, a scan beats seeking each."""
 
@@ -37,7 +39,10 @@ def write_fragments(folder: Path, table: str, rows: pa.Table) -> list[str]:
 
     schema = rows.schema.serialize().to_pybytes().hex()
     uri = folder / f"{table}.lance"
-    fragments = lance.fragment.write_fragments(rows, uri, mode="overwrite")
+    batches = rows.to_batches(max(1, PAGE_BYTES * len(rows) // rows.nbytes))
+    fragments = lance.fragment.write_fragments(
+        pa.Table.from_batches(batches), uri, mode="overwrite"
+    )
     return [json.dumps({"schema": schema, "fragment": f.to_json()}) for f in fragments]
 
 

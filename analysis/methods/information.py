@@ -33,7 +33,8 @@ def entropies(validation: Bins, test: Bins) -> tuple[np.ndarray, np.ndarray]:
 
 def _loss(line: np.ndarray, positives: np.ndarray, negatives: np.ndarray) -> np.ndarray:
     z = line[:, :1] * CENTRES + line[:, 1:]
-    return ((positives + negatives) * np.logaddexp(0, z) - positives * z).sum(axis=1)
+    softplus = np.maximum(z, 0) + np.log1p(np.exp(-np.abs(z)))  # sooner than np.logaddexp
+    return ((positives + negatives) * softplus - positives * z).sum(axis=1)
 
 
 def _calibrate(positives: np.ndarray, negatives: np.ndarray) -> np.ndarray:

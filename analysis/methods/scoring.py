@@ -1,8 +1,7 @@
 """Score many probes on a stream of rows, in memory that does not grow with the stream."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from itertools import chain
 
 import numpy as np
 import torch
@@ -17,18 +16,13 @@ KNOTS = 1024
 """Up to this many positives, AUC-PR is exact."""
 CLUSTERS = 4096
 """Documents whose numbers differ by a multiple of this count as one, which bounds the memory."""
+PIECE = 16
+"""Probes whose logits are counted together."""
 TIE = 2e-5
 """Logits this close, relative to their size, may be the same but for rounding."""
 
 Logits = np.ndarray | Tensor
 """[probe, row]. A tensor is counted on its device, from which only the final counts come."""
-
-
-def _for_each(probes: int, job: Callable[[int], np.ndarray]) -> list[np.ndarray]:
-    """Share the probes out among the cores that computed their logits."""
-    shares = np.array_split(np.arange(probes), torch.get_num_threads())
-    with ThreadPoolExecutor(len(shares)) as pool:
-        return [*chain(*pool.map(lambda share: [job(probe) for probe in share], shares))]
 
 
 def _on_grid_or_knots(logits: np.ndarray, knots: np.ndarray) -> np.ndarray:
@@ -37,23 +31,30 @@ def _on_grid_or_knots(logits: np.ndarray, knots: np.ndarray) -> np.ndarray:
     The grid is even, so it needs no sort. Few logits reach the lowest finite knot, and only those
     are sorted.
     """
-    half = len(EDGES) // 2
+    half, bins = len(EDGES) // 2, len(EDGES)
     lowest = np.where(np.isfinite(knots), knots, np.inf).min(1, initial=np.inf)
+    counts = np.empty((len(logits), bins + knots.shape[1]), np.int64)
 
-    def count(probe: int) -> np.ndarray:
-        line = logits[probe]
-        high = np.sort(line[line >= lowest[probe]])
-        steps = line * STEPS
+    def count(probes: slice) -> None:
+        steps = logits[probes] * STEPS
         np.floor(steps, out=steps).clip(-half, half - 1, out=steps)
-        steps = steps[~np.isnan(steps)] if np.isnan(steps.max()) else steps
-        cells = np.bincount(np.add(steps, half, out=steps).astype(np.int16), minlength=len(EDGES))
-        return np.concatenate(
-            [cells[::-1].cumsum()[::-1], len(high) - high.searchsorted(knots[probe])]
+        if np.isnan(steps.max()):
+            np.nan_to_num(steps, copy=False, nan=half)  # a bin of its own, after the last
+        steps += np.arange(half, len(steps) * bins, bins, dtype=steps.dtype)[:, None]
+        cells = np.bincount(steps.astype(np.intp).ravel(), minlength=len(steps) * bins).reshape(
+            -1, bins
         )
+        cells[:, -1] = 0
+        counts[probes, :bins] = cells[:, ::-1].cumsum(1)[:, ::-1]
+        for probe in range(len(logits))[probes] if knots.size else ():
+            high = np.sort(logits[probe][logits[probe] >= lowest[probe]])
+            counts[probe, bins:] = len(high) - high.searchsorted(knots[probe])
 
-    found = np.stack(_for_each(len(logits), count))
-    np.copyto(found[:, len(EDGES) :], found[:, :1], where=knots == -np.inf)
-    return found
+    # The cores that computed the logits share them out, in pieces that stay in their caches.
+    with ThreadPoolExecutor(torch.get_num_threads()) as pool:
+        list(pool.map(count, (slice(n, n + PIECE) for n in range(0, len(logits), PIECE))))
+    np.copyto(counts[:, bins:], counts[:, :1], where=knots == -np.inf)
+    return counts
 
 
 class _Counts:

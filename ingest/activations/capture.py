@@ -155,7 +155,8 @@ def _capture(
     parsed = [Site.of(site) for site in sites]
 
     def peaks(reading: Any) -> torch.Tensor:
-        return torch.stack([reading.at(site).abs().amax(-1) for site in parsed], -1)
+        ends = [torch.maximum(x.amax(-1), -x.amin(-1)) for x in map(reading.at, parsed)]
+        return torch.stack(ends, -1)
 
     readouts = [Readout(parsed, peaks), *(activation(site, dtype) for site in parsed)]
     (highest,), *vectors = model.collect(passages_of(corpus, rows), INTACT, readouts)
