@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL = $(BIN)/pip install
 
-.PHONY: install demo test lint bench results docs
+.PHONY: install demo test test-lowest lint bench results docs
 
 install: .venv/.installed
 
@@ -16,6 +16,14 @@ demo: install
 
 test: install
 	OMP_NUM_THREADS=1 POLARS_MAX_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadgroup
+
+# The tests again, on the lowest version of each dependency that pyproject.toml allows. Unless torch's
+# CPU builds are on the package index, this downloads its CUDA libraries, which take several GB.
+test-lowest: install
+	$(INSTALL) --quiet uv
+	$(BIN)/uv venv --allow-existing --python $(BIN)/python .venv-lowest
+	$(BIN)/uv pip install --quiet --system-certs --python .venv-lowest --resolution lowest-direct --editable '.[dev]'
+	OMP_NUM_THREADS=1 POLARS_MAX_THREADS=1 .venv-lowest/bin/pytest --numprocesses 2 --dist loadgroup
 
 lint: install
 	$(BIN)/ruff check .

@@ -7,7 +7,11 @@ residb.open("residb-store").sql("SELECT * FROM bigrams ORDER BY rank LIMIT 5")
 import os
 from typing import TYPE_CHECKING
 
-from store.errors import UserError
+from residb.neighbours import import_packages
+
+import_packages()
+
+from store.errors import UserError  # noqa: E402
 
 if TYPE_CHECKING:
     from residb.api import Store

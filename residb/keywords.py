@@ -27,7 +27,7 @@ def options_from(kind: type[T], keywords: Mapping[str, Any]) -> T:
         value, container = _plain(value), get_origin(hints[name])
         if name != typed and container not in (list, tuple) and isinstance(value, tuple):
             value = value[0] if len(value) == 1 else value
-        if name in ("model", "test_on") and isinstance(value, tuple):
+        if name in ("model", "test_on", "text_column") and isinstance(value, tuple):
             value = ",".join(value)
         if container in (list, tuple):
             single = not isinstance(value, tuple)

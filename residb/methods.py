@@ -75,7 +75,7 @@ def as_function(command: Command, folder: Folder) -> Callable[..., Any]:
         given = signature.bind_partial(*(() if members else arguments)).arguments
         for name in given.keys() & keywords.keys():
             raise TypeError(f"{function.__name__}() got multiple values for argument {name!r}")
-        with as_files(given.get("sources", ())) as sources:
+        with as_files(given.get("sources", ()), keywords) as sources:
             given |= {"sources": sources} if sources else {}
             return command.answer(folder, options_from(command.options, given | keywords))
 

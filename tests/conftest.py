@@ -111,12 +111,21 @@ def save_model(folder, architecture, words=WORDS, seed=7):
         "image_size": 8,
         "patch_size": 4,
     }
+    scaled = {"rope_type": "yarn", "rope_theta": 1e4, "factor": 32.0, "llama_4_scaling_beta": 0.5}
+    scaled["original_max_position_embeddings"] = 4
     model_type, settings = {
         "neox": ("gpt_neox", shape | {"intermediate_size": 64}),
         "llama": ("llama", gated),
         "granite": ("granite", gated | {"logits_scaling": 4, "embedding_multiplier": 3}),
         "cohere": ("cohere", gated | {"logit_scale": 0.25}),
         "mistral": ("mistral", grouped),
+        "ministral": ("ministral", grouped | layers),
+        "ministral3": ("ministral3", grouped | {"sliding_window": None, "rope_parameters": scaled}),
+        "mistral3": (
+            "mistral3",
+            {"text_config": grouped, "vision_config": vision | {"head_dim": 8}},
+        ),
+        "mixtral": ("mixtral", gated | {"num_local_experts": 4}),
         "qwen2": ("qwen2", grouped | layers | {"use_sliding_window": True}),
         "qwen3": ("qwen3", grouped),
         "gemma": ("gemma", gated | {"head_dim": 16}),
@@ -148,13 +157,19 @@ def save_model(folder, architecture, words=WORDS, seed=7):
     }.get(architecture, (architecture, shape))
     config = transformers.AutoConfig.for_model(model_type, **settings)
     torch.manual_seed(seed)
-    transformers.AutoModelForCausalLM.from_config(config).save_pretrained(folder)
+    factory_for(config).from_config(config).save_pretrained(folder)
     return str(folder)
+
+
+def factory_for(config):
+    if config.model_type == "mistral3":
+        return transformers.AutoModelForImageTextToText
+    return transformers.AutoModelForCausalLM
 
 
 def plain_model(name):
     """The oracle: Hugging Face's model, with no residb and no TransformerLens."""
-    model = transformers.AutoModelForCausalLM.from_pretrained(
+    model = factory_for(transformers.AutoConfig.from_pretrained(name)).from_pretrained(
         name, dtype=torch.float32, attn_implementation="eager"
     )
     return model.eval().requires_grad_(False)

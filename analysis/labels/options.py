@@ -33,6 +33,8 @@ class LabelOptions(ModelOptions, _Label):
     maximum, and fit on no row that is one."""
     task: Literal["classes", "number"] | None = None
     """By default classes for texts and for up to 20 whole numbers, and otherwise a number."""
+    decimal: Literal["point", "comma"] | None = None
+    """The decimal mark of a label whose numbers hold commas. The other mark groups thousands."""
     method: str = "linear"
     """linear, which is logistic or ridge regression with a tuned penalty; or mean-difference."""
     sparse: Annotated[tuple[int, ...], Commas] = ()

@@ -57,7 +57,7 @@ LABELS = Kind(
         ),
     ),
     options=LabelOptions,
-    saved_if_set=("drop_outliers", "train_values", "test_values"),
+    saved_if_set=("drop_outliers", "train_values", "test_values", "decimal"),
     unsaved=("depths", "sites", "sae", "sparse", "drop_rare", "merge_spellings"),
     latest_by=("label", "site", "pool", "method", "k", "test_on"),
     row_keys=("seeds", "controls"),

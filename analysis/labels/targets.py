@@ -16,6 +16,7 @@ log = logging.getLogger("residb")
 FEW_VALUES, MOST_CLASSES = 20, 1000
 _NO_NUMBER = ["na", "n/a", "nan", "null", "none", "-", "?", "#n/a", "<na>"]
 """What stands for a missing value in a column of numbers. Among texts, these are classes."""
+_DIGITS_AND_MARKS = "^[-−+]?[0-9][0-9.,'\u00a0\u202f ]*([eE][-+]?[0-9]+)?$"
 IGNORED = -100
 """What Hugging Face's token classifiers put in place of a class that is not to be scored."""
 _TRUE = ("1", "true", "yes", "pos", "positive")
@@ -51,6 +52,7 @@ def read_target(values: pl.Series, options: LabelOptions, named: bool) -> tuple[
     """
     if named and options.task != "number":
         return values, True
+    values = _with_decimal_points(values, options)
     label, texts = options.label, values.str.strip_chars().replace("", None)
     numbers = _as_numbers(texts)
     if options.task != "number" and _numbers_classes_but_for_ignored(numbers):
@@ -61,7 +63,9 @@ def read_target(values: pl.Series, options: LabelOptions, named: bool) -> tuple[
     ).drop_nulls()
     if texts.null_count() == len(texts):
         raise UserError(f"The label {label!r} has no values.")
-    if (lists := texts.filter(texts.str.contains(r"^\[.*,.*\]$"))).len() and not options.task:
+    if (
+        lists := texts.filter(texts.str.contains(r"(?s)^\[(.*,.*|['\d].*\s.*)\]$"))
+    ).len() and not options.task:
         raise UserError(
             f"The label {label!r} holds lists, such as {lists[0][:40]}. "
             "To label words, each must be as long as its words. Otherwise pick a value with --sql."
@@ -107,6 +111,35 @@ def read_target(values: pl.Series, options: LabelOptions, named: bool) -> tuple[
             "These classes differ only in letter case: %s.", ", ".join(map(repr, cased[:6]))
         )
     return spelled, True
+
+
+def _with_decimal_points(values: pl.Series, options: LabelOptions) -> pl.Series:
+    """`1,500` may be 1.5, 1500 or the classes 1 and 500, so only the user can say."""
+    texts = values.str.strip_chars()
+    if options.decimal:
+        mark, grouping = (",", ".") if options.decimal == "comma" else (".", ",")
+        between = f"[{grouping} '\u00a0\u202f]"
+        fits = texts.str.contains(
+            rf"^[-−+]?(\d{{1,3}}({between}\d{{3}})+|\d*)([{mark}]\d+)?([eE][-+]?\d+)?$"
+        )
+        for stray in texts.filter(~fits & texts.str.contains(_DIGITS_AND_MARKS)).head(1):
+            raise UserError(
+                f"The label {options.label!r} holds {stray!r}, which has no decimal "
+                f"{options.decimal}. Mend it."
+            )
+        return (
+            texts.str.replace_all(between, "")
+            .str.replace(mark, ".", literal=True)
+            .zip_with(fits, values)
+        )
+    given = texts.filter((texts != "") & ~texts.str.to_lowercase().is_in(_NO_NUMBER))
+    commas = given.filter(given.str.contains(",", literal=True))
+    if len(commas) and options.task != "classes" and given.str.contains(_DIGITS_AND_MARKS).all():
+        raise UserError(
+            f"The label {options.label!r} holds {commas[0][:40]!r}. Pass --decimal comma if that "
+            "is a decimal mark, --decimal point if it groups thousands, or else --task classes."
+        )
+    return values
 
 
 def _as_numbers(texts: pl.Series) -> pl.Series:

@@ -138,7 +138,9 @@ def _resolved(asked: str, names: list[str]) -> str | None:
 
 def _unknown(what: str, name: str, names: list[str], corpus: Run) -> UserError:
     listed = ", ".join(map(repr, names[:40]))
-    return UserError(f"Corpus {corpus.corpus!r} has no {what} {name!r}. It has {listed}.")
+    again = "upos" in names and "lemma" not in names
+    advice = " Repeat its `residb ingest` to add a treebank's features, lemmas and heads." * again
+    return UserError(f"Corpus {corpus.corpus!r} has no {what} {name!r}. It has {listed}.{advice}")
 
 
 def _queried(store: Folder, corpus: Run, query: str, sequences: pl.DataFrame) -> pl.DataFrame:

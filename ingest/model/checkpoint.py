@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache, cached_property
 from pathlib import Path
@@ -180,7 +181,8 @@ def fetch(name: str, *patterns: str) -> Path:
 
 @cache
 def _download(name: str, patterns: tuple[str, ...]) -> Path:
-    from huggingface_hub import snapshot_download
+    from huggingface_hub import snapshot_download, try_to_load_from_cache
+    from huggingface_hub.errors import GatedRepoError
 
     from store.progress import Progress
 
@@ -194,10 +196,22 @@ def _download(name: str, patterns: tuple[str, ...]) -> Path:
             tqdm_class=Progress,
         )
     except (OSError, ValueError) as error:
+        # transformers fetches only the files that it needs, and those are enough here too.
+        with suppress(ValueError):
+            for file in ("config.json", "tokenizer.json"):
+                if isinstance(
+                    held := try_to_load_from_cache(repository, file, revision=revision or None), str
+                ):
+                    return Path(held).parent
+        if any(isinstance(cause, GatedRepoError) for cause in (error, error.__cause__)):
+            raise UserError(
+                f"The model {name!r} is gated. Accept its terms on its page of the Hugging Face "
+                "hub, and log in with `hf auth login` or the variable HF_TOKEN."
+            ) from error
         raise UserError(
             f"The model {name!r} is neither a folder nor to be had from the Hugging Face hub "
-            f"({type(error).__name__}). Check the name and the connection; the default is "
-            f"{DEFAULT_MODEL}."
+            f"({type(error).__name__}). Check the name and the connection, and for a private model "
+            f"log in with `hf auth login`. The default is {DEFAULT_MODEL}."
         ) from error
     return Path(folder)
 

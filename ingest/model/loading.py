@@ -26,6 +26,8 @@ TOKENS = torch.tensor([[1, 5, 2, 7, 3], [1, 5, 2, 7, 4]])
 """They differ only at the end, which a causal model cannot see from earlier positions."""
 TOLERANCE = {False: 0.002, True: 0.05}
 """The relative difference that is allowed between two ways to one residual, by `reduced`."""
+_ALIKE = {"MinistralForCausalLM": "MistralForCausalLM"}
+"""Architectures that TransformerLens knows under another name."""
 NATS = 0.02
 """By how much a log-probability may differ from the plain model's."""
 
@@ -78,7 +80,9 @@ def _load(
         with computing(device, reduced):
             logits, expected = _reference(plain, checkpoint.n_layers, device)  # before rewiring
         # Unlike `boot_transformers`, this never runs pip to fetch what a vision tower needs.
-        bridge = build_bridge_from_module(plain, type(plain).__name__, hf_config=plain.config)
+        bridge = build_bridge_from_module(
+            plain, _ALIKE.get(name := type(plain).__name__, name), hf_config=plain.config
+        )
         bridge, finals = bridge.requires_grad_(False).eval(), []
         noting = bridge.blocks[-1].hook_out.register_forward_hook(
             lambda *own: finals.append(own[2])

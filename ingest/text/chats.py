@@ -7,6 +7,7 @@ from functools import cache
 from typing import Any
 
 from ingest.model.checkpoint import fetch
+from ingest.text.cells import as_records
 from store.errors import UserError
 
 Turns = list[dict[str, Any]]
@@ -20,12 +21,9 @@ _ROLES = {"human": "user", "gpt": "assistant"}
 
 
 def turns_of(value: Any) -> Turns | None:
-    """A cell's turns, or None if it is no conversation. A CSV cell holds them as JSON."""
+    """A cell's turns, or None if it is no conversation. A CSV cell holds them as text."""
     if isinstance(value, str) and value.startswith("[{"):
-        try:
-            value = json.loads(value)
-        except ValueError:
-            return None
+        value = as_records(value)
     if not (isinstance(value, list) and value and all(isinstance(turn, dict) for turn in value)):
         return None
     turns = []

@@ -10,11 +10,13 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
+from ingest.text.cells import as_list
 from ingest.text.chats import turns_of
 from ingest.text.options import IngestOptions
-from ingest.text.records import column, format_of, read_records
-from ingest.text.words import WORDS, as_list
+from ingest.text.records import column, format_of, lifted, read_records
+from ingest.text.words import WORDS
 from store.errors import UserError
+from store.progress import say_once
 
 log = logging.getLogger("residb")
 
@@ -25,6 +27,11 @@ _ABOUT_THE_TEXT = re.compile(
     r"|time(stamp)?|label|class|category|target|split|lang(uage)?|source|subset|meta(data)?)|"
     r"|unnamed.*|docid"
 )
+_BESIDE_THE_TEXT = re.compile(
+    r"(.*[^a-z])?(author|writer|creator|speaker|user(name)?|owner|artist|editor|publisher|annotator"
+    r"|by|topic|genre|domain|subject|tag|type|country|city|location|license|email|gender)s?(_name)?"
+)
+"""Such a column may hold phrases, but is no text unless --text-column says so."""
 _TEXT_NAMES = {"content", "contents", "body", "document", "sentence", "prompt", "review"}
 _CODE = re.compile(r"[\w.:/+-]*\d[\w.:/+-]*|true|false", re.ASCII | re.IGNORECASE)
 
@@ -37,15 +44,24 @@ class Choice:
     """Whether it was picked from several columns, with no flag and no column named text."""
     word_labels: tuple[str, ...] = ()
     """With --words-column, the columns of lists that label the words."""
+    others: tuple[str, ...] = ()
+    """Further columns of text, each of which gives a document of its own."""
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return self.name or "text", *self.others
 
 
 def choose_column(path: Path, options: IngestOptions, special_tokens: Container[int]) -> Choice:
     """The column that the flags name, or the only one that can be the text. Otherwise an error."""
     columns = _sample(path, options)
-    listed = ", ".join(map(repr, columns))
+    listed = ", ".join(map(repr, _with_nested_names(columns)))
     delimited = format_of(path, options) in ("csv", "tsv") and not options.no_header
     header = (
         " Its first line was taken for the header; see --no-header and --skip-lines." * delimited
+    )
+    header += " If it has a word on each line, pass --input-format conll." * (
+        delimited and all(" " not in str(v) for values in columns.values() for v in values)
     )
     flags = {"--tokens-column": options.tokens_column, "--words-column": options.words_column}
     flag, asked = next((f for f in flags.items() if f[1]), ("--text-column", options.text_column))
@@ -62,13 +78,22 @@ def choose_column(path: Path, options: IngestOptions, special_tokens: Container[
         taken = {column(columns, name) for name in options.task_columns.values()}
         columns = {name: values for name, values in columns.items() if name not in taken}
     if asked:
-        if (name := column(columns, asked)) is None:
-            raise UserError(f"{path} has no column {asked!r}. Give {flag} one of {listed}.{header}")
+        several = flag == "--text-column" and column(columns, asked) is None
+        parts = [part.strip() for part in asked.split(",")] if several else [asked]
+        for missing in (part for part in parts if column(columns, part) is None):
+            raise UserError(
+                f"{path} has no column {missing!r}. Give {flag} one of {listed}.{header}"
+            )
+        name, *others = dict.fromkeys(str(column(columns, part)) for part in parts)
+        if others and options.answer:
+            raise UserError(
+                "A task has one --text-column. Name another prompt as --counterfactual."
+            )
         if options.words_column:
             return Choice(name, word_labels=_word_labels(columns, name))
         if options.tokens_column and not column(columns, MASK) and options.pad_token is None:
             _refuse_padding(path, columns[name], special_tokens)
-        return Choice(name)
+        return Choice(name, others=tuple(others))
 
     chats = [name for name, values in columns.items() if any(map(turns_of, values))]
     plain = None if options.chat_template or "text.1" in columns else column(columns, "text")
@@ -76,6 +101,8 @@ def choose_column(path: Path, options: IngestOptions, special_tokens: Container[
         return Choice(plain, guessed=plain in chats)
     rivals = chats or [name for name, values in columns.items() if _may_be_text(name, values)]
     if len(rivals) == 1 and (chats or _is_text(rivals[0], columns[rivals[0]], delimited)):
+        if len(columns) > 1 and not chats and rivals[0].strip().lower() not in _TEXT_NAMES:
+            say_once(f"No column is named text, so {rivals[0]!r} is read. See --text-column.")
         if delimited and len(columns) == 1 and rivals[0].strip().lower() not in _TEXT_NAMES:
             log.warning(
                 "Line 1 of %s, %r, is taken for the header. See --no-header.", path, rivals[0]
@@ -90,18 +117,33 @@ def choose_column(path: Path, options: IngestOptions, special_tokens: Container[
 def _sample(path: Path, options: IngestOptions) -> dict[str, list[Any]]:
     """The values of each column in the first records, with nulls left out."""
     columns: dict[str, list[Any]] = {}
+    named = options.named_columns
     with closing(read_records(path, options)) as records:  # type: ignore[type-var]
         for _, record in islice(records, SAMPLE_RECORDS):
-            for key, value in record.items() if isinstance(record, dict) else ():
+            for key, value in lifted(record, named).items() if isinstance(record, dict) else ():
                 long_text = isinstance(value, str) and not value.startswith("[")
                 values = [] if key == WORDS else columns.setdefault(key, [])
                 values += [] if value is None else [value[:1000] if long_text else value]
     return columns
 
 
+def _with_nested_names(columns: dict[str, list[Any]]) -> list[str]:
+    names = []
+    for name, values in columns.items():
+        if inner := next((value for value in values if isinstance(value, dict)), None):
+            names += _with_nested_names({f"{name}.{key}": [value] for key, value in inner.items()})
+        else:
+            names.append(name)
+    return names
+
+
 def _describes(name: str) -> bool:
     """Whether a name is that of an id, a label or the like."""
-    return bool(_ABOUT_THE_TEXT.fullmatch(re.sub("(?<=[a-z])(?=[A-Z])", "_", name).strip().lower()))
+    return bool(_ABOUT_THE_TEXT.fullmatch(_words_of(name)))
+
+
+def _words_of(name: str) -> str:
+    return re.sub("(?<=[a-z])(?=[A-Z])", "_", name).strip().lower()
 
 
 def _may_be_text(name: str, values: list[Any]) -> bool:
@@ -119,7 +161,8 @@ def _may_be_text(name: str, values: list[Any]) -> bool:
 def _is_text(name: str, values: list[Any], delimited: bool) -> bool:
     # A header such as "id|text" is several columns, and one such as "It rained." is a document.
     is_name = re.fullmatch(r"\w+( \w+){0,2}", name.strip()) or not delimited
-    return bool(is_name) and not _describes(name) and any(isinstance(v, str) for v in values)
+    about = _describes(name) or _BESIDE_THE_TEXT.fullmatch(_words_of(name))
+    return bool(is_name) and not about and any(isinstance(v, str) for v in values)
 
 
 def _word_labels(columns: dict[str, list[Any]], words: str) -> tuple[str, ...]:
@@ -140,7 +183,7 @@ def _word_labels(columns: dict[str, list[Any]], words: str) -> tuple[str, ...]:
 
 def _refuse_padding(path: Path, values: list[Any], special_tokens: Container[int]) -> None:
     """Padding shows as a special token that many lists repeat at their start or end."""
-    lists = [ids for ids in values if isinstance(ids, list) and len(ids) > 2]
+    lists = [ids for ids in map(as_list, values) if ids and len(ids) > 2]
     ends = [
         end
         for ids in lists

@@ -10,11 +10,43 @@ from typing import IO
 from ingest.text.options import ReadingOptions
 from store.errors import UserError
 
+_TOTAL = re.compile(r"(Totals?|TOTALS?|Grand [Tt]otal|Subtotal|Sum|SUM|Average|Summe|Gesamt):?")
+
 
 def read_delimited(
     file: IO[str], delimiter: str, options: ReadingOptions, longest: int
 ) -> Iterator[tuple[str, dict[str, str] | str]]:
     """Each row's line, and the row by column name or else what is wrong with it."""
+    waiting: list[tuple[str, dict[str, str] | str]] = []
+    for place, record in _records(file, delimiter, options, longest):
+        if isinstance(record, str) or any(record.values()) or len(waiting) > 1000:
+            yield from waiting
+            waiting = []
+        if waiting or (isinstance(record, dict) and _is_total(record)):
+            waiting.append((place, record))
+        else:
+            yield place, record
+    if waiting:
+        yield waiting[0][0], "it is the last row, and looks like a row of totals"
+        yield from waiting[1:]
+
+
+def has_spaced_delimiters(line: str) -> bool:
+    """Whether a first line is like `id, text, label`. The spaces then belong to no field."""
+    return bool(
+        re.fullmatch(r"[^,;\t]*(, [^,;\t]*)+|[^,;\t]*(; [^,;\t]*)+", re.sub(r'"[^"]*"', "", line))
+    )
+
+
+def _is_total(record: dict[str, str]) -> bool:
+    cells = [cell.strip() for cell in record.values() if cell.strip()]
+    words = [cell for cell in cells if not re.fullmatch(r"[-−+\d.,%\s]+", cell)]
+    return len(record) > 1 and len(words) == 1 and bool(_TOTAL.fullmatch(words[0]))
+
+
+def _records(
+    file: IO[str], delimiter: str, options: ReadingOptions, longest: int
+) -> Iterator[tuple[str, dict[str, str] | str]]:
     header = None
     for line, row in _rows(file, delimiter, options, longest):
         empty = not any(cell.strip() for cell in row)
@@ -53,7 +85,7 @@ def _rows(
 ) -> Iterator[tuple[int, list[str]]]:
     """The rows that are not blank, each with the line that it starts on."""
     csv.field_size_limit(longest + 1)
-    lines = iter(lambda: file.readline(4 * longest), "")
+    lines = iter(lambda: file.readline(longest + 1), "")
     skipped, first = next(
         ((n, line) for n, line in enumerate(lines) if n >= options.skip_lines and line.strip()),
         (0, ""),
@@ -66,9 +98,22 @@ def _rows(
 
     read: list[str] = []
     quoting = csv.QUOTE_NONE if options.quotes == "text" else csv.QUOTE_MINIMAL
-    source = (read.append(line) or line for line in chain([first], lines))  # type: ignore[func-returns-value]
-    reader = csv.reader(source, delimiter=delimiter, quoting=quoting, strict=True)  # type: ignore[arg-type]
-    start = skipped + 1
+    start, size = skipped + 1, 0
+
+    def source() -> Iterator[str]:
+        nonlocal size
+        for line in chain([first], lines):
+            if (size := len(line) + size * bool(read)) > longest:
+                raise UserError(
+                    f"{file.name}, line {start}: over {longest:,} characters. Split it."
+                )
+            read.append(line)
+            yield line
+
+    spaced = delimiter != "\t" and has_spaced_delimiters(first)
+    reader = csv.reader(
+        source(), delimiter=delimiter, quoting=quoting, skipinitialspace=spaced, strict=True
+    )  # type: ignore[arg-type]
     try:
         for row in reader:
             whole_rows = sum(line.count("\t") >= len(row) - 1 for line in read)
@@ -83,10 +128,6 @@ def _rows(
             start += len(read)
             read.clear()
     except csv.Error as error:
-        if "field limit" in str(error):
-            raise UserError(
-                f"{file.name}, line {start}: over {longest:,} characters. Split it."
-            ) from error
         raise UserError(
             f"{file.name}, line {start}: its quote marks do not enclose a field ({error}). "
             "If they are part of the text, pass --quotes text. Otherwise the file is cut short."

@@ -75,7 +75,7 @@ def write_words(shard: Shard, batch: list[Tokenized], vocabulary: Vocabulary) ->
 def documents_of(store: Folder, corpus: Run) -> Run:
     """The run that has the corpus's tables `documents` and `words`."""
     later = [run for run in store.current("documents") if run.inputs["corpus"] == corpus.id]
-    for run in (run for run in (corpus, *later) if run.paths("documents")):
+    for run in (run for run in (*reversed(later), corpus) if run.paths("documents")):
         return run
     if corpus.spec.get("game"):
         raise UserError("Games have no labels. Probe their boards with `residb probe`.")

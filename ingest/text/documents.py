@@ -3,20 +3,21 @@
 import json
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import dropwhile
 from pathlib import Path
 from typing import Any
 
 import xxhash
 
+from ingest.text.cells import as_list, is_abridged
 from ingest.text.chats import Turns, as_text, templated, turns_of
 from ingest.text.columns import MASK, Choice
 from ingest.text.options import IngestOptions
-from ingest.text.records import MAX_CHARACTERS, column, read_records
+from ingest.text.records import MAX_CHARACTERS, column, lifted, read_records
 from ingest.text.tasks import Item, read_item
 from ingest.text.vocabulary import Vocabulary
-from ingest.text.words import WORDS, Word, as_list, from_lists
+from ingest.text.words import WORDS, Word, from_lists
 from store.errors import UserError
 from store.export import to_jsonable
 
@@ -36,6 +37,8 @@ class Document:
     """Its answers, if it is a task's prompt."""
     number: int | None = None
     """Its number in the corpus, if that is not simply the next."""
+    split_by: int | None = None
+    """A hash that decides its split in place of its tokens, so that a record's texts share one."""
 
 
 def text_hash(text: str) -> int:
@@ -52,19 +55,17 @@ class DocumentReader:
         self.first_fault: str | None = None
 
     def read(self, path: Path, choice: Choice) -> Iterator[Document]:
-        name = choice.name or "text"
+        nested = [name for name in self.options.named_columns if "." in name]
         for number, (place, record) in enumerate(read_records(path, self.options)):
             try:
                 if isinstance(record, str):
                     raise ValueError(record)
+                record = lifted(record, nested)
                 if self.options.words_column:
-                    record = _with_words(record, name, choice.word_labels)
-                item = self._item(record, name)
-                content, turns = (_text_of(item), None) if item else self._content(record, name)
-                identity = text_hash(str(content))
-                if content and self.options.chat_template and not item:
-                    turns = turns or [{"role": "user", "content": str(content)}]
-                    content = templated(turns, self.vocabulary.name, record.get("tools"))
+                    record = _with_words(record, choice.names[0], choice.word_labels)
+                documents = [
+                    self._document(record, choice, name, path, number) for name in choice.names
+                ]
             except ValueError as problem:
                 fault = f"{path}, {place}: {problem}"
                 if not self.options.skip_bad:
@@ -72,31 +73,40 @@ class DocumentReader:
                 self.skipped["bad"] += 1
                 self.first_fault = self.first_fault or fault
                 continue
-            if len(content) > MAX_CHARACTERS:
-                raise UserError(f"{path}, {place}: over {MAX_CHARACTERS:,} characters. Split it.")
-            if content:
-                used = {None if self.options.no_prompt else column(record, name), WORDS, MASK}
-                fields = json.dumps(
-                    to_jsonable(
-                        {
-                            k: v
-                            for k, v in record.items()
-                            if k not in used and not isinstance(v, bytes)
-                        }
+            for document in documents:
+                if document is None:
+                    self.skipped["empty"] += 1
+                elif len(document.content) + len(document.fields) > MAX_CHARACTERS + len("{}"):
+                    raise UserError(
+                        f"{path}, {place}: over {MAX_CHARACTERS:,} characters. Split it."
                     )
-                )
-                yield Document(
-                    content,
-                    _subset(record),
-                    identity,
-                    path,
-                    number,
-                    fields,
-                    record.get(WORDS),
-                    item,
-                )
-            else:
-                self.skipped["empty"] += 1
+                elif choice.others:
+                    yield replace(document, split_by=min(d.text_hash for d in documents if d))
+                else:
+                    yield document
+
+    def _document(
+        self, record: dict[str, Any], choice: Choice, name: str, path: Path, number: int
+    ) -> Document | None:
+        """That of one of the record's columns of text, unless it is empty."""
+        item = self._item(record, name)
+        content, turns = (_text_of(item), None) if item else self._content(record, name)
+        if not content:
+            return None
+        identity = text_hash(str(content))
+        if self.options.chat_template and not item:
+            turns = turns or [{"role": "user", "content": str(content)}]
+            content = templated(turns, self.vocabulary.name, record.get("tools"))
+        used = {
+            WORDS,
+            MASK,
+            *(column(record, text) for text in choice.names * (not self.options.no_prompt)),
+        }
+        fields = {k: v for k, v in record.items() if k not in used and not isinstance(v, bytes)}
+        if choice.others:
+            fields["text_column" if column(fields, "column") else "column"] = name
+        listed, words = json.dumps(to_jsonable(fields)), record.get(WORDS)
+        return Document(content, _subset(record), identity, path, number, listed, words, item)
 
     def _item(self, record: dict[str, Any], name: str) -> Item | None:
         """Under --skip-bad a faulty row stays a document, so that a view can say what is wrong."""
@@ -146,6 +156,7 @@ def _with_words(record: dict[str, Any], name: str, labels: tuple[str, ...]) -> d
     """The record with its list of words as a text, and its lists of labels as `Word`s."""
     if (key := column(record, name)) is None or record[key] in (None, ""):
         return record
+    _refuse_abridged(*(record.get(listed) for listed in (key, *labels)))
     if (texts := as_list(record[key])) is None:
         raise ValueError(f"its {name!r} is not a list of words")
     text, words = from_lists(texts, {label: record.get(label) for label in labels})
@@ -163,13 +174,17 @@ def _text(value: Any) -> str:
 
 
 def _integers(value: Any, complaint: str) -> list[int]:
-    try:
-        value = json.loads(value) if isinstance(value, str) else value
-    except ValueError as error:
-        raise ValueError(complaint) from error
-    if not isinstance(value, list) or not set(map(type, value)) <= {int, bool}:
+    if (items := as_list(value)) is None or not set(map(type, items)) <= {int, bool}:
+        _refuse_abridged(value)
         raise ValueError(complaint)
-    return value
+    return items
+
+
+def _refuse_abridged(*cells: Any) -> None:
+    if any(map(is_abridged, cells)):
+        raise ValueError(
+            "NumPy shortened its list with '...', so save the table as Parquet instead"
+        )
 
 
 def _subset(record: dict[str, Any]) -> str | None:

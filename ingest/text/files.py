@@ -58,6 +58,8 @@ def find_files(sources: Iterable[str | os.PathLike[str]], suffixes: Iterable[str
             for path in (_in(match, set(suffixes), passed_over) if match.is_dir() else [match])
         ]
         if not files:
+            for sheet in (path for path in passed_over if suffix_of(path) in (".xlsx", ".xls")):
+                raise UserError(f"{sheet} is a spreadsheet. Save it as CSV in UTF-8.")
             raise UserError(
                 f"{source} holds no file of a known format ({' '.join(sorted(suffixes))}). "
                 f"To read other files as plain text, name them with a glob such as '{source}/*.md'."
@@ -107,6 +109,11 @@ def _in(folder: Path, suffixes: set[str], passed_over: list[Path]) -> list[Path]
     return data
 
 
+class _NamedText(io.TextIOWrapper):
+    name = ""
+    """A decompressed stream has none, and messages need one."""
+
+
 @contextmanager
 def open_text(path: Path, encoding: str) -> Iterator[IO[str]]:
     try:
@@ -115,8 +122,9 @@ def open_text(path: Path, encoding: str) -> Iterator[IO[str]]:
         raise UserError(f"Unknown encoding {encoding!r}. Try utf-16 or cp1252.") from error
     with (
         naming_faults(path, encoding),
-        io.TextIOWrapper(xopen(path, "rb", threads=0), encoding=codec) as file,
+        _NamedText(xopen(path, "rb", threads=0), encoding=codec) as file,
     ):
+        file.name = str(path)
         yield file
 
 

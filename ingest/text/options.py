@@ -13,9 +13,10 @@ class ReadingOptions:
     encoding: str = "utf-8"
     """Encoding of text, JSON and CSV files."""
     input_format: (
-        Literal["jsonl", "json", "csv", "tsv", "parquet", "arrow", "conllu", "text"] | None
+        Literal["jsonl", "json", "csv", "tsv", "parquet", "arrow", "conllu", "conll", "text"] | None
     ) = None
-    """The files' format, where their endings do not say it."""
+    """The files' format, where their endings do not say it. conll has a word and its tags on each
+    line."""
     no_header: bool = False
     """The first row of a CSV or TSV file is data. Its columns are then named 1, 2, ..."""
     skip_lines: int = 0
@@ -28,7 +29,7 @@ class ReadingOptions:
 @dataclass(frozen=True)
 class _Sources:
     sources: tuple[str, ...] = ()
-    """Files, folders or globs: JSON Lines, JSON, CSV, TSV, Parquet, Arrow, CoNLL-U or text."""
+    """Files, folders or globs: JSON Lines, JSON, CSV, TSV, Parquet, Arrow, CoNLL or text."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,7 +49,8 @@ class IngestOptions(JobOptions, ReadingOptions, _Sources):
     """Stop after this many documents."""
     text_column: str | None = None
     """Column that holds the text or the conversation. By default `text`, or the only one that
-    can."""
+    can. A nested one is written as outer.inner. With several, as good,bad, a record gives a
+    document for each, and the label `column` says which."""
     chat_template: bool = False
     """Read conversations through the model's chat template. A plain text is a user's turn."""
     tokens_column: str | None = None
@@ -114,6 +116,13 @@ class IngestOptions(JobOptions, ReadingOptions, _Sources):
         """By flag."""
         named = {"answer": self.answer, "foil": self.foil, "counterfactual": self.counterfactual}
         return {f"--{flag}": name for flag, name in named.items() if name}
+
+    @property
+    def named_columns(self) -> list[str]:
+        """All that the flags may name."""
+        texts = [self.text_column, *map(str.strip, (self.text_column or "").split(","))]
+        names = [*texts, self.tokens_column, self.words_column, *self.task_columns.values()]
+        return list(dict.fromkeys(filter(None, names)))
 
     @property
     def longest(self) -> int:

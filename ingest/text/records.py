@@ -2,7 +2,9 @@
 
 import io
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from itertools import islice
 from pathlib import Path
 from typing import IO, Any
 
@@ -10,19 +12,21 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from ingest.text.class_names import ClassNames, class_names
-from ingest.text.delimited import read_delimited
+from ingest.text.conll import has_word_lines, read_columns, read_conllu
+from ingest.text.delimited import has_spaced_delimiters, read_delimited
 from ingest.text.files import naming_faults, open_text, suffix_of
 from ingest.text.options import ReadingOptions
-from ingest.text.words import read_conllu
 from store.errors import UserError
 
 MAX_CHARACTERS = 50_000_000
-"""The largest document: about fifteen times *War and Peace*."""
+"""The largest record: about fifteen times *War and Peace*."""
+COLUMN_FILES = (".conll", ".conll03", ".conll2003", ".conllx", ".iob", ".iob2", ".bio")
 FORMATS = {
     **dict.fromkeys((".jsonl", ".ndjson", ".jl", ".jsonlines", ".ldjson"), "jsonl"),
     **dict.fromkeys((".arrow", ".feather", ".ipc"), "arrow"),
     **dict.fromkeys((".parquet", ".pq"), "parquet"),
     **dict.fromkeys((".tsv", ".tab"), "tsv"),
+    **dict.fromkeys(COLUMN_FILES, "conll"),
     ".json": "json",
     ".csv": "csv",
     ".conllu": "conllu",
@@ -30,7 +34,10 @@ FORMATS = {
 }
 _UNREAD = {
     ".pgn": "holds chess games. Add --game chess",
-    **dict.fromkeys((".xlsx", ".xls", ".ods"), "is a spreadsheet. Save it as CSV"),
+    **dict.fromkeys(
+        (".xlsx", ".xlsm", ".xls", ".ods"),
+        "is a spreadsheet. Save it as CSV in UTF-8, or in Python ingest `polars.read_excel` of it",
+    ),
     **dict.fromkeys((".zip", ".tar", ".tgz", ".7z"), "is an archive. Unpack it"),
     **dict.fromkeys((".pdf", ".docx"), "is no plain text. Save its text as .txt"),
     **dict.fromkeys((".pkl", ".pickle", ".pt", ".npy"), "is not read. Save it as Parquet"),
@@ -47,7 +54,7 @@ def format_of(path: Path, options: ReadingOptions) -> str | None:
 def read_records(path: Path, options: ReadingOptions) -> Iterator[Record]:
     """Stream a file. One of no known format is plain text: a single record with a `text`."""
     kind = format_of(path, options)
-    if kind is None and suffix_of(path) in _UNREAD:
+    if kind != "text" and suffix_of(path) in _UNREAD:
         raise UserError(f"{path} {_UNREAD[suffix_of(path)]}.")
     if kind in ("parquet", "arrow"):
         with naming_faults(path, options.encoding):
@@ -57,9 +64,11 @@ def read_records(path: Path, options: ReadingOptions) -> Iterator[Record]:
         if kind in ("csv", "tsv"):
             yield from read_delimited(file, "\t" if kind == "tsv" else ",", options, MAX_CHARACTERS)
         elif kind == "jsonl":
-            yield from _json_lines(file)
+            yield from _json_lines(file, file.name)
         elif kind == "conllu":
-            yield from read_conllu(file)
+            yield from read_conllu(file, MAX_CHARACTERS)
+        elif kind == "conll":
+            yield from read_columns(file, MAX_CHARACTERS)
         elif kind == "json":
             yield from _json(file)
         else:
@@ -73,6 +82,11 @@ def _plain_text(file: IO[str], stated: bool) -> dict[str, Any] | str:
         raise UserError(
             f"{file.name} holds JSON records, but is not named .jsonl. "
             "Pass --input-format jsonl, or --input-format text to read it as it stands."
+        )
+    if not stated and has_word_lines(text[:20_000]):
+        raise UserError(
+            f"{file.name} has a word and its tags on each line. "
+            "Pass --input-format conll, or --input-format text to read it as it stands."
         )
     return {"text": text if len(text) > MAX_CHARACTERS else text.rstrip("\n")}
 
@@ -101,11 +115,11 @@ def class_names_in(path: Path, options: ReadingOptions) -> ClassNames:
         return class_names((pa.ipc.open_file if is_file else pa.ipc.open_stream)(file).schema)
 
 
-def _json_lines(file: IO[str]) -> Iterator[Record]:
+def _json_lines(file: IO[str], name: str) -> Iterator[Record]:
     for number, line in enumerate(iter(lambda: file.readline(MAX_CHARACTERS + 1), ""), 1):
         if len(line) > MAX_CHARACTERS:
             raise UserError(
-                f"Line {number} of {file.name} is over {MAX_CHARACTERS:,} characters. Split it."
+                f"Line {number} of {name} is over {MAX_CHARACTERS:,} characters. Split it."
             )
         if line := line.lstrip("\ufeff").strip():  # files joined by `cat` keep their marks
             if line in ("[", "{") or line.startswith("[{"):
@@ -135,7 +149,7 @@ def _json(file: IO[str]) -> Iterator[Record]:
         if error.msg != "Extra data":
             yield f"line {error.lineno}", f"it is not JSON ({error.msg})"
         else:
-            yield from _json_lines(io.StringIO(text))
+            yield from _json_lines(io.StringIO(text), file.name)
         return
     for number, item in enumerate(_unwrapped(value), 1):
         yield f"record {number}", _as_record(item)
@@ -166,3 +180,38 @@ def column(record: dict[str, Any], name: str) -> str | None:
     if name in record:
         return name
     return next((key for key in record if key.strip().lower() == name.strip().lower()), None)
+
+
+def lifted(record: dict[str, Any], names: Iterable[str]) -> dict[str, Any]:
+    """The record, with each nested value that a name such as `fact.prompt` means as a column."""
+    for name in names:
+        if "." in name and column(record, name) is None:
+            with suppress(LookupError):
+                value, rest = _taken(record, name.split("."))
+                record = rest | {name: value}
+    return record
+
+
+def _taken(outer: Any, path: list[str]) -> tuple[Any, Any]:
+    """The value at a path, and a copy of what held it without it."""
+    if isinstance(outer, list) and path[0].isdigit():
+        return (
+            _taken(outer[int(path[0])], path[1:])[0] if path[1:] else outer[int(path[0])]
+        ), outer
+    if outer is None:
+        return None, None
+    if not isinstance(outer, dict) or (key := column(outer, path[0])) is None:
+        raise KeyError(path[0])
+    if not path[1:]:
+        return outer[key], {name: value for name, value in outer.items() if name != key}
+    value, rest = _taken(outer[key], path[1:])
+    return value, outer | {key: rest}
+
+
+def is_spaced(path: Path, options: ReadingOptions) -> bool:
+    """Whether it is a CSV file with a space after each delimiter."""
+    if format_of(path, options) != "csv":
+        return False
+    with open_text(path, options.encoding) as file:
+        lines = islice(iter(lambda: file.readline(MAX_CHARACTERS), ""), options.skip_lines, None)
+        return has_spaced_delimiters(next(filter(str.strip, lines), ""))

@@ -100,7 +100,12 @@ def _stored_documents(corpus: Run, described: Run) -> Iterator[Document]:
     """Each keeps its number and its hash, and so its folds."""
     tokenizer = Vocabulary(corpus.spec["model"]).tokenizer
     sequences = corpus.scan("sequences").select("document", "sequence", "subset").collect()
-    for part in described.read("documents").sort("document").iter_slices(DOCUMENTS_AT_A_TIME):
+    documents = described.read("documents").sort("document")
+    shared = pl.col("text_hash").min().over("source", "record")
+    has_kin = pl.struct("source", "record").is_duplicated()
+    for part in documents.with_columns(split_by=pl.when(has_kin).then(shared)).iter_slices(
+        DOCUMENTS_AT_A_TIME
+    ):
         inside = pl.col("document").is_between(part["document"][0], part["document"][-1])
         pieces = sequences.filter(inside).sort("sequence").partition_by("document", as_dict=True)
         tokens = read_sequences(corpus, sequences.filter(inside)["sequence"])
@@ -119,6 +124,7 @@ def _stored_documents(corpus: Run, described: Run) -> Iterator[Document]:
                 [*_words_in(text, words_of[number,])] if (number,) in words_of else None,
                 Item(**json.loads(items[number])) if number in items else None,
                 number,
+                row["split_by"],
             )
 
 

@@ -7,11 +7,11 @@ from typing import Any
 
 import polars as pl
 
+from ingest.text.cells import as_list
 from ingest.text.chats import as_text, rendered, turns_of
 from ingest.text.options import IngestOptions
 from ingest.text.records import column
 from ingest.text.vocabulary import Vocabulary
-from ingest.text.words import as_list
 
 Answer = str | list[int]
 """A text, or token ids."""

@@ -19,7 +19,7 @@ from ingest.text.document_tables import Tokenized, write_documents, write_words
 from ingest.text.documents import Document, DocumentReader
 from ingest.text.files import COMPRESSED, find_files, suffix_of
 from ingest.text.options import IngestOptions
-from ingest.text.records import FORMATS, class_names_in
+from ingest.text.records import COLUMN_FILES, FORMATS, class_names_in, format_of, is_spaced
 from ingest.text.splits import split_of
 from ingest.text.tasks import task_rows, tokenize_items
 from ingest.text.vocabulary import Vocabulary
@@ -39,10 +39,13 @@ _CHAT_COLUMNS = {"messages", "conversations", "conversation"}
 _ONCE_MISREAD = {".tsv", ".tab", ".jl", ".jsonlines", ".ldjson", ".conllu"}
 
 
+def _suffixes(spec: Spec) -> set[str]:
+    return {suffix_of(Path(name)) for name, _ in spec["sources"]}
+
+
 def _may_be_misread(spec: Spec) -> bool:
-    suffixes = {suffix_of(Path(name)) for name, _ in spec["sources"]}
     half_games = spec.get("game") == "chess" and spec["skip_bad"]
-    return bool(spec["tokens_column"] or suffixes & _ONCE_MISREAD or half_games)
+    return bool(spec["tokens_column"] or _suffixes(spec) & _ONCE_MISREAD or half_games)
 
 
 INGEST = Kind(
@@ -58,6 +61,10 @@ INGEST = Kind(
                 or bool(_CHAT_COLUMNS & {*spec.get("columns", ()), spec["text_column"]})
             ),
         ),
+        Correction(
+            "a file with a word on each line was read as one text",
+            lambda spec: not spec.get("input_format") and bool(_suffixes(spec) & {*COLUMN_FILES}),
+        ),
     ),
     options=IngestOptions,
     saved_if_set=(
@@ -72,7 +79,7 @@ INGEST = Kind(
     ),
 )
 DOCUMENTS = Kind("documents")
-"""The fields and words of a corpus that was stored without them."""
+"""The fields and words of a corpus that was stored without some of them."""
 
 
 def ingest_text(store: Folder, options: IngestOptions) -> list[Run]:
@@ -87,13 +94,22 @@ def ingest_text(store: Folder, options: IngestOptions) -> list[Run]:
         found["template"] = json_digest(chat_tokenizer(vocabulary.name).chat_template)
     if named := _class_names(paths, options):
         found["class_names"] = named
+    if any(is_spaced(path, options) for path in paths):
+        found["spaced_delimiters"] = True
     write = partial(_write_text, columns=columns, vocabulary=vocabulary, options=options)
     corpus = store_corpus(store, options, paths, vocabulary, write, **found)
     documents = corpus
-    if not corpus.paths("documents"):
+    is_treebank = any(format_of(path, options) == "conllu" for path in paths)
+    lacks_features = is_treebank and not corpus.facts.get("word_features")
+    if lacks_features or not corpus.paths("documents"):
         build = partial(write, with_sequences=False)
         documents = ensure(
-            store, DOCUMENTS, {}, {"corpus": corpus}, build, cost=_cost(paths, options)
+            store,
+            DOCUMENTS,
+            {"word_features": True} if is_treebank else {},
+            {"corpus": corpus},
+            build,
+            cost=_cost(paths, options),
         )
     if lost := documents.facts["words_without_token"]:
         log.warning("%d words get no label, since they end in no token of their own.", lost)
@@ -174,7 +190,10 @@ def _write_text(
     stream = (d for path, choice in columns.items() for d in reader.read(path, choice))
     parts = tokenize_documents(work, stream, _root_of(columns), vocabulary, options)
     work.facts |= {f"skipped_{reason}": count for reason, count in reader.skipped.items()}
-    work.facts["column"] = ", ".join(sorted({c.name for c in columns.values() if c.name}))
+    work.facts["column"] = ", ".join(
+        sorted({n for c in columns.values() if c.name for n in c.names})
+    )
+    work.facts["word_features"] = True
     if not work.facts["sequences"]:
         if work.facts["skipped_short"]:
             cause = f"of at least {options.min_length} tokens. Lower --min-length"
@@ -265,6 +284,8 @@ def _tokenize(
         numbers, documents, encoded, splitting or encoded, strict=True
     ):
         tokens = np.array(ids, dtype=np.int32)
+        if document.split_by is not None:
+            identity = [*document.split_by.to_bytes(8, "little")]
         split = split_of(tokens if identity is ids else np.array(identity))
         for start in range(0, 1 if options.cut == "head" else len(tokens), options.longest):
             piece = tokens[start : start + options.longest]

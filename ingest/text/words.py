@@ -1,21 +1,14 @@
-"""A document's words with their labels, from CoNLL-U or from lists, and the tokens they end at."""
+"""A document's words with their labels, and the tokens they end at."""
 
-import ast
-import json
-import re
 from bisect import bisect_left
-from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import dataclass
-from itertools import accumulate, chain
-from typing import IO, Any
+from itertools import accumulate
+from typing import Any
 
-import conllu
-from conllu.exceptions import ParseException
+from ingest.text.cells import as_list
 
 WORDS = "\0words"
 """The key under which a record holds its list of `Word`s. No file has a column of this name."""
-CONLLU_LABELS = ("upos", "xpos", "deprel")
 
 
 @dataclass(frozen=True)
@@ -24,69 +17,6 @@ class Word:
     end: int | None
     """The offset in the document's text just past it. None if it is not spelled there."""
     labels: dict[str, Any]
-
-
-def read_conllu(file: IO[str]) -> Iterator[tuple[str, dict[str, Any] | str]]:
-    """Each sentence as a record of its text, its words and its comments, such as sent_id."""
-    lines: list[str] = []
-    document: dict[str, str] = {}
-    for number, line in enumerate(chain(file, [""]), 1):
-        if line.strip():
-            lines.append(line.lstrip("\ufeff"))
-        elif lines:
-            place = f"line {number - len(lines)}"
-            try:
-                if any(row[0] != "#" and row.count("\t") != 9 for row in lines):
-                    raise ParseException("a word's line does not have 10 columns between tabs")
-                (sentence,) = conllu.parse("".join(lines))
-            except ParseException as error:
-                yield place, f"its sentence is not CoNLL-U ({error})"
-            else:
-                comments = {key.replace(" ", "_"): text for key, text in sentence.metadata.items()}
-                document |= {key: comments[key] for key in comments.keys() & {"newdoc_id"}}
-                yield place, document | comments | _text_and_words(sentence)
-            lines = []
-
-
-def _text_and_words(sentence: conllu.TokenList) -> dict[str, Any]:
-    """The text is spelled from the surface tokens, of which one such as "didn't" is two words.
-
-    An empty node is no word. Nor are the parts of "du" spelled in it, so they have no `end`.
-    """
-    words = [word for word in sentence if isinstance(word["id"], int)]
-    ranges = {t["id"][0]: t for t in sentence if isinstance(t["id"], tuple) and t["id"][1] == "-"}
-    text, space, found = "", "", list[Word]()
-    while len(found) < len(words):
-        first = words[len(found)]
-        token = ranges.get(first["id"], first)
-        size = 1 if token is first else token["id"][2] - token["id"][0] + 1
-        parts = words[len(found) : len(found) + size]
-        spelled = "".join(part["form"] for part in parts) == token["form"]
-        end = len(text + space)
-        for part in parts:
-            end += len(part["form"])
-            labels = {key: None if part[key] == "_" else part[key] for key in CONLLU_LABELS}
-            found.append(Word(part["form"], end if spelled else None, labels))
-        text += space + token["form"]
-        space = "" if (token["misc"] or {}).get("SpaceAfter") == "No" else " "
-    return {"text": text, WORDS: found}
-
-
-def as_list(value: Any) -> list | None:
-    """A cell's list of plain values. A CSV cell holds one as JSON or as Python prints it."""
-    if isinstance(value, str) and value.startswith("["):
-        with suppress(ValueError, SyntaxError, RecursionError):
-            value = _literal(value)
-    plain = isinstance(value, list) and not any(isinstance(item, list | dict) for item in value)
-    return value if plain else None
-
-
-def _literal(text: str) -> Any:
-    try:
-        return json.loads(text)
-    except ValueError:
-        # NumPy prints no commas, and Python would join its texts into one.
-        return None if re.search(r"""[^,\[ ]['"]\s+['"]""", text) else ast.literal_eval(text)
 
 
 def from_lists(texts: list, columns: dict[str, Any]) -> tuple[str, list[Word]]:

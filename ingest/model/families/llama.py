@@ -14,4 +14,4 @@ def _wiring(config: Config) -> Wiring | None:
     )
 
 
-LLAMA = Family(("llama$", "mistral$", "qwen2$", "qwen3$"), wiring=_wiring)
+LLAMA = Family(("llama$", "mistral$", "ministral$", "qwen2$", "qwen3$"), wiring=_wiring)

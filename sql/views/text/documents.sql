@@ -7,6 +7,8 @@
 -- length, cut: Its tokens, and whether they are more than one sequence holds.
 SELECT corpus, document, source, record, split, fields::JSON AS fields, length, cut
 FROM stored.documents
+WHERE run IN (SELECT arg_max(run, (kind = 'documents', created_at)) FROM stored.manifests
+    WHERE run IN (SELECT run FROM stored.documents) GROUP BY corpus)
 UNION ALL BY NAME
 SELECT corpus, document, source, split FROM stored.sequences
 WHERE start = 0 AND corpus NOT IN (SELECT corpus FROM stored.documents)

@@ -1,4 +1,4 @@
--- One word of a CoNLL-U file or of --words-column, at its last token.
+-- One word of a CoNLL file or of --words-column, at its last token.
 -- Key: corpus, document, word
 -- word: Its number in the document, from 0.
 -- sequence, position: Null if it was cut off, or ends in no token of its own.
@@ -11,3 +11,5 @@ FROM stored.words w
 LEFT JOIN (SELECT corpus, document, sequence, start, len(tokens) AS size FROM stored.sequences) s
     ON s.corpus = w.corpus AND s.document = w.document
     AND last_token >= start AND last_token < start + size
+WHERE w.run IN (SELECT arg_max(run, (kind = 'documents', created_at)) FROM stored.manifests
+    WHERE run IN (SELECT run FROM stored.words) GROUP BY corpus)
