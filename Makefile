@@ -32,7 +32,7 @@ lint: install
 	$(BIN)/lint-imports
 
 # `make bench SOURCE=pile/ LABELS="sst2.csv:target ewt.conllu:upos" TASK=ioi.csv`, with ONLY=text for one of them.
-ON_TEXT := text capture search probing scoring precision dictionary sweep signals pairs geometry report scale estimates gpu
+ON_TEXT := text capture search probing scoring precision dictionary sweep signals pairs geometry report many_runs scale estimates gpu
 BENCHMARKS := $(if $(SOURCE),$(ON_TEXT)) $(if $(LABELS),labels wide) $(if $(TASK),behaviour patching task_precision)
 bench: install
 	$(if $(SOURCE)$(LABELS)$(TASK),,$(error Name the text to measure on, as in `make bench SOURCE=pile/`))

@@ -13,20 +13,29 @@ from analysis.experiment.declaration import Command
 from ingest.model.checkpoint import DEFAULT_MODEL
 from residb.api import Store
 from residb.options import DemoOptions
+from residb.sample_task import agreement_task
 from store.folder import Folder
 
 log = logging.getLogger("residb")
 
 LIBRARY_BYTES = 1_000_000
-TOP, TOKENS, REFERENCES = 60, 80_000, 48
-"""Bigrams, tokens for a neuron, and references for pairs."""
+TOP, TOKENS, REFERENCES, PROMPTS = 60, 80_000, 48, 160
+"""Bigrams, tokens for a neuron, references for pairs, and prompts of the task."""
 NEURONS = "blocks.2.mlp.hook_post"
-IN_BRACKETS = """SELECT sequence, position,
-        coalesce(max(position) FILTER (text LIKE '%(%') OVER earlier, -1)
-            > coalesce(max(position) FILTER (text LIKE '%)%') OVER earlier, -1) AS value
+IN_BRACKETS = """-- The label in_brackets is true at a token after which a round bracket
+-- is still open, however deeply nested. Those opened before the model's text began do not count.
+WITH brackets AS (
+    SELECT sequence, position, regexp_replace(text, '[^()]', '', 'g')
+        .replace('()', '').replace('()', '').replace('()', '') AS unmatched,
+        len(replace(unmatched, ')', '')) AS opened,
+        sum(2 * opened - len(unmatched)) OVER earlier AS balance
     FROM positions WHERE sequence % 8 = 0
-    WINDOW earlier AS (PARTITION BY sequence ORDER BY position) QUALIFY position % 6 = 5"""
-"""A label that any text has: whether the last round bracket so far was an opening one."""
+    WINDOW earlier AS (PARTITION BY sequence ORDER BY position)
+)
+SELECT sequence, position, balance > least(0, min(balance - opened) OVER earlier) AS value
+FROM brackets
+WINDOW earlier AS (PARTITION BY sequence ORDER BY position) QUALIFY position % 6 = 5"""
+"""A label that any text has. The report shows its opening comment."""
 LATEST_PROBES = """SELECT arg_max(run, precedence) FROM runs
     WHERE kind = 'probe'
     AND json_contains(spec, '{"depth": 2, "control": "none", "negatives": "mined"}')
@@ -58,6 +67,7 @@ def demo(folder: Folder, options: DemoOptions) -> pl.DataFrame:
     store.usage.addition(
         **bigrams, windows=20, vectors=["logreg", "xmeanpos", "other"], probes=mined
     )
+    _patch_a_task(store)
     store.report(options.out)
     log.info("The report is %s. `residb info` says what to try next.", options.out)
     return scores
@@ -76,6 +86,16 @@ def _follow_a_label_to_a_neuron(store: Any, names: dict[str, str]) -> None:
     store.usage.ablation(neuron, **names, to="zero", tokens=TOKENS // 10)
 
 
+def _patch_a_task(store: Any) -> None:
+    """Measure subject-verb agreement, patch every head and MLP, and judge the circuit."""
+    task = {"corpus": "demo-agreement", "model": DEFAULT_MODEL}
+    columns = {name: name for name in ("answer", "foil", "counterfactual")}
+    store.ingest(agreement_task(PROMPTS), text_column="prompt", **columns, **task)
+    store.behaviour(**task)
+    store.patch(**task)
+    store.circuit(**task, sizes=[2, 5, 10, 20])
+
+
 def _standard_library() -> list[Path]:
     """Its smallest modules, which give the most documents for the tokens."""
     root = Path(sysconfig.get_path("stdlib"))
@@ -91,7 +111,7 @@ def _standard_library() -> list[Path]:
 
 DEMO_COMMAND = Command(
     "demo",
-    """Study bigrams, a label, a neuron and pair codes in a few minutes, and write a report.
+    """Study a label, a neuron, a task and bigrams in a few minutes, and write a report.
 
     Example: `residb demo pile/00.jsonl.zst`""",
     DemoOptions,

@@ -20,13 +20,16 @@ from store.history import History
 from store.instances import empty_database
 from store.options import ScoreThresholds
 from store.run import Run
-from store.vectors import VectorTable
+from store.vectors import VectorTable, read_together
 
 log = logging.getLogger("residb")
 T = TypeVar("T")
 
 SETTINGS = ScoreThresholds().settings
 MEMORY = "RESIDB_SQL_MEMORY"
+MANY_FILES, HELD_BYTES = 100, 2**25
+SMALL_BYTES = 2**18
+"""Lance tables below this size are read whole and joined, and larger ones are scanned."""
 
 _STORED = re.compile(r'stored"?\s*\.\s*"?(\w+)')
 _NOT_IN_POLARS = re.compile(
@@ -44,7 +47,11 @@ class Database:
         self.connection = connection
         self.may_be_altered = False
         """Whether a user's statement other than a SELECT has run."""
-        self._shown = shown
+        self._shown, self._files = shown, dict[str, list[tuple[Run, str]]]()
+        """By the folder in its run that a file lies in."""
+        for run in shown:
+            for name in sorted(run.files):
+                self._files.setdefault(name.partition("/")[0], []).append((run, name))
         self._ready: set[str] = {"stored.manifests"}
         connection.execute("CREATE SCHEMA stored")
         connection.execute(f"CREATE TABLE stored.manifests ({catalog.tables()['manifests']})")
@@ -89,7 +96,7 @@ class Database:
         """Set up every stored table, macro and view whose name occurs in the query."""
         for table in self._new(f"stored.{name}" for name in _STORED.findall(query.lower())):
             name = table.removeprefix("stored.")
-            if name in catalog.tables() or any(run.paths(name) for run in self._shown):
+            if name in catalog.tables() or name in self._files:
                 self._stored(name)
         named = set(re.findall(r"\w+", _STORED.sub("", query.lower())))
         if named & _LISTS_THE_CATALOG:
@@ -112,12 +119,15 @@ class Database:
         columns = catalog.tables().get(table, "run VARCHAR")  # its plugin may be absent
         self.connection.execute(f"CREATE TABLE stored.{table}_shape ({columns})")
         parts = [f"FROM stored.{table}_shape"]
-        if paths := [path for run in self._shown for path in run.paths(table)]:
-            files = ", ".join(str(duckdb.ConstantExpression(glob.escape(str(p)))) for p in paths)
-            parts.append(
-                f"FROM read_parquet([{files}], union_by_name = true, hive_partitioning = false)"
-            )
-        for index, run in enumerate(run for run in self._shown if run.has_vectors(table)):
+        if held := self._files.get(table):
+            parts.append(self._parquet(table, held))
+        runs = dict.fromkeys(run for run, _ in self._files.get(f"{table}.lance", ()))
+        files = {run: run.vector_files(table) for run in runs}
+        small = {run: [*sizes] for run, sizes in files.items() if sum(sizes.values()) < SMALL_BYTES}
+        if small:
+            self.connection.register(f"_{table}", read_together(small.values()))
+            parts.append(f"FROM _{table}")
+        for index, run in enumerate(run for run in files if run not in small):
             self.connection.register(f"_{table}_{index}", VectorTable(run.folder, table).dataset)
             # The offset keeps filters from being pushed into Lance, which fails on many of them.
             scan = f"(FROM _{table}_{index} OFFSET 0)"
@@ -126,6 +136,16 @@ class Database:
             f"CREATE VIEW stored.{table} AS SELECT t.*, m.corpus, m.model, m.precedence "
             f"FROM ({' UNION ALL BY NAME '.join(parts)}) t JOIN stored.manifests m USING (run)"
         )
+
+    def _parquet(self, table: str, files: list[tuple[Run, str]]) -> str:
+        """Many small files are read once, since each query would open them all several times."""
+        paths = (glob.escape(os.path.join(run.folder, name)) for run, name in files)
+        listed = ", ".join(str(duckdb.ConstantExpression(path)) for path in paths)
+        scan = f"FROM read_parquet([{listed}], union_by_name = true, hive_partitioning = false)"
+        if len(files) < MANY_FILES or sum(run.files[name][0] for run, name in files) > HELD_BYTES:
+            return scan
+        self.connection.execute(f"CREATE TABLE stored.{table}_rows AS {scan}")
+        return f"FROM stored.{table}_rows"
 
 
 def _manifest_row(run: Run, history: History) -> dict[str, Any]:

@@ -72,9 +72,11 @@ class DescribeOptions:
 @dataclass(frozen=True, kw_only=True)
 class CorpusOptions(JobOptions):
     chooses_inputs: ClassVar = True
+    needs_task: ClassVar = False
 
     corpus: str | None = None
-    """Name of the corpus. It may be left out when the store has one."""
+    """Name of the corpus. By default the store's only text, or for a task's command its only
+    task."""
 
 
 def inherited(options: Any, base: type) -> dict[str, Any]:

@@ -94,6 +94,11 @@ class Run:
     def read(self, table: str) -> pl.DataFrame:
         return self.scan(table).collect()
 
+    def vector_files(self, table: str) -> dict[Path, int]:
+        """The data files of a Lance table, with their sizes."""
+        inside = (name for name in self.files if name.startswith(f"{table}.lance/data/"))
+        return {self.folder / name: self.files[name][0] for name in inside}
+
     def has_vectors(self, table: str) -> bool:
         return any(name.startswith(f"{table}.lance/") for name in self.files)
 

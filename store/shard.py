@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,8 @@ from store.errors import UserError
 from store.files import atomic_write, write_json
 
 SCRATCH = "scratch"
+WORTH_DEFERRING = 2**18
+"""Bytes. Fewer are written at once, so that a kill cannot lose a shard that is done."""
 
 
 @dataclass
@@ -37,15 +40,13 @@ class Shard:
     def table(self, name: str, rows: Any) -> None:
         """Write this shard's part of a table of `sql/tables.sql`, from any Arrow stream."""
         self.files.append(relative := f"{name}/{self.name}.parquet")
-        if isinstance(rows, pl.DataFrame):  # a query must run now
-            self._write(self._parquet, name, relative, rows)
-        else:
-            self._parquet(name, relative, rows)
+        size = rows.estimated_size() if isinstance(rows, pl.DataFrame) else 0  # a query runs now
+        self._write(size, partial(self._parquet, name, relative, rows))
 
     def vectors(self, name: str, rows: pa.Table) -> None:
         """Add rows to a Lance table. They keep their order, and shards keep theirs."""
         if rows.num_rows:
-            self._write(self._lance, name, rows)
+            self._write(rows.nbytes, partial(self._lance, name, rows))
 
     def file(self, name: str, content: bytes) -> None:
         with atomic_write(self.folder / name) as temporary:
@@ -59,11 +60,13 @@ class Shard:
             self.marker, {"result": result, "files": self.files, "fragments": self.fragments}
         )
 
-    def _write(self, write: Callable, *arguments: Any) -> None:
-        if self.writer:
-            self.writes.append(self.writer.submit(write, *arguments))
-        else:
-            write(*arguments)
+    def _write(self, size: float, write: Callable[[], None]) -> None:
+        if self.writer and size >= WORTH_DEFERRING:
+            self.writes.append(self.writer.submit(write))
+            return
+        for earlier in self.writes:
+            earlier.result()
+        write()
 
     def _parquet(self, name: str, relative: str, rows: Any) -> None:
         # As a dictionary, the constant column takes no time. The file still holds plain text.

@@ -7,6 +7,8 @@ so a row's offset is fixed and a killed shard leaves no trace in the table.
 import json
 import os
 import shutil
+from collections.abc import Iterable
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -81,7 +83,7 @@ class VectorTable:
     def take(self, offsets: np.ndarray) -> np.ndarray:
         """The vectors at these offsets, in the stored precision."""
         if len(offsets) < FEW_ROWS or len(offsets) < DENSE * np.ptp(offsets):
-            return to_matrix(self.dataset.take(pa.array(offsets), columns=["vector"])["vector"])
+            return to_matrix(self.dataset.take(offsets.tolist(), columns=["vector"])["vector"])
         order = np.argsort(offsets)
         vectors = np.empty((len(order), self.width), self.span(0, 1).dtype)
         for part in np.split(order, np.flatnonzero(np.diff(offsets[order] // SCAN_ROWS)) + 1):
@@ -117,3 +119,20 @@ class VectorTable:
         found = pl.DataFrame(search.select([*columns, "_distance"]).limit(k).to_arrow())
         cosine = 1 - pl.col("_distance").cast(pl.Float64)
         return found.select(*columns, cosine=cosine).filter(pl.col("cosine").is_finite())
+
+
+@lru_cache(maxsize=4096)
+def _small_table(files: tuple[Path, ...]) -> pa.Table:
+    from lance.file import LanceFileReader
+
+    rows = pa.concat_tables(LanceFileReader(str(path)).read_all().to_table() for path in files)
+    place, listed = rows.schema.get_field_index("vector"), pa.list_(pa.float32())
+    return rows.set_column(place, "vector", rows["vector"].cast(listed))
+
+
+def read_together(tables: Iterable[list[Path]]) -> pa.Table:
+    """The rows of many small tables, from their data files. Opening each takes ten times as
+    long."""
+    return pa.concat_tables(
+        [_small_table(tuple(files)) for files in tables], promote_options="permissive"
+    ).combine_chunks()

@@ -46,13 +46,20 @@ def _curves(base: alt.Chart, score: str, color: alt.Color) -> Any:
     "probe_summary",
     command="residb probe",
     panels=("corpus", "model", "kind", "context", "negatives"),
-    query=f"SELECT *, {PLACE} FROM probe_summary",
+    query=f"""SELECT *, {PLACE}, coalesce(format('{{:.2f}}', f1), 'not run') AS note,
+            coalesce(high, f1, 0) AS top
+        FROM (SELECT DISTINCT corpus, model, kind, context, negatives, site, depth
+            FROM probe_summary)
+        JOIN (SELECT DISTINCT corpus, model, control FROM probe_summary) USING (corpus, model)
+        LEFT JOIN probe_summary
+            USING (corpus, model, kind, context, negatives, site, depth, control)""",
     answer="""SELECT own.*, other.f1 AS additive, CASE
             WHEN own.f1 >= 0.9 THEN 'Linear probes read these features well'
             WHEN own.f1 >= 0.5 THEN 'Linear probes read these features in part'
             ELSE 'Linear probes hardly read these features' END AS verdict,
             CASE WHEN additive >= own.f1 OR other.high >= own.low
-                    THEN 'So this shows no feature for the pair itself'
+                    THEN 'So a high score cannot tell whether the model has a feature for the '
+                        || 'pair itself. Pair codes test that'
                 WHEN own.low > other.high THEN 'The model does better' END AS caution
         FROM probe_summary own LEFT JOIN (FROM probe_summary WHERE control = 'additive') other
             USING (corpus, model, kind, site, context, negatives)
@@ -77,7 +84,8 @@ def probe_depth(base: alt.Chart) -> Any:
     )
     y = alt.Y("f1:Q", scale=SHARE, title="Mean F1, with a 95% interval")
     spread = placed.mark_rule(color="black").encode(y="low:Q", y2="high:Q")
-    return placed.mark_bar().encode(y, CONTROL) + spread
+    notes = placed.mark_text(dy=-7, fontSize=10, color=GREY).encode(y="top:Q", text="note:N")
+    return placed.mark_bar().encode(y, CONTROL) + spread + notes
 
 
 @figure(
@@ -163,4 +171,12 @@ def score_frequency(base: alt.Chart) -> Any:
     )
     y = {"scale": SHARE, "title": ["F1 at natural frequency:", "median and quartiles"]}
     band = placed.mark_area(opacity=0.15).encode(alt.Y("f1_q1:Q", **y), alt.Y2("f1_q3:Q"))  # type: ignore[arg-type]
-    return band + placed.mark_line(point=True).encode(alt.Y("f1_median:Q", **y))  # type: ignore[arg-type]
+    medians = placed.encode(alt.Y("f1_median:Q", **y))  # type: ignore[arg-type]
+    # Hollow marks of different shapes and sizes all show where the medians are equal.
+    size = alt.Size("place:N", scale=alt.Scale(range=[30, 150]), title=None)
+    marks = medians.mark_point(opacity=1).encode(alt.Shape("place:N", title=None), size)
+    return (
+        band
+        + medians.mark_line(strokeWidth=1.5).encode(alt.StrokeDash("place:N", legend=None))
+        + marks
+    )

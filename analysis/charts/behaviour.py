@@ -76,6 +76,7 @@ def behaviour_norm(base: alt.Chart) -> Any:
     "training_curves",
     command="residb behaviour --model NAME@step1000,NAME@step2000",
     panels=("corpus", "series", "measure"),
+    apart=("measure",),
     query="""SELECT * EXCLUDE (model), if(control = 'none', 'the model', control) AS reader
         FROM training_curves""",
     answer="""SELECT corpus, series, measure, min(step) AS first, max(step) AS last,

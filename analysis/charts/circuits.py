@@ -110,12 +110,15 @@ def patch_positions(base: alt.Chart) -> Any:
     "patch_checks",
     command="residb patch --method attribution",
     panels=SWEEP,
-    answer=f"""SELECT {KEYS}, count(*) AS n, corr(exact, estimate) AS r,
-        regr_slope(exact, estimate) AS slope,
+    answer=f"""SELECT *,
             CASE WHEN r >= 0.9 AND slope BETWEEN 0.8 AND 1.25 THEN 'The estimates hold'
                 WHEN r >= 0.9 THEN 'The estimates have the right order, but not the right size'
                 ELSE 'The estimates are rough' END AS verdict
-        FROM patch_checks GROUP BY {KEYS} HAVING isfinite(r) ORDER BY {KEYS}""",
+        FROM (
+            SELECT {KEYS}, count(*) AS n, corr(exact, estimate) AS r,
+                regr_slope(exact, estimate) AS slope
+            FROM patch_checks GROUP BY {KEYS}
+        ) WHERE isfinite(r) ORDER BY {KEYS}""",
     says="{verdict}: over {n} checked parts their correlation with exact patching is {r:.3f}, "
     "and the slope is {slope:.2f}.",
 )
@@ -133,6 +136,7 @@ def patch_check(base: alt.Chart) -> Any:
 @figure(
     "circuit_faithfulness",
     command="residb circuit",
+    apart=("level",),
     panels=("corpus", "model", "level"),
     query="""SELECT corpus, model, level, size,
             if(control = 'none', 'the circuit', 'random circuits') AS circuit,
@@ -202,6 +206,7 @@ GRAPH = f"""WITH top AS (FROM circuit_parts WHERE rank <= {DRAWN_PARTS}),
     command="residb circuit --level edges",
     panels=("corpus", "model", "level"),
     query=GRAPH,
+    apart=("corpus", "model", "level"),
     answer=f"""SELECT corpus, model, level, level AS parts, count(*) AS drawn,
             string_agg(concat_ws(' → ', source,
                 target || nullif(' (' || input || ')', ' (residual)'),

@@ -69,9 +69,9 @@ def advantage(base: alt.Chart) -> Any:
     query="""SELECT *, a_text || '|' || b_text AS text FROM bigram_advantage WHERE method = 'model'
         QUALIFY row_number() OVER (PARTITION BY corpus, model ORDER BY weighted DESC) <= 15""",
     answer="""SELECT corpus, model, count(*) AS n, max(weighted) AS most,
-            median(weighted) AS middle, arg_max(a_text || '|' || b_text, weighted) AS text
+            arg_max(a_text || '|' || b_text, weighted) AS text
         FROM bigram_advantage WHERE method = 'model' GROUP BY ALL ORDER BY ALL""",
-    says="Of {n} bigrams, {text} matters most, at {most} nats per token. The median is {middle}.",
+    says="Of {n} bigrams, {text} matters most, at {most} nats per token.",
 )
 def top_advantage(base: alt.Chart) -> Any:
     """Which bigrams matter most for predicting the next token?"""

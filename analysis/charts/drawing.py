@@ -7,10 +7,12 @@ from typing import Any
 import altair as alt
 import polars as pl
 
+from analysis.charts.data import chart_data
 from analysis.charts.export import save
 from analysis.charts.heads import attention_on_text
 from analysis.charts.options import ChartOptions
-from analysis.charts.theme import THEME
+from analysis.charts.own_query import own_chart
+from analysis.charts.theme import SIZE, THEME
 from analysis.experiment.declaration import Command
 from analysis.experiment.figure import Figure
 from analysis.experiment.registry import experiments
@@ -19,15 +21,9 @@ from store.database import Database, connect, select
 from store.discovery import declared_in
 from store.errors import UserError, unknown
 from store.escaping import for_people
-from store.export import to_jsonable
 from store.folder import Folder
 
-MAX_ROWS = 50_000
 MIXED = "Some features come from runs with other settings"
-SIZE = {"width": 360, "height": 240}
-_INHERITED = re.compile(
-    r"constructor|to(Locale)?String|valueOf|hasOwnProperty|isPrototypeOf|propertyIsEnumerable|__\w+__"
-)
 _FIRST = (
     "labels",
     "behaviour",
@@ -73,9 +69,13 @@ def draw(store: Folder, options: ChartOptions) -> alt.TopLevelMixin:
     if bool(name := options.name) == bool(options.sql):
         raise UserError("Name a chart or give --sql, one of the two. --list shows the names.")
     if not name:
-        return _finish(_own_chart(store, options))
-    if options.x or options.y or options.color:
-        raise UserError("--x, --y and --color go with --sql, not with a named chart.")
+        if not (options.x and options.y):
+            raise UserError("With --sql, name the columns to draw with --x and --y.")
+        return _finish(own_chart(_rows(store, str(options.sql), options), options))
+    if options.columns or options.mark:
+        raise UserError(
+            "--x, --y, --color, --low, --high and --mark go with --sql, not with a named chart."
+        )
     named = {figure.name: figure for figure in figures()}
     by_name = {figure.view: figure for figure in reversed(figures())} | named
     if (figure := by_name.get(name.replace("-", "_"))) is None:
@@ -98,8 +98,11 @@ def chart_of(figure: Figure, rows: pl.DataFrame) -> alt.TopLevelMixin:
     """From the rows of its query, of which there must be some."""
     rows = for_people(rows)
     chart = figure.draw(alt.Chart()).properties(**SIZE)
+    if "y_title" in rows:
+        measures = " or ".join(rows["y_title"].unique().sort())
+        chart = chart.encode(y=alt.Y(title=f"Held-out {measures}, with a 95% interval"))
     if not figure.panels:
-        return _finish(chart.properties(data=_data(rows), title=figure.question))
+        return _finish(chart.properties(data=chart_data(rows), title=figure.question))
     rows = rows.sort(
         [c for c in ("corpus", "model", "depth") if c in rows] + list(figure.panels),
         maintain_order=True,
@@ -107,13 +110,23 @@ def chart_of(figure: Figure, rows: pl.DataFrame) -> alt.TopLevelMixin:
     rows, shared = with_panels(rows, figure.panels)
     titles = rows["panel"].unique(maintain_order=True).to_list()
     panel = alt.Facet("panel:N", title=None, sort=titles)
-    faceted = chart.facet(panel, data=_data(rows), columns=2)
+    faceted = chart.facet(panel, data=chart_data(rows), columns=2)
     mixed = "mixed" in rows and rows["mixed"].any()
     title = alt.Title(figure.question, subtitle=[shared, MIXED] if mixed else shared)
-    apart = ["x", "y", "xOffset", "yOffset", *["color"] * ("unit" in figure.panels)]
-    return _finish(
-        faceted.resolve_scale(**dict.fromkeys(apart, "independent")).properties(title=title)
-    )
+    comparable = all(rows[key].n_unique() == 1 for key in figure.apart)
+    apart = {"x", "y", "xOffset", "yOffset"} - (_numeric_axes(chart) if comparable else set())
+    apart |= {"color"} if "unit" in rows and rows["unit"].n_unique() > 1 else set()
+    faceted = faceted.resolve_scale(**dict.fromkeys(sorted(apart), "independent"))
+    return _finish(faceted.resolve_axis(x="independent", y="independent").properties(title=title))
+
+
+def _numeric_axes(chart: Any) -> set[str]:
+    def within(spec: dict[str, Any]) -> set[str]:
+        channels = spec.get("encoding", {})
+        axes = {axis for axis in "xy" if channels.get(axis, {}).get("type") == "quantitative"}
+        return axes.union(*map(within, spec.get("layer", ())))
+
+    return within(chart.to_dict(validate=False))
 
 
 def _rows(store: Folder, query: str, options: ChartOptions) -> pl.DataFrame:
@@ -174,67 +187,6 @@ def with_panels(rows: pl.DataFrame, keys: tuple[str, ...]) -> tuple[pl.DataFrame
     names = [phrase(row, varying) for row in rows.iter_rows(named=True)]
     shared = phrase(rows.row(0, named=True), [key for key in keys if key not in varying])
     return rows.with_columns(panel=pl.Series(names)), shared
-
-
-def _own_chart(store: Folder, options: ChartOptions) -> Any:
-    """Bars if one axis is text, and points otherwise."""
-    if not (options.x and options.y):
-        raise UserError("With --sql, name the columns to draw with --x and --y.")
-    rows = _rows(store, str(options.sql), options)
-    if not 0 < len(rows) <= MAX_ROWS:
-        raise UserError(
-            f"The query gives {len(rows):,} rows, and a chart takes 1 to {MAX_ROWS:,}. "
-            "Change its filter, or aggregate."
-        )
-    named = {"x": options.x, "y": options.y} | ({"color": options.color} if options.color else {})
-    for column in named.values():
-        if column not in rows.columns:
-            raise unknown("column", column, rows.columns)
-        if rows.schema[column].is_nested():
-            raise UserError(f"The column {column!r} holds lists or structs. Unnest it.")
-    # Columns go by channel, since Vega reads dots and brackets in a field's name as a path.
-    data = pl.DataFrame({key: _drawable(rows[name]) for key, name in named.items()})
-    numeric = {key: data.schema[key].is_numeric() for key in named}
-    if "color" in named and data["color"].n_unique() <= 8:
-        numeric["color"] = False
-    titles = for_people(pl.DataFrame({"name": list(named.values())}))["name"]
-    channels = {
-        key: {
-            "field": key,
-            "type": "quantitative" if numeric[key] else "nominal",
-            "title": _escape_js_builtin(title),
-        }
-        | ({} if numeric[key] else {"sort": None})
-        for key, title in zip(named, titles, strict=True)
-    }
-    chart = alt.Chart(_data(data), **SIZE).encode(**channels)  # type: ignore[arg-type]
-    labels = [key for key in "xy" if not numeric[key]]
-    # Bars on top of each other would read as a sum that the query never asked for.
-    one_each = len(labels) == 1 and data[labels[0]].is_unique().all()
-    return chart.mark_bar() if one_each else chart.mark_circle(size=30)
-
-
-def _drawable(series: pl.Series) -> pl.Series:
-    if series.dtype.is_numeric():
-        return series if series.dtype in (pl.Int32, pl.Int64) else series.cast(pl.Float64)
-    if series.dtype == pl.Boolean:
-        return series
-    texts = pl.Series(series.name, [to_jsonable(value) for value in series], pl.String)
-    return for_people(texts.to_frame()).to_series()
-
-
-def _escape_js_builtin(text: Any) -> Any:
-    """Vega looks labels up in plain JavaScript objects, in which `constructor` is already taken."""
-    return (
-        text + "\N{NO-BREAK SPACE}"
-        if isinstance(text, str) and _INHERITED.fullmatch(text)
-        else text
-    )
-
-
-def _data(rows: pl.DataFrame) -> dict[str, Any]:
-    listed = to_jsonable(rows.to_dicts())
-    return {"values": [{k: _escape_js_builtin(v) for k, v in row.items()} for row in listed]}
 
 
 def _finish(chart: Any) -> alt.TopLevelMixin:

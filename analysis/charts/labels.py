@@ -10,7 +10,12 @@ from analysis.experiment.figure import figure
 STUDY = ("corpus", "model", "label", "pool", "method", "test_corpus")
 KEYS = ", ".join(STUDY)
 READERS = ["the model", "tokens", "random-weights", "shuffled", "baseline"]
-READER = alt.Color("reader:N", sort=READERS, title=None)
+READER = (
+    alt.Color("reader:N", sort=READERS, title=None),
+    alt.Shape("reader:N", sort=READERS, title=None),
+    alt.XOffset("reader:N", sort=READERS, scale={"paddingOuter": 1}),
+)
+"""Side by side, so that equal scores do not hide each other."""
 STREAM = (
     "if(site LIKE '%hook_resid_p%', 'residual stream', regexp_replace(site, '^blocks.[0-9]+.', ''))"
 )
@@ -21,6 +26,7 @@ MEANS = f"""SELECT {KEYS}, site, depth, k, metric, n, mixed, {STREAM} AS stream,
         avg(difference) AS difference, avg(difference_low) AS difference_low,
         avg(difference_high) AS difference_high
     FROM label_scores WHERE value NOTNULL GROUP BY ALL"""
+TITLED = f"SELECT *, {METRIC.replace('AS metric', 'AS y_title')} FROM ({MEANS})"
 BESIDE = f"""SELECT *,
         string_agg(format('{{}} {{:.3f}}', reader, value), ', ' ORDER BY reader)
             FILTER (reader <> 'the model') OVER beside AS controls,
@@ -36,6 +42,16 @@ BESIDE = f"""SELECT *,
 GAIN = "[[ Its lead over the strongest is {gain:.3f} ({gain_low:.3f} to {gain_high:.3f}).]]"
 
 
+def _beside_controls(base: alt.Chart, x: alt.X) -> Any:
+    colour, shape, offset = READER
+    placed = base.encode(x, colour, offset)
+    spread = placed.mark_rule(opacity=0.6).encode(
+        alt.Y("low:Q", scale=alt.Scale(zero=False)), alt.Y2("high:Q")
+    )
+    values = placed.encode(alt.Y("value:Q"))
+    return spread + values.mark_line() + values.mark_point(filled=True, opacity=1).encode(shape)
+
+
 def _best_site(view: str, score: str, condition: str = "true") -> str:
     """The rows of one run and seed for each study: those with the highest score."""
     return f"""SELECT * EXCLUDE (fit) FROM (
@@ -48,7 +64,7 @@ def _best_site(view: str, score: str, condition: str = "true") -> str:
     "label_scores",
     command="residb probe-labels LABEL",
     panels=(*STUDY, "stream", "metric"),
-    query=f"FROM ({MEANS}) WHERE k IS NULL AND metric IN ('accuracy', 'r2')",
+    query=f"{TITLED} WHERE k IS NULL AND metric IN ('accuracy', 'r2')",
     answer=f"""SELECT * REPLACE ({METRIC}),
             count(*) OVER (PARTITION BY {KEYS}) AS sites
         FROM ({BESIDE}) WHERE k IS NULL AND metric IN ('accuracy', 'r2') AND reader = 'the model'
@@ -59,10 +75,7 @@ def _best_site(view: str, score: str, condition: str = "true") -> str:
 )
 def label_depth(base: alt.Chart) -> Any:
     """At which depths can the label be read out, and better than by its controls?"""
-    placed = base.encode(alt.X("depth:O", title="Depth", axis={"labelAngle": 0}), READER)
-    y = alt.Y("low:Q", title="Held-out score, with a 95% interval", scale=alt.Scale(zero=False))
-    spread = placed.mark_rule(opacity=0.6).encode(y, alt.Y2("high:Q"))
-    return spread + placed.mark_line(point=True).encode(alt.Y("value:Q"))
+    return _beside_controls(base, alt.X("depth:O", title="Depth", axis={"labelAngle": 0}))
 
 
 CONFUSION = _best_site("label_confusion", "sum(rows * (truth = predicted)::INTEGER) OVER own")
@@ -104,6 +117,7 @@ FIT = _best_site(
 @figure(
     "label_predictions",
     command="residb probe-labels LABEL --task number",
+    apart=("label",),
     panels=(*STUDY, "site", "k"),
     query=f"""SELECT {KEYS}, site, depth, k, truth::DOUBLE AS truth, score FROM ({FIT})
         QUALIFY row_number() OVER (PARTITION BY run ORDER BY mix(sequence * 4099 + position))
@@ -126,26 +140,23 @@ def label_fit(base: alt.Chart) -> Any:
 @figure(
     "label_scores",
     command="residb probe-labels LABEL --sparse 1,4,16",
-    panels=(*STUDY, "stream", "metric"),
-    query=f"""FROM ({MEANS}) WHERE k NOTNULL AND metric IN ('f1', 'r2')
-        AND reader IN ('the model', 'shuffled')""",
+    panels=(*STUDY, "site", "metric"),
+    query=f"""FROM (
+            SELECT *, first(site ORDER BY reader <> 'the model', value DESC, depth)
+                OVER (PARTITION BY {KEYS}, k) AS best
+            FROM ({TITLED}) WHERE k NOTNULL AND metric IN ('f1', 'r2')
+        ) QUALIFY bool_or(site = best) OVER (PARTITION BY {KEYS}, site)""",
     answer=f"""SELECT * REPLACE ({METRIC})
         FROM ({BESIDE}) WHERE k NOTNULL AND metric IN ('f1', 'r2') AND reader = 'the model'
         QUALIFY 1 = row_number() OVER (PARTITION BY {KEYS}, k ORDER BY value DESC, depth)
         ORDER BY {KEYS}, k""",
     says="{verdict}: with k = {k}, the best {metric} is {value:.3f} ([[95% interval {low:.3f} to "
     "{high:.3f}, ]]n = {n}).[[ The controls: {controls}.]]" + GAIN,
+    is_finding=True,
 )
 def label_sparsity(base: alt.Chart) -> Any:
     """How few units are enough to read the label?"""
-    placed = base.encode(
-        alt.X("k:O", title="Units, k", axis={"labelAngle": 0}), alt.Color("depth:N", title="Depth")
-    )
-    y = alt.Y("value:Q", title="Held-out score")
-    dashes = alt.StrokeDash("reader:N", sort=READERS, legend=None)
-    return placed.mark_line().encode(y, dashes) + placed.mark_point(filled=True, opacity=1).encode(
-        y, alt.Shape("reader:N", sort=READERS, title=None)
-    )
+    return _beside_controls(base, alt.X("k:O", title="Units, k", axis={"labelAngle": 0}))
 
 
 TRANSFER = """SELECT * FROM (

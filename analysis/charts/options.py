@@ -1,8 +1,9 @@
 """The options of a chart and of the report."""
 
 from dataclasses import dataclass
-from typing import Annotated
+from typing import Annotated, Literal
 
+from store.errors import UserError, require_choices
 from store.flags import Query, TokenText
 from store.options import ScoreThresholds
 
@@ -45,3 +46,20 @@ class ChartOptions(ScoreThresholds, _Named):
     """With --sql, the column on the vertical axis."""
     color: str | None = None
     """With --sql, the column that gives the colour."""
+    mark: Literal["point", "line", "bar"] | None = None
+    """With --sql, what to draw. By default bars if one axis is text, and otherwise points."""
+    low: str | None = None
+    """With --sql, the column with the lower end of each value's interval."""
+    high: str | None = None
+    """With --sql, the column with its upper end."""
+
+    def __post_init__(self) -> None:
+        require_choices(self)
+        if bool(self.low) != bool(self.high):
+            raise UserError("An interval needs both --low and --high.")
+
+    @property
+    def columns(self) -> dict[str, str]:
+        """Those of --sql, by what they are drawn as."""
+        named = {"x": self.x, "y": self.y, "color": self.color, "low": self.low, "high": self.high}
+        return {key: name for key, name in named.items() if name}

@@ -133,7 +133,12 @@ def pair_removal(base: alt.Chart) -> Any:
 def pair_correlations(base: alt.Chart) -> Any:
     """Are codes larger, or more used, for frequent bigrams or for those with a high advantage?"""
     y = alt.Y("spearman:Q", title="Spearman's correlation", scale=alt.Scale(domain=[-1, 1]))
-    placed = base.encode(DEPTH, y, alt.Color("against:N", title="With"))
+    placed = base.transform_calculate(series="datum.against + datum.among").encode(
+        DEPTH,
+        y,
+        alt.Color("against:N", title="With"),
+        alt.XOffset("series:N", scale={"paddingOuter": 1}),
+    )
     level = base.mark_rule(color=GREY).encode(y=alt.datum(0))
     return (
         placed.mark_line().encode(alt.StrokeDash("among:N", legend=None))

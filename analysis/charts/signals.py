@@ -21,6 +21,7 @@ def _first_signals(view: str, rank: str = "signal") -> str:
     command="residb trace loss",
     panels=("corpus", "model", "signal"),
     query=_first_signals("signal_histogram"),
+    apart=("signal",),
     answer="""SELECT corpus, model, signal, count(*) AS n, avg(value) AS mean,
             stddev_pop(value) AS sd, max(value) AS highest
         FROM signals WHERE position > 0 GROUP BY ALL ORDER BY ALL""",

@@ -7,6 +7,7 @@ import altair as alt
 # Okabe and Ito's palette for colour-blind readers.
 PALETTE = ["#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#999999"]
 GREY = "#555555"
+SIZE = {"width": 360, "height": 240}
 THEME: dict[str, Any] = {
     "font": "Liberation Sans, Arial, sans-serif",
     "view": {"stroke": None},

@@ -62,7 +62,7 @@ def addition(base: alt.Chart) -> Any:
         FROM addition_summary WHERE vector_kind <> 'random'
         ORDER BY vector_kind <> 'logreg', vector_kind, corpus, model, depth, norm""",
     says="Adding {vector} {verdict} the token that usually follows. That token's log-probability "
-    "changes by {gain:.2f} nats, which is {gain_vs_random:.2f} more than with random vectors as "
+    "rises by {gain_vs_random:.2f} nats more than with random vectors as "
     "long ([[95% interval {gain_vs_random_low:.2f} to {gain_vs_random_high:.2f}, ]]"
     "n = {features}).",
     is_finding=True,
@@ -81,6 +81,7 @@ def addition_gain(base: alt.Chart) -> Any:
 @figure(
     "addition_sweep",
     command="residb usage addition --sweep",
+    apart=("measure",),
     panels=("corpus", "model", "site", "negatives", "targets", "path_text", "measure"),
     query="""UNPIVOT (
             SELECT *, text || '→' || target_text AS path_text, log10(rank) AS log_rank
@@ -108,7 +109,7 @@ def addition_sweep(base: alt.Chart) -> Any:
     panels=PLACE,
     query="""FROM (
             SELECT *, count(*) OVER (PARTITION BY run, feature) AS points FROM erasure_curve
-        ) WHERE eraser_rows > 0 QUALIFY dense_rank() OVER (
+        ) QUALIFY dense_rank() OVER (
             PARTITION BY corpus, model, site ORDER BY points DESC, feature) <= 8""",
     answer="""SELECT corpus, model, site, count(*) AS n, median(eraser_rows) AS rows,
             avg(intact_f1) AS intact, avg(validation_f1) AS erased, bool_or(mixed) AS mixed
@@ -118,11 +119,19 @@ def addition_sweep(base: alt.Chart) -> Any:
 )
 def erasure(base: alt.Chart) -> Any:
     """How many rows does an eraser need before a retrained probe finds nothing?"""
-    return base.mark_line(point=True).encode(
-        alt.X("eraser_rows:Q", scale=LOG, title="Rows that the eraser was fitted on"),
-        alt.Y("validation_f1:Q", scale=SHARE, title="Validation F1 of the retrained probe"),
-        alt.Color("text:N", title="Feature"),
+    colour = alt.Color("text:N", title="Feature")
+    title = ["Validation F1 of the retrained probe", "(dashed: with no eraser)"]
+    curves = (
+        base.transform_filter("datum.eraser_rows > 0")
+        .mark_line(point=True)
+        .encode(
+            alt.X("eraser_rows:Q", scale=LOG, title="Rows that the eraser was fitted on"),
+            alt.Y("validation_f1:Q", scale=SHARE, title=title),
+            colour,
+        )
     )
+    intact = base.transform_filter("datum.eraser_rows == 0").mark_rule(strokeDash=[4, 3])
+    return curves + intact.encode(alt.Y("validation_f1:Q"), colour)
 
 
 @figure(
@@ -178,7 +187,8 @@ def recovery_rank(base: alt.Chart) -> Any:
         FROM recovery_summary WHERE read_depth = depth AND condition IN ('intact', 'erased')""",
     answer="""FROM recovery_summary WHERE eval_set = 'probing' AND read_site LIKE '%mlp.hook_post'
         AND condition IN ('intact', 'erased') ORDER BY ALL""",
-    says="In the neurons, mean F1 on the probing set is {mean_f1:.2f} when {condition} (n = {n}).",
+    says="In the neurons, the median F1 on the probing set is {median_f1:.2f} when {condition} "
+    "(n = {n}).",
 )
 def recovery_mlp(base: alt.Chart) -> Any:
     """Does the next MLP bring an erased feature back?"""
@@ -243,11 +253,22 @@ def lens_trajectories(base: alt.Chart) -> Any:
 )
 def lens_ratio(base: alt.Chart) -> Any:
     """How much of the gap between 2-negatives and positives does the intervention close?"""
-    title = ["Effect ratio: median and quartiles", "(the last depth is the real output)"]
+    title = ["Effect ratio: median, interval and quartiles", "(in per cent: the share above 0)"]
     band = base.mark_area(opacity=0.15).encode(
         alt.Y("ratio_q1:Q", title=title), alt.Y2("ratio_q3:Q")
     )
-    return (band + base.mark_line(point=True).encode(alt.Y("median_ratio:Q"))).encode(READ_DEPTH)
+    spread = base.mark_rule().encode(alt.Y("median_low:Q"), alt.Y2("median_high:Q"))
+    medians = base.encode(alt.Y("median_ratio:Q"))
+    shares = medians.mark_text(dx=4, dy=-8, align="left", color=GREY).encode(
+        alt.Text("ratio_above_0:Q", format=".0%")
+    )
+    depth = alt.X(
+        "read_depth:Q",
+        title="Depth read (the last is the real output)",
+        axis=WHOLE,
+        scale=alt.Scale(zero=False),
+    )
+    return (band + spread + medians.mark_line(point=True) + shares).encode(depth)
 
 
 @figure(

@@ -14,7 +14,8 @@ class Figure:
     question: str
     view: str
     query: str
-    """Reads the view, and nothing else."""
+    """Reads the view, and nothing else. A column `y_title` names a layered chart's vertical
+    axis."""
     panels: tuple[str, ...]
     """Rows that differ in these columns go in different panels, so that none are mixed."""
     command: str
@@ -30,6 +31,8 @@ class Figure:
     draw: Drawing
     is_finding: bool = False
     """Whether the report opens with its first sentence."""
+    apart: tuple[str, ...] = ()
+    """Panels share their numeric axes, unless they differ in one of these columns."""
 
 
 def figure(
@@ -41,12 +44,15 @@ def figure(
     panels: tuple[str, ...] = (),
     query: str | None = None,
     is_finding: bool = False,
+    apart: tuple[str, ...] = (),
 ) -> Callable[[Drawing], Figure]:
     """Declare a chart. It takes the function's name, and its docstring is the question."""
 
     def declare(draw: Drawing) -> Figure:
         name, question = draw.__name__, str(draw.__doc__)
         reads = query or f"FROM {view}"
-        return Figure(name, question, view, reads, panels, command, answer, says, draw, is_finding)
+        return Figure(
+            name, question, view, reads, panels, command, answer, says, draw, is_finding, apart
+        )
 
     return declare

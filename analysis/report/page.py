@@ -16,53 +16,56 @@ from analysis.report.explorer.heads import head_collections
 from analysis.report.explorer.labels import label_collections
 from analysis.report.explorer.probes import probe_collections
 from analysis.report.explorer.units import unit_collections
-from analysis.report.sections import Answer, Section, section
+from analysis.report.findings import findings
+from analysis.report.sections import section
 from analysis.report.terms import terms_in
-from store.database import connect, select
+from store.database import connect
 from store.errors import UserError
 from store.escaping import printable
 from store.export import write_file
 from store.folder import Folder
-from store.history import History
 from store.run import Run
-
-FINDINGS_PER_QUESTION = 2
 
 
 def write_report(store: Folder, options: ReportOptions) -> None:
     store.require()
     current = store.current()
+    pieces, finders = (
+        Pieces(store),
+        (probe_collections, label_collections, unit_collections, head_collections),
+    )
     with connect(store) as database:
         sections = [own for figure in figures() if (own := section(database, current, figure))]
-    if not sections:
-        raise UserError("The store has nothing to report. Run `residb count` or `residb demo`.")
-    pieces = Pieces(store)
-    collections = [
-        c
-        for find in (probe_collections, label_collections, unit_collections, head_collections)
-        for c in find(store, pieces)
-    ]
-    findings, faults = _findings(sections), History(store.runs()).outdated_reasons
+        if not sections:
+            raise UserError("The store has nothing to report. Run `residb count` or `residb demo`.")
+        collections = [c for find in finders for c in find(store, database, pieces)]
+        themes, faults = (
+            findings(database, sections, collections),
+            database.history.outdated_reasons,
+        )
+        corpora = database.rows("FROM corpora ORDER BY corpus").to_dicts()
     page = (
         _environment()
         .get_template("page.html")
         .render(
-            corpora=select(store, "FROM corpora ORDER BY corpus").to_dicts(),
+            corpora=corpora,
             models={
                 run.model: run.spec["model"]
                 for run in current
                 if isinstance(run.spec.get("model"), dict)
             },
-            findings=findings,
+            themes=themes,
             finding_terms=terms_in(
                 text
-                for asked, own in findings
-                for text in (asked.figure.question, own.subject, own.text)
+                for listed in themes.values()
+                for one in listed
+                for text in (one.section.figure.question, one.answer.subject, one.answer.text)
             ),
             outdated=sorted({run.kind for run in current if faults[run.id]}),
             answered=[own for own in sections if own.is_answered],
             unanswered=[own for own in sections if not own.is_answered],
-            explorer=collections and {"pieces": [*pieces.numbers], "collections": collections},
+            explorer=collections
+            and {"pieces": [*pieces.numbers], "collections": [_for_page(c) for c in collections]},
             runs=store.lineage(*(run.id for run in current)),
             vega=_vega(),
         )
@@ -70,16 +73,9 @@ def write_report(store: Folder, options: ReportOptions) -> None:
     write_file(Path(options.out).expanduser(), page.encode())
 
 
-def _findings(sections: list[Section]) -> list[tuple[Section, Answer]]:
-    """The first answers of the leading questions, or of any if the store has none of those."""
-    found = []
-    for own in [s for s in sections if s.figure.is_finding and s.is_answered] or sections[:3]:
-        by_subject = {
-            a.subject.partition("depth")[0]: a for a in reversed(own.answers) if a.settles
-        }
-        firsts = [answer for answer in own.answers if answer in by_subject.values()]
-        found += [(own, answer) for answer in firsts[:FINDINGS_PER_QUESTION]]
-    return found
+def _for_page(collection: dict[str, Any]) -> dict[str, Any]:
+    """Without the model's full name, which may be a path on this machine."""
+    return {key: value for key, value in collection.items() if key not in ("model", "corpora")}
 
 
 @cache

@@ -44,6 +44,8 @@ class Answer:
     """The label or signal that it is about, if any, with its depth."""
     settles: bool
     """False if it says that the data cannot answer the question."""
+    row: dict[str, Any]
+    """The numbers that it was made from."""
 
 
 @dataclass(frozen=True)
@@ -82,7 +84,9 @@ def section(database: Database, current: list[Run], figure: Figure) -> Section |
         rows, about = with_panels(rows, tuple(keys))
         for row in rows.to_dicts():
             if text := sentence(figure.says, row):
-                answers.append(Answer(row["panel"], text, _subject(row), not row.get("unanswered")))
+                answers.append(
+                    Answer(row["panel"], text, _subject(row), not row.get("unanswered"), row)
+                )
     shown = answers[:MAX_SENTENCES]
     said = [figure.question, about, *(part for own in shown for part in (own.lead, own.text))]
     return Section(

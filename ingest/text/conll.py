@@ -77,8 +77,8 @@ def _sentences(file: IO[str], longest: int) -> Iterator[Sentence]:
             lines.append(line.lstrip("\ufeff"))
             if (size := size + len(line)) > longest or len(lines) > MOST_WORDS:
                 raise UserError(
-                    f"{file.name}, line {number - len(lines) + 1}: its sentence is over {MOST_WORDS:,} "
-                    f"lines or {longest:,} characters. Put a blank line after each sentence."
+                    f"{file.name}, line {number - len(lines) + 1}: its sentence is over "
+                    f"{MOST_WORDS:,} lines or {longest:,} characters. End each with a blank line."
                 )
         elif lines:
             yield number - len(lines), lines

@@ -19,7 +19,8 @@ from store.progress import say_once
 from store.run import Run
 
 
-def find_corpus(store: Folder, name: str | None) -> Run:
+def find_corpus(store: Folder, name: str | None, task: bool = False) -> Run:
+    """The one named, or the only one; or else the only one that is, or is not, a `task`."""
     corpora = {str(run.corpus): run for run in store.current("ingest")}
     if not corpora:
         raise UserError(
@@ -31,6 +32,10 @@ def find_corpus(store: Folder, name: str | None) -> Run:
             key: run for key, run in corpora.items() if "original" not in run.spec
         } or corpora
     if name is None and len(corpora) > 1:
+        fitting = [key for key, run in corpora.items() if bool(run.spec.get("answer")) == task]
+        if len(fitting) == 1:
+            say_once(f"This reads the corpus {fitting[0]!r}. --corpus names another.")
+            return corpora[fitting[0]]
         raise UserError(f"The store has several corpora. Choose --corpus {' or '.join(corpora)}.")
     if name is not None and name not in corpora:
         raise unknown("corpus", name, corpora)
@@ -95,7 +100,7 @@ def read_sequences(corpus: Run, sequences: pl.Series) -> dict[int, np.ndarray]:
 
 
 def find_corpus_and_model(store: Folder, options: ModelOptions) -> tuple[Run, ModelConfig]:
-    corpus = find_corpus(store, options.corpus)
+    corpus = find_corpus(store, options.corpus, options.needs_task)
     return corpus, _configured(find_model(store, corpus, options.model), options)
 
 

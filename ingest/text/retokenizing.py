@@ -57,7 +57,9 @@ def _fitted(store: Folder, options: Options) -> Options:
     """The options with the corpus that has their model's tokens. Typed text needs none."""
     if not options.model or getattr(options, "text", None) or getattr(options, "test_on", None):
         return options
-    corpus = corpus_for(store, find_corpus(store, options.corpus), options.model)
+    corpus = corpus_for(
+        store, find_corpus(store, options.corpus, options.needs_task), options.model
+    )
     return replace(options, corpus=corpus.corpus)
 
 

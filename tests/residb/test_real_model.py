@@ -1,8 +1,11 @@
 """The whole pipeline on pythia-70m-deduped, through the commands."""
 
 import json
+from pathlib import Path
 
+import duckdb
 import numpy as np
+import polars as pl
 import pytest
 import torch
 import transformers
@@ -19,6 +22,7 @@ def test_the_demo_on_pythia(cli, tmp_path, monkeypatch):
     monkeypatch.setattr(demo, "TOP", 12)
     monkeypatch.setattr(demo, "TOKENS", 5000)
     monkeypatch.setattr(demo, "REFERENCES", 8)
+    monkeypatch.setattr(demo, "PROMPTS", 30)
     monkeypatch.setattr("ingest.activations.pooling.EVERY_POSITION_BYTES", 0)
     monkeypatch.chdir(tmp_path)
     monkeypatch.delenv("RESIDB_STORE", raising=False)
@@ -26,7 +30,14 @@ def test_the_demo_on_pythia(cli, tmp_path, monkeypatch):
     assert status == 0, err
     assert "standard library" in err
     page = (tmp_path / "residb-report.html").read_text(encoding="utf-8")
-    for question in ("probe_depth", "label_depth", "ablation", "pair_removal", "addition"):
+    for question in (
+        "probe_depth",
+        "label_depth",
+        "ablation",
+        "pair_removal",
+        "addition",
+        "patch_heads",
+    ):
         assert f'id="{question}"' in page
 
     store, before = residb.open(), snapshot(tmp_path / "residb-store")
@@ -35,13 +46,17 @@ def test_the_demo_on_pythia(cli, tmp_path, monkeypatch):
     assert snapshot(tmp_path / "residb-store") == before
 
     tokenizer = transformers.AutoTokenizer.from_pretrained(DEFAULT_MODEL)
-    tokens = store.sql("SELECT tokens FROM sequences WHERE sequence = 0").item().to_list()
+    tokens = (
+        store.sql("SELECT tokens FROM sequences WHERE sequence = 0 AND corpus LIKE 'py%'")
+        .item()
+        .to_list()
+    )
     text = next(filter(None, (path.read_text() for path in demo._standard_library())))
     assert tokens == tokenizer(text.rstrip("\n")).input_ids[:320]
 
     rows = store.sql(
         "SELECT a.*, tokens[:position + 1] AS read FROM activations a "
-        "JOIN sequences USING (sequence) WHERE depth = 2 ORDER BY hash(row) LIMIT 4"
+        "JOIN sequences USING (corpus, sequence) WHERE depth = 2 ORDER BY hash(row) LIMIT 4"
     )
     plain = plain_model(DEFAULT_MODEL)
     for read, vector in zip(rows["read"], store.vectors(rows), strict=True):
@@ -54,3 +69,31 @@ def test_the_demo_on_pythia(cli, tmp_path, monkeypatch):
     )
     similar = json.loads(cli("similar", " to", " a", "--format", "json")[1])
     assert (len(similar), similar[0]["type"], similar[0]["b_text"]) == (40, "A", " an")
+
+
+def test_the_demos_label_counts_nested_brackets():
+    tokens = ["a", ")", " f(", "g(", "x", ")", ",", "()", "),(", "y", "))", "z", "((", ")", "w"]
+    expected, depth = [], 0
+    for token in tokens:
+        for character in token:
+            depth = max(0, depth + (character == "(") - (character == ")"))
+        expected.append(depth > 0)
+    with duckdb.connect() as connection:
+        rows = pl.DataFrame({"text": tokens, "sequence": 0}).with_row_index("position")
+        connection.register("positions", rows)
+        query = demo.IN_BRACKETS.partition("QUALIFY")[0] + "ORDER BY position"
+        assert connection.sql(query).pl()["value"].to_list() == expected
+
+
+@pytest.mark.xdist_group("undisturbed")
+def test_the_notebook_runs_from_its_installation_to_a_chart(tmp_path, monkeypatch):
+    cells = json.loads((Path(__file__).parents[2] / "examples/patching.ipynb").read_text("utf-8"))[
+        "cells"
+    ]
+    install, *code = ("".join(cell["source"]) for cell in cells if cell["cell_type"] == "code")
+    assert install.startswith("%pip install")
+    monkeypatch.chdir(tmp_path)
+    exec("\n".join(code), names := {})
+    assert "rect" in names["chart"].to_json()
+    assert names["effects"]["share"].max() > 0.2
+    assert (tmp_path / "heads.png").read_bytes().startswith(b"\x89PNG")

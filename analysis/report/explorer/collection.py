@@ -44,12 +44,19 @@ class Entry(TypedDict):
 def collection(
     title: str, owner: tuple, columns: list[str], entries: list[Entry], **texts: str
 ) -> dict[str, Any]:
-    """`owner` is the corpus and model. `texts` are the headings scores and near, and a note."""
+    """`owner` is the corpus, or several, and the model. `texts` are the headings scores and near,
+    and a note."""
     views = list(dict.fromkeys(name for entry in entries for name in entry["views"]))
-    measured = {row[1] for entry in entries for row in entry["scores"]}
-    terms = terms_in([title, *columns, *views, *measured, *texts.values()])
-    about = printable(f"{owner[0]}, {PurePath(owner[1]).name}")
+    shown = {
+        text
+        for entry in entries
+        for text in (*entry["facts"], *(part for row in entry["scores"] for part in row[:2]))
+    }
+    terms = terms_in([title, *columns, *views, *shown, *texts.values()])
+    corpora = [*map(printable, [owner[0]] if isinstance(owner[0], str) else owner[0])]
+    about = f"{', '.join(corpora)}, {printable(PurePath(owner[1]).name)}"
     named = {"title": title, "about": about, "columns": columns, "views": views, "terms": terms}
+    named |= {"key": f"{title}: {about}", "corpora": corpora, "model": printable(owner[1])}
     return named | texts | {"entries": entries}
 
 
@@ -87,10 +94,10 @@ class Pieces:
     def number(self, text: str) -> int:
         return self.numbers.setdefault(printable(text), len(self.numbers))
 
-    def snippets(self, corpus: str, places: pl.DataFrame) -> list[Snippet]:
+    def snippets(self, corpus: str, places: pl.DataFrame, before: int = BEFORE) -> list[Snippet]:
         """For rows of sequence, position, note and `shades`.
 
-        Those are shares from 0 to 1 for the tokens from `BEFORE` ahead of the position on.
+        Those are shares from 0 to 1 for the tokens from `before` ahead of the position on.
         """
         if places.is_empty():
             return []
@@ -100,12 +107,12 @@ class Pieces:
         )
         found = []
         for sequence, at, note, shades in places["sequence", "position", "note", "shades"].rows():
-            first = max(0, at - BEFORE)
+            first = max(0, at - before)
             texts = split_text(
                 spelled[t] for t in tokens[sequence][first : at + AFTER + 1].tolist()
             )
             digits = (
-                round(9 * min(1, max(0, share or 0))) for share in shades[first - at + BEFORE :]
+                round(9 * min(1, max(0, share or 0))) for share in shades[first - at + before :]
             )
             found.append((note, [*map(self.number, texts)], "".join(map(str, digits)), at - first))
         return found

@@ -4,16 +4,15 @@ from collections.abc import Iterator
 from typing import Any
 
 from analysis.report.explorer.collection import Entry, Pieces, collection, rounded
-from store.database import connect
+from store.database import Database
 from store.escaping import printable
 from store.folder import Folder
 
 MOST_COLUMNS = 7
 
 
-def head_collections(store: Folder, _: Pieces) -> Iterator[dict[str, Any]]:
-    with connect(store) as database:
-        measured = database.query("explored_heads").pl()
+def head_collections(store: Folder, database: Database, _: Pieces) -> Iterator[dict[str, Any]]:
+    measured = database.query("explored_heads").pl()
     for (model,), rows in measured.partition_by("model", as_dict=True).items():
         columns = [*rows["heading"].drop_nulls().unique(maintain_order=True)][: MOST_COLUMNS - 1]
         entries: list[Entry] = []
@@ -43,7 +42,7 @@ def head_collections(store: Folder, _: Pieces) -> Iterator[dict[str, Any]]:
             )
         yield collection(
             "Heads",
-            (", ".join(sorted(set(rows["corpus"]))), model),
+            (sorted(set(rows["corpus"])), model),
             ["Block", *map(printable, columns)],
             entries,
             scores="Its measurements, with a 95% interval",

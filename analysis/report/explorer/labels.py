@@ -15,27 +15,26 @@ from analysis.report.explorer.collection import (
     place,
     rounded,
 )
-from store.database import connect
+from store.database import Database
 from store.escaping import printable
 from store.folder import Folder
 
 METRICS = {"accuracy": "Accuracy", "r2": "R²"}
+MISTAKE_TOKENS, HIT_TOKENS, ALL_TOKENS = 320, 24, 100_000
+"""The context that is shown before a row, as far as the page has room for all."""
 
 
-def label_collections(store: Folder, pieces: Pieces) -> Iterator[dict[str, Any]]:
-    with connect(store) as database:
-        scores, examples = (
-            database.query(f"explored_label_{n}").pl() for n in ("scores", "examples")
-        )
+def label_collections(
+    store: Folder, database: Database, pieces: Pieces
+) -> Iterator[dict[str, Any]]:
+    scores, examples = (database.query(f"explored_label_{n}").pl() for n in ("scores", "examples"))
     lists: dict[str, dict] = {}
-    examples = examples.with_columns(
-        pl.col("note").map_elements(printable, pl.String),
-        shades=pl.concat_list(*[0.0] * BEFORE, "sureness"),
-    )
-    for (corpus,), own in examples.partition_by("corpus", as_dict=True).items():
-        for (run, title), snippet in zip(
-            own["run", "list"].rows(), pieces.snippets(corpus, own), strict=True
-        ):
+    examples = examples.with_columns(pl.col("note").map_elements(printable, pl.String))
+    for (corpus, title), part in examples.partition_by("corpus", "list", as_dict=True).items():
+        most = MISTAKE_TOKENS if title == "Mistakes" else HIT_TOKENS
+        before = int(np.clip(ALL_TOKENS // len(examples), BEFORE, most))
+        shaded = part.with_columns(shades=pl.concat_list(*[0.0] * before, "sureness"))
+        for run, snippet in zip(part["run"], pieces.snippets(corpus, shaded, before), strict=True):
             lists.setdefault(run, {}).setdefault(title, []).append(snippet)
     for owner, rows in scores.partition_by("corpus", "model", as_dict=True).items():
         yield collection(
@@ -45,16 +44,20 @@ def label_collections(store: Folder, pieces: Pieces) -> Iterator[dict[str, Any]]
             _entries(rows, lists),
             scores="Accuracy or R², with a 95% interval",
             near="Nearest labels, by cosine",
-            note="The label was read at the marked token, whose shade is the probe's confidence.",
+            note="The label was read at the marked token, whose shade is the probe's confidence. "
+            "Scroll a long text up to see all that the model had read.",
         )
+
+
+def view_name(row: dict[str, Any]) -> str:
+    return place(row["site"], row.get("depth", 0)) + (f", k = {row['k']}" if row.get("k") else "")
 
 
 def _entries(rows: pl.DataFrame, lists: dict[str, dict]) -> list[Entry]:
     entries: dict[str, Entry] = {}
     vectors: dict[str, dict[str, list[float]]] = {}
     for row in rows.to_dicts():
-        name, view = printable(row["name"]), place(row["site"], row["depth"])
-        view += f", k = {row['k']}" if row["k"] else ""
+        name, view = printable(row["name"]), view_name(row)
         entry = entries.setdefault(name, {"name": name, "facts": [], "scores": [], "views": {}})
         reader = "the model" if row["control"] == "none" else row["control"]
         entry["scores"].append([view, reader, *rounded(row["value"], row["low"], row["high"])])

@@ -17,7 +17,7 @@ from analysis.report.explorer.collection import (
     place,
     rounded,
 )
-from store.database import connect
+from store.database import Database
 from store.escaping import visible
 from store.folder import Folder
 
@@ -26,10 +26,11 @@ COLUMNS = ["Count", "F1", "Test positives", "False positives", "Advantage", "Dim
 LISTS = {"true positive": "Surest hits", "false positive": "False positives", "miss": "Misses"}
 
 
-def probe_collections(store: Folder, pieces: Pieces) -> Iterator[dict[str, Any]]:
-    with connect(store) as database:
-        scores = database.query("explored_probes").pl()
-        facts = database.query("explored_bigram_facts").pl()
+def probe_collections(
+    store: Folder, database: Database, pieces: Pieces
+) -> Iterator[dict[str, Any]]:
+    scores = database.query("explored_probes").pl()
+    facts = database.query("explored_bigram_facts").pl()
     owners = scores.partition_by("corpus", "model", as_dict=True)
     for owner, rows in owners.items():
         rows = rows.filter(pl.col("place") <= MAX_FEATURES // len(owners))
@@ -43,7 +44,7 @@ def probe_collections(store: Folder, pieces: Pieces) -> Iterator[dict[str, Any]]
             scores="F1 at natural frequency, with a 95% interval",
             near="Nearest probes, by cosine",
             note="A hollow dot or a grey row has too few test positives for its score to count. "
-            "Tokens are shaded by the probe's probability. "
+            "Tokens are shaded by the probe's probability, and each text gives its logit. "
             f"The page reads at most {MAX_VIEWS} sets of probes and {MAX_FEATURES:,} features.",
         )
 
@@ -122,7 +123,7 @@ def _lists(
     probes = store.get(run)
     found = surest_outcomes(store, probes, features, each, BEFORE)
     found = found.with_columns(
-        note=pl.col("logit").round(1).cast(pl.String), shades="probabilities"
+        note="logit " + pl.col("logit").round(1).cast(pl.String), shades="probabilities"
     )
     lists: dict[str, dict] = {feature: {} for feature in features}
     snippets = pieces.snippets(str(probes.corpus), found)

@@ -18,7 +18,7 @@ from analysis.report.explorer.collection import (
     neighbours,
     rounded,
 )
-from store.database import connect
+from store.database import Database
 from store.escaping import printable
 from store.folder import Folder
 
@@ -27,13 +27,10 @@ LOSS = "The loss at a token is that of predicting the token after it."
 TITLES = {"neuron": "Neurons", "latent": "Latents"}
 
 
-def unit_collections(store: Folder, pieces: Pieces) -> Iterator[dict[str, Any]]:
-    with connect(store) as database:
-        database.set({"most": MAX_UNITS, "examples": EXAMPLES, "before": BEFORE, "after": AFTER})
-        units = database.materialize("explored_units").pl()
-        examples, scores = (
-            database.query(f"explored_unit_{n}").pl() for n in ("examples", "scores")
-        )
+def unit_collections(store: Folder, database: Database, pieces: Pieces) -> Iterator[dict[str, Any]]:
+    database.set({"most": MAX_UNITS, "examples": EXAMPLES, "before": BEFORE, "after": AFTER})
+    units = database.materialize("explored_units").pl()
+    examples, scores = (database.query(f"explored_unit_{n}").pl() for n in ("examples", "scores"))
     kind = pl.col("signal").str.extract("^([a-z]+)").replace_strict(TITLES, default="Other signals")
     for (corpus, model, title), rows in (
         units.with_columns(title=kind)

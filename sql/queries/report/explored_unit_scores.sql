@@ -3,7 +3,7 @@ SELECT corpus, model, signal, 'R² from n-grams' AS place, explained_by AS what,
     list_position(['token', 'additive', 'bigram', 'trigram'], explained_by) AS turn
 FROM signal_ngrams
 UNION ALL
-SELECT corpus, model, signal, 'Loss in nats, set to ' || setting, unnest(['the edit', 'a random edit']),
+SELECT corpus, model, signal, 'Change in loss (nats), set to ' || setting, unnest(['the edit', 'a random edit']),
     unnest([change, random_change]), unnest([low, NULL]), unnest([high, NULL]), unnest([5, 6])
 FROM ablation_summary WHERE subset = 'all'
 ORDER BY turn > 4, place, turn

@@ -42,11 +42,11 @@ def visit(browser):
         lambda r: r.url.startswith(("file:", "blob:", "data:")) or complaints.append(r.url),
     )
 
-    def go(path, width=1280, charts=False):
+    def go(path, width=1280, charts=False, ending=""):
         if not charts:  # they are drawn between timers, and take seconds
             page.add_init_script("window.setTimeout = () => {}")
         page.set_viewport_size({"width": width, "height": 720})
-        page.goto(path.as_uri())
+        page.goto(path.as_uri() + ending)
         return page
 
     yield go
@@ -147,7 +147,7 @@ def test_a_dot_inside_a_brush_can_be_picked_and_the_pick_lasts(reports, visit):
     box = plot.bounding_box()
     page.mouse.move(box["x"] + 1, box["y"] + 1)
     page.mouse.down()
-    page.mouse.move(box["x"] + 200, box["y"] + 255, steps=3)
+    page.mouse.move(box["x"] + 200, box["y"] + 285, steps=3)
     page.mouse.up()
     inside = [dot for dot in plot.locator("circle").all() if float(dot.get_attribute("cx")) <= 200]
     assert 1 < len(inside) == len(column(page, 1)) < plot.locator("circle").count()
@@ -216,3 +216,63 @@ def test_hostile_text_stays_text(tmp_path, visit):
     ).row(0)
     assert (supported, page.locator("#explorer-table tr.weak").count()) == (False, 1)
     assert page.locator("img").count() == 0
+
+
+@pytest.mark.parametrize("clipboard", ["navigator.clipboard", "undefined"])
+def test_a_copied_link_opens_at_its_feature_and_back_follows_the_address(reports, visit, clipboard):
+    page = visit(reports / "study.html", width=390, ending="#loss")
+    heading = page.locator("#explorer-detail h3")
+    page.evaluate(f"""window.real = navigator.clipboard;
+        Object.defineProperty(navigator, "clipboard", {{ value: {clipboard} }}) && 0""")
+    page.select_option("#explorer-kind", label="Neurons")
+    for name in ("neuron:1.3", "neuron:1.40"):
+        page.fill("#explorer-search", name)
+        assert column(page, 1)[0] == name
+        page.press("#explorer-search", "Enter")
+        expect(heading).to_be_focused()
+    page.get_by_text("Copy the link").click()
+    expect(page.locator("#explorer-detail [role=status]")).to_have_text("Copied.")
+    link = page.evaluate("real.readText()")
+    page.go_back()
+    expect(heading).to_have_text("neuron:1.3")
+    page.goto("about:blank")
+    page.goto(link)
+    expect(heading).to_have_text("neuron:1.40")
+    expect(heading).to_be_in_viewport()
+    page.goto(link.replace("1.40", "9.99"))
+    expect(page.locator("#explorer-detail")).to_contain_text("has no “neuron:9.99”")
+    page.fill("#explorer-search", "nothing like it")
+    expect(page.locator("#explorer-detail")).to_contain_text("No name here")
+
+
+def test_a_selection_and_an_order_outlast_another_axis_and_depth(reports, visit):
+    (
+        plot := (page := visit(reports / "study.html")).locator("#explorer-plot")
+    ).scroll_into_view_if_needed()
+    box = plot.bounding_box()
+    page.mouse.move(box["x"] + 1, box["y"] + 1)
+    page.mouse.down()
+    page.mouse.move(box["x"] + 400, box["y"] + 285, steps=3)
+    page.mouse.up()
+    page.locator("#explorer-table th").get_by_text("F1").click()
+    selected = set(column(page, 1))
+    page.select_option("#explorer-x", label="Test positives")
+    assert set(column(page, 1)) == selected
+    page.select_option("#explorer-view", "depth 2, matched")
+    assert 1 < len(column(page, 1)) < plot.locator("circle").count()
+    assert set(column(page, 1)) <= selected
+    assert (scores := [*map(float, column(page, 3))]) == sorted(scores, reverse=True)
+
+
+@pytest.mark.parametrize("name", ["study", "labelled", "tasked"])
+def test_each_finding_leads_to_its_subject_in_the_explorer(reports, visit, name):
+    page = visit(reports / f"{name}.html", width=390)
+    links = page.locator("#findings .explore").all()
+    assert len(links) == page.locator("#findings li").count() > 0
+    for link in links:
+        link.click()
+        expect(page.locator("#explorer-detail .summary")).to_be_attached()
+        if "pick=" in link.get_attribute("href"):
+            expect(heading := page.locator("#explorer-detail h3")).to_be_in_viewport()
+            assert heading.inner_text().split(",")[0] in link.locator("..").inner_text()
+        assert all(table.bounding_box()["height"] < 500 for table in page.locator(".scores").all())

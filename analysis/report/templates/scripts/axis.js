@@ -6,10 +6,19 @@ function axis(cells, start, end) {
   const warp = isLog ? Math.log10 : (value) => value;
   const span = warp(high) - warp(low);
   const scale = (value) => start + (end - start) * (span ? (warp(value) - warp(low)) / span : 0.5);
+  const ticks = isLog ? logTicks(low, span) : evenTicks(low, span, values.every(Number.isInteger));
+  const inside = ticks.filter((tick) => tick >= low - span * 1e-9 && tick <= high + span * 1e-9);
+  return Object.assign(scale, { isLog, ticks: span ? inside : [low] });
+}
 
+function evenTicks(low, span, isWhole) {
   const unit = 10 ** Math.floor(Math.log10(span / 2));
-  const step = isLog ? 1 : unit * [1, 2, 5, 10].find((multiple) => span / (unit * multiple) <= 5);
-  const ticks = Array.from({ length: 12 }, (_, index) => (Math.ceil(warp(low) / step) + index) * step)
-    .map((tick) => (isLog ? 10 ** tick : tick));
-  return Object.assign(scale, { ticks: span ? ticks.filter((tick) => tick <= high + span * 1e-9) : [low] });
+  const step = Math.max(isWhole ? 1 : 0, unit * [1, 2, 5, 10].find((multiple) => span / (unit * multiple) <= 6));
+  return Array.from({ length: 12 }, (_, index) => (Math.ceil(low / step) + index) * step);
+}
+
+function logTicks(low, decades) {
+  const multiples = decades > 3.5 ? [1] : decades > 2 ? [1, 3] : [1, 2, 5];
+  const powers = Array.from({ length: 12 }, (_, index) => 10 ** (Math.floor(Math.log10(low)) + index));
+  return powers.flatMap((power) => multiples.map((multiple) => multiple * power));
 }

@@ -45,17 +45,20 @@ async function saveChart(section, format) {
 }
 
 async function copyQuery(section) {
-  const copying = navigator.clipboard.writeText(section.querySelector(".sql").textContent);
-  section.querySelector("[role=status]").textContent = await copying.then(
-    () => "Copied.", () => "The browser refused. The SQL is below.");
+  const copied = await copy(section.querySelector(".sql").textContent);
+  section.querySelector("[role=status]").textContent = copied ? "Copied." : "The browser refused. The SQL is below.";
 }
 
 async function drawCharts(sections) {
   for (const section of sections) {
     await new Promise(setTimeout); // the page stays responsive between charts
     await drawChart(section);
+    linked?.scrollIntoView(); // each chart above it pushes it down
   }
 }
+
+let linked = document.getElementById(location.hash.slice(1));
+for (const type of ["wheel", "pointerdown", "keydown", "hashchange"]) addEventListener(type, () => { linked = null; });
 
 const questions = document.querySelectorAll("section.question");
 for (const section of questions) {
@@ -64,7 +67,7 @@ for (const section of questions) {
     button.onclick = () => saveChart(section, button.dataset.save);
   }
 }
-let drawing = drawCharts(questions);
+let drawing = drawCharts(questions).then(() => { linked = null; });
 let drawnWidth = innerWidth;
 addEventListener("resize", () => {
   drawing = drawing.then(() => {

@@ -16,3 +16,19 @@ const shape = (tag, attributes = {}, ...children) =>
 
 const number = (value) =>
   value === null ? "–" : value.toLocaleString("en", { maximumSignificantDigits: 9 });
+
+/** Put a text on the clipboard, and say whether that worked. Pages on plain HTTP lack the newer way. */
+async function copy(text) {
+  try {
+    await navigator.clipboard.writeText(text);
+    return true;
+  } catch {
+    const [focused, field] = [document.activeElement, element("textarea", { style: "position: fixed; top: 0; opacity: 0" }, text)];
+    document.body.append(field);
+    field.select();
+    const copied = document.execCommand("copy");
+    field.remove();
+    focused.focus({ preventScroll: true });
+    return copied;
+  }
+}

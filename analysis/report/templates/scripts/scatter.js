@@ -1,24 +1,28 @@
 // The explorer's dots. A click picks one, and a drag selects a rectangle of them.
 class Scatter {
-  static MARGIN = { left: 52, right: 14, top: 10, bottom: 24 };
+  static MARGIN = { left: 52, right: 14, top: 24, bottom: 38 };
   static LEAST_DRAG = 5;
 
   constructor(svg, onPick, onSelect) {
-    Object.assign(this, { svg, onPick, onSelect, box: null });
+    Object.assign(this, { svg, onPick, onSelect, box: null, selected: null });
     svg.onpointerdown = (down) => this.follow(down);
   }
 
-  /** The axes span `all` rows, so that a selection keeps its meaning during a search. */
-  setAxes(all, x, y) {
+  /** The axes span `all` rows, whatever is searched for. A selection outlasts them, but its box does not. */
+  setAxes(all, x, y, titles) {
     const { left, right, top, bottom } = Scatter.MARGIN;
     const { width, height } = this.svg.getBoundingClientRect();
     const across = axis(all.map((row) => row.cells[x]), left + 6, width - right);
     const up = axis(all.map((row) => row.cells[y]), height - bottom - 6, top);
     this.place = (row) => (row.cells[x] === null || row.cells[y] === null ? null : [across(row.cells[x]), up(row.cells[y])]);
+    const title = (own, column) => `${titles[column]}${own.isLog ? " (log scale)" : ""}`;
+    this.all = all;
     this.axes = [
+      shape("text", { x: (left + width) / 2, y: height - 4, "text-anchor": "middle" }, title(across, x)),
+      shape("text", { x: 0, y: 11 }, title(up, y)),
       ...across.ticks.flatMap((tick) => [
         shape("line", { x1: across(tick), x2: across(tick), y1: top, y2: height - bottom }),
-        shape("text", { x: across(tick), y: height - 8, "text-anchor": "middle" }, number(tick)),
+        shape("text", { x: across(tick), y: height - bottom + 14, "text-anchor": "middle" }, number(tick)),
       ]),
       ...up.ticks.flatMap((tick) => [
         shape("line", { y1: up(tick), y2: up(tick), x1: left, x2: width - right }),
@@ -32,7 +36,7 @@ class Scatter {
   show(rows) {
     const dots = rows.filter(this.place).map((row) => {
       const [cx, cy] = this.place(row);
-      const attributes = { cx, cy, r: 4, class: row.weak && "weak", "data-index": row.index };
+      const attributes = { cx, cy, r: 4, class: row.weak && "weak", "data-left-out": !this.selects(row), "data-index": row.index };
       return shape("circle", attributes, shape("title", {}, this.tooltip(row)));
     });
     this.frame = shape("rect");
@@ -55,9 +59,14 @@ class Scatter {
   }
 
   selects(row) {
-    if (!this.box) return true;
-    const [x, y] = this.place(row) ?? [NaN, NaN];
-    return x >= this.box.x && x <= this.box.x + this.box.width && y >= this.box.y && y <= this.box.y + this.box.height;
+    return this.selected?.has(row.index) ?? true;
+  }
+
+  /** Select the dots in a box, or with none, let go of the selection. */
+  select(box) {
+    const isInside = ([x, y]) => x >= box.x && x <= box.x + box.width && y >= box.y && y <= box.y + box.height;
+    this.selected = box && new Set(this.all.filter((row) => isInside(this.place(row) ?? [])).map((row) => row.index));
+    this.box = box;
   }
 
   follow(down) {
@@ -72,7 +81,7 @@ class Scatter {
     };
     this.svg.onpointerup = this.svg.onpointercancel = (end) => {
       this.svg.onpointermove = this.svg.onpointerup = this.svg.onpointercancel = null;
-      if (dragged) this.onSelect();
+      if (dragged) this.onSelect(this.box);
       else if (end.type === "pointerup" && down.target.dataset.index) this.onPick(Number(down.target.dataset.index));
     };
   }

@@ -8,28 +8,33 @@ class Table {
     next.onclick = () => this.turnTo(this.page + 1);
   }
 
-  /** `columns` pairs each title with its place among a row's cells. */
+  /** `columns` pairs each title with its place among a row's cells. The order lasts while its column does. */
   setColumns(columns) {
-    Object.assign(this, { columns, order: null });
-    const headings = [["Name", null], ...columns].map(([title, place]) => {
-      const heading = element("th", {}, element("button", { onclick: () => this.sortBy(heading, place) }, title));
-      return heading;
-    });
-    this.table.tHead.replaceChildren(element("tr", {}, ...headings));
+    this.columns = columns;
+    if (this.order?.place !== null && !columns.some(([, place]) => place === this.order?.place)) this.order = null;
+    this.headings = new Map([["Name", null], ...columns].map(([title, place]) =>
+      [place, element("th", {}, element("button", { onclick: () => this.sortBy(place) }, title))]));
+    this.table.tHead.replaceChildren(element("tr", {}, ...this.headings.values()));
   }
 
-  sortBy(heading, place) {
-    const sign = heading.ariaSort === "descending" ? 1 : -1;
-    for (const other of heading.parentNode.children) other.removeAttribute("aria-sort");
-    heading.setAttribute("aria-sort", sign > 0 ? "ascending" : "descending");
-    this.order = place === null
-      ? (a, b) => sign * a.name.localeCompare(b.name, "en", { numeric: true })
-      : (a, b) => (a.cells[place] === null) - (b.cells[place] === null) || sign * (a.cells[place] - b.cells[place]);
-    this.show(this.rows, this.total);
+  sortBy(place) {
+    this.order = { place, sign: this.order?.place === place ? -this.order.sign : -1 };
+    this.show(this.rows, this.total, this.isExact);
   }
 
-  show(rows, total) {
-    Object.assign(this, { rows: this.order ? rows.toSorted(this.order) : rows, total });
+  compare(a, b) {
+    if (!this.order) return 0;
+    const { place, sign } = this.order;
+    if (place === null) return sign * a.name.localeCompare(b.name, "en", { numeric: true });
+    return (a.cells[place] === null) - (b.cells[place] === null) || sign * (a.cells[place] - b.cells[place]);
+  }
+
+  /** The rows whose name `isExact` come first, in any order. */
+  show(rows, total, isExact) {
+    Object.assign(this, { total, isExact, rows: rows.toSorted((a, b) => isExact(b) - isExact(a) || this.compare(a, b)) });
+    for (const [place, heading] of this.headings) {
+      heading.ariaSort = this.order?.place !== place ? null : this.order.sign > 0 ? "ascending" : "descending";
+    }
     this.turnTo(0);
   }
 

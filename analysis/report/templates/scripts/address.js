@@ -1,0 +1,13 @@
+// The explorer's state as the end of the page's address: #explorer?kind=...&view=...&pick=...
+const EXPLORER = "#explorer?";
+
+/** The state that the address names, or null if it names a chart. No ending is the first state. */
+function addressed() {
+  if (location.hash.startsWith(EXPLORER)) return Object.fromEntries(new URLSearchParams(location.hash.slice(EXPLORER.length)));
+  return location.hash ? null : {};
+}
+
+function addressOf(state) {
+  const given = Object.entries(state).filter(([, value]) => value);
+  return new URL(EXPLORER + new URLSearchParams(given), location.href).href;
+}

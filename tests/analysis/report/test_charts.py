@@ -1,0 +1,107 @@
+"""A chart shows what its sentences say, and a user's own query can be drawn."""
+
+import re
+from string import Formatter
+
+import pytest
+import vl_convert
+
+import residb
+from analysis.charts.drawing import figures
+from analysis.report.sections import section
+from store.database import connect
+
+OF_THE_MARKS = {
+    "label_depth": "gain gain_low gain_high",
+    "label_sparsity": "gain gain_low gain_high",
+    "label_fit": "error spread",
+    "coverage": "low high",  # over the features of one dot
+    "behaviour": "moved random_change",
+    "patch_check": "r slope",
+    "signal_distribution": "mean sd",
+    "unit_activity": "active",
+    "rank_frequency": "alpha r2",
+    "pair_removal": "least most",
+    "random_cosines": "near",
+    "addition_sweep": "gain",
+    "erasure": "erased intact rows",
+    "lens_trajectories": "delta_positive delta_intervened",
+}
+"""Cited numbers that sum up or compare the marks that are drawn, as a median of dots does."""
+
+
+def encoded(part):
+    """The fields that a spec draws, also by way of a calculation."""
+    if isinstance(part, dict):
+        for key, value in part.items():
+            if key in ("field", "fold"):
+                yield from [value] if key == "field" else value
+            elif key == "calculate":
+                yield from re.findall(r"datum\.(\w+)", value)
+            elif key not in ("datasets", "tooltip"):
+                yield from encoded(value)
+    elif isinstance(part, list):
+        for value in part:
+            yield from encoded(value)
+
+
+@pytest.fixture(scope="module")
+def sections(study, arcade, labelled, tasked):
+    found = {figure.name: [] for figure in figures()}
+    for store in (study, arcade, labelled, tasked):
+        with connect(store.folder) as database:
+            for figure in figures():
+                found[figure.name] += filter(None, [section(database, [], figure)])
+    return found
+
+
+@pytest.mark.parametrize("name", [figure.name for figure in figures()])
+def test_each_value_and_control_that_a_sentence_cites_is_drawn(sections, name):
+    assert sections[name]
+    missing = set()
+    for one in sections[name]:
+        (rows,), fields = one.spec["datasets"].values(), set(encoded(one.spec))
+        drawn = [row[field] for row in rows for field in fields & row.keys()]
+        numbers, words = [x for x in drawn if isinstance(x, int | float)], " ".join(map(str, drawn))
+        cited = {field for _, field, *_ in Formatter().parse(one.figure.says) if field}
+        for answer in one.answers:
+            for field in cited & answer.row.keys() - set(OF_THE_MARKS.get(name, "").split()):
+                value = answer.row[field]
+                listed = (
+                    re.findall(r"([a-z][\w-]*) (-?\d+\.\d{3})", value)
+                    if isinstance(value, str)
+                    else []
+                )
+                values = [value] if isinstance(value, float) else [float(x) for _, x in listed]
+                if not all(
+                    any(abs(x - y) < (6e-4 if listed else 1e-6) for y in numbers) for x in values
+                ):
+                    missing.add(field)
+                named = [control for control, _ in listed] + [value] * (field == "control")
+                missing |= {control for control in named if control not in words}
+    assert not missing
+
+
+def test_panels_share_their_numeric_axes_unless_they_measure_different_things(study, labelled):
+    assert "y" not in labelled.chart("label_depth").to_dict()["resolve"]["scale"]
+    assert study.chart("signal_distribution").to_dict()["resolve"]["scale"]["x"] == "independent"
+
+
+def test_a_control_that_was_not_run_says_so(study):
+    drawn = vl_convert.vegalite_to_svg(study.chart("probe_depth").to_json())
+    assert ">not run<" in drawn
+
+
+def test_a_query_is_drawn_as_lines_with_intervals_and_whole_ticks(labelled):
+    query = "FROM label_scores WHERE (label, metric, seed) = ('animal', 'accuracy', 0) AND k ISNULL"
+    named = {"sql": query, "x": "depth", "y": "value", "mark": "line"}
+    chart = labelled.chart(**named, color="control", low="low", high="high")
+    drawn = vl_convert.vegalite_to_svg(chart.to_json())
+    assert drawn.count('aria-roledescription="line mark"') == 5
+    assert drawn.count('aria-roledescription="rule mark"') == len(labelled.sql(query))
+    ticks = re.findall(
+        r">([^<]+)</text>", drawn.partition("X-axis titled")[2].partition("role-axis-title")[0]
+    )
+    assert ticks == ["0", "1", "2", "3"]
+    with pytest.raises(residb.UserError, match="Several rows have the same --x"):
+        labelled.chart(**named)
