@@ -31,6 +31,4 @@ if __name__ == "__main__":
                 store.probe_labels(label, method="mean-difference", folds=2)
             seconds.append([command(*line, "--store", path)[0] for line in jobs.values()])
         for job, few, many in zip(jobs, *seconds, strict=True):
-            print(
-                f"{job}: {many:.1f} s with {LABELS * DEPTHS:,} runs, {many / few:.1f} times that with {DEPTHS}"
-            )
+            print(f"{job}: {many:.1f} s, which is {many / few:.1f} times as long")

@@ -23,7 +23,7 @@ TOP, TOKENS, REFERENCES, PROMPTS = 60, 80_000, 48, 160
 """Bigrams, tokens for a neuron, references for pairs, and prompts of the task."""
 NEURONS = "blocks.2.mlp.hook_post"
 IN_BRACKETS = """-- The label in_brackets is true at a token after which a round bracket
--- is still open, however deeply nested. Those opened before the model's text began do not count.
+-- is still open, however deeply nested. It is missing if that one is never closed.
 WITH brackets AS (
     SELECT sequence, position, regexp_replace(text, '[^()]', '', 'g')
         .replace('()', '').replace('()', '').replace('()', '') AS unmatched,
@@ -32,9 +32,13 @@ WITH brackets AS (
     FROM positions WHERE sequence % 8 = 0
     WINDOW earlier AS (PARTITION BY sequence ORDER BY position)
 )
-SELECT sequence, position, balance > least(0, min(balance - opened) OVER earlier) AS value
+SELECT sequence, position,
+    CASE WHEN balance <= least(0, min(balance - opened) OVER earlier) THEN false
+        WHEN min(balance - opened) OVER later < balance THEN true END AS value
 FROM brackets
-WINDOW earlier AS (PARTITION BY sequence ORDER BY position) QUALIFY position % 6 = 5"""
+WINDOW earlier AS (PARTITION BY sequence ORDER BY position),
+    later AS (earlier ROWS BETWEEN 1 FOLLOWING AND UNBOUNDED FOLLOWING)
+QUALIFY position % 6 = 5"""
 """A label that any text has. The report shows its opening comment."""
 LATEST_PROBES = """SELECT arg_max(run, precedence) FROM runs
     WHERE kind = 'probe'

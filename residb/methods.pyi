@@ -307,14 +307,14 @@ class _Usage:
 class Methods:
     def ingest(
         self, *sources: Any | Iterable[Any], encoding: _Text = ..., input_format: Literal['jsonl',
-        'json', 'csv', 'tsv', 'parquet', 'arrow', 'conllu', 'text'] | None = ..., no_header: bool =
-        ..., skip_lines: int = ..., quotes: Literal['csv', 'text'] | None = ..., scheduler: _Text |
-        None = ..., dry_run: bool = ..., corpus: _Text | None = ..., model: _Text | None |
-        Iterable[_Text] = ..., length: int | None = ..., cut: Literal['chunks', 'head'] = ...,
-        min_length: int = ..., max_documents: int | None = ..., text_column: _Text | None = ...,
-        chat_template: bool = ..., tokens_column: _Text | None = ..., words_column: _Text | None =
-        ..., pad_token: int | None = ..., answer: _Text | None = ..., foil: _Text | None = ...,
-        counterfactual: _Text | None = ..., answer_ids: bool = ..., no_prompt: bool = ...,
+        'json', 'csv', 'tsv', 'parquet', 'arrow', 'conllu', 'conll', 'text'] | None = ...,
+        no_header: bool = ..., skip_lines: int = ..., quotes: Literal['csv', 'text'] | None = ...,
+        scheduler: _Text | None = ..., dry_run: bool = ..., corpus: _Text | None = ..., model: _Text
+        | None | Iterable[_Text] = ..., length: int | None = ..., cut: Literal['chunks', 'head'] =
+        ..., min_length: int = ..., max_documents: int | None = ..., text_column: _Text | None =
+        ..., chat_template: bool = ..., tokens_column: _Text | None = ..., words_column: _Text |
+        None = ..., pad_token: int | None = ..., answer: _Text | None = ..., foil: _Text | None =
+        ..., counterfactual: _Text | None = ..., answer_ids: bool = ..., no_prompt: bool = ...,
         separator: _Text | None = ..., game: Literal['othello', 'chess'] | None = ...,
         reference_labels: bool = ..., skip_bad: bool = ..., models: _Text | None = ...
     ) -> pl.DataFrame:
@@ -326,9 +326,9 @@ class Methods:
     def define(
         self, name: _Text, *, scheduler: _Text | None = ..., dry_run: bool = ..., corpus: _Text |
         None = ..., encoding: _Text = ..., input_format: Literal['jsonl', 'json', 'csv', 'tsv',
-        'parquet', 'arrow', 'conllu', 'text'] | None = ..., no_header: bool = ..., skip_lines: int =
-        ..., quotes: Literal['csv', 'text'] | None = ..., sql: _Text | None = ..., labels: _Text |
-        None = ...
+        'parquet', 'arrow', 'conllu', 'conll', 'text'] | None = ..., no_header: bool = ...,
+        skip_lines: int = ..., quotes: Literal['csv', 'text'] | None = ..., sql: _Text | None = ...,
+        labels: _Text | None = ...
     ) -> pl.DataFrame:
         """Define a feature by the positions where it is present."""
     def games(
@@ -354,7 +354,7 @@ class Methods:
     def demo(
         self, *sources: Any | Iterable[Any], out: _Text = ...
     ) -> pl.DataFrame:
-        """Study bigrams, a label, a neuron and pair codes in a few minutes, and write a report."""
+        """Study a label, a neuron, a task and bigrams in a few minutes, and write a report."""
     def views(
         self
     ) -> pl.DataFrame:
@@ -428,8 +428,9 @@ class Methods:
         _Text | None = ..., list: bool = ..., corpus: _Text | None = ..., model: _Text | None |
         Iterable[_Text] = ..., depth: int | None = ..., run: _Text | None = ..., text: _Text | None
         = ..., feature: _Text | None = ..., sql: _Text | None = ..., x: _Text | None = ..., y: _Text
-        | None = ..., color: _Text | None = ..., depths: int | None = ..., signal: _Text | None =
-        ..., models: _Text | None = ...
+        | None = ..., color: _Text | None = ..., mark: Literal['point', 'line', 'bar'] | None = ...,
+        low: _Text | None = ..., high: _Text | None = ..., depths: int | None = ..., signal: _Text |
+        None = ..., models: _Text | None = ...
     ) -> Any:
         """Draw a view, or a query of your own."""
     def circuit(
@@ -492,14 +493,15 @@ class Methods:
         Literal['float32', 'bfloat16'] = ..., bos: bool | None = ..., sql: _Text | None = ...,
         depths: int | _Text | Iterable[int | _Text] = ..., sites: _Text | Iterable[_Text] = ...,
         pool: Literal['last', 'mean', 'max'] = ..., drop_outliers: bool = ..., task:
-        Literal['classes', 'number'] | None = ..., method: _Text = ..., sparse: int | Iterable[int]
-        = ..., sae: _Text | None = ..., seeds: int | Iterable[int] = ..., folds: int = ...,
-        group_by: _Text | None = ..., split_column: _Text | None = ..., train_values: _Text |
-        Iterable[_Text] = ..., test_values: _Text | Iterable[_Text] = ..., test_on: _Text | None |
-        Iterable[_Text] = ..., controls: _Text | Iterable[_Text] = ..., drop_rare: bool = ...,
-        merge_spellings: bool = ..., depth: int | _Text | Iterable[int | _Text] = ..., site: _Text |
-        Iterable[_Text] = ..., seed: int | Iterable[int] = ..., control: _Text | Iterable[_Text] =
-        ..., baselines: _Text | Iterable[_Text] = ..., models: _Text | None = ...
+        Literal['classes', 'number'] | None = ..., decimal: Literal['point', 'comma'] | None = ...,
+        method: _Text = ..., sparse: int | Iterable[int] = ..., sae: _Text | None = ..., seeds: int
+        | Iterable[int] = ..., folds: int = ..., group_by: _Text | None = ..., split_column: _Text |
+        None = ..., train_values: _Text | Iterable[_Text] = ..., test_values: _Text |
+        Iterable[_Text] = ..., test_on: _Text | None | Iterable[_Text] = ..., controls: _Text |
+        Iterable[_Text] = ..., drop_rare: bool = ..., merge_spellings: bool = ..., depth: int |
+        _Text | Iterable[int | _Text] = ..., site: _Text | Iterable[_Text] = ..., seed: int |
+        Iterable[int] = ..., control: _Text | Iterable[_Text] = ..., baselines: _Text |
+        Iterable[_Text] = ..., models: _Text | None = ...
     ) -> pl.DataFrame:
         """Probe a label of the documents or their words at every depth, beside its controls."""
     def pairs(

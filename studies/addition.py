@@ -1,6 +1,6 @@
 """Does adding a bigram's direction promote the token that follows it (thesis 4.2)?"""
 
-from page import LARGE, PILE, SMALL, claim, heads, latest, listed, open_store, query, table
+from page import LARGE, PILE, SMALL, claim_near, heads, latest, open_store, query, table
 
 small = heads(SMALL, "addition")
 small.usage.addition(top=93, depth=2, windows=100)
@@ -14,4 +14,4 @@ large.usage.addition(
 
 table("addition", small, large)
 shares = query(large, "addition").filter(Vector="logreg").row(0)[3:6:2]
-claim("4.2.4", listed(shares), min(shares) > 0.5)
+claim_near("4.2.4", shares, (0.94, 0.85))

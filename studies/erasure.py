@@ -24,9 +24,22 @@ curve = query(longer, "erasure").row(0, named=True)
 claim(
     "4.6",
     listed(late := [curve[rows] for rows in ("2,000", "4,000", "8,000")]),
-    late[-1] > 0.8 * late[0],
+    all(abs(f1 - 0.53) <= 0.1 for f1 in late),
+    "Each is within 0.1",
 )
 after = query(large, "recovery").filter(**{"Read at": "blocks.4.hook_resid_pre"}).row(0)[-2:]
-claim("4.3.4", listed(f1 := [float(cell.split()[0]) for cell in after]), f1[0] > 2 * f1[1])
-costs = query(large, "loss")["Erased"]
-claim("4.5", f"{costs.min():.2f} to {costs.max():.2f}", costs.min() > 0)
+claim(
+    "4.3.4",
+    listed(f1 := [float(cell.split()[0]) for cell in after]),
+    f1[0] > 2 * f1[1],
+    "Without attention it is under half",
+)
+costs = query(large, "loss")
+clear = sum(float(cell.split()[0]) > 0 for cell in costs["95% interval of the difference"])
+ours = f"{costs['Erased'].min():.2f} to {costs['Erased'].max():.2f}; above a random edit"
+claim(
+    "4.5",
+    f"{ours} for {clear} of {len(costs)}",
+    2 * clear > len(costs),
+    "Most cost clearly more than a random edit as large",
+)

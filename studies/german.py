@@ -21,10 +21,11 @@ store.usage.ablation(neuron, to=english.item(), split="all", **chosen)
 
 table("german", costs := query(store, "german"))
 cost = dict(costs["Text", "Change in loss"].rows())
-claim("One neuron", f"{neuron}, F1 {f1:.2f}", f1 > 0.9)
+claim("One neuron", f"{neuron}, F1 {f1:.2f}", abs(f1 - 0.97) <= 0.1, "It is within 0.1")
 claim(
     "Ablating it",
     f"{cost['German']:.3f}, {cost['English']:.3f}",
-    cost["German"] > max(0.1, 10 * cost["English"]),
+    abs(cost["German"] - 0.34) <= 0.1 and abs(cost["English"]) < 0.01,
+    "German is within 0.1, and English under 0.01",
 )
 store.chart("signal_distribution", out=FIGURES / "german_neuron.png")

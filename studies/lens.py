@@ -4,7 +4,7 @@ The thesis's set-up runs on both models. Then, in a quicker one, one setting cha
 """
 
 import polars as pl
-from page import LARGE, SMALL, claim, heads, latest, listed, query, table
+from page import LARGE, SMALL, claim, claim_near, heads, latest, listed, query, table
 
 from residb.api import Store
 
@@ -32,10 +32,10 @@ large, small = heads(LARGE), heads(SMALL)
 summaries = [query(store, "lens", follow(store, {}, {})) for store in (large, small)]
 table("lens", *summaries)
 early = summaries[0][:3]
-claim("4.4.3: share", listed(shares := early["Ratios above 0"]), shares.min() > 0.5)
+claim_near("4.4.3: share", early["Ratios above 0"], (0.82, 0.91, 0.96))
 intervals = [map(float, cell.split(" to ")) for cell in early["95% interval"]]
 inside = [low <= own <= high for own, (low, high) in zip((0.7, 0.75, 0.84), intervals, strict=True)]
-claim("4.4.3: median", listed(early["Median ratio"]), all(inside))
+claim("4.4.3: median", listed(early["Median ratio"]), all(inside), "Each lies in our 95% interval")
 
 rows = [
     query(large, "lens-changes", follow(large, QUICK_PROBE | probe, QUICK_LENS | lens), change=name)

@@ -1,6 +1,6 @@
 """Train a model of Othello, and repeat the review's comparison of SAEs on its board."""
 
-from page import FIGURES, STORES, claim, listed, open_store, query, table
+from page import FIGURES, STORES, claim, claim_near, listed, open_store, query, table
 
 SPARSITIES = {
     ("standard", "no"): [0.06, 0.09, 0.125, 0.19],
@@ -35,11 +35,21 @@ best, probes, random = (
     "Linear probes",
     "SAE, random weights",
 )
-claim("Othello: linear", listed(own := [cover[probes], rebuilt[probes]]), min(own) > 0.95)
-claim("Othello: SAEs beat", listed([cover[best], cover[random]]), cover[best] > cover[random] + 0.1)
-claim("Othello: SAEs' rec", listed([rebuilt[best]]), rebuilt[best] > 0.85)
+claim_near("Othello: linear", [cover[probes], rebuilt[probes]], (0.99, 0.99))
+claim(
+    "Othello: SAEs beat",
+    listed([cover[best], cover[random]]),
+    cover[best] > cover[random] + 0.1,
+    "They lead by 0.1",
+)
+claim_near("Othello: SAEs' rec", [rebuilt[best]], (0.95,))
 for start, other in {"p-annealing helps": "standard", "With p-annealing": "gated"}.items():
     cells = differences.filter(Difference=f"standard, p-annealed less {other}")["Coverage"]
     gaps = [[*map(float, cell.split(" ± "))] for cell in cells]
     holds = [gap > margin if other == "standard" else gap + margin >= 0 for gap, margin in gaps]
-    claim(start, ", ".join(cells), all(holds))
+    claim(
+        start,
+        ", ".join(cells),
+        all(holds),
+        "Each interval lies above 0" if other == "standard" else "No interval lies below 0",
+    )

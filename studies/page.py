@@ -6,6 +6,7 @@ folder that holds all three. The stores lie in STORES, and a repeated study resu
 
 import os
 import re
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +22,7 @@ _SOURCE = Path(os.environ.get("SOURCE", "pile"))
 PILE = _SOURCE / "pile" if (_SOURCE / "pile").is_dir() else _SOURCE
 DATA = PILE.parent
 SMALL, LARGE = "EleutherAI/pythia-70m-deduped", "EleutherAI/pythia-410m-deduped"
+NEAR = 0.1
 
 
 def open_store(name: str) -> Store:
@@ -51,16 +53,24 @@ def table(name: str, *parts: Store | pl.DataFrame) -> None:
     A store stands for its answer to tables/NAME.sql.
     """
     frames = [part if isinstance(part, pl.DataFrame) else query(part, name) for part in parts]
+    if any(frame.is_empty() for frame in frames):
+        raise SystemExit(f"A store has no rows for the table {name}.")
     rows = pl.concat(frames, how="vertical_relaxed")
     lines = [rows.columns, ["---"] * rows.width, *rows.iter_rows()]
     _replace(rf"(?<=<!-- table: {name} -->\n)(\|.*\n)*", "".join(map(_line, lines)))
 
 
-def claim(start: str, ours: str, reproduced: bool) -> None:
-    """Fill in the row of the opening table whose claim starts with these words."""
+def claim(start: str, ours: str, reproduced: bool, criterion: str | None = None) -> None:
+    """Fill in the row of the table of claims that starts with these words."""
     (head,) = re.findall(rf"(?m)^\| {re.escape(start)}[^|]*\|[^|]*", PAGE.read_text("utf-8"))
-    verdict = "reproduced" if reproduced else "differs"
-    _replace(rf"{re.escape(head)}.*\n", head + _line([ours, verdict]))
+    cells = [ours, *filter(None, [criterion]), "reproduced" if reproduced else "differs"]
+    _replace(rf"{re.escape(head)}.*\n", head + _line(cells))
+
+
+def claim_near(start: str, ours: Any, published: Sequence[float]) -> None:
+    """For a claim that is some figures, such as shares or scores."""
+    near = all(abs(a - b) <= NEAR for a, b in zip(ours, published, strict=True))
+    claim(start, listed(ours), near, f"Each is within {NEAR}")
 
 
 def listed(values: Any, form: str = ".2f") -> str:

@@ -78,15 +78,21 @@ def behaviour_norm(base: alt.Chart) -> Any:
     panels=("corpus", "series", "measure"),
     apart=("measure",),
     query="""SELECT * EXCLUDE (model), if(control = 'none', 'the model', control) AS reader
-        FROM training_curves""",
+        FROM training_curves
+        QUALIFY count(DISTINCT step) OVER (PARTITION BY corpus, series, measure) > 1""",
     answer="""SELECT corpus, series, measure, min(step) AS first, max(step) AS last,
             arg_min(value, step) AS early, arg_max(value, step) AS late
-        FROM training_curves WHERE control = 'none' GROUP BY ALL ORDER BY ALL""",
+        FROM training_curves WHERE control = 'none' GROUP BY ALL
+        HAVING last > first ORDER BY ALL""",
     says="It goes from {early} at step {first} to {late} at step {last}.",
 )
 def training_curves(base: alt.Chart) -> Any:
     """How does a result change during training?"""
-    x = alt.X("step:Q", title="Training step (log scale, with 0)", scale=alt.Scale(type="symlog"))
+    x = alt.X(
+        "step:Q",
+        title="Training step (log scale, with 0)",
+        scale=alt.Scale(type="symlog", zero=False, padding=8),
+    )
     colours = alt.Color("reader:N", title=None, sort=READERS, scale=alt.Scale(range=PALETTE))
     placed = base.encode(x.axis(values=[0, *(10**n for n in range(1, 8))], format="~s"), colours)
     y = alt.Y("low:Q", title="Value, with a 95% interval", scale=alt.Scale(zero=False))

@@ -10,11 +10,7 @@ from analysis.experiment.figure import figure
 SWEEP = ("corpus", "model", "method", "direction")
 KEYS = ", ".join(SWEEP)
 SIZED = "coalesce(share, effect) AS size, if(share ISNULL, 'effect in nats', 'share') AS unit"
-SHADE = alt.Color(
-    "size:Q",
-    title=None,
-    scale=alt.Scale(range=[PALETTE[1], "white", PALETTE[0]], domainMid=0, interpolate="rgb"),
-)
+SHADES = alt.Scale(range=[PALETTE[1], "white", PALETTE[0]], domainMid=0, interpolate="rgb")
 DRAWN_PARTS = 25
 
 
@@ -24,6 +20,17 @@ def _swept(view: str, where: str) -> str:
     return f"""SELECT *, {SIZED} FROM (
             SELECT *, count(*) OVER (PARTITION BY {KEYS}, kind) AS parts FROM {view} WHERE {where}
         ) QUALIFY parts = max(parts) OVER (PARTITION BY corpus, model, direction, kind)"""
+
+
+def _heat_map(base: alt.Chart, x: alt.X, y: alt.Y) -> Any:
+    """An unseen mirror image keeps the scale even, so that a small loss is as pale as a small
+    gain."""
+    cells = base.encode(x, y)
+    mirror = cells.transform_calculate(mirrored="-datum.size").mark_point(size=0, aria=False)
+    drawn = cells.mark_rect(stroke="#eee", strokeWidth=0.5).encode(
+        alt.Fill("size:Q", title=None, scale=SHADES)
+    )
+    return drawn + mirror.encode(alt.Fill("mirrored:Q", title=None))
 
 
 HEADS = _swept("patch_effects", "kind = 'head' AND from_end ISNULL")
@@ -47,7 +54,7 @@ def patch_heads(base: alt.Chart) -> Any:
     """Which attention heads carry the task?"""
     x = alt.X("head:O", title="Head", axis={"labelAngle": 0, "labelOverlap": True})
     y = alt.Y("depth:O", title="Block", axis={"labelOverlap": True})
-    return base.mark_rect(stroke="#eee", strokeWidth=0.5).encode(x, y, SHADE)
+    return _heat_map(base, x, y)
 
 
 STRONGEST = f"""SELECT *, CASE WHEN kind IN ('head', 'mlp', 'attention', 'rest') THEN
@@ -63,7 +70,7 @@ STRONGEST = f"""SELECT *, CASE WHEN kind IN ('head', 'mlp', 'attention', 'rest')
     "patch_effects",
     command="residb patch",
     panels=(*SWEEP, "family"),
-    query=f"{STRONGEST} ORDER BY abs(effect) DESC",
+    query=f"SELECT *, abs(effect) AS strength FROM ({STRONGEST})",
     answer=f"""FROM ({STRONGEST})
         QUALIFY 1 = row_number() OVER (PARTITION BY {KEYS}, family ORDER BY abs(effect) DESC)
         ORDER BY {KEYS}, family""",
@@ -72,7 +79,8 @@ STRONGEST = f"""SELECT *, CASE WHEN kind IN ('head', 'mlp', 'attention', 'rest')
 )
 def patch_strongest(base: alt.Chart) -> Any:
     """Which parts matter most, and how surely?"""
-    placed = base.encode(alt.Y("component:N", title=None, sort=None))
+    order = alt.EncodingSortField("strength", "max", "descending")
+    placed = base.encode(alt.Y("component:N", title=None, sort=order))
     x = alt.X("low:Q", title="Effect on the margin (nats), with a 95% interval")
     zero = base.mark_rule(color=GREY).encode(x=alt.datum(0))
     dots = placed.mark_circle(size=50, opacity=1).encode(alt.X("effect:Q"))
@@ -103,7 +111,7 @@ def patch_positions(base: alt.Chart) -> Any:
     title = ["Commonest token, and its place from the end", "(* where most prompts have another)"]
     x = alt.X("position_text:N", sort=None, title=title, axis={"labelAngle": -60})
     y = alt.Y("depth:O", title="Depth (a block's parts are summed)", axis={"labelOverlap": True})
-    return base.mark_rect(stroke="#eee", strokeWidth=0.5).encode(x, y, SHADE)
+    return _heat_map(base, x, y)
 
 
 @figure(
@@ -140,7 +148,8 @@ def patch_check(base: alt.Chart) -> Any:
     panels=("corpus", "model", "level"),
     query="""SELECT corpus, model, level, size,
             if(control = 'none', 'the circuit', 'random circuits') AS circuit,
-            unnest(['alone', 'removed']) AS run_with, unnest([faithfulness, "left"]) AS value,
+            unnest(['only it is kept', 'only it is removed']) AS run_with,
+            unnest([faithfulness, "left"]) AS value,
             unnest([low, NULL]) AS low, unnest([high, NULL]) AS high
         FROM circuit_faithfulness WHERE size > 0 AND faithfulness NOTNULL""",
     answer="""SELECT *, level AS parts, if(faithfulness >= 0.8,
@@ -169,7 +178,8 @@ def circuit_faithfulness(base: alt.Chart) -> Any:
         x.axis(tickCount=4), alt.Color("circuit:N", title=None, sort=["the circuit"])
     )
     y = alt.Y("value:Q", title="Share of the task, with a 95% interval")
-    lines = placed.mark_line(point=True).encode(y, alt.StrokeDash("run_with:N", title=None))
+    dashes = alt.StrokeDash("run_with:N", title=None, legend={"symbolSize": 400})
+    lines = placed.mark_line().encode(y, dashes) + placed.mark_circle(opacity=1).encode(y)
     return lines + placed.mark_rule().encode(alt.Y("low:Q"), alt.Y2("high:Q"))
 
 
@@ -216,7 +226,7 @@ GRAPH = f"""WITH top AS (FROM circuit_parts WHERE rank <= {DRAWN_PARTS}),
     says="Of the {drawn} {parts} that are drawn, the strongest are {strongest}.",
 )
 def circuit_graph(base: alt.Chart) -> Any:
-    """What does the circuit look like? A head is named by its block and index."""
+    """What does the circuit look like? Heads go by block and index, and size by effect."""
     x = alt.X("x:Q", axis=None, scale=alt.Scale(domain=[0, 1]))
     y = alt.Y("y:Q", axis=None, scale=alt.Scale(zero=False, nice=False, padding=10))
     inputs = ["query", "key", "value", "residual"]
@@ -230,19 +240,27 @@ def circuit_graph(base: alt.Chart) -> Any:
             alt.Y2("y2:Q"),
             alt.Color(
                 "input:N",
-                title="Read as",
-                scale=alt.Scale(domain=inputs, range=[*PALETTE[:3], PALETTE[-1]]),
+                title=None,
+                sort=inputs,
             ),
             alt.StrokeWidth(
                 "strength:Q",
-                title="Effect (nats)",
                 scale=alt.Scale(range=[0.5, 5]),
-                legend={"tickCount": 3},
+                legend=None,
             ),
         )
     )
-    layers = [edges]
+    nodes = base.transform_filter("datum.input == 'node'").mark_circle(opacity=0.3)
+    layers = [
+        edges,
+        nodes.encode(x, y, alt.Size("strength:Q", scale={"range": [20, 1500]}, legend=None)),
+    ]
     for name, at in (("source", (x, y)), ("target", (alt.X("x2:Q"), alt.Y("y2:Q")))):
         named = base.encode(*at, text=f"{name}:N")
-        layers += [named.mark_text(stroke="white", strokeWidth=5), named.mark_text(color="black")]
-    return alt.layer(*layers)
+        layers += [
+            named.transform_filter("datum.input != 'node'").mark_text(
+                stroke="white", strokeWidth=5
+            ),
+            named.mark_text(color="black"),
+        ]
+    return alt.layer(*layers).properties(width=400, height=380)

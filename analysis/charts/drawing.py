@@ -97,7 +97,8 @@ def draw(store: Folder, options: ChartOptions) -> alt.TopLevelMixin:
 def chart_of(figure: Figure, rows: pl.DataFrame) -> alt.TopLevelMixin:
     """From the rows of its query, of which there must be some."""
     rows = for_people(rows)
-    chart = figure.draw(alt.Chart()).properties(**SIZE)
+    chart = figure.draw(alt.Chart())
+    chart = chart.properties(**SIZE) if chart.height is alt.Undefined else chart
     if "y_title" in rows:
         measures = " or ".join(rows["y_title"].unique().sort())
         chart = chart.encode(y=alt.Y(title=f"Held-out {measures}, with a 95% interval"))
@@ -115,7 +116,7 @@ def chart_of(figure: Figure, rows: pl.DataFrame) -> alt.TopLevelMixin:
     title = alt.Title(figure.question, subtitle=[shared, MIXED] if mixed else shared)
     comparable = all(rows[key].n_unique() == 1 for key in figure.apart)
     apart = {"x", "y", "xOffset", "yOffset"} - (_numeric_axes(chart) if comparable else set())
-    apart |= {"color"} if "unit" in rows and rows["unit"].n_unique() > 1 else set()
+    apart |= {"fill"} if "unit" in rows and rows["unit"].n_unique() > 1 else set()
     faceted = faceted.resolve_scale(**dict.fromkeys(sorted(apart), "independent"))
     return _finish(faceted.resolve_axis(x="independent", y="independent").properties(title=title))
 

@@ -12,7 +12,6 @@ KEYS = ", ".join(STUDY)
 READERS = ["the model", "tokens", "random-weights", "shuffled", "baseline"]
 READER = (
     alt.Color("reader:N", sort=READERS, title=None),
-    alt.Shape("reader:N", sort=READERS, title=None),
     alt.XOffset("reader:N", sort=READERS, scale={"paddingOuter": 1}),
 )
 """Side by side, so that equal scores do not hide each other."""
@@ -43,13 +42,11 @@ GAIN = "[[ Its lead over the strongest is {gain:.3f} ({gain_low:.3f} to {gain_hi
 
 
 def _beside_controls(base: alt.Chart, x: alt.X) -> Any:
-    colour, shape, offset = READER
-    placed = base.encode(x, colour, offset)
+    placed = base.encode(x, *READER)
     spread = placed.mark_rule(opacity=0.6).encode(
         alt.Y("low:Q", scale=alt.Scale(zero=False)), alt.Y2("high:Q")
     )
-    values = placed.encode(alt.Y("value:Q"))
-    return spread + values.mark_line() + values.mark_point(filled=True, opacity=1).encode(shape)
+    return spread + placed.mark_line(point=True).encode(alt.Y("value:Q"))
 
 
 def _best_site(view: str, score: str, condition: str = "true") -> str:

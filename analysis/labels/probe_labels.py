@@ -228,7 +228,7 @@ def _warn_of_outliers(study: _Study, runs: list[Run]) -> None:
             swamped[run.spec["depth"]] = None
     if swamped and not options.drop_outliers:
         log.warning(
-            "At depth %s, a few positions with huge activations make up most of the variance, "
+            "At depth %s, a few positions with huge activations make up much of the variance, "
             "and may hide the label. --drop-outliers leaves them out.",
             ", ".join(map(str, swamped)),
         )

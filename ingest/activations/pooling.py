@@ -45,9 +45,12 @@ class Pooled:
         return stored_activations(self.run, site).take(self.offsets)
 
     def is_swamped(self, site: str) -> bool:
-        """Whether outliers add more to the variance of the pooled vectors than the rest has."""
+        """Whether outliers add much to the variance of the pooled vectors.
+
+        They add it all along one direction, so a tenth of what the rest has can hide a label.
+        """
         added, rest = self.run.facts.get("variances", {}).get(site, (0, 0))
-        return added > rest
+        return added > rest / 10
 
 
 def pooled(

@@ -78,6 +78,7 @@ def test_the_demos_label_counts_nested_brackets():
         for character in token:
             depth = max(0, depth + (character == "(") - (character == ")"))
         expected.append(depth > 0)
+    expected[-2:] = None, None  # the outer bracket is never closed
     with duckdb.connect() as connection:
         rows = pl.DataFrame({"text": tokens, "sequence": 0}).with_row_index("position")
         connection.register("positions", rows)

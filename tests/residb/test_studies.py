@@ -11,10 +11,12 @@ import pytest
 
 from analysis.experiment.registry import entries
 from residb.methods import signature_of
-from store.database import connect
 
 ROOT = Path(__file__).parents[2]
 SCRIPTS = sorted(set(ROOT.glob("studies/*.py")) - {ROOT / "studies/page.py"})
+NEED_THEIR_OWN_DATA = ("agreement-parts", "erasure", "ioi-heads", "othello-differences")
+"""The tests' stores lack these tables' methods, sizes or seeds, so only their columns are
+checked."""
 
 
 @pytest.mark.parametrize("script", SCRIPTS, ids=lambda path: path.stem)
@@ -31,8 +33,8 @@ def test_a_study_calls_commands_with_their_options_and_has_its_places_on_the_pag
             assert {keyword.arg for keyword in call.keywords} <= {*known, None}, name
     assert commands
     for name in re.findall(r'table\("([\w-]+)"', source):
-        assert f"<!-- table: {name} -->\n|" in page
-    for start in re.findall(r'claim\(\s*"([^"]+)"', source):
+        assert re.search(rf"<!-- table: {name} -->\n(\|.*\n){{3}}", page), f"{name} has no rows"
+    for start in re.findall(r'claim(?:_near)?\(\s*"([^"]+)"', source):
         assert page.count(f"\n| {start}") == 1
 
 
@@ -40,12 +42,26 @@ def test_no_study_hides_a_package_from_the_others():
     assert not [script.stem for script in SCRIPTS if find_spec(script.stem)]
 
 
-def test_every_tables_query_runs(study):
-    with connect(study.folder) as database:
-        for path in ROOT.glob("studies/tables/*.sql"):
-            query = path.read_text("utf-8")
-            params = dict.fromkeys(re.findall(r"\$([a-z]+)", query), "text")
-            assert database.sql(query, params or None).pl().width > 2, path
+@pytest.mark.parametrize("path", sorted(ROOT.glob("studies/tables/*.sql")), ids=lambda p: p.stem)
+def test_a_tables_query_gives_rows_with_the_columns_of_the_page(
+    path, study, arcade, labelled, tasked
+):
+    query = path.read_text("utf-8")
+    params = dict.fromkeys(re.findall(r"\$([a-z]+)", query), "text")
+    for store in (study, labelled, tasked, arcade):
+        if len(rows := store.sql(query, params or None)):
+            break
+    assert len(rows) or path.stem in NEED_THEIR_OWN_DATA
+    page = (ROOT / "docs/results.md").read_text("utf-8")
+    if header := re.search(rf"<!-- table: {path.stem} -->\n\| (.*) \|", page):
+        assert header[1].split(" | ")[: rows.width] == rows.columns
+
+
+def test_each_verdict_states_its_criterion():
+    page = (ROOT / "docs/results.md").read_text("utf-8")
+    rows = re.findall(r"(?m)^\|(.*)\| (?:reproduced|differs) \|$", page)
+    assert len(rows) > 20
+    assert all(len(cells := row.split("|")) == 4 and cells[3].strip() for row in rows)
 
 
 def test_a_table_and_a_claim_are_rewritten_in_place(tmp_path):
@@ -69,3 +85,5 @@ def test_a_table_and_a_claim_are_rewritten_in_place(tmp_path):
         "",
         "After.",
     ]
+    with pytest.raises(SystemExit, match="no rows"):
+        table("t", pl.DataFrame({"n": []}))

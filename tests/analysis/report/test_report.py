@@ -252,7 +252,7 @@ def test_a_selection_and_an_order_outlast_another_axis_and_depth(reports, visit)
     box = plot.bounding_box()
     page.mouse.move(box["x"] + 1, box["y"] + 1)
     page.mouse.down()
-    page.mouse.move(box["x"] + 400, box["y"] + 285, steps=3)
+    page.mouse.move(box["x"] + 150, box["y"] + 285, steps=3)
     page.mouse.up()
     page.locator("#explorer-table th").get_by_text("F1").click()
     selected = set(column(page, 1))
@@ -268,7 +268,8 @@ def test_a_selection_and_an_order_outlast_another_axis_and_depth(reports, visit)
 def test_each_finding_leads_to_its_subject_in_the_explorer(reports, visit, name):
     page = visit(reports / f"{name}.html", width=390)
     links = page.locator("#findings .explore").all()
-    assert len(links) == page.locator("#findings li").count() > 0
+    # The second checkpoint has no patched heads, and the explained neuron no stored examples.
+    assert len(links) == page.locator("#findings li").count() - 2 * (name == "tasked") > 0
     for link in links:
         link.click()
         expect(page.locator("#explorer-detail .summary")).to_be_attached()
