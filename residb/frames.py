@@ -85,7 +85,7 @@ class _Quota:
 
     def __init__(self, options: Mapping[str, Any]) -> None:
         wanted = options.get("max_documents")
-        self.left = wanted if isinstance(wanted, Real) and wanted >= 1 else math.inf
+        self.left = float(wanted) if isinstance(wanted, Real) and float(wanted) >= 1 else math.inf
         flags = ("text_column", "words_column", "tokens_column")
         self.column = next(filter(None, map(options.get, flags)), "text")
 

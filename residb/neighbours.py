@@ -38,7 +38,7 @@ def _refuse(name: str, origin: Path) -> None:
 def _warn_of_hidden(name: str) -> None:
     ours, *others = map(Path, import_module(name).__path__)
     taken = {path.stem for path in ours.iterdir() if not path.name.startswith("_")}
-    for folder in (folder for folder in others if folder.resolve() != ours.resolve()):
+    for folder in (folder for folder in others if not (folder / "__init__.py").exists()):
         for path in sorted(folder.iterdir()):
             if path.stem in taken and (path.suffix == ".py" or any(path.glob("*.py"))):
                 message = f"residb's own `{name}.{path.stem}` hides {path}. Rename it to import it."

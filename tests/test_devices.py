@@ -1,5 +1,6 @@
 """Every kind of command on a stand-in for a GPU, and on CUDA where there is one."""
 
+import os
 import shutil
 import threading
 
@@ -201,7 +202,7 @@ def test_each_of_several_devices_gets_a_worker(fresh, monkeypatch):
 
     def noting(network, *arguments):
         seen.add((str(network.device), threading.get_ident()))
-        sockets = psutil.Process().net_connections()
+        sockets = [s for s in psutil.net_connections() if s.pid == os.getpid()]
         assert {s.laddr.ip for s in sockets if s.status == "LISTEN"} <= {"127.0.0.1"}
         return collect(network, *arguments)
 

@@ -32,7 +32,7 @@ VERDICT = """CASE WHEN excess IS NULL THEN 'No random edit was run beside it'
             if(turn = 2, {VERDICT}, if(turn = 0, 'Intact', 'On the counterfactuals')) AS verdict,
             if(turn = 2, condition, NULL) AS edit_made, if(turn = 2, change, NULL) AS moved
         FROM ({NAMED}) WHERE control = 'none' AND norm ISNULL
-        ORDER BY corpus, model, turn = 1, turn DESC, condition""",
+        ORDER BY corpus, model, turn = 1, turn DESC, abs(change) DESC, condition""",
     says="{verdict}[[ ({edit_made})]]: the margin is {margin:.2f} nats ([[95% interval {low:.2f} "
     "to {high:.2f}, ]]n = {n}).[[ That is a change of {moved:.2f}, against {random_change:.2f} for "
     "random edits.]]",

@@ -26,7 +26,9 @@ def _heat_map(base: alt.Chart, x: alt.X, y: alt.Y) -> Any:
     """An unseen mirror image keeps the scale even, so that a small loss is as pale as a small
     gain."""
     cells = base.encode(x, y)
-    mirror = cells.transform_calculate(mirrored="-datum.size").mark_point(size=0, aria=False)
+    mirror = cells.transform_calculate(mirrored="-datum.size").mark_point(
+        size=0, opacity=1, aria=False
+    )
     drawn = cells.mark_rect(stroke="#eee", strokeWidth=0.5).encode(
         alt.Fill("size:Q", title=None, scale=SHADES)
     )
@@ -76,6 +78,7 @@ STRONGEST = f"""SELECT *, CASE WHEN kind IN ('head', 'mlp', 'attention', 'rest')
         ORDER BY {KEYS}, family""",
     says="{component} has the largest effect on the margin, {effect:.2f} nats ([[95% interval "
     "{low:.2f} to {high:.2f}, ]]n = {n}).",
+    is_finding=True,
 )
 def patch_strongest(base: alt.Chart) -> Any:
     """Which parts matter most, and how surely?"""
@@ -90,9 +93,11 @@ def patch_strongest(base: alt.Chart) -> Any:
 POSITIONS = f"""SELECT {KEYS}, kind, unit, depth, from_end, sum(size) AS size, any_value(n) AS n,
         if(from_end = 0, 'the answer', any_value(token_text) || if(any_value(token_share) < 0.5,
             '*', ''))
-            || ' ' || from_end AS position_text
+            || '[' || from_end || ']' AS position_text
     FROM ({_swept("patch_positions", "from_end <= 30 AND kind <> 'error'")})
-    GROUP BY {KEYS}, kind, unit, depth, from_end"""
+    GROUP BY {KEYS}, kind, unit, depth, from_end
+    QUALIFY 2 * any_value(n) >= max(any_value(n)) OVER (PARTITION BY {KEYS}, kind)"""
+"""Without the positions that under half of the prompts are long enough to have."""
 
 
 @figure(
@@ -103,12 +108,12 @@ POSITIONS = f"""SELECT {KEYS}, kind, unit, depth, from_end, sum(size) AS size, a
     answer=f"""SELECT *, unit AS measure FROM ({POSITIONS})
         QUALIFY 1 = row_number() OVER (PARTITION BY {KEYS}, kind ORDER BY abs(size) DESC, depth)
         ORDER BY {KEYS}, kind""",
-    says="The largest {measure} is {size:.2f}, at depth {depth} and {from_end} tokens from the end "
-    "(n = {n}).",
+    says="The largest {measure} is {size:.2f}, at depth {depth}. That is at token {from_end}, "
+    "counted from the end (n = {n}).",
 )
 def patch_positions(base: alt.Chart) -> Any:
     """At which depth and token does the task's information sit?"""
-    title = ["Commonest token, and its place from the end", "(* where most prompts have another)"]
+    title = ["Commonest token [its place from the end]", "(* where most prompts have another)"]
     x = alt.X("position_text:N", sort=None, title=title, axis={"labelAngle": -60})
     y = alt.Y("depth:O", title="Depth (a block's parts are summed)", axis={"labelOverlap": True})
     return _heat_map(base, x, y)
@@ -153,8 +158,8 @@ def patch_check(base: alt.Chart) -> Any:
             unnest([low, NULL]) AS low, unnest([high, NULL]) AS high
         FROM circuit_faithfulness WHERE size > 0 AND faithfulness NOTNULL""",
     answer="""SELECT *, level AS parts, if(faithfulness >= 0.8,
-        'The smallest circuit that does 80% of the task',
-            'No circuit does 80% of the task. The best') AS lead
+        'Of the sizes that were tried, the smallest that does 80% of the task',
+            'No size that was tried does 80% of the task. The best') AS lead
         FROM (
             SELECT *, max(faithfulness) FILTER (control = 'random')
                 OVER (PARTITION BY corpus, model, level, size) AS random
@@ -202,9 +207,10 @@ GRAPH = f"""WITH top AS (FROM circuit_parts WHERE rank <= {DRAWN_PARTS}),
         FROM rows
     )
     SELECT top.corpus, top.model, top.level, rank, abs(score) AS strength,
+        if(score <= 0, 'for the answer', 'against it') AS works,
         coalesce(input, 'node') AS input,
-        replace(source, 'head:', '') AS source, a.x, a.y,
-        replace(coalesce(target, source), 'head:', '') AS target, b.x AS x2, b.y AS y2
+        source, a.x, a.y,
+        coalesce(target, source) AS target, b.x AS x2, b.y AS y2
     FROM top JOIN nodes a ON (a.corpus, a.model, a.level, a.name) = (top.corpus, top.model,
         top.level, source)
     JOIN nodes b ON (b.corpus, b.model, b.level, b.name) = (top.corpus, top.model, top.level,
@@ -226,41 +232,43 @@ GRAPH = f"""WITH top AS (FROM circuit_parts WHERE rank <= {DRAWN_PARTS}),
     says="Of the {drawn} {parts} that are drawn, the strongest are {strongest}.",
 )
 def circuit_graph(base: alt.Chart) -> Any:
-    """What does the circuit look like? Heads go by block and index, and size by effect."""
-    x = alt.X("x:Q", axis=None, scale=alt.Scale(domain=[0, 1]))
-    y = alt.Y("y:Q", axis=None, scale=alt.Scale(zero=False, nice=False, padding=10))
-    inputs = ["query", "key", "value", "residual"]
-    edges = (
-        base.transform_filter("datum.input != 'node'")
-        .mark_rule(opacity=0.7)
-        .encode(
-            x,
-            y,
-            alt.X2("x2:Q"),
-            alt.Y2("y2:Q"),
-            alt.Color(
-                "input:N",
-                title=None,
-                sort=inputs,
-            ),
-            alt.StrokeWidth(
-                "strength:Q",
-                scale=alt.Scale(range=[0.5, 5]),
-                legend=None,
-            ),
-        )
-    )
+    """How do the circuit's strongest parts lie, from the embedding up to the logits?"""
+    x = alt.X("x:Q", axis=None, scale=alt.Scale(domain=[-0.05, 1.05]))
+    y = alt.Y("y:Q", axis=None, scale=alt.Scale(zero=False, nice=False, padding=16))
+    sides = alt.Scale(domain=["for the answer", "against it"], range=PALETTE[:2])
+    works = alt.Color("works:N", title=["Works", "(size: its effect)"], scale=sides)
     nodes = base.transform_filter("datum.input == 'node'").mark_circle(opacity=0.3)
     layers = [
-        edges,
-        nodes.encode(x, y, alt.Size("strength:Q", scale={"range": [20, 1500]}, legend=None)),
+        nodes.encode(x, y, works, alt.Size("strength:Q", scale={"range": [20, 1200]}, legend=None))
     ]
+    # A long edge bows out, so that it does not seem to pass through the parts on its way.
+    bow = "(datum.x + datum.x2) / 2 + (datum.y2 - datum.y > 1) * (datum.x < 0.5 ? -0.1 : 0.1)"
+    paths = base.transform_filter("datum.input != 'node'").transform_calculate(
+        across=f"[datum.x, {bow}, datum.x2]", up="[datum.y, (datum.y + datum.y2) / 2, datum.y2]"
+    )
+    inputs = alt.Scale(
+        domain=["residual", "value", "key", "query"], range=[[1, 0], [8, 3], [4, 3], [1, 3]]
+    )
+    edges = (
+        paths.transform_flatten(["across", "up"])
+        .mark_line(interpolate="basis", opacity=0.6)
+        .encode(
+            alt.X("across:Q"),
+            alt.Y("up:Q"),
+            works,
+            alt.Order("up:Q"),
+            alt.Detail("rank:N"),
+            alt.StrokeDash(
+                "input:N", title="An edge enters as", scale=inputs, legend={"symbolSize": 400}
+            ),
+            alt.StrokeWidth("strength:Q", scale=alt.Scale(range=[0.7, 5]), legend=None),
+        )
+    )
+    layers.append(edges)
     for name, at in (("source", (x, y)), ("target", (alt.X("x2:Q"), alt.Y("y2:Q")))):
         named = base.encode(*at, text=f"{name}:N")
-        layers += [
-            named.transform_filter("datum.input != 'node'").mark_text(
-                stroke="white", strokeWidth=5
-            ),
-            named.mark_text(color="black"),
-        ]
+        halo = named.transform_filter("datum.input != 'node'").mark_text(
+            stroke="white", strokeWidth=5
+        )
+        layers += [halo, named.mark_text(color="black")]
     return alt.layer(*layers).properties(width=400, height=380)

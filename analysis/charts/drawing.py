@@ -173,6 +173,8 @@ def with_panels(rows: pl.DataFrame, keys: tuple[str, ...]) -> tuple[pl.DataFrame
             return "labels' directions" if value == "labels" else "pair codes"
         if key == "series":
             return PurePath(value).name
+        if key == "direction" and value in ("corrupt", "restore"):
+            return "corrupting the prompt" if value == "corrupt" else "restoring the prompt"
         if key == "setting":
             return f"set to {value}"
         if key in ("norm", "n", "k"):

@@ -25,10 +25,10 @@ from store.work import SCRATCH, Shard, Work, ensure
 log = logging.getLogger("residb")
 
 SHARES = (0.001, 0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1)
-MIN_GROUPS, JUDGED_PROMPTS = 3, 32
+MIN_GROUPS, JUDGED_PROMPTS, NAMED_PARTS = 3, 32, 5
 
 RANKING = Kind("ranking", options=CircuitOptions, unsaved=("sizes", "randoms", "seed"))
-CIRCUIT = Kind("circuit", options=CircuitOptions, latest_by=("level",), overlapping=False)
+CIRCUIT = Kind("circuit", options=CircuitOptions, latest_by=("level",))
 
 
 @for_each_model
@@ -42,9 +42,9 @@ def circuit(store: Folder, options: CircuitOptions) -> pl.DataFrame:
     groups = [side.rows["cluster"].n_unique() for side in (training, held_out)]
     if min(groups) < MIN_GROUPS:
         raise UserError(
-            f"There are too few prompts to hold some out: {groups[0]} groups fall in the training "
-            f"split and {groups[1]} outside it, and each needs {MIN_GROUPS}. Add more, or run "
-            "`residb patch`."
+            f"There are too few prompts to hold some out, or too few groups of them: {groups[0]} "
+            f"groups fall in the training split and {groups[1]} outside it, and each needs "
+            f"{MIN_GROUPS}. Add prompts, loosen any --group-by, or run `residb patch`."
         )
     if options.sizes and (largest := max(options.sizes)) > (
         count := len(_graph(config, options.level).parts(options.level))
@@ -68,6 +68,14 @@ def circuit(store: Folder, options: CircuitOptions) -> pl.DataFrame:
     )
     spec = CIRCUIT.spec(options, sizes=sizes)
     table = summary(store, ensure(store, CIRCUIT, spec, {"ranking": ranked}, build, cost=cost))
+    parts = ranked.read("circuit_parts").sort("rank").head(NAMED_PARTS)
+    names = parts.select(pl.concat_str("source", "target", separator=" → ", ignore_nulls=True))
+    log.info(
+        "The %s were ranked on %d prompts, and judged on %d others. The first are %s. The view "
+        "circuit_parts lists all, and `residb chart circuit_graph` draws them. `left` is how much "
+        "of the task is left without the circuit.",
+        *(options.level, len(training.rows), len(held_out.rows), ", ".join(names.to_series())),
+    )
     if table["faithfulness"].has_nulls():
         log.warning(
             "Faithfulness is null: the counterfactual's margin is no other than the prompt's."

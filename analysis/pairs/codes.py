@@ -157,7 +157,7 @@ def _token_means(job: _Pass, shard: Shard, block: tuple[str, np.ndarray]) -> str
 
 def _kept_means(shard: Shard, files: dict[str, np.ndarray], tokens: np.ndarray) -> np.ndarray:
     """[half, depth, token, d_model], from the files that hold these lists of tokens."""
-    by_token = {}
+    by_token: dict[int, np.ndarray] = {}
     for name, held in files.items():
         if len(rows := np.flatnonzero(np.isin(held, tokens))):
             means = np.load(_means_file(shard, name), mmap_mode="r")[rows]

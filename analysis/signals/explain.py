@@ -98,10 +98,10 @@ def _rows(
             continue
         wanted = pl.col("signal").is_in(names), pl.col("sequence").is_in([*sequences["sequence"]])
         values = pl.scan_parquet(stored, glob=False).filter(*wanted, pl.col("position") > 0)
-        wide = values.pivot("signal", names, index=["sequence", "position"], values="value")
+        wide = values.collect().pivot("signal", index=["sequence", "position"], values="value")
         earlier = pl.col("token").shift(2, fill_value=-1).over("sequence")
         rows = every_position(corpus, sequences).with_columns(earlier=earlier)
-        rows = rows.join(wide.collect(), ["sequence", "position"], maintain_order="left")
+        rows = rows.join(wide, ["sequence", "position"], maintain_order="left")
         y = rows[names].to_numpy(order="fortran").T.astype(float)
         yield rows.select(*NGRAM, "document", test=pl.col("split") == "test"), y
 

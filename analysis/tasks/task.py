@@ -74,7 +74,8 @@ class Task:
             )
         if len(kept) < len(self.rows):
             log.warning(
-                "%d of %d prompts differ in length from their counterfactuals, and are left out.",
+                "%d of %d prompts differ in length from their counterfactuals, and are left out. "
+                "The column patch_reason of the view task_prompts marks them.",
                 *(len(self.rows) - len(kept), len(self.rows)),
             )
         return replace(self, rows=kept)

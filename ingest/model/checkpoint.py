@@ -83,7 +83,9 @@ class Checkpoint:
         sizes, config = self._tensor_sizes, read_json(self.files() / "config.json")
         inside = {name: size for name, size in sizes.items() if _IN_BLOCK.search(name)}
         if not inside:
-            return WeightCounts(*[12 * self.d_model**2] * 2, 2 * self.vocabulary * self.d_model)
+            return WeightCounts(
+                block := 12 * self.d_model**2, block, 2 * self.vocabulary * self.d_model
+            )
         config = config.get("text_config") or config
         experts = next((config[key] for key in _EXPERTS if config.get(key)), 1)
         unused = 1 - (config.get("num_experts_per_tok") or experts) / experts
@@ -95,13 +97,16 @@ class Checkpoint:
 
     @property
     def _tensor_sizes(self) -> dict[str, int]:
-        from safetensors import safe_open
+        from safetensors import SafetensorError, safe_open
 
-        sizes = {}
+        sizes: dict[str, int] = {}
         for path in self.files().glob("model*.safetensors"):
-            with safe_open(path, "np") as file:
-                names = [name for name in file.keys() if not name.endswith(_BUFFERS)]  # noqa: SIM118
-                sizes |= {name: math.prod(file.get_slice(name).get_shape()) for name in names}
+            try:
+                with safe_open(path, "np") as file:
+                    names = [name for name in file.keys() if not name.endswith(_BUFFERS)]  # noqa: SIM118
+                    sizes |= {name: math.prod(file.get_slice(name).get_shape()) for name in names}
+            except SafetensorError as error:
+                raise UserError(f"{path} is damaged. Save or download the model again.") from error
         return sizes
 
     @property

@@ -73,7 +73,7 @@ def precise_dtype(device: torch.device) -> torch.dtype:
 @cache
 def flops_per_second(device: torch.device, reduced: bool) -> float:
     """Three quarters of a bare matrix product's measured rate, which a model's pass reaches."""
-    size, times = 768 if device.type == "cpu" else 4096, []
+    size, times = 768 if device.type == "cpu" else 4096, list[float]()
     x = torch.ones(size, size, dtype=torch.bfloat16 if reduced else torch.float32, device=device)
     while len(times) < 4 and sum(times[1:]) < 0.2:
         started = time.perf_counter()

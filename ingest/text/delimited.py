@@ -5,7 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 from itertools import chain
-from typing import IO
+from typing import IO, Any
 
 from ingest.text.options import ReadingOptions
 from store.errors import UserError
@@ -97,7 +97,7 @@ def _rows(
         delimiter = max(",;\t", key=outside_quotes.count)
 
     read: list[str] = []
-    quoting = csv.QUOTE_NONE if options.quotes == "text" else csv.QUOTE_MINIMAL
+    quoting: Any = csv.QUOTE_NONE if options.quotes == "text" else csv.QUOTE_MINIMAL
     start, size = skipped + 1, 0
 
     def source() -> Iterator[str]:
@@ -113,7 +113,7 @@ def _rows(
     spaced = delimiter != "\t" and has_spaced_delimiters(first)
     reader = csv.reader(
         source(), delimiter=delimiter, quoting=quoting, skipinitialspace=spaced, strict=True
-    )  # type: ignore[arg-type]
+    )
     try:
         for row in reader:
             whole_rows = sum(line.count("\t") >= len(row) - 1 for line in read)

@@ -39,8 +39,9 @@ def test_a_hook_does_in_the_users_model_what_steer_reports(study, tiny, erase):
     options = {"feature": study.sql("FROM erasers")["feature"][0], "depth": 1, "erase": erase}
     model = TransformerBridge.boot_transformers(tiny["neox"], device="cpu")
     tokens = model.tokenizer(" we sat on the", add_special_tokens=False, return_tensors="pt")
-    logits = model.run_with_hooks(tokens.input_ids, fwd_hooks=[study.hook(**options)])
     told = study.steer(" we sat on the", **options)
+    options |= {} if erase else {"norm": told["norm"][0]}
+    logits = model.run_with_hooks(tokens.input_ids, fwd_hooks=[study.hook(**options)])
     found = logits[0, -1].softmax(-1)[told["after_token"].to_list()].tolist()
     assert found == pytest.approx(told["after_probability"].to_list(), rel=1e-3)
     assert found != pytest.approx(told["before_probability"].to_list(), rel=1e-3)

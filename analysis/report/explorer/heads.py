@@ -40,6 +40,8 @@ def head_collections(store: Folder, database: Database, _: Pieces) -> Iterator[d
                     },
                 }
             )
+        if columns[0].startswith("Effect"):
+            entries.sort(key=lambda entry: -abs(entry["views"][""]["cells"][1] or 0))
         yield collection(
             "Heads",
             (sorted(set(rows["corpus"])), model),

@@ -1,10 +1,11 @@
 -- How much of a task a circuit does, on prompts that had no part in choosing it.
 -- Key: corpus, model, level, size, control
--- level, size: nodes or edges, and how many of them.
+-- level: nodes or edges.
+-- size: How many of them the circuit has.
 -- control: none for the top ranks, or random for the mean of random circuits as large.
 -- faithfulness, low, high: (margin - counterfactual's) / (intact - counterfactual's), when all else
 --   comes from the counterfactual, with a 95% interval over groups of prompts.
--- left: The same when only the circuit comes from the counterfactual.
+-- left: How much of the task is left when only the circuit comes from the counterfactual.
 -- n: The held-out prompts.
 -- reason: Why the figures are null.
 WITH by_cluster AS (

@@ -105,3 +105,9 @@ def test_a_query_is_drawn_as_lines_with_intervals_and_whole_ticks(labelled):
     assert ticks == ["0", "1", "2", "3"]
     with pytest.raises(residb.UserError, match="Several rows have the same --x"):
         labelled.chart(**named)
+
+
+def test_a_circuit_of_nodes_alone_has_a_graph(tasked, tmp_path):
+    model = tasked.sql("SELECT max(model) FROM circuit_parts").item()
+    tasked.chart("circuit_graph", model=model, out=tmp_path / "graph.svg")
+    assert 300 < float(re.search(r'width="([^"]+)"', (tmp_path / "graph.svg").read_text())[1]) < 900

@@ -7,6 +7,7 @@ import datasets
 import pandas as pd
 import polars as pl
 import pytest
+from polars.testing import assert_frame_equal
 
 import residb
 from tests.conftest import labelled_rows
@@ -130,5 +131,5 @@ def test_a_corpus_without_fields_keeps_its_results_when_it_gets_them(ingest, tmp
     assert store.runs()["kind", "shown"].rows() == [
         (k, True) for k in ("ingest", "count", "documents")
     ]
-    assert store.count().equals(counts)
+    assert_frame_equal(store.count(), counts)
     assert store.probe_labels("animal", depths=0)["accuracy"].item() == 1

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
+from polars.testing import assert_frame_equal
 
 import residb
 from ingest.text import conll, documents, records
@@ -89,7 +90,7 @@ def test_a_treebank_of_an_earlier_release_gets_them_and_keeps_its_results(ingest
     assert store.sql(LABELS).rows() == [("Plur", "cat", "2"), (None, "sit", "0")]
     assert len(store.sql("FROM documents")) == 1
     assert store.runs()["shown"].all()
-    assert store.count().equals(counts)
+    assert_frame_equal(store.count(), counts)
 
 
 def test_the_texts_of_a_record_are_labelled_by_column_and_stay_together(ingest):
