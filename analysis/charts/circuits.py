@@ -253,8 +253,8 @@ def circuit_graph(base: alt.Chart) -> Any:
         paths.transform_flatten(["across", "up"])
         .mark_line(interpolate="basis", opacity=0.6)
         .encode(
-            alt.X("across:Q"),
-            alt.Y("up:Q"),
+            alt.X("across:Q", axis=None),
+            alt.Y("up:Q", axis=None),
             works,
             alt.Order("up:Q"),
             alt.Detail("rank:N"),
@@ -265,7 +265,10 @@ def circuit_graph(base: alt.Chart) -> Any:
         )
     )
     layers.append(edges)
-    for name, at in (("source", (x, y)), ("target", (alt.X("x2:Q"), alt.Y("y2:Q")))):
+    for name, at in (
+        ("source", (x, y)),
+        ("target", (alt.X("x2:Q", axis=None), alt.Y("y2:Q", axis=None))),
+    ):
         named = base.encode(*at, text=f"{name}:N")
         halo = named.transform_filter("datum.input != 'node'").mark_text(
             stroke="white", strokeWidth=5

@@ -72,6 +72,12 @@ class Finding:
     link: str | None
     """The address of its subject in the explorer."""
 
+    @property
+    def context(self) -> str:
+        """What it is about, each part once."""
+        texts = self.answer.lead, self.answer.subject or self.section.about
+        return ", ".join(dict.fromkeys(part for text in texts for part in text.split(", ") if part))
+
 
 def findings(
     database: Database, sections: list[Section], collections: list[dict[str, Any]]
