@@ -8,8 +8,6 @@ import vl_convert
 
 import residb
 from analysis.charts.drawing import figures
-from analysis.report.sections import section
-from store.database import connect
 
 OF_THE_MARKS = {
     "label_depth": "gain gain_low gain_high",
@@ -45,21 +43,11 @@ def encoded(part):
             yield from encoded(value)
 
 
-@pytest.fixture(scope="module")
-def sections(study, arcade, labelled, tasked):
-    found = {figure.name: [] for figure in figures()}
-    for store in (study, arcade, labelled, tasked):
-        with connect(store.folder) as database:
-            for figure in figures():
-                found[figure.name] += filter(None, [section(database, [], figure)])
-    return found
-
-
 @pytest.mark.parametrize("name", [figure.name for figure in figures()])
-def test_each_value_and_control_that_a_sentence_cites_is_drawn(sections, name):
-    assert sections[name]
-    missing = set()
-    for one in sections[name]:
+def test_each_value_and_control_that_a_sentence_cites_is_drawn(written, name):
+    sections, missing = [one for one in written.sections if one and one.figure.name == name], set()
+    assert sections
+    for one in sections:
         (rows,), fields = one.spec["datasets"].values(), set(encoded(one.spec))
         drawn = [row[field] for row in rows for field in fields & row.keys()]
         numbers, words = [x for x in drawn if isinstance(x, int | float)], " ".join(map(str, drawn))

@@ -21,14 +21,9 @@ def browser():
         yield playwright.chromium.launch(executable_path=BROWSER or "chromium")
 
 
-@pytest.fixture(scope="module")
-def reports(study, arcade, labelled, tasked, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("reports")
-    study.report(folder / "study.html")
-    arcade.report(folder / "arcade.html")
-    labelled.report(folder / "labelled.html")
-    tasked.report(folder / "tasked.html")
-    return folder
+@pytest.fixture
+def reports(written):
+    return written.folder
 
 
 @pytest.fixture

@@ -1,6 +1,7 @@
 """Margins and edits by plain Hugging Face with hooks: one prompt and one answer at a time."""
 
 from contextlib import ExitStack
+from functools import cache
 
 import torch
 
@@ -14,6 +15,7 @@ DOWN = ("mlp.dense_4h_to_h", "mlp.c_proj", "mlp.down_proj", "mlp.fc2")
 class Oracle:
     def __init__(self, folder, bos=False):
         self.model, self.start = plain_model(folder), [0] * bos
+        self._module, self._seen = cache(self._module), {}
         self.heads = self.model.config.get_text_config().num_attention_heads
 
     def _module(self, name):
@@ -54,9 +56,9 @@ class Oracle:
             return self.model(torch.tensor([self.start + ids])).logits[0].log_softmax(-1)
 
     def activations(self, ids, name):
-        seen = []
-        self.logprobs(ids, [(name, lambda x: seen.append(x) or x)])
-        return seen[0]
+        if (key := (*ids, name)) not in self._seen:
+            self.logprobs(ids, [(name, lambda x: self._seen.setdefault(key, x))])
+        return self._seen[key]
 
     def side(self, prompt, members, edits_for):
         totals = []
