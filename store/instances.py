@@ -5,9 +5,14 @@ import tempfile
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import duckdb
 
+SETTINGS: dict[str, Any] = {
+    "autoinstall_known_extensions": False,
+    "enable_external_file_cache": False,
+}
 _IDLE: dict[int, list["Instance"]] = defaultdict(list)
 """By process, since a forked one has none of DuckDB's threads."""
 
@@ -15,13 +20,7 @@ _IDLE: dict[int, list["Instance"]] = defaultdict(list)
 class Instance:
     def __init__(self) -> None:
         self.spill = tempfile.TemporaryDirectory(prefix="residb-")
-        self.root = duckdb.connect(
-            config={
-                "autoinstall_known_extensions": False,
-                "enable_external_file_cache": False,
-                "temp_directory": self.spill.name,
-            }
-        )
+        self.root = duckdb.connect(config=SETTINGS | {"temp_directory": self.spill.name})
         self.is_reusable = True
         """False once a user's statement may have changed more than its own database."""
 

@@ -15,6 +15,7 @@ from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors, 
 import residb
 from analysis.experiment.console import main
 from ingest.model import device as devices
+from store import instances
 from tests import stand_in  # noqa: F401  (autograd must know the device before its first use)
 
 WORDS = "the of a to in and is cat dog sat ran on it we big red one two by for".split()  # noqa: SIM905
@@ -23,6 +24,8 @@ WORDS = "the of a to in and is cat dog sat ran on it we big red one two by for".
 ORACLE_DEVICES = os.environ.get("RESIDB_DEVICES", "cpu" + ",cuda" * torch.cuda.is_available())
 """The tests that use `on_each_device` run on each. RESIDB_DEVICES=standin rehearses a GPU."""
 devices.best_device = lambda: "cpu"
+os.fsync = lambda _: None  # no test cuts the power
+instances.SETTINGS["threads"] = 1  # on tiny tables, waking a thread costs more than it saves
 
 
 @pytest.fixture(params=ORACLE_DEVICES.split(","))
