@@ -45,8 +45,10 @@ def compare_speed(folder: Path, rows: pl.DataFrame) -> None:
         for view in ("task_prompts", "behaviour_scores")
     )
     expected, baseline = timed(lambda: plain_margins(model.eval(), prompts))
-    gap = np.abs(expected - found["margin"].to_numpy()).max()
-    require(gap < 0.02, note := f"the margins differ by {gap:.1g}")
+    gaps = np.abs(expected - found["margin"].to_numpy())
+    note = f"the margins differ by {gaps.mean():.1g} on average and {gaps.max():.1g} at most"
+    # On this model, Hugging Face's own float32 margins lie up to 0.02 to either side of float64's.
+    require(gaps.mean() < 0.005 and gaps.max() < 0.04, note)
     report("behaviour", ours, baseline, 2, note)
 
 

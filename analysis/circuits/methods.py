@@ -60,18 +60,21 @@ def exact_effects(
     return effects * touched
 
 
-def gradient_conditions(model: Model, steps: int | None) -> list[Condition]:
-    """The intact model, or the midpoints of so many steps towards the counterfactual's
-    embedding."""
+def towards_counterfactual(model: Model, share: float) -> Edit:
+    """Move the embedding this share of the way to the counterfactual's."""
     site = model.checkpoint.site(0)
 
-    def towards(share: float) -> Edit:
-        def change(x: Tensor, cells: Cells) -> Tensor:
-            return x.lerp(cells.counterfactual(site), share)
+    def change(x: Tensor, cells: Cells) -> Tensor:
+        return x.lerp(cells.counterfactual(site), share)
 
-        return Edit(site, change, batches.differing, (site,))
+    return Edit(site, change, batches.differing, (site,))
 
-    return [[towards((step + 0.5) / steps)] for step in range(steps)] if steps else [[]]
+
+def gradient_conditions(model: Model, steps: int | None) -> list[Condition]:
+    """The intact model, or the midpoints of so many steps towards the counterfactual."""
+    if not steps:
+        return [[]]
+    return [[towards_counterfactual(model, (step + 0.5) / steps)] for step in range(steps)]
 
 
 @dataclass(frozen=True)

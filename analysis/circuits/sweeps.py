@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 import torch
+from torch import Tensor
 
 from analysis.circuits import methods
 from analysis.circuits.methods import Estimator, Place
@@ -18,7 +19,6 @@ from analysis.tasks.means import Mean, sample_for_means, task_means
 from analysis.tasks.prompts import Prompts, Role
 from analysis.tasks.task import Task
 from ingest.model.device import room_for
-from ingest.model.language_model import INTACT
 from store.files import atomic_write
 from store.work import SCRATCH, Shard
 
@@ -56,32 +56,31 @@ class Sweep:
             rows += [(name, "rest", None) for name in methods.direct_names(self.parts)]
         return pl.DataFrame(rows, {"component": str, "kind": str, "depth": int}, orient="row")
 
-    def effects(self, rows: pl.DataFrame) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """Some indices into the rows, with their effects [prompt, place, part]."""
-        model, prompts = self.task.model_config.load(), Prompts(rows, self.role, self.is_patched)
+    def effects(self, rows: pl.DataFrame) -> Iterator[tuple[np.ndarray, ...]]:
+        """Some indices into the rows, with their effects [prompt, place, part] and their gaps.
+
+        A gap is what shares are of: the change from swapping the whole prompt, or for direct
+        effects the margin itself.
+        """
         if self.method == "exact":
-            cells = [
-                (p, c)
-                for p in range(len(self.places))
-                for c in range(sum(f.count for f in self.parts))
-            ]
-            yield (
-                np.arange(len(rows)),
-                self.exact(rows, cells).reshape(len(rows), len(self.places), -1),
-            )
+            cells = [*np.ndindex(len(self.places), sum(family.count for family in self.parts))]
+            effects = self.exact(rows, cells).reshape(len(rows), len(self.places), -1)
+            yield np.arange(len(rows)), effects, self.exact_gaps(rows)
             return
+        model, prompts = self.task.model_config.load(), Prompts(rows, self.role, self.is_patched)
         steps = self.steps if self.method == "integrated" else None
         if self.method == "direct":
-            readout = methods.direct_effects(model, prompts, self.parts)
+            readouts = [methods.direct_effects(model, prompts, self.parts), prompts.margins(model)]
         else:
-            readout = Estimator(self.parts, self.places, steps, self.part_means).readout(
-                model, prompts
-            )
+            estimator = Estimator(self.parts, self.places, steps, self.part_means)
+            readouts = [estimator.readout(model, prompts)]
+            readouts += [prompts.gaps(model, is_edited=bool(steps))] * self.is_patched
         conditions = methods.gradient_conditions(model, steps)
         waiting, room = [], room_for(model.device, 1)
-        for batch, (effects,) in model.run(prompts.passages, conditions, [readout]):
-            waiting.append((batch.members, effects.mean(0)))
-            if sum(part.numel() for _, part in waiting) >= room:
+        for batch, (estimates, *gaps) in model.run(prompts.passages, conditions, readouts):
+            gap = gaps[0][0] if gaps else estimates.new_zeros(len(batch))
+            waiting.append((batch.members, estimates.mean(0), gap))
+            if sum(part.numel() for _, part, _ in waiting) >= room:
                 yield _on_host(waiting)
                 waiting = []
         if waiting:
@@ -105,27 +104,19 @@ class Sweep:
         lengths = rows[self.role].list.len().to_numpy()
         return lengths[:, None] >= np.array([place or 0 for place in self.places])
 
-    def gaps(self, rows: pl.DataFrame) -> np.ndarray:
-        """[prompt]: what shares are of. That is the change from swapping the whole prompt, or for
-        direct effects the margin itself."""
-        model = self.task.model_config.load()
-
-        def margins(role: Role) -> np.ndarray:
-            prompts = Prompts(rows, role)
-            return (
-                model.collect(prompts.passages, INTACT, [prompts.margins(model)])[0][0]
-                .double()
-                .numpy()
-            )
-
+    def exact_gaps(self, rows: pl.DataFrame) -> np.ndarray:
+        """[prompt]: the change from swapping the whole prompt, or 0 with no counterfactual."""
         if not self.is_patched:
-            return margins(self.role) if self.method == "direct" else np.zeros(len(rows))
-        return margins("counterfactual" if self.role == "prompt" else "prompt") - margins(self.role)
+            return np.zeros(len(rows))
+        model, prompts = self.task.model_config.load(), Prompts(rows, self.role, patched=True)
+        swap = methods.towards_counterfactual(model, 1)
+        (margins,) = model.collect(prompts.passages, [[], [swap]], [prompts.margins(model)])
+        return (margins[1] - margins[0]).double().numpy()
 
 
-def _on_host(batches: list[tuple[np.ndarray, torch.Tensor]]) -> tuple[np.ndarray, np.ndarray]:
-    members, effects = zip(*batches, strict=True)
-    return np.concatenate(members), torch.cat(effects).cpu().numpy()
+def _on_host(batches: list[tuple[np.ndarray, Tensor, Tensor]]) -> tuple[np.ndarray, ...]:
+    members, *on_device = zip(*batches, strict=True)
+    return np.concatenate(members), *(torch.cat(parts).cpu().numpy() for parts in on_device)
 
 
 def means_of_parts(task: Task, parts: Sequence[Parts]) -> dict[Parts, Mean]:
@@ -151,8 +142,9 @@ def sweep_shard(sweep: Sweep, kept: np.ndarray, shard: Shard, rows: pl.DataFrame
     """Sum all effects, and store each prompt's for the cells `kept` [cell, 2]. Gives a file's
     name."""
     clusters = np.unique(rows["cluster"], return_inverse=True)[1]
-    summed, of_kept = None, np.zeros((len(rows), len(kept)))
-    for members, effects in sweep.effects(rows):
+    summed, of_kept, gaps = None, np.zeros((len(rows), len(kept))), np.zeros(len(rows))
+    for members, effects, of_members in sweep.effects(rows):
+        gaps[members] = of_members
         if summed is None:
             summed = np.zeros((clusters.max() + 1, *effects.shape[1:]))
         for cluster, of_prompt in zip(clusters[members], effects, strict=True):
@@ -161,7 +153,7 @@ def sweep_shard(sweep: Sweep, kept: np.ndarray, shard: Shard, rows: pl.DataFrame
     assert summed is not None
     if len(kept):
         shard.table("patch_documents", _document_rows(sweep, sweep.method, kept, rows, of_kept))
-    return _save_sums(shard, rows, summed, sweep.has_place(rows), sweep.gaps(rows))
+    return _save_sums(shard, rows, summed, sweep.has_place(rows), gaps)
 
 
 def check_shard(
@@ -172,13 +164,13 @@ def check_shard(
     tables = [_document_rows(sweep, "exact", cells, rows, exact)]
     if len(unkept) and sweep.method != "exact":
         estimates = np.zeros((len(rows), len(unkept)))
-        for members, effects in sweep.effects(rows):
+        for members, effects, _ in sweep.effects(rows):
             estimates[members] = effects[:, unkept[:, 0], unkept[:, 1]]
         tables.append(_document_rows(sweep, sweep.method, unkept, rows, estimates))
     shard.table("patch_documents", pl.concat(tables))
     members = np.unique(rows["cluster"].to_numpy())[:, None] == rows["cluster"].to_numpy()
     has_place = sweep.has_place(rows)[:, cells[:, 0]]
-    return _save_sums(shard, rows, (members @ exact)[..., None], has_place, sweep.gaps(rows))
+    return _save_sums(shard, rows, (members @ exact)[..., None], has_place, sweep.exact_gaps(rows))
 
 
 def _document_rows(

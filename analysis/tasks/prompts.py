@@ -130,6 +130,27 @@ class Prompts:
 
         return Readout([model.final], reduce, per="passage")
 
+    def gaps(self, model: Model, is_edited: bool) -> Readout:
+        """[passage]: the counterfactual's margin less the prompt's, both with no edit.
+
+        It adds no pass to a run that reads the counterfactual's activations in every cell.
+        """
+        margins, final = self.margins(model), model.final
+
+        def reduce(reading: Reading) -> Tensor:
+            def margin(x: Tensor) -> Tensor:
+                rows = x[reading.cells.window.rows][None]
+                return margins.reduce(replace(reading, at_rows={final: rows}))
+
+            own = margin(reading.cells.intact(final)) if is_edited else margins.reduce(reading)
+            other = margin(reading.cells.counterfactual(final))
+            return (other - own).expand(len(reading.conditions), -1)
+
+        intact = [final] * is_edited
+        return Readout(
+            [final], reduce, "passage", counterfactual_sites=[final], intact_sites=intact
+        )
+
 
 def _by_member(reading: Reading, steps: Steps, values: Tensor) -> Tensor:
     """Sum [copy, step] into [copy, line, side, member], with −∞ where there is no member."""

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 import residb
-from analysis.circuits import patch
+from analysis.circuits import patch, sweeps
 from analysis.dictionary.stored import find_sae
 from tests.analysis.tasks.oracle import Oracle, prompts_of
 from tests.analysis.tasks.test_behaviour import mixed_rows
@@ -53,6 +53,26 @@ def test_each_method_is_hugging_faces_and_direct_effects_sum_to_the_margin(make,
         .agg(pl.sum("effect"))
     )
     np.testing.assert_allclose(direct["effect"], intact, atol=1e-3)
+
+
+@pytest.mark.parametrize("family", ["neox", "phi"])
+def test_each_method_takes_its_shares_of_hugging_faces_gap(make, tiny, monkeypatch, family):
+    store, oracle, gaps = make(mixed_rows(4), tiny[family]), Oracle(tiny[family]), []
+    own, other = (
+        np.array([oracle.margin(row, role=role).item() for row in prompts_of(store)])
+        for role in ("prompt", "counterfactual")
+    )
+    save = sweeps._save_sums
+    monkeypatch.setattr(sweeps, "_save_sums", lambda *a: gaps.append(a[-1]) or save(*a))
+    for method, direction, expected in (
+        ("exact", "corrupt", other - own),
+        ("exact", "restore", own - other),
+        ("attribution", "corrupt", other - own),
+        ("integrated", "restore", own - other),
+        ("direct", "corrupt", own),
+    ):
+        store.patch(over="mlps", method=method, direction=direction, steps=2, check=0)
+        np.testing.assert_allclose(np.sort(gaps.pop()), np.sort(expected), atol=1e-3)
 
 
 @pytest.mark.parametrize("family", ["neox", "gemma2", "phi"])
