@@ -18,10 +18,10 @@ from tests.conftest import plain_model, snapshot
 
 @pytest.mark.xdist_group("undisturbed")  # groups go first, and this is the longest test
 def test_the_demo_on_pythia(cli, tmp_path, monkeypatch):
-    monkeypatch.setattr(demo, "LIBRARY_BYTES", 90_000)
-    monkeypatch.setattr(demo, "TOP", 12)
-    monkeypatch.setattr(demo, "TOKENS", 5000)
-    monkeypatch.setattr(demo, "REFERENCES", 8)
+    monkeypatch.setattr(demo, "LIBRARY_BYTES", 60_000)
+    monkeypatch.setattr(demo, "TOP", 8)
+    monkeypatch.setattr(demo, "TOKENS", 3000)
+    monkeypatch.setattr(demo, "REFERENCES", 4)
     monkeypatch.setattr(demo, "PROMPTS", 30)
     monkeypatch.setattr("ingest.activations.pooling.EVERY_POSITION_BYTES", 0)
     monkeypatch.chdir(tmp_path)

@@ -152,28 +152,25 @@ def test_the_manifest_records_provenance(study):
 
 @pytest.fixture(scope="module")
 def databases(tasked, labelled, arcade, study):
-    """The smallest first."""
+    """Those with the most overlapping runs first."""
     with ExitStack() as stack:
-        stores = (tasked, labelled, arcade, study)
+        stores = (study, labelled, tasked, arcade)
         yield [stack.enter_context(connect(store.folder)) for store in stores]
 
 
-@pytest.mark.parametrize("view", catalog.views().values(), ids=lambda view: view.name)
-def test_each_view_has_rows_a_unique_key_and_explained_columns(counted, databases, view):
-    found = [database.rows(f"FROM {view.name}") for database in databases[1::2]]
-    if not any(map(len, found)):
-        found = [database.rows(f"FROM {view.name}") for database in databases[::2]]
-    assert any(map(len, found))
-    assert all(rows.select(view.key).is_unique().all() for rows in found)
-    explained = counted.describe(view.name).drop_nulls("meaning")["column"].to_list()
-    assert all(rows.columns == explained for rows in found)
-
-
 @pytest.mark.parametrize("view", catalog.views())
-def test_each_view_takes_a_filter_on_every_column(databases, view):
-    tried = databases[::-1] if view == "directions" else databases
-    database = next(own for own in tried if own.sql(f"FROM {view} LIMIT 1").fetchall())
-    database.connection.execute(f"CREATE OR REPLACE TABLE whole AS FROM {view}")
+def test_each_view_has_a_unique_key_and_explained_columns_that_take_filters(
+    counted, databases, view
+):
+    for database in databases:
+        database.prepare(view)
+        database.connection.execute(f"CREATE OR REPLACE TABLE whole AS FROM {view}")
+        if len(rows := database.rows("FROM whole")):
+            break
+    assert len(rows)
+    assert rows.select(catalog.views()[view].key).is_unique().all()
+    assert rows.columns == counted.describe(view).drop_nulls("meaning")["column"].to_list()
+
     whole, tests = database.connection.table("whole"), []
     for column, kind, value in zip(
         whole.columns, whole.types, whole.limit(1).fetchall()[0], strict=True
@@ -333,5 +330,5 @@ def test_a_frugal_job_that_runs_out_of_memory_gets_the_usual_limit(study, monkey
         limits.append(database.sql("SELECT current_setting('memory_limit')").fetchall()[0][0])
         return database.sql("SELECT len(list(range)) FROM range(3000000)").fetchall()
 
-    assert with_memory_limit(study.folder, [], 1, job) == [(3_000_000,)]
+    assert with_memory_limit(study.folder, [], 2, job) == [(3_000_000,)]
     assert [limit.split()[1] for limit in limits] == ["MiB", "GiB"]

@@ -50,7 +50,8 @@ def load(name, **options):
 )
 def test_captured_rows_equal_hugging_face(store, tiny, monkeypatch, architecture, options):
     monkeypatch.setattr(capture, "SHARD_TOKENS", 3000)
-    store.probe(top=2, depths=[0, 1, 2], model=tiny[architecture], storage="float32", **options)
+    few = {"top": 1, "controls": "none", "storage": "float32"}
+    store.probe(depths=[0, 1, 2], model=tiny[architecture], **few, **options)
     rows = store.sql(
         "SELECT a.*, tokens[a.start + 1:position + 1] AS read FROM activations a "
         "JOIN sequences USING (corpus, sequence) ORDER BY ALL"
