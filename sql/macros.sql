@@ -40,7 +40,9 @@ CREATE MACRO context(in_sequence, at_position, width := 8, in_corpus := NULL) AS
 );
 
 -- The cosine of two vectors. Null if either is all zeros.
-CREATE MACRO cosine(u, v) AS nullif(list_cosine_similarity(u::DOUBLE[], v::DOUBLE[]), 'nan');
+CREATE MACRO cosine(u, v) AS CASE
+    WHEN list_inner_product(u::DOUBLE[], u::DOUBLE[]) > 0 AND list_inner_product(v::DOUBLE[], v::DOUBLE[]) > 0
+    THEN nullif(list_cosine_similarity(u::DOUBLE[], v::DOUBLE[]), 'nan') END;
 
 -- The 97.5% point of Student's t, by its series in 1 / df: within 0.3% from 2 degrees of freedom.
 CREATE MACRO student_975(df) AS 1.959964 + 2.372271 / df + 2.822499 / df ** 2

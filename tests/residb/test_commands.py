@@ -57,7 +57,7 @@ MISTAKES = [
     (["probe", "--seed", "9" * 20], "--seed must be below"),
     (["export", "SELECT NULL AS vector", "--out", "x.npy"], "list of numbers"),
     (["export", "SELECT [1, NULL] AS vector", "--out", "x.npy"], "list of numbers"),
-    (["sql", "SELECT $wanted"], "wanted"),
+    (["sql", "SELECT $wanted"], "parameter"),
     (["rm", "../.."], "Unknown run"),
     (["sae", "train", "--sparsity", "0.5"], "whole number"),
     (["sae", "train", "--latents", "4", "--sparsity", "5"], "cannot exceed"),

@@ -176,7 +176,7 @@ def test_copies_and_groups_never_cross_folds_under_any_tokenizer(ingested, label
 def test_the_files_own_split_fits_nothing_to_its_test_rows(ingested):
     directions = []
     for flip in (0, 1):
-        flipped = pl.col("animal") ^ (flip * (pl.col("part") == "test"))
+        flipped = pl.col("animal") ^ (flip * (pl.col("part") == "test")).cast(int)
         store = ingested(labelled_rows().with_columns(animal=flipped))
         table = store.probe_labels("animal", depths=0, split_column="part")
         assert table["accuracy", "n"].row(0) == (1 - flip, 50)
