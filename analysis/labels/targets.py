@@ -17,6 +17,7 @@ FEW_VALUES, MOST_CLASSES = 20, 1000
 _NO_NUMBER = ["na", "n/a", "nan", "null", "none", "-", "?", "#n/a", "<na>"]
 """What stands for a missing value in a column of numbers. Among texts, these are classes."""
 _DIGITS_AND_MARKS = "^[-−+]?[0-9][0-9.,'\u00a0\u202f ]*([eE][-+]?[0-9]+)?$"
+_LEDGER_NEGATIVE = r"^(\([0-9.,]+\)|[0-9.,]+-)$"
 IGNORED = -100
 """What Hugging Face's token classifiers put in place of a class that is not to be scored."""
 _TRUE = ("1", "true", "yes", "pos", "positive")
@@ -71,6 +72,7 @@ def read_target(values: pl.Series, options: LabelOptions, named: bool) -> tuple[
             "To label words, each must be as long as its words. Otherwise pick a value with --sql."
         )
     mostly_numbers = numbers.n_unique() > FEW_VALUES and len(words) < numbers.count()
+    mostly_numbers |= numbers.count() > 0 and words.str.contains(_LEDGER_NEGATIVE).all()
     if len(words) and (options.task == "number" or (mostly_numbers and not options.task)):
         raise UserError(
             f"The label {label!r} holds {words[0][:40]!r}, which is no number. "

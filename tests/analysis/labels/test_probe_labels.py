@@ -226,6 +226,7 @@ def test_cut_and_unlabelled_documents_are_counted(ingested, caplog):
         (["a", "b"] * 98 + ["c"] * 4, {}, "'c' .* 4 documents.*--drop-rare"),
         (["a"], {"label": "id"}, "as an id would"),
         (["1", "0", "1.0", " 1"], {}, "'1', '1.0', ' 1'.*--merge-spellings"),
+        (["1.5", "2.5-", "(0.5)"], {}, "'2.5-', which is no number"),
         ([*map(str, range(99)), "about 3"], {}, "'about 3', which is no number"),
         (["a", "b"], {"split_column": "team"}, "needs the values train and test"),
         (["a", "b"], {"group_by": "y"}, "1 groups"),
