@@ -9,7 +9,7 @@ from common import require
 
 import residb
 
-PROMPTS, PATCHED = 100, 8
+PROMPTS, PATCHED = 100, 4
 MODELS = ("openai-community/gpt2", "EleutherAI/pythia-70m-deduped")
 COLUMNS = {
     "text_column": "prompt",

@@ -35,26 +35,33 @@ def _against_l0(base: alt.Chart, metric: str) -> Any:
     return baselines.encode(y, stroke) + lines
 
 
+_MEANS = f"""WITH covered AS (
+        SELECT f1 AS x,
+            struct_pack({", ".join(TRIAL)}, kind, dictionary := if(kind = 'sae', dictionary, ''))
+                AS study
+        FROM (FROM feature_coverage QUALIFY {BEST_SAE}) WHERE counted
+    ),
+    means AS (
+        FROM (SELECT unnest(study), count(*) AS n, avg(x) AS mean FROM covered GROUP BY study)
+        LEFT JOIN mean_interval_by('covered') USING ({", ".join(TRIAL)}, kind, dictionary)
+    )"""
+
+
 @figure(
     "dictionary_scores",
     command="residb sae score",
     panels=TRIAL,
-    query=AGAINST_L0,
-    answer=f"""WITH covered AS (
-            SELECT struct_pack({", ".join(TRIAL)}, kind) AS study, f1 AS x
-            FROM (FROM feature_coverage QUALIFY {BEST_SAE}) WHERE counted
-        ),
-        means AS (
-            FROM (SELECT unnest(study), count(*) AS n, avg(x) AS mean FROM covered GROUP BY study)
-            LEFT JOIN mean_interval_by('covered') USING ({", ".join(TRIAL)}, kind)
-        ),
+    query=f"""{_MEANS}
+        SELECT s.*, low, high FROM ({AGAINST_L0}) s
+        LEFT JOIN means USING ({", ".join(TRIAL)}, kind, dictionary)""",
+    answer=f"""{_MEANS},
         baselines AS (
             SELECT {", ".join(TRIAL)},
                 string_agg(format('{{}} {{:.3f}}', kind, mean), ', ' ORDER BY mean DESC)
                     AS baselines
             FROM means WHERE kind <> 'sae' GROUP BY ALL
         )
-        SELECT * FROM means LEFT JOIN baselines USING ({", ".join(TRIAL)})
+        SELECT * EXCLUDE (dictionary) FROM means LEFT JOIN baselines USING ({", ".join(TRIAL)})
         WHERE kind = 'sae' ORDER BY ALL""",
     says="Over {n} features, the SAE that is best on validation documents has a coverage of "
     "{mean:.3f}[[ (95% interval {low:.3f} to {high:.3f})]].[[ The baselines: {baselines}.]]",
@@ -62,7 +69,9 @@ def _against_l0(base: alt.Chart, metric: str) -> Any:
 )
 def coverage(base: alt.Chart) -> Any:
     """Does an SAE have one latent for each known feature?"""
-    return _against_l0(base, "coverage")
+    best = base.transform_filter("datum.kind == 'sae' && datum.l0 > 0 && isValid(datum.low)")
+    interval = best.mark_rule().encode(x="l0:Q", y="low:Q", y2="high:Q", color="family:N")
+    return _against_l0(base, "coverage") + interval
 
 
 @figure(

@@ -17,6 +17,7 @@ from ingest.model.checkpoint import Checkpoint
 from ingest.model.device import TENSOR_FLOAT32, computing, find_device
 from ingest.model.family import family_of
 from ingest.model.placement import Placement, held_bytes, place, weight_bytes
+from ingest.model.rounding import warn_of_rounding
 from ingest.model.stepper import Step, Stepper
 from ingest.model.unembedding import Unembedding
 from ingest.model.weights import blocks_of, plain_model
@@ -83,12 +84,8 @@ def _load(
         bridge = build_bridge_from_module(
             plain, _ALIKE.get(name := type(plain).__name__, name), hf_config=plain.config
         )
-        bridge, finals = bridge.requires_grad_(False).eval(), []
-        noting = bridge.blocks[-1].hook_out.register_forward_hook(
-            lambda *own: finals.append(own[2])
-        )
-        with noting, computing(device, reduced):
-            bridge(TOKENS.to(device))
+        bridge = bridge.requires_grad_(False).eval()
+        finals = _final(bridge, TOKENS, device, reduced)
     except (UserError, torch.OutOfMemoryError):
         raise
     except Exception as error:  # an architecture that either library lacks fails in its own way
@@ -113,6 +110,12 @@ def _load(
                 x = stepper.block(index, x, Step(layout))
         stepper.usable = not _differ(x, expected, reduced)
     unembedding = _checked_unembedding(stepper, expected, logits)
+    if unembedding and reduced and random_seed is None:
+
+        def logits_of(tokens: Tensor, rounded: bool) -> Tensor:
+            return unembedding(_final(bridge, tokens, device, rounded)[0].to(device))
+
+        warn_of_rounding(checkpoint, bridge.blocks, logits_of)
     if unembedding and reduced and unembedding.tf32_error(expected.flatten(0, 1)) <= NATS:
         unembedding.products = TENSOR_FLOAT32
     return bridge, stepper, unembedding
@@ -141,6 +144,15 @@ def _reference(plain: Any, blocks: int, home: torch.device) -> tuple[Tensor, Ten
     return logits.to(home), (outputs[0] if isinstance(outputs[0], Tensor) else outputs[0][0]).to(
         home
     )
+
+
+def _final(bridge: Any, tokens: Tensor, home: torch.device, reduced: bool) -> list[Tensor]:
+    """The last block's output, for each time that the bridge computes one."""
+    finals: list[Tensor] = []
+    noting = bridge.blocks[-1].hook_out.register_forward_hook(lambda *own: finals.append(own[2]))
+    with noting, computing(home, reduced):
+        bridge(tokens.to(home))
+    return finals
 
 
 def _differ(found: Tensor, expected: Tensor, reduced: bool) -> bool:

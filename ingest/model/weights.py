@@ -61,6 +61,10 @@ def plain_model(
             weight.data = weight.data.to(
                 torch.bfloat16 if id(weight) in matrices else torch.float32
             )
+        for layer in plain.modules():
+            if isinstance(layer, Conv1D) and layer.weight.is_cpu:
+                # Emulated bfloat16 is 20 times as fast with the layout of `nn.Linear`.
+                layer.weight.data = layer.weight.data.T.contiguous().T
     return plain.eval()
 
 

@@ -13,7 +13,6 @@ OF_THE_MARKS = {
     "label_depth": "gain gain_low gain_high",
     "label_sparsity": "gain gain_low gain_high",
     "label_fit": "error spread",
-    "coverage": "low high",  # over the features of one dot
     "behaviour": "moved random_change",
     "patch_check": "r slope",
     "signal_distribution": "mean sd",

@@ -59,3 +59,18 @@ def test_weights_with_nan_give_no_result(store, tmp_path):
     plain.save_pretrained(folder)
     with pytest.raises(residb.UserError, match="NaN"):
         store.advantage(top=2, model=folder)
+
+
+@pytest.mark.parametrize("offset", [0, 30])
+def test_a_model_that_bfloat16_moves_far_gets_a_warning(tmp_path, caplog, offset):
+    """Pythia's late keys and queries are so large that rounding them changes what heads read."""
+    plain = plain_model(folder := save_model(tmp_path, "neox"))
+    for block in plain.gpt_neox.layers:
+        block.attention.query_key_value.bias.view(2, 3, -1)[:, :2, 6:] = offset
+    plain.save_pretrained(folder)
+    tokens = torch.arange(1, 61).view(4, 15)
+    exact, reduced = (
+        load(folder, dtype=dtype).predict(tokens) for dtype in ("float32", "bfloat16")
+    )
+    moved = (exact.exp() * (reduced - exact).abs()).sum(-1).mean()
+    assert (moved > 0.1) == ("--dtype float32" in caplog.text) == (offset > 0)
