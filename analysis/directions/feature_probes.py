@@ -83,6 +83,14 @@ def probe(store: Folder, options: ProbeOptions) -> list[Run]:
         log.warning("Features with too few rows: %d. The view skipped_features says why.", skipped)
     study = _Study(store, options, corpus, model_config, rows, captured)
     runs = [_probes(study, site, "none", options.negatives) for site in sites]
+    if options.negatives == "mined":
+        fits = pl.concat(run.read("fits") for run in runs)
+        if unchanged := fits.filter(mined=0)["feature"].n_unique():
+            log.warning(
+                "Features for which mining found no new negative, and whose mined probe is "
+                "therefore the matched one: %d. Raise --pool-tokens or --mine.",
+                unchanged,
+            )
     controlled = next((site for site in sites if site != checkpoint.site(0)), sites[0])
     controls = chosen_controls(options.controls, CONTROLS)
     return runs + [_probes(study, controlled, control, options.negatives) for control in controls]

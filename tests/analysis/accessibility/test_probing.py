@@ -143,6 +143,14 @@ def test_mining_reads_no_held_out_row(store, monkeypatch):
         assert rows[found].filter(a=a, b=b).is_empty()
 
 
+def test_mining_warns_when_its_pool_holds_nothing_new(store, caplog):
+    settings = {"top": 1, "depths": 1, "positives": 30, "negatives": "mined"}
+    store.probe(**settings)
+    assert "no new negative" not in caplog.text
+    store.probe(**settings, pool_tokens=0)
+    assert "the matched one: 1." in caplog.text
+
+
 def test_half_adversarial_rows_hold_a_near_token(store, tiny):
     store.probe(top=4, depths=1, negatives="half-adversarial", neighbours=5, storage="float32")
     members = store.sql(MEMBERS)
