@@ -5,10 +5,12 @@ import math
 from page import FIGURES, LARGE, PILE, SMALL, claim, heads, listed, open_store, query, table
 
 store = heads(LARGE, "probes")
-store.probe(top=1980, depths=[1, 2, 5], controls="all")
-store.probe(top=1980, depths=[1, 2, 5], negatives="mined", controls="additive")
-store.advantage(top=1980)
-store.geometry()
+probed = {"top": 1980, "depths": [1, 2, 5], "model": LARGE}
+store.probe(**probed, controls="all")
+store.probe(**probed, negatives="mined", controls="additive")
+for model in (SMALL, LARGE):
+    store.advantage(top=1980, model=model)
+store.geometry(model=LARGE)
 table("superposition", rows := query(store, "superposition"))
 table("probe-controls", store)
 table("dimensionality", correlations := query(store, "dimensionality"))
@@ -37,7 +39,9 @@ claim(
 half = store.sql("""FROM dimensionality_stability WHERE negatives = 'matched'
     QUALIFY abs(size / max(size) OVER (PARTITION BY site) - 0.5 / 0.75) < 0.05""")["spearman"]
 claim("3.3.2", f"{half.min():.3f} to {half.max():.3f}", half.min() > 0.98, "Each is over 0.98")
-followed = store.sql("SELECT count(DISTINCT (a, b)) FROM consequents").item()
+followed = store.sql(
+    "SELECT count(DISTINCT (a, b)) FROM consequents WHERE model = ?", [LARGE]
+).item()
 claim("4.2.1", f"{followed:,}", abs(followed / 1423 - 1) < 0.1, "It is within 10%")
 
 whole = open_store("whole-70m")
@@ -46,8 +50,9 @@ whole.probe(supported=True, depths=1, negatives="mined")
 table("supported", query(whole, "superposition")["Negatives", "d′", "d′/d"])
 
 case = heads(LARGE, "case")
-settings = {"bigram": (" to", " a"), "depths": 1, "pool_tokens": 0, "validation_tokens": 0}
-case.probe(**settings, negatives="half-adversarial")
+settings = {"bigram": (" to", " a"), "depths": 1, "validation_tokens": 0}
+for negatives in ("matched", "half-adversarial"):
+    case.probe(**settings, context="window", pool_tokens=0, negatives=negatives)
 case.probe(**settings, negatives="mined")
 table("case", scores := query(case, "case"))
 areas = scores.filter(Context="window")["AUC-PR"]
