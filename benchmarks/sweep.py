@@ -25,7 +25,8 @@ def compare(name: str) -> None:
 
     start = time.perf_counter()
     readouts = [of_log_probs(model, lambda logprobs: logprobs)]
-    (ours,) = model.collect(Passages.of(tokens.numpy()), [[edit] for edit in edits], readouts)
+    conditions = [[edit] for edit in edits]
+    ((batch, (ours,)),) = model.run(Passages.of(tokens.numpy()), conditions, readouts)
     middle = time.perf_counter()
     plain = []
     with torch.no_grad():
@@ -36,7 +37,7 @@ def compare(name: str) -> None:
             )
     end = time.perf_counter()
 
-    gap = (ours.exp() - torch.stack(plain).exp()).abs().max().item()
+    gap = (ours.exp() - torch.stack(plain)[:, batch.rows].exp()).abs().max().item()
     require(gap < 0.01, note := f"probabilities differ by at most {gap:.1g}")
     report(f"sweep, {name}", middle - start, end - middle, TARGET, note)
 

@@ -1,6 +1,6 @@
 """What is wanted of a pass, reduced on the device that computed it."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -100,15 +100,10 @@ def of_log_probs(network: Network, function: Callable[[Tensor], Tensor]) -> Read
     """[row, ...]: a function of next-token log-probabilities [row, vocabulary], row by row."""
 
     def reduce(reading: Reading) -> Tensor:
-        final = reading.at(network.final)
-        parts = [function(part) for _, part in log_probs_in_parts(network, final.flatten(0, 1))]
-        return torch.cat(parts).unflatten(0, final.shape[:2])
+        final, parts = reading.at(network.final), []
+        for rows in final.flatten(0, 1).split(max(1, MOST_LOGITS // network.checkpoint.vocabulary)):
+            logits = network.unembedding(rows)
+            parts.append(function(torch.log_softmax(logits, -1, out=logits)))
+        return (torch.cat(parts) if len(parts) > 1 else parts[0]).unflatten(0, final.shape[:2])
 
     return Readout([network.final], reduce)
-
-
-def log_probs_in_parts(network: Network, final: Tensor) -> Iterator[tuple[slice, Tensor]]:
-    """Of final residuals [row, d_model], for as many rows at a time as fit."""
-    size = max(1, MOST_LOGITS // network.checkpoint.vocabulary)
-    for rows in (slice(start, start + size) for start in range(0, len(final), size)):
-        yield rows, network.unembedding(final[rows]).log_softmax(-1)

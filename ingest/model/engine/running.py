@@ -127,13 +127,16 @@ def _halving(
 
 def _results(job: Job, batch: Batch, soundness: "_Soundness") -> list[Tensor]:
     by_condition: dict[int, list[Tensor]] = {}
+    numbers = list(range(len(job.conditions)))
     for finished in passes(job, batch):
         results = finished.results()
         soundness.note(finished.reading.at_rows, results)
+        if finished.reading.conditions == numbers:
+            return results
         for copy, number in enumerate(finished.reading.conditions):
             by_condition[number] = [result[copy : copy + 1] for result in results]
-    ordered = zip(*(by_condition[number] for number in range(len(job.conditions))), strict=True)
-    return [torch.cat(parts) if len(parts) > 1 else parts[0] for parts in ordered]
+    ordered = zip(*(by_condition[number] for number in numbers), strict=True)
+    return [torch.cat(parts) for parts in ordered]
 
 
 class _Soundness:
