@@ -257,7 +257,7 @@ def select(
                 r'(?s)column "?(\w+)"? .*?Candidate bindings: (.*)', str(error)
             ):
                 candidates = re.findall(r'"(?:[\w.]+\.)?([^"]+)"', missing[2].split("\n")[0])
-                raise unknown("column", missing[1], candidates) from error
+                raise unknown("column", missing[1], candidates, "The nearest") from error
             message = " ".join(str(error).split("\nLINE ")[0].split())
             raise UserError(f"The query failed. {message}") from error
 

@@ -11,13 +11,13 @@ class UserError(Exception):
     """A mistake that the user can mend. The message is one line: the cause, then the fix."""
 
 
-def unknown(what: str, name: str, known: Iterable[str]) -> UserError:
+def unknown(what: str, name: str, known: Iterable[str], listed_as: str = "Known") -> UserError:
     """The error for a name that is not one of `known`, with the likeliest candidates."""
     names = sorted(known)
     if close := get_close_matches(name, names, n=3):
         return UserError(f"Unknown {what} {name!r}. Did you mean {' or '.join(close)}?")
     choices = ", ".join(names[:40]) + (", ..." if len(names) > 40 else "")
-    return UserError(f"Unknown {what} {name!r}. Known: {choices or 'none'}.")
+    return UserError(f"Unknown {what} {name!r}. {listed_as}: {choices or 'none'}.")
 
 
 def damaged(run_id: str, fault: str) -> UserError:
