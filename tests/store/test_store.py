@@ -168,8 +168,11 @@ def test_each_view_has_a_unique_key_and_explained_columns_that_take_filters(
         if len(rows := database.rows("FROM whole")):
             break
     assert len(rows)
-    assert rows.select(catalog.views()[view].key).is_unique().all()
-    assert rows.columns == counted.describe(view).drop_nulls("meaning")["column"].to_list()
+    explained = counted.describe(view).drop_nulls("meaning")["column"].to_list()
+    labelled = [databases[1].rows(f"FROM {view}")] if database is databases[0] else []
+    for found in (rows, *labelled):
+        assert found.select(catalog.views()[view].key).is_unique().all()
+        assert found.columns == explained
 
     whole, tests = database.connection.table("whole"), []
     for column, kind, value in zip(

@@ -189,7 +189,7 @@ def test_a_planted_circuit_is_found_and_the_whole_residual_is_all_of_it(make, pl
     }
 
 
-@pytest.mark.parametrize("family", ["neox", "gpt2", "mistral", "qwen3", "gemma2", "gemma3"])
+@pytest.mark.parametrize("family", FAST)
 def test_edges_add_up_to_their_nodes_and_all_or_none_give_the_two_runs(make, tmp_path, family):
     folder = save_model(tmp_path / "model", family)
     store, oracle = make(mixed_rows(30), folder), Oracle(folder)
