@@ -11,7 +11,7 @@ import transformers
 from common import command, padded, report, require, timed
 
 import residb
-from ingest.model.checkpoint import DEFAULT_MODEL
+from ingest.model.hub import DEFAULT_MODEL
 
 COLUMNS = {"text_column": "prompt", "answer": "answer", "foil": "foil"}
 

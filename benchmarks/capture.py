@@ -16,7 +16,7 @@ from common import (
 )
 
 from ingest.activations.capture import stored_activations
-from ingest.model.checkpoint import DEFAULT_MODEL
+from ingest.model.hub import DEFAULT_MODEL
 from ingest.model.options import ModelOptions
 from ingest.text.corpus import find_corpus_and_model, read_sequences
 from residb.api import Store

@@ -20,8 +20,8 @@ from analysis.samples.sample import natural_sample
 from ingest.activations.capture import capture
 from ingest.features.options import FeatureOptions
 from ingest.features.selection import select_features
-from ingest.model.checkpoint import DEFAULT_MODEL
 from ingest.model.device import find_device
+from ingest.model.hub import DEFAULT_MODEL
 from ingest.model.options import ModelOptions
 from ingest.text.corpus import find_corpus_and_model
 from residb.api import Store

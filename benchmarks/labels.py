@@ -26,7 +26,7 @@ from analysis.labels.cross_validation import shuffled_labels, tokens_of
 from analysis.labels.dataset import Dataset, read_dataset
 from analysis.labels.options import LabelOptions
 from analysis.methods.penalised import C_GRID
-from ingest.model.checkpoint import DEFAULT_MODEL
+from ingest.model.hub import DEFAULT_MODEL
 from ingest.text.corpus import find_corpus
 
 BATCH = 64

@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from common import ingested, plain_model, report, require, timed
 
-from ingest.model.checkpoint import DEFAULT_MODEL
+from ingest.model.hub import DEFAULT_MODEL
 
 TOP, DEPTH, CHECKED, BATCH = 100, 3, 8, 96
 

@@ -8,7 +8,7 @@ from sae_lens import CacheActivationsRunner, CacheActivationsRunnerConfig
 from tokengrams import InMemoryIndex
 
 from ingest.activations.capture import stored_activations
-from ingest.model.checkpoint import DEFAULT_MODEL
+from ingest.model.hub import DEFAULT_MODEL
 from ingest.text.corpus import find_corpus, read_sequences
 from residb.api import Store
 

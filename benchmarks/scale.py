@@ -16,7 +16,7 @@ import transformers
 from common import command, require, zipf_ids
 
 import residb
-from ingest.model.checkpoint import DEFAULT_MODEL
+from ingest.model.hub import DEFAULT_MODEL
 from ingest.text.vocabulary import Vocabulary
 from residb.api import Store
 

@@ -5,7 +5,8 @@ import torch
 from common import ingested, padded, plain_model, report, require, timed
 from torch.nn.functional import cross_entropy
 
-from ingest.model.checkpoint import DEFAULT_MODEL, locate
+from ingest.model.checkpoint import locate
+from ingest.model.hub import DEFAULT_MODEL
 from ingest.model.language_model import Model
 from ingest.model.options import ModelOptions
 from residb.api import Store

@@ -5,10 +5,11 @@ import time
 import torch
 from common import LLAMA, report, require
 
-from ingest.model.checkpoint import DEFAULT_MODEL, locate
+from ingest.model.checkpoint import locate
 from ingest.model.engine.edits import add
 from ingest.model.engine.passages import Passages
 from ingest.model.engine.readouts import of_log_probs
+from ingest.model.hub import DEFAULT_MODEL
 from ingest.model.language_model import Model
 from ingest.model.options import ModelOptions
 

@@ -9,7 +9,7 @@ from itertools import chain
 from common import command, report, require, timed
 
 import residb
-from ingest.model.checkpoint import DEFAULT_MODEL
+from ingest.model.hub import DEFAULT_MODEL
 from ingest.text.columns import Choice
 from ingest.text.documents import DocumentReader
 from ingest.text.files import find_files

@@ -10,7 +10,7 @@ from typing import Any
 import polars as pl
 
 from analysis.experiment.declaration import Command
-from ingest.model.checkpoint import DEFAULT_MODEL
+from ingest.model.hub import DEFAULT_MODEL
 from residb.api import Store
 from residb.options import DemoOptions
 from residb.sample_task import agreement_task

@@ -10,6 +10,7 @@ from analysis.dictionary import registry
 from analysis.dictionary.formats import ExternalSae, read_folder, reading, scaled
 from analysis.dictionary.options import ImportOptions
 from analysis.dictionary.scope_formats import READERS
+from ingest.model.hub import download_failure
 from store.errors import UserError
 from store.files import file_digest, json_digest
 from store.progress import Progress
@@ -60,10 +61,7 @@ def _download(source: str, repository: str, revision: str, inside: str) -> Path:
             repository, revision=revision or None, allow_patterns=patterns, tqdm_class=Progress
         )
     except (OSError, ValueError) as error:
-        raise UserError(
-            f"{source!r} is neither a folder nor to be had from the Hugging Face hub "
-            f"({type(error).__name__}). Check the name and the connection."
-        ) from error
+        raise download_failure(repr(source), error) from error
     return Path(root, inside)
 
 

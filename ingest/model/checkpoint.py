@@ -3,17 +3,16 @@
 import math
 import re
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
+from ingest.model.hub import fetch_model
 from ingest.model.sites import Part, Site
 from store.errors import UserError
 from store.files import file_digest, json_digest, read_json
 
-DEFAULT_MODEL = "EleutherAI/pythia-70m-deduped"
 UNLIMITED = 2**20
 """The context of a model that sets no limit, as BLOOM and Mamba do not."""
 _SIZES = {
@@ -179,54 +178,10 @@ def canonical(name: str) -> str:
     return str(folder.resolve()) if folder.is_dir() else name
 
 
-def fetch(name: str, *patterns: str) -> Path:
-    """The folder of a model, downloading these files if it is on the hub as `repo[@revision]`."""
-    return Path(name) if Path(name).is_dir() else _download(name, patterns)
-
-
-@cache
-def _download(name: str, patterns: tuple[str, ...]) -> Path:
-    from huggingface_hub import snapshot_download, try_to_load_from_cache
-    from huggingface_hub.errors import GatedRepoError
-
-    from store.progress import Progress
-
-    repository, _, revision = name.partition("@")
-    try:
-        folder = snapshot_download(
-            repository,
-            revision=revision or None,
-            allow_patterns=list(patterns),
-            ignore_patterns=["*/*"],
-            tqdm_class=Progress,
-        )
-    except (OSError, ValueError) as error:
-        # transformers fetches only the files that it needs, and those are enough here too.
-        with suppress(ValueError):
-            for file in ("config.json", "tokenizer.json"):
-                if isinstance(
-                    held := try_to_load_from_cache(repository, file, revision=revision or None), str
-                ):
-                    return Path(held).parent
-        if any(isinstance(cause, GatedRepoError) for cause in (error, error.__cause__)):
-            raise UserError(
-                f"The model {name!r} is gated. Accept its terms on its page of the Hugging Face "
-                "hub, and log in with `hf auth login` or the variable HF_TOKEN."
-            ) from error
-        raise UserError(
-            f"The model {name!r} is neither a folder nor to be had from the Hugging Face hub "
-            f"({type(error).__name__}). Check the name and the connection, and for a private model "
-            f"log in with `hf auth login`. The default is {DEFAULT_MODEL}."
-        ) from error
-    return Path(folder)
-
-
 def locate(name: str) -> Checkpoint:
     name = canonical(name)
-    for pattern in ("model*.safetensors", "pytorch_model*.bin"):
-        folder = fetch(name, "*.json", "*.txt", pattern)
-        if weights := sorted(folder.glob(pattern)):
-            break
+    folder = fetch_model(name)
+    weights = sorted(folder.glob("model*.safetensors")) or sorted(folder.glob("pytorch_model*.bin"))
     if not weights or not (folder / "config.json").exists():
         raise UserError(f"{name} lacks config.json or weights. Name a saved Hugging Face model.")
     try:

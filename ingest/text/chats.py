@@ -6,7 +6,7 @@ from datetime import datetime
 from functools import cache
 from typing import Any
 
-from ingest.model.checkpoint import fetch
+from ingest.model.hub import fetch
 from ingest.text.cells import as_records
 from store.errors import UserError
 
@@ -16,6 +16,10 @@ Turns = list[dict[str, Any]]
 TODAY = datetime(2024, 7, 26)
 """What a template gets for the date, so that a corpus is the same on any day. It is the one that
 Llama 3's templates fall back on."""
+TOKENIZER_FILES = (
+    *("tokenizer.json", "tokenizer_config.json", "special_tokens_map.json", "config.json"),
+    *("chat_template.jinja", "chat_template.json"),
+)
 _ROLE_KEYS, _CONTENT_KEYS = ("role", "from", "speaker"), ("content", "value", "text")
 _ROLES = {"human": "user", "gpt": "assistant"}
 
@@ -70,7 +74,7 @@ def as_text(turns: Turns) -> str:
 def chat_tokenizer(model: str) -> Any:
     from transformers import AutoTokenizer
 
-    tokenizer = AutoTokenizer.from_pretrained(fetch(model, "*.json", "*.jinja"))
+    tokenizer = AutoTokenizer.from_pretrained(fetch(model, *TOKENIZER_FILES))
     if not tokenizer.chat_template:
         raise UserError(f"{model} has no chat template. Leave out --chat-template.")
     return tokenizer

@@ -5,8 +5,9 @@ from dataclasses import replace
 import numpy as np
 import polars as pl
 
-from ingest.model.checkpoint import DEFAULT_MODEL, Checkpoint, canonical, locate
+from ingest.model.checkpoint import Checkpoint, canonical, locate
 from ingest.model.config import ModelConfig
+from ingest.model.hub import DEFAULT_MODEL
 from ingest.model.options import ModelOptions
 from ingest.text.alphabets import ALPHABETS
 from ingest.text.chats import templated

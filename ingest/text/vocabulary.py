@@ -9,7 +9,7 @@ from pathlib import Path
 import polars as pl
 from tokenizers import Tokenizer, models
 
-from ingest.model.checkpoint import fetch
+from ingest.model.hub import fetch
 from ingest.text.alphabets import ALPHABETS, PREFIX
 from store.errors import UserError
 from store.files import file_digest, json_digest

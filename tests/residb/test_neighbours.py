@@ -1,5 +1,6 @@
 """residb beside a researcher's own files and caches."""
 
+import errno
 import os
 import shutil
 import subprocess
@@ -16,7 +17,7 @@ from ingest.model import checkpoint
 from ingest.model.language_model import Model
 from ingest.model.options import ModelOptions
 from ingest.text.vocabulary import Vocabulary
-from tests.conftest import save_model
+from tests.conftest import TASK, plain_model, save_model, task_rows
 
 
 def run(folder, files, script="main.py"):
@@ -50,12 +51,11 @@ def test_a_real_clash_names_the_file_and_the_way_out(tmp_path, name):
     assert "Rename" in last
 
 
-def refusing(monkeypatch, cache, error):
+def refusing(monkeypatch, error):
     def download(*_, **__):
         raise error
 
-    monkeypatch.setattr(huggingface_hub, "snapshot_download", download)
-    monkeypatch.setattr(constants, "HF_HUB_CACHE", str(cache))
+    monkeypatch.setattr(huggingface_hub, "hf_hub_download", download)
 
 
 def test_what_transformers_cached_is_enough_offline(tiny, tmp_path, monkeypatch):
@@ -63,15 +63,46 @@ def test_what_transformers_cached_is_enough_offline(tiny, tmp_path, monkeypatch)
     shutil.copytree(tiny["neox"], snapshot := home / "snapshots" / ("a" * 40))
     (home / "refs").mkdir()
     (home / "refs/main").write_text("a" * 40)
-    refusing(monkeypatch, tmp_path, errors.LocalEntryNotFoundError("README.txt is missing"))
+    monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path))
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
     assert checkpoint.locate("owner/cached").folder == snapshot
     assert Vocabulary("owner/cached").size == Vocabulary(tiny["neox"]).size
 
 
-def test_a_gated_model_says_how_to_log_in(tmp_path, monkeypatch):
-    refusing(monkeypatch, tmp_path, errors.GatedRepoError.__new__(errors.GatedRepoError))
-    with pytest.raises(residb.UserError, match=r"is gated.*hf auth login"):
-        checkpoint.locate("owner/gated")
+def test_a_sharded_model_comes_from_a_hub_that_lists_no_files(tiny, tmp_path, monkeypatch):
+    served, snapshot = tmp_path / "served", tmp_path / ("b" * 40)
+    plain_model(tiny["neox"]).save_pretrained(served, max_shard_size="100KB")
+    shutil.copy(f"{tiny['neox']}/tokenizer.json", served)
+    snapshot.mkdir()
+
+    def download(_, file, **__):
+        if not (served / file).exists():
+            raise errors.LocalEntryNotFoundError(file)
+        return shutil.copy(served / file, snapshot)
+
+    monkeypatch.setattr(huggingface_hub, "hf_hub_download", download)
+    monkeypatch.setattr(huggingface_hub, "snapshot_download", None)
+    assert len([*served.glob("model-*")]) > 1
+    store = residb.open(tmp_path / "store")
+    margins = []
+    for model in ("owner/sharded", tiny["neox"]):
+        store.ingest(task_rows(4), model=model, **TASK)
+        margins.append(store.behaviour(model=model)["margin"][0])
+    assert margins[0] == margins[1]
+
+
+@pytest.mark.parametrize(
+    ("error", "cause"),
+    [
+        (errors.GatedRepoError.__new__(errors.GatedRepoError), r"is gated.*hf auth login"),
+        (OSError(errno.ENOSPC, "No space left on device"), "No space left.*HF_HOME"),
+        (errors.LocalEntryNotFoundError("the network is down"), "the network is down"),
+    ],
+)
+def test_a_failed_download_names_its_cause(monkeypatch, error, cause):
+    refusing(monkeypatch, error)
+    with pytest.raises(residb.UserError, match=cause):
+        checkpoint.locate("owner/failing")
 
 
 @pytest.mark.parametrize("seed", [None, 0])

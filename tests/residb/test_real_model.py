@@ -11,7 +11,7 @@ import torch
 import transformers
 
 import residb
-from ingest.model.checkpoint import DEFAULT_MODEL
+from ingest.model.hub import DEFAULT_MODEL
 from residb import demo
 from tests.conftest import plain_model, snapshot
 

@@ -47,7 +47,7 @@ def test_a_worker_takes_a_hub_model_from_its_own_cache(tiny, tmp_path, monkeypat
         revision="abc",
     )
     monkeypatch.setattr(
-        checkpoint, "_download", lambda name, _: {"owner/model@abc": Path(tiny[held])}[name]
+        checkpoint, "fetch_model", lambda name: {"owner/model@abc": Path(tiny[held])}[name]
     )
     held = "neox"
     assert sent.files() == Path(tiny["neox"])

@@ -1,0 +1,92 @@
+"""Get a model's files from the Hugging Face hub, one by one and by name, as transformers does.
+
+No listing of the repository is asked for, since mirrors and offline caches may have none.
+"""
+
+from functools import cache
+from pathlib import Path
+
+from store.errors import UserError
+from store.files import read_json
+
+DEFAULT_MODEL = "EleutherAI/pythia-70m-deduped"
+WEIGHT_FILES = ("model.safetensors", "pytorch_model.bin")
+
+
+def fetch(name: str, needed: str, *optional: str) -> Path:
+    """The folder of a model that is on disk, or on the hub as `repo[@revision]`.
+
+    Args:
+        name: The model's folder, or its name on the hub.
+        needed: A file that the hub must give.
+        optional: Files that are downloaded too, if the repository has them.
+    """
+    if Path(name).is_dir():
+        return Path(name)
+    folder = _download(name, needed, True)
+    assert folder is not None
+    for file in optional:
+        _download(_pinned(name, folder), file, False)
+    return folder
+
+
+def fetch_model(name: str) -> Path:
+    """As `fetch`, for the config, the tokenizer and the weights, which may be in several files."""
+    folder = fetch(name, "config.json", "generation_config.json", "tokenizer.json")
+    if Path(name).is_dir():
+        return folder
+    pinned = _pinned(name, folder)
+    for weights in WEIGHT_FILES:
+        if _download(pinned, weights, False):
+            return folder
+        if _download(pinned, index := f"{weights}.index.json", False):
+            for part in sorted(set(read_json(folder / index)["weight_map"].values())):
+                _download(pinned, part, True)
+            return folder
+    _download(pinned, WEIGHT_FILES[0], True)  # so that the error names the cause
+    return folder
+
+
+def _pinned(name: str, folder: Path) -> str:
+    """The model at the commit that this folder of the cache holds."""
+    return f"{name.partition('@')[0]}@{folder.name}"
+
+
+@cache
+def _download(name: str, file: str, is_needed: bool) -> Path | None:
+    """The folder that holds the file, or None if the hub gives no such file and none is needed."""
+    from huggingface_hub import hf_hub_download
+    from huggingface_hub.errors import EntryNotFoundError
+
+    from store.progress import Progress
+
+    repository, _, revision = name.partition("@")
+    try:
+        path = hf_hub_download(repository, file, revision=revision or None, tqdm_class=Progress)
+    except Exception as error:  # each of the hub's transports raises types of its own
+        if isinstance(error, EntryNotFoundError) and not is_needed:
+            return None
+        raise download_failure(f"{file} of the model {repository!r}", error) from error
+    return Path(path).parent
+
+
+def download_failure(what: str, error: Exception) -> UserError:
+    """The error for a failed download, with its cause and the way on."""
+    from huggingface_hub.errors import GatedRepoError
+
+    cause = error.__cause__ or error
+    if isinstance(error, GatedRepoError) or isinstance(cause, GatedRepoError):
+        return UserError(
+            f"{what} is gated. Accept its terms on its page of the Hugging Face hub, and log in "
+            "with `hf auth login` or the variable HF_TOKEN."
+        )
+    if isinstance(error, OSError) and error.errno:
+        return UserError(
+            f"{what} cannot be saved: {error.strerror}. Check the free space and the permissions "
+            "of the hub's cache, or move that with the variable HF_HOME."
+        )
+    said = (str(cause).strip() or type(cause).__name__).splitlines()[0][:200]
+    return UserError(
+        f"{what} is neither in a folder nor to be had from the Hugging Face hub ({said}). Check "
+        "the name and the connection, and for a private repository log in with `hf auth login`."
+    )
