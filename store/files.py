@@ -6,8 +6,10 @@ import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from types import SimpleNamespace
+from typing import Any, cast
 
+import numpy as np
 import xxhash
 
 
@@ -44,3 +46,16 @@ def write_json(path: Path, value: Any) -> None:
 
 def read_json(path: Path) -> Any:
     return json.loads(path.read_bytes())
+
+
+def write_array(path: Path, array: np.ndarray) -> None:
+    """Save an array as .npy, whole or not at all."""
+    with atomic_write(path) as temporary, temporary.open("wb") as file:
+        # Given the file itself, NumPy would write past Python, and not notice a full disk.
+        np.save(cast(Any, SimpleNamespace(write=file.write)), array, allow_pickle=False)
+
+
+def write_arrays(path: Path, **arrays: Any) -> None:
+    """Save several arrays as .npz, whole or not at all."""
+    with atomic_write(path) as temporary, temporary.open("wb") as file:
+        np.savez(file, allow_pickle=False, **arrays)

@@ -16,7 +16,7 @@ from analysis.tasks.task import Task, find_task
 from ingest.model.config import ModelConfig
 from ingest.text.retokenizing import for_each_model
 from store.errors import UserError
-from store.files import atomic_write
+from store.files import write_array
 from store.folder import Folder
 from store.kinds import Kind
 from store.run import Run
@@ -135,11 +135,8 @@ def _estimate(
         readout = Estimator(parts, [None], steps, None).readout(model, prompts)
     (effects,) = model.collect(prompts.passages, gradient_conditions(model, steps), [readout])
     mean = effects.double().mean(0).numpy()
-    with (
-        atomic_write(shard.folder / SCRATCH / f"{shard.name}.npy") as path,
-        path.open("wb") as file,
-    ):
-        np.save(file, mean[graph.exists] if level == "edges" else mean.sum((0, 1)))
+    scores = mean[graph.exists] if level == "edges" else mean.sum((0, 1))
+    write_array(shard.folder / SCRATCH / f"{shard.name}.npy", scores)
     return f"{shard.name}.npy"
 
 

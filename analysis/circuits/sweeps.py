@@ -19,7 +19,7 @@ from analysis.tasks.means import Mean, sample_for_means, task_means
 from analysis.tasks.prompts import Prompts, Role
 from analysis.tasks.task import Task
 from ingest.model.device import room_for
-from store.files import atomic_write
+from store.files import write_arrays
 from store.work import SCRATCH, Shard
 
 LEAST_GAP = 1e-3
@@ -196,11 +196,7 @@ def _save_sums(
 ) -> str:
     members = (np.unique(rows["cluster"].to_numpy())[:, None] == rows["cluster"].to_numpy()) * 1.0
     sums = cluster_sums(summed, members @ has_place, members @ (has_place * gaps[:, None]))
-    with (
-        atomic_write(shard.folder / SCRATCH / f"{shard.name}.npz") as path,
-        path.open("wb") as file,
-    ):
-        np.savez(file, allow_pickle=False, **sums)
+    write_arrays(shard.folder / SCRATCH / f"{shard.name}.npz", **sums)
     return f"{shard.name}.npz"
 
 

@@ -18,6 +18,7 @@ from analysis.methods.scoring import ScoreAccumulator
 from analysis.samples.sets import ProbingSet, probed_features, probing_sets
 from analysis.samples.sources import RowCache, Source
 from ingest.model.device import find_device, upload
+from store.files import write_array
 from store.run import Run
 from store.vectors import vector_column
 from store.work import Shard, Work
@@ -87,7 +88,7 @@ def _block(recipe: Recipe, scratch: Path, shard: Shard, features: pl.DataFrame) 
     natural = score_natural(block, w, b, ScoreAccumulator([z["natural"] for z in logits], rounding))
     natural = natural.with_columns(probing["probing_recall"], documents=documents)
     shard.table("scores", pl.concat([named.hstack(probing), named.hstack(natural)], how="diagonal"))
-    np.save(scratch / f"{shard.name}.npy", w)
+    write_array(scratch / f"{shard.name}.npy", w)
     return f"{shard.name}.npy"
 
 

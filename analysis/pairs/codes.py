@@ -14,7 +14,7 @@ from analysis.methods.interaction import pair_codes, variance_shares
 from analysis.pairs.design import reference_tokens
 from analysis.pairs.grid import grid_residuals
 from ingest.model.config import ModelConfig
-from store.files import atomic_write
+from store.files import write_array
 from store.folder import Folder
 from store.kinds import Kind, Spec
 from store.run import Run
@@ -124,8 +124,7 @@ def _means_file(shard: Shard, name: str) -> Path:
 
 def _keep(shard: Shard, name: str, means: np.ndarray) -> None:
     """Save [half, depth, token, d_model] by token, so that one token's can be read alone."""
-    with atomic_write(_means_file(shard, name)) as path, path.open("wb") as file:
-        np.save(file, np.ascontiguousarray(np.moveaxis(means, 2, 0)))
+    write_array(_means_file(shard, name), np.ascontiguousarray(np.moveaxis(means, 2, 0)))
 
 
 def _grid(job: _Pass, shard: Shard, _: None) -> dict[int, dict[str, Any]]:

@@ -24,7 +24,7 @@ from ingest.model.corrections import READING
 from ingest.text.corpus import find_corpus_and_model
 from store.cost import Cost
 from store.errors import UserError
-from store.files import atomic_write
+from store.files import write_arrays
 from store.folder import Folder
 from store.kinds import Kind
 from store.run import Run
@@ -127,11 +127,8 @@ def _gather(
             places[key] = read[key].to_numpy()[passages]
         gatherer.add(places, moments)
     for number, gatherer in enumerate(gatherers):
-        with (
-            atomic_write(_partial_result(shard, shard.name, number)) as path,
-            path.open("wb") as file,
-        ):
-            np.savez(file, places=gatherer.best(), moments=gatherer.moments)
+        path = _partial_result(shard, shard.name, number)
+        write_arrays(path, places=gatherer.best(), moments=gatherer.moments)
     return shard.name
 
 

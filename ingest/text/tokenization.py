@@ -26,7 +26,7 @@ from ingest.text.vocabulary import Vocabulary
 from store.cost import Cost
 from store.errors import UserError
 from store.escaping import printable
-from store.files import file_digest, json_digest
+from store.files import atomic_write, file_digest, json_digest
 from store.folder import Folder
 from store.kinds import Correction, Kind, Spec
 from store.run import Run
@@ -302,7 +302,8 @@ def _tokenize(
     frame = pl.DataFrame(rows, schema, orient="row").with_columns(
         tokens=pl.Series(pieces, dtype=pl.List(pl.Int32))
     )
-    frame.write_ipc(scratch / f"{shard.name}.arrow", compression="lz4")
+    with atomic_write(scratch / f"{shard.name}.arrow") as temporary:
+        temporary.write_bytes(frame.write_ipc(None, compression="lz4").getbuffer())
     return {
         "file": f"{shard.name}.arrow",
         "documents": frame["document"].n_unique(),
