@@ -54,6 +54,8 @@ def _reconstruction_metrics(
 def _losses(corpus: Run, model_config: ModelConfig, site: Site, saes: list[Sae]) -> dict[str, Any]:
     """Next-token loss as it is, with the site zeroed, and with each SAE's reconstruction there."""
     model, sequences = model_config.load(), first_sequences(corpus, "test", LOSS_POSITIONS, 0)
+    if not model.has_probabilities:
+        return dict.fromkeys(("loss", "intact_loss", "zero_loss"), [None] * len(saes))
     rows = every_position(corpus, sequences).filter(pl.col("next").is_not_null())
     changes: list[Any] = [torch.zeros_like, *saes]
     # Position 0 is an outlier, which no SAE here has seen.

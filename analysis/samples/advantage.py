@@ -7,7 +7,7 @@ import polars as pl
 from analysis.samples.options import AdvantageOptions
 from ingest.features.selection import select_features
 from ingest.model.config import ModelConfig
-from ingest.model.corrections import LOG_PROBABILITIES
+from ingest.model.corrections import LOG_PROBABILITIES, ROUNDING
 from ingest.text.corpus import find_corpus_and_model
 from store.database import connect
 from store.errors import UserError
@@ -20,7 +20,11 @@ DEFAULT_TOP = 1980
 BATCH = 256
 
 ADVANTAGE = Kind(
-    "advantage", (LOG_PROBABILITIES,), options=AdvantageOptions, latest_by=(), row_keys=("bigrams",)
+    "advantage",
+    (LOG_PROBABILITIES, ROUNDING),
+    options=AdvantageOptions,
+    latest_by=(),
+    row_keys=("bigrams",),
 )
 
 

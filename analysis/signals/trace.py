@@ -23,7 +23,7 @@ from ingest.activations.sequences import (
     in_shards,
 )
 from ingest.model.config import ModelConfig
-from ingest.model.corrections import READING
+from ingest.model.corrections import READING, ROUNDING
 from ingest.text.corpus import find_corpus_and_model
 from ingest.text.retokenizing import for_each_model
 from store.cost import Cost
@@ -45,7 +45,7 @@ def _has_signals(stored: Spec, wanted: Spec) -> bool:
 
 TRACE = Kind(
     "trace",
-    (*READING, IGNORED_POSITIONS),
+    (*READING, IGNORED_POSITIONS, ROUNDING),
     options=SignalOptions,
     latest_by=(),
     meanings=itemgetter("signals"),

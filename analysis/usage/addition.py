@@ -27,7 +27,7 @@ from analysis.usage.preparation import (
 )
 from ingest.activations.passages import passages_of
 from ingest.features.options import FeatureOptions
-from ingest.model.corrections import LOG_PROBABILITIES
+from ingest.model.corrections import LOG_PROBABILITIES, ROUNDING
 from ingest.model.options import ModelOptions
 from store.errors import UserError
 from store.folder import Folder
@@ -40,7 +40,7 @@ SWEEP = (0.25, 0.5, 0.75, 1, 1.5, 2, 3)
 
 ADDITION = Kind(
     "addition",
-    (LOG_PROBABILITIES,),
+    (LOG_PROBABILITIES, ROUNDING),
     options=AdditionOptions,
     unsaved=("probes", "advantage", "pairs", "norms"),
     latest_by=("site", "negatives", "targets"),  # different --norm flags can give one norm

@@ -13,7 +13,7 @@ from analysis.usage.lens_training import lens_depths, load_lens, stored_lens
 from analysis.usage.options import LensOptions
 from analysis.usage.preparation import InterventionSetup, list_features
 from ingest.activations.passages import passages_of
-from ingest.model.corrections import LOG_PROBABILITIES
+from ingest.model.corrections import LOG_PROBABILITIES, ROUNDING
 from ingest.model.sites import Site
 from store.folder import Folder
 from store.kinds import Kind
@@ -22,7 +22,7 @@ from store.work import Shard, Work, ensure
 
 LENS = Kind(
     "lens",
-    (LOG_PROBABILITIES,),
+    (LOG_PROBABILITIES, ROUNDING),
     options=LensOptions,
     unsaved=("probes", "advantage", "lens", "lens_tokens", "lens_steps"),
     saved_if_set=("later",),

@@ -14,7 +14,7 @@ from ingest.activations.capture import capture
 from ingest.features.options import FeatureOptions
 from ingest.features.selection import select_features
 from ingest.model.config import ModelConfig
-from ingest.model.corrections import LENS_LOGITS
+from ingest.model.corrections import LENS_LOGITS, ROUNDING
 from store.errors import UserError
 from store.files import file_digest
 from store.folder import Folder
@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 HELD_OUT = {"validation": 1024, "test": 2048}
 """Positions that KL is measured on, spread over ten times as many tokens."""
 
-TUNED_LENS = Kind("tuned_lens", (LENS_LOGITS,), latest_by=(), overlapping=False)
+TUNED_LENS = Kind("tuned_lens", (LENS_LOGITS, ROUNDING), latest_by=(), overlapping=False)
 
 
 def lens_depths(options: LensOptions, n_layers: int) -> list[int]:

@@ -12,7 +12,7 @@ from analysis.usage.erasure import Erasures, fit_erasers
 from analysis.usage.options import EraserOptions, LossOptions
 from analysis.usage.preparation import feature_rng, list_features
 from ingest.activations.passages import passages_of
-from ingest.model.corrections import LOG_PROBABILITIES
+from ingest.model.corrections import LOG_PROBABILITIES, ROUNDING
 from ingest.text.corpus import read_sequences
 from store.folder import Folder
 from store.kinds import Kind
@@ -23,7 +23,7 @@ SHARD_POSITIONS = 1200
 
 LOSS = Kind(
     "loss",
-    (LOG_PROBABILITIES,),
+    (LOG_PROBABILITIES, ROUNDING),
     options=LossOptions,
     unsaved=(EraserOptions, "depths", "tokens"),
     latest_by=(),

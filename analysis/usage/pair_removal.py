@@ -15,6 +15,7 @@ from analysis.samples.options import WINDOW
 from analysis.usage.options import PairRemovalOptions
 from analysis.usage.preparation import feature_rng, list_features
 from ingest.model.config import ModelConfig
+from ingest.model.corrections import ROUNDING
 from ingest.text.corpus import find_corpus_and_model
 from ingest.text.splits import require_splits
 from store.database import connect
@@ -27,6 +28,7 @@ SHARD_WINDOWS = 1024
 
 PAIR_REMOVAL = Kind(
     "pair_removal",
+    (ROUNDING,),
     options=PairRemovalOptions,
     unsaved=(CodeOptions,),
     latest_by=("site",),

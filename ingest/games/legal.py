@@ -8,7 +8,7 @@ import polars as pl
 from ingest.games import othello
 from ingest.games.options import LegalOptions
 from ingest.model.config import ModelConfig
-from ingest.model.corrections import LOG_PROBABILITIES
+from ingest.model.corrections import LOG_PROBABILITIES, ROUNDING
 from ingest.text.alphabets import ALPHABETS
 from ingest.text.corpus import find_games, find_model, read_sequences
 from ingest.text.splits import shuffled
@@ -22,7 +22,7 @@ GAMES = {"othello": 1000, "chess": 50}
 SHARD_GAMES = 200
 LONGEST_MOVE = len("exd8=Q+ ")
 
-LEGAL = Kind("legal", (LOG_PROBABILITIES,), options=LegalOptions, latest_by=())
+LEGAL = Kind("legal", (LOG_PROBABILITIES, ROUNDING), options=LegalOptions, latest_by=())
 
 
 def legal(store: Folder, options: LegalOptions) -> Run:

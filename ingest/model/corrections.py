@@ -34,6 +34,10 @@ LOG_PROBABILITIES = Correction(
     "log-probabilities were wrong in bfloat16, and for models that scale their logits",
     lambda spec: spec["dtype"] == "bfloat16" or _may_set(spec, _SCALES),
 )
+ROUNDING = Correction(
+    "probabilities were given even for a model that bfloat16 moves by over 0.1 nats",
+    lambda spec: spec["dtype"] == "bfloat16",
+)
 LENS_LOGITS = Correction(
     "the lens left out the model's scaling or capping of logits",
     lambda spec: _may_set(spec, (*_SCALES, "final_logit_softcapping")),

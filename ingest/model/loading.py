@@ -17,7 +17,7 @@ from ingest.model.checkpoint import Checkpoint
 from ingest.model.device import TENSOR_FLOAT32, computing, find_device
 from ingest.model.family import family_of
 from ingest.model.placement import Placement, held_bytes, place, weight_bytes
-from ingest.model.rounding import warn_of_rounding
+from ingest.model.rounding import MOST_NATS, rounding_error
 from ingest.model.stepper import Step, Stepper
 from ingest.model.unembedding import Unembedding
 from ingest.model.weights import blocks_of, plain_model
@@ -33,7 +33,8 @@ NATS = 0.02
 """By how much a log-probability may differ from the plain model's."""
 
 
-Loaded = tuple[Any, Stepper, Unembedding | None]
+Loaded = tuple[Any, Stepper, Unembedding | str]
+"""The bridge, its stepper, and the unembedding or else the reason why there is none."""
 _loaded: dict[Placement, tuple[tuple, Loaded]] = {}
 _ONE_AT_A_TIME = threading.Lock()
 
@@ -110,13 +111,24 @@ def _load(
                 x = stepper.block(index, x, Step(layout))
         stepper.usable = not _differ(x, expected, reduced)
     unembedding = _checked_unembedding(stepper, expected, logits)
-    if unembedding and reduced and random_seed is None:
+    if unembedding is None:
+        reason = (
+            f"residb cannot reproduce the logits of {checkpoint.name} from its last residual, so "
+            "it gives no probabilities for it. Probes need none."
+        )
+        return bridge, stepper, reason
 
-        def logits_of(tokens: Tensor, rounded: bool) -> Tensor:
-            return unembedding(_final(bridge, tokens, device, rounded)[0].to(device))
+    def logits_of(tokens: Tensor, rounded: bool) -> Tensor:
+        return unembedding(_final(bridge, tokens, device, rounded)[0].to(device))
 
-        warn_of_rounding(checkpoint, bridge.blocks, logits_of)
-    if unembedding and reduced and unembedding.tf32_error(expected.flatten(0, 1)) <= NATS:
+    is_checked = reduced and random_seed is None
+    if is_checked and (nats := rounding_error(checkpoint, bridge.blocks, logits_of)) > MOST_NATS:
+        reason = (
+            f"In bfloat16, rounding moves the log-probabilities of {checkpoint.name} by about "
+            f"{nats:.1f} nats, so residb gives no figure that rests on them. Use --dtype float32."
+        )
+        return bridge, stepper, reason
+    if reduced and unembedding.tf32_error(expected.flatten(0, 1)) <= NATS:
         unembedding.products = TENSOR_FLOAT32
     return bridge, stepper, unembedding
 

@@ -62,12 +62,14 @@ class Network:
         return 1 + (rope.get(key) or getattr(config, key, config.max_position_embeddings))
 
     @property
+    def has_probabilities(self) -> bool:
+        """Whether its next-token probabilities passed the checks at loading."""
+        return not isinstance(self._unembedding, str)
+
+    @property
     def unembedding(self) -> Unembedding:
-        if self._unembedding is None:
-            raise UserError(
-                f"residb cannot reproduce the logits of {self.checkpoint.name} from its last "
-                "residual, so it gives no probabilities for it. Probes need none."
-            )
+        if isinstance(self._unembedding, str):
+            raise UserError(self._unembedding)
         return self._unembedding
 
     def token_embeddings(self) -> Tensor:

@@ -1,6 +1,5 @@
-"""Warn of a model whose predictions bfloat16 moves so far that its figures would mislead."""
+"""Measure how far bfloat16 moves a model's predictions."""
 
-import logging
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 
@@ -9,30 +8,27 @@ from torch import Tensor, nn
 
 from ingest.model.checkpoint import Checkpoint
 
-log = logging.getLogger("residb")
-
 LINES, LENGTH = 4, 16
 MOST_NATS = 0.1
 """GPT-2 and SmolLM2 lie far below it, and the small Pythias far above."""
 
 
 @torch.no_grad()
-def warn_of_rounding(
+def rounding_error(
     checkpoint: Checkpoint, blocks: nn.ModuleList, logits_of: Callable[[Tensor, bool], Tensor]
-) -> None:
-    """Run some tokens in both precisions. `logits_of` takes them, and whether to use bfloat16."""
+) -> float:
+    """By how many nats the likely tokens' log-probabilities move, at the median of some positions.
+
+    `logits_of` takes tokens, and whether to use bfloat16. The result is 0 if float32 does not fit.
+    """
     shape, generator = (LINES, min(LENGTH, checkpoint.context)), torch.Generator().manual_seed(0)
     tokens = torch.randint(1, min(1000, checkpoint.vocabulary), shape, generator=generator)
     with suppress(torch.OutOfMemoryError):  # a block of many experts may not fit in float32
         with _in_float32_one_at_a_time(blocks):
             exact = logits_of(tokens, False).log_softmax(-1)
         moved = (logits_of(tokens, True).log_softmax(-1) - exact).abs()
-        if (nats := (exact.exp() * moved).sum(-1).median().item()) > MOST_NATS:
-            log.warning(
-                "In bfloat16, rounding moves the log-probabilities of %s by about %.1f nats. "
-                "For its losses, margins and late activations, use --dtype float32.",
-                *(checkpoint.name, nats),
-            )
+        return (exact.exp() * moved).sum(-1).median().item()
+    return 0
 
 
 @contextmanager

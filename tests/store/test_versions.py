@@ -82,7 +82,7 @@ def test_only_the_old_advantages_in_bfloat16_are_computed_again(store, caplog):
         store.advantage(top=2, dtype=dtype)
     assert store.sql(query).rows() == [
         ("bfloat16", 1, True, False),
-        ("bfloat16", 2, False, True),
+        ("bfloat16", 3, False, True),
         ("float32", 1, False, True),
     ]
 

@@ -1,10 +1,12 @@
+from functools import partial
+
 import numpy as np
 import pytest
 import torch
 
 import residb
 from analysis.usage.tuned_lens import new_lens
-from tests.conftest import plain_model, save_model
+from tests.conftest import TASK, plain_model, save_model, task_rows
 from tests.ingest.model.test_model import TOKENS, load
 
 
@@ -62,15 +64,19 @@ def test_weights_with_nan_give_no_result(store, tmp_path):
 
 
 @pytest.mark.parametrize("offset", [0, 30])
-def test_a_model_that_bfloat16_moves_far_gets_a_warning(tmp_path, caplog, offset):
+def test_a_model_that_bfloat16_moves_far_gives_no_probabilities(tmp_path, offset):
     """Pythia's late keys and queries are so large that rounding them changes what heads read."""
-    plain = plain_model(folder := save_model(tmp_path, "neox"))
+    plain = plain_model(folder := save_model(tmp_path / "model", "neox"))
     for block in plain.gpt_neox.layers:
         block.attention.query_key_value.bias.view(2, 3, -1)[:, :2, 6:] = offset
     plain.save_pretrained(folder)
-    tokens = torch.arange(1, 61).view(4, 15)
-    exact, reduced = (
-        load(folder, dtype=dtype).predict(tokens) for dtype in ("float32", "bfloat16")
-    )
-    moved = (exact.exp() * (reduced - exact).abs()).sum(-1).mean()
-    assert (moved > 0.1) == ("--dtype float32" in caplog.text) == (offset > 0)
+    store = residb.open(tmp_path / "store")
+    store.ingest(task_rows(30), model=folder, **TASK)
+    exact = store.behaviour()["margin"][0]
+    store.probe_labels("animal", depths=1, dtype="bfloat16")
+    if not offset:
+        assert store.behaviour(dtype="bfloat16")["margin"][0] == pytest.approx(exact, abs=0.05)
+        return
+    for command in (store.behaviour, store.patch, partial(store.trace, "loss")):
+        with pytest.raises(residb.UserError, match="--dtype float32"):
+            command(dtype="bfloat16")
