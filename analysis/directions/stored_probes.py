@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from analysis.directions.search_options import ProbeChoice, TargetOptions
+from analysis.methods.geometry import median_norm
 from ingest.activations.capture import stored_activations
 from ingest.model.config import ModelConfig
 from ingest.model.sites import Site
@@ -209,8 +210,8 @@ def describe(run: Run) -> str:
     return "{site}, {negatives} negatives, {context} context".format(**run.spec)
 
 
-def median_norm(store: Folder, probes: Run) -> float:
-    """Of the residual stream at the probes' site, in ordinary training text, position 0 aside.
+def typical_norm(store: Folder, probes: Run) -> float:
+    """The median norm at the probes' site, in ordinary training text, position 0 aside.
 
     For a label or for pair codes, it is that of the vectors that they were made from.
     """
@@ -219,5 +220,4 @@ def median_norm(store: Folder, probes: Run) -> float:
     sample, capture = (store.get(probes.inputs[role]) for role in ("sample", "capture"))
     stop = sample.facts["natural"]["train"][1] or sample.facts["training_rows"]
     rows = np.unique(np.linspace(0, stop - 1, NORM_ROWS).astype(np.int64))
-    vectors = stored_activations(capture, probes.spec["site"]).take(rows).astype(np.float32)
-    return float(np.median(np.linalg.norm(vectors, axis=1)))
+    return median_norm(stored_activations(capture, probes.spec["site"]).take(rows))

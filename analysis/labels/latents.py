@@ -95,14 +95,14 @@ def _encode(
         readout = Readout([units.site], lambda reading: units.of(reading.at(units.site)))
     else:
         read = rows.with_columns(position=pl.int_ranges(pl.col("position") + 1)).explode("position")
-        readout = pooled_activation(units.site, pool, OUTLIER, units.of)
+        readout = pooled_activation(units.site, pool, OUTLIER if drop_outliers else None, units.of)
     readout = replace(readout, weight=max(1, 1280 * units.sae.latents / DENSE_VALUES))
     numbers = []
 
     def pieces() -> Iterator["Tensor"]:
         for batch, ((latents,),) in model.run(passages_of(corpus, read), INTACT, [readout]):
             numbers.append(batch.rows if pool == "last" else batch.members)
-            yield latents if pool == "last" else latents[:, int(drop_outliers)]
+            yield latents
 
     active = sparse_rows(pieces()).tocoo()
     row = rows["row"].to_numpy()[np.concatenate(numbers)[active.row]]

@@ -4,6 +4,8 @@ import re
 from dataclasses import dataclass
 from typing import Annotated, Literal
 
+from cyclopts import Parameter
+
 from analysis.directions.controls import chosen_controls
 from ingest.model.options import ModelOptions
 from store.errors import UserError, require_at_least
@@ -28,9 +30,10 @@ class LabelOptions(ModelOptions, _Label):
     """TransformerLens hook names, or mlp for every block's neurons."""
     pool: Literal["last", "mean", "max"] = "last"
     """How a document's tokens become one vector."""
-    drop_outliers: bool = False
+    drop_outliers: Annotated[bool | None, Parameter(negative="--keep-outliers")] = None
     """Leave the positions with huge activations, such as a text's first, out of a mean or a
-    maximum, and fit on no row that is one."""
+    maximum, and fit on no row that is one. This is the default, except for a linear probe of single
+    positions, which they do not disturb."""
     task: Literal["classes", "number"] | None = None
     """By default classes for texts and for up to 20 whole numbers, and otherwise a number."""
     decimal: Literal["point", "comma"] | None = None

@@ -1,6 +1,5 @@
 """Probe a label at every site: one run for each site and each number of units."""
 
-import logging
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
@@ -17,6 +16,7 @@ from analysis.experiment.summaries import summary
 from analysis.labels.dataset import Dataset, read_dataset
 from analysis.labels.latents import PooledLatents, pooled_latents
 from analysis.labels.options import CONTROLS, LabelOptions
+from analysis.methods.geometry import median_norm
 from analysis.signals.signal import Units
 from ingest.activations.capture import stored_activations
 from ingest.activations.pooling import OUTLIER, Pooled, pooled
@@ -40,8 +40,6 @@ if TYPE_CHECKING:
     from analysis.labels.cross_validation import Metrics, Predictions
     from analysis.methods.probes import Probe, ProbeMethod
 
-log = logging.getLogger("residb")
-
 BEFORE, AFTER = 12, 4
 """Tokens around a labelled position in its passage."""
 
@@ -55,6 +53,7 @@ LABELS = Kind(
         Correction(
             "rank scores were too low and intervals too narrow, and copies could cross folds"
         ),
+        Correction("near copies and templates could cross folds, and outliers swamped means"),
     ),
     options=LabelOptions,
     saved_if_set=("drop_outliers", "train_values", "test_values", "decimal"),
@@ -94,11 +93,13 @@ class _Study:
 
     def usable(self, x: np.ndarray) -> np.ndarray | None:
         """[row]: those that may be fitted on, if not all."""
-        return (
-            ~_outliers(x, self.dataset.trainable)
-            if self.options.drop_outliers and not self.latents
-            else None
-        )
+        if not self.options.drop_outliers or self.latents:
+            return None
+        norms, y = np.linalg.norm(x, axis=1), self.dataset.y
+        usual = norms <= OUTLIER * (np.median(norms[self.dataset.trainable]) or np.inf)
+        if self.dataset.target.classes:  # a class that is mostly outliers is told by being so
+            usual |= (np.bincount(y, usual) < np.bincount(y) / 2)[y]
+        return usual
 
     @cached_property
     def passages(self) -> pl.Series:
@@ -113,11 +114,6 @@ class _Study:
             f"{spell(own[at + 1 : at + 1 + AFTER])}"
             for own, at in zip(tokens, self.dataset.rows["position"], strict=True)
         )
-
-
-def _outliers(x: np.ndarray, trainable: np.ndarray | slice) -> np.ndarray:
-    norms = np.linalg.norm(x, axis=1)
-    return norms > OUTLIER * (np.median(norms[trainable]) or np.inf)
 
 
 @for_each_model
@@ -173,6 +169,9 @@ def _probe_label(store: Folder, options: LabelOptions) -> pl.DataFrame:
         )
     controls = chosen_controls(options.controls, CONTROLS)
     options = replace(options, controls=controls, seeds=tuple(sorted(set(options.seeds))))
+    if options.drop_outliers is None:
+        is_fragile = options.pool != "last" or options.method != "linear"
+        options = replace(options, drop_outliers=is_fragile)
 
     configs = {"none": model_config}
     if "random-weights" in controls:
@@ -187,7 +186,7 @@ def _probe_label(store: Folder, options: LabelOptions) -> pl.DataFrame:
                 config,
                 names,
                 options.pool,
-                options.drop_outliers,
+                bool(options.drop_outliers),
             )
             for n, source in enumerate(dataset.sources)
         ]
@@ -197,7 +196,7 @@ def _probe_label(store: Folder, options: LabelOptions) -> pl.DataFrame:
     sizes: list[int | None] = [*sorted(set(options.sparse))] or [None]
     jobs = [(study, site, k) for site in sites for k in sizes]
     if sae:
-        (site,), how = sites, (options.pool, options.drop_outliers)
+        (site,), how = sites, (options.pool, bool(options.drop_outliers))
         latents = [
             pooled_latents(
                 store, source, dataset.of_source(n), model_config, Units(site, sae), *how
@@ -212,26 +211,10 @@ def _probe_label(store: Folder, options: LabelOptions) -> pl.DataFrame:
         jobs = [(study, site, None), *(job for job in jobs if (job[2] or 0) <= width)]
         jobs += [(of_latents, site, k) for k in sizes]
     runs = [_run(store, *job) for job in Progress(jobs, "probe-labels", unit="probe")]
-    _warn_of_outliers(study, [run for run in runs if "dictionary" not in run.spec])
     table = summary(store, *runs)
     if not sae and all(site.is_residual for site in sites):
         table = table.drop("site")
     return table.select(series for series in table if series.count())
-
-
-def _warn_of_outliers(study: _Study, runs: list[Run]) -> None:
-    """The linear method rescales, so a few huge rows hurt it little. A swamped pool hurts both."""
-    options, swamped = study.options, dict[int, None]()
-    for run in runs:
-        in_pool = study.vectors["none"][0].is_swamped(run.spec["site"])
-        if in_pool or (options.method != "linear" and run.facts["swamped"]):
-            swamped[run.spec["depth"]] = None
-    if swamped and not options.drop_outliers:
-        log.warning(
-            "At depth %s, a few positions with huge activations make up much of the variance, "
-            "and may hide the label. --drop-outliers leaves them out.",
-            ", ".join(map(str, swamped)),
-        )
 
 
 def _corpora_and_model(store: Folder, options: LabelOptions) -> tuple[list[Run], ModelConfig]:
@@ -377,13 +360,7 @@ def _direction(study: _Study, site: Site, shard: Shard, k: int | None) -> dict[s
         "vector": vector_column(np.ascontiguousarray(np.atleast_2d(probe.w.T))),
     }
     shard.vectors("directions", pa.table(columns))
-    x = x[study.dataset.trainable]
-    squares = np.square(x - x.mean(axis=0)).sum(axis=1)
-    return {
-        "features": features,
-        "median_norm": float(np.median(np.linalg.norm(x, axis=1))),
-        "swamped": bool(squares[_outliers(x, slice(None))].sum() > squares.sum() / 2),
-    }
+    return {"features": features, "median_norm": median_norm(x[study.dataset.trainable])}
 
 
 PROBE_LABELS_EXPERIMENT = Experiment(

@@ -56,3 +56,8 @@ def cosine_bins(cosines: np.ndarray) -> np.ndarray:
 
 COSINE_BINS = np.arange(-100, 100) / 100
 """The lower edges of bins of width 0.01."""
+
+
+def median_norm(vectors: np.ndarray) -> float:
+    """The median length of vectors [row, width]."""
+    return float(np.median(np.linalg.norm(vectors.astype(np.float32, copy=False), axis=1)))

@@ -7,6 +7,7 @@ import numpy as np
 import polars as pl
 import pyarrow as pa
 
+from analysis.methods.geometry import median_norm
 from analysis.samples.options import WINDOW
 from analysis.signals.finding import check_widths, find_signals, inputs_of, spec_of, with_directions
 from analysis.signals.signal import Scalar
@@ -141,4 +142,4 @@ def _choose(
             "positives", pa.table({"feature": [signal.name] * len(index), "vector": vectors})
         )
     shard.table("direction_windows", pl.concat(chosen))
-    return {"median_norm": float(np.median(x[: len(parts[0])].norm(dim=1)))}
+    return {"median_norm": median_norm(x[: len(parts[0])].numpy())}

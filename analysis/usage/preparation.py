@@ -9,7 +9,7 @@ import polars as pl
 
 from analysis.directions.feature_probes import probes_for
 from analysis.directions.stored import read_directions
-from analysis.directions.stored_probes import median_norm
+from analysis.directions.stored_probes import typical_norm
 from analysis.samples.advantage import advantage_for
 from analysis.samples.options import SampleOptions
 from analysis.samples.sample import sample
@@ -90,7 +90,7 @@ class FeatureSetup(InterventionSetup):
         return Captured(self.capture, self.site.name).take(train.of("positive"))
 
     def median_norm(self, store: Folder) -> float:
-        return median_norm(store, self.probes)
+        return typical_norm(store, self.probes)
 
 
 def directions_in(store: Folder, options: UsageOptions) -> list[Name]:

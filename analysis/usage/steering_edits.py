@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 
 from analysis.directions.erasers import load_eraser
-from analysis.directions.stored_probes import LABEL_PREFIX, find_for_model, median_norm
+from analysis.directions.stored_probes import LABEL_PREFIX, find_for_model, typical_norm
 from analysis.labels.erasure import label_eraser
 from analysis.signals.finding import check_widths, find_signals, sae_names, site_of, with_directions
 from analysis.signals.names import parse
@@ -116,7 +116,7 @@ def _median_norm(
     from ingest.model.engine.readouts import activation
 
     if signal.source and signal.kind != "latent":
-        return median_norm(store, signal.source)
+        return typical_norm(store, signal.source)
     if corpus is None:
         raise UserError("Give --norm or --to, or name a --corpus to take the median norm from.")
     sequences = at_most(

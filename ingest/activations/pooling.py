@@ -44,14 +44,6 @@ class Pooled:
         """[row, width]"""
         return stored_activations(self.run, site).take(self.offsets)
 
-    def is_swamped(self, site: str) -> bool:
-        """Whether outliers add much to the variance of the pooled vectors.
-
-        They add it all along one direction, so a tenth of what the rest has can hide a label.
-        """
-        added, rest = self.run.facts.get("variances", {}).get(site, (0, 0))
-        return added > rest / 10
-
 
 def pooled(
     store: Folder,
@@ -96,9 +88,7 @@ def pooled(
     def build(work: Work) -> None:
         parts = stored.join(shards, on="sequence", maintain_order="left").partition_by("shard")
         job = partial(_pool, corpus, model_config, sites, pool, drop_outliers)
-        if any(variances := work.map("pool", job, parts)):
-            summed = np.sum(variances, axis=0).tolist()
-            work.facts["variances"] = dict(zip(sites, summed, strict=True))
+        work.map("pool", job, parts)
 
     blocks = model_config.blocks_up_to(sites)
     cost = model_config.cost(
@@ -121,23 +111,15 @@ def _pool(
     drop_outliers: bool,
     shard: Shard,
     rows: pl.DataFrame,
-) -> list[tuple[float, float]]:
-    """For each site: the variance that outliers add to the stored vectors, and that of the rest."""
+) -> None:
     from ingest.activations.pooled_readout import pooled_activation
     from ingest.model.engine.readouts import activation
     from ingest.model.language_model import INTACT
 
-    model, variances = model_config.load(), []
-    if pool == "last":
-        results = model.collect(passages_of(corpus, rows), INTACT, [*map(activation, sites)])
-        vectors = [x[0] for x in results]
-    else:
+    read, readouts = rows, [*map(activation, sites)]
+    if pool != "last":
         read = rows.with_columns(position=pl.int_ranges(pl.col("position") + 1)).explode("position")
-        readouts = [pooled_activation(Site.of(site), pool, OUTLIER) for site in sites]
-        both = [x[0].unbind(1) for x in model.collect(passages_of(corpus, read), INTACT, readouts)]
-        vectors = [(trimmed if drop_outliers else plain).contiguous() for plain, trimmed in both]
-        for x, (_, trimmed) in zip(vectors, both, strict=True):
-            added, rest = ((y - y.mean(0)).square().sum().item() for y in (x - trimmed, trimmed))
-            variances.append((added, rest))
-    write_activations(shard, rows, dict(zip(sites, vectors, strict=True)))
-    return variances
+        outlier = OUTLIER if drop_outliers else None
+        readouts = [pooled_activation(Site.of(site), pool, outlier) for site in sites]
+    results = model_config.load().collect(passages_of(corpus, read), INTACT, readouts)
+    write_activations(shard, rows, {site: x[0] for site, x in zip(sites, results, strict=True)})

@@ -179,7 +179,7 @@ def test_a_large_offset_changes_no_score(fresh, method):
     assert plain["r2"].item() > 0.4
 
 
-def test_huge_activations_are_noticed_and_can_be_left_out(tmp_path, caplog):
+def test_huge_activations_are_left_out_of_a_mean(tmp_path):
     plain = plain_model(model := save_model(tmp_path / "model", "gpt2"))
     plain.transformer.wpe.weight[0] += 300 * torch.randn(
         48, generator=torch.Generator().manual_seed(0)
@@ -194,9 +194,8 @@ def test_huge_activations_are_noticed_and_can_be_left_out(tmp_path, caplog):
     store = residb.open(tmp_path / "store")
     store.ingest(pl.DataFrame(rows, ["text", "y"], orient="row"), model=model)
     recipe = {"depths": 0, "pool": "mean", "method": "mean-difference"}
-    assert store.probe_labels("y", **recipe)["auc_roc"].item() < 0.8
-    assert "--drop-outliers" in caplog.text
-    assert store.probe_labels("y", **recipe, drop_outliers=True)["auc_roc"].item() > 0.99
+    assert store.probe_labels("y", **recipe, drop_outliers=False)["auc_roc"].item() < 0.8
+    assert store.probe_labels("y", **recipe)["auc_roc"].item() > 0.99
 
     tokens = store.sql("SELECT tokens FROM sequences ORDER BY sequence")["tokens"]
     x = np.stack(
