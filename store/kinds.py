@@ -11,6 +11,8 @@ Spec = Mapping[str, Any]
 
 KINDS: dict[str, "Kind"] = {}
 """Every kind that has been declared, by name."""
+PLUGIN_CODE: dict[str, str] = {}
+"""The digest of each plugin's source, by its top-level module or package."""
 
 
 @dataclass(frozen=True)

@@ -23,7 +23,7 @@ from store.execution import DryRunError, check_cost, is_clustered, local_workers
 from store.files import file_digest, read_json, write_json
 from store.folder import MARKER, Folder, now
 from store.history import History
-from store.kinds import Kind
+from store.kinds import PLUGIN_CODE, Kind
 from store.progress import Progress
 from store.run import MANIFEST, SUPPORTING, Run, run_id
 from store.shard import SCRATCH, Shard, fill, fill_in_turn
@@ -127,6 +127,10 @@ def ensure(
 
     `defines` has the names that the run gives a meaning. A heavy run gives its `cost`.
     """
+    # A plugin's author need not declare a correction for each change: its code is in the spec.
+    job = getattr(build, "func", build)
+    if code := PLUGIN_CODE.get(job.__module__.partition(".")[0]):
+        spec = {**spec, "code": code}
     spec, ids = json.loads(json.dumps(spec)), {role: run.id for role, run in inputs.items()}
     name, history = run_id(kind.name, kind.version, spec, ids), History(store.runs())
     if found := history.by_id.get(name) or history.find_reusable_run(kind, spec, ids):

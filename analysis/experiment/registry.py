@@ -83,8 +83,20 @@ def _of_plugins() -> Iterator[Entry]:
     for point in entry_points(group=ENTRY_POINTS):
         try:
             command = point.load()
+            _note_code(point.module.partition(".")[0])
             yield Entry(
                 command.name, command.help, point.module, hasattr(command, "views"), point.load
             )
         except Exception as error:  # someone else's code must not lock users out of their stores
             log.warning("The plugin %s is left out: %r", point.value, error)
+
+
+def _note_code(package: str) -> None:
+    """Record a plugin's source, so that the runs of its earlier code are not reused."""
+    from store.files import file_digest, json_digest
+    from store.kinds import PLUGIN_CODE
+
+    module = import_module(package)
+    folders = map(Path, getattr(module, "__path__", ()))
+    files = [path for folder in folders for path in sorted(folder.rglob("*.py"))]
+    PLUGIN_CODE[package] = json_digest([*map(file_digest, files or [Path(str(module.__file__))])])

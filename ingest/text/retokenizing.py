@@ -41,6 +41,8 @@ def for_each_model(
             models = [options.model]
         else:
             models = list(dict.fromkeys(filter(None, map(str.strip, typed.split(",")))))
+        if not models:
+            raise UserError(f"--model {typed!r} names no model. Name one, or leave it out.")
         if len(models) == 1:
             return command(store, _fitted(store, replace(options, model=models[0])))
         names = [locate(str(model)).name for model in models]  # a slip in the last costs no work
@@ -76,7 +78,7 @@ def corpus_for(store: Folder, corpus: Run, model: str | None) -> Run:
             f"{vocabulary.name} has another tokenizer, and corpus {corpus.corpus!r} holds no plain "
             "text to tokenize again. Ingest its files with that --model and a new --corpus."
         )
-    name = f"{corpus.corpus}@{PurePath(vocabulary.name).name}"
+    name = _name_for(store, corpus, vocabulary.name)
     say_once(f"{vocabulary.name} has another tokenizer, so it reads the corpus {name!r}.")
     saved: dict[str, Any] = {f.name: spec[f.name] for f in fields(IngestOptions) if f.name in spec}
     options = replace(IngestOptions(**saved), tokens_column=None, pad_token=None, min_length=1)
@@ -96,6 +98,15 @@ def corpus_for(store: Folder, corpus: Run, model: str | None) -> Run:
     return ensure(
         store, INGEST, spec, {}, build, {f"corpus:{name}": INGEST.definition_digest(spec)}
     )
+
+
+def _name_for(store: Folder, corpus: Run, model: str) -> str:
+    """CORPUS@MODEL, with as much of the model's path as tells it from the store's other models."""
+    owners = {run.corpus: run.spec["model"] for run in store.current("ingest")}
+    parts = PurePath(model).parts
+    names = [f"{corpus.corpus}@{'/'.join(parts[-size:])}" for size in range(1, len(parts) + 1)]
+    own = [name for name in names if owners.get(name) == model]
+    return (own or [name for name in names if name not in owners] or names[::-1])[0]
 
 
 def _stored_documents(corpus: Run, described: Run) -> Iterator[Document]:

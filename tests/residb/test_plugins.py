@@ -64,3 +64,16 @@ def test_a_broken_plugin_is_named_and_stops_nothing(counted, tmp_path):
 def test_help_reads_each_declaration_as_it_imports():
     for entry in entries().values():
         assert (entry.load().name, entry.load().help) == (entry.name, entry.help)
+
+
+def test_a_plugin_whose_code_changed_runs_again(store, tmp_path):
+    source = (EXAMPLE / "residual_norms.py").read_text()
+    settings = installed(tmp_path, {"residb.experiments": {"norms": "changing:NORMS"}})
+    line = [sys.executable, "-B", "-m", "residb", "norms", "--sequences", "1", "--format", "json"]
+    medians = []
+    for factor in (1, 2):
+        changed = source.replace(".norm(dim=1)", f".norm(dim=1).mul({factor})")
+        (tmp_path / "changing.py").write_text(changed)
+        printed = subprocess.check_output([*line, "--store", store.folder.path], **settings)
+        medians.append(np.array([row["median_norm"] for row in json.loads(printed)]))
+    np.testing.assert_allclose(medians[1], 2 * medians[0])

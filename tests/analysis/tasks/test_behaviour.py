@@ -380,3 +380,14 @@ def test_bad_requests_are_refused_before_any_work(make, tmp_path, store):
     store = make(task_rows(2).with_columns(answer=pl.lit(" we" * 125)), corpus="t")
     with pytest.raises(residb.UserError, match="reads at most 128"):
         store.behaviour(corpus="t")
+
+
+def test_two_models_whose_folders_end_alike_both_keep_their_results(make, tmp_path):
+    store = make(task_rows(6), corpus="t")
+    models = [save_model(tmp_path / run / "final", "llama", words=[run]) for run in ("a", "b")]
+    for _ in range(2):
+        store.behaviour(model=models)
+        found = store.sql("SELECT DISTINCT corpus, model FROM behaviour_summary ORDER BY model")
+        assert found.rows() == [("t@final", models[0]), ("t@b/final", models[1])]
+    with pytest.raises(residb.UserError, match="names no model"):
+        store.behaviour(model=",")
