@@ -59,7 +59,10 @@ def _losses(corpus: Run, model_config: ModelConfig, site: Site, saes: list[Sae])
     rows = every_position(corpus, sequences).filter(pl.col("next").is_not_null())
     changes: list[Any] = [torch.zeros_like, *saes]
     # Position 0 is an outlier, which no SAE here has seen.
-    conditions = [[], *([transform(site, change, past_first)] for change in changes)]
+    conditions = [
+        [],
+        *([transform(site, change, past_first, is_pointwise=True)] for change in changes),
+    ]
     readout = loss(model, rows["next"].to_numpy())
     (losses,) = model.collect(passages_of(corpus, rows), conditions, [readout])
     intact, zeroed, *patched = losses.double().mean(1).tolist()

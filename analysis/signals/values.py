@@ -102,4 +102,4 @@ def set_level(
             cached[width] = direction if instead is None else np.linalg.norm(direction) * instead
         return x.addcmul(gap * signal.scale(x), cells.constant(cached[width]).to(x.dtype))
 
-    return Edit(signal.site, change, where, (signal.site,) * (target is None))
+    return Edit(signal.site, change, where, (signal.site,) * (target is None), is_pointwise=True)

@@ -72,7 +72,11 @@ class Prompts:
         other = rows["counterfactual" if role == "prompt" else "prompt"].to_list()
         self.passages = replace(
             Passages.of(self._whole(prompts), asked),
-            counterfactuals=np.concatenate(self._whole(other)) if patched else None,
+            counterfactuals=Prompts(
+                rows, "counterfactual" if role == "prompt" else "prompt"
+            ).passages
+            if patched
+            else None,
             reach=np.concatenate([tree.reach for tree in self.trees]),
             prompt_lengths=np.array([*map(len, prompts)]),
         )

@@ -96,7 +96,9 @@ def recover(
     results = []
     for feature in features:
         name = feature["feature"]
-        erased = transform(site, in_float32(load_eraser(erasers, name), model.device))
+        erased = transform(
+            site, in_float32(load_eraser(erasers, name), model.device), is_pointwise=True
+        )
         conditions = {
             "intact": [],
             "erased": [erased],

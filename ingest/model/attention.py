@@ -71,22 +71,27 @@ def attend(
     layout: Layout,
     settings: Attention,
     on_pattern: Callable[[Tensor], Tensor] | None = None,
+    on_scores: Callable[[Tensor], Tensor] | None = None,
 ) -> Tensor:
     """The heads' outputs, in the shape of their queries, [line, head, column, d_head].
 
-    `on_pattern` sees, and may change, the weights [line, column, head, key].
+    `on_pattern` sees, and may change, the weights [line, column, head, key]. `on_scores` does the
+    same for the scores before the softmax, which are −∞ for the keys that a column cannot see.
     """
     (k, v), mask = keys_values, layout.mask(settings.window)
+    is_tapped = bool(on_pattern or on_scores)
     if past and layout.past:
-        early_k, early_v = (_as_heads(part[:, :, : layout.past], k.shape[1]) for part in past)
-        if q.shape[2] == 1 and mask is not None and not on_pattern:
+        heads = max(k.shape[1], past[0].shape[1])
+        early_k, early_v = (as_heads(part[:, :, : layout.past], heads) for part in past)
+        k, v = as_heads(k, heads), as_heads(v, heads)
+        if q.shape[2] == 1 and mask is not None and not is_tapped:
             return _attend_one_column(q, k, v, (early_k, early_v), mask, settings)
         k, v = (
             torch.cat([for_copies(early, len(q)).expand(len(q), -1, -1, -1), late], dim=2)
             for early, late in ((early_k, k), (early_v, v))
         )
     groups, mask = q.shape[1] // k.shape[1], None if mask is None else for_copies(mask, len(q))
-    if not (settings.cap or on_pattern):
+    if not (settings.cap or is_tapped):
         seen = None if mask is None else mask[:, None]
         return scaled_dot_product_attention(
             q, k, v, seen, is_causal=seen is None, scale=settings.scale, enable_gqa=groups > 1
@@ -94,13 +99,17 @@ def attend(
     if mask is None:
         mask = q.new_ones(1, q.shape[2], q.shape[2], dtype=torch.bool).tril()
     scores = _scaled(q.unflatten(1, (-1, groups)) @ k[:, :, None].mT, q, settings).flatten(1, 2)
-    weights = scores.masked_fill_(~mask[:, None], -torch.inf).softmax(-1)
+    scores = scores.masked_fill(~mask[:, None], -torch.inf)
+    if on_scores:
+        scores = on_scores(scores.transpose(1, 2)).transpose(1, 2)
+    weights = scores.softmax(-1)
     if on_pattern:
         weights = on_pattern(weights.transpose(1, 2)).transpose(1, 2)
     return (weights.to(v.dtype).unflatten(1, (-1, groups)) @ v[:, :, None]).flatten(1, 2)
 
 
-def _as_heads(x: Tensor, heads: int) -> Tensor:
+def as_heads(x: Tensor, heads: int) -> Tensor:
+    """Keys or values [line, key head, ...], repeated so that there are so many heads."""
     return x if x.shape[1] == heads else x.repeat_interleave(heads // x.shape[1], dim=1)
 
 

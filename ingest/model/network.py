@@ -15,7 +15,7 @@ from ingest.model.checkpoint import Checkpoint
 from ingest.model.device import computing, precise_dtype, upload
 from ingest.model.loading import hook_points, load
 from ingest.model.options import ModelOptions
-from ingest.model.sites import HEAD_INPUTS, Part, Site
+from ingest.model.sites import HEAD_INPUTS, HEAD_VECTORS, Part, Site
 from ingest.model.stepper import TokenTable
 from ingest.model.unembedding import Unembedding
 from store.errors import UserError, unknown
@@ -40,6 +40,7 @@ class Network:
         self.final = checkpoint.site(checkpoint.n_layers)
         """The residual after the last block."""
         self.precise = precise_dtype(self.device)
+        self._is_muted = False
         self.bos: int | None = None
         if options.bos:
             self.bos = checkpoint.added_bos
@@ -83,6 +84,10 @@ class Network:
     def has(self, site: Site) -> bool:
         return site.name in hook_points(self.bridge)
 
+    def require(self, site: Site) -> None:
+        """Refuse a site that this model lacks."""
+        self._point(site)
+
     def put(self, values: np.ndarray | Tensor) -> Tensor:
         """An array of the host's on the device, without waiting for it to arrive."""
         return upload(values, self.device)
@@ -94,10 +99,25 @@ class Network:
             for name, job in hooks:
                 hook = self.at_home(job)
                 # Some sites fire, or have their usual shape, only for hooks that are added so.
-                (point := self._point(site := Site.of(name))).add_hook(partial(_call, site, hook))
+                (point := self._point(site := Site.of(name))).add_hook(
+                    partial(self._call, site, hook)
+                )
                 stack.callback(_remove_last_hook, point)
             with computing(self.device, self.reduced, gradients):
                 yield
+
+    def _call(self, site: Site, job: Callable, x: Tensor, hook: Any) -> Tensor | None:
+        if x.dim() < 3:
+            raise UserError(f"{site.name} has no vector for each position. Choose another site.")
+        return None if self._is_muted else job(x)
+
+    def unhooked_mlp(self, block: int, x: Tensor) -> Tensor:
+        """For an edit that needs an MLP's output on another residual. No edit or readout sees it."""
+        self._is_muted = True
+        try:
+            return self.stepper.mlp(block, x)
+        finally:
+            self._is_muted = False
 
     def at_home(self, hook: Callable[[Tensor], Tensor | None]) -> Callable[[Tensor], Tensor | None]:
         """The hook, for activations of a block that may lie on another device."""
@@ -122,6 +142,11 @@ class Network:
 
     def _point(self, site: Site) -> Any:
         points = hook_points(self.bridge)
+        if site.part in HEAD_VECTORS:
+            raise UserError(
+                f"residb cannot give each head of {self.checkpoint.name} its own query, key and "
+                "value, as it is off the fast path. Name whole heads."
+            )
         if site.name not in points:
             alike = [name for name in points if Site.of(name).block in (site.block, None)]
             raise unknown("site", site.name, alike if site.block is not None else points)
@@ -161,12 +186,6 @@ class Network:
                 "any --norm."
             )
         return logprobs
-
-
-def _call(site: Site, job: Callable, x: Tensor, hook: Any) -> Tensor | None:
-    if x.dim() < 3:
-        raise UserError(f"{site.name} has no vector for each position. Choose another site.")
-    return job(x)
 
 
 def _remove_last_hook(point: Any) -> None:

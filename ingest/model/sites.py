@@ -12,6 +12,10 @@ class Part(StrEnum):
     QUERY_INPUT = "hook_q_input"
     KEY_INPUT = "hook_k_input"
     VALUE_INPUT = "hook_v_input"
+    QUERIES = "attn.hook_each_q"
+    KEYS = "attn.hook_each_k"
+    VALUES = "attn.hook_each_v"
+    SCORES = "attn.hook_attn_scores"
     PATTERN = "attn.hook_pattern"
     HEADS = "attn.hook_z"
     ATTENTION = "hook_attn_out"
@@ -24,6 +28,10 @@ class Part(StrEnum):
 
 HEAD_INPUTS = (Part.QUERY_INPUT, Part.KEY_INPUT, Part.VALUE_INPUT)
 """Each head's own copy of the residual, before the norm."""
+HEAD_VECTORS = (Part.QUERIES, Part.KEYS, Part.VALUES)
+"""Each head's own query, key and value, before any rotation. Heads that share keys get copies."""
+BY_KEY = (Part.SCORES, Part.PATTERN)
+"""The parts that have a number for each head and each position that it attends to."""
 
 
 @dataclass(frozen=True)

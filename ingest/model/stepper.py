@@ -15,9 +15,9 @@ from torch import Tensor
 
 from ingest.model.attention import KeysValues, Layout, attend, for_copies, rotate
 from ingest.model.family import Family, Wiring
-from ingest.model.sites import HEAD_INPUTS, Part, Site
+from ingest.model.sites import BY_KEY, HEAD_INPUTS, HEAD_VECTORS, Part, Site
 
-TAPPED = frozenset({*HEAD_INPUTS, Part.PATTERN, Part.MLP_INPUT})
+TAPPED = frozenset({*HEAD_INPUTS, *HEAD_VECTORS, *BY_KEY, Part.MLP_INPUT})
 """The parts that the stepper computes itself, so that no hook point sees them."""
 _BEFORE_NEURONS = (Part.MLP_INPUT, "ln2.hook_normalized", "ln2.hook_out", "mlp.hook_in")
 _IN_MLP = {*_BEFORE_NEURONS, Part.PREACTIVATIONS, Part.NEURONS, Part.MLP}
@@ -115,11 +115,17 @@ class Stepper:
             projected: Sequence[Tensor] = self._project_each_head(block, x, step)
         else:
             projected = step.known or self._project(block, x)
+        if step.taps_any(*HEAD_VECTORS):
+            own = zip(HEAD_VECTORS, self._for_each_head(projected[:3]), strict=True)
+            projected = [*(step.tap(part, vectors) for part, vectors in own), *projected[3:]]
         (q, k, v), fed = self._heads(index, x, projected[:3], step.layout), projected[3:]
         if step.keys_values is not None:
             step.keys_values[index] = k, v
-        on_pattern = partial(step.tap, Part.PATTERN) if step.taps_any(Part.PATTERN) else None
-        heads = attend(q, (k, v), step.past, step.layout, settings, on_pattern)
+        on_pattern, on_scores = (
+            partial(step.tap, part) if step.taps_any(part) else None
+            for part in (Part.PATTERN, Part.SCORES)
+        )
+        heads = attend(q, (k, v), step.past, step.layout, settings, on_pattern, on_scores)
         mixed = heads.transpose(1, 2).flatten(2)
         if step.narrow:
             x, mixed, *fed = step.narrow(x, mixed, *fed)
@@ -138,12 +144,15 @@ class Stepper:
         return self._with_head_norms(block, *(part(normed).flatten(2) for part in parts))
 
     def _project_each_head(self, block: Any, x: Tensor, step: Step) -> list[Tensor]:
-        """As `_project`, but each head reads its own copies of `x`, and shares no key."""
+        """As `_project`, but at a tapped input each head reads its own copy of `x`."""
         heads, projected = self.config.num_attention_heads, []
         copies = x[:, :, None].expand(-1, -1, heads, -1)
         layers = [part.original_component for part in (block.attn.q, block.attn.k, block.attn.v)]
         width = len(layers[0].weight) // heads
         for part, layer in zip(HEAD_INPUTS, layers, strict=True):
+            if not step.taps_any(part):
+                projected.append(layer(block.ln1.original_component(x)))
+                continue
             normed = block.ln1.original_component(step.tap(part, copies))
             weight = layer.weight.unflatten(0, (-1, width))
             sharing = normed.unflatten(2, (len(weight), -1))
@@ -151,7 +160,18 @@ class Stepper:
             if layer.bias is not None:
                 result = result + layer.bias.view(-1, 1, width).to(result.dtype)
             projected.append(result.flatten(2))
-        return self._with_head_norms(block, *projected)
+        return self._with_head_norms(block, *self._for_each_head(projected))
+
+    def _for_each_head(self, projected: Sequence[Tensor]) -> list[Tensor]:
+        """Queries, keys and values, where each head has its own copy of those that it shares."""
+        whole = projected[0].shape[2]
+        shape = (-1, whole // self.config.num_attention_heads)
+        return [
+            part
+            if part.shape[2] == whole
+            else part.unflatten(2, shape).repeat_interleave(whole // part.shape[2], 2).flatten(2)
+            for part in projected
+        ]
 
     def _with_head_norms(self, block: Any, q: Tensor, k: Tensor, v: Tensor) -> list[Tensor]:
         if self.wiring.head_norms:
@@ -174,6 +194,11 @@ class Stepper:
             for a in self.bridge.rotary_emb(x, layout.steps, *kind)
         ]
         return [rotate(q, *angles), rotate(k, *angles), v]
+
+    def mlp(self, index: int, x: Tensor) -> Tensor:
+        """What a block's MLP would add to the residual `x` [line, column, d_model]."""
+        moved = x.to(self.devices[index]) if self.devices else x
+        return self._mlp(self.bridge.blocks[index], moved).to(x)
 
     def _mlp(self, block: Any, x: Tensor) -> Tensor:
         output = block.mlp(block.ln2(x))

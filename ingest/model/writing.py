@@ -32,9 +32,10 @@ class FrozenNorm:
     def transposed(self, y: Tensor) -> Tensor:
         return self._centred(self.gain * y)
 
-    def scale(self, x: Tensor) -> Tensor:
-        """[..., 1]: what the norm multiplies `linear(x)` by."""
-        unscaled, normed = self.linear(x), self.norm(x).float() - self.bias
+    def scale(self, x: Tensor, output: Tensor | None = None) -> Tensor:
+        """[..., 1]: what the norm multiplies `linear(x)` by. Its `output` saves computing that."""
+        output = self.norm(x) if output is None else output
+        unscaled, normed = self.linear(x), output.float() - self.bias
         size = unscaled.square().sum(-1, keepdim=True).clamp(min=1e-30)
         return (normed * unscaled).sum(-1, keepdim=True) / size
 

@@ -1,7 +1,7 @@
 """Passages of similar length, padded into one matrix, and the masks of positions in it."""
 
 from collections.abc import Callable, Iterator
-from functools import cache
+from functools import cache, cached_property
 
 import numpy as np
 
@@ -21,6 +21,7 @@ class Batch:
         steps: [line, column], how many tokens a column sees before itself.
         reach: [line, column], the column from which on it is no longer seen. None without trees.
         rows: [row], the numbers of its rows, which lie at `row_lines` and `row_columns`.
+        counterfactual: The same lines of the counterfactuals, if there are any.
     """
 
     def __init__(
@@ -34,9 +35,9 @@ class Batch:
         self.positions = columns - self.offsets[:, None]
         self.real = columns < self.lengths[:, None]
         self.tokens = self._with_bos(passages.tokens)
-        self.counterfactuals = self.tokens
+        self.counterfactual: Batch | None = None
         if passages.counterfactuals is not None:
-            self.counterfactuals = self._with_bos(passages.counterfactuals)
+            self.counterfactual = Batch(passages.counterfactuals, members, bos, least_columns)
         prompts = passages.lengths if passages.prompt_lengths is None else passages.prompt_lengths
         self.prompt_lengths = prompts[members]
         self.rows, self.row_lines = passages.rows_of(members)
@@ -46,6 +47,12 @@ class Batch:
 
     def __len__(self) -> int:
         return len(self.members)
+
+    @cached_property
+    def is_aligned(self) -> bool:
+        """Whether each line has as many tokens as its counterfactual."""
+        other = self.counterfactual
+        return other is None or bool((other.lengths == self.lengths).all())
 
     def padded(self, values: np.ndarray) -> np.ndarray:
         """[line, column], from a value for each token of the passages. BOS and padding get 0."""
@@ -101,6 +108,8 @@ def in_batches(
     """
     offsets = bos_offsets(passages, bos)
     widths, is_long = passages.lengths + offsets, np.zeros(len(passages), bool)
+    if passages.counterfactuals is not None:
+        widths = np.maximum(widths, passages.counterfactuals.lengths + offsets)
     if long_from:
         whole = passages.prompt_lengths if passages.reach is not None else passages.whole_lengths
         is_long = (passages.lengths if whole is None else whole) + offsets >= long_from
@@ -115,6 +124,15 @@ def in_batches(
 
 Positions = Callable[[Batch], np.ndarray]
 """Where an edit applies: a mask [line, column]."""
+Partners = Callable[[Batch], np.ndarray]
+"""For each cell [line, column], the column of the counterfactual that an edit takes from."""
+
+
+def equally_far_from_end(batch: Batch) -> np.ndarray:
+    """The partners of an edit that names none. In a pair of one length, they are the same cells."""
+    assert batch.counterfactual is not None
+    longer_by = batch.counterfactual.lengths - batch.lengths
+    return (np.arange(batch.tokens.shape[1]) + longer_by[:, None]).clip(0)
 
 
 def everywhere(batch: Batch) -> np.ndarray:
@@ -134,7 +152,15 @@ def last_onward(batch: Batch) -> np.ndarray:
 
 def differing(batch: Batch) -> np.ndarray:
     """From the first token on that the counterfactual changes. Before it, the two runs agree."""
-    return np.logical_or.accumulate(batch.tokens != batch.counterfactuals, axis=1)
+    differs = np.zeros(batch.tokens.shape, bool)
+    if (other := batch.counterfactual) is not None:
+        width = min(batch.tokens.shape[1], other.tokens.shape[1])
+        differs[:, width:] = True
+        differs[:, :width] = batch.tokens[:, :width] != other.tokens[:, :width]
+        for side in (batch, other):
+            for edit in side.passages.edits:
+                differs[:, :width] |= side.mask(edit.where)[:, :width]
+    return np.logical_or.accumulate(differs, axis=1)
 
 
 @cache

@@ -1,13 +1,13 @@
 """Edits of activations: add, set, erase, replace, or take from the counterfactual."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from ingest.model.engine.batches import Batch, Positions, differing, everywhere, last
+from ingest.model.engine.batches import Batch, Partners, Positions, differing, everywhere, last
 from ingest.model.engine.passages import Passages
 from ingest.model.engine.windows import Cells, Window
 from ingest.model.sites import Site
@@ -26,6 +26,17 @@ class Edit:
     where: Positions = everywhere
     counterfactual_sites: tuple[Site, ...] = ()
     """Those at which the change asks `Cells` for the counterfactual's activations."""
+    _: KW_ONLY
+    is_pointwise: bool = False
+    """Whether each position's new vector depends on no other position. Only then may the engine
+    give the change a part of a text. Otherwise each line is one whole text, from its start."""
+    intact_sites: tuple[Site, ...] = ()
+    """Those at which the change asks `Cells` for the activations of the unedited run."""
+    partners: tuple[Partners, ...] = ()
+    """The ways in which the change pairs its positions with the counterfactual's, if not by their
+    distance from the end."""
+    shares_notes: bool = False
+    """Whether it passes activations to another edit, or gets some, through `Cells.notes`."""
 
     def apply(self, x: Tensor, cells: Cells, heads: int) -> Tensor:
         """Edit [line, column, width], whose coordinates belong to so many heads."""
@@ -60,7 +71,11 @@ def head_slice(site: Site, width: int, heads: int) -> slice:
 def add(site: Site | str, vector: Tensor, where: Positions = last) -> Edit:
     """`vector` is [width], or [passage, width] for each passage to get its own."""
     sent = Cells.constant if vector.dim() == 1 else Cells.for_each_line
-    return Edit(Site.of(site), lambda x, cells: x + sent(cells, vector).to(x.dtype), where)
+
+    def change(x: Tensor, cells: Cells) -> Tensor:
+        return x + sent(cells, vector).to(x.dtype)
+
+    return Edit(Site.of(site), change, where, is_pointwise=True)
 
 
 def set_component(
@@ -72,20 +87,32 @@ def set_component(
         along = cells.constant(direction).to(x.dtype)
         return x + (target - (x * along).sum(-1, keepdim=True)) * (along / along.square().sum())
 
-    return Edit(Site.of(site), change, where)
+    return Edit(Site.of(site), change, where, is_pointwise=True)
 
 
 def transform(
-    site: Site | str, function: Callable[[Tensor], Tensor], where: Positions = everywhere
+    site: Site | str,
+    function: Callable[[Tensor], Tensor],
+    where: Positions = everywhere,
+    is_pointwise: bool = False,
 ) -> Edit:
     """Apply a function of the activations alone, such as an eraser or an SAE."""
-    return Edit(Site.of(site), lambda x, _: function(x), where)
+    return Edit(Site.of(site), lambda x, _: function(x), where, is_pointwise=is_pointwise)
 
 
 def set_to(site: Site | str, vector: Tensor, where: Positions = everywhere) -> Edit:
-    return Edit(Site.of(site), lambda x, cells: cells.constant(vector).to(x).expand_as(x), where)
+    """Put one vector in place of the activations."""
+
+    def change(x: Tensor, cells: Cells) -> Tensor:
+        return cells.constant(vector).to(x).expand_as(x)
+
+    return Edit(Site.of(site), change, where, is_pointwise=True)
 
 
 def patch(site: Site, where: Positions = differing) -> Edit:
     """Take the activations from the counterfactual."""
-    return Edit(site, lambda x, cells: cells.counterfactual(site, x.shape[-1]), where, (site,))
+
+    def change(x: Tensor, cells: Cells) -> Tensor:
+        return cells.counterfactual(site, x.shape[-1])
+
+    return Edit(site, change, where, (site,), is_pointwise=True)

@@ -32,6 +32,7 @@ def generate(
     """
     onward = [replace(edit, where=last_onward) if edit.where is last else edit for edit in edits]
     fast = network.stepper.knows([edit.site for edit in edits])
+    fast &= all(edit.is_pointwise for edit in edits)
     tokens, past, constants = list(prompt), dict[int, KeysValues](), dict[int, tuple]()
     while len(tokens) < len(prompt) + count:
         passages = replace(Passages.of([tokens]), prompt_lengths=np.array([len(prompt)]))

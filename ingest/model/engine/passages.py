@@ -3,9 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
+
+if TYPE_CHECKING:
+    from ingest.model.engine.edits import Edit
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,14 +26,17 @@ class Passages:
     row_passages: np.ndarray
     row_positions: np.ndarray
     """[row]: each row's passage, and its position there."""
-    counterfactuals: np.ndarray | None = None
-    """[token]: the tokens of the other run, from which edits may take activations."""
+    counterfactuals: "Passages | None" = None
+    """The other run, from which edits may take activations. It has a passage for each of these,
+    with the same continuations, but its prompts may have other lengths."""
     reach: np.ndarray | None = None
     """[token]: in a tree, the position in its passage from which on a token is no longer seen."""
     prompt_lengths: np.ndarray | None = None
     """[passage]: the tokens before any continuation. By default, all."""
     whole_lengths: np.ndarray | None = None
     """[passage]: that of the text whose start it is. Some models read a long text differently."""
+    edits: "Sequence[Edit]" = ()
+    """Those under which the passages are always read, also in the run that counts as intact."""
 
     @classmethod
     def of(

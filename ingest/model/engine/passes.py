@@ -5,6 +5,7 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -13,7 +14,7 @@ from ingest.model.engine.edits import Condition, Edit
 from ingest.model.engine.readouts import Reading, Readout
 from ingest.model.engine.windows import Cells
 from ingest.model.network import Network
-from ingest.model.sites import Part, Site
+from ingest.model.sites import BY_KEY, Site
 from ingest.model.stepper import TAPPED, Step
 from store.errors import UserError
 
@@ -47,20 +48,33 @@ class Pass:
         self.reading = Reading(network, cells.window.batch, cells, list(conditions))
         self._cells = [replace(cells, notes={}) for _ in conditions]
         self._edits: dict[Site, dict[int, list[Edit]]] = {}
+        self._may_narrow = cells.window.starts is not None
         for copy, condition in enumerate(conditions.values()):
-            for edit in condition:
+            for edit in (*cells.window.batch.passages.edits, *condition):
                 self._edits.setdefault(edit.site.all_heads, {}).setdefault(copy, []).append(edit)
+                self._may_narrow &= edit.is_pointwise and not edit.shares_notes
         self._row_sites = set(row_sites(readouts))
         self._cell_sites = {*kept, *(site for readout in readouts for site in readout.cell_sites)}
         self._early: dict[int, Tensor] = {}
         self._unread = self._row_sites | self._cell_sites
         self._gradients = any(readout.gradient_of for readout in readouts)
 
+    def whole(self, tokens: np.ndarray, is_fast: bool) -> None:
+        """Run from the embedding on, with the stepper or else with TransformerLens.
+
+        `tokens` [line, column] are those of the batch.
+        """
+        ids = self.window.put(self.window.of(tokens))
+        if is_fast:
+            x = self.network.embed(ids, self.window.layout)
+            self.step(x, range(self.network.checkpoint.n_layers), {})
+        else:
+            self.through_bridge(ids)
+
     def through_bridge(self, tokens: Tensor) -> None:
         """TransformerLens's own forward pass, on tokens [line, column]."""
         hooks = [
-            (site, _by_query(hook) if site.part == Part.PATTERN else hook)
-            for site, hook in self._hooks()
+            (site, _by_query(hook) if site.part in BY_KEY else hook) for site, hook in self._hooks()
         ]
         with self.network.hooked(hooks, self._gradients), suppress(_StopForwardError):
             self.network.bridge(tokens)
@@ -165,8 +179,7 @@ class Pass:
 
     def _block_to_narrow(self, inputs: Iterable[int]) -> int | None:
         few = len(self.window.batch.rows) < NARROW_BELOW * self.window.columns.size
-        linked = any(site.part in TAPPED for site in self._edits)
-        if not few or linked or self._cell_sites or not self._row_sites:
+        if not (few and self._may_narrow) or self._cell_sites or not self._row_sites:
             return None
         block = max(site.blocks_needed for site in self._row_sites) - 1
         return block if block >= max(inputs, default=0) else None
@@ -184,7 +197,7 @@ class Pass:
 
 
 def _by_query(hook: Callable[[Tensor], Tensor | None]) -> Callable[[Tensor], Tensor | None]:
-    """A pattern comes as [line, head, query, key], and every site is seen by position."""
+    """A pattern, or its scores, comes as [line, head, query, key], and every site is seen by position."""
 
     def transposed(pattern: Tensor) -> Tensor | None:
         result = hook(pattern.transpose(1, 2))

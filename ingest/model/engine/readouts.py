@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 import torch
@@ -29,6 +29,8 @@ class Reading:
     at_rows: dict[Site, Tensor] = field(default_factory=dict)
     in_cells: dict[Site, Tensor] = field(default_factory=dict)
     gradients: dict[Site, Tensor] = field(default_factory=dict)
+    notes: dict[Any, Any] = field(default_factory=dict, init=False)
+    """A place for what several readouts would otherwise each compute."""
 
     def at(self, site: Site) -> Tensor:
         """[copy, row, width] in float32, for the batch's rows."""
@@ -69,6 +71,9 @@ class Readout:
     where: Positions = everywhere
     """The cells that it needs of `cell_sites`. It may be given others too."""
     gradient_of: "Readout | None" = None
+    """The readout whose gradient it gets at `cell_sites`."""
+    is_relevance: bool = False
+    """Whether that gradient follows the changed rules of `relevance.py`."""
     counterfactual_sites: Sequence[Site] = ()
     intact_sites: Sequence[Site] = ()
     """The sites at which it asks `Cells` for the activations of those two runs."""

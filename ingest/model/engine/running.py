@@ -1,6 +1,7 @@
 """Run passages in batches that fit the device, and bring the results to the host."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import nullcontext
 from itertools import islice
 
 import numpy as np
@@ -15,6 +16,7 @@ from ingest.model.engine.passes import row_sites
 from ingest.model.engine.readouts import Readout
 from ingest.model.engine.sharing import Job, passes
 from ingest.model.network import Network
+from ingest.model.relevance import relevance_rules
 from ingest.model.sites import Site
 from store.errors import UserError
 
@@ -51,16 +53,20 @@ def run(
     """
     budget = BATCH_TOKENS.get(network.device.type) or _fitting_tokens(network, conditions, readouts)
     budget = max(1, int(budget / max(readout.weight for readout in readouts)))
-    job, soundness = Job(network, conditions, readouts, budget * 8 // 5), _Soundness(network)
+    job, soundness = (
+        Job(network, passages, conditions, readouts, budget * 8 // 5),
+        _Soundness(network),
+    )
     if {edit.where for edits in conditions for edit in edits} == {last}:
         budget *= 4  # each condition computes only one column of a line
     batches = in_batches(passages, network.bos, budget, network.long_from)
     while group := list(islice(batches, SHARING_BATCHES)):
-        network.require_room(max(int(batch.steps[batch.real].max()) + 1 for batch in group))
-        if job.is_fast:
-            texts = [ids for batch in group for ids in (batch.tokens, batch.counterfactuals)]
+        sides = [side for batch in group for side in (batch, batch.counterfactual) if side]
+        network.require_room(max(int(side.steps[side.real].max()) + 1 for side in sides))
+        if job.shares_work and not job.given_edits:
+            tokens = np.concatenate([side.tokens for side in sides], axis=None)
             cells = sum(batch.tokens.size for batch in group)
-            job.table = network.token_table(np.concatenate(texts, axis=None), cells, job.sites)
+            job.table = network.token_table(tokens, cells, job.sites)
         for batch in group:
             yield from _halving(job, batch, soundness)
     soundness.require()
@@ -106,8 +112,10 @@ def collect(
 def _halving(
     job: Job, batch: Batch, soundness: "_Soundness"
 ) -> Iterator[tuple[Batch, list[Tensor]]]:
+    is_relevance = any(readout.is_relevance for readout in job.readouts)
     try:
-        results = _results(job, batch, soundness)
+        with relevance_rules(job.network) if is_relevance else nullcontext():
+            results = _results(job, batch, soundness)
     except RuntimeError as error:
         if not is_out_of_memory(error):
             raise

@@ -13,7 +13,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ingest.model.attention import KeysValues
+from ingest.model.attention import KeysValues, as_heads
 from ingest.model.engine.batches import Batch
 from ingest.model.engine.edits import Condition, Edit
 from ingest.model.engine.passages import Passages
@@ -35,6 +35,7 @@ class Job:
     """What stays the same from batch to batch."""
 
     network: Network
+    passages: Passages
     conditions: Sequence[Condition]
     readouts: Sequence[Readout]
     side_by_side: int
@@ -43,16 +44,24 @@ class Job:
     constants: dict = field(default_factory=dict)
 
     @cached_property
+    def given_edits(self) -> list[Edit]:
+        """Those that the passages and their counterfactuals are always read under."""
+        other = self.passages.counterfactuals
+        return [*self.passages.edits, *(other.edits if other else ())]
+
+    @cached_property
+    def edits(self) -> list[Edit]:
+        return [*self.given_edits, *(edit for edits in self.conditions for edit in edits)]
+
+    @cached_property
     def counterfactual_sites(self) -> list[Site]:
-        users: list[Edit | Readout] = [
-            *(edit for edits in self.conditions for edit in edits),
-            *self.readouts,
-        ]
+        users: list[Edit | Readout] = [*self.edits, *self.readouts]
         return _distinct([site for user in users for site in user.counterfactual_sites])
 
     @cached_property
     def intact_sites(self) -> list[Site]:
-        return _distinct([site for readout in self.readouts for site in readout.intact_sites])
+        users: list[Edit | Readout] = [*self.edits, *self.readouts]
+        return _distinct([site for user in users for site in user.intact_sites])
 
     @cached_property
     def read_sites(self) -> list[Site]:
@@ -66,13 +75,18 @@ class Job:
 
     @cached_property
     def sites(self) -> list[Site]:
-        edited = [edit.site for edits in self.conditions for edit in edits]
+        edited = [edit.site for edit in self.edits]
         stored = [*self.counterfactual_sites, *self.intact_sites]
         return _distinct([*self.read_sites, *edited, *stored])
 
     @cached_property
     def is_fast(self) -> bool:
         return self.network.stepper.knows(self.sites)
+
+    @cached_property
+    def shares_work(self) -> bool:
+        """An edit that may mix positions needs whole texts, so then each condition runs alone."""
+        return self.is_fast and all(edit.is_pointwise for edit in self.edits)
 
     @cached_property
     def has_gradients(self) -> bool:
@@ -85,28 +99,33 @@ def _distinct(sites: Sequence[Site]) -> list[Site]:
 
 def passes(job: Job, batch: Batch) -> Iterator[Pass]:
     """Passes that have run, and that between them cover each condition once."""
-    return _SharedPasses(job, batch).run() if job.is_fast else _separate_passes(job, batch)
+    return _SharedPasses(job, batch).run() if job.shares_work else _separate_passes(job, batch)
 
 
 def _separate_passes(job: Job, batch: Batch) -> Iterator[Pass]:
-    cells = Cells(window := Window.paths(batch, job.network.device), job.constants)
-    tokens = window.put(window.of(batch.tokens))
-    for run, sites, ids in (
-        ("counterfactual", job.counterfactual_sites, batch.counterfactuals),
-        ("intact", job.intact_sites, batch.tokens),
-    ):
-        if sites:
-            unedited = Pass(job.network, cells, {0: []}, [], sites)
-            unedited.through_bridge(window.put(window.of(ids)))
-            _store(cells, run, unedited, sites)
+    network = job.network
+    cells = Cells(Window.paths(batch, network.device), job.constants)
+    if sites := job.counterfactual_sites:
+        other = batch.counterfactual or batch
+        unedited = Pass(
+            network, cells.within(Window.paths(other, network.device)), {0: []}, [], sites
+        )
+        unedited.whole(other.tokens, job.is_fast)
+        _store(cells, "counterfactual", unedited, sites)
+    if sites := job.intact_sites:
+        (unedited := Pass(network, cells, {0: []}, [], sites)).whole(batch.tokens, job.is_fast)
+        _store(cells, "intact", unedited, sites)
     for number, condition in enumerate(job.conditions):
-        (one := Pass(job.network, cells, {number: condition}, job.readouts)).through_bridge(tokens)
+        one = Pass(network, cells, {number: condition}, job.readouts)
+        one.whole(batch.tokens, job.is_fast)
         yield one
 
 
 def _store(cells: Cells, run: str, finished: Pass, sites: Sequence[Site]) -> None:
+    """Keep a run's activations for the edits. Lines of equal lengths need no pairing of cells."""
+    window = cells.window if cells.window.batch.is_aligned else finished.window
     for site in sites:
-        cells.stored[run, site] = cells.window, finished.reading.in_cells[site].flatten(2).float()
+        cells.stored[run, site] = window, finished.reading.in_cells[site].flatten(2).float()
 
 
 class _SharedPasses:
@@ -114,20 +133,22 @@ class _SharedPasses:
         self.job, self.batch, self.network = job, batch, job.network
         self.all_blocks = range(self.network.checkpoint.n_layers)
         first_read = self._first_read_columns()
+        self.linked = [edit for edit in batch.passages.edits if edit.shares_notes]
         self.starts = [
             np.min([first_read, *map(batch.first_columns, {edit.where for edit in edits})], axis=0)
             for edits in job.conditions
         ]
-        common = self._common_start(min(starts.min() for starts in self.starts))
-        self.whole = Window.ends(batch, self.network.device, np.full(len(batch), common))
+        self.common = self._common_start(min(starts.min() for starts in self.starts))
+        self.whole = self._past_common(batch)
         self.cells = Cells(self.whole, job.constants)
-        self.before = self._keys_values_of(batch.tokens[0, :common]) if common else {}
+        self.before = self._keys_values_of(batch.tokens[0, : self.common]) if self.common else {}
 
     def run(self) -> Iterator[Pass]:
         job, batch, cells = self.job, self.batch, self.cells
         if sites := job.counterfactual_sites:
-            other = Pass(self.network, cells, {0: []}, [], sites)
-            self._unedited(other, batch.counterfactuals, self.all_blocks)
+            window = self._past_common(batch.counterfactual or batch)
+            other = Pass(self.network, cells.within(window), {0: []}, [], sites)
+            self._unedited(other, self.all_blocks)
             _store(cells, "counterfactual", other, sites)
 
         intact = [n for n, edits in enumerate(job.conditions) if not (edits or job.has_gradients)]
@@ -143,7 +164,7 @@ class _SharedPasses:
         readouts = job.readouts if intact else [activation(job.deepest_read)] * reads
         base = Pass(self.network, cells, {0: []}, readouts, job.intact_sites)
         blocks = self.all_blocks if reads else range(max(inputs))
-        self._unedited(base, batch.tokens, blocks, inputs=inputs, keys_values=keys_values)
+        self._unedited(base, blocks, inputs=inputs, keys_values=keys_values)
         _store(cells, "intact", base, job.intact_sites)
         for number in intact:
             base.reading.conditions = [number]
@@ -170,12 +191,25 @@ class _SharedPasses:
         return first * all(site.part != Part.PATTERN for site in self.job.sites)
 
     def _common_start(self, limit: int) -> int:
+        """How many columns at the start, up to `limit`, are alike and unedited in all lines."""
         batch = self.batch
-        same = (batch.tokens == batch.tokens[0]) & (batch.counterfactuals == batch.tokens[0])
-        length = int(min(limit, np.logical_and.accumulate(same.all(0)).sum()))
-        length = min(length, int((batch.prompt_lengths + batch.offsets).min()))
-        saved = length * (len(batch) - 1)
-        return length if saved >= max(LEAST_SAVING, LEAST_SAVED_SHARE * same.size) else 0
+        for side in filter(None, (batch, batch.counterfactual)):
+            width = min(limit, side.tokens.shape[1])
+            is_same = (side.tokens[:, :width] == batch.tokens[0, :width]).all(0)
+            limit = min(
+                np.logical_and.accumulate(is_same).sum(),
+                (side.prompt_lengths + side.offsets).min() - 1,
+                *(side.first_columns(edit.where).min() for edit in side.passages.edits),
+            )
+        for where, partners in {(e.where, p) for e in self.job.edits for p in e.partners}:
+            limit = partners(batch)[batch.mask(where)].min(initial=limit)
+        saved = limit * (len(batch) - 1)
+        return (
+            int(limit) if saved >= max(LEAST_SAVING, LEAST_SAVED_SHARE * batch.tokens.size) else 0
+        )
+
+    def _past_common(self, batch: Batch) -> Window:
+        return Window.ends(batch, self.network.device, np.full(len(batch), self.common))
 
     def _keys_values_of(self, tokens: np.ndarray) -> dict[int, KeysValues]:
         batch = Batch(Passages.of([tokens]), np.arange(1), None)
@@ -185,11 +219,10 @@ class _SharedPasses:
         Pass(self.network, Cells(window), {0: []}, []).step(x, blocks, {}, keys_values=keys_values)
         return keys_values
 
-    def _unedited(
-        self, unedited: Pass, tokens: np.ndarray, blocks: range, **kept: dict | None
-    ) -> None:
-        ids, table = self.whole.put(self.whole.of(tokens)), self.job.table
-        x = self.network.embed(ids, self.whole.layout)
+    def _unedited(self, unedited: Pass, blocks: range, **kept: dict | None) -> None:
+        window, table = unedited.window, self.job.table
+        ids = window.put(window.of(window.batch.tokens))
+        x = self.network.embed(ids, window.layout)
         unedited.step(x, blocks, self.before, table[ids] if table and blocks else (), **kept)
 
     def _groups(self, numbers: Sequence[int]) -> list[tuple[int, Window, list[int]]]:
@@ -203,7 +236,7 @@ class _SharedPasses:
                 if (key := starts.tobytes()) not in windows:
                     windows[key] = Window.ends(self.batch, self.network.device, starts)
                 window = windows[key]
-            edited = (edit.site.block or 0 for edit in self.job.conditions[number])
+            edited = (edit.site.block or 0 for edit in (*self.linked, *self.job.conditions[number]))
             groups.setdefault((min([first_read, *edited]), window), []).append(number)
         return [(block, window, members) for (block, window), members in groups.items()]
 
@@ -211,7 +244,7 @@ class _SharedPasses:
         if block not in self.before:
             return keys_values
         keys, values = (
-            torch.cat([early.expand(len(late), -1, -1, -1), late], dim=2)
+            torch.cat([as_heads(early, late.shape[1]).expand(len(late), -1, -1, -1), late], dim=2)
             for early, late in zip(self.before[block], keys_values, strict=True)
         )
         return keys, values

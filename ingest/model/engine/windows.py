@@ -10,7 +10,7 @@ from torch import Tensor
 
 from ingest.model.attention import Layout
 from ingest.model.device import upload
-from ingest.model.engine.batches import Batch, Positions
+from ingest.model.engine.batches import Batch, Partners, Positions, equally_far_from_end
 from ingest.model.sites import Site
 
 
@@ -31,6 +31,7 @@ class Window:
     starts: np.ndarray | None = None
     """[line]: its first column, if it holds the ends of the lines."""
     _masks: dict[Positions, Tensor | None] = field(default_factory=dict)
+    _partners: dict[Partners, tuple[Tensor, Tensor]] = field(default_factory=dict)
 
     @classmethod
     def ends(cls, batch: Batch, device: torch.device, starts: np.ndarray) -> "Window":
@@ -91,8 +92,9 @@ class Window:
 
     @cached_property
     def layout(self) -> Layout:
-        """For the ends of lines: what each cell attends to, before the window and inside it."""
-        assert self.starts is not None
+        """What each cell attends to, before the window and inside it."""
+        if self.starts is None:
+            return Layout(self.put(np.arange(self.columns.shape[1])[None]))
         batch, past, width = self.batch, int(self.starts.max()), self.columns.shape[1]
         if not past and batch.reach is None:
             return Layout(self.put(np.arange(width)[None]))
@@ -107,6 +109,23 @@ class Window:
         visible = np.concatenate([earlier, inside], axis=2)
         key_steps = np.concatenate([batch.steps[:, :past], steps], axis=1)
         return Layout(self.put(steps), self.put(visible), self.put(key_steps), past)
+
+    def at_keys(self, mask: np.ndarray) -> np.ndarray:
+        """[line, key]: a mask [line, column] of the batch, for the keys that its cells see."""
+        past = 0 if self.starts is None else self.starts.max()
+        return np.concatenate([mask[self.lines, :past], self.of(mask) & self.real], axis=1)
+
+    def paired_in(self, other: "Window", x: Tensor, partners: Partners) -> Tensor:
+        """For each cell, its partner among activations [line, column, ...] of the counterfactual."""
+        if partners not in self._partners:
+            columns = self.of(partners(self.batch)).clip(max=other.batch.tokens.shape[1] - 1)
+            lines = self.lines[:, None]
+            if other.starts is None:  # both windows have the same ways through their trees
+                columns, lines = other.batch.steps[lines, columns], np.arange(len(x))[:, None]
+            else:
+                columns = columns - other.starts[lines]
+            self._partners[partners] = self.put(lines), self.put(columns.clip(0, x.shape[1] - 1))
+        return x[self._partners[partners]]
 
     def taken_from(self, wider: "Window", x: Tensor) -> Tensor:
         """Its part of activations [line, column, ...] that were computed in a wider window."""
@@ -137,17 +156,23 @@ class Cells:
         """[line, 1, ...], from an array [passage, ...]."""
         return self.constant(values)[self.window.passages, None]
 
-    def counterfactual(self, site: Site, head_width: int = 0) -> Tensor:
-        """[line, column, width]: the unedited activations of the counterfactual."""
-        x = self._stored("counterfactual", site)
-        return x if site.head is None else x.narrow(-1, site.head * head_width, head_width)
+    def counterfactual(
+        self, site: Site, head_width: int = 0, partners: Partners | None = None
+    ) -> Tensor:
+        """[line, column, width]: the counterfactual's activations at each cell's partner.
+
+        For a site that names a head, `head_width` is the number of that head's coordinates.
+        """
+        window, x = self.stored["counterfactual", site.all_heads]
+        if site.head is not None:
+            x = x.narrow(-1, site.head * head_width, head_width)
+        if partners is None and window.batch is self.window.batch:
+            return self.window.taken_from(window, x)
+        return self.window.paired_in(window, x, partners or equally_far_from_end)
 
     def intact(self, site: Site) -> Tensor:
-        """[line, column, width]: the activations with no edit."""
-        return self._stored("intact", site)
+        """[line, column, width]: the activations with no edit but the passages' own."""
+        return self.window.taken_from(*self.stored["intact", site.all_heads])
 
     def within(self, window: Window) -> "Cells":
         return replace(self, window=window)
-
-    def _stored(self, run: str, site: Site) -> Tensor:
-        return self.window.taken_from(*self.stored[run, site.all_heads])

@@ -8,7 +8,7 @@ import torch
 from torch.testing import assert_close
 
 from ingest.model.engine import batches, running, sharing
-from ingest.model.engine.edits import add, patch
+from ingest.model.engine.edits import Edit, add, patch, transform
 from ingest.model.engine.passages import Passages
 from ingest.model.engine.readouts import Readout, activation, loss
 from ingest.model.sites import Part, Site
@@ -108,7 +108,7 @@ def test_patterns_heads_and_gradients_are_hugging_faces(tmp_path, family):
 def test_patching_the_whole_residual_gives_the_counterfactual(tiny):
     model, texts = load(tiny["llama"]), ragged(0)
     others = [np.append(text[:-2], [4, 5]) for text in texts]
-    passages = replace(Passages.of(texts), counterfactuals=np.concatenate(others))
+    passages = replace(Passages.of(texts), counterfactuals=Passages.of(others))
     readouts = [loss(model, np.full(len(texts), 3))]
     ((patched,),) = model.collect(passages, [[patch(Site(1, Part.INPUT))]], readouts)
     assert_close(patched, model.collect(Passages.of(others), [[]], readouts)[0][0], **CLOSE)
@@ -126,3 +126,44 @@ def test_earlier_blocks_and_positions_run_once_for_all_conditions(tiny):
             Passages.of(np.arange(80).reshape(4, 20)), conditions, [activation(model.final)]
         )
     assert cells == [80, 80 + 40, 80 + 40]
+
+
+@pytest.mark.parametrize("family", ["llama", "neox", "phi"])
+def test_an_edit_that_mixes_positions_sees_the_whole_text(tiny, monkeypatch, family):
+    monkeypatch.setattr(sharing, "LEAST_SAVING", 1)
+    plain, model, texts = plain_model(tiny[family]), load(tiny[family]), ragged(0, shared=5)
+    copying = transform(Site(1, Part.INPUT), lambda x: x.roll(1, 1), batches.last)
+    (finals,) = model.collect(Passages.of(texts), [[], [copying]], [activation(model.final)])
+    assert (finals[1] - finals[0]).norm(dim=1).min() > 0.1
+    for text, found in zip(texts, finals[1], strict=True):
+        tokens = torch.tensor(text)[None]
+        expected = hooked(plain, tokens, 1, lambda x: torch.cat([x[:, :-1], x[:, -2:-1]], 1))[1]
+        assert_close(model.log_probs(found[None])[0], expected[0, -1], **CLOSE)
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_counterfactuals_of_other_lengths_under_edits_of_their_own(tmp_path, monkeypatch, family):
+    monkeypatch.setattr(sharing, "LEAST_SAVING", 1)
+    plain, model = plain_model(folder := save_model(tmp_path, family)), load(folder)
+    texts, site = ragged(0, shared=6), Site(1, Part.INPUT)
+    others = [np.append(texts[0][:6], text) for text in ragged(1)]
+    given = [add(site, VECTOR, batches.last)]
+    passages = replace(
+        Passages.of(texts), counterfactuals=replace(Passages.of(others), edits=given)
+    )
+
+    def third(batch):
+        return np.full(batch.tokens.shape, 2)
+
+    def from_third(x, cells):
+        return cells.counterfactual(site, partners=third)
+
+    by_third = Edit(site, from_third, batches.last, (site,), is_pointwise=True, partners=(third,))
+    for edit, column in ((patch(site, batches.last), -1), (by_third, 2)):
+        ((finals,),) = model.collect(passages, [[edit]], [activation(model.final)])
+        for text, other, found in zip(texts, others, finals, strict=True):
+            states = plain(torch.tensor(other)[None], output_hidden_states=True).hidden_states
+            taken = states[1][:, column, None] + VECTOR * (column == -1)
+            tokens = torch.tensor(text)[None]
+            expected = hooked(plain, tokens, 1, lambda x, t=taken: torch.cat([x[:, :-1], t], 1))[1]
+            assert_close(model.log_probs(found[None])[0], expected[0, -1], **CLOSE)

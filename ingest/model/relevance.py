@@ -1,0 +1,65 @@
+"""The changed gradients of relevance patching (RelP; Rezaei Jafari et al., 2025).
+
+The forward pass keeps its numbers. On the way back, a norm's scale is a constant, an activation is
+z times the constant act(z) / z, and each factor of a gated MLP gets half.
+"""
+
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from ingest.model.loading import hook_points
+from ingest.model.network import Network
+from ingest.model.sites import Part, Site
+from ingest.model.writing import FrozenNorm
+
+_FACTORS = (Part.PREACTIVATIONS, "mlp.hook_pre_linear")
+
+
+@contextmanager
+def relevance_rules(network: Network) -> Iterator[None]:
+    """For the block, gradients through this model follow the rules above."""
+    points = hook_points(network.bridge)
+    with ExitStack() as stack:
+        for module in network.bridge.original_model.modules():
+            if "Norm" in type(module).__name__:
+                stack.enter_context(module.register_forward_hook(_with_constant_scale))
+        for block in range(network.checkpoint.n_layers):
+            network.require(neurons := Site(block, Part.NEURONS))
+            factors: dict[str, Tensor] = {}
+            for part in _FACTORS:
+                if point := points.get(Site(block, part).name):
+                    stack.enter_context(point.register_forward_hook(_noting(factors, part)))
+            rule = partial(_shared_among_factors, factors)
+            stack.enter_context(points[neurons.name].register_forward_hook(rule))
+        yield
+
+
+def _with_constant_scale(module: nn.Module, inputs: tuple, output: Tensor) -> Tensor:
+    x = inputs[0].float()
+    if not x.requires_grad:
+        return output
+    if "_frozen" not in vars(module):
+        plain: Any = getattr(module, "original_component", module)
+        vars(module)["_frozen"] = FrozenNorm(plain.forward, x.shape[-1], x.device)
+    frozen = vars(module)["_frozen"]
+    return _with_gradient_of(output, frozen.linear(x) * frozen.scale(x, output).detach())
+
+
+def _noting(factors: dict[str, Tensor], part: str) -> Callable:
+    return lambda _module, _inputs, output: factors.update({part: output})
+
+
+def _shared_among_factors(factors: dict[str, Tensor], _: Any, __: Any, neurons: Tensor) -> Tensor:
+    """Each factor times the constant that makes it the neuron's value, as a mean over the two."""
+    terms = [z * torch.where(z != 0, neurons / z, 0).detach() for z in factors.values()]
+    factors.clear()
+    return _with_gradient_of(neurons, sum(terms[1:], terms[0]) / len(terms))
+
+
+def _with_gradient_of(value: Tensor, surrogate: Tensor) -> Tensor:
+    return value.detach() + (surrogate - surrogate.detach()).to(value.dtype)
