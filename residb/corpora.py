@@ -9,8 +9,8 @@ from ingest.games.options import LegalOptions, RandomGamesOptions, TrainOptions
 from ingest.games.train import train
 from ingest.games.transcripts import write_random_games
 from ingest.text.counts import count_corpus
+from ingest.text.ingestion import ingest_text
 from ingest.text.options import IngestOptions
-from ingest.text.tokenization import ingest_text
 from store.folder import Folder
 from store.options import CorpusOptions
 from store.run import Run

@@ -28,6 +28,12 @@ CREATE TABLE task_items (
     document BIGINT, prompt INTEGER[], counterfactual INTEGER[], answers INTEGER[][],
     foils INTEGER[][], reason VARCHAR, given VARCHAR
 );
+-- `start` and `stop` count a document's tokens. `kind` is named, between, or turn for a
+-- conversation's turn that named spans lie inside.
+CREATE TABLE spans (
+    document BIGINT, side VARCHAR, span VARCHAR, start INTEGER, stop INTEGER, text VARCHAR,
+    first_character BIGINT, kind VARCHAR
+);
 -- Games only. Bit s of `squares` says that square s (a1, b1, ... h8) holds the piece.
 CREATE TABLE boards (sequence BIGINT, position INTEGER, piece INTEGER, squares UBIGINT);
 CREATE TABLE board_names (piece INTEGER, square INTEGER, property VARCHAR);

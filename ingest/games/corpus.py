@@ -13,9 +13,9 @@ from ingest.games.game import PIECES, Fault, Game
 from ingest.games.transcripts import read_transcripts
 from ingest.text.alphabets import PREFIX, SQUARES
 from ingest.text.files import find_files, open_text
+from ingest.text.ingestion import store_corpus
 from ingest.text.options import IngestOptions
 from ingest.text.splits import split_of
-from ingest.text.tokenization import store_corpus
 from ingest.text.vocabulary import Vocabulary
 from store.errors import UserError
 from store.folder import Folder

@@ -8,7 +8,7 @@ from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
-from ingest.model.hub import fetch_model
+from ingest.model.hub import fetch, fetch_model
 from ingest.model.sites import Part, Site
 from store.errors import UserError
 from store.files import file_digest, json_digest, read_json
@@ -176,6 +176,17 @@ def canonical(name: str) -> str:
     """A hub name as it is, and a folder as an absolute path."""
     folder = Path(name).expanduser()
     return str(folder.resolve()) if folder.is_dir() else name
+
+
+def context_of(name: str) -> int:
+    """How many tokens a model reads at most, from its config alone. A bare tokenizer has no limit."""
+    path = fetch(name, "tokenizer.json", "config.json") / "config.json"
+    try:
+        config = read_json(path)
+    except (OSError, ValueError):
+        return UNLIMITED
+    config = config.get("text_config") or config
+    return next((config[key] for key in _SIZES["context"] if key in config), UNLIMITED)
 
 
 def locate(name: str) -> Checkpoint:

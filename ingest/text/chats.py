@@ -1,6 +1,7 @@
 """Conversations, in OpenAI's or ShareGPT's layout, as text or through a model's chat template."""
 
 import json
+from collections.abc import Callable
 from contextlib import suppress
 from datetime import datetime
 from functools import cache
@@ -8,6 +9,7 @@ from typing import Any
 
 from ingest.model.hub import fetch
 from ingest.text.cells import as_records
+from ingest.text.spans import Span
 from store.errors import UserError
 
 Turns = list[dict[str, Any]]
@@ -21,6 +23,9 @@ TOKENIZER_FILES = (
     *("chat_template.jinja", "chat_template.json"),
 )
 _ROLE_KEYS, _CONTENT_KEYS = ("role", "from", "speaker"), ("content", "value", "text")
+_SPANS = {"system": "system", "user": "user", "assistant": "reply"}
+_ANSWER, _WORDS = "\ue000", "\ue001"
+"""Private characters, which stand in for an answer or a turn to show where a template puts it."""
 _ROLES = {"human": "user", "gpt": "assistant"}
 
 
@@ -112,3 +117,41 @@ def rendered(turns: Turns, model: str, tools: Any = None, reply: bool = False) -
         )
     except (TemplateError, TypeError) as error:
         raise ValueError(f"the chat template refuses it ({error})") from error
+
+
+def before_answer(turns: Turns, model: str) -> str:
+    """A conversation up to where the template's own finished reply would go on with an answer.
+
+    That may lie past the start of a generation: after a channel's name, or an empty thought. If the
+    last turn is already the assistant's, the answer continues it.
+    """
+    if turns[-1]["role"] == "assistant":
+        marked = [*turns[:-1], turns[-1] | {"content": turns[-1]["content"] + _ANSWER}]
+    else:
+        marked = [*turns, {"role": "assistant", "content": _ANSWER}]
+    before, mark, _ = rendered(marked, model).rpartition(_ANSWER)
+    if not mark:
+        raise ValueError("the chat template leaves out the words of a reply")
+    return before
+
+
+def turn_spans(turns: Turns, render: Callable[[Turns], str], text: str) -> list[Span]:
+    """Where the last system turn, user's turn and reply have their own words in `text`.
+
+    `text` is `render(turns)`. A turn is found by rendering it again with a mark for its words.
+    """
+    last = {turn["role"]: n for n, turn in enumerate(turns) if turn["content"].strip()}
+    spans = []
+    for role, number in last.items():
+        if role not in _SPANS:
+            continue
+        marked = [*turns[:number], turns[number] | {"content": _WORDS}, *turns[number + 1 :]]
+        before, mark, after = render(marked).partition(_WORDS)
+        words = turns[number]["content"].strip()
+        start = text.find(words, len(before.rstrip()))
+        if start < 0 and text.endswith(after):  # the template dropped a part, such as a thought
+            words = text[len(before) : len(text) - len(after)].strip()
+            start = text.find(words, len(before))
+        if mark and words and start >= 0:
+            spans.append(Span(_SPANS[role], start, start + len(words)))
+    return sorted(spans, key=lambda span: span.start)

@@ -56,7 +56,7 @@ def choose_column(path: Path, options: IngestOptions, special_tokens: Container[
     """The column that the flags name, or the only one that can be the text. Otherwise an error."""
     columns = _sample(path, options)
     listed = ", ".join(map(repr, _with_nested_names(columns)))
-    delimited = format_of(path, options) in ("csv", "tsv") and not options.no_header
+    delimited = format_of(path, options) in ("csv", "tsv", "xlsx") and not options.no_header
     header = (
         " Its first line was taken for the header; see --no-header and --skip-lines." * delimited
     )
@@ -67,15 +67,18 @@ def choose_column(path: Path, options: IngestOptions, special_tokens: Container[
     flag, asked = next((f for f in flags.items() if f[1]), ("--text-column", options.text_column))
     if not columns:
         return Choice(asked)
-    for task_flag, wanted in options.task_columns.items():
+    for task_flag, wanted in options.flagged_columns:
         if column(columns, wanted) is None:
             raise UserError(
                 f"{path} has no column {wanted!r}. Give {task_flag} one of {listed}.{header}"
             )
+    _refuse_unnamed_choices(columns, options)
+    if options.template:
+        return Choice(None)
     if options.no_prompt:
         return Choice(column(columns, str(options.answer)))
     if not asked:
-        taken = {column(columns, name) for name in options.task_columns.values()}
+        taken = {column(columns, name) for _, name in options.flagged_columns}
         columns = {name: values for name, values in columns.items() if name not in taken}
     if asked:
         several = flag == "--text-column" and column(columns, asked) is None
@@ -112,6 +115,28 @@ def choose_column(path: Path, options: IngestOptions, special_tokens: Container[
         f"{path} has no column that is clearly its text, among {listed}. "
         f"Choose one with --text-column, --words-column or --tokens-column.{header}"
     )
+
+
+def _refuse_unnamed_choices(columns: dict[str, list[Any]], options: IngestOptions) -> None:
+    """Small whole numbers as answers, beside a column of lists, are the indices of choices."""
+    if (
+        not options.answer
+        or options.choices
+        or options.answer_as
+        or options.answer_ids
+        or options.foil
+    ):
+        return
+    answers = [str(value) for value in columns[str(column(columns, options.answer))]]
+    if not answers or not all(re.fullmatch("[0-9]", answer) for answer in answers):
+        return
+    for name, values in columns.items():
+        lists = [*map(as_list, values)]
+        if lists and all(own and isinstance(own[0], str) and len(own) > 1 for own in lists):
+            raise UserError(
+                f"The answers look like places in the lists of {name!r}. Give --choices {name} to "
+                "score those choices, or --answer-as text to score the digits themselves."
+            )
 
 
 def _sample(path: Path, options: IngestOptions) -> dict[str, list[Any]]:

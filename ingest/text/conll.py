@@ -18,6 +18,9 @@ TAG = "tag"
 _COMMENT = re.compile(r"# *[\w. -]+ = |# (id|newdoc|newpar)\b")
 _TAG = re.compile(r"O|[BIESLU]-[\w.-]+|[A-Z][A-Z$]{1,5}|[.,:]")
 _SAMPLE_SENTENCES = 50
+_BEGIN = "#begin document"
+_ONTONOTES = {"pos": 4, "lemma": 6, "speaker": 9, "entity": 10, TAG: -1}
+"""The labels of a CoNLL-2012 file, by their columns. The last one marks coreference."""
 
 Sentence = tuple[int, list[str]]
 """The number of its first line, and its lines."""
@@ -33,6 +36,9 @@ def read_columns(file: IO[str], longest: int) -> Iterator[Record]:
     """Each sentence of a file whose lines hold a word and its tags, perhaps after its number."""
     rest = _sentences(file, longest)
     first = list(islice(rest, _SAMPLE_SENTENCES))
+    if first and first[0][1][0].startswith(_BEGIN):
+        yield from _ontonotes(chain(first, rest))
+        return
     sample = [
         rows for _, lines in first if (rows := _word_rows(lines)) and not _starts_document(rows)
     ]
@@ -55,6 +61,23 @@ def read_columns(file: IO[str], longest: int) -> Iterator[Record]:
             text, labelled = from_lists(words, dict(zip(names, tags, strict=False)))
             fields = {"newdoc_id": documents} if documents else {}
             yield f"line {number}", fields | {"text": text, WORDS: labelled}
+
+
+def _ontonotes(sentences: Iterator[Sentence]) -> Iterator[Record]:
+    """CoNLL-2012, whose words are in column 4, and whose width differs between sentences."""
+    document = ""
+    for number, lines in sentences:
+        for line in lines:
+            if line.startswith(_BEGIN):
+                document = line.removeprefix(_BEGIN).strip()
+        rows = [line.split() for line in lines if not line.startswith("#")]
+        if any(len(row) < 5 or len(row) != len(rows[0]) for row in rows):
+            yield f"line {number}", "its words do not all have the same 5 or more columns"
+        elif rows:
+            present = {name: at for name, at in _ONTONOTES.items() if at < len(rows[0]) - 1}
+            labels = {name: [row[at] for row in rows] for name, at in present.items()}
+            text, words = from_lists([row[3] for row in rows], labels)
+            yield f"line {number}", {"newdoc_id": document, "text": text, WORDS: words}
 
 
 def has_word_lines(start: str) -> bool:

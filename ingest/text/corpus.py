@@ -147,11 +147,9 @@ def typed_tokens(
             tokens = templated([{"role": "user", "content": text}], vocabulary.name, reply=True)
         except ValueError as problem:
             raise UserError(f"The text cannot be a user's turn: {problem}.") from problem
-    elif how.special_tokens:
-        tokens = vocabulary.encode_with_special_tokens(text)
     else:
-        tokens = vocabulary.encode([text])[0]
-        if tokens != vocabulary.encode_with_special_tokens(text):
+        tokens = vocabulary.encode([text], how.special_tokens)[0]
+        if not how.special_tokens and vocabulary.spells_special_token(text):
             say_once("The text spells a special token. --special-tokens would read it as one.")
     if not tokens:
         raise UserError("The text has no token. Give some.")

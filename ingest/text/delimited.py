@@ -1,24 +1,26 @@
-"""CSV and TSV files as records, with no row merged into another unnoticed."""
+"""Tables, such as CSV and TSV files, as records, with no row merged into another unnoticed."""
 
 import csv
 import re
 from collections import Counter
 from collections.abc import Iterator
-from itertools import chain
+from itertools import chain, islice
 from typing import IO, Any
 
 from ingest.text.options import ReadingOptions
 from store.errors import UserError
 
+TITLE_LINES = 50
+"""How far down the header is looked for."""
 _TOTAL = re.compile(r"(Totals?|TOTALS?|Grand [Tt]otal|Subtotal|Sum|SUM|Average|Summe|Gesamt):?")
 
 
-def read_delimited(
-    file: IO[str], delimiter: str, options: ReadingOptions, longest: int
+def read_table(
+    rows: Iterator[tuple[int, list[str]]], options: ReadingOptions
 ) -> Iterator[tuple[str, dict[str, str] | str]]:
     """Each row's line, and the row by column name or else what is wrong with it."""
     waiting: list[tuple[str, dict[str, str] | str]] = []
-    for place, record in _records(file, delimiter, options, longest):
+    for place, record in _records(rows, options):
         if isinstance(record, str) or any(record.values()) or len(waiting) > 1000:
             yield from waiting
             waiting = []
@@ -44,11 +46,28 @@ def _is_total(record: dict[str, str]) -> bool:
     return len(record) > 1 and len(words) == 1 and bool(_TOTAL.fullmatch(words[0]))
 
 
+def has_columns(row: list[str], options: ReadingOptions) -> bool:
+    """Whether a row has the columns that flags name, if they name any."""
+    needed = {name.strip().lower() for name in options.needed_columns}
+    return (
+        bool(needed) and not options.no_header and needed <= {cell.strip().lower() for cell in row}
+    )
+
+
+def _title_lines(top: list[str], options: ReadingOptions) -> int:
+    """How many of a file's first lines lie above the one that has the named columns."""
+    for number, line in enumerate(top):
+        cells = (cell.strip(' "\n') for cell in re.split("[,;\t|]", line.lstrip("\ufeff")))
+        if has_columns([*cells], options):
+            return number - (number > 0 and top[number - 1].startswith("sep="))
+    return 0
+
+
 def _records(
-    file: IO[str], delimiter: str, options: ReadingOptions, longest: int
+    rows: Iterator[tuple[int, list[str]]], options: ReadingOptions
 ) -> Iterator[tuple[str, dict[str, str] | str]]:
     header = None
-    for line, row in _rows(file, delimiter, options, longest):
+    for line, row in rows:
         empty = not any(cell.strip() for cell in row)
         if header is None and empty:
             continue
@@ -80,16 +99,18 @@ def _names(row: list[str]) -> list[str]:
     return names
 
 
-def _rows(
+def delimited_rows(
     file: IO[str], delimiter: str, options: ReadingOptions, longest: int
 ) -> Iterator[tuple[int, list[str]]]:
     """The rows that are not blank, each with the line that it starts on."""
     csv.field_size_limit(longest + 1)
-    lines = iter(lambda: file.readline(longest + 1), "")
+    rest = islice(iter(lambda: file.readline(longest + 1), ""), options.skip_lines, None)
+    top = [*islice(rest, TITLE_LINES if options.needed_columns else 0)]
+    lines, title = chain(top, rest), _title_lines(top, options)
     skipped, first = next(
-        ((n, line) for n, line in enumerate(lines) if n >= options.skip_lines and line.strip()),
-        (0, ""),
+        ((n, x) for n, x in enumerate(lines) if n >= title and x.strip()), (0, "")
     )
+    skipped += options.skip_lines
     if stated := re.fullmatch(r"sep=(.)\n", first):  # Excel's way to name the delimiter
         delimiter, skipped, first = stated[1], skipped + 1, next(lines, "")
     elif delimiter == ",":  # spreadsheets in many countries write semicolons

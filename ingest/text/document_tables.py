@@ -1,12 +1,14 @@
 """Store what a corpus knows of each document beside its tokens: its origin, fields and words."""
 
 import json
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import polars as pl
 
 from ingest.text.documents import Document
+from ingest.text.spans import TokenSpan
 from ingest.text.vocabulary import Vocabulary
 from ingest.text.words import last_tokens
 from store.errors import UserError
@@ -52,6 +54,22 @@ def write_documents(shard: Shard, batch: list[Tokenized], root: Path, longest: i
             rows, schema | {"text_hash": pl.UInt64, "length": int, "cut": bool}, orient="row"
         ),
     )  # type: ignore[arg-type,operator]
+
+
+def write_spans(
+    shard: Shard, numbers: Sequence[int], spans: Sequence[Sequence[Sequence[TokenSpan]]]
+) -> None:
+    """`spans` has for each document those of its text, and then those of any counterfactual."""
+    rows = [
+        (number, side, *span)
+        for number, sides in zip(numbers, spans, strict=True)
+        for side, own in zip(("prompt", "counterfactual"), sides, strict=False)
+        for span in own
+    ]
+    if rows:
+        shard.table(
+            "spans", pl.DataFrame(rows, ["document", "side", *TokenSpan._fields], orient="row")
+        )
 
 
 def write_words(shard: Shard, batch: list[Tokenized], vocabulary: Vocabulary) -> int:

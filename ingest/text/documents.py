@@ -2,19 +2,23 @@
 
 import json
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import dropwhile
 from pathlib import Path
 from typing import Any
 
 import xxhash
 
+from ingest.text.answers import whole_text
 from ingest.text.cells import as_list, is_abridged
-from ingest.text.chats import Turns, as_text, templated, turns_of
+from ingest.text.chats import Turns, as_text, rendered, templated, turn_spans, turns_of
 from ingest.text.columns import MASK, Choice
+from ingest.text.marking import Marked, from_template, with_named_spans
 from ingest.text.options import IngestOptions
-from ingest.text.records import MAX_CHARACTERS, column, lifted, read_records
+from ingest.text.records import MAX_CHARACTERS, column, is_typed, lifted, read_records
+from ingest.text.spans import TokenSpan, in_tokens
 from ingest.text.tasks import Item, read_item
 from ingest.text.vocabulary import Vocabulary
 from ingest.text.words import WORDS, Word, from_lists
@@ -39,6 +43,8 @@ class Document:
     """Its number in the corpus, if that is not simply the next."""
     split_by: int | None = None
     """A hash that decides its split in place of its tokens, so that a record's texts share one."""
+    spans: Sequence[TokenSpan] = ()
+    """Unless it is a task's prompt, whose spans come from its `item`."""
 
 
 def text_hash(text: str) -> int:
@@ -89,31 +95,58 @@ class DocumentReader:
         self, record: dict[str, Any], choice: Choice, name: str, path: Path, number: int
     ) -> Document | None:
         """That of one of the record's columns of text, unless it is empty."""
-        item = self._item(record, name)
-        content, turns = (_text_of(item), None) if item else self._content(record, name)
+        is_blank = all(value in (None, "") for value in record.values())
+        if is_blank and (self.options.answer or self.options.template):
+            return None
+        item, marked = self._item(record, name, path), None
+        content: str | list[int]
+        if item:
+            content = _text_of(item)
+        elif self.options.template:
+            marked = from_template(record, self.options.template, self.options)
+            content = _text(marked.text)
+        else:
+            content, turns = self._content(record, name)
+            marked = Marked(content, turns) if isinstance(content, str) else None
         if not content:
             return None
-        identity = text_hash(str(content))
-        if self.options.chat_template and not item:
-            turns = turns or [{"role": "user", "content": str(content)}]
-            content = templated(turns, self.vocabulary.name, record.get("tools"))
-        used = {
-            WORDS,
-            MASK,
-            *(column(record, text) for text in choice.names * (not self.options.no_prompt)),
-        }
+        identity, spans = text_hash(str(content)), list[TokenSpan]()
+        if marked:
+            marked = with_named_spans(record, marked, self.options.span_columns, self.options)
+            content, spans = self._as_read(marked, record.get("tools"))
+        used: set[str | None] = {WORDS, MASK}
+        if not (self.options.no_prompt or self.options.template):
+            used |= {column(record, text) for text in choice.names}
         fields = {k: v for k, v in record.items() if k not in used and not isinstance(v, bytes)}
         if choice.others:
             fields["text_column" if column(fields, "column") else "column"] = name
         listed, words = json.dumps(to_jsonable(fields)), record.get(WORDS)
-        return Document(content, _subset(record), identity, path, number, listed, words, item)
+        about = _subset(record), identity, path, number, listed
+        return Document(content, *about, words, item, spans=spans)
 
-    def _item(self, record: dict[str, Any], name: str) -> Item | None:
+    def _as_read(self, marked: Marked, tools: Any) -> tuple[str | list[int], list[TokenSpan]]:
+        """The text, or under --chat-template its tokens; and its spans."""
+        model, text, named = self.vocabulary.name, marked.text, marked.spans
+        content: str | list[int] = text
+        if self.options.chat_template:
+            turns = marked.turns or [{"role": "user", "content": text}]
+            render = partial(rendered, model=model, tools=tools)
+            content, text = templated(turns, model, tools), render(turns)
+            places = turn_spans(turns, render, text)
+            named = marked.within(text, places)
+        else:
+            places = turn_spans(marked.turns or [], as_text, text)
+        if not (named or places):
+            return content, []
+        special = bool(self.options.chat_template or self.options.special_tokens)
+        return content, in_tokens(text, self.vocabulary.token_ends(text, special), named, places)
+
+    def _item(self, record: dict[str, Any], name: str, path: Path) -> Item | None:
         """Under --skip-bad a faulty row stays a document, so that a view can say what is wrong."""
-        if not self.options.answer or all(value in (None, "") for value in record.values()):
+        if not self.options.answer:
             return None
-        prompt = record.get(column(record, name) or name)
-        item = read_item(record, prompt, self.options, self.vocabulary.size)
+        options = self.options
+        item = read_item(record, name, options, self.vocabulary.size, is_typed(path, options))
         if item.fault and not (self.options.skip_bad and _text_of(item)):
             raise ValueError(item.fault)
         return item
@@ -166,11 +199,7 @@ def _with_words(record: dict[str, Any], name: str, labels: tuple[str, ...]) -> d
 def _text(value: Any) -> str:
     if not isinstance(value, str):
         raise ValueError(f"its text is of type {type(value).__name__}, not a string")
-    try:
-        value.encode()
-    except UnicodeEncodeError as error:
-        raise ValueError("its text holds half a surrogate pair") from error
-    return value
+    return whole_text(value, "text")
 
 
 def _integers(value: Any, complaint: str) -> list[int]:

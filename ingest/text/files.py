@@ -58,8 +58,6 @@ def find_files(sources: Iterable[str | os.PathLike[str]], suffixes: Iterable[str
             for path in (_in(match, set(suffixes), passed_over) if match.is_dir() else [match])
         ]
         if not files:
-            for sheet in (path for path in passed_over if suffix_of(path) in (".xlsx", ".xls")):
-                raise UserError(f"{sheet} is a spreadsheet. Save it as CSV in UTF-8.")
             raise UserError(
                 f"{source} holds no file of a known format ({' '.join(sorted(suffixes))}). "
                 f"To read other files as plain text, name them with a glob such as '{source}/*.md'."

@@ -1,10 +1,14 @@
 """The options of reading files, and of making a corpus from them."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Annotated, Literal
 
+from cyclopts import Parameter
+
+from ingest.text.spans import require_span_name, template_fields
 from store.errors import UserError, require_at_least, require_choices
-from store.flags import TokenText
+from store.flags import Commas, TokenText
 from store.options import JobOptions
 
 
@@ -13,23 +17,35 @@ class ReadingOptions:
     encoding: str = "utf-8"
     """Encoding of text, JSON and CSV files."""
     input_format: (
-        Literal["jsonl", "json", "csv", "tsv", "parquet", "arrow", "conllu", "conll", "text"] | None
+        Literal[
+            "jsonl", "json", "csv", "tsv", "xlsx", "parquet", "arrow", "conllu", "conll", "text"
+        ]
+        | None
     ) = None
     """The files' format, where their endings do not say it. conll has a word and its tags on each
     line."""
     no_header: bool = False
     """The first row of a CSV or TSV file is data. Its columns are then named 1, 2, ..."""
     skip_lines: int = 0
-    """Lines to pass over at the top of a CSV or TSV file, such as a title."""
+    """Lines to pass over at the top of a table, such as a title. Where flags name columns, the
+    header is found without this."""
+    sheet: str | None = None
+    """The sheet of a workbook, if several could be meant."""
     quotes: Literal["csv", "text"] | None = None
     """csv: quote marks enclose fields. text: they are characters like any other. By default csv,
     but a TSV file in which that would join rows is refused."""
+
+    @property
+    def needed_columns(self) -> list[str]:
+        """Those that a table's header must have."""
+        return []
 
 
 @dataclass(frozen=True)
 class _Sources:
     sources: tuple[str, ...] = ()
-    """Files, folders or globs: JSON Lines, JSON, CSV, TSV, Parquet, Arrow, CoNLL or text."""
+    """Files, folders or globs: JSON Lines, JSON, CSV, TSV, Excel, Parquet, Arrow, CoNLL or
+    text."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -51,8 +67,16 @@ class IngestOptions(JobOptions, ReadingOptions, _Sources):
     """Column that holds the text or the conversation. By default `text`, or the only one that
     can. A nested one is written as outer.inner. With several, as good,bad, a record gives a
     document for each, and the label `column` says which."""
+    template: Annotated[str | None, TokenText] = None
+    """Build the text from columns instead, as in "Q: {question}\\nA:". Each field is a span."""
+    spans: Annotated[tuple[str, ...], Commas] = ()
+    """Columns that each hold some whole words of the text, which become a span of that name. With
+    subject:other, the column `other` holds that span of the counterfactual."""
     chat_template: bool = False
     """Read conversations through the model's chat template. A plain text is a user's turn."""
+    special_tokens: Annotated[bool | None, Parameter(negative="--no-special-tokens")] = None
+    """Read spellings such as <|im_start|> as the special tokens that they name, or as plain text.
+    By default they are plain text, but a task that has any needs one of the two flags."""
     tokens_column: str | None = None
     """Column that holds lists of token ids. Those outside `attention_mask` are dropped."""
     words_column: str | None = None
@@ -64,14 +88,25 @@ class IngestOptions(JobOptions, ReadingOptions, _Sources):
     task."""
     foil: str | None = None
     """Column that holds the wrong answer to compare with, or a list of them."""
+    choices: Annotated[tuple[str, ...], Commas] = ()
+    """Columns that hold the choices, or one that holds lists of them. --answer then names the right
+    one, and the others are the foils."""
+    answer_as: Literal["text", "letter", "index", "number"] | None = None
+    """How an answer names its choice, if the file leaves that open. An index counts from 0, and a
+    number from 1."""
+    whole_numbers: Annotated[bool | None, Parameter(negative="--no-whole-numbers")] = None
+    """Read an answer such as 5.0 as 5, or as it stands."""
     counterfactual: str | None = None
     """Column that holds another prompt, which patching takes activations from."""
+    counterfactual_template: Annotated[str | None, TokenText] = None
+    """Build that prompt from columns instead. Its fields match those of --template in order."""
     answer_ids: bool = False
     """Answers and foils are token ids."""
     no_prompt: bool = False
     """Answers and foils are whole sentences, each read after the BOS token."""
     separator: Annotated[str | None, TokenText] = None
-    """What goes between a prompt and its answer, such as " " or ""."""
+    """What goes between a prompt and its answer, such as " " or "". Its words belong to the
+    prompt."""
     game: Literal["othello", "chess"] | None = None
     """Read games: Othello as one a line (f5d6c3...), chess as PGN. Each gives one sequence."""
     reference_labels: bool = False
@@ -95,34 +130,84 @@ class IngestOptions(JobOptions, ReadingOptions, _Sources):
         if self.chat_template and (self.tokens_column or self.words_column or self.game):
             raise UserError("--chat-template is for texts and conversations. Leave it out.")
         self._check_task()
+        self._check_spans()
         if self.reference_labels and not self.game:
             raise UserError("--reference-labels is for boards. Add --game, or leave it out.")
         if self.game and self.model:
             raise UserError("A game has its own tokens. Name the --model in later commands.")
 
     def _check_task(self) -> None:
-        if not self.answer and (
-            self.task_columns or self.answer_ids or self.no_prompt or self.separator is not None
-        ):
+        of_tasks = (self.foil, self.choices, self.answer_as, self.answer_ids, self.no_prompt)
+        has_other = self.counterfactual or self.counterfactual_template
+        is_set = self.separator is not None or self.whole_numbers is not None
+        if not self.answer and (any(of_tasks) or has_other or is_set):
             raise UserError("A task needs --answer, beside its other flags.")
         if self.answer and (self.tokens_column or self.words_column or self.game):
             raise UserError("A task's prompts are texts. Name their column with --text-column.")
-        with_prompt = self.text_column or self.counterfactual or self.chat_template
-        if self.no_prompt and (with_prompt or self.answer_ids or self.separator is not None):
+        with_prompt = self.text_column or self.template or self.spans or self.chat_template
+        if self.no_prompt and (
+            with_prompt or has_other or self.answer_ids or self.separator is not None
+        ):
             raise UserError("--no-prompt takes only --answer and --foil. Leave out the others.")
+        if self.choices and (self.foil or self.answer_ids):
+            raise UserError(
+                "--choices gives the foils, as texts. Leave out --foil and --answer-ids."
+            )
+
+    def _check_spans(self) -> None:
+        fields, others = map(template_fields, (self.template, self.counterfactual_template))
+        for name in (*fields, *self.span_columns):
+            require_span_name(name)
+        if (self.template or self.spans) and (self.tokens_column or self.words_column or self.game):
+            raise UserError("Spans are of texts. Leave out --template and --spans.")
+        if self.template and (self.text_column or self.spans):
+            raise UserError(
+                "--template gives the text and its spans. Leave out --text-column and --spans."
+            )
+        if self.counterfactual_template and self.counterfactual:
+            raise UserError("Give --counterfactual or --counterfactual-template, not both.")
+        if self.counterfactual_template and len(others) != len(fields):
+            raise UserError(
+                f"--counterfactual-template has {len(others)} fields, and --template has "
+                f"{len(fields)}. They match in order, so give both as many."
+            )
+        if self.counterfactual_span_columns and not self.counterfactual:
+            raise UserError("A span such as subject:other goes with --counterfactual.")
 
     @property
-    def task_columns(self) -> dict[str, str]:
-        """By flag."""
-        named = {"answer": self.answer, "foil": self.foil, "counterfactual": self.counterfactual}
-        return {f"--{flag}": name for flag, name in named.items() if name}
+    def span_columns(self) -> dict[str, str]:
+        """The column of each span of --spans, by the span's name."""
+        return {name: name for name, _, _ in (span.partition(":") for span in self.spans)}
+
+    @property
+    def counterfactual_span_columns(self) -> dict[str, str]:
+        """Likewise, where --spans names one for the counterfactual."""
+        return {name: other for name, _, other in (s.partition(":") for s in self.spans) if other}
+
+    @property
+    def flagged_columns(self) -> list[tuple[str, str]]:
+        """Each column that a flag names beside the text's, with that flag."""
+        named: dict[str, Iterable[str | None]] = {
+            "--answer": [self.answer],
+            "--foil": [self.foil],
+            "--choices": self.choices,
+            "--counterfactual": [self.counterfactual],
+            "--template": template_fields(self.template),
+            "--counterfactual-template": template_fields(self.counterfactual_template),
+            "--spans": [*self.span_columns, *self.counterfactual_span_columns.values()],
+        }
+        return [(flag, name) for flag, names in named.items() for name in names if name]
+
+    @property
+    def needed_columns(self) -> list[str]:
+        texts = [*map(str.strip, (self.text_column or "").split(","))]
+        names = [*texts, self.tokens_column, self.words_column]
+        return [*dict.fromkeys(filter(None, [*names, *(name for _, name in self.flagged_columns)]))]
 
     @property
     def named_columns(self) -> list[str]:
-        """All that the flags may name."""
-        texts = [self.text_column, *map(str.strip, (self.text_column or "").split(","))]
-        names = [*texts, self.tokens_column, self.words_column, *self.task_columns.values()]
-        return list(dict.fromkeys(filter(None, names)))
+        """All that the flags may name. A column's own name may hold a comma."""
+        return [*dict.fromkeys(filter(None, [self.text_column, *self.needed_columns]))]
 
     @property
     def longest(self) -> int:

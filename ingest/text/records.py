@@ -13,9 +13,10 @@ import pyarrow.parquet as pq
 
 from ingest.text.class_names import ClassNames, class_names
 from ingest.text.conll import has_word_lines, read_columns, read_conllu
-from ingest.text.delimited import has_spaced_delimiters, read_delimited
+from ingest.text.delimited import delimited_rows, has_spaced_delimiters, read_table
 from ingest.text.files import naming_faults, open_text, suffix_of
 from ingest.text.options import ReadingOptions
+from ingest.text.spreadsheets import sheet_rows
 from store.errors import UserError
 
 MAX_CHARACTERS = 50_000_000
@@ -27,6 +28,8 @@ FORMATS = {
     **dict.fromkeys((".parquet", ".pq"), "parquet"),
     **dict.fromkeys((".tsv", ".tab"), "tsv"),
     **dict.fromkeys(COLUMN_FILES, "conll"),
+    **dict.fromkeys((".v4_gold_conll", ".v4_auto_conll", ".gold_conll", ".auto_conll"), "conll"),
+    **dict.fromkeys((".xlsx", ".xlsm"), "xlsx"),
     ".json": "json",
     ".csv": "csv",
     ".conllu": "conllu",
@@ -34,10 +37,7 @@ FORMATS = {
 }
 _UNREAD = {
     ".pgn": "holds chess games. Add --game chess",
-    **dict.fromkeys(
-        (".xlsx", ".xlsm", ".xls", ".ods"),
-        "is a spreadsheet. Save it as CSV in UTF-8, or in Python ingest `polars.read_excel` of it",
-    ),
+    **dict.fromkeys((".xls", ".ods"), "is a spreadsheet of another format. Save it as .xlsx"),
     **dict.fromkeys((".zip", ".tar", ".tgz", ".7z"), "is an archive. Unpack it"),
     **dict.fromkeys((".pdf", ".docx"), "is no plain text. Save its text as .txt"),
     **dict.fromkeys((".pkl", ".pickle", ".pt", ".npy"), "is not read. Save it as Parquet"),
@@ -51,6 +51,11 @@ def format_of(path: Path, options: ReadingOptions) -> str | None:
     return options.input_format or FORMATS.get(suffix_of(path))
 
 
+def is_typed(path: Path, options: ReadingOptions) -> bool:
+    """Whether its format has lists of its own, so that a string never stands for one."""
+    return format_of(path, options) not in ("csv", "tsv", "xlsx")
+
+
 def read_records(path: Path, options: ReadingOptions) -> Iterator[Record]:
     """Stream a file. One of no known format is plain text: a single record with a `text`."""
     kind = format_of(path, options)
@@ -60,9 +65,13 @@ def read_records(path: Path, options: ReadingOptions) -> Iterator[Record]:
         with naming_faults(path, options.encoding):
             yield from _columnar(path, kind)
         return
+    if kind == "xlsx":
+        yield from read_table(sheet_rows(path, options), options)
+        return
     with open_text(path, options.encoding) as file:
         if kind in ("csv", "tsv"):
-            yield from read_delimited(file, "\t" if kind == "tsv" else ",", options, MAX_CHARACTERS)
+            delimiter = "\t" if kind == "tsv" else ","
+            yield from read_table(delimited_rows(file, delimiter, options, MAX_CHARACTERS), options)
         elif kind == "jsonl":
             yield from _json_lines(file, file.name)
         elif kind == "conllu":
@@ -70,7 +79,7 @@ def read_records(path: Path, options: ReadingOptions) -> Iterator[Record]:
         elif kind == "conll":
             yield from read_columns(file, MAX_CHARACTERS)
         elif kind == "json":
-            yield from _json(file)
+            yield from _json(file, options)
         else:
             yield "line 1", _plain_text(file, stated=bool(options.input_format))
 
@@ -138,7 +147,7 @@ def _parsed(line: str) -> dict[str, Any] | str:
         return f"it is not JSON ({getattr(error, 'msg', error)})"
 
 
-def _json(file: IO[str]) -> Iterator[Record]:
+def _json(file: IO[str], options: ReadingOptions) -> Iterator[Record]:
     """One array or object, which is read whole; or JSON Lines under the name `.json`."""
     text = file.read(MAX_CHARACTERS * 10 + 1)
     if len(text) > MAX_CHARACTERS * 10:
@@ -151,22 +160,41 @@ def _json(file: IO[str]) -> Iterator[Record]:
         else:
             yield from _json_lines(io.StringIO(text), file.name)
         return
-    for number, item in enumerate(_unwrapped(value), 1):
+    for number, item in enumerate(_unwrapped(value, options), 1):
         yield f"record {number}", _as_record(item)
 
 
-def _unwrapped(value: Any) -> list:
-    """The records of an array, of an object around one array, or of pandas's object of columns."""
+def _unwrapped(value: Any, options: ReadingOptions) -> list:
+    """The records of an array, or of an object with an array, with columns or with keyed records."""
     if not isinstance(value, dict):
         return value if isinstance(value, list) else [value]
     parts = list(value.values())
     rows = list(parts[0]) if parts and isinstance(parts[0], dict) else []
     if "".join(rows).isdigit() and all(isinstance(p, dict) and list(p) == rows for p in parts):
         return [{name: cells[row] for name, cells in value.items()} for row in rows]
+    if _has_keyed_records(value, options):
+        return _with_keys(value, options)
     arrays = [p for p in parts if isinstance(p, list) and p and isinstance(p[0], dict)]
     is_chat = any({"role", "from"} & array[0].keys() for array in arrays)
     wraps = len(arrays) == 1 and not is_chat and not isinstance(value.get("text"), str)
     return arrays[0] if wraps else [value]
+
+
+def _has_keyed_records(value: dict[str, Any], options: ReadingOptions) -> bool:
+    """Whether it holds several objects that share a field, and no flag names one of them."""
+    if len(value) < 2 or not all(isinstance(part, dict) for part in value.values()):
+        return False
+    named = [name.partition(".")[0] for name in options.needed_columns]
+    is_one_record = "text" in value or (named and all(name in value for name in named))
+    return not is_one_record and bool(set.intersection(*map(set, value.values())))
+
+
+def _with_keys(records: dict[str, dict], options: ReadingOptions) -> list[dict]:
+    """Each with its key in the column `key`. If only the keys can be texts, they are `text`."""
+    cells = [(name, cell) for record in records.values() for name, cell in record.items()]
+    has_text = any(name == "text" or len(str(cell).split()) > 3 for name, cell in cells)
+    is_text = not (has_text or "".join(records).isdigit() or "key" in options.needed_columns)
+    return [{"text" if is_text else "key": key} | record for key, record in records.items()]
 
 
 def _as_record(value: Any) -> dict[str, Any] | str:
@@ -180,6 +208,11 @@ def column(record: dict[str, Any], name: str) -> str | None:
     if name in record:
         return name
     return next((key for key in record if key.strip().lower() == name.strip().lower()), None)
+
+
+def cell_of(record: dict[str, Any], name: str | None) -> Any:
+    """The record's value in a column, or None."""
+    return record.get(column(record, name) or name) if name else None
 
 
 def lifted(record: dict[str, Any], names: Iterable[str]) -> dict[str, Any]:

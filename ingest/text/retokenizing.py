@@ -13,9 +13,11 @@ from ingest.model.options import ModelOptions
 from ingest.text.corpus import find_corpus, read_sequences
 from ingest.text.document_tables import documents_of
 from ingest.text.documents import Document
+from ingest.text.ingestion import INGEST
 from ingest.text.options import IngestOptions
+from ingest.text.spans import Span, TokenSpan, in_tokens
 from ingest.text.tasks import Item
-from ingest.text.tokenization import INGEST, number_sequences, tokenize_documents
+from ingest.text.tokenization import number_sequences, tokenize_documents
 from ingest.text.vocabulary import Vocabulary
 from ingest.text.words import Word
 from store.errors import UserError
@@ -82,11 +84,13 @@ def corpus_for(store: Folder, corpus: Run, model: str | None) -> Run:
     say_once(f"{vocabulary.name} has another tokenizer, so it reads the corpus {name!r}.")
     saved: dict[str, Any] = {f.name: spec[f.name] for f in fields(IngestOptions) if f.name in spec}
     options = replace(IngestOptions(**saved), tokens_column=None, pad_token=None, min_length=1)
+    if options.answer and options.special_tokens is None:  # the first tokenizer saw plain text
+        options = replace(options, special_tokens=options.chat_template)
     if options.answer:  # a prompt is never cut, and may now have more tokens
         options = replace(options, length=max(options.longest, locate(vocabulary.name).context))
 
     def build(work: Work) -> None:
-        documents = _stored_documents(corpus, documents_of(store, corpus))
+        documents = _stored_documents(corpus, documents_of(store, corpus), vocabulary)
         number_sequences(work, tokenize_documents(work, documents, _ROOT, vocabulary, options))
         work.once("vocabulary", lambda shard: shard.table("tokens", vocabulary.table()))
         work.facts |= {
@@ -109,7 +113,7 @@ def _name_for(store: Folder, corpus: Run, model: str) -> str:
     return (own or [name for name in names if name not in owners] or names[::-1])[0]
 
 
-def _stored_documents(corpus: Run, described: Run) -> Iterator[Document]:
+def _stored_documents(corpus: Run, described: Run, vocabulary: Vocabulary) -> Iterator[Document]:
     """Each keeps its number and its hash, and so its folds."""
     tokenizer = Vocabulary(corpus.spec["model"]).tokenizer
     sequences = corpus.scan("sequences").select("document", "sequence", "subset").collect()
@@ -127,6 +131,9 @@ def _stored_documents(corpus: Run, described: Run) -> Iterator[Document]:
         )
         words = described.scan("words").filter(inside).sort("word").collect()
         words_of = words.partition_by("document", as_dict=True)
+        spans_of = (
+            corpus.scan("spans").filter(inside).collect().partition_by("document", as_dict=True)
+        )
         for row in part.iter_rows(named=True):
             own = pieces[(number := row["document"],)]
             ids = [token for sequence in own["sequence"] for token in tokens[sequence].tolist()]
@@ -138,7 +145,16 @@ def _stored_documents(corpus: Run, described: Run) -> Iterator[Document]:
                 Item(**json.loads(items[number])) if number in items else None,
                 number,
                 row["split_by"],
+                _spans_in(text, spans_of[number,], vocabulary) if (number,) in spans_of else (),
             )
+
+
+def _spans_in(text: str, stored: pl.DataFrame, vocabulary: Vocabulary) -> list[TokenSpan]:
+    """The stored spans in the new tokens. A task's are made anew from its rows instead."""
+    by_kind: dict[str, list[Span]] = {"named": [], "turn": [], "between": []}
+    for name, own, start, kind in stored["span", "text", "first_character", "kind"].rows():
+        by_kind[kind].append(Span(name, start, start + len(own)))
+    return in_tokens(text, vocabulary.token_ends(text), by_kind["named"], by_kind["turn"])
 
 
 def _words_in(text: str, words: pl.DataFrame) -> Iterator[Word]:

@@ -2,31 +2,40 @@
 
 import json
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
 import polars as pl
 
-from ingest.text.cells import as_list
-from ingest.text.chats import as_text, rendered, turns_of
+from ingest.text import spans
+from ingest.text.answers import Answer, read_answers, whole_text
+from ingest.text.chats import as_text, before_answer, turn_spans, turns_of
+from ingest.text.marking import Marked, from_template, with_named_spans
 from ingest.text.options import IngestOptions
-from ingest.text.records import column
+from ingest.text.records import cell_of
+from ingest.text.spans import Span, TokenSpan
 from ingest.text.vocabulary import Vocabulary
 
-Answer = str | list[int]
-"""A text, or token ids."""
 CHANGED = "its prompt's tokens change when the answer follows"
 
 
 @dataclass(frozen=True)
 class Item:
-    """One row as the user gave it."""
+    """One row as the user gave it. Under --chat-template, a conversation is kept as JSON."""
 
     prompt: str
     counterfactual: str | None
     answers: list[Answer]
     foils: list[Answer]
     fault: str | None = None
+    spans: Sequence[Sequence[Span]] = field(default_factory=list)
+    """Those of the prompt, and of any counterfactual."""
+    turns: Sequence[Sequence[Span]] = field(default_factory=list)
+    """Likewise, the turns of conversations that were joined as plain text."""
+
+    @property
+    def prompts(self) -> list[str]:
+        return [self.prompt] if self.counterfactual is None else [self.prompt, self.counterfactual]
 
 
 @dataclass(frozen=True)
@@ -37,133 +46,164 @@ class TokenizedItem:
     foils: list[list[int]]
     reason: str | None
     """Why it cannot be scored, if it cannot."""
-    joins_letters: bool
+    spans: list[list[TokenSpan]]
+    """Those of the prompt, and of any counterfactual."""
 
 
-def read_item(record: dict[str, Any], prompt: Any, options: IngestOptions, size: int) -> Item:
-    """`size` is the vocabulary's. A row that makes no sense comes back with its `fault`."""
+def read_item(
+    record: dict[str, Any], column: str, options: IngestOptions, size: int, is_typed: bool
+) -> Item:
+    """The row whose prompt is in `column`. One that makes no sense comes back with its `fault`.
 
-    def cell(name: str | None) -> Any:
-        return record.get(column(record, name) or name) if name else None
-
-    text = "" if options.no_prompt else _prompt_text(prompt, options)
+    `size` and `is_typed` are as in `read_answers`.
+    """
+    prompt = Marked("") if options.no_prompt else _marked(cell_of(record, column))
     try:
-        answers = _answers(cell(options.answer), "answer", options, size)
-        foils = _answers(cell(options.foil), "foil", options, size) if options.foil else []
-        if shared := [answer for answer in answers if answer in foils]:
-            raise ValueError(f"its answer {shared[0]!r} is also its foil")
-        other = (
-            _prompt_text(cell(options.counterfactual), options) if options.counterfactual else None
-        )
-        if other is not None and not other.strip():
-            raise ValueError("its counterfactual is empty")
-        if not (text.strip() or options.no_prompt):
+        if options.template:
+            prompt = from_template(record, options.template, options)
+        answers, foils = read_answers(record, options, size, is_typed)
+        if not (prompt.text.strip() or options.no_prompt):
             raise ValueError("its prompt is empty")
+        prompt = with_named_spans(record, prompt, options.span_columns, options)
+        sides = [prompt, *_counterfactual(record, prompt, options)]
     except ValueError as problem:
-        return Item(text, None, [], [], str(problem))
-    return Item(text, other, answers, foils)
+        return Item(_as_given(prompt, options), None, [], [], str(problem))
+    texts = [_as_given(side, options) for side in sides]
+    turns = [turn_spans(side.turns or [], as_text, side.text) for side in sides]
+    other = texts[1] if texts[1:] else None
+    return Item(texts[0], other, answers, foils, None, [side.spans for side in sides], turns)
 
 
-def _prompt_text(value: Any, options: IngestOptions) -> str:
+def _marked(value: Any) -> Marked:
     if turns := turns_of(value):
-        return json.dumps(turns) if options.chat_template else as_text(turns)
-    return value if isinstance(value, str) else "" if value is None else json.dumps(value)
+        return Marked(as_text(turns), turns)
+    return Marked(value if isinstance(value, str) else "" if value is None else json.dumps(value))
 
 
-def _answers(value: Any, role: str, options: IngestOptions, size: int) -> list[Answer]:
-    if options.answer_ids and isinstance(value, str):
-        try:
-            value = json.loads(value or "null")
-        except ValueError:
-            raise ValueError(f"its {role} {value[:40]!r} is no token id") from None
-    listed = value if isinstance(value, list) else as_list(value)
-    members = [value] if listed is None else listed
-    if not members or any(member in (None, "", []) for member in members):
-        raise ValueError(f"its {role} is empty")
-    answers: list[Answer] = []
-    for member in members:
-        answer = _ids(member, role, size) if options.answer_ids else _text(member, role)
-        answers += [answer] * (answer not in answers)
-    return answers
+def _as_given(marked: Marked, options: IngestOptions) -> str:
+    return json.dumps(marked.turns) if marked.turns and options.chat_template else marked.text
 
 
-def _ids(member: Any, role: str, size: int) -> list[int]:
-    ids = member if isinstance(member, list) else [member]
-    if not all(type(token) in (int, float) and token % 1 == 0 for token in ids):
-        raise ValueError(f"its {role} {member!r} is no token id")
-    if outside := [token for token in ids if not 0 <= token < size]:
-        raise ValueError(f"its {role} {outside[0]} is outside the vocabulary (0 to {size - 1})")
-    return [*map(int, ids)]
+def _counterfactual(record: dict[str, Any], prompt: Marked, options: IngestOptions) -> list[Marked]:
+    """The counterfactual with its spans, if the task has one."""
+    if options.counterfactual_template:
+        other = from_template(record, options.counterfactual_template, options)
+    elif options.counterfactual:
+        other = _marked(cell_of(record, options.counterfactual))
+        found = spans.aligned(prompt.text, prompt.spans, other.text) if prompt.spans else []
+        other = Marked(other.text, other.turns, found)
+    else:
+        return []
+    if not whole_text(other.text, "counterfactual").strip():
+        raise ValueError("its counterfactual is empty")
+    return [with_named_spans(record, other, options.counterfactual_span_columns, options)]
 
 
-def _text(member: Any, role: str) -> str:
-    if isinstance(member, list | dict):
-        raise ValueError(f"its {role} is a {type(member).__name__} inside a list, not a text")
-    return member if isinstance(member, str) else json.dumps(member, default=str)
+@dataclass(frozen=True)
+class Stem:
+    """All that the model reads before an answer."""
+
+    text: str
+    spaces: str
+    """Those that followed `text`. They go with the answer, as tokenizers have it."""
+    starts_reply: bool
+    named: Sequence[Span]
+    turns: Sequence[Span]
+
+    def followed_by(self, answer: str, options: IngestOptions) -> str:
+        if self.starts_reply:
+            answer = answer.lstrip(" ") or answer
+        if (options.separator or "").endswith(" ") and answer[0] == " ":
+            return self.text + answer
+        return self.text + self.spaces + answer
+
+
+def stem_of(item: Item, side: int, vocabulary: Vocabulary, options: IngestOptions) -> Stem:
+    """That of the prompt, which is side 0, or of the counterfactual."""
+    text, separator, starts_reply = item.prompts[side], options.separator or "", False
+    named = [Span(*span) for span in item.spans[side]] if item.spans else []
+    places = [Span(*span) for span in item.turns[side]] if item.turns else []
+    if options.chat_template:
+        turns = turns_of(text) or [{"role": "user", "content": text}]
+        text = before_answer(turns, vocabulary.name)
+        places = turn_spans(turns, lambda own: before_answer(own, vocabulary.name), text)
+        named = Marked(as_text(turns), turns, named).within(text, places)
+        starts_reply = turns[-1]["role"] != "assistant" and not separator.strip(" ")
+        separator = "" if starts_reply else separator
+    text += "" if separator == " " and text.endswith(" ") else separator
+    kept = text if options.answer_ids else text.rstrip(" ")
+    return Stem(kept, text[len(kept) :], starts_reply, named, places)
 
 
 def tokenize_items(
     items: Sequence[Item], vocabulary: Vocabulary, options: IngestOptions
 ) -> list[TokenizedItem]:
     """Each answer is tokenized together with its prompt, since tokens may span the joint."""
-    stems = [[_stem(text, vocabulary, options) for text in _prompts(item)] for item in items]
-    texts = {stem: None for pair in stems for stem, _ in pair}
-    for item, pair in zip(items, stems, strict=True):
-        words = [answer for answer in (*item.answers, *item.foils) if isinstance(answer, str)]
-        texts |= {_joined(*stem, word, options): None for stem in pair for word in words}
-    if options.chat_template:
-        encoded = {text: vocabulary.encode_with_special_tokens(text) for text in texts}
-    else:
-        encoded = dict(zip(texts, vocabulary.encode(list(texts)), strict=True))
-    return [
-        _tokenized(item, pair, encoded, options) for item, pair in zip(items, stems, strict=True)
+    stems = [
+        [stem_of(item, side, vocabulary, options) for side in range(len(item.prompts))]
+        for item in items
     ]
-
-
-def _prompts(item: Item) -> list[str]:
-    return [item.prompt] if item.counterfactual is None else [item.prompt, item.counterfactual]
-
-
-def _stem(prompt: str, vocabulary: Vocabulary, options: IngestOptions) -> tuple[str, str]:
-    """The text before the answer, and the spaces at its end, which go with the answer."""
-    if options.chat_template:
-        turns = turns_of(prompt) or [{"role": "user", "content": prompt}]
-        return rendered(turns, vocabulary.name, reply=True), ""
-    stem = prompt if options.answer_ids else prompt.rstrip(" ")
-    return stem, prompt[len(stem) :]
-
-
-def _joined(stem: str, spaces: str, answer: str, options: IngestOptions) -> str:
-    has_space = bool(spaces) or answer[0] == " "
-    separator = "" if options.separator == " " and has_space else options.separator or ""
-    return stem + spaces + separator + answer
+    return [_tokenized(*pair, vocabulary, options) for pair in zip(items, stems, strict=True)]
 
 
 def _tokenized(
-    item: Item, stems: list[tuple[str, str]], encoded: dict[str, list[int]], options: IngestOptions
+    item: Item, stems: list[Stem], vocabulary: Vocabulary, options: IngestOptions
 ) -> TokenizedItem:
-    def after(stem: tuple[str, str], answer: Answer) -> list[int] | None:
-        if not isinstance(answer, str):
-            return answer
-        start, whole = encoded[stem[0]], encoded[_joined(*stem, answer, options)]
-        return whole[len(start) :] if whole[: len(start)] == start else None
-
-    members = [[after(stem, answer) for answer in (*item.answers, *item.foils)] for stem in stems]
-    tokens, count, reason = [ids or [] for ids in members[0]], len(item.answers), item.fault
-    if not all(members[0]):
-        reason = CHANGED
-    elif members[-1] != members[0]:
-        reason = "its answer has other tokens after the counterfactual"
-    elif any(ids in tokens[count:] for ids in tokens[:count]):
-        reason = "its answer and its foil have the same tokens"
-    first = item.answers[0] if item.answers else ""
-    joins = isinstance(first, str) and item.prompt[-1:].isalnum() and first[:1].isalnum()
-    prompt, *other = (encoded[stem] for stem, _ in stems)
-    answers, foils = (
-        [*map(list, dict.fromkeys(map(tuple, part)))] for part in (tokens[:count], tokens[count:])
+    members = [*item.answers, *item.foils]
+    prompts, ends, tails = zip(
+        *(_cut_at_joint(stem, members, vocabulary, options) for stem in stems), strict=True
     )
-    joins = joins and not options.chat_template
-    return TokenizedItem(prompt, other[0] if other else None, answers, foils, reason, joins)
+    count, reason = len(item.answers), item.fault
+    answers, foils = _distinct(tails[0][:count]), _distinct(tails[0][count:])
+    if not all(tails[0]):
+        reason = CHANGED
+    elif tails[-1] != tails[0]:
+        reason = "its answer has other tokens after the counterfactual"
+    elif {*map(tuple, answers)} & {*map(tuple, foils)}:
+        reason = "its answer and its foil have the same tokens"
+    named = [stem.named for stem in stems]
+    if len(stems) == 2 and not (options.template or options.spans):
+        named = [*spans.changed(stems[0].text, stems[1].text)]
+    in_tokens = [
+        spans.in_tokens(stem.text, own_ends, own, stem.turns)
+        for stem, own_ends, own in zip(stems, ends, named, strict=True)
+    ]
+    other = prompts[1] if len(stems) == 2 else None
+    return TokenizedItem(prompts[0], other, answers, foils, reason, in_tokens)
+
+
+def _cut_at_joint(
+    stem: Stem, members: list[Answer], vocabulary: Vocabulary, options: IngestOptions
+) -> tuple[list[int], list[int], list[list[int]]]:
+    """The prompt's tokens, the character after each, and the tokens of each answer or foil.
+
+    The prompt has the tokens that it has before the first answer: a blank line, say, is one token
+    at the end of a text and two before a word. An answer that merges with it gets no tokens.
+    """
+    special = bool(options.chat_template or options.special_tokens)
+    words = [member for member in members if isinstance(member, str)]
+    texts = [stem.text, *(stem.followed_by(word, options) for word in words)]
+    alone, *wholes = vocabulary.encodings(texts, special)
+    prompt, ends = alone.ids, [end for _, end in alone.offsets]
+    if wholes and wholes[0].ids[: len(prompt)] != prompt:
+        joined = [end for _, end in wholes[0].offsets if end <= len(stem.text)]
+        if joined and joined[-1] == len(stem.text):
+            prompt, ends = wholes[0].ids[: len(joined)], joined
+    tails = {
+        word: ids[len(prompt) :] if ids[: len(prompt)] == prompt else []
+        for word, ids in zip(words, (whole.ids for whole in wholes), strict=True)
+    }
+    return prompt, ends, [tails[m] if isinstance(m, str) else m for m in members]
+
+
+def _distinct(members: list[list[int]]) -> list[list[int]]:
+    """Without those that repeat or extend another, whose probability that one already holds."""
+    kept: list[list[int]] = []
+    for ids in sorted(members):
+        if not (kept and kept[-1] and ids[: len(kept[-1])] == kept[-1]):
+            kept.append(ids)
+    needed = {*map(tuple, kept)}
+    return [[*ids] for ids in dict.fromkeys(map(tuple, members)) if ids in needed]
 
 
 def task_rows(

@@ -2,12 +2,13 @@
 
 import codecs
 import json
+import re
 from collections.abc import Callable, Iterable
 from functools import cached_property, lru_cache
 from pathlib import Path
 
 import polars as pl
-from tokenizers import Tokenizer, models
+from tokenizers import Encoding, Tokenizer, models
 
 from ingest.model.hub import fetch
 from ingest.text.alphabets import ALPHABETS, PREFIX
@@ -39,13 +40,29 @@ class Vocabulary:
         added = self.tokenizer.get_added_tokens_decoder()
         return {number for number, token in added.items() if token.special}
 
-    def encode(self, texts: list[str]) -> list[list[int]]:
-        encodings = self.tokenizer.encode_batch_fast(texts, add_special_tokens=False)
+    def encode(self, texts: list[str], special: bool = False) -> list[list[int]]:
+        """With `special`, a special token's spelling is that token, and otherwise plain text."""
+        encodings = self._reader(special).encode_batch_fast(texts, add_special_tokens=False)
         return [encoding.ids for encoding in encodings]
 
-    def encode_with_special_tokens(self, text: str) -> list[int]:
-        """As `encode`, but a special token's spelling is that token."""
-        return _with_special_tokens(self.tokenizer).encode(text, add_special_tokens=False).ids
+    def encodings(self, texts: list[str], special: bool) -> list[Encoding]:
+        """As `encode`, with the characters that each token covers."""
+        return self._reader(special).encode_batch(texts, add_special_tokens=False)
+
+    def token_ends(self, text: str, special: bool = False) -> list[int]:
+        """The character after each token."""
+        return [end for _, end in self.encodings([text], special)[0].offsets]
+
+    def spells_special_token(self, text: str) -> bool:
+        return bool(self._special_spellings.search(text))
+
+    @cached_property
+    def _special_spellings(self) -> re.Pattern:
+        spellings = (self.tokenizer.id_to_token(token) for token in self.special_tokens)
+        return re.compile("|".join(map(re.escape, spellings)) or "(?!)")
+
+    def _reader(self, special: bool) -> Tokenizer:
+        return _with_special_tokens(self.tokenizer) if special else self.tokenizer
 
     def token_starts(self, texts: list[str]) -> list[list[int]]:
         """For each text, the character at which each of its tokens starts."""

@@ -158,7 +158,7 @@ def test_a_refusal_names_the_real_cause(read, tmp_path):
         ("b.jsonl", "{oops\n", {"skip_bad": True}, "line 1: it is not JSON"),
         ("c.jsonl", lines({"text": ""}), {}, "1 empty records"),
         ("a.jsonl", None, {"min_length": 9}, "--min-length"),
-        ("a.xlsx", "PK", {}, "Save it as CSV"),
+        ("a.xlsx", "PK", {}, "is no .xlsx workbook"),
         ("a.pgn", "1. e4 *", {}, "--game chess"),
         ("part-00", lines({"text": TWO[0]}), {}, "--input-format jsonl"),
     ]:
