@@ -23,9 +23,9 @@ from sklearn.preprocessing import StandardScaler
 
 import residb
 from analysis.labels.cross_validation import shuffled_labels, tokens_of
-from analysis.labels.dataset import Dataset, read_dataset
-from analysis.labels.options import LabelOptions
 from analysis.methods.penalised import C_GRID
+from analysis.samples.labelled.dataset import Dataset, read_dataset
+from analysis.samples.labelled.options import LabelOptions
 from ingest.model.hub import DEFAULT_MODEL
 from ingest.text.corpus import find_corpus
 

@@ -15,10 +15,10 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.preprocessing import StandardScaler
 
 import residb
-from analysis.labels.dataset import read_dataset
-from analysis.labels.options import LabelOptions
 from analysis.methods.design import Design
 from analysis.methods.penalised import fit_penalised
+from analysis.samples.labelled.dataset import read_dataset
+from analysis.samples.labelled.options import LabelOptions
 from ingest.activations.capture import stored_activations
 from ingest.text.corpus import find_corpus
 from residb.api import Store

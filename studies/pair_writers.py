@@ -10,9 +10,9 @@ import polars as pl
 import torch
 from page import SMALL, heads, latest, table
 
-from analysis.pairs.codes import read_codes
-from analysis.pairs.design import reference_tokens
-from analysis.pairs.grid import trees
+from analysis.directions.pair_codes.codes import read_codes
+from analysis.directions.pair_codes.design import reference_tokens
+from analysis.directions.pair_codes.grid import trees
 from ingest.model.engine.edits import Condition, set_to
 from ingest.model.engine.readouts import activation
 from ingest.model.options import ModelOptions

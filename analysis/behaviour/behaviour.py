@@ -7,7 +7,7 @@ import polars as pl
 from analysis.behaviour.intervention import Intervention, find_intervention
 from analysis.behaviour.options import CONTROLS, BehaviourOptions
 from analysis.behaviour.trigram_model import score_by_counts
-from analysis.directions.controls import chosen_controls
+from analysis.experiment.controls import chosen_controls
 from analysis.experiment.declaration import Experiment
 from analysis.experiment.summaries import summary
 from analysis.tasks.task import Task, find_task

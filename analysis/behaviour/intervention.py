@@ -8,7 +8,7 @@ import polars as pl
 
 from analysis.behaviour.options import BehaviourOptions
 from analysis.directions.stored_probes import LABEL_PREFIX, find_for_model
-from analysis.labels.erasure import label_eraser
+from analysis.interventions.label_eraser import label_eraser
 from analysis.methods.geometry import random_directions
 from analysis.signals.finding import (
     check_widths,

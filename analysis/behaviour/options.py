@@ -6,7 +6,7 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
-from analysis.directions.controls import chosen_controls
+from analysis.experiment.controls import chosen_controls
 from analysis.signals.options import NUMBER
 from analysis.tasks.options import TaskOptions
 from store.errors import UserError, require_at_least

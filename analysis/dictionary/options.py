@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Annotated, Literal
 
-from analysis.directions.controls import chosen_controls
+from analysis.experiment.controls import chosen_controls
 from ingest.features.options import FeatureOptions
 from ingest.model.options import ModelOptions
 from store.errors import UserError, require_at_least

@@ -14,8 +14,8 @@ from analysis.dictionary.stored import (
     require_same_bos,
 )
 from analysis.dictionary.train import train
-from analysis.directions.controls import chosen_controls
 from analysis.directions.feature_probes import probes_for
+from analysis.experiment.controls import chosen_controls
 from analysis.experiment.declaration import Command, Experiment
 from analysis.samples.sample import natural_sample
 from ingest.activations.capture import capture

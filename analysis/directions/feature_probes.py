@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any
 
 import polars as pl
 
-from analysis.directions.controls import chosen_controls
 from analysis.directions.options import CONTROLS, ProbeOptions
+from analysis.experiment.controls import chosen_controls
 from analysis.samples.options import SampleOptions
 from analysis.samples.sample import Swaps, sample
 from ingest.activations.capture import capture

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Annotated, Literal
 
-from analysis.directions.controls import chosen_controls
+from analysis.experiment.controls import chosen_controls
 from analysis.samples.options import SampleOptions
 from ingest.features.options import FeatureOptions
 from ingest.model.options import ModelOptions

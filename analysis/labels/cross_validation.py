@@ -11,10 +11,10 @@ import torch
 from scipy.sparse import csr_array
 from scipy.special import log_softmax
 
-from analysis.labels.dataset import Dataset
-from analysis.labels.targets import Target
 from analysis.methods.label_metrics import Estimate, Sampling, class_metrics, number_metrics
-from analysis.methods.probes import Fold, ProbeMethod, TrainingSet, probe_methods
+from analysis.methods.probes import Fold, ProbeMethod, probe_methods
+from analysis.samples.labelled.dataset import Dataset
+from analysis.samples.labelled.targets import Target
 from ingest.model.device import HOST
 from ingest.text.corpus import read_sequences
 
@@ -99,7 +99,7 @@ def probe_scorer(
 ) -> Scorer:
     """With `usable` [row], only those rows are fitted on."""
     fitted = np.flatnonzero(dataset.trainable if usable is None else dataset.trainable & usable)
-    rows = training_set(dataset, seed, x, fitted, device)
+    rows = dataset.training_set(seed, x, fitted, device)
 
     def fold(train: np.ndarray) -> Fold:
         inner = dataset.held_out(seed, fitted[used := np.isin(fitted, train)])
@@ -115,20 +115,6 @@ def probe_scorer(
             yield probe(x[test]) if dataset.target.classes else probe.exactly(x[test])
 
     return score
-
-
-def training_set(
-    dataset: Dataset, seed: int, x: Any, train: np.ndarray, device: torch.device = HOST
-) -> TrainingSet:
-    """`train` are the numbers of its rows, in order."""
-    return TrainingSet(
-        x if len(train) == x.shape[0] else x[train],
-        dataset.y[train],
-        None if device.type == "cpu" else device,
-        classes=len(dataset.target.classes),
-        held_out=dataset.held_out(seed, train),
-        prior=dataset.class_shares,
-    )
 
 
 def shuffled_labels(dataset: Dataset, seed: int) -> np.ndarray:

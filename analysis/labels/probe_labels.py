@@ -9,14 +9,14 @@ import polars as pl
 import pyarrow as pa
 
 from analysis.dictionary.stored import find_sae_for
-from analysis.directions.controls import chosen_controls
 from analysis.directions.stored_probes import LABEL_PREFIX
+from analysis.experiment.controls import chosen_controls
 from analysis.experiment.declaration import Experiment
 from analysis.experiment.summaries import summary
-from analysis.labels.dataset import Dataset, read_dataset
 from analysis.labels.latents import PooledLatents, pooled_latents
-from analysis.labels.options import CONTROLS, LabelOptions
 from analysis.methods.geometry import median_norm
+from analysis.samples.labelled.dataset import Dataset, read_dataset
+from analysis.samples.labelled.options import CONTROLS, LabelOptions
 from analysis.signals.signal import Units
 from ingest.activations.capture import stored_activations
 from ingest.activations.pooling import OUTLIER, Pooled, pooled
@@ -338,11 +338,9 @@ def _prediction_rows(study: _Study, predictions: "Predictions") -> pl.DataFrame:
 
 
 def _fit_to_all(study: _Study, x: np.ndarray, k: int | None, seed: int) -> "Probe":
-    from analysis.labels.cross_validation import training_set
-
     fitted, usable = study.dataset.trainable, study.usable(x)
     chosen = np.flatnonzero(fitted if usable is None else fitted & usable)
-    rows = training_set(study.dataset, seed, x, chosen, study.device)
+    rows = study.dataset.training_set(seed, x, chosen, study.device)
     return _method(study.options, k).fit(rows)
 
 

@@ -69,7 +69,6 @@ class Prompts:
         self.has_foils = bool(sides[0][1])
         counts = [len(tree.rows) for tree in self.trees]
         asked = np.arange(len(counts)).repeat(counts), np.concatenate([t.rows for t in self.trees])
-        other = rows["counterfactual" if role == "prompt" else "prompt"].to_list()
         self.passages = replace(
             Passages.of(self._whole(prompts), asked),
             counterfactuals=Prompts(

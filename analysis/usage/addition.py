@@ -6,14 +6,14 @@ from functools import partial
 import numpy as np
 import polars as pl
 
+from analysis.directions.pair_codes.options import CodeOptions
+from analysis.directions.pair_codes.runs import codes_for
 from analysis.directions.stored import list_directions, read_directions
 from analysis.directions.stored_probes import PAIR_PREFIX
 from analysis.experiment.declaration import Experiment
 from analysis.methods.geometry import random_directions
 from analysis.methods.latent_vector import latent_vector
 from analysis.methods.neighbours import unit
-from analysis.pairs.options import CodeOptions
-from analysis.pairs.pairs import codes_for
 from analysis.samples.options import WINDOW
 from analysis.samples.sets import labels, probing_sets
 from analysis.usage.direction_windows import prepare_any

@@ -10,7 +10,7 @@ import polars as pl
 from analysis.directions.erasers import eraser_row
 from analysis.directions.stored_probes import LABEL_PREFIX
 from analysis.experiment.declaration import Experiment
-from analysis.labels.erasure import label_eraser
+from analysis.interventions.label_eraser import label_eraser
 from analysis.samples.options import SampleOptions
 from analysis.samples.sample import sample
 from analysis.samples.sets import ProbingSet, probed_features, probing_sets

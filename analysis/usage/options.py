@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 
 from cyclopts import Parameter
 
-from analysis.pairs.options import CodeOptions
+from analysis.directions.pair_codes.options import CodeOptions
 from analysis.signals.options import NUMBER, SignalOptions
 from ingest.features.options import FeatureOptions
 from ingest.model.options import ModelOptions

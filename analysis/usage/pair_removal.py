@@ -5,12 +5,12 @@ from functools import partial
 import numpy as np
 import polars as pl
 
+from analysis.directions.pair_codes.options import CodeOptions
+from analysis.directions.pair_codes.runs import codes_for
 from analysis.directions.stored import read_directions
 from analysis.experiment.declaration import Experiment
 from analysis.methods.geometry import random_directions
 from analysis.methods.neighbours import unit
-from analysis.pairs.options import CodeOptions
-from analysis.pairs.pairs import codes_for
 from analysis.samples.options import WINDOW
 from analysis.usage.options import PairRemovalOptions
 from analysis.usage.preparation import feature_rng, list_features

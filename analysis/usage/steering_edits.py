@@ -10,7 +10,7 @@ import polars as pl
 
 from analysis.directions.erasers import load_eraser
 from analysis.directions.stored_probes import LABEL_PREFIX, find_for_model, typical_norm
-from analysis.labels.erasure import label_eraser
+from analysis.interventions.label_eraser import label_eraser
 from analysis.signals.finding import check_widths, find_signals, sae_names, site_of, with_directions
 from analysis.signals.names import parse
 from analysis.signals.signal import Scalar

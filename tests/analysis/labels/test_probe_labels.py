@@ -10,8 +10,8 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import residb
-from analysis.labels.targets import class_target
 from analysis.methods.penalised import C_GRID
+from analysis.samples.labelled.targets import class_target
 from ingest.activations import pooling
 from ingest.model.config import ModelConfig
 from tests.conftest import labelled_rows, plain_model, save_model

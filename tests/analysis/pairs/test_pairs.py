@@ -5,9 +5,9 @@ import torch
 from numpy.testing import assert_allclose
 from scipy.stats import spearmanr
 
+from analysis.directions.pair_codes import codes
+from analysis.directions.pair_codes import grid as trees
 from analysis.methods.interaction import pair_codes, variance_shares
-from analysis.pairs import codes
-from analysis.pairs import grid as trees
 from analysis.usage.pair_removal import removed_vectors
 from tests.conftest import plain_model
 

@@ -8,7 +8,7 @@ from tokenizers import Tokenizer, decoders, models, normalizers
 from torch.testing import assert_close
 
 import residb
-from analysis.pairs.grid import grid_residuals
+from analysis.directions.pair_codes.grid import grid_residuals
 from analysis.usage.tuned_lens import new_lens
 from ingest.model import loading
 from ingest.model.engine.batches import everywhere

@@ -8,8 +8,8 @@ import polars as pl
 
 from analysis.directions.erasers import eraser_row
 from analysis.directions.stored_probes import LABEL_PREFIX, label_of
-from analysis.labels.dataset import Dataset, read_dataset
-from analysis.labels.options import LabelOptions
+from analysis.samples.labelled.dataset import Dataset, read_dataset
+from analysis.samples.labelled.options import LabelOptions
 from ingest.activations.pooling import pooled
 from ingest.model.config import ModelConfig
 from ingest.model.sites import Site
@@ -87,7 +87,6 @@ def _fit(shard: Shard, dataset: Dataset, x: np.ndarray, name: str, devices: str 
     import torch
     from sklearn.metrics import f1_score
 
-    from analysis.labels.cross_validation import training_set
     from analysis.methods.erasers import IncompleteErasureError, fit_concept_eraser, in_float32
     from analysis.methods.probes import probe_methods
     from ingest.model.device import find_device
@@ -108,7 +107,7 @@ def _fit(shard: Shard, dataset: Dataset, x: np.ndarray, name: str, devices: str 
     def retrained(vectors: np.ndarray) -> list[float | None]:
         if not classes or len(scored) == 0 or len(set(y[retraining])) < 2:
             return [None, None]
-        probe = probe_methods()["linear"].fit(training_set(dataset, 0, vectors, retraining, device))
+        probe = probe_methods()["linear"].fit(dataset.training_set(0, vectors, retraining, device))
         said = probe(vectors).argmax(1) if classes > 2 else probe(vectors) > 0
         average = "macro" if classes > 2 else "binary"
         return [f1_score(y[rows], said[rows], average=average) for rows in (retraining, scored)]

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from analysis.labels.options import LabelOptions
+from analysis.samples.labelled.options import LabelOptions
 from store.errors import UserError
 
 log = logging.getLogger("residb")

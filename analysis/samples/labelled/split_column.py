@@ -4,7 +4,7 @@ import logging
 import re
 from collections.abc import Sequence
 
-from analysis.labels.options import LabelOptions
+from analysis.samples.labelled.options import LabelOptions
 from store.errors import UserError, unknown
 from store.escaping import printable
 

@@ -8,7 +8,7 @@ from itertools import product
 import numpy as np
 import polars as pl
 
-from analysis.pairs.options import CodeOptions
+from analysis.directions.pair_codes.options import CodeOptions
 from ingest.activations.sequences import list_sequences
 from ingest.features.selection import select_features
 from ingest.text.corpus import read_sequences

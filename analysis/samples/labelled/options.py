@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 
 from cyclopts import Parameter
 
-from analysis.directions.controls import chosen_controls
+from analysis.experiment.controls import chosen_controls
 from ingest.model.options import ModelOptions
 from store.errors import UserError, require_at_least
 from store.flags import Commas, Query

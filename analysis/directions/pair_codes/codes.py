@@ -10,9 +10,9 @@ import numpy as np
 import polars as pl
 import pyarrow as pa
 
+from analysis.directions.pair_codes.design import reference_tokens
+from analysis.directions.pair_codes.grid import grid_residuals
 from analysis.methods.interaction import pair_codes, variance_shares
-from analysis.pairs.design import reference_tokens
-from analysis.pairs.grid import grid_residuals
 from ingest.model.config import ModelConfig
 from store.files import write_array
 from store.folder import Folder

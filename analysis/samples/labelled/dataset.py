@@ -4,20 +4,26 @@ import logging
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import polars as pl
 import xxhash
 
-from analysis.labels.copies import with_copies_joined
-from analysis.labels.options import LabelOptions
-from analysis.labels.split_column import sides_of
-from analysis.labels.targets import Target, class_target, rare_classes, read_target
+from analysis.samples.labelled.copies import with_copies_joined
+from analysis.samples.labelled.options import LabelOptions
+from analysis.samples.labelled.split_column import sides_of
+from analysis.samples.labelled.targets import Target, class_target, rare_classes, read_target
 from ingest.features.labels import LabelValues, label_values
 from ingest.text.documents import text_hash
 from store.errors import UserError
 from store.folder import Folder
 from store.run import Run
+
+if TYPE_CHECKING:
+    import torch
+
+    from analysis.methods.probes import TrainingSet
 
 log = logging.getLogger("residb")
 
@@ -94,6 +100,21 @@ class Dataset:
             inner = np.unique(self.rows["group"].to_numpy()[train], return_inverse=True)[1] % 2
             present = np.arange(2)
         return inner == present[: 1 if len(train) >= MANY_ROWS else None, None]
+
+    def training_set(
+        self, seed: int, x: Any, train: np.ndarray, device: "torch.device"
+    ) -> "TrainingSet":
+        """What a probe is fitted on. `train` are the numbers of its rows in `x`, in order."""
+        from analysis.methods.probes import TrainingSet
+
+        return TrainingSet(
+            x if len(train) == x.shape[0] else x[train],
+            self.y[train],
+            None if device.type == "cpu" else device,
+            classes=len(self.target.classes),
+            held_out=self.held_out(seed, train),
+            prior=self.class_shares,
+        )
 
 
 def read_dataset(store: Folder, corpora: list[Run], options: LabelOptions) -> Dataset:

@@ -1,0 +1,1 @@
+"""Edits, metrics and controls, as values that every causal experiment is made of."""

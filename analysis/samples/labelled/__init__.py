@@ -1,0 +1,1 @@
+"""The rows that have a label: its classes, their groups, and their folds."""
