@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from numbers import Integral
 from typing import Any
 
 import duckdb
@@ -9,11 +10,16 @@ import numpy as np
 import polars as pl
 
 from analysis.experiment.registry import experiments
+from analysis.signals.own_vectors import put_vectors
+from analysis.signals.vector_files import checked_vectors
+from residb.frames import as_table
 from residb.methods import Methods
 from residb.vectors import vectors
 from store.database import attach, select
+from store.errors import UserError
 from store.folder import Folder
 from store.options import ScoreThresholds
+from store.own_tables import put_table, require_plain_name
 from store.upkeep import naming_damage
 
 
@@ -48,6 +54,24 @@ class Store(Methods):
         ).settings
         with naming_damage(self.folder):
             return select(self.folder, query, params, [run] if run else [], settings)
+
+    def put(self, name: str, value: Any, *, depth: int | None = None) -> None:
+        """Keep a table or vectors of your own in the store, in place of any of this name.
+
+        A Polars, pandas or Arrow frame becomes a view, as in `FROM name`. A NumPy array or a tensor
+        becomes the direction `vector:name@DEPTH`, or if it is a matrix the subspace that its rows
+        span. Give `depth` in order to keep another array for each depth under one name.
+        """
+        if hasattr(value, "columns") or isinstance(value, Mapping):
+            if depth is not None:
+                raise UserError("depth is for a vector, and this is a table. Leave it out.")
+            put_table(self.folder, name, as_table(value))
+            return
+        require_plain_name(name)
+        if not (depth is None or (isinstance(depth, Integral) and depth >= 0)):
+            raise UserError(f"depth takes a whole number from 0, not {depth!r}.")
+        vectors = checked_vectors(value, name)
+        put_vectors(self.folder, name, vectors, None if depth is None else int(depth))
 
     def attach(self, connection: duckdb.DuckDBPyConnection) -> duckdb.DuckDBPyConnection:
         """Add every view and macro to a DuckDB connection of yours, until it closes.

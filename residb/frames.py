@@ -45,6 +45,16 @@ def as_files(sources: Sequence[Any], options: Mapping[str, Any]) -> Iterator[lis
         yield paths
 
 
+def as_table(frame: Any) -> pl.DataFrame:
+    """A frame of any of these libraries, or a mapping of columns, as one of Polars."""
+    try:
+        return pl.DataFrame(pa.concat_tables(_tables(frame)))
+    except (TypeError, ValueError, pa.ArrowException) as error:
+        raise UserError(
+            f"This {type(frame).__name__} is no table of one type a column ({error})."
+        ) from error
+
+
 def _write(frame: Any, path: Path, quota: "_Quota") -> Path:
     try:
         first = next(tables := quota.of(frame) if _is_streaming(frame) else _tables(frame), None)

@@ -2,64 +2,86 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import MISSING, fields
+from functools import cache
 from numbers import Integral, Real
 from os import PathLike, fspath
-from types import UnionType
-from typing import Any, Literal, TypeVar, Union, get_args, get_origin, get_type_hints
+from typing import Any, Literal, TypeVar, get_args, get_origin, get_type_hints
 
 import numpy as np
+from pydantic import TypeAdapter, ValidationError
 
 from store.errors import UserError, unknown
+from store.flags import Commas
 from store.spellings import usual_spelling
 
 T = TypeVar("T")
+_JOINED = ("model", "test_on", "text_column", "at", "keys")
+"""Options that are one string, of which a list is written with commas."""
 
 
 def options_from(kind: type[T], keywords: Mapping[str, Any]) -> T:
-    """Where a list is expected, any iterable or a single item will do."""
-    hints = {name: hint for name, hint in get_type_hints(kind).items() if name != "_"}
-    values = {}
+    """Where a list is expected, any iterable, a single item or a string with commas will do."""
+    declared, values = {field.name: field for field in fields(kind)}, {}  # type: ignore[arg-type]
+    hints = get_type_hints(kind)
     for typed, value in keywords.items():
-        if (name := usual_spelling(typed, hints)) not in hints:
-            raise unknown("option", name, hints)
+        if (name := usual_spelling(typed, declared)) not in declared:
+            raise unknown("option", name, declared)
         if name in values:
             raise UserError(f"The option {name} is given twice, in two spellings. Keep one.")
-        value, container = _plain(value), get_origin(hints[name])
-        if name != typed and container not in (list, tuple) and isinstance(value, tuple):
-            value = value[0] if len(value) == 1 else value
-        if name in ("model", "test_on", "text_column") and isinstance(value, tuple):
-            value = ",".join(value)
-        if container in (list, tuple):
-            single = not isinstance(value, tuple)
-            if get_origin(get_args(hints[name])[0]) is tuple:  # a list of n-grams
-                single = bool(value) and isinstance(value[0], str)
-            value = container([value] if single else value)
-        values[name] = _fitted(name, value, hints[name])
-    for field in fields(kind):  # type: ignore[arg-type]
-        if field.default is field.default_factory is MISSING and field.name not in values:
-            raise UserError(f"The option {field.name} is needed.")
+        shaped = _shaped(name, _plain(value), hints[name], name != typed)
+        if Commas in getattr(declared[name].type, "__metadata__", ()):
+            shaped = tuple(piece for item in shaped for piece in _at_commas(item))
+        values[name] = _validated(name, shaped, hints[name])
+    for name, field in declared.items():
+        if field.default is field.default_factory is MISSING and name not in values:
+            raise UserError(f"The option {name} is needed.")
     return kind(**values)
 
 
-def _fitted(name: str, value: Any, hint: Any) -> Any:
+def _shaped(name: str, value: Any, hint: Any, is_respelled: bool) -> Any:
+    """A list where the option takes one, and otherwise a single value."""
+    container, is_several = get_origin(hint), isinstance(value, tuple)
+    if container in (list, tuple):
+        if is_several and get_origin(get_args(hint)[0]) is tuple:  # a list of n-grams
+            is_several = not (value and isinstance(value[0], str))
+        return container(value if is_several else [value])
+    if is_several and is_respelled and len(value) == 1:
+        return value[0]
+    if is_several and name in _JOINED and all(isinstance(item, str) for item in value):
+        return ",".join(value)
+    return value
+
+
+def _at_commas(item: Any) -> list:
+    return [piece.strip() for piece in item.split(",")] if isinstance(item, str) else [item]
+
+
+def _validated(name: str, value: Any, hint: Any) -> Any:
     """The value in the hinted type, as a flag would give it: 2e6 is an int, and "5" is not."""
-    origin, parts = get_origin(hint), get_args(hint)
-    if origin in (Union, UnionType):
-        return value if type(value) in parts else _fitted(name, value, parts[0])
-    if origin in (list, tuple) and isinstance(value, list | tuple):
-        if origin is list or parts[-1] is ... or len(value) == len(parts):
-            return origin(_fitted(name, item, parts[0]) for item in value)
-    elif hint in (int, float) and type(value) in (int, float):
-        if hint is float or value % 1 == 0:
-            return hint(value)
-    elif type(value) is hint or origin is Literal:  # the options check their own choices
-        return value
-    wanted = getattr(hint, "__name__", hint) if origin is None else hint
-    raise UserError(f"The option {name} takes {wanted}, not {value!r}.")
+    if Literal in map(get_origin, (hint, *get_args(hint))) and isinstance(value, str):
+        return value  # the options check their own choices, and suggest the nearest
+    try:
+        return _adapter(hint).validate_python(value, strict=True)
+    except ValidationError as error:
+        fault = error.errors()[0]
+        expected = fault["msg"].removeprefix("Input should be ")
+        raise UserError(
+            f"The option {name} takes {expected}, not {_brief(fault['input'])}."
+        ) from error
+
+
+_adapter = cache(TypeAdapter)
+
+
+def _brief(value: Any) -> str:
+    said = " ".join(repr(value).split())
+    return said if len(said) <= 60 else f"{said[:60]}..."
 
 
 def _plain(value: Any) -> Any:
     """NumPy's numbers, paths and ranges as what JSON knows, so that equal specs hash alike."""
+    if hasattr(value, "tolist"):  # an array or a tensor
+        value = value.tolist()
     if isinstance(value, str):
         return str(value)
     if isinstance(value, bool | np.bool_):
@@ -67,5 +89,8 @@ def _plain(value: Any) -> Any:
     if isinstance(value, PathLike):
         return fspath(value)
     if isinstance(value, Real):
-        return int(value) if isinstance(value, Integral) else float(value)
-    return tuple(map(_plain, value)) if isinstance(value, Iterable) else value
+        is_whole = isinstance(value, Integral) or (float(value).is_integer() and abs(value) < 2**63)
+        return int(value) if is_whole else float(value)  # type: ignore[call-overload]
+    return (
+        tuple(map(_plain, value)) if isinstance(value, Iterable) and not callable(value) else value
+    )

@@ -4,6 +4,7 @@
 """
 
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import MISSING, Field, fields
 from functools import cache, wraps
 from inspect import Parameter, Signature, cleandoc
@@ -14,11 +15,14 @@ import docstring_parser
 
 from analysis.experiment.declaration import Command
 from analysis.experiment.registry import entries
-from analysis.usage.options import EditOptions
+from analysis.usage.options import HookOptions
 from analysis.usage.steering_edits import hook
+from ingest.model.in_memory import is_model, lending
+from ingest.model.torch_state import plain_torch
+from ingest.text.corpus import find_corpus
 from residb.frames import as_files
 from residb.keywords import options_from
-from store.errors import unknown
+from store.errors import UserError, unknown
 from store.folder import Folder
 
 _POSITIONAL_OUT = {"games", "report", "export"}
@@ -29,7 +33,7 @@ _CHOICE = {"usage": "experiment", "sae": "action"}
 def _hook_command() -> Command:
     """A method of `Store` that the command line has no use for."""
     about = "A stored direction or eraser as an item of TransformerLens's `fwd_hooks`."
-    return Command("hook", about, EditOptions, hook)
+    return Command("hook", about, HookOptions, hook)
 
 
 def python_name(word: str) -> str:
@@ -75,7 +79,10 @@ def as_function(command: Command, folder: Folder) -> Callable[..., Any]:
         given = signature.bind_partial(*(() if members else arguments)).arguments
         for name in given.keys() & keywords.keys():
             raise TypeError(f"{function.__name__}() got multiple values for argument {name!r}")
-        with as_files(given.get("sources", ()), keywords) as sources:
+        with (
+            as_files(given.get("sources", ()), keywords) as sources,
+            _with_models_named(command, folder, keywords) as keywords,
+        ):
             given |= {"sources": sources} if sources else {}
             return command.answer(folder, options_from(command.options, given | keywords))
 
@@ -87,6 +94,31 @@ def as_function(command: Command, folder: Folder) -> Callable[..., Any]:
     for word, entry in members.items():
         setattr(function, python_name(word), as_function(entry.load(), folder))
     return function
+
+
+@contextmanager
+def _with_models_named(command: Command, folder: Folder, keywords: dict) -> Iterator[dict]:
+    """For the block, each model in memory has a name, which takes its place in the keywords."""
+    given = keywords.get("model")
+    models = given if isinstance(given, list | tuple) else [given]
+    if not any(map(is_model, models)):
+        yield keywords
+        return
+    if keywords.get("scheduler"):
+        raise UserError("A cluster cannot see a model in memory. Save it, and give its folder.")
+
+    def corpus_tokenizer() -> str:
+        is_task = getattr(command.options, "needs_task", False)
+        return find_corpus(folder, keywords.get("corpus"), is_task).spec["model"]
+
+    from ingest.model.loading import unload
+
+    with ExitStack() as stack, plain_torch():
+        stack.callback(unload)  # the user may go on training the weights that it shares
+        names = [
+            stack.enter_context(lending(m, corpus_tokenizer)) if is_model(m) else m for m in models
+        ]
+        yield keywords | {"model": names}
 
 
 def _spread(arguments: tuple, may_be_data: bool) -> Iterator[Any]:

@@ -51,5 +51,6 @@
 -- task: Whether the label is classes or a number.
 -- signal: A signal's name, such as loss or neuron:2.100.
 -- component: A part of the model by name, such as head:9.9 or mlp:3.
+-- metric: In the views of behaviours and patching, the name of a metric such as margin or kl.
 -- setting: What the signal was set to, as typed: mean, zero or a number.
 -- subset: The Pile subset, if the source gave one.

@@ -193,5 +193,67 @@ SELECT
     estimate + standard_error * (t + greatest(skew, 0)) AS high
 FROM spread;
 
+-- What an edit changes, and how far it stands out among its random controls, for each study in a
+-- relation of (study, cluster, control, draw, x, weight). `x` is a cluster's summed change, and
+-- `weight` the number of its terms. `control` is none for the edit, random for one of its controls,
+-- and refit for a replicate of a jackknife over whatever was fitted.
+-- The interval of the excess joins that over the clusters with the interval in which one more
+-- control would fall. It is null with fewer than two controls.
+CREATE MACRO change_by(relation) AS TABLE
+WITH _given AS MATERIALIZED (FROM query_table(relation) WHERE weight > 0),
+_edited AS (SELECT study, cluster, x AS own, weight AS size FROM _given WHERE control = 'none'),
+_random AS (
+    SELECT study, cluster, draw, x, weight, own * weight / size - x AS lead
+    FROM _given JOIN _edited USING (study, cluster) WHERE control = 'random'
+),
+_draws AS (
+    SELECT
+        study, count(*) AS draws, min(change) AS lowest_random, max(change) AS highest_random,
+        student_975(nullif(draws - 1, 0)) * stddev_samp(lead) * sqrt(1 + 1 / draws) AS between_draws
+    FROM (
+        SELECT study, sum(x) / sum(weight) AS change, sum(lead) / sum(weight) AS lead
+        FROM _random GROUP BY study, draw
+    ) GROUP BY study
+),
+_refits AS (
+    SELECT study, student_975(nullif(count(*) - 1, 0)) * sqrt(var_pop(change) * (count(*) - 1)) AS with_fit
+    FROM (SELECT study, sum(x) / sum(weight) AS change FROM _given WHERE control = 'refit' GROUP BY study, draw)
+    GROUP BY study
+),
+_terms AS (
+    SELECT struct_pack(subject := study, is_excess := false) AS study, own AS x, size AS weight FROM _edited
+    UNION ALL
+    SELECT struct_pack(subject := r.study, is_excess := true), avg(lead), avg(weight)
+    FROM _random r GROUP BY r.study, cluster
+),
+_means AS (SELECT unnest(study), sum(x) / sum(weight) AS mean FROM _terms GROUP BY study),
+_reaches AS (
+    SELECT
+        subject AS study, is_excess, mean,
+        if(low ISNULL, NULL, greatest(mean - low, with_fit)) AS down,
+        if(low ISNULL, NULL, greatest(high - mean, with_fit)) AS up
+    FROM _means JOIN mean_interval_by('_terms') USING (subject, is_excess)
+    LEFT JOIN _refits ON _refits.study = subject
+)
+SELECT
+    unnest(study), c.mean AS change, c.mean - c.down AS change_low, c.mean + c.up AS change_high,
+    c.mean - e.mean AS random_change, e.mean AS excess,
+    e.mean - sqrt(e.down ** 2 + between_draws ** 2) AS excess_low,
+    e.mean + sqrt(e.up ** 2 + between_draws ** 2) AS excess_high,
+    draws, lowest_random, highest_random
+FROM (FROM _reaches WHERE NOT is_excess) c
+LEFT JOIN (FROM _reaches WHERE is_excess) e USING (study)
+LEFT JOIN _draws USING (study);
+
+-- By how much a 95% interval with so many degrees of freedom must be widened, in order to hold for
+-- whichever of `count` estimates is chosen (Bonferroni). The normal quantile is Hastings's, and
+-- Student's follows from it by Wallace's formula.
+CREATE MACRO normal_quantile(u) AS
+    u - (2.515517 + 0.802853 * u + 0.010328 * u ** 2) / (1 + 1.432788 * u + 0.189269 * u ** 2 + 0.001308 * u ** 3);
+CREATE MACRO student_quantile(tail, df) AS
+    sqrt(df * (exp((normal_quantile(sqrt(-2 * ln(tail))) * (8 * df + 3) / (8 * df + 1)) ** 2 / df) - 1));
+CREATE MACRO widening_for(count, df) AS
+    student_quantile(0.025 / count, greatest(df, 2)) / student_quantile(0.025, greatest(df, 2));
+
 -- Another name for mean_interval_by.
 CREATE MACRO bootstrap_by(relation) AS TABLE FROM mean_interval_by(relation);

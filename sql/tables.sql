@@ -146,7 +146,7 @@ CREATE TABLE ablated_signals (
 );
 CREATE TABLE ablation_effects (
     signal VARCHAR, sequence BIGINT, position INTEGER, loss FLOAT, change FLOAT, random_change FLOAT,
-    edited BOOLEAN
+    edited BOOLEAN, draw INTEGER
 );
 
 -- pair_design. `beside` names the bigram for which an unattested pair was drawn.
@@ -242,7 +242,7 @@ CREATE TABLE trajectories (
 -- loss. `base` and `change` are sums over the positions.
 CREATE TABLE loss_changes (
     feature VARCHAR, site VARCHAR, edit VARCHAR, document BIGINT, sequence BIGINT, own BOOLEAN,
-    positions BIGINT, base DOUBLE, change DOUBLE
+    positions BIGINT, base DOUBLE, change DOUBLE, draw INTEGER
 );
 
 -- sae, beside a file sae-<number>.safetensors for each, and their decoder rows in `directions`
@@ -269,11 +269,11 @@ CREATE TABLE latent_counts (
 -- behaviour. `edit` is the condition without its norm.
 CREATE TABLE behaviour_scores (
     document BIGINT, condition VARCHAR, control VARCHAR, draw INTEGER, answer_logprob DOUBLE,
-    foil_logprob DOUBLE, margin DOUBLE, correct BOOLEAN
+    foil_logprob DOUBLE, margin DOUBLE, correct BOOLEAN, metric VARCHAR, value DOUBLE
 );
 CREATE TABLE behaviour_conditions (condition VARCHAR, edit VARCHAR, norm DOUBLE, definition VARCHAR);
--- behaviour and circuit. A cluster is named by its first document.
-CREATE TABLE task_clusters (document BIGINT, cluster BIGINT, "group" VARCHAR);
+-- Every command on a task. A cluster is named by its first document.
+CREATE TABLE task_clusters (document BIGINT, cluster BIGINT, "group" VARCHAR, template VARCHAR);
 
 -- heads. The five measures are sums over a sequence's positions.
 CREATE TABLE head_sums (
@@ -292,18 +292,19 @@ CREATE TABLE active_latents (row BIGINT, latent INTEGER, value FLOAT);
 CREATE TABLE patch_effects (
     component VARCHAR, kind VARCHAR, depth INTEGER, method VARCHAR, from_end INTEGER, effect DOUBLE,
     low DOUBLE, high DOUBLE, share DOUBLE, share_low DOUBLE, share_high DOUBLE, n BIGINT,
-    reason VARCHAR, checked VARCHAR
+    reason VARCHAR, checked VARCHAR, span VARCHAR, groups BIGINT
 );
 CREATE TABLE patch_documents (
     component VARCHAR, method VARCHAR, from_end INTEGER, document BIGINT, sequence BIGINT,
-    position INTEGER, effect FLOAT
+    position INTEGER, effect FLOAT, span VARCHAR
 );
 
 -- ranking
 CREATE TABLE circuit_parts (
     part INTEGER, source VARCHAR, target VARCHAR, input VARCHAR, score DOUBLE, rank INTEGER
 );
--- circuit. The margin with the circuit `alone`, and with it `removed`.
+-- circuit. The exact effects of some of its ranking's parts, and the metric with the circuit `alone`, and with it `removed`.
+CREATE TABLE circuit_checks (part INTEGER, exact DOUBLE, checked VARCHAR);
 CREATE TABLE circuit_margins (
     size INTEGER, control VARCHAR, draw INTEGER, document BIGINT, intact DOUBLE,
     counterfactual DOUBLE, alone DOUBLE, removed DOUBLE

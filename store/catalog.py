@@ -83,6 +83,14 @@ def schema(table: str) -> pa.Schema:
 
 
 @cache
+def reserved_words() -> set[str]:
+    """Those that SQL does not take as a table's name."""
+    query = "SELECT keyword_name FROM duckdb_keywords() WHERE keyword_category <> 'unreserved'"
+    with _scratch().cursor() as connection:
+        return {"stored", *(word for (word,) in connection.execute(query).fetchall())}
+
+
+@cache
 def macros() -> dict[str, str]:
     statements = without_comments(text("macros")).split(";")[:-1]
     return {re.findall(r"CREATE MACRO (\w+)", sql)[0]: sql for sql in statements}

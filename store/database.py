@@ -19,7 +19,7 @@ from store.folder import Folder
 from store.history import History
 from store.instances import empty_database
 from store.options import ScoreThresholds
-from store.run import Run
+from store.run import OWN_TABLE, OWN_TABLE_FILE, Run
 from store.vectors import VectorTable, read_together
 
 log = logging.getLogger("residb")
@@ -35,6 +35,10 @@ _STORED = re.compile(r'stored"?\s*\.\s*"?(\w+)')
 _NOT_IN_POLARS = re.compile(
     r"\b(INTERVAL|UNION|BIT|BIGNUM|UHUGEINT|VARIANT|GEOMETRY|TIME WITH TIME ZONE|TYPE)\b"
 )
+_WRITING = {
+    getattr(duckdb.StatementType, name)
+    for name in ("CREATE", "INSERT", "UPDATE", "DELETE", "DROP", "ALTER")
+}
 _LISTS_THE_CATALOG = {"show", "information_schema", "duckdb_views", "duckdb_columns"}
 
 
@@ -52,6 +56,7 @@ class Database:
         for run in shown:
             for name in sorted(run.files):
                 self._files.setdefault(name.partition("/")[0], []).append((run, name))
+        self.own_tables = {run.spec["name"]: run for run in shown if run.kind == OWN_TABLE}
         self._ready: set[str] = {"stored.manifests"}
         connection.execute("CREATE SCHEMA stored")
         connection.execute(f"CREATE TABLE stored.manifests ({catalog.tables()['manifests']})")
@@ -100,7 +105,13 @@ class Database:
                 self._stored(name)
         named = set(re.findall(r"\w+", _STORED.sub("", query.lower())))
         if named & _LISTS_THE_CATALOG:
-            named |= catalog.views().keys()
+            named |= catalog.views().keys() | self.own_tables.keys()
+        for name in self._new(sorted(named & self.own_tables.keys() - catalog.views().keys())):
+            path = duckdb.ConstantExpression(
+                glob.escape(str(self.own_tables[name].folder / OWN_TABLE_FILE))
+            )
+            scan = f"FROM read_parquet({path}, hive_partitioning = false)"
+            self.connection.execute(f'CREATE VIEW "{name}" AS {scan}')
         for name in self._new(sorted(named & catalog.macros().keys())):
             self.prepare(catalog.macros()[name])
             self.connection.execute(catalog.macros()[name])
@@ -178,6 +189,8 @@ def connect(store: Folder, *runs: Run | str, corpus: str | None = None) -> Itera
     """
     ids = [run if isinstance(run, str) else run.id for run in runs]
     shown = store.lineage(*ids) if ids else store.current()
+    if ids:  # a user's own tables go with any run
+        shown += [run for run in store.current(OWN_TABLE) if run.id not in ids]
     shown = [run for run in shown if corpus is None or run.corpus in (None, corpus)]
     with empty_database(os.environ.get(MEMORY, "3GB")) as (connection, instance):
         database = Database(connection, store.runs(), shown)
@@ -212,7 +225,7 @@ def attach(store: Folder, connection: duckdb.DuckDBPyConnection) -> duckdb.DuckD
     try:
         database = Database(connection, store.runs(), store.current())
         database.set(SETTINGS)
-        database.prepare(" ".join([*catalog.views(), *catalog.macros()]))
+        database.prepare(" ".join([*catalog.views(), *catalog.macros(), *database.own_tables]))
     finally:
         connection.execute(f"USE {own}")
     connection.execute("SET search_path = ?", [f"{own},residb.main"])
@@ -240,6 +253,11 @@ def select(
             database.set(settings or {})
             statements = database.connection.extract_statements(query)
             database.may_be_altered = any(s.type != duckdb.StatementType.SELECT for s in statements)
+            if statements and statements[-1].type in _WRITING:
+                raise UserError(
+                    "What a query creates or changes is gone when it ends. End it with a SELECT, "
+                    "or keep a table with `store.put(name, frame)` in Python."
+                )
             result = database.sql(query, params)
             _warn_of_outdated(database.outdated())
             if result is None:
@@ -252,7 +270,7 @@ def select(
             return _to_polars(result)
         except (duckdb.Error, pl.exceptions.ComputeError) as error:
             if missing := re.search(r'Table with name "?(\w+)"? does not exist', str(error)):
-                raise _no_table(missing[1], query) from error
+                raise _no_table(missing[1], query, database) from error
             if missing := re.search(
                 r'(?s)column "?(\w+)"? .*?Candidate bindings: (.*)', str(error)
             ):
@@ -262,14 +280,14 @@ def select(
             raise UserError(f"The query failed. {message}") from error
 
 
-def _no_table(name: str, query: str) -> UserError:
+def _no_table(name: str, query: str, database: Database) -> UserError:
     if name.lower() in catalog.views():
         return UserError(f"{name} is a view, and takes no schema before it. Write FROM {name}.")
     if name.lower() in _STORED.findall(query.lower()):
         return unknown("stored table", name, catalog.tables())
     if name.lower() in catalog.tables():
         return UserError(f"{name} is a stored table, not a view. Write FROM stored.{name}.")
-    return unknown("view", name, catalog.views())
+    return unknown("view", name, [*catalog.views(), *database.own_tables])
 
 
 def _warn_of_outdated(runs: list[Run]) -> None:

@@ -15,6 +15,8 @@ from store.files import json_digest, read_json
 MANIFEST = "manifest.json"
 CHOSEN = "chosen_at.json"
 SUPPORTING = "supporting"
+OWN_TABLE, OWN_TABLE_FILE = "own_table", "rows.parquet"
+"""The kind of run that keeps a user's table, and its file."""
 _INSIDE = re.compile(r"\w[\w.-]*(/\w[\w.-]*)*")
 
 

@@ -33,6 +33,8 @@ T = TypeVar("T")
 
 BORDERS = "borders-2"
 """Marks unfinished work whose shards hold what this version puts in shards of those numbers."""
+NONCE = "nonce"
+"""A key of the spec of a run that nobody can ask for again, and so is never resumed."""
 QUICK_SECONDS = 4
 KEPT_AFTER_SECONDS = 60
 """A mistake clears an unfinished run only if less work than this is lost with it."""
@@ -187,8 +189,9 @@ def _write(folder: Path, build: Callable[[Work], object], manifest: dict[str, An
     work = Work(folder)
     try:
         build(work)
-    except UserError:
-        if not resumed and time.monotonic() - started < KEPT_AFTER_SECONDS:
+    except BaseException as error:
+        is_quick = not resumed and time.monotonic() - started < KEPT_AFTER_SECONDS
+        if NONCE in manifest["spec"] or (is_quick and isinstance(error, UserError)):
             shutil.rmtree(folder)
         raise
     record = {

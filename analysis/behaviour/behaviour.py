@@ -1,30 +1,53 @@
-"""Measure a task's margin: intact, on its counterfactuals, and under an edit and its controls."""
+"""Measure a corpus: intact, on its counterfactuals, and under edits and their controls."""
 
+from collections.abc import Sequence
 from functools import partial
 
 import polars as pl
 
-from analysis.behaviour.intervention import Intervention, find_intervention
 from analysis.behaviour.options import CONTROLS, BehaviourOptions
+from analysis.behaviour.scoring import Plan, score_shard, score_untrained
 from analysis.behaviour.trigram_model import score_by_counts
 from analysis.experiment.controls import chosen_controls
 from analysis.experiment.declaration import Experiment
 from analysis.experiment.summaries import summary
+from analysis.interventions.finding import (
+    Intervention,
+    editable,
+    edits_of,
+    find_interventions,
+    inputs_of,
+    nonce_for,
+    with_noise,
+    with_noise_scale,
+)
+from analysis.interventions.lengths import BOTH_WAYS
+from analysis.interventions.means import sample_of
+from analysis.interventions.measuring import Condition, with_means
+from analysis.interventions.metrics import find_metrics
 from analysis.tasks.task import Task, find_task
+from ingest.activations.options import SequenceOptions
+from ingest.model.corrections import ROUNDING
 from ingest.text.corpus import find_corpus
 from ingest.text.counts import count
 from ingest.text.retokenizing import corpus_for, for_each_model
+from store.errors import UserError
 from store.files import json_digest
 from store.folder import Folder
-from store.kinds import Kind
+from store.kinds import Correction, Kind
 from store.work import Work, ensure
-
-NORM_SHARES = (-0.5, -0.25, 0.25, 0.5)
 
 BEHAVIOUR = Kind(
     "behaviour",
+    (
+        ROUNDING,
+        Correction(
+            "edits were made one after another, erasers saw the prompts that they scored, and "
+            "intervals ignored templates, near copies and the spread between random edits"
+        ),
+    ),
     options=BehaviourOptions,
-    unsaved=("probes", "counts"),
+    unsaved=(SequenceOptions, "counts"),
     latest_by=(),
     overlapping=False,
 )
@@ -32,85 +55,94 @@ BEHAVIOUR = Kind(
 
 @for_each_model
 def behaviour(store: Folder, options: BehaviourOptions) -> pl.DataFrame:
-    task = find_task(store, options)
-    config = task.model_config
-    if options.to == "counterfactual":
-        task.aligned()
-    intervention = find_intervention(store, task, options)
-    inputs = {"corpus": task.corpus} | intervention.inputs
+    requests = options.requests
+    task = with_noise(store, find_task(store, options), requests, options.seed)
+    config, metrics = task.model_config, find_metrics(store, task, options.metric)
+    interventions = find_interventions(store, task, requests, options.probes, options.name)
+    edited = editable(task, edits := edits_of(interventions))
+    inputs, controls = inputs_of(task, edits), chosen_controls(options.controls, CONTROLS)
     if options.counts:
+        if not any(metric.of_scores for metric in metrics):
+            raise UserError("--counts scores a task's answers. Add a metric such as margin.")
         counted = corpus_for(store, find_corpus(store, options.counts), config.checkpoint.name)
         inputs["counts"] = count(store, counted)
-    controls, norms = chosen_controls(options.controls, CONTROLS), sorted(set(options.norms))
 
     def build(work: Work) -> None:
-        from analysis.behaviour.scoring import (
-            Plan,
-            means_of,
-            median_norm,
-            score_shard,
-            score_untrained,
-        )
-
-        draws = intervention.draws(task, options.randoms, options.seed) if intervention else []
-        means = {}
-        if intervention.ablated and intervention.to == "mean":
-            signals = list(dict.fromkeys(signal for draw in draws for signal in draw.ablated))
-            means = dict(zip(signals, means_of(task, intervention, signals), strict=True))
-        lengths: list[float | None] = [*norms] or [None]
-        if intervention.added and not norms:
-            median = work.once("norm", lambda _: median_norm(task, intervention.added[0]))
-            lengths = [float(f"{share * median:.2g}") for share in NORM_SHARES]
-        plan, shards = Plan(task.unbatched(), intervention, draws, means, lengths), task.shards()
-        work.map("behaviour", partial(score_shard, plan), shards)
+        ready = with_noise_scale(task, work)
+        conditions, listed = _conditions(work, edited, interventions, options)
+        plan = Plan(ready.unbatched(), edited.rows["sequence"], conditions, metrics)
+        work.map("behaviour", partial(score_shard, plan), shards := task.shards())
         if controls:
-            work.map("untrained", partial(score_untrained, task.unbatched()), shards)
+            work.map("untrained", partial(score_untrained, plan), shards)
         if options.counts:
-            vocabulary = len(task.corpus.read("tokens"))
-            work.map("counts", partial(score_by_counts, inputs["counts"], vocabulary), shards)
-        listed = _conditions(task, intervention, lengths, options)
+            work.map("counts", partial(score_by_counts, inputs["counts"], plan), shards)
         work.once("conditions", lambda shard: shard.table("behaviour_conditions", listed))
-        work.once("clusters", lambda shard: shard.table("task_clusters", task.rows))
+        work.once("clusters", task.write_clusters)
         work.facts |= config.checkpoint.facts
-        work.facts["randoms"] = [[signal.name for signal in draw.ablated] for draw in draws[1:]]
+        randoms = [own.edits[0] for own in conditions if own.control == "random"]
+        work.facts["randoms"] = [edit.names for edit in randoms[: options.randoms]]
 
-    edits = bool(intervention) * (1 + options.randoms) * (len(norms) or (4 if options.add else 1))
-    passes = 1 + task.has_counterfactuals + len(controls) + edits
-    cost = config.cost(task.tokens * passes, config.checkpoint.n_layers, len(task.rows) * passes)
+    lengths = sum(len(own.norms or BOTH_WAYS) if own.swept else 1 for own in interventions)
+    passes = 1 + task.has_counterfactuals + len(controls) + lengths * (1 + options.randoms)
+    predicted = len(task.rows) if task.has_answers else task.tokens
+    cost = config.cost(task.tokens * passes, config.checkpoint.n_layers, predicted * passes)
     spec = BEHAVIOUR.spec(
-        options, **config.spec, **intervention.spec, norms=norms, controls=controls
+        options,
+        **task.spec,
+        **nonce_for(edits, metrics),
+        interventions=[[own.spec, own.norms] for own in interventions],
+        metrics=[metric.spec for metric in metrics],
+        controls=controls,
+        seed=options.seed,
     )
-    return summary(
-        store, ensure(store, BEHAVIOUR, spec, inputs, build, config.checkpoint.defines, cost)
-    )
+    run = ensure(store, BEHAVIOUR, spec, inputs, build, config.checkpoint.defines, cost)
+    return summary(store, run)
 
 
 def _conditions(
-    task: Task, intervention: Intervention, norms: list[float | None], options: BehaviourOptions
-) -> pl.DataFrame:
-    """Rows of `behaviour_conditions`. Runs that agree in a `definition` measured the same thing."""
-    reading = [task.model_config.spec, options.group_by]
-    plain = ["intact", *["counterfactual"] * task.has_counterfactuals]
-    rows: list[tuple] = [(name, None, None, json_digest(reading)) for name in plain]
-    if intervention:
-        definition = json_digest([*reading, intervention.spec])
-        rows += [(intervention.in_words(n), intervention.in_words(), n, definition) for n in norms]
+    work: Work, task: Task, interventions: Sequence[Intervention], options: BehaviourOptions
+) -> tuple[list[Condition], pl.DataFrame]:
+    """The edited conditions with their controls, and the rows of `behaviour_conditions`.
+
+    Runs that agree in a condition's `definition` measured the same thing.
+    """
+    config, conditions = task.model_config, []
+    reading = {key: value for key, value in task.spec.items() if key != "noise"}
+    rows: list[tuple] = [("intact", None, None, json_digest(reading))]
+    if task.has_counterfactuals:
+        rows.append(("counterfactual", None, None, json_digest(task.spec)))
+    for number, intervention in enumerate(interventions):
+        definition = json_digest([task.spec, intervention.spec, nonce_for(intervention.edits, [])])
+        for name, norm, edits in intervention.at_each_norm(task, work, f"norm{number}"):
+            conditions += Condition(name, edits).with_controls(
+                options.randoms, options.seed, config
+            )
+            rows.append((name, intervention.words, norm, definition))
     schema = {"condition": str, "edit": str, "norm": float, "definition": str}
-    return pl.DataFrame(rows, schema, orient="row")
+    if conditions:
+        conditions = with_means(conditions, sample_of(task), config)
+    return conditions, pl.DataFrame(rows, schema, orient="row")
+
+
+def _table(rows: pl.DataFrame) -> pl.DataFrame:
+    """The margin stands once: under its own name, or as the value beside other metrics."""
+    repeated = ["metric", "value"] if (rows["metric"] == "margin").all() else ["margin"]
+    return rows.drop(repeated)
 
 
 BEHAVIOUR_EXPERIMENT = Experiment(
     "behaviour",
-    """Measure what the model does on a task, and what an edit does to that.
+    """Measure what the model does on a task or on any text, and what an edit does to that.
 
     A prompt's margin is log P(answer) − log P(foil). All that one command names is edited together,
-    and stands beside random edits. The view behaviour_scores has every prompt. --model takes
-    several.
+    and stands beside random edits. `excess` is how far it stands out among those. The view
+    behaviour_scores has every document. --model takes several.
 
     Example: `residb behaviour --ablate head:9.9,head:9.6`
 
-    Example: `residb behaviour --add probe:label:number@3 --norms -8,-4,4,8`""",
+    Example: `residb behaviour --add probe:label:number@3 --norms -8,-4,4,8 --metric margin,kl`""",
     BehaviourOptions,
     behaviour,
-    charts=("behaviour", "behaviour_norm", "training_curves"),
+    table=_table,
+    charts=("behaviour", "behaviour_norm", "knockout_blocks", "training_curves"),
 )

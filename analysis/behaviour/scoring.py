@@ -1,129 +1,97 @@
-"""Score a shard of a task under an intervention and its controls."""
+"""Measure a shard of a task under each condition, as rows of `behaviour_scores`."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
-import numpy as np
 import polars as pl
-import torch
 
-from analysis.behaviour.intervention import Draw, Intervention
-from analysis.behaviour.rows import score_rows
-from analysis.directions.erasers import load_eraser
-from analysis.methods.erasers import in_float32, turned_at_random
-from analysis.signals.signal import Scalar, Signal
-from analysis.signals.values import levels_of, set_level
-from analysis.tasks.means import Mean, sample_for_means, set_to_mean, task_means
-from analysis.tasks.prompts import Prompts
+from analysis.interventions.edits import Erasure
+from analysis.interventions.measuring import INTACT, Condition, measure
+from analysis.interventions.metrics import SCORES, Metric, prompts_for
+from analysis.tasks.documents import Role
 from analysis.tasks.task import Task
-from ingest.model.engine import batches
-from ingest.model.engine.edits import Condition, Edit, add, transform
-from ingest.model.engine.readouts import Readout
-from ingest.model.language_model import INTACT, Model
 from store.work import Shard
+
+COUNTERFACTUAL = Condition("counterfactual")
+_LABELS = ["document", "condition", "control", "draw"]
 
 
 @dataclass(frozen=True)
 class Plan:
     task: Task
-    intervention: Intervention
-    draws: list[Draw]
-    means: dict[Signal, Mean]
-    norms: list[float | None]
-
-
-def where_edited(
-    intervention: Intervention, rows: pl.DataFrame, prompts: Prompts
-) -> batches.Positions:
-    if intervention.positions is None:
-        return batches.last if intervention.at == "last" else batches.everywhere
-    starts = rows.select("sequence", start=prompts.passages.starts)
-    named = starts.join(intervention.positions, "sequence")
-    mask = np.zeros(len(prompts.passages.tokens), bool)
-    mask[named["start"] + named["position"]] = True
-    return batches.chosen(mask)
-
-
-def means_of(task: Task, intervention: Intervention, signals: list[Signal]) -> list[Mean]:
-    prompts = Prompts(rows := sample_for_means(task.rows))
-    where = where_edited(intervention, rows, prompts)
-    return task_means(task.model_config.load(), prompts, levels_of(signals), where)
-
-
-def median_norm(task: Task, signal: Signal) -> float:
-    """Of the activations at its site, where the answers are predicted."""
-    norms = Readout([signal.site], lambda reading: reading.at(signal.site).norm(dim=-1))
-    passages = Prompts(sample_for_means(task.rows)).passages
-    return task.model_config.load().collect(passages, INTACT, [norms])[0].median().item()
+    editable: pl.Series
+    """The sequences that have the positions which the edits need."""
+    conditions: Sequence[Condition]
+    metrics: Sequence[Metric]
 
 
 def score_shard(plan: Plan, shard: Shard, rows: pl.DataFrame) -> None:
-    task, intervention = plan.task, plan.intervention
-    model, tables = task.model_config.load(), []
-    labels = [
-        (intervention.in_words(norm), "random" if number else "none", max(0, number - 1))
-        for norm in plan.norms
-        for number in range(len(plan.draws))
+    is_editable = pl.col("sequence").is_in(plan.editable.implode())
+    parts = [
+        (rows.filter(is_editable), [INTACT, *plan.conditions], "prompt"),
+        (rows.filter(~is_editable), [INTACT], "prompt"),
+        (
+            rows if plan.task.has_counterfactuals else rows.clear(),
+            [COUNTERFACTUAL],
+            "counterfactual",
+        ),
     ]
-    intact, together = [("intact", "none", 0)], intervention.to != "counterfactual"
-    edited = (
-        rows
-        if together
-        else rows.filter(pl.col("prompt").list.len() == pl.col("counterfactual").list.len())
+    measured = pl.concat(_measure(plan, *part) for part in parts if len(part[0]))  # type: ignore[arg-type]
+    shard.table("behaviour_scores", score_rows(plan, _without_own_folds(plan, measured)))
+
+
+def score_untrained(plan: Plan, shard: Shard, rows: pl.DataFrame) -> None:
+    untrained = replace(
+        plan, task=replace(plan.task, model_config=plan.task.model_config.untrained())
     )
-    if len(edited):
-        prompts = Prompts(edited, patched=not together)
-        where = where_edited(intervention, edited, prompts)
-        conditions = [
-            _edits(model, plan, draw, norm, where) for norm in plan.norms for draw in plan.draws
-        ]
-        tables.append(_scores(model, edited, prompts, [[], *conditions], intact + labels))
-    if len(rest := rows.join(edited, "document", "anti", maintain_order="left")):
-        tables.append(_scores(model, rest, Prompts(rest), [[]], intact))
-    if task.has_counterfactuals:
-        others = Prompts(rows, "counterfactual")
-        tables.append(_scores(model, rows, others, [[]], [("counterfactual", "none", 0)]))
-    shard.table("behaviour_scores", pl.concat(tables))
+    measured = _measure(untrained, rows, [replace(INTACT, control="random-weights")], "prompt")
+    shard.table("behaviour_scores", score_rows(plan, measured))
 
 
-def score_untrained(task: Task, shard: Shard, rows: pl.DataFrame) -> None:
-    model, label = task.model_config.untrained().load(), ("intact", "random-weights", 0)
-    shard.table("behaviour_scores", _scores(model, rows, Prompts(rows), [[]], [label]))
-
-
-def _edits(
-    model: Model, plan: Plan, draw: Draw, norm: float | None, where: batches.Positions
-) -> list[Edit]:
-    intervention, edits = plan.intervention, []
-    for signal in draw.ablated:
-        instead, to = draw.instead.get(signal), intervention.to
-        if to == "mean":
-            edits += set_to_mean(signal, plan.means[signal], where, instead)
-        elif to == "zero":
-            edits.append(
-                set_level(
-                    signal, signal.at_zero if isinstance(signal, Scalar) else 0, where, instead
-                )
-            )
-        else:
-            edits.append(
-                set_level(signal, None if to == "counterfactual" else float(to), where, instead)
-            )
-    for erased, seed in zip(intervention.erased, draw.noise, strict=True):
-        eraser = load_eraser(erased.run, erased.feature)
-        eraser = eraser if seed is None else turned_at_random(eraser, np.random.default_rng(seed))
-        edits.append(transform(erased.site, in_float32(eraser, model.device), where))
-    for signal, unit in zip(intervention.added, draw.added, strict=True):
-        edits.append(add(signal.site, torch.tensor((norm or 0) * unit), where))
-    return edits
-
-
-def _scores(
-    model: Model,
-    rows: pl.DataFrame,
-    prompts: Prompts,
-    conditions: list[Condition],
-    labels: list[tuple[str, str, int]],
+def _measure(
+    plan: Plan, rows: pl.DataFrame, conditions: Sequence[Condition], role: Role
 ) -> pl.DataFrame:
-    (results,) = model.collect(prompts.passages, conditions, [prompts.scores(model)])
-    pairs = zip(labels, results.double().numpy(), strict=True)
-    return pl.concat(score_rows(rows["document"], *label, values) for label, values in pairs)
+    task, metrics = plan.task, [SCORES, *plan.metrics] if plan.task.has_answers else plan.metrics
+    is_paired = any(edit.reads_counterfactual for own in conditions for edit in own.edits)
+    rows = rows.with_columns(length=pl.col(role).list.len())
+    prompts = prompts_for(task, rows, metrics, role, is_paired)
+    keys = ["document", "sequence", "length"]
+    return measure(task.model_config, prompts, conditions, metrics, keys)
+
+
+def _without_own_folds(plan: Plan, rows: pl.DataFrame) -> pl.DataFrame:
+    """A replicate of the jackknife scores no document of the fold that it leaves out."""
+    edits = (edit for condition in plan.conditions for edit in condition.edits)
+    folds = next((edit.folds for edit in edits if isinstance(edit, Erasure) and edit.folds), None)
+    if folds is None:
+        return rows
+    is_own = pl.col("draw") == pl.col("sequence").replace_strict(folds)
+    return rows.filter((pl.col("control") != "refit") | ~is_own)
+
+
+def score_rows(plan: Plan, measured: pl.DataFrame) -> pl.DataFrame:
+    """From rows of `measure`: one for each document and each metric that they have."""
+    foil = pl.col("foil_logprob")
+    of_task = {
+        "answer_logprob": pl.col("answer_logprob"),
+        "foil_logprob": pl.when(foil.is_finite()).then(foil),
+        "margin": pl.col("task_margin"),
+        "correct": pl.col("correct") > 0,
+    }
+    parts = []
+    for metric in (metric for metric in plan.metrics if metric.name in measured):
+        rows = measured.with_columns(value=pl.col(metric.name))
+        if plan.task.has_answers:
+            rows = rows.select(*_LABELS, "value", **of_task)
+        else:
+            rows = _by_document(rows, metric).with_columns(**dict.fromkeys(of_task))
+        parts.append(rows.with_columns(metric=pl.lit(metric.name)))
+    return pl.concat(parts)
+
+
+def _by_document(rows: pl.DataFrame, metric: Metric) -> pl.DataFrame:
+    """A text's value is the mean over the positions of its sequences, or that at its last token."""
+    weight = pl.col("length").cast(pl.Float64) - (metric.name == "loss")
+    mean = (pl.col("value") * weight).sum() / weight.sum()
+    value = pl.col("value").sort_by("sequence").last().cast(pl.Float64) if metric.function else mean
+    return rows.filter(weight > 0).group_by(_LABELS, maintain_order=True).agg(value=value)

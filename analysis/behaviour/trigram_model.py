@@ -5,7 +5,8 @@ from collections import defaultdict
 import numpy as np
 import polars as pl
 
-from analysis.behaviour.rows import score_rows
+from analysis.behaviour.scoring import Plan, score_rows
+from analysis.interventions.metrics import SCORES, all_scores
 from store.run import Run
 from store.work import Shard
 
@@ -13,7 +14,7 @@ DISCOUNT = 0.75
 """Taken from each count and given to the shorter context (Ney, Essen and Kneser, 1994)."""
 
 
-def score_by_counts(counts: Run, vocabulary: int, shard: Shard, rows: pl.DataFrame) -> None:
+def score_by_counts(counts: Run, plan: Plan, shard: Shard, rows: pl.DataFrame) -> None:
     """Trigrams are interpolated with bigrams, and those with unigram counts plus one."""
     wanted: dict[tuple[int, ...], list[tuple[tuple[int, int, int], int]]] = defaultdict(list)
     for line, (prompt, *sides) in enumerate(rows["prompt", "answers", "foils"].rows()):
@@ -27,7 +28,7 @@ def score_by_counts(counts: Run, vocabulary: int, shard: Shard, rows: pl.DataFra
         [c for c in wanted if len(c) == 2], {"a": pl.Int32, "b": pl.Int32}, orient="row"
     )
     trigrams = _followers(counts.scan("trigram_counts").join(pairs, ["a", "b"]), ["a", "b"], "c")
-    seen, unigrams = counts.read("unigram_counts"), np.ones(vocabulary)
+    seen, unigrams = counts.read("unigram_counts"), np.ones(len(plan.task.corpus.read("tokens")))
     unigrams[seen["token"]] += seen["count"].to_numpy()
     unigrams /= unigrams.sum()
 
@@ -39,13 +40,26 @@ def score_by_counts(counts: Run, vocabulary: int, shard: Shard, rows: pl.DataFra
         for slot, token in steps:
             logprobs[slot] += np.log(chances[token])
             missed |= {slot} if token != likeliest else set()
-    values = np.tile([-np.inf, -np.inf, 0.0], (len(rows), 1))
-    for (line, side, member), logprob in logprobs.items():
-        values[line, side] = np.logaddexp(values[line, side], logprob)
-        values[line, 2] += side == 0 and (line, side, member) not in missed
-    shard.table(
-        "behaviour_scores", score_rows(rows["document"], "intact", "trigram-counts", 0, values)
-    )
+    shape = len(rows), 2, 1 + max(member for *_, member in logprobs)
+    members, is_greedy = np.full(shape, -np.inf), np.zeros(shape, bool)
+    for slot, logprob in logprobs.items():
+        members[slot], is_greedy[slot] = logprob, slot not in missed
+    shard.table("behaviour_scores", score_rows(plan, _measured(plan, rows, members, is_greedy)))
+
+
+def _measured(
+    plan: Plan, rows: pl.DataFrame, members: np.ndarray, is_greedy: np.ndarray
+) -> pl.DataFrame:
+    """As rows of `measure`, for the metrics that need only the answers' probabilities."""
+    import torch
+
+    from analysis.interventions.answers import Scores
+
+    scores = Scores.of(torch.tensor(members), torch.tensor(is_greedy), plan.task.has_foils)
+    columns = dict(zip(SCORES.columns, all_scores(scores).T.numpy(), strict=True))
+    columns |= {m.name: m.of_scores(scores).numpy() for m in plan.metrics if m.of_scores}
+    labels = {"condition": pl.lit("intact"), "control": pl.lit("trigram-counts"), "draw": 0}
+    return rows.select("document", **labels).hstack(pl.DataFrame(columns))
 
 
 def _followers(counts: pl.LazyFrame, context: list[str], token: str) -> dict[tuple, pl.DataFrame]:

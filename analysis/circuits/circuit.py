@@ -1,188 +1,191 @@
 """Rank nodes or edges on the training prompts, and judge the top ones on the other prompts."""
 
 import logging
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
 import polars as pl
 
-from analysis.circuits.graph import Graph
 from analysis.circuits.options import CircuitOptions
-from analysis.circuits.parts import Parts
+from analysis.circuits.places import changeable
+from analysis.circuits.ranking import ranking
 from analysis.experiment.declaration import Experiment
 from analysis.experiment.summaries import summary
+from analysis.interventions.edits import Ablation, swapping_prompts
+from analysis.interventions.graph import Graph
+from analysis.interventions.measuring import INTACT, Condition, measured
+from analysis.interventions.metrics import Metric, find_metrics, prompts_for
+from analysis.tasks.grouping import held_out
 from analysis.tasks.task import Task, find_task
-from ingest.model.config import ModelConfig
+from ingest.activations.options import SequenceOptions
+from ingest.activations.sequences import digest_of
 from ingest.text.retokenizing import for_each_model
 from store.errors import UserError
-from store.files import write_array
 from store.folder import Folder
-from store.kinds import Kind
+from store.kinds import Correction, Kind
 from store.run import Run
-from store.work import SCRATCH, Shard, Work, ensure
+from store.work import Shard, Work, ensure
 
 log = logging.getLogger("residb")
 
 SHARES = (0.001, 0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1)
-MIN_GROUPS, JUDGED_PROMPTS, NAMED_PARTS = 3, 32, 5
+JUDGED_PROMPTS, CHECKED_PROMPTS, NAMED_PARTS = 32, 64, 5
 
-RANKING = Kind("ranking", options=CircuitOptions, unsaved=("sizes", "randoms", "seed"))
-CIRCUIT = Kind("circuit", options=CircuitOptions, latest_by=("level",))
+CIRCUIT = Kind(
+    "circuit",
+    (Correction("the empty circuit was not 0, and intervals ignored skew and near copies"),),
+    options=CircuitOptions,
+    unsaved=(SequenceOptions,),
+    latest_by=("level", "metric"),
+    overlapping=False,
+)
 
 
 @for_each_model
 def circuit(store: Folder, options: CircuitOptions) -> pl.DataFrame:
-    task = find_task(store, options).aligned()
-    config, is_training = task.model_config, pl.col("split") == "train"
-    config.checkpoint.require_heads()
-    training, held_out = (
-        replace(task, rows=task.rows.filter(side)) for side in (is_training, ~is_training)
+    (task := find_task(store, options)).require_answers()
+    task, metrics = task.aligned(), find_metrics(store, task, options.metric)
+    for metric in metrics:
+        metric.require_gradient(options.method, options.method != "integrated")
+    task.model_config.checkpoint.require_heads()
+    training, test = (
+        replace(task, rows=own) for own in held_out(store, task.corpus, task.rows, options)
     )
-    groups = [side.rows["cluster"].n_unique() for side in (training, held_out)]
-    if min(groups) < MIN_GROUPS:
-        raise UserError(
-            f"There are too few prompts to hold some out, or too few groups of them: {groups[0]} "
-            f"groups fall in the training split and {groups[1]} outside it, and each needs "
-            f"{MIN_GROUPS}. Add prompts, loosen any --group-by, or run `residb patch`."
-        )
-    if options.sizes and (largest := max(options.sizes)) > (
-        count := len(_graph(config, options.level).parts(options.level))
-    ):
-        raise UserError(
-            f"The model has {count:,} {options.level}, so no circuit has {largest:,}. "
-            "Lower --sizes."
-        )
-    ranked = ranking(store, training, options)
-    count = ranked.facts["parts"]
-    sizes = sorted(set(options.sizes) or {max(1, round(share * count)) for share in SHARES})
+    if options.sizes:
+        count = len(Graph.of(task.model_config, options.level == "edges").parts(options.level))
+        if (largest := max(options.sizes)) > count:
+            raise UserError(
+                f"The model has {count:,} {options.level}, so no circuit has {largest:,}. Lower --sizes."
+            )
+    table = summary(store, *(_run(store, training, test, metric, options) for metric in metrics))
+    if table["faithfulness"].has_nulls():
+        log.warning("Faithfulness is null: the metric is no other on the counterfactuals.")
+    return table
+
+
+def _run(store: Folder, training: Task, test: Task, metric: Metric, options: CircuitOptions) -> Run:
+    config, ranked = test.model_config, ranking(store, training, metric, options)
+    parts = ranked.read("circuit_parts").sort("part")
+    usual_sizes = sorted({max(1, round(share * len(parts))) for share in SHARES})
+    sizes = sorted(set(options.sizes)) or usual_sizes
 
     def build(work: Work) -> None:
-        job = partial(_judge, held_out.unbatched(), ranked, sizes, options)
-        work.map("circuit", job, held_out.shards(JUDGED_PROMPTS))
-        work.once("clusters", lambda shard: shard.table("task_clusters", held_out.rows))
+        from analysis.circuits.summing import to_check
 
-    passes = 2 * len(sizes) * (1 + options.randoms) * (2 if options.level == "edges" else 1)
-    cost = config.cost(
-        held_out.tokens * (3 + passes * task.differing_share), config.checkpoint.n_layers
+        judge = _Judge(test.unbatched(), metric, options.level)
+        circuits = _circuits(parts["rank"].to_numpy(), sizes, options)
+        work.map("circuit", partial(judge.judge, circuits), test.shards(JUDGED_PROMPTS))
+        work.once("clusters", test.write_clusters)
+        work.facts["has_usual_sizes"] = sizes == usual_sizes
+        strengths = len(parts) + 1 - parts["rank"].to_numpy()
+        chosen, reasons = to_check(strengths, np.arange(len(parts)), options.check, options.seed)
+        if len(chosen):
+            sums = work.map("check", partial(judge.check, chosen), training.shards(CHECKED_PROMPTS))
+            exact = np.sum(sums, axis=0) / len(training.rows)
+            checks = pl.DataFrame({"part": chosen, "exact": exact, "checked": reasons})
+            work.once("checks", lambda shard: shard.table("circuit_checks", checks))
+
+    judged = (
+        test.tokens * len(sizes) * (1 + options.randoms) * (4 if options.level == "edges" else 2)
     )
-    spec = CIRCUIT.spec(options, sizes=sizes)
-    table = summary(store, ensure(store, CIRCUIT, spec, {"ranking": ranked}, build, cost=cost))
-    parts = ranked.read("circuit_parts").sort("rank").head(NAMED_PARTS)
-    names = parts.select(pl.concat_str("source", "target", separator=" → ", ignore_nulls=True))
+    edited = (judged + training.tokens * options.check) * test.differing_share
+    cost = config.cost(2 * (test.tokens + training.tokens) + edited, config.checkpoint.n_layers)
+    settled = {
+        "sizes": sizes,
+        "seed": options.seed,
+        "metric": metric.name,
+        "test": digest_of(test.rows),
+    }
+    run = ensure(
+        store, CIRCUIT, CIRCUIT.spec(options, **settled), {"ranking": ranked}, build, cost=cost
+    )
+    first = parts.sort("rank").head(NAMED_PARTS)
+    names = first.select(pl.concat_str("source", "target", separator=" → ", ignore_nulls=True))
     log.info(
         "The %s were ranked on %d prompts, and judged on %d others. The first are %s. The view "
         "circuit_parts lists all, and `residb chart circuit_graph` draws them. `left` is how much "
         "of the task is left without the circuit.",
-        *(options.level, len(training.rows), len(held_out.rows), ", ".join(names.to_series())),
+        *(options.level, len(training.rows), len(test.rows), ", ".join(names.to_series())),
     )
-    if table["faithfulness"].has_nulls():
-        log.warning(
-            "Faithfulness is null: the counterfactual's margin is no other than the prompt's."
+    return run
+
+
+def _circuits(
+    ranks: np.ndarray, sizes: list[int], options: CircuitOptions
+) -> dict[tuple, np.ndarray]:
+    """By size, control and draw: whether each part is inside. Every circuit of nodes starts with
+    the embedding, so that a random one has a chance."""
+    rng, fixed = np.random.default_rng(options.seed), 1 if options.level == "nodes" else 0
+    orders = {("none", 0): ranks}
+    for draw in range(options.randoms):
+        orders["random", draw] = np.append(ranks[:fixed], rng.permutation(ranks[fixed:]))
+    return {(size, *name): order <= size for size in sizes for name, order in orders.items()}
+
+
+@dataclass(frozen=True)
+class _Judge:
+    task: Task
+    metric: Metric
+    level: str
+
+    def judge(self, circuits: dict[tuple, np.ndarray], shard: Shard, rows: pl.DataFrame) -> None:
+        """Store the metric with each circuit alone, and with it removed.
+
+        The embedding is never removed, since the model would then simply read the counterfactual.
+        """
+        removable = np.ones_like(next(iter(circuits.values())))
+        removable[0] = self.level == "edges"
+        pairs = {key: (~inside, inside & removable) for key, inside in circuits.items()}
+        # Circuits that hold the same parts, as all of full size do, run once.
+        masks = {mask.tobytes(): mask for pair in pairs.values() for mask in pair}
+        intact, other, *values = self._values(rows, [np.ones_like(removable), *masks.values()])
+        by_mask = dict(zip(masks, values, strict=True))
+        ends = rows.select("document", intact=intact, counterfactual=other)
+        tables = [
+            ends.with_columns(
+                size=size,
+                control=pl.lit(control),
+                draw=draw,
+                alone=by_mask[outside.tobytes()],
+                removed=by_mask[inside.tobytes()],
+            )
+            for (size, control, draw), (outside, inside) in pairs.items()
+        ]
+        shard.table("circuit_margins", pl.concat(tables))
+
+    def check(self, parts: np.ndarray, _: Shard, rows: pl.DataFrame) -> list[float]:
+        """The effect of patching each of these parts alone, summed over the prompts."""
+        graph = Graph.of(self.task.model_config, self.level == "edges")
+        numbers = np.arange(graph.exists.sum() if self.level == "edges" else len(graph.writers))
+        values = self._values(rows, [numbers == part for part in parts])
+        return (values[1:] - values[0]).sum(1, dtype=float).tolist()
+
+    def _values(self, rows: pl.DataFrame, masks: list[np.ndarray]) -> np.ndarray:
+        """[1 + mask, prompt]: intact, and with each mask's parts taken from the counterfactual."""
+        config, prompts = (
+            self.task.model_config,
+            prompts_for(self.task, rows, [self.metric], is_paired=True),
         )
-    return table
+        graph, at = Graph.of(config, self.level == "edges"), changeable(None, True)
+
+        def patching(mask: np.ndarray) -> Ablation:
+            if mask.all() or (self.level == "nodes" and mask[0]):
+                return swapping_prompts(config, prompts.with_text)
+            if self.level == "nodes":
+                return Ablation(
+                    tuple(graph.nodes[n] for n in np.flatnonzero(mask)), "counterfactual", at=at
+                )
+            edges = np.zeros_like(graph.exists)
+            edges[graph.exists] = mask
+            return Ablation((), "counterfactual", edges=edges, at=at)
+
+        conditions = [INTACT, *(Condition("patch", (patching(mask),)) for mask in masks)]
+        return measured(config, prompts, conditions, [self.metric])[0]
 
 
-def _graph(config: ModelConfig, level: str) -> Graph:
-    checkpoint = config.checkpoint
-    if level == "nodes":
-        return Graph(checkpoint.n_layers, checkpoint.heads, parallel_mlp=False)
-    model = config.load()
-    _ = model.writing  # refuses a residual that is no sum
-    if not model.stepper.usable:
-        raise UserError(
-            f"residb cannot give each head of {checkpoint.name} its own inputs, which edges need. "
-            "Use --level nodes."
-        )
-    return Graph(checkpoint.n_layers, checkpoint.heads, model.stepper.wiring.parallel_mlp)
-
-
-def ranking(store: Folder, training: Task, options: CircuitOptions) -> Run:
-    """The run that has every part's estimated effect on these prompts, and its rank."""
-    config, steps = training.model_config, options.steps if options.method == "integrated" else None
-
-    def build(work: Work) -> None:
-        graph = _graph(config, options.level)
-        job = partial(_estimate, training.unbatched(), graph, options.level, steps)
-        files = work.map("rank", job, training.shards())
-        scores = sum(np.load(work.scratch / name) for name in files) / len(training.rows)
-        ranks = 1 + np.argsort(np.argsort(-np.abs(scores), kind="stable"))
-        parts = (
-            graph.parts(options.level).with_columns(score=scores, rank=ranks).with_row_index("part")
-        )
-        work.once("parts", lambda shard: shard.table("circuit_parts", parts))
-        work.facts |= {"parts": len(parts), "prompts": len(training.rows)}
-
-    passes = 2 + 3 * (steps or 1) * training.differing_share
-    cost = config.cost(training.tokens * passes, config.checkpoint.n_layers)
-    spec, defines = RANKING.spec(options, **config.spec, steps=steps), config.checkpoint.defines
-    return ensure(store, RANKING, spec, {"corpus": training.corpus}, build, defines, cost)
-
-
-def _estimate(
-    task: Task, graph: Graph, level: str, steps: int | None, shard: Shard, rows: pl.DataFrame
-) -> str:
-    from analysis.circuits.edges import edge_effects
-    from analysis.circuits.methods import Estimator, gradient_conditions
-    from analysis.tasks.prompts import Prompts
-
-    model, prompts = task.model_config.load(), Prompts(rows, patched=True)
-    if level == "edges":
-        readout = edge_effects(model, prompts, graph)
-    else:
-        spans = {site: graph.writers_at(site) for site in graph.writing_sites[1:]}
-        parts = [Parts("nodes", site, span.stop - span.start) for site, span in spans.items()]
-        readout = Estimator(parts, [None], steps, None).readout(model, prompts)
-    (effects,) = model.collect(prompts.passages, gradient_conditions(model, steps), [readout])
-    mean = effects.double().mean(0).numpy()
-    scores = mean[graph.exists] if level == "edges" else mean.sum((0, 1))
-    write_array(shard.folder / SCRATCH / f"{shard.name}.npy", scores)
-    return f"{shard.name}.npy"
-
-
-def _judge(
-    task: Task,
-    ranked: Run,
-    sizes: list[int],
-    options: CircuitOptions,
-    shard: Shard,
-    rows: pl.DataFrame,
-) -> None:
-    from analysis.circuits.edges import WEIGHT, with_edges_patched, with_nodes_patched
-    from analysis.tasks.prompts import Prompts
-    from ingest.model.language_model import INTACT
-
-    model, graph = task.model_config.load(), _graph(task.model_config, options.level)
-    ranks = ranked.read("circuit_parts").sort("part")["rank"].to_numpy()
-    rng = np.random.default_rng(options.seed)
-    orders = {("none", 0): ranks} | {
-        ("random", n): rng.permutation(ranks) for n in range(options.randoms)
-    }
-    circuits = {(size, *name): order <= size for size in sizes for name, order in orders.items()}
-    # Circuits that hold the same parts, as all of full size do, run once.
-    masks = {mask.tobytes(): mask for inside in circuits.values() for mask in (~inside, inside)}
-    patching = (
-        partial(with_edges_patched, model, graph)
-        if options.level == "edges"
-        else partial(with_nodes_patched, graph)
-    )
-    prompts, others = Prompts(rows, patched=True), Prompts(rows, "counterfactual")
-    readout = replace(prompts.margins(model), weight=WEIGHT if options.level == "edges" else 1)
-    (margins,) = model.collect(prompts.passages, [[], *map(patching, masks.values())], [readout])
-    ((counterfactual,),) = model.collect(others.passages, INTACT, [others.margins(model)])
-    by_mask = dict(zip(masks, margins[1:].numpy(), strict=True))
-    ends = rows.select("document", intact=margins[0].numpy(), counterfactual=counterfactual.numpy())
-    tables = [
-        ends.with_columns(
-            size=size,
-            control=pl.lit(control),
-            draw=draw,
-            alone=by_mask[(~inside).tobytes()],
-            removed=by_mask[inside.tobytes()],
-        )
-        for (size, control, draw), inside in circuits.items()
-    ]
-    shard.table("circuit_margins", pl.concat(tables))
+def _table(rows: pl.DataFrame) -> pl.DataFrame:
+    return rows.drop("metric") if (rows["metric"] == "margin").all() else rows
 
 
 CIRCUIT_EXPERIMENT = Experiment(
@@ -191,10 +194,12 @@ CIRCUIT_EXPERIMENT = Experiment(
 
     Faithfulness is 1 if the model keeps its whole margin when all else comes from the
     counterfactual, and 0 if it keeps none. `left` is the same with only the circuit taken from
-    there. The view circuit_parts ranks every part.
+    there. `correlation` says how well the ranking's estimates agree with exact patching. The view
+    circuit_parts ranks every part.
 
     Example: `residb circuit --level edges`""",
     CircuitOptions,
     circuit,
+    table=_table,
     charts=("circuit_faithfulness", "circuit_graph"),
 )

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from analysis.dictionary.stored import StoredSae, on_device
 from analysis.signals import signal as kinds
-from analysis.signals.signal import Signal, unit_name
+from analysis.signals.signal import Signal, Units, unit_name
 from ingest.model.config import ModelConfig
 from ingest.model.sites import Part, Site
 from store.errors import UserError
@@ -16,55 +16,67 @@ from store.errors import UserError
 if TYPE_CHECKING:
     from torch import Tensor
 
+    from analysis.interventions.setting import Goal
+    from ingest.model.engine.windows import Cells
+
 MANY = ("neurons", "latents")
 """The kinds that have too many parts to patch each exactly, or to keep each prompt's effect."""
+_LETTERS = {"queries": "q", "keys": "k", "values": "v"}
+_INSIDE = {
+    "heads": Part.HEADS,
+    "attention": Part.ATTENTION,
+    "mlps": Part.MLP,
+    "neurons": Part.NEURONS,
+}
 
 
 @dataclass(frozen=True)
 class Parts:
-    """The parts of one kind at one site: a block's heads, say, or an SAE's latents and its
-    error."""
+    """The parts of one kind at one site, such as a block's heads, or an SAE's latents and error."""
 
     kind: str
     site: Site
     count: int
     sae: StoredSae | None = None
+    named: Signal | None = None
+    """For a family of one part that the user named."""
+
+    @classmethod
+    def of(cls, signal: Signal) -> Parts:
+        return cls("named", signal.site.all_heads, 1, named=signal)
 
     def signal(self, index: int) -> Signal:
         site, depth = self.site, self.site.depth
+        if self.named:
+            return self.named
         if self.sae and index == self.sae.latents:
             return kinds.SaeError(f"error:{self.sae.name}", site, self.sae)
         if self.sae:
             return kinds.Latent(unit_name(site, self.sae.name, index), site, index, self.sae)
         if self.kind == "heads":
             return kinds.Head.at(depth, index)
+        if self.kind in _LETTERS:
+            return kinds.head_vector(depth, index, _LETTERS[self.kind])
         if self.kind == "neurons":
             return kinds.Neuron(unit_name(site, None, index), site, index)
         whole = {"attention": kinds.Attention, "mlps": kinds.Mlp}.get(self.kind, kinds.Residual)
         return whole(f"{whole.kind}:{depth}", site)
 
-    def coordinates(self, x: Tensor) -> Tensor:
-        """What its parts consist of: the site's own coordinates, or an SAE's latents and error."""
+    def effects(self, x: Tensor, gradient: Tensor, goal: Goal, cells: Cells, heads: int) -> Tensor:
+        """[..., part]: how far setting each part to its goal moves x, times a gradient at the site."""
         import torch
 
-        if self.sae is None:
-            return x
-        sae = on_device(self.sae, x.device)
-        shift, scale = sae.normaliser(x)
-        latents = sae.encode(x)
-        return torch.cat([latents, x - sae.decode(latents) * scale - shift], dim=-1)
+        from analysis.interventions.setting import setting
 
-    def effects(self, moved: Tensor, gradient: Tensor, x: Tensor) -> Tensor:
-        """[..., part]: the product of a change of `coordinates` with a gradient at the site, at
-        x."""
-        import torch
-
+        if self.named:
+            moved = setting([(self.named, goal)], x.shape[-1], heads)(x, cells) - x
+            return (moved * gradient).sum(-1, keepdim=True)
+        units = Units(self.site, self.sae)
+        moved = goal.of(units, own := units.with_error(x), cells) - own
         if self.sae is None:
             return (moved * gradient).unflatten(-1, (self.count, -1)).sum(-1)
-        sae, (latents, error) = (
-            on_device(self.sae, x.device),
-            moved.tensor_split([self.count - 1], -1),
-        )
+        sae = on_device(self.sae, x.device)
+        latents, error = moved.tensor_split([self.count - 1], -1)
         along = gradient @ sae.decoder_rows().T * sae.normaliser(x)[1]
         return torch.cat([latents * along, (error * gradient).sum(-1, keepdim=True)], dim=-1)
 
@@ -72,14 +84,8 @@ class Parts:
 def find_parts(
     config: ModelConfig, over: Sequence[str], saes: Sequence[StoredSae] = ()
 ) -> list[Parts]:
-    """This loads the model."""
+    """The families of these kinds, block by block. Finding which blocks have them loads the model."""
     checkpoint, model, listed = config.checkpoint, config.load(), []
-    inside = {
-        "heads": Part.HEADS,
-        "attention": Part.ATTENTION,
-        "mlps": Part.MLP,
-        "neurons": Part.NEURONS,
-    }
     for kind in over:
         if kind == "residual":
             listed += [Parts(kind, checkpoint.site(d), 1) for d in range(checkpoint.n_layers + 1)]
@@ -88,14 +94,15 @@ def find_parts(
                 Parts(kind, checkpoint.site(s.run.spec["site"]), s.latents + 1, s) for s in saes
             ]
         else:
-            count = checkpoint.require_heads() if kind == "heads" else 1
-            sites = [
-                s
-                for block in range(checkpoint.n_layers)
-                if model.has(s := Site(block, inside[kind]))
-            ]
+            part = _INSIDE.get(kind, Part.HEADS)
+            sites = [s for block in range(checkpoint.n_layers) if model.has(s := Site(block, part))]
             if not sites:
                 raise UserError(f"{checkpoint.name} has no {kind}. Patch --over residual.")
-            widths = config.widths([site.name for site in sites]) if kind == "neurons" else {}
-            listed += [Parts(kind, site, widths.get(site.name, count)) for site in sites]
+            count = checkpoint.require_heads() if part == Part.HEADS else 1
+            if kind in _LETTERS:
+                sites = [Site(site.block, kinds.HEAD_VECTORS[_LETTERS[kind]][1]) for site in sites]
+            widths = config.widths([site.name for site in sites])
+            listed += [
+                Parts(kind, s, widths[s.name] if kind == "neurons" else count) for s in sites
+            ]
     return listed

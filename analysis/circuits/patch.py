@@ -1,113 +1,247 @@
 """Patch each part of the model in turn, and check any estimate against exact patching."""
 
 import logging
-from dataclasses import replace
+from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING, Any
 
-import numpy as np
 import polars as pl
 
-from analysis.circuits.options import KINDS, PatchOptions
-from analysis.circuits.parts import MANY, find_parts
+from analysis.circuits.options import PatchOptions
+from analysis.circuits.parts import MANY, Parts, find_parts
+from analysis.circuits.places import Place, find_places
 from analysis.dictionary.stored import StoredSae, find_sae_for
 from analysis.experiment.declaration import Experiment
 from analysis.experiment.summaries import summary
-from analysis.tasks.task import SHARD_PROMPTS, Task, find_task
+from analysis.interventions.edits import Ablation, Addition, Edit, in_words
+from analysis.interventions.finding import (
+    editable,
+    find_interventions,
+    inputs_of,
+    nonce_for,
+    with_noise,
+    with_noise_scale,
+)
+from analysis.interventions.graph import Edge, Graph
+from analysis.interventions.means import require_several_prompts, sample_of
+from analysis.interventions.measuring import Condition, with_means
+from analysis.interventions.metrics import Metric, find_metrics
+from analysis.interventions.names import find_names, find_receivers
+from analysis.interventions.paths import receivers_after
+from analysis.signals.finding import listed_names
+from analysis.signals.signal import Signal
+from analysis.tasks.task import Task, find_task
+from ingest.activations.options import SequenceOptions
+from ingest.model.corrections import ROUNDING
+from ingest.model.sites import Part
 from ingest.text.retokenizing import for_each_model
 from store.cost import Cost
 from store.errors import UserError
 from store.folder import Folder
-from store.kinds import Kind
+from store.kinds import Correction, Kind
 from store.run import Run
 from store.work import Work, ensure
 
-if TYPE_CHECKING:
-    from analysis.circuits.sweeps import Sweep
-
 log = logging.getLogger("residb")
 
-SHARD_EFFECTS = 2**24
-"""Prompts times places times parts."""
-EXACT_SHARD_PROMPTS = 64
-_OF_MANY = ("neuron", "latent")
+PATCH = Kind(
+    "patch",
+    (
+        ROUNDING,
+        Correction(
+            "intervals ignored skew, templates and near copies, and a gap could be too small"
+        ),
+    ),
+    options=PatchOptions,
+    unsaved=(SequenceOptions, "at", "into"),
+    latest_by=("direction",),
+    overlapping=False,
+)
+_WRITTEN = (Part.HEADS, Part.ATTENTION, Part.NEURONS, Part.MLP, Part.INPUT, Part.OUTPUT)
+"""The sites whose activations reach the residual by a linear map."""
 
-PATCH = Kind("patch", options=PatchOptions, latest_by=("direction",), overlapping=False)
+
+@dataclass(frozen=True)
+class _Subject:
+    """What one run goes over, and how."""
+
+    method: str
+    kinds: Sequence[str]
+    saes: Sequence[StoredSae]
+    named: Sequence[Signal]
 
 
 @for_each_model
 def patch(store: Folder, options: PatchOptions) -> pl.DataFrame:
-    task = find_task(store, options)
-    saes = [find_sae_for(store, name, task.model_config) for name in sorted(set(options.sae))]
-    if "heads" in options.over:
-        task.model_config.checkpoint.require_heads()
+    (task := find_task(store, options)).require_answers()
+    task = with_noise(store, task, options.requests, options.seed)
+    metrics, given = find_metrics(store, task, options.metric), _given(store, task, options)
+    task = editable(task, given)
     if options.direction == "restore" or options.method == "integrated":
         task.require_counterfactuals()
-    if options.by and not task.has_prompts:
-        raise UserError(
-            "Whole sentences have no prompt whose positions could be counted. Leave out --by."
-        )
-    if task.has_counterfactuals and options.method != "direct":
+    is_patched = task.has_counterfactuals and options.method != "direct"
+    if not is_patched and options.method != "direct":
+        require_several_prompts(task)
+    subjects = _subjects(store, task, options)
+    for subject in subjects:
+        for metric in metrics:
+            _require_fit(subject, metric, options)
+    if is_patched and (options.method == "integrated" or any("text" in m.needs for m in metrics)):
         task = task.aligned()
-    estimate = "integrated" if task.has_counterfactuals else "attribution"
-    by_method: dict[str, list[str]] = {}
-    for kind in (kind for kind in KINDS if kind in options.over):
+    task, places = find_places(store, task, options, is_patched)
+    runs = [
+        _run(store, task, options, subject, metric, places, given)
+        for metric in metrics
+        for subject in subjects
+    ]
+    for reason in {run.facts["reason"] for run in runs} - {None}:
+        log.warning("Shares are null, since %s.", reason)
+    return summary(store, *runs)
+
+
+def _given(store: Folder, task: Task, options: PatchOptions) -> tuple[Edit, ...]:
+    """The edits of the model in which the whole sweep runs."""
+    interventions = find_interventions(store, task, options.requests, options.probes)
+    if len(interventions) > 1 or any(own.swept and len(own.norms) != 1 for own in interventions):
+        raise UserError(
+            "A sweep runs in one edited model. Give an addition one norm, and no `each`."
+        )
+    edits = next((own.at_norm(*own.norms[:1]) for own in interventions), ())
+    if options.direction == "restore" and any(edit.reads_counterfactual for edit in edits):
+        raise UserError("--direction restore runs the counterfactual. Ablate --to mean or zero.")
+    parts = {signal.site.part for edit in edits for signal in getattr(edit, "signals", ())}
+    is_plain = all(isinstance(e, Ablation) and not e.has_edges for e in edits)
+    if options.through and not (is_plain and parts <= {Part.HEADS, Part.ATTENTION}):
+        raise UserError(
+            "--through mlps computes the MLPs anew, so only heads can be ablated with it."
+        )
+    if options.into and any(isinstance(e, Ablation | Addition) and e.is_on_residual for e in edits):
+        raise UserError(
+            "--into follows the residual's own paths. Ablate only heads or MLPs with it."
+        )
+    return edits
+
+
+def _subjects(store: Folder, task: Task, options: PatchOptions) -> list[_Subject]:
+    config, by_method = task.model_config, dict[str, list[str]]()
+    is_alignable = task.has_counterfactuals and not (options.at or options.by == "span")
+    estimate = "exact" if options.into else "integrated" if is_alignable else "attribution"
+    for kind in options.kinds:
         by_method.setdefault(options.method or (estimate if kind in MANY else "exact"), []).append(
             kind
         )
-    runs = []
-    for method, over in by_method.items():
-        used = saes if "latents" in over else []
-        chosen: dict[str, Any] = {"method": method, "sae": tuple(sae.name for sae in used)}
-        runs.append(_run(store, task, replace(options, over=tuple(over), **chosen), used))
-    for reason in {run.facts["reason"] for run in runs} - {None}:
-        log.warning("Shares are null, since %s.", reason)
-    table = summary(store, *runs)
-    return table.select(column for column in table if column.count() or column.name == "share")
+    if "heads" in options.kinds:
+        config.checkpoint.require_heads()
+    saes = [find_sae_for(store, name, config) for name in sorted(set(options.sae))]
+    subjects = [
+        _Subject(m, own, saes if "latents" in own else [], ()) for m, own in by_method.items()
+    ]
+    if options.names:
+        named = find_names(store, task.corpus, config, options.names, options.probes)
+        subjects.append(_Subject(options.method or "exact", (), (), named))
+    return subjects
 
 
-def _run(store: Folder, task: Task, options: PatchOptions, saes: list[StoredSae]) -> Run:
-    config = task.model_config
-    longest = int(task.rows.select(pl.col("prompt").list.len().max()).item())
-    has_tails = task.tokens > task.rows["prompt"].list.len().sum()
-    places = [*range(1 - has_tails, longest + 1)] if options.by else [None]
+def _require_fit(subject: _Subject, metric: Metric, options: PatchOptions) -> None:
+    if subject.method == "direct" and metric.name != "margin":
+        raise UserError("Direct effects add up to the margin alone. Leave out --metric.")
+    if subject.method not in ("exact", "direct"):
+        metric.require_gradient(
+            subject.method, subject.method != "integrated" and options.direction == "corrupt"
+        )
+    if subject.method != "exact" and any(isinstance(signal, Edge) for signal in subject.named):
+        raise UserError("Named edges are patched exactly. `residb circuit` estimates them all.")
+    is_written = all(s.site.part in _WRITTEN and not isinstance(s, Edge) for s in subject.named)
+    is_written &= not {"queries", "keys", "values"} & {*subject.kinds}
+    if (options.into or subject.method == "direct") and not is_written:
+        raise UserError("--into and --method direct take parts that write to the residual.")
+
+
+def _run(
+    store: Folder,
+    task: Task,
+    options: PatchOptions,
+    subject: _Subject,
+    metric: Metric,
+    places: Sequence[Place],
+    given: tuple[Edit, ...],
+) -> Run:
+    config, receivers, into = task.model_config, tuple[int, ...](), None
+    if options.into:
+        graph, names = Graph.of(config), listed_names(store, task.corpus, options.into)
+        receivers = tuple(sorted({own for name in names for own in find_receivers(graph, name)}))
+        into = ", ".join(graph.targets[own] for own in receivers)
 
     def build(work: Work) -> None:
-        from analysis.circuits.sweeps import Sweep, means_of_parts
+        from analysis.circuits.summing import sweep_and_check
+        from analysis.circuits.sweeps import Sweep
 
-        parts = find_parts(config, options.over, saes)
-        needs_means = not task.has_counterfactuals and options.method != "direct"
+        ready = with_noise_scale(task, work)
+        parts = [*find_parts(config, subject.kinds, subject.saes), *map(Parts.of, subject.named)]
+        if receivers:
+            parts = [own for own in parts if receivers_after(Graph.of(config), own.site, receivers)]
+            if not parts:
+                raise UserError(f"Nothing in --over comes before {into}. Name later receivers.")
         sweep = Sweep(
-            task.unbatched(),
-            str(options.method),
-            "prompt" if options.direction == "corrupt" else "counterfactual",
-            options.steps,
+            ready.unbatched(),
+            metric,
+            subject.method,
             parts,
             places,
-            means_of_parts(task, parts) if needs_means else None,
+            role="prompt" if options.direction == "corrupt" else "counterfactual",
+            steps=options.steps,
+            given=with_means([Condition("given", given)], sample_of(task), config)[0].edits,
+            blocks=options.window,
+            receivers=receivers,
+            through_mlps=bool(options.through),
         )
-        _sweep_and_check(work, task, sweep, options)
+        sweep_and_check(work, ready, sweep.with_means(ready), options.check, options.seed)
+        work.once("clusters", task.write_clusters)
         work.facts |= config.checkpoint.facts
 
-    # An option that the method does not use makes no other run.
-    unused = {"steps": None} if options.method != "integrated" else {}
-    spec = PATCH.spec(options, **config.spec, **unused)
-    inputs = {"corpus": task.corpus} | {f"source {sae.run.id}": sae.run for sae in saes}
-    cost = partial(_cost, task, options, saes, len(places))
+    spec = PATCH.spec(
+        options,
+        **task.spec,
+        **nonce_for(given, [metric]),
+        method=subject.method,
+        over=[*subject.kinds, *([signal.name, signal.meaning] for signal in subject.named)],
+        sae=[sae.name for sae in subject.saes],
+        steps=options.steps if subject.method == "integrated" else None,
+        seed=options.seed,
+        metric=metric.name,
+        function=metric.function,
+        places=[place.at.spec for place in places],
+        receivers=into and (f"{into} through mlps" if options.through else into),
+        given=in_words(given) or None,
+        edits=[edit.spec for edit in given],
+    )
+    sources = [*(sae.run for sae in subject.saes), *(s.source for s in subject.named if s.source)]
+    inputs = inputs_of(task, given) | {f"source {run.id}": run for run in sources}
+    cost = partial(_cost, task, options, subject, len(places))
     return ensure(store, PATCH, spec, inputs, build, config.checkpoint.defines, cost)
 
 
-def _cost(task: Task, options: PatchOptions, saes: list[StoredSae], places: int) -> Cost:
+def _cost(task: Task, options: PatchOptions, subject: _Subject, places: int) -> Cost:
     config, checkpoint = task.model_config, task.model_config.checkpoint
-    per_block = {"heads": checkpoint.heads, "neurons": 4 * checkpoint.d_model, "latents": 0}
-    parts = sum(per_block.get(kind, 1) for kind in options.over) * checkpoint.n_layers
-    parts += sum(sae.latents for sae in saes)
+    per_block = {
+        "attention": 1,
+        "mlps": 1,
+        "residual": 1,
+        "neurons": 4 * checkpoint.d_model,
+        "latents": 0,
+    }
+    parts = (
+        sum(per_block.get(kind, checkpoint.heads) for kind in subject.kinds) * checkpoint.n_layers
+    )
+    parts += len(subject.named) + sum(sae.latents for sae in subject.saes)
     # An edited pass starts halfway up on average, and at the first token that differs.
-    edited = (parts * max(1, places / 4) if options.method == "exact" else 2 * options.check) / 2
-    gradients = {"attribution": 2, "integrated": 2 * options.steps}.get(str(options.method), 0)
-    passes = 4 + (edited * (options.method != "direct") + gradients) * task.differing_share
+    patches = {"exact": parts * max(1, places / 4), "direct": 0}.get(
+        subject.method, 2 * options.check
+    )
+    gradients = {"attribution": 2, "relevance": 2, "integrated": 2 * options.steps}
+    passes = 4 + (patches / 2 + gradients.get(subject.method, 0)) * task.differing_share
     cost = config.cost(task.tokens * passes, checkpoint.n_layers, size=60 * parts * places)
-    if options.method == "exact" and set(options.over) & set(MANY):
+    if subject.method == "exact" and set(subject.kinds) & set(MANY):
         log.warning(
             "An exact sweep runs the task once for each of about %s parts, which is %s tokens. "
             "--method integrated estimates them all from a few passes, and checks the strongest.",
@@ -116,50 +250,8 @@ def _cost(task: Task, options: PatchOptions, saes: list[StoredSae], places: int)
     return cost
 
 
-def _sweep_and_check(work: Work, task: Task, sweep: "Sweep", options: PatchOptions) -> None:
-    from analysis.circuits.sweeps import check_shard, summarised, sweep_shard
-
-    components, places = sweep.components, pl.Series("from_end", sweep.places, pl.Int64)
-    listed = places.to_frame().join(components, how="cross", maintain_order="left_right")
-    cells = np.indices((len(places), len(components))).reshape(2, -1).T
-    is_many = listed["kind"].is_in(_OF_MANY).to_numpy()
-    most = EXACT_SHARD_PROMPTS if sweep.method == "exact" else SHARD_PROMPTS
-    shards = task.shards(int(np.clip(SHARD_EFFECTS // len(listed), 1, most)))
-    files = work.map("patch", partial(sweep_shard, sweep, cells[~is_many]), shards)
-    effects = listed.hstack(summarised((work.scratch / name for name in files), sweep.is_patched))
-    tables = [effects.with_columns(method=pl.lit(sweep.method), checked=pl.lit(None, pl.String))]
-
-    candidates = np.flatnonzero(is_many) if sweep.method == "exact" else np.arange(len(listed))
-    chosen, why = _to_check(effects["effect"].to_numpy(), candidates, options.check, options.seed)
-    if len(chosen) and sweep.method != "direct":
-        job = partial(check_shard, sweep, cells[chosen], cells[chosen[is_many[chosen]]])
-        files = work.map("check", job, task.shards(EXACT_SHARD_PROMPTS))
-        exact = summarised((work.scratch / name for name in files), sweep.is_patched)
-        if sweep.method != "exact":
-            tables.append(
-                listed[chosen]
-                .hstack(exact)
-                .with_columns(method=pl.lit("exact"), checked=pl.Series(why))
-            )
-    elif len(many := np.flatnonzero(is_many)) and sweep.method == "direct":
-        chosen = _to_check(effects["effect"].to_numpy(), many, options.check, options.seed)[0]
-        work.map("strongest", partial(sweep_shard, sweep, cells[chosen]), shards)
-    work.once("effects", lambda shard: shard.table("patch_effects", pl.concat(tables)))
-    work.facts["reason"] = effects["reason"].drop_nulls().first()
-
-
-def _to_check(
-    effects: np.ndarray, candidates: np.ndarray, count: int, seed: int
-) -> tuple[np.ndarray, list[str]]:
-    """The strongest, and as many others at random. Those with no effect at all come last."""
-    strongest, rest = np.split(
-        candidates[np.argsort(-np.abs(effects[candidates]), kind="stable")], [count]
-    )
-    rest = np.random.default_rng(seed).permutation(rest)
-    randoms = rest[np.argsort(effects[rest] == 0, kind="stable")][:count]
-    return np.concatenate([strongest, randoms]), ["strongest"] * len(strongest) + ["random"] * len(
-        randoms
-    )
+def _table(rows: pl.DataFrame) -> pl.DataFrame:
+    return rows.drop("metric") if (rows["metric"] == "margin").all() else rows
 
 
 PATCH_EXPERIMENT = Experiment(
@@ -168,12 +260,23 @@ PATCH_EXPERIMENT = Experiment(
 
     It prints the 20 strongest of each method. `share` is the part of the gap between prompt and
     counterfactual that one of them carries. Beside an estimate stand the exact effect and the
-    correlation of the two. The views patch_effects and patch_documents have all of them.
+    correlation of the two. With --ablate, the whole sweep runs in that ablated model. The views
+    patch_effects and patch_documents have all the effects.
 
     Example: `residb patch --over heads,mlps`
 
-    Example: `residb patch --over residual --by position`""",
+    Example: `residb patch --over residual --by span`
+
+    Example: `residb patch --over heads --into head:9.9.q,head:9.6.q --through mlps`""",
     PatchOptions,
     patch,
-    charts=("patch_heads", "patch_strongest", "patch_positions", "patch_check"),
+    table=_table,
+    charts=(
+        "patch_heads",
+        "patch_strongest",
+        "patch_senders",
+        "patch_positions",
+        "patch_spans",
+        "patch_check",
+    ),
 )

@@ -16,7 +16,7 @@ from cyclopts import App, CycloptsError, Group, Parameter
 
 from analysis.experiment.registry import entries, experiments
 from store.errors import UserError, unknown
-from store.options import format_for
+from store.options import JobOptions, format_for
 from store.spellings import usual_spelling
 
 if TYPE_CHECKING:
@@ -50,6 +50,10 @@ class Output:
     @property
     def is_page(self) -> bool:
         return False
+
+    @property
+    def is_table(self) -> bool:
+        return (self.format or format_for(self.out)) == "table"
 
     def show(self, frame: "pl.DataFrame") -> None:
         from store.export import write_rows
@@ -109,6 +113,12 @@ def command_line(typed: Sequence[str] | None = None) -> App:
     return root
 
 
+def _for_people(command: "Command", rows: "pl.DataFrame") -> "pl.DataFrame":
+    """A job's rows without the columns that are empty here, and without the ids of its runs."""
+    shown = command.table(rows).drop("run", strict=False) if "next_run" not in rows else rows
+    return shown.select(column for column in shown if column.count() or shown.is_empty())
+
+
 def _function(command: "Command") -> Callable:
     """The function that cyclopts calls. Its three arguments spread into the command's flags."""
     names = [field.name for field in fields(command.options)]
@@ -126,7 +136,8 @@ def _function(command: "Command") -> Callable:
             chosen, output = replace(chosen, out=str(output.out)), replace(output, out=None)
         result = command.answer(Folder(store), chosen or command.options())
         if hasattr(result, "write_parquet"):
-            output.show(result)
+            is_job = isinstance(chosen or command.options(), JobOptions)
+            output.show(_for_people(command, result) if is_job and output.is_table else result)
         elif result is not None and not chosen.out:
             raise UserError("Name the file to write with --out.")
         if command.gives == "faults":

@@ -8,6 +8,7 @@ import polars as pl
 
 from analysis.experiment.figure import Figure
 from analysis.experiment.summaries import summary
+from ingest.model.torch_state import plain_torch
 from store import catalog
 from store.errors import UserError, require_storable_numbers
 from store.execution import DryRunError, executing
@@ -35,6 +36,8 @@ class Command:
     """A function of the store and the options. None for a group that only has sub-commands."""
     gives: Literal["rows", "faults", "file"] = "rows"
     """Rows are printed, and so are faults, which fail the command. A file is named by --out."""
+    table: Callable[[pl.DataFrame], pl.DataFrame] = lambda rows: rows
+    """What a table for people shows of its rows. Python and the other formats get them whole."""
 
     def start(self, store: Folder, options: Any) -> Any:
         if self.run is None:
@@ -46,7 +49,7 @@ class Command:
         """What the user gets: for a job, the summary of its runs, or a dry run's estimate."""
         said = SAID.set(set())
         try:
-            with naming_damage(store):
+            with naming_damage(store), plain_torch():
                 return self._answer(store, options)
         finally:
             SAID.reset(said)

@@ -1,6 +1,6 @@
-"""A LEACE eraser of a label, fitted on the rows that its probe is trained on."""
+"""A LEACE eraser of a label, fitted on all the rows that have it."""
 
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,7 @@ from analysis.directions.stored_probes import LABEL_PREFIX, label_of
 from analysis.samples.labelled.dataset import Dataset, read_dataset
 from analysis.samples.labelled.options import LabelOptions
 from ingest.activations.pooling import pooled
+from ingest.features.labels import has_label
 from ingest.model.config import ModelConfig
 from ingest.model.sites import Site
 from ingest.text.corpus import find_corpus
@@ -32,24 +33,21 @@ class LabelEraser:
 
 
 def label_eraser(
-    store: Folder, corpus: Run, model_config: ModelConfig, feature: str, site: Site
+    store: Folder,
+    corpus: Run,
+    model_config: ModelConfig,
+    feature: str,
+    site: Site,
+    probes: str | None = None,
 ) -> LabelEraser:
-    """`feature` is label:LABEL. With a class after it, all classes are still erased.
-
-    The label is read as its latest probe at this site read it. One that has not been probed is a
-    column of `corpus`.
-    """
+    """`feature` is label:LABEL. With a class after it, all classes are still erased."""
     label = label_of(feature)
-    corpus, options = _as_probed(store, corpus, model_config, label, site)
-    test = [find_corpus(store, options.test_on)] if options.test_on else []
-    dataset = read_dataset(store, [corpus, *test], options)
-    rows = dataset.rows.filter(dataset.trainable)
-    how = (model_config, [site.name], options.pool, options.drop_outliers)
-    vectors, name = pooled(store, dataset.sources[0], rows, *how), f"{LABEL_PREFIX}{label}"
+    dataset = labelled_rows(store, corpus, label, probes)
+    rows, name = dataset.rows, f"{LABEL_PREFIX}{label}"
+    vectors = pooled(store, dataset.sources[0], rows, model_config, [site.name], "last")
 
     def write(shard: Shard) -> None:
-        training = replace(dataset, rows=rows, _folds_by_seed={})
-        _fit(shard, training, vectors.at(site.name), name, model_config.options.device)
+        _fit(shard, dataset, vectors.at(site.name), name, model_config.options.device)
         listed = {"experiment": "erasure", "feature": name, "text": name, "site": site.name}
         unused = dict.fromkeys(("a", "b", "negatives", "targets", "target", "reason"))
         shard.table("usage_features", pl.DataFrame([listed | unused | {"depth": site.depth}]))
@@ -64,22 +62,38 @@ def label_eraser(
     )
 
 
-def _as_probed(
-    store: Folder, corpus: Run, model_config: ModelConfig, label: str, site: Site
-) -> tuple[Run, LabelOptions]:
-    probes = [
-        run
-        for run in store.current("labels")
-        if (run.spec["label"], run.model) == (label, model_config.checkpoint.name)
-    ]
-    if not probes:
-        return corpus, LabelOptions(label)
-    probes.sort(key=lambda run: (run.spec["site"] == site.name, run.corpus == corpus.corpus))
-    known = {field.name for field in fields(LabelOptions)} - {"seeds", "controls"}
-    saved: dict[str, Any] = {key: value for key, value in probes[-1].spec.items() if key in known}
-    # The probe ran, so either these two were given, or they change nothing.
-    options = LabelOptions(**saved, drop_rare=True, merge_spellings=True)
-    return find_corpus(store, probes[-1].corpus), options
+def labelled_rows(store: Folder, corpus: Run, label: str, probes: str | None) -> Dataset:
+    """The rows of a label: a column of the corpus, or else what a probe of that name took it for.
+
+    Only the label's definition comes from a probe, and none of its settings. `probes` names one.
+    """
+    runs = [store.get(probes)] if probes else store.current("labels")
+    runs = [run for run in runs if run.kind == "labels" and run.spec["label"] == label]
+    is_column = not (probes and runs) and has_label(store, corpus, label)
+    own = [run for run in runs if run.corpus == corpus.corpus]
+    if is_column:
+        runs = [run for run in own if run.spec["sql"]]
+    definitions = {
+        (run.corpus, run.spec["sql"]): run for run in (runs if is_column else own or runs)
+    }
+    if len(definitions) + is_column > 1:
+        named = " or ".join(run.id for run in definitions.values())
+        raise UserError(
+            f"The label {label!r} has several definitions. Choose one by the run that probed it, "
+            f"as with --probes {named}."
+        )
+    saved: dict[str, Any] = {}
+    for run in definitions.values():
+        corpus = find_corpus(store, run.corpus)
+        saved = {key: run.spec.get(key) for key in ("sql", "task", "decimal")}
+    options = LabelOptions(label, **saved, drop_rare=True, merge_spellings=True)
+    try:
+        return read_dataset(store, [corpus], options)
+    except UserError as error:
+        if "--task" not in str(error):
+            raise
+        advice = "Give that flag to `probe-labels`, and name its run here with --probes."
+        raise UserError(f"{error} {advice}") from error
 
 
 def _fit(shard: Shard, dataset: Dataset, x: np.ndarray, name: str, devices: str | None) -> None:
@@ -92,7 +106,7 @@ def _fit(shard: Shard, dataset: Dataset, x: np.ndarray, name: str, devices: str 
     from ingest.model.device import find_device
 
     y, classes, device = dataset.y, len(dataset.target.classes), find_device(devices)
-    concept = np.eye(classes)[y][:, 1:] if classes else y[:, None]
+    concept = dataset.concept
     part = replace(dataset, folds=4, _folds_by_seed={}).fold_of(0)
     fitting, retraining, scored = (np.flatnonzero(np.isin(part, p)) for p in ([0, 1], [2], [3]))
     try:

@@ -62,12 +62,14 @@ def pooled_latents(
     def build(work: Work) -> None:
         parts = stored.join(shards, "sequence", maintain_order="left").partition_by("shard")
         work.map(
-            "latents", partial(_encode, corpus, model_config, units, pool, drop_outliers), parts
+            "latents", partial(_encode, labels, model_config, units, pool, drop_outliers), parts
         )
         work.facts["shape"] = len(stored), latents
 
     spec = model_config.spec | {"sae": units.sae.name, "pool": pool, "drop_outliers": drop_outliers}
-    spec["rows"] = json_digest(stored.write_csv())
+    spec["rows"] = json_digest(
+        stored.write_csv() + ("" if labels.pooled is None else labels.pooled.write_csv())
+    )
     cost = model_config.cost(int(read["tokens"].cast(pl.Int64).sum()), units.site.blocks_needed)
     run = ensure(
         store, POOLED_LATENTS, spec, {"corpus": corpus, "sae": units.sae.run}, build, cost=cost
@@ -76,7 +78,7 @@ def pooled_latents(
 
 
 def _encode(
-    corpus: Run,
+    labels: LabelValues,
     model_config: ModelConfig,
     units: Units,
     pool: str,
@@ -94,13 +96,13 @@ def _encode(
     if pool == "last":
         readout = Readout([units.site], lambda reading: units.of(reading.at(units.site)))
     else:
-        read = rows.with_columns(position=pl.int_ranges(pl.col("position") + 1)).explode("position")
+        read = labels.pooled_tokens(rows)
         readout = pooled_activation(units.site, pool, OUTLIER if drop_outliers else None, units.of)
     readout = replace(readout, weight=max(1, 1280 * units.sae.latents / DENSE_VALUES))
     numbers = []
 
     def pieces() -> Iterator["Tensor"]:
-        for batch, ((latents,),) in model.run(passages_of(corpus, read), INTACT, [readout]):
+        for batch, ((latents,),) in model.run(passages_of(labels.corpus, read), INTACT, [readout]):
             numbers.append(batch.rows if pool == "last" else batch.members)
             yield latents
 

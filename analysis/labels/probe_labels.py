@@ -15,7 +15,7 @@ from analysis.experiment.declaration import Experiment
 from analysis.experiment.summaries import summary
 from analysis.labels.latents import PooledLatents, pooled_latents
 from analysis.methods.geometry import median_norm
-from analysis.samples.labelled.dataset import Dataset, read_dataset
+from analysis.samples.labelled.dataset import Dataset, read_dataset, with_default_groups
 from analysis.samples.labelled.options import CONTROLS, LabelOptions
 from analysis.signals.signal import Units
 from ingest.activations.capture import stored_activations
@@ -56,7 +56,7 @@ LABELS = Kind(
         Correction("near copies and templates could cross folds, and outliers swamped means"),
     ),
     options=LabelOptions,
-    saved_if_set=("drop_outliers", "train_values", "test_values", "decimal"),
+    saved_if_set=("drop_outliers", "train_values", "test_values", "decimal", "at"),
     unsaved=("depths", "sites", "sae", "sparse", "drop_rare", "merge_spellings"),
     latest_by=("label", "site", "pool", "method", "k", "test_on"),
     row_keys=("seeds", "controls"),
@@ -162,6 +162,7 @@ def _probe_label(store: Folder, options: LabelOptions) -> pl.DataFrame:
         if max(options.sparse) > sae.latents:
             raise UserError(f"{sae.name} has {sae.latents} latents. Lower --sparse.")
     sites = _sites(model_config, replace(options, sparse=()) if sae else options)
+    options = with_default_groups(store, corpora[0], options)
     dataset = read_dataset(store, corpora, options)
     if options.pool != "last" and not dataset.sources[0].of_documents:
         raise UserError(
@@ -211,10 +212,7 @@ def _probe_label(store: Folder, options: LabelOptions) -> pl.DataFrame:
         jobs = [(study, site, None), *(job for job in jobs if (job[2] or 0) <= width)]
         jobs += [(of_latents, site, k) for k in sizes]
     runs = [_run(store, *job) for job in Progress(jobs, "probe-labels", unit="probe")]
-    table = summary(store, *runs)
-    if not sae and all(site.is_residual for site in sites):
-        table = table.drop("site")
-    return table.select(series for series in table if series.count())
+    return summary(store, *runs)
 
 
 def _corpora_and_model(store: Folder, options: LabelOptions) -> tuple[list[Run], ModelConfig]:
@@ -361,6 +359,11 @@ def _direction(study: _Study, site: Site, shard: Shard, k: int | None) -> dict[s
     return {"features": features, "median_norm": median_norm(x[study.dataset.trainable])}
 
 
+def _table(rows: pl.DataFrame) -> pl.DataFrame:
+    """The depth alone names a site of the residual stream."""
+    return rows.drop("site") if rows["site"].str.contains("hook_resid_p").all() else rows
+
+
 PROBE_LABELS_EXPERIMENT = Experiment(
     "probe-labels",
     """Probe a label of the documents or their words at every depth, beside its controls.
@@ -372,5 +375,6 @@ PROBE_LABELS_EXPERIMENT = Experiment(
     Example: `residb probe-labels target --controls all`""",
     LabelOptions,
     probe_labels,
+    table=_table,
     charts=("label_depth", "label_confusion", "label_fit", "label_sparsity", "label_transfer"),
 )

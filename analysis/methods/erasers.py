@@ -108,15 +108,3 @@ def in_float32(
             return x - (x - bias) @ right.T @ left.T
 
     return erased
-
-
-def random_edit(eraser: LeaceEraser, direction: Tensor) -> LeaceEraser:
-    """Moves each vector exactly as far as the eraser does, but along `direction`."""
-    step = direction.to(eraser.proj_left)[:, None] / direction.norm() * eraser.proj_left.norm()
-    return LeaceEraser(step, eraser.proj_right, eraser.bias)
-
-
-def turned_at_random(eraser: LeaceEraser, rng: np.random.Generator) -> LeaceEraser:
-    """As `random_edit`, for an eraser of any rank: it moves as far, within a random subspace."""
-    basis = torch.linalg.qr(torch.tensor(rng.standard_normal(eraser.proj_left.shape))).Q
-    return LeaceEraser(basis @ torch.linalg.qr(eraser.proj_left).R, eraser.proj_right, eraser.bias)

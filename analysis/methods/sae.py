@@ -92,10 +92,14 @@ class Sae(nn.Module):
         row = self.W_dec[latent]
         return row / row.norm() if self.shape.rescale_acts_by_decoder_norm else row
 
-    def decoder_rows(self) -> Tensor:
-        """[d_sae, d_in]: `decoder_row` of every latent."""
-        rescaled = self.shape.rescale_acts_by_decoder_norm
-        return self.W_dec / self.W_dec.norm(dim=1, keepdim=True) if rescaled else self.W_dec
+    def decoder_rows(self, latents: Tensor | slice = _ALL) -> Tensor:
+        """[latent, d_in]: `decoder_row` of these latents, or of all."""
+        rows = self.W_dec[latents]
+        return (
+            rows / rows.norm(dim=1, keepdim=True)
+            if self.shape.rescale_acts_by_decoder_norm
+            else rows
+        )
 
     def normaliser(self, x: Tensor) -> tuple[Tensor | float, Tensor | float]:
         """What is taken from x, and what it is then divided by, before it is encoded."""

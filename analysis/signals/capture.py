@@ -5,6 +5,7 @@ import polars as pl
 from analysis.experiment.declaration import Experiment
 from analysis.signals.options import CaptureOptions
 from ingest.activations.capture import capture
+from ingest.activations.positions import ALL, find_positions, tokens_at, without_lacking
 from ingest.activations.sequences import (
     at_most,
     digest_of,
@@ -37,6 +38,9 @@ def _chosen_rows(store: Folder, corpus: Run, options: CaptureOptions) -> Run:
     if options.sql:
         asked = whole_numbers(store, corpus, options.sql, ["sequence", "position"])
         require_inside(corpus, asked)
+    elif options.at and (at := find_positions(store, corpus, options.at)) != ALL:
+        sequences, asked = without_lacking(sequences, at), tokens_at(corpus, at)
+    if asked is not None:
         sequences = sequences.filter(pl.col("sequence").is_in(asked["sequence"].implode()))
     sequences = at_most(sequences, options.tokens, options.seed)
     if sequences.is_empty():

@@ -12,12 +12,14 @@ from analysis.dictionary.stored import all_saes, find_sae_for
 from analysis.directions.stored import read_directions
 from analysis.directions.stored_probes import describe, find_for_model
 from analysis.signals import signal as kinds
-from analysis.signals.names import Name, parse
+from analysis.signals.names import Name, expanded, parse, split_names
+from analysis.signals.own_vectors import find_vectors
 from analysis.signals.signal import Direction, Scalar, Signal, require_index
-from analysis.signals.vector_files import read_vector
+from ingest.activations.positions import is_query
 from ingest.model.checkpoint import Checkpoint
 from ingest.model.config import ModelConfig
 from ingest.model.sites import Part, Site
+from store.database import select
 from store.errors import UserError
 from store.files import json_digest
 from store.folder import Folder
@@ -26,9 +28,17 @@ from store.run import Run
 log = logging.getLogger("residb")
 
 _PARTS = {"neuron": Part.NEURONS, "head": Part.HEADS, "attention": Part.ATTENTION, "mlp": Part.MLP}
+_PARTS |= {kind.kind: part for kind, part in kinds.HEAD_VECTORS.values()}
 _BY_SITE_ALONE = {
     kind.kind: kind
-    for kind in (kinds.Loss, kinds.Entropy, kinds.Attention, kinds.Mlp, kinds.Residual)
+    for kind in (
+        kinds.Loss,
+        kinds.Entropy,
+        kinds.Attention,
+        kinds.Mlp,
+        kinds.Residual,
+        kinds.Embedding,
+    )
 }
 
 
@@ -38,9 +48,30 @@ def sae_names(store: Folder) -> set[str]:
 
 def site_of(name: Name, checkpoint: Checkpoint) -> Site:
     """Where a name says that it is read, unless it belongs to an SAE."""
+    if name.kind == "embedding":
+        return checkpoint.site(0)
     if name.kind in _PARTS:
         return checkpoint.site(Site(name.block, _PARTS[name.kind]).name)
     return checkpoint.site(checkpoint.n_layers if name.where is None else name.where)
+
+
+def listed_names(store: Folder, corpus: Run | None, typed: Sequence[str]) -> list[str]:
+    """The names in lists with commas, and in the column `component` of queries."""
+    names = []
+    for text in typed:
+        if not is_query(text):
+            own = split_names(text)
+        else:
+            found = select(store, text, corpus=corpus and corpus.corpus, columns=["component"])
+            if found.columns != ["component"] or found["component"].dtype != pl.String:
+                raise UserError("A query of names must return them in a column `component`.")
+            own = found["component"].drop_nulls().to_list()
+        if not own:
+            raise UserError(
+                f"{text!r} names nothing. Name a part such as head:0.0, or leave it out."
+            )
+        names += own
+    return names
 
 
 def find_signals(
@@ -51,7 +82,7 @@ def find_signals(
     probes: str | None = None,
     depth: int | None = None,
 ) -> list[Signal]:
-    """What each name means, without repeats.
+    """What each name means, without repeats. Lists, ranges and queries stand for their names.
 
     `probes` names the run that has the probes, and `depth` completes a name that lacks one.
     """
@@ -79,16 +110,23 @@ def find_signals(
             stored = kinds.Probe if name.kind == "probe" else kinds.PairCode
             return stored(name.text, site, vector, rows["bias"][0] or 0, source=run)
         if name.kind == "vector":
-            return kinds.Vector(name.text, site, read_vector(name.what))
-        if name.kind == "head":
+            vectors, source = find_vectors(store, name.what, site.depth)
+            return kinds.direction_or_subspace(name.text, site, vectors, source)
+        if name.kind in ("head", "query", "key", "value"):
             require_index(name.text, index, checkpoint.require_heads(), "heads of a block")
+            if name.kind != "head":
+                return kinds.head_vector(site.depth, index, name.text[-1])
             return kinds.Head.at(site.depth, index)
         if name.kind in _BY_SITE_ALONE:
             return _BY_SITE_ALONE[name.kind](name.text, site)
         return (kinds.Neuron if name.kind == "neuron" else kinds.Unit)(name.text, site, index)
 
-    saes = sae_names(store) if any("/" in text for text in typed) else ()
-    return [*map(find, dict.fromkeys(parse(text, depth, saes) for text in typed))]
+    listed = listed_names(store, corpus, typed)
+    texts = [
+        own for text in listed for own in expanded(text, checkpoint.n_layers, checkpoint.heads)
+    ]
+    saes = sae_names(store) if any("/" in text for text in texts) else ()
+    return [*map(find, dict.fromkeys(parse(text, depth, saes) for text in texts))]
 
 
 def check_widths(model_config: ModelConfig, signals: Sequence[Signal]) -> None:

@@ -19,12 +19,24 @@ _GRAMMAR = {
     "unit": ("unit:INDEX@DEPTH", rf"unit:{_INDEX}{_WHERE}"),
     "pair": ("pair:A,B@DEPTH", rf"(?P<what>pair:[0-9]+,[0-9]+){_WHERE}"),
     "head": ("head:BLOCK.INDEX", rf"head:{_BLOCK}\.{_INDEX}"),
+    "query": ("head:BLOCK.INDEX.q", rf"head:{_BLOCK}\.{_INDEX}\.q"),
+    "key": ("head:BLOCK.INDEX.k", rf"head:{_BLOCK}\.{_INDEX}\.k"),
+    "value": ("head:BLOCK.INDEX.v", rf"head:{_BLOCK}\.{_INDEX}\.v"),
+    "das": ("das:SPAN@DEPTH", rf"das:(?P<what>.+){_WHERE}"),
+    "embedding": ("embedding", "embedding"),
     "attention": ("attention:BLOCK", rf"attention:{_BLOCK}"),
     "mlp": ("mlp:BLOCK", rf"mlp:{_BLOCK}"),
     "residual": ("residual:DEPTH", r"residual:(?P<where>[0-9]{1,9})"),
     "error": ("error:SAE", r"error:(?P<what>.+)"),
 }
 """Each kind's form for people, and its pattern."""
+_NAMED = [kind for kind, (form, _) in _GRAMMAR.items() if form.startswith(kind)]
+"""The kinds that a name may start with."""
+_SEVERAL = r"\*|all|[0-9]{1,9}(?:-[0-9]{1,9})?"
+_BLOCKS = re.compile(
+    rf"(head|neuron|attention|mlp|residual):({_SEVERAL})(?:\.({_SEVERAL}))?(\.[qkv])?"
+)
+_DEPTHS = re.compile(rf"(?s)(.+)@({_SEVERAL})")
 _PROBED = ("label", "bigram", "trigram")
 """Kinds of feature whose name may stand for its probe."""
 
@@ -53,7 +65,9 @@ def parse(typed: str, depth: int | None = None, saes: Container[str] = ()) -> Na
     sae, _, latent = typed.rpartition("/")
     kind = typed.partition(":")[0]
     spellings = [f"latent:{sae}.{latent}" if sae in saes else typed]
-    if kind in _PROBED or (kind not in _GRAMMAR and (":" not in typed or "/" in typed)):
+    if is_edge(typed):
+        raise UserError(f"{typed} is an edge, which can only be ablated, kept or patched.")
+    if kind in _PROBED or (kind not in _NAMED and (":" not in typed or "/" in typed)):
         spellings.append(f"probe:{typed}")
     if depth is not None:
         spellings += [f"{text}@{depth}" for text in spellings]
@@ -61,11 +75,11 @@ def parse(typed: str, depth: int | None = None, saes: Container[str] = ()) -> Na
         for own_kind, (_, pattern) in _GRAMMAR.items():
             if matched := re.fullmatch(pattern, text, re.DOTALL):
                 return _name(text, own_kind, matched.groupdict())
-    if kind in _GRAMMAR or kind in _PROBED:
-        form = _GRAMMAR[kind][0] if kind in _GRAMMAR else f"{typed}@DEPTH"
+    if kind in _NAMED or kind in _PROBED:
+        form = _GRAMMAR[kind][0] if kind in _NAMED else f"{typed}@DEPTH"
         raise UserError(f"{typed!r} names no signal. Write it as {form}.")
     forms = ", ".join(form for form, _ in _GRAMMAR.values())
-    guess = "".join(f" Did you mean {near}?" for near in get_close_matches(kind, _GRAMMAR, n=1))
+    guess = "".join(f" Did you mean {near}?" for near in get_close_matches(kind, _NAMED, n=1))
     raise UserError(f"{typed!r} names no signal.{guess} The forms are {forms}.")
 
 
@@ -78,7 +92,7 @@ def is_feature(typed: str, saes: Container[str] = ()) -> bool:
     """Whether a name is that of a set of positions, such as a bigram, and not of a direction."""
     kind = typed.partition(":")[0] if ":" in typed else None
     placed = re.search(f"{_WHERE}$", typed) and kind in _PROBED
-    return not (kind in (*_GRAMMAR, "label") or placed or typed.rpartition("/")[0] in saes)
+    return not (kind in (*_NAMED, "label") or placed or typed.rpartition("/")[0] in saes)
 
 
 def split_names(text: str) -> list[str]:
@@ -87,4 +101,45 @@ def split_names(text: str) -> list[str]:
     >>> split_names("head:9.9, pair:3,4@2,mlp:1")
     ['head:9.9', 'pair:3,4@2', 'mlp:1']
     """
-    return [name.strip() for name in re.split(r",(?![0-9]+(?:[,@]|$))", text) if name.strip()]
+    names: list[str] = []
+    for piece in re.split(r",(?![0-9]+(?:[,@]|$))", text):
+        if names and names[-1].lstrip().startswith("vector:") and "@" not in names[-1]:
+            names[-1] += f",{piece}"  # the comma is part of a file's name
+        else:
+            names.append(piece)
+    return [name.strip() for name in names if name.strip()]
+
+
+def is_edge(typed: str) -> bool:
+    return "->" in typed and typed.startswith(
+        ("embedding", "head:", "mlp:", "attention:", "logits")
+    )
+
+
+def expanded(typed: str, blocks: int, heads: int) -> list[str]:
+    """The names that one with a range or a star stands for, in a model of this size.
+
+    >>> expanded("head:1-2.*", 4, 2)
+    ['head:1.0', 'head:1.1', 'head:2.0', 'head:2.1']
+    >>> expanded("label:number@all", 1, 2)
+    ['label:number@0', 'label:number@1']
+    """
+    if matched := _DEPTHS.fullmatch(typed):
+        return [f"{matched[1]}@{depth}" for depth in _numbers(matched[2], blocks + 1, typed)]
+    if not (matched := _BLOCKS.fullmatch(typed)):
+        return [typed]
+    kind, places, index, ending = matched.groups("")
+    indices = [f".{index}" if index else ""]
+    if kind == "head" and index and heads:
+        indices = [f".{head}" for head in _numbers(index, heads, typed)]
+    numbers = _numbers(places, blocks + 1 if kind == "residual" else blocks, typed)
+    return [f"{kind}:{number}{own}{ending}" for number in numbers for own in indices]
+
+
+def _numbers(text: str, count: int, typed: str) -> range:
+    if text in ("*", "all"):
+        return range(count)
+    first, dash, last = text.partition("-")
+    if dash and not int(first) <= int(last) < count:
+        raise UserError(f"The range {text} in {typed} must rise, and lie within 0 to {count - 1}.")
+    return range(int(first), int(last or first) + 1)

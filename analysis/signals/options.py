@@ -12,9 +12,6 @@ from ingest.text.options import PromptOptions
 from store.errors import UserError, require_at_least
 from store.flags import Commas, Query, TokenText
 
-NUMBER = r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]{1,2})?"
-"""What --to takes as a value."""
-
 
 @dataclass(frozen=True)
 class _Signals:
@@ -95,6 +92,8 @@ class CaptureOptions(SequenceOptions):
     """TransformerLens hook names, or mlp for every block's neurons."""
     sql: Query = None
     """A query that returns sequence and position. By default, every position."""
+    at: Query = None
+    """Instead, any of last, SPAN, SPAN.first and SPAN.last."""
     storage: Literal["float16", "float32"] = "float16"
     """Precision of stored activations. float16 gives way to float32 if the values do not fit."""
 
@@ -102,6 +101,8 @@ class CaptureOptions(SequenceOptions):
         super().__post_init__()
         if not (self.depths or self.sites):
             raise UserError("Name what to capture with --depths or --sites.")
+        if self.at and self.sql:
+            raise UserError("--at and --sql both choose positions. Give one.")
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -23,7 +23,6 @@ if TYPE_CHECKING:
     from torch import Tensor
 
     from ingest.model.engine.readouts import Reading
-    from ingest.model.engine.windows import Cells
     from ingest.model.language_model import Model
 
 ENCODED_ROWS = 1024
@@ -44,13 +43,17 @@ class Signal:
     source: Run | None = field(default=None, kw_only=True)
     """The run that its SAE or direction comes from."""
 
-    @property
+    @cached_property
     def meaning(self) -> str:
         """A digest that changes when the name comes to stand for something else."""
         index, sae = getattr(self, "index", self.site.head), getattr(self, "sae", None)
-        numbers = self.vector.tolist() if isinstance(self, Direction) else None
         owner, bias = sae and [sae.run.id, sae.name], getattr(self, "bias", 0)
-        return json_digest([self.kind, self.site.name, index, owner, numbers, bias])
+        return json_digest([self.kind, self.site.name, index, owner, self.numbers, bias])
+
+    @property
+    def numbers(self) -> list | None:
+        """Those of its vector or vectors, if it has any of its own."""
+        return None
 
     def require_fit(self, width: int) -> None:
         """Refuse it if its site's vectors, which are so long, do not have it."""
@@ -82,19 +85,6 @@ class Scalar(Signal):
         """What adds 1 to its value, or for a latent what one unit of it stands for."""
         raise NotImplementedError
 
-    def value(self, x: Tensor, cells: Cells) -> Tensor:
-        """[..., width] -> [..., 1]"""
-        raise NotImplementedError
-
-    def scale(self, x: Tensor) -> Tensor | float:
-        """What its direction is multiplied by at these activations."""
-        return 1.0
-
-    @property
-    def at_zero(self) -> float:
-        """Its value once its component is removed from the activation."""
-        return 0
-
 
 @dataclass(frozen=True)
 class Unit(Scalar):
@@ -108,9 +98,6 @@ class Unit(Scalar):
 
     def direction(self, width: int) -> np.ndarray:
         return (np.arange(width) == self.index).astype(np.float32)
-
-    def value(self, x: Tensor, cells: Cells) -> Tensor:
-        return x[..., self.index, None]
 
     @classmethod
     def measure(
@@ -135,19 +122,6 @@ class Latent(Scalar):
 
         return on_device(self.sae, torch.device("cpu")).decoder_row(self.index).numpy()
 
-    def value(self, x: Tensor, cells: Cells) -> Tensor:
-        import torch
-
-        with torch.autocast(x.device.type, enabled=False):
-            return on_device(self.sae, x.device).encode_some(x, cells.constant(self._indices))
-
-    def scale(self, x: Tensor) -> Tensor | float:
-        return on_device(self.sae, x.device).normaliser(x)[1]
-
-    @cached_property
-    def _indices(self) -> np.ndarray:
-        return np.array([self.index])
-
     @classmethod
     def measure(
         cls, signals: Sequence[Self], model: Model, reading: Reading, following: Tensor
@@ -166,22 +140,15 @@ class Direction(Scalar):
     vector: np.ndarray = field(compare=False)
     bias: float = 0
 
+    @property
+    def numbers(self) -> list:
+        return self.vector.tolist()
+
     def require_fit(self, width: int) -> None:
-        if len(self.vector) != width:
-            raise UserError(
-                f"{self.name} has {len(self.vector)} numbers, and the model has {width} at "
-                f"{self.site.name}. Give a vector of that model and site."
-            )
+        _require_width(self, len(self.vector), width)
 
     def direction(self, width: int) -> np.ndarray:
         return (self.vector / np.square(self.vector, dtype=float).sum()).astype(np.float32)
-
-    def value(self, x: Tensor, cells: Cells) -> Tensor:
-        return (x * cells.constant(self.vector).to(x.dtype)).sum(-1, keepdim=True) + self.bias
-
-    @property
-    def at_zero(self) -> float:
-        return self.bias
 
     @classmethod
     def measure(
@@ -259,18 +226,69 @@ class Residual(Component):
     kind = "residual"
 
 
+class Embedding(Component):
+    """The residual at depth 0, as a node of a circuit."""
+
+    kind = "embedding"
+
+
+class Query(Signal):
+    """One head's query, before any rotation."""
+
+    kind = "query"
+
+
+class Key(Signal):
+    kind = "key"
+
+
+class Value(Signal):
+    kind = "value"
+
+
+HEAD_VECTORS = {"q": (Query, Part.QUERIES), "k": (Key, Part.KEYS), "v": (Value, Part.VALUES)}
+
+
+def head_vector(block: int, index: int, letter: str) -> Signal:
+    """A head's query, key or value, by the letter that ends its name."""
+    kind, part = HEAD_VECTORS[letter]
+    return kind(f"head:{block}.{index}.{letter}", Site(block, part, index))
+
+
+@dataclass(frozen=True)
+class Subspace(Signal):
+    """Several directions at once. Its value is the length of the activation's part in them."""
+
+    kind = "subspace"
+    basis: np.ndarray = field(compare=False)
+    """[rank, width], with orthonormal rows."""
+
+    @property
+    def numbers(self) -> list:
+        return self.basis.tolist()
+
+    def require_fit(self, width: int) -> None:
+        _require_width(self, self.basis.shape[1], width)
+
+    @classmethod
+    def measure(
+        cls, signals: Sequence[Self], model: Model, reading: Reading, following: Tensor
+    ) -> Tensor:
+        import torch
+
+        x, bases = (
+            reading.at(signals[0].site)[0],
+            [reading.cells.constant(s.basis) for s in signals],
+        )
+        return torch.stack([(x @ basis.T).norm(dim=1) for basis in bases], 1)
+
+
 @dataclass(frozen=True)
 class SaeError(Signal):
     """What an SAE's reconstruction leaves out of its site."""
 
     kind = "error"
     sae: StoredSae
-
-    def of(self, x: Tensor) -> Tensor:
-        import torch
-
-        with torch.autocast(x.device.type, enabled=False):
-            return x - on_device(self.sae, x.device)(x)
 
 
 @dataclass(frozen=True)
@@ -283,6 +301,38 @@ class Units:
     def of(self, x: Tensor) -> Tensor:
         """[..., width] -> [..., unit]"""
         return on_device(self.sae, x.device).encode(x) if self.sae else x
+
+    def with_error(self, x: Tensor) -> Tensor:
+        """As `of`, but an SAE's latents are followed by what their reconstruction leaves out."""
+        import torch
+
+        if self.sae is None:
+            return x
+        with torch.autocast(x.device.type, enabled=False):
+            sae = on_device(self.sae, x.device)
+            (shift, scale), latents = sae.normaliser(x), sae.encode(x)
+            return torch.cat([latents, x - sae.decode(latents) * scale - shift], dim=-1)
+
+
+def _require_width(signal: Signal, numbers: int, width: int) -> None:
+    if numbers != width:
+        raise UserError(
+            f"{signal.name} has {numbers} numbers, and the model has {width} at "
+            f"{signal.site.name}. Give a vector of that model and site."
+        )
+
+
+def direction_or_subspace(
+    name: str, site: Site, rows: np.ndarray, source: Run | None = None
+) -> Signal:
+    """From a vector [width], or from a matrix [row, width] whose rows span a subspace."""
+    if rows.ndim == 1:
+        return Vector(name, site, rows, source=source)
+    lengths = np.linalg.norm(rows.astype(np.float64), axis=1, keepdims=True)
+    if not lengths.any():
+        raise UserError(f"{name} is all zeros, and so spans nothing.")
+    _, sizes, basis = np.linalg.svd(rows / np.where(lengths > 0, lengths, 1), full_matrices=False)
+    return Subspace(name, site, basis[sizes > 1e-5 * sizes[0]].astype(np.float32), source=source)
 
 
 def require_index(name: str, index: int, count: int, what: str) -> None:

@@ -1,6 +1,7 @@
-"""Read one vector from a user's file. No pickle is ever loaded."""
+"""Read a vector or a matrix from a user's file. No pickle is ever loaded."""
 
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -16,9 +17,19 @@ def read_vector(name: str) -> np.ndarray:
     if not path.is_file():
         raise UserError(f"There is no file {name}. Check the path.")
     array = _from_npy(path) if suffix == ".npy" else _from_safetensors(path)
-    if array.dtype.kind not in "fiu" or array.squeeze().ndim != 1:
+    return checked_vectors(array, name)
+
+
+def checked_vectors(array: Any, name: str) -> np.ndarray:
+    """One vector [width] or several [row, width], in float32, from NumPy or torch."""
+    if hasattr(array, "detach"):
+        array = array.detach().cpu()
+        array = array.float() if array.is_floating_point() else array
+    array = np.asarray(array)
+    if array.dtype.kind not in "fiu" or array.squeeze().ndim not in (1, 2) or not array.size:
         raise UserError(
-            f"{name} holds {array.dtype} of shape {array.shape}. Save one vector of real numbers."
+            f"{name} holds {array.dtype} of shape {array.shape}. Save one vector of real numbers, "
+            "or a matrix whose rows are vectors."
         )
     with np.errstate(over="ignore"):
         vector = np.array(array.squeeze(), dtype=np.float32)
@@ -36,7 +47,7 @@ def _from_npy(path: Path) -> np.ndarray:
         ) from error
 
 
-def _from_safetensors(path: Path) -> np.ndarray:
+def _from_safetensors(path: Path) -> Any:
     from safetensors import SafetensorError, safe_open
 
     try:
@@ -46,4 +57,4 @@ def _from_safetensors(path: Path) -> np.ndarray:
             tensor = file.get_tensor(names[0])
     except SafetensorError as error:
         raise UserError(f"{path} is no safetensors file ({error}). {_ADVICE}") from error
-    return (tensor.float() if tensor.is_floating_point() else tensor).numpy()
+    return tensor

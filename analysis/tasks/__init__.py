@@ -1,1 +1,1 @@
-"""What behaviours and circuits share: a task's prompts, their margins, and edits of them."""
+"""The documents that an experiment measures: their answers, their groups, and their passages."""

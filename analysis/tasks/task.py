@@ -1,39 +1,61 @@
-"""A task's prompts as a command finds them: those that can be scored, in their groups."""
+"""The documents that a command measures: a task's prompts or plain texts, in their groups."""
 
 import logging
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import polars as pl
 
+from analysis.tasks.grouping import with_clusters
+from analysis.tasks.noise import Noise
 from analysis.tasks.options import TaskOptions
-from ingest.features.labels import document_column
+from ingest.activations.positions import ALL, Positions, without_lacking
+from ingest.activations.sequences import choose_sequences, digest_of
 from ingest.model.config import ModelConfig
 from ingest.text.corpus import find_corpus_and_model
-from ingest.text.documents import text_hash
-from ingest.text.kinship import kinship
-from ingest.text.splits import split_of
 from store.errors import UserError
 from store.folder import Folder
 from store.run import Run
 
+if TYPE_CHECKING:
+    from store.work import Shard
+
 log = logging.getLogger("residb")
 
-SHARD_PROMPTS = 256
+SHARD_PROMPTS, SHARD_TOKENS = 256, 32_768
+MOST_ANSWER_TOKENS = 4096
+"""The model reads all of a prompt's answers and foils in one passage, but for their last tokens."""
+_IDS = pl.List(pl.Int32)
 
 
 @dataclass(frozen=True)
 class Task:
+    """Documents for one model. A corpus without answers is a task whose prompts are its texts."""
+
     corpus: Run
     model_config: ModelConfig
     rows: pl.DataFrame
-    """Those of `task_items`, with their `sequence`, `split`, `cluster` and any `group`. The rows of
-    a cluster follow each other."""
+    """One for each sequence, with the columns of `task_items` and those of `with_clusters`. The
+    rows of a cluster follow each other."""
+    spec: dict[str, Any]
+    """What a run records of it. Runs that agree in this read the same documents in the same way."""
+    noise: Noise | None = None
+    """If it is set, each counterfactual is the prompt itself with this noise."""
+
+    @property
+    def has_answers(self) -> bool:
+        return bool(self.corpus.spec.get("answer"))
+
+    @property
+    def has_foils(self) -> bool:
+        return bool(self.corpus.spec.get("foil") or self.corpus.spec.get("choices"))
 
     @property
     def has_counterfactuals(self) -> bool:
-        return bool(self.corpus.spec.get("counterfactual"))
+        spec = self.corpus.spec
+        return bool(self.noise or spec.get("counterfactual") or spec.get("counterfactual_template"))
 
     @property
     def has_prompts(self) -> bool:
@@ -41,20 +63,24 @@ class Task:
 
     @property
     def tokens(self) -> int:
-        """About as many as a pass over it reads."""
-        members = pl.concat_list("answers", "foils").list.eval(pl.element().list.len() - 1)
-        return int(
-            self.rows.select((pl.col("prompt").list.len() + members.list.sum()).sum()).item()
-        )
+        """About as many tokens as one pass over the task reads."""
+        return int(self.rows.select((pl.col("prompt").list.len() + _answer_tokens()).sum()).item())
 
     @property
     def differing_share(self) -> float:
-        """Of its tokens, about how many come from the first that a counterfactual changes on."""
-        if not self.has_counterfactuals:
+        """About what share of its tokens come from the first that a counterfactual changes on."""
+        if self.noise or not self.has_counterfactuals:
             return 1
         pairs = self.rows["prompt", "counterfactual"].head(100).rows()
         same = [np.cumprod([a == b for a, b in zip(*pair, strict=False)]).mean() for pair in pairs]
         return 1 - float(np.mean(same))
+
+    def require_answers(self) -> None:
+        if not self.has_answers:
+            raise UserError(
+                f"Corpus {self.corpus.corpus!r} is no task: its documents have no answers. Ingest "
+                "it with --answer COLUMN."
+            )
 
     def require_counterfactuals(self) -> None:
         if not self.has_counterfactuals:
@@ -63,43 +89,92 @@ class Task:
                 "--counterfactual COLUMN."
             )
 
+    def with_noise(self, noise: Noise) -> "Task":
+        """The documents that have the noise's span, each as its own noisy counterfactual."""
+        rows = without_lacking(self.rows, noise.at).with_columns(counterfactual="prompt")
+        return replace(self, rows=rows, noise=noise)
+
+    def having(self, positions: Iterable[Positions], is_paired: bool = False) -> "Task":
+        """Only the documents that have these positions. Counts the others.
+
+        With `is_paired`, each position must also have a partner in the counterfactual.
+        """
+        rows = self.rows
+        if is_paired:
+            self.require_counterfactuals()
+        for at in dict.fromkeys(positions):
+            rows = without_lacking(rows, at, is_paired and not self.noise)
+            if is_paired and at.needs_equal_lengths:
+                rows = _of_equal_lengths(rows)
+        return replace(self, rows=rows)
+
     def aligned(self) -> "Task":
         """Only the prompts that have as many tokens as their counterfactuals. Counts the others."""
-        self.require_counterfactuals()
-        kept = self.rows.filter(pl.col("prompt").list.len() == pl.col("counterfactual").list.len())
-        if kept.is_empty():
-            raise UserError(
-                "No prompt has as many tokens as its counterfactual, so none can be patched. The "
-                "view task_prompts has their tokens."
-            )
-        if len(kept) < len(self.rows):
-            log.warning(
-                "%d of %d prompts differ in length from their counterfactuals, and are left out. "
-                "The column patch_reason of the view task_prompts marks them.",
-                *(len(self.rows) - len(kept), len(self.rows)),
-            )
-        return replace(self, rows=kept)
+        return self.having([ALL], is_paired=True)
 
     def shards(self, prompts: int = 0) -> list[pl.DataFrame]:
-        """Of about so many rows. None divides a cluster."""
-        first = pl.int_range(pl.len()).alias("first")
-        shard = pl.col("first").min().over("cluster") // (prompts or SHARD_PROMPTS)
-        numbered = self.rows.with_columns(first).with_columns(first=shard)
-        return numbered.partition_by("first", include_key=False)
+        """Cut the task into shards of about so many prompts, keeping each cluster in one shard."""
+        load = (pl.col("prompt").list.len() / SHARD_TOKENS).clip(1 / (prompts or SHARD_PROMPTS))
+        numbered = self.rows.with_columns(shard=load.cum_sum() - load + 1e-9)
+        numbered = numbered.with_columns(pl.col("shard").min().over("cluster").floor())
+        return numbered.partition_by("shard", include_key=False)
 
     def unbatched(self) -> "Task":
-        """Without its rows, for a worker that gets one shard of them."""
+        """The task without its rows, for a worker that gets one shard of them."""
         return replace(self, rows=self.rows.clear())
+
+    def write_clusters(self, shard: "Shard") -> None:
+        """Store which cluster, group and template each document is in."""
+        shard.table("task_clusters", self.rows.unique("document", maintain_order=True))
+
+
+def _answer_tokens() -> pl.Expr:
+    """For each row, the tokens of its answers and foils that the model must read."""
+    return pl.concat_list("answers", "foils").list.eval(pl.element().list.len() - 1).list.sum()
+
+
+def _of_equal_lengths(rows: pl.DataFrame) -> pl.DataFrame:
+    kept = rows.filter(pl.col("prompt").list.len() == pl.col("counterfactual").list.len())
+    if kept.is_empty():
+        raise UserError(
+            "No prompt has as many tokens as its counterfactual, so none can be patched at all "
+            "positions. Name a span, or last, with --at."
+        )
+    if len(kept) < len(rows):
+        log.warning(
+            "%d of %d prompts differ in length from their counterfactuals, and are left out. "
+            "With --at a span or last, none would be.",
+            *(len(rows) - len(kept), len(rows)),
+        )
+    return kept
 
 
 def find_task(store: Folder, options: TaskOptions) -> Task:
+    """The documents that the options choose, as far as they can be scored."""
     corpus, model_config = find_corpus_and_model(store, options)
-    if not corpus.spec.get("answer"):
+    chosen = choose_sequences(store, corpus, options)
+    if "asked" in chosen:
         raise UserError(
-            f"Corpus {corpus.corpus!r} is no task: its documents have no answers. Ingest it with "
-            "--answer COLUMN."
+            "--sql chooses documents here. To choose positions, give the query to --at."
         )
-    items, documents = corpus.scan("task_items").drop("given").collect(), corpus.read("documents")
+    rows = chosen.select("sequence", "document")
+    if corpus.spec.get("answer"):
+        rows = _scored_items(corpus, rows)
+    else:
+        tokens = corpus.scan("sequences").select("sequence", prompt="tokens")
+        rows = tokens.join(rows.lazy(), "sequence").collect()
+        nothing = pl.lit([], pl.List(_IDS))
+        rows = rows.with_columns(counterfactual=pl.lit(None, _IDS), answers=nothing, foils=nothing)
+    rows, group_by = with_clusters(store, corpus, rows, options.group_by)
+    if corpus.spec.get("no_prompt"):
+        rows = rows.with_columns(prompt=pl.lit([_start_token(model_config)], _IDS))
+    _require_room(rows, model_config)
+    spec = model_config.spec | {"group_by": group_by, "sequences": digest_of(chosen)}
+    return Task(corpus, model_config, rows, spec)
+
+
+def _scored_items(corpus: Run, chosen: pl.DataFrame) -> pl.DataFrame:
+    items = corpus.scan("task_items").drop("given").collect().join(chosen, "document")
     if (rows := items.filter(pl.col("reason").is_null()).drop("reason")).is_empty():
         raise UserError(f"No prompt can be scored. Of the first, {items['reason'][0]}.")
     if len(rows) < len(items):
@@ -107,61 +182,13 @@ def find_task(store: Folder, options: TaskOptions) -> Task:
             "%d of %d prompts are left out. The view task_prompts says why.",
             *(len(items) - len(rows), len(items)),
         )
-    sequences = corpus.scan("sequences").select("document", "sequence").collect()
-    rows = rows.join(sequences, "document").join(
-        documents["document", "split", "text_hash"], "document"
-    )
-    rows = _with_clusters(store, corpus, rows.sort("document"), kinship(corpus, documents), options)
-    if corpus.spec.get("no_prompt"):
-        rows = rows.with_columns(prompt=pl.lit([_start_token(model_config)], pl.List(pl.Int32)))
-    _require_room(rows, model_config)
-    return Task(corpus, model_config, rows)
-
-
-def _with_clusters(
-    store: Folder, corpus: Run, rows: pl.DataFrame, kin: pl.DataFrame, options: TaskOptions
-) -> pl.DataFrame:
-    from analysis.methods.components import least_linked
-
-    links = [
-        rows.select("text_hash", link="text_hash"),
-        rows.join(kin, "document")["text_hash", "link"],
-    ]
-    rows = rows.with_columns(group=pl.lit(None, pl.String))
-    if options.group_by:
-        values = document_column(store, corpus, options.group_by).rename({"value": "group"})
-        rows = rows.drop("group").join(values, "document", "left", maintain_order="left")
-        named = rows.drop_nulls("group")
-        links.append(
-            named.select(
-                "text_hash", link=pl.Series(map(text_hash, named["group"]), dtype=pl.UInt64)
-            )
-        )
-    pairs = pl.concat(links)
-    least = least_linked(pairs["text_hash"].to_numpy(), pairs["link"].to_numpy())
-    rows = rows.with_columns(cluster=least[: len(rows)]).sort("cluster", "text_hash", "document")
-    rows = rows.with_columns(pl.col("split").first().over("cluster"))
-    if options.group_by:
-        splits = {name: split_of(np.array([*name.encode()])) for name in rows["group"].drop_nulls()}
-        by_group = (
-            pl.col("group")
-            .min()
-            .over("cluster")
-            .replace_strict(splits, default=None, return_dtype=pl.String)
-        )
-        rows = rows.with_columns(split=pl.coalesce(by_group, "split"))
-    first = pl.col("document").min().over("cluster")
-    return rows.with_columns(cluster=first).sort("cluster", "document").drop("text_hash")
+    return rows
 
 
 def _start_token(model_config: ModelConfig) -> int:
     """What a whole sentence is read after: the BOS token, or the end token of a model with none."""
     checkpoint = model_config.checkpoint
-    candidates: list[Any] = [
-        checkpoint.added_bos,
-        checkpoint.configured_bos,
-        *sorted(checkpoint.end_tokens),
-    ]
+    candidates = [checkpoint.added_bos, checkpoint.configured_bos, *sorted(checkpoint.end_tokens)]
     if (token := next((token for token in candidates if token is not None), None)) is None:
         raise UserError(f"{checkpoint.name} has no token to start a sentence with. Give prompts.")
     return token
@@ -170,10 +197,16 @@ def _start_token(model_config: ModelConfig) -> int:
 def _require_room(rows: pl.DataFrame, model_config: ModelConfig) -> None:
     members = pl.concat_list("answers", "foils").list.eval(pl.element().list.len()).list.max()
     prompt = pl.max_horizontal(pl.col("prompt", "counterfactual").list.len())
-    longest = rows.select("document", tokens=prompt + members - 1 + model_config.bos).sort("tokens")
-    (document, tokens), checkpoint = longest.row(-1), model_config.checkpoint
-    if tokens > checkpoint.context:
+    needed = prompt + members.fill_null(1) - 1 + model_config.bos
+    document, tokens = rows.select("document", tokens=needed).sort("tokens").row(-1)
+    if tokens > (checkpoint := model_config.checkpoint).context:
         raise UserError(
             f"{checkpoint.name} reads at most {checkpoint.context} tokens, and document {document} "
-            f"has {tokens} with its answer. Shorten it, or remove it from the file."
+            f"needs {tokens}. Shorten it, or remove it from the file."
+        )
+    document, tokens = rows.select("document", tokens=_answer_tokens()).sort("tokens").row(-1)
+    if tokens > MOST_ANSWER_TOKENS:
+        raise UserError(
+            f"The answers and foils of document {document} have {tokens:,} tokens before their "
+            f"last ones, and {MOST_ANSWER_TOKENS:,} is the limit. Give it fewer."
         )

@@ -1,15 +1,20 @@
-"""Set a signal at every position, and store what that does to the loss, beside a random edit."""
+"""Set a signal at every position, and store what that does to the loss, beside random edits."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import replace
 from functools import partial
 from operator import itemgetter
+from typing import Any
 
 import numpy as np
 import polars as pl
 
 from analysis.experiment.declaration import Experiment
-from analysis.methods.geometry import random_directions
+from analysis.interventions.edits import Ablation
+from analysis.interventions.means import MEAN_TOKENS, Mean, mean_of_rows
+from analysis.interventions.measuring import INTACT, Condition, measure, with_changes
+from analysis.interventions.metrics import TOKEN_LOSS
+from analysis.interventions.requests import setting_of
 from analysis.signals.finding import (
     check_widths,
     described,
@@ -18,9 +23,11 @@ from analysis.signals.finding import (
     require_editable,
     spec_of,
 )
-from analysis.signals.signal import Scalar, Signal
+from analysis.signals.signal import Direction, Scalar, Units
+from analysis.tasks.documents import Tokens
 from analysis.usage.options import AblationOptions
 from ingest.activations.passages import passages_of
+from ingest.activations.positions import PAST_FIRST, Positions
 from ingest.activations.sequences import (
     IGNORED_POSITIONS,
     at_most,
@@ -31,7 +38,7 @@ from ingest.activations.sequences import (
     list_sequences,
 )
 from ingest.model.config import ModelConfig
-from ingest.model.corrections import READING
+from ingest.model.corrections import READING, ROUNDING
 from ingest.text.corpus import find_corpus_and_model
 from store.cost import Cost
 from store.errors import UserError
@@ -40,8 +47,6 @@ from store.folder import Folder
 from store.kinds import Correction, Kind
 from store.run import Run
 from store.work import Shard, Work, ensure
-
-MEAN_TOKENS = 50_000
 
 ABLATION = Kind(
     "ablation",
@@ -52,6 +57,8 @@ ABLATION = Kind(
             "the seed also chose the text of the mean",
             lambda spec: spec["seed"] != 0 and spec["to"] == "mean",
         ),
+        ROUNDING,
+        Correction("one random edit stood for all, and --together edited one after another"),
     ),
     options=AblationOptions,
     saved_if_set=("together",),
@@ -59,13 +66,6 @@ ABLATION = Kind(
     meanings=itemgetter("signals"),
     overlapping=False,
 )
-
-
-@dataclass(frozen=True)
-class _Setting:
-    signal: Signal
-    target: float | np.ndarray
-    random_direction: np.ndarray
 
 
 def ablation(store: Folder, options: AblationOptions) -> Run:
@@ -81,36 +81,40 @@ def ablation(store: Folder, options: AblationOptions) -> Run:
     if sequences.is_empty():
         raise UserError("No token follows the positions to edit, so no loss can change.")
     tokens, choice = int(sequences["length"].sum()), choice_of(sequences)
-    setting = str(options.to) if options.to in ("mean", "zero") else f"{float(options.to):z.15g}"
-    training = list_sequences(corpus, "train") if setting == "mean" else None
+    setting, at = setting_of(options.to), PAST_FIRST
+    if "asked" in sequences:
+        asked = sequences.select("sequence", start="asked").explode("start")
+        at = Positions("--sql", None, asked.with_columns(stop=pl.col("start") + 1))
     groups = [signals] if options.together else [[signal] for signal in signals]
+    ablations = [Ablation(tuple(group), setting, at=at) for group in groups]
+    training = list_sequences(corpus, "train") if setting == "mean" else None
 
     def cost() -> Cost:
         check_widths(model_config, signals)
-        layers = model_config.checkpoint.n_layers
-        blocks = layers + 2 * sum(layers - min(s.site.depth for s in group) for group in groups)
-        conditions = 1 + 2 * len(groups)
+        layers, edits = model_config.checkpoint.n_layers, 1 + options.randoms
+        blocks = layers + edits * sum(layers - min(s.site.depth for s in group) for group in groups)
+        conditions = 1 + edits * len(groups)
         return model_config.cost(tokens, blocks, tokens * conditions, 7 * tokens * conditions)
 
     def build(work: Work) -> None:
-        targets = [_fixed_target(signal, setting) for signal in signals]
+        means = {}
         if training is not None:
+            units = [*dict.fromkeys(own for edit in ablations for own in edit.units(model_config))]
             sample = at_most(training, MEAN_TOKENS, 0)
-            (means,) = work.map("means", partial(_means, corpus, model_config, signals), [sample])
-            targets = [mean[0] if len(mean) == 1 else np.array(mean) for mean in means]
-        settings = {
-            signal: _Setting(signal, target, _random_direction(model_config, signal, options.seed))
-            for signal, target in zip(signals, targets, strict=True)
-        }
-        conditions = {_joined(group): [settings[signal] for signal in group] for group in groups}
-        work.map(
-            "ablation",
-            partial(_ablate, corpus, model_config, conditions),
-            in_shards(sequences, model_config.checkpoint.d_model),
-        )
-        listed = _listed(model_config, conditions, choice.get("positions"), options.seed)
-        listed = listed.with_columns(setting=pl.lit(setting))
-        work.once("settings", lambda shard: shard.table("ablated_signals", listed))
+            (values,) = work.map("means", partial(_means, corpus, model_config, units), [sample])
+            arrays = [np.array(own, np.float32) for own in values]
+            means = {own: Mean(mean, mean) for own, mean in zip(units, arrays, strict=True)}
+        conditions, listed = [], []
+        for edit in (replace(edit, means=means) for edit in ablations):
+            name = " + ".join(edit.names)
+            turns = edit.turns(options.randoms, options.seed, model_config, edit.signals)
+            conditions.append(Condition(name, (edit,)))
+            conditions += [Condition(name, (own,), "random", n) for n, own in enumerate(turns)]
+            listed.append(_listed(model_config, turns[0], choice.get("positions"), options.seed))
+        shards = in_shards(sequences, model_config.checkpoint.d_model)
+        work.map("ablation", partial(_ablate, corpus, model_config, conditions), shards)
+        rows = pl.DataFrame(listed, infer_schema_length=None)
+        work.once("settings", lambda shard: shard.table("ablated_signals", rows))
         work.facts["tokens"] = tokens
 
     spec = ABLATION.spec(options, **spec_of(model_config, signals), to=setting, **choice)
@@ -118,93 +122,66 @@ def ablation(store: Folder, options: AblationOptions) -> Run:
     return ensure(store, ABLATION, spec, inputs, build, defines, cost)
 
 
-def _fixed_target(signal: Signal, setting: str) -> float | np.ndarray:
-    if setting in ("mean", "zero"):
-        return signal.at_zero if isinstance(signal, Scalar) else 0.0
-    return float(setting)
-
-
-def _joined(signals: Sequence[Signal]) -> str:
-    return " + ".join(signal.name for signal in signals)
-
-
-def _random_direction(model_config: ModelConfig, signal: Signal, seed: int) -> np.ndarray:
-    """It follows from what the signal is, not from its name or from the others in the run."""
-    width = model_config.widths([signal.site.name])[signal.site.name]
-    width //= 1 if signal.site.head is None else model_config.checkpoint.heads
-    return random_directions(np.random.default_rng([seed, int(signal.meaning, 16)]), 1, width)[0]
-
-
 def _listed(
-    model_config: ModelConfig,
-    conditions: dict[str, list[_Setting]],
-    positions: str | None,
-    seed: int,
-) -> pl.DataFrame:
-    """Rows of `ablated_signals`. A definition is the edit's digest, and then the seed's."""
-    rows = []
-    for name, settings in conditions.items():
-        members = described(model_config, [setting.signal for setting in settings]).sort("depth")
-        row, (first, *others) = members.row(0, named=True), settings
-        if others or positions:
-            row["definition"] = json_digest([members["definition"].to_list(), positions])
-        row |= {
-            "signal": name,
-            "definition": row["definition"] + json_digest(seed),
-            "value": None if others or np.ndim(first.target) else float(first.target),
-            "random_direction": np.concatenate([s.random_direction for s in settings]).tolist(),
-        }
-        rows.append(row)
-    return pl.DataFrame(rows, infer_schema_length=None)
+    model_config: ModelConfig, control: Ablation, positions: str | None, seed: int
+) -> dict[str, Any]:
+    """A row of `ablated_signals`. A definition is the edit's digest, and then the seed's."""
+    members = described(model_config, control.signals).sort("depth")
+    row = members.row(0, named=True)
+    if len(members) > 1 or positions:
+        row["definition"] = json_digest([members["definition"].to_list(), positions])
+    return row | {
+        "signal": " + ".join(control.names),
+        "setting": control.to,
+        "definition": row["definition"] + json_digest(seed),
+        "value": _value(control) if len(members) == 1 else None,
+        "random_direction": np.concatenate(
+            [control.turned[s][0] for s in control.signals]
+        ).tolist(),
+    }
+
+
+def _value(edit: Ablation) -> float | None:
+    """What its only signal is set to, if that is one number."""
+    (signal,) = edit.signals
+    if edit.to != "mean":
+        return getattr(signal, "bias", 0.0) if edit.to == "zero" else float(edit.to)
+    if not isinstance(signal, Scalar):
+        return None
+    mean = edit.means[Units(signal.site, getattr(signal, "sae", None))].rest
+    assert mean is not None
+    if isinstance(signal, Direction):
+        return float(mean @ signal.vector + signal.bias)
+    return float(mean[signal.index])  # type: ignore[attr-defined]
 
 
 def _means(
-    corpus: Run,
-    model_config: ModelConfig,
-    signals: Sequence[Signal],
-    _: Shard,
-    sample: pl.DataFrame,
+    corpus: Run, model_config: ModelConfig, units: Sequence[Units], _: Shard, sample: pl.DataFrame
 ) -> list[list[float]]:
-    from analysis.signals.values import levels_of, mean_levels
-
     rows = every_position(corpus, sample).filter(pl.col("position") > 0)
-    means = mean_levels(model_config.load(), passages_of(corpus, rows), levels_of(signals))
-    return [mean.tolist() for mean in means]
+    return [
+        own.tolist() for own in mean_of_rows(model_config.load(), passages_of(corpus, rows), units)
+    ]
 
 
 def _ablate(
     corpus: Run,
     model_config: ModelConfig,
-    conditions: dict[str, list[_Setting]],
+    conditions: Sequence[Condition],
     shard: Shard,
     sequences: pl.DataFrame,
 ) -> None:
-    from analysis.signals.values import set_level
-    from ingest.model.engine.batches import chosen
-    from ingest.model.engine.readouts import loss
-
     edited = pl.col("asked") if "asked" in sequences else pl.col("position") > 0
     rows = every_position(corpus, sequences).drop_nulls("next").with_columns(edited=edited)
-
-    model, where = model_config.load(), chosen(rows["edited"].to_numpy())
-    edits = [
-        [
-            set_level(s.signal, s.target, where, s.random_direction if random else None)
-            for s in group
-        ]
-        for group in conditions.values()
-        for random in (False, True)
-    ]
-    readout = loss(model, rows["next"].to_numpy())
-    (losses,) = model.collect(passages_of(corpus, rows), [[], *edits], [readout])
-
-    changes = (losses[1:] - losses[0]).unflatten(0, (-1, 2)).numpy()
-    rows = rows.select("sequence", "position", "edited", loss=losses[0].numpy())
-    parts = [
-        rows.with_columns(signal=pl.lit(name), change=change, random_change=random)
-        for name, (change, random) in zip(conditions, changes, strict=True)
-    ]
-    shard.table("ablation_effects", pl.concat(parts))
+    keys = ["sequence", "position", "edited"]
+    losses = measure(
+        model_config, Tokens.of(corpus, rows), [INTACT, *conditions], [TOKEN_LOSS], keys
+    )
+    changes = with_changes(losses, "loss").rename({"condition": "signal"})
+    own = changes.filter(control="none").select("signal", "sequence", "position", "change")
+    randoms = changes.filter(control="random").rename({"change": "random_change"})
+    on = ["signal", "sequence", "position"]
+    shard.table("ablation_effects", randoms.join(own, on, maintain_order="left"))
     shard.table("read_sequences", sequences)
 
 
@@ -213,8 +190,8 @@ ABLATION_EXPERIMENT = Experiment(
     """Set a head, neuron, latent or direction in the corpus. What does that cost in loss?
 
     The edit is made at every position but 0, or at those that --sql names. The view
-    ablation_effects has the change at each position, beside that of an equally large edit in a
-    random direction.
+    ablation_effects has the change at each position, beside that of equally large edits in
+    random directions.
 
     Example: `residb usage ablation neuron:3.669 --to mean --tokens 50000`""",
     AblationOptions,

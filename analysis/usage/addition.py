@@ -11,11 +11,16 @@ from analysis.directions.pair_codes.runs import codes_for
 from analysis.directions.stored import list_directions, read_directions
 from analysis.directions.stored_probes import PAIR_PREFIX
 from analysis.experiment.declaration import Experiment
+from analysis.interventions.edits import Addition
+from analysis.interventions.lengths import rounded
+from analysis.interventions.measuring import Condition, measure
+from analysis.interventions.metrics import TARGET
 from analysis.methods.geometry import random_directions
 from analysis.methods.latent_vector import latent_vector
 from analysis.methods.neighbours import unit
 from analysis.samples.options import WINDOW
 from analysis.samples.sets import labels, probing_sets
+from analysis.tasks.documents import Tokens
 from analysis.usage.direction_windows import prepare_any
 from analysis.usage.options import VECTORS, AdditionOptions
 from analysis.usage.preparation import (
@@ -25,7 +30,7 @@ from analysis.usage.preparation import (
     feature_rng,
     list_features,
 )
-from ingest.activations.passages import passages_of
+from ingest.activations.positions import LAST
 from ingest.features.options import FeatureOptions
 from ingest.model.corrections import LOG_PROBABILITIES, ROUNDING
 from ingest.model.options import ModelOptions
@@ -75,7 +80,7 @@ def addition(store: Folder, options: AdditionOptions) -> Run:
     def build(work: Work) -> None:
         median = work.facts["median_norm"] = setup.median_norm(store)
         scales = SWEEP if options.sweep else (1,)
-        norms = sorted(set(options.norms)) or [float(f"{median * s:.3g}") for s in scales]
+        norms = sorted(set(options.norms)) or rounded(median, scales, 3)
         work.map("addition", partial(add_to_windows, setup, options, norms), setup.usable)
         list_features(work, "addition", setup.targets, spec)
 
@@ -93,32 +98,17 @@ def add_to_windows(
     shard: Shard,
     feature: dict,
 ) -> None:
-    import torch
-
-    from ingest.model.engine.edits import Edit, add
-    from ingest.model.engine.readouts import of_log_probs
-
-    def of_target(logprobs: torch.Tensor) -> torch.Tensor:
-        """[row, 2]: its log-probability, and its rank."""
-        target = logprobs[:, feature["target"], None]
-        return torch.cat([target, 1 + (logprobs > target).sum(1, keepdim=True)], dim=1)
-
-    model = setup.model_config.load()
-    names: list[tuple[str, int, float]] = [("none", 0, 0.0)]
-    conditions: list[list[Edit]] = [[]]
+    conditions, norm_of = [Condition("none")], [0.0]
     for (kind, draw), vector in _vectors(setup, options, feature).items():
         for norm in norms:
-            names.append((kind, draw, norm))
-            conditions.append([add(setup.site.name, norm * torch.tensor(vector))])
-
-    rows, results = setup.test_windows(feature, "2-negative", options.windows), []
-    passages = passages_of(setup.corpus, rows)
-    (targets,) = model.collect(passages, conditions, [of_log_probs(model, of_target)])
-    for (kind, draw, norm), (logprob, rank) in zip(names, targets.mT.numpy(), strict=True):
-        measured = {"logprob": logprob, "rank": rank.astype(np.int32)}
-        frame = rows.select("sequence", "position").with_columns(**measured)
-        results.append(frame.with_columns(vector_kind=pl.lit(kind), draw=draw, norm=float(norm)))
-    shard.table("additions", pl.concat(results).with_columns(feature=pl.lit(feature["feature"])))
+            added = Addition(((setup.site, vector),), norm, at=LAST)
+            conditions.append(Condition(kind, (added,), draw=draw))
+            norm_of.append(float(norm))
+    rows = setup.test_windows(feature, "2-negative", options.windows)
+    windows = Tokens.of(setup.corpus, rows, feature["target"])
+    found = measure(setup.model_config, windows, conditions, [TARGET], ["sequence", "position"])
+    about = {"norm": np.repeat(norm_of, len(rows)), "feature": pl.lit(feature["feature"])}
+    shard.table("additions", found.with_columns(**about, vector_kind="condition"))
 
 
 def _vectors(

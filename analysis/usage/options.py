@@ -1,14 +1,15 @@
 """The options of the usage experiments: Python arguments, flags and saved spec in one."""
 
 import logging
-import re
 from dataclasses import dataclass
 from typing import Annotated, Literal
 
 from cyclopts import Parameter
 
 from analysis.directions.pair_codes.options import CodeOptions
-from analysis.signals.options import NUMBER, SignalOptions
+from analysis.interventions.options import require_randoms
+from analysis.interventions.requests import setting_of
+from analysis.signals.options import SignalOptions
 from ingest.features.options import FeatureOptions
 from ingest.model.options import ModelOptions
 from ingest.text.options import PromptOptions
@@ -70,7 +71,7 @@ class AdditionOptions(TargetedOptions):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        require_at_least(2, randoms=self.randoms)
+        require_randoms(self.randoms, 2)
         for norm in self.norms:
             require_at_least(0, norms=norm)
         if self.norms and self.sweep:
@@ -117,9 +118,12 @@ class LossOptions(EraserOptions):
     """Several depths, such as 1,2,3, instead of --depth."""
     tokens: int = 20_000
     """Test positions on which the loss is measured."""
+    randoms: int = 5
+    """Random edits to compare each erasure with."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        require_randoms(self.randoms, 1)
         require_at_least(1, tokens=self.tokens)
         if self.depths and self.depth != UsageOptions.depth:
             log.warning("--depths takes the place of --depth, which changes nothing beside it.")
@@ -146,7 +150,7 @@ class LensOptions(TargetedOptions):
 
 
 @dataclass(frozen=True, kw_only=True)
-class EditOptions(ModelOptions):
+class HookOptions(ModelOptions):
     bigram: Annotated[tuple[str, str] | None, TokenText] = None
     """The feature, as the texts of a bigram's two tokens."""
     feature: str | None = None
@@ -187,7 +191,7 @@ class _Prompt:
 
 
 @dataclass(frozen=True, kw_only=True)
-class SteerOptions(PromptOptions, EditOptions, _Prompt):
+class SteerOptions(PromptOptions, HookOptions, _Prompt):
     k: int = 10
     """How many next tokens to give."""
     generate: int | None = None
@@ -216,11 +220,15 @@ class AblationOptions(SignalOptions):
     """Edit all the signals at once, instead of one at a time."""
     split: Literal["train", "validation", "test", "all"] = "test"
     """Read only the documents of this split."""
+    randoms: int = 5
+    """Random edits to compare with."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.to not in ("mean", "zero") and not re.fullmatch(NUMBER, str(self.to)):
-            raise UserError(f"--to takes mean, zero or a number, not {self.to!r}.")
+        require_randoms(self.randoms, 1)
+        if self.to == "counterfactual":
+            raise UserError("--to takes mean, zero or a number here. `residb behaviour` patches.")
+        setting_of(self.to)
 
 
 @dataclass(frozen=True, kw_only=True)

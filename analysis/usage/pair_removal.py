@@ -9,13 +9,20 @@ from analysis.directions.pair_codes.options import CodeOptions
 from analysis.directions.pair_codes.runs import codes_for
 from analysis.directions.stored import read_directions
 from analysis.experiment.declaration import Experiment
+from analysis.interventions.edits import Addition
+from analysis.interventions.measuring import INTACT, Condition, measure, with_changes
+from analysis.interventions.metrics import TOKEN_LOSS
 from analysis.methods.geometry import random_directions
 from analysis.methods.neighbours import unit
 from analysis.samples.options import WINDOW
+from analysis.tasks.documents import Tokens
 from analysis.usage.options import PairRemovalOptions
 from analysis.usage.preparation import feature_rng, list_features
+from ingest.activations.positions import LAST
 from ingest.model.config import ModelConfig
 from ingest.model.corrections import ROUNDING
+from ingest.model.engine.passages import Passages
+from ingest.model.sites import Site
 from ingest.text.corpus import find_corpus_and_model
 from ingest.text.splits import require_splits
 from store.database import connect
@@ -89,22 +96,13 @@ def removed_vectors(codes: Run, windows: pl.DataFrame, seed: int) -> dict[str, n
 def _remove(
     model_config: ModelConfig, codes: Run, seed: int, shard: Shard, windows: pl.DataFrame
 ) -> None:
-    import torch
-
-    from ingest.model.engine.edits import add
-    from ingest.model.engine.passages import Passages
-    from ingest.model.engine.readouts import loss
-
-    model, vectors = model_config.load(), removed_vectors(codes, windows, seed)
-    edits = [[add(codes.spec["site"], -torch.tensor(v))] for v in vectors.values()]
-    readout = loss(model, windows["next"].to_numpy())
-    (losses,) = model.collect(Passages.of(windows["tokens"].to_list()), [[], *edits], [readout])
-    intact, *edited = losses.numpy()
-    results = [
-        windows.drop("tokens").with_columns(edit=pl.lit(edit), loss=intact, change=after - intact)
-        for edit, after in zip(vectors, edited, strict=True)
-    ]
-    shard.table("pair_removals", pl.concat(results))
+    site, conditions = Site.of(codes.spec["site"]), [INTACT]
+    for edit, vectors in removed_vectors(codes, windows, seed).items():
+        conditions.append(Condition(edit, (Addition(((site, vectors),), -1, at=LAST),)))
+    tokens = Tokens(windows, Passages.of(windows["tokens"].to_list()), windows["next"].to_numpy())
+    keys = ["feature", "document", "sequence", "position"]
+    losses = measure(model_config, tokens, conditions, [TOKEN_LOSS], keys)
+    shard.table("pair_removals", with_changes(losses, "loss").rename({"condition": "edit"}))
 
 
 PAIR_REMOVAL_EXPERIMENT = Experiment(

@@ -1,6 +1,6 @@
 """Store one vector for each labelled document or position, at every site, in one model pass."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -63,7 +63,10 @@ def pooled(
     sizes = corpus.scan("sequences").select(
         "sequence", "start", size=pl.col("tokens").list.len().cast(pl.Int32)
     )
-    if labels.of_documents:
+    if labels.pooled is not None:
+        last = labels.pooled.group_by("sequence").agg(pl.max("position"))
+        name, wanted = json_digest(labels.pooled.write_csv()), last.lazy()
+    elif labels.of_documents:
         name, wanted = (
             "documents",
             sizes.filter(start=0).select("sequence", position=pl.col("size") - 1),
@@ -87,7 +90,14 @@ def pooled(
 
     def build(work: Work) -> None:
         parts = stored.join(shards, on="sequence", maintain_order="left").partition_by("shard")
-        job = partial(_pool, corpus, model_config, sites, pool, drop_outliers)
+        job = partial(
+            _pool,
+            replace(labels, rows=labels.rows.clear()),
+            model_config,
+            sites,
+            pool,
+            drop_outliers,
+        )
         work.map("pool", job, parts)
 
     blocks = model_config.blocks_up_to(sites)
@@ -104,7 +114,7 @@ def pooled(
 
 
 def _pool(
-    corpus: Run,
+    labels: LabelValues,
     model_config: ModelConfig,
     sites: list[str],
     pool: str,
@@ -118,8 +128,8 @@ def _pool(
 
     read, readouts = rows, [*map(activation, sites)]
     if pool != "last":
-        read = rows.with_columns(position=pl.int_ranges(pl.col("position") + 1)).explode("position")
+        read = labels.pooled_tokens(rows)
         outlier = OUTLIER if drop_outliers else None
         readouts = [pooled_activation(Site.of(site), pool, outlier) for site in sites]
-    results = model_config.load().collect(passages_of(corpus, read), INTACT, readouts)
+    results = model_config.load().collect(passages_of(labels.corpus, read), INTACT, readouts)
     write_activations(shard, rows, {site: x[0] for site, x in zip(sites, results, strict=True)})

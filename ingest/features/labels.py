@@ -34,6 +34,20 @@ class LabelValues:
     """Whether it labels whole documents. A row is then at the end of the first sequence."""
     class_names: tuple[str, ...] = ()
     """In their data set's order, if it names the label's classes. The values are then these."""
+    pooled: pl.DataFrame | None = None
+    """`sequence` and `position` of the tokens that a document's vector is made of, if not all. A row
+    is then at the last of them."""
+
+    def pooled_tokens(self, rows: pl.DataFrame) -> pl.DataFrame:
+        """A row for each token that is pooled for these rows, in their order."""
+        every = rows.with_columns(position=pl.int_ranges(pl.col("position") + 1)).explode(
+            "position"
+        )
+        if self.pooled is None:
+            return every
+        return every.join(
+            self.pooled.cast(pl.Int64), self.pooled.columns, "semi", maintain_order="left"
+        )
 
 
 def label_values(
@@ -42,10 +56,7 @@ def label_values(
     """`beside` names other fields to fetch, each by the column that it is to have."""
     run = documents_of(store, corpus)
     documents = run.read("documents").sort("document")
-    fields = [
-        {SOURCE: s} | dict(_flat(json.loads(f))) for s, f in documents["source", "fields"].rows()
-    ]
-    names = list(dict.fromkeys(name for own in fields for name in own))
+    fields, names = _fields(documents)
 
     def field(name: str) -> pl.Series:
         return pl.Series([_text(own.get(name)) for own in fields], dtype=pl.String)
@@ -112,10 +123,34 @@ def _with_class_names(
     return rows, tuple(dict.fromkeys(listed))
 
 
+def _fields(documents: pl.DataFrame) -> tuple[list[dict[str, Any]], list[str]]:
+    """Each document's columns by their dotted names, and all those names."""
+    fields = [
+        {SOURCE: s} | dict(_flat(json.loads(f))) for s, f in documents["source", "fields"].rows()
+    ]
+    return fields, list(dict.fromkeys(name for own in fields for name in own))
+
+
+def document_columns(store: Folder, corpus: Run) -> list[str]:
+    """The names of the columns that the corpus's files had beside the text."""
+    return _fields(documents_of(store, corpus).read("documents"))[1]
+
+
 def document_column(store: Folder, corpus: Run, asked: str) -> pl.DataFrame:
     """`document`, and its `value` in one of the files' columns, as text."""
-    rows = label_values(store, corpus, asked, None, {"value of": asked}).rows
-    return rows.select("document", value="value of").unique("document")
+    documents = documents_of(store, corpus).read("documents")
+    fields, names = _fields(documents)
+    if (name := _resolved(asked, names)) is None:
+        raise _unknown("column", asked, names, corpus)
+    values = pl.Series([_text(own.get(name)) for own in fields], dtype=pl.String)
+    return documents.select("document", value=values)
+
+
+def has_label(store: Folder, corpus: Run, label: str) -> bool:
+    """Whether the corpus's files give this label, to its documents or to its words."""
+    words = documents_of(store, corpus).scan("words").select("labels").unique().collect()
+    of_words = list(dict.fromkeys(name for own in words["labels"] for name in json.loads(own)))
+    return any(_resolved(label, names) for names in (of_words, document_columns(store, corpus)))
 
 
 def _flat(fields: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:

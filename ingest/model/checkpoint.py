@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from ingest.model.hub import fetch, fetch_model
+from ingest.model.in_memory import LENT, was_in_memory
 from ingest.model.sites import Part, Site
 from store.errors import UserError
 from store.files import file_digest, json_digest, read_json
@@ -98,6 +99,8 @@ class Checkpoint:
     def _tensor_sizes(self) -> dict[str, int]:
         from safetensors import SafetensorError, safe_open
 
+        if lent := LENT.get(self.name):
+            return {name: weight.numel() for name, weight in lent.model.named_parameters()}
         sizes: dict[str, int] = {}
         for path in self.files().glob("model*.safetensors"):
             try:
@@ -179,7 +182,7 @@ def canonical(name: str) -> str:
 
 
 def context_of(name: str) -> int:
-    """How many tokens a model reads at most, from its config alone. A bare tokenizer has no limit."""
+    """How many tokens a model reads at most, by its config alone. A bare tokenizer has none."""
     path = fetch(name, "tokenizer.json", "config.json") / "config.json"
     try:
         config = read_json(path)
@@ -191,9 +194,12 @@ def context_of(name: str) -> int:
 
 def locate(name: str) -> Checkpoint:
     name = canonical(name)
-    folder = fetch_model(name)
+    if was_in_memory(name):
+        raise UserError(f"{name} was a model in memory. Give that object as `model` again.")
+    lent = LENT.get(name)
+    folder = lent.folder if lent else fetch_model(name)
     weights = sorted(folder.glob("model*.safetensors")) or sorted(folder.glob("pytorch_model*.bin"))
-    if not weights or not (folder / "config.json").exists():
+    if not (weights or lent) or not (folder / "config.json").exists():
         raise UserError(f"{name} lacks config.json or weights. Name a saved Hugging Face model.")
     try:
         config = read_json(folder / "config.json")
@@ -209,8 +215,10 @@ def locate(name: str) -> Checkpoint:
     return Checkpoint(
         name,
         folder,
-        revision=None if Path(name).is_dir() else folder.name,
-        fingerprint=json_digest([file_digest(file) for file in files]),
+        revision=None if lent or Path(name).is_dir() else folder.name,
+        fingerprint=lent.fingerprint
+        if lent
+        else json_digest([file_digest(file) for file in files]),
         **sizes,
         names_bos=config.get("bos_token_id", 0) is not None,  # if absent, the family has a default
         heads=next((config[key] for key in _HEADS if config.get(key)), 0),

@@ -1,7 +1,6 @@
 """The language model as experiments use it: a network, with the engine's ways of running it."""
 
 from collections.abc import Iterator, Sequence
-from functools import cached_property
 
 import numpy as np
 from torch import Tensor
@@ -53,10 +52,13 @@ class Model(Network):
 
     def site_widths(self, sites: Sequence[str]) -> dict[str, int]:
         """The length of each site's vectors. Refuses a site that has none."""
-        for site in sites:
-            self.require_vectors(Site.of(site))
-        results = self.collect(Passages.of([[0, 0]]), INTACT, [*map(activation, sites)])
-        return {site: x.shape[-1] for site, x in zip(sites, results, strict=True)}
+        known = vars(self.bridge).setdefault("_site_widths", {})
+        if new := [site for site in sites if site not in known]:
+            for site in new:
+                self.require_vectors(Site.of(site))
+            results = self.collect(Passages.of([[0, 0]]), INTACT, [*map(activation, new)])
+            known |= {site: x.shape[-1] for site, x in zip(new, results, strict=True)}
+        return {site: known[site] for site in sites}
 
     def first_residuals(self, positions: int) -> tuple[Tensor, Tensor | None]:
         """Depth 0 as a vector for each token, plus one for each of so many positions if any are
@@ -77,9 +79,14 @@ class Model(Network):
         """What a block adds to the residual: its attention and its MLP, or those that it has."""
         return [site for part in (Part.ATTENTION, Part.MLP) if self.has(site := Site(block, part))]
 
-    @cached_property
+    @property
     def writing(self) -> Writing:
         """Refuses a model whose residual is not the sum of what its heads and MLPs write."""
+        if "_writing" not in vars(self.bridge):  # it is checked once for as long as it is loaded
+            vars(self.bridge)["_writing"] = self._checked_writing()
+        return vars(self.bridge)["_writing"]
+
+    def _checked_writing(self) -> Writing:
         writing, blocks = Writing(self), range(self.checkpoint.n_layers)
         added = [site for block in blocks for site in self.parts_of(block)]
         heads = [site for block in blocks if self.has(site := Site(block, Part.HEADS))]

@@ -11,6 +11,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from transformers.pytorch_utils import Conv1D
 
 from ingest.model.checkpoint import Checkpoint
+from ingest.model.in_memory import LENT
 from ingest.model.placement import Placement
 from store.errors import UserError
 
@@ -27,13 +28,16 @@ def plain_model(
         factory = transformers.AutoModelForImageTextToText  # its language model is read alone
     device_map = _device_map(factory, config, placement)
     if random_seed is None:
-        plain, loading = factory.from_pretrained(
-            str(checkpoint.files()),
-            dtype="auto" if reduced else torch.float32,
-            device_map=device_map,
-            output_loading_info=True,
-            **_SETTINGS,
-        )
+        settings = _SETTINGS | {
+            "dtype": "auto" if reduced else torch.float32,
+            "device_map": device_map,
+        }
+        if lent := LENT.get(checkpoint.name):
+            plain, loading = _rebuilt(lent.model, config, settings)
+        else:
+            plain, loading = factory.from_pretrained(
+                str(checkpoint.files()), output_loading_info=True, **settings
+            )
         if missing := sorted(loading["missing_keys"]):  # transformers would make them up
             raise UserError(
                 f"{checkpoint.name} lacks weights such as {missing[0]}. "
@@ -66,6 +70,20 @@ def plain_model(
                 # Emulated bfloat16 is 20 times as fast with the layout of `nn.Linear`.
                 layer.weight.data = layer.weight.data.T.contiguous().T
     return plain.eval()
+
+
+def _rebuilt(model: Any, config: Any, settings: dict[str, Any]) -> tuple[Any, dict]:
+    """A new model on the same weights, so that wrapping it leaves the user's own as it is."""
+    plain, loading = type(model).from_pretrained(
+        None, config=config, state_dict=model.state_dict(), output_loading_info=True, **settings
+    )
+    theirs, ours = ({name: type(m) for name, m in own.named_modules()} for own in (model, plain))
+    if odd := sorted(name for name in theirs | ours if theirs.get(name) is not ours.get(name)):
+        raise UserError(
+            f"The module {odd[0]} is not the one that the model's config describes. Give a plain "
+            "model, and make your change with `residb.edit`."
+        )
+    return plain, loading
 
 
 def blocks_of(plain: Any, count: int) -> nn.ModuleList:

@@ -69,6 +69,33 @@ class Writing:
         written = torch.einsum("...hk,hkd->...hd", z.unflatten(-1, weights.shape[:2]), weights)
         return written * self._output_scale(site, z)[..., None, :]
 
+    def has_output_norm(self, site: Site) -> bool:
+        """Whether a norm follows the projection, so that what its units write is no plain sum."""
+        return self._output_norm(site) is not None
+
+    def projected_heads(self, site: Site, z: Tensor, heads: Tensor) -> Tensor:
+        """[..., chosen head, d_model]: some heads' shares of the projection, before any norm."""
+        weights = self.output_weights(site).unflatten(0, (self.network.heads, -1))
+        own = z.unflatten(-1, weights.shape[:2])[..., heads, :]
+        return torch.einsum("...hk,hkd->...hd", own, weights[heads]) * self._multiplier
+
+    def through_output_norm(self, site: Site, x: Tensor, shifts: Tensor) -> Tensor:
+        """How far each of `shifts` [..., shift, d_model] of the projection of x moves the residual."""
+        if (norm := self._output_norm(site)) is None:
+            return shifts
+        bias = self._output_layer(site).bias
+        raw = (x @ self.output_weights(site) + (0 if bias is None else bias.to(x.device)))[
+            ..., None, :
+        ]
+        return norm.norm(raw + shifts) - norm.norm(raw)
+
+    def moved(self, site: Site, x: Tensor, edited: Tensor) -> Tensor:
+        """[..., d_model]: how far the residual moves if a site's activations x become `edited`."""
+        if site.part not in (Part.HEADS, Part.NEURONS):
+            return edited - x
+        shift = (edited - x) @ self.output_weights(site) * self._multiplier
+        return self.through_output_norm(site, x, shift[..., None, :])[..., 0, :]
+
     def head_differences(self, site: Site, z: Tensor, other: Tensor) -> Tensor:
         """What each head writes from `other`, less what it writes from `z`."""
         if self._output_norm(site) is None:

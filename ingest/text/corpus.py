@@ -8,6 +8,7 @@ import polars as pl
 from ingest.model.checkpoint import Checkpoint, canonical, locate
 from ingest.model.config import ModelConfig
 from ingest.model.hub import DEFAULT_MODEL
+from ingest.model.in_memory import LENT, was_in_memory
 from ingest.model.options import ModelOptions
 from ingest.text.alphabets import ALPHABETS
 from ingest.text.chats import templated
@@ -55,6 +56,7 @@ def find_model(store: Folder, corpus: Run, name: str | None) -> Checkpoint:
     game = corpus.spec.get("game")
     if name is None:
         used = {run.model for run in store.current() if run.corpus == corpus.corpus and run.model}
+        used = {name for name in used if not was_in_memory(name)}
         if game and not used:
             raise UserError(f"Name a model of {game} with --model. `residb train` makes one.")
         name = _only(used if game else used | {corpus.spec["model"]})
@@ -65,6 +67,10 @@ def find_model(store: Folder, corpus: Run, name: str | None) -> Checkpoint:
             f"{corpus.corpus!r} was tokenized. Ingest it again with --model and a new --corpus."
         )
     checkpoint = locate(name)
+    if name in LENT and not game and checkpoint.vocabulary < Vocabulary(name).size:
+        raise UserError(
+            f"{name} has fewer tokens than corpus {corpus.corpus!r}. Ingest it for that model."
+        )
     if game and checkpoint.vocabulary != len(ALPHABETS[game]):
         raise UserError(
             f"{name} has {checkpoint.vocabulary} tokens, and a model of {game} has "

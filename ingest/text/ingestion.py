@@ -81,6 +81,7 @@ INGEST = Kind(
         ),
     ),
     options=IngestOptions,
+    unsaved=("template",),  # that key holds the digest of a chat template
     saved_if_set=(
         "input_format",
         "no_header",
@@ -91,7 +92,7 @@ INGEST = Kind(
         "words_column",
         *("answer", "foil", "counterfactual", "answer_ids", "no_prompt", "separator"),
         *("choices", "answer_as", "whole_numbers", "special_tokens", "sheet"),
-        *("template", "counterfactual_template", "spans"),
+        *("counterfactual_template", "spans"),
     ),
 )
 DOCUMENTS = Kind("documents")
@@ -108,6 +109,8 @@ def ingest_text(store: Folder, options: IngestOptions) -> list[Run]:
     found: dict[str, Any] = {}
     if guessed := sorted({str(choice.name) for choice in columns.values() if choice.guessed}):
         found["columns"] = guessed
+    if options.template:
+        found["text_template"] = options.template
     if options.chat_template:
         found["template"] = json_digest(chat_tokenizer(vocabulary.name).chat_template)
     if named := _class_names(paths, options):

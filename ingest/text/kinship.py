@@ -14,14 +14,16 @@ def tokens_hash(tokens: np.ndarray | list[int]) -> int:
 def kinship(corpus: Run, documents: pl.DataFrame) -> pl.DataFrame:
     """Rows of `document` and `link`. Those that share a link stay in one fold and one cluster.
 
-    A prompt is linked to any other prompt that is its counterfactual, and so are the documents
-    that one record gave. `documents` is the corpus's table of that name.
+    Two prompts are linked if each is the other's counterfactual, and so are the documents that one
+    record gave. `documents` is the corpus's table of that name.
     """
     items = corpus.scan("task_items").select("document", "prompt", "counterfactual").collect()
-    prompts = [(n, tokens_hash(ids)) for n, ids in items["document", "prompt"].rows() if ids]
-    hashes = {link for _, link in prompts}
-    others = [(n, tokens_hash(ids)) for n, ids in items["document", "counterfactual"].rows() if ids]
-    links = prompts + [(number, link) for number, link in others if link in hashes]
+    # A counterfactual that is only some other prompt makes no link, or all could end in one chain.
+    links = [
+        (number, tokens_hash([token for ids in sorted([prompt, other]) for token in (*ids, -1)]))
+        for number, prompt, other in items.rows()
+        if prompt and other
+    ]
     shared = documents.filter(pl.struct("source", "record").is_duplicated())
     links += [
         (number, xxhash.xxh3_64_intdigest(f"{corpus.id} {source} {record}".encode()))

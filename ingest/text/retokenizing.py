@@ -83,6 +83,7 @@ def corpus_for(store: Folder, corpus: Run, model: str | None) -> Run:
     name = _name_for(store, corpus, vocabulary.name)
     say_once(f"{vocabulary.name} has another tokenizer, so it reads the corpus {name!r}.")
     saved: dict[str, Any] = {f.name: spec[f.name] for f in fields(IngestOptions) if f.name in spec}
+    saved["template"] = spec.get("text_template")
     options = replace(IngestOptions(**saved), tokens_column=None, pad_token=None, min_length=1)
     if options.answer and options.special_tokens is None:  # the first tokenizer saw plain text
         options = replace(options, special_tokens=options.chat_template)

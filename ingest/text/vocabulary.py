@@ -10,7 +10,9 @@ from pathlib import Path
 import polars as pl
 from tokenizers import Encoding, Tokenizer, models
 
+from ingest.model.checkpoint import canonical
 from ingest.model.hub import fetch
+from ingest.model.in_memory import LENT
 from ingest.text.alphabets import ALPHABETS, PREFIX
 from store.errors import UserError
 from store.files import file_digest, json_digest
@@ -18,7 +20,7 @@ from store.files import file_digest, json_digest
 
 class Vocabulary:
     def __init__(self, model: str) -> None:
-        self.name = model
+        self.name = model = canonical(LENT[model].tokenizer) if model in LENT else model
         self.tokenizer = _of_game(model) if model.startswith(PREFIX) else _of_model(model)
         self.tokenizer.no_padding()
         self.tokenizer.no_truncation()

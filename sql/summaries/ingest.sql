@@ -1,1 +1,1 @@
-SELECT * EXCLUDE (run) FROM corpora
+SELECT * EXCLUDE (run), run FROM corpora

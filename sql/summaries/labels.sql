@@ -27,4 +27,4 @@ gains AS (
     SELECT run, avg(difference) AS gain, avg(low) AS gain_low, avg(high) AS gain_high
     FROM label_gains WHERE metric IN ('accuracy', 'r2') GROUP BY run
 )
-SELECT * EXCLUDE (run) FROM beside JOIN others USING (run) LEFT JOIN gains USING (run) ORDER BY depth, site, k
+SELECT * EXCLUDE (run), run FROM beside JOIN others USING (run) LEFT JOIN gains USING (run) ORDER BY depth, site, k

@@ -1,8 +1,26 @@
 -- The strongest of each run, without the exact rows that only check an estimate.
-WITH asked AS (SELECT run, spec ->> 'method' AS method FROM runs WHERE run IN getvariable('asked')),
-checks AS (SELECT run, component, from_end, exact, correlation FROM patch_checks)
-SELECT e.component, e.method, e.from_end, effect, low, high, share, share_low, share_high, n, exact, correlation
-FROM stored.patch_effects e SEMI JOIN asked USING (run, method)
-LEFT JOIN checks c ON (c.run, c.component) = (e.run, e.component) AND c.from_end IS NOT DISTINCT FROM e.from_end
-QUALIFY row_number() OVER (PARTITION BY e.run ORDER BY abs(effect) DESC, e.component) <= 20
-ORDER BY e.method, abs(effect) DESC, e.component
+WITH asked AS (
+    SELECT run, spec ->> 'method' AS method, spec ->> 'metric' AS metric FROM runs WHERE run IN getvariable('asked')
+),
+strongest AS (
+    SELECT *, (run, component, method, coalesce(from_end, -1), coalesce(span, '')) AS cell
+    FROM stored.patch_effects JOIN asked USING (run, method)
+    QUALIFY row_number() OVER (PARTITION BY run ORDER BY abs(effect) DESC, component) <= 20
+),
+checks AS (
+    SELECT (run, component, method, coalesce(from_end, -1), coalesce(span, '')) AS cell, exact, correlation
+    FROM patch_checks
+),
+templates AS (
+    SELECT cell, min(effect) AS lowest_template, max(effect) AS highest_template
+    FROM (
+        SELECT (run, component, method, coalesce(from_end, -1), coalesce(span, '')) AS cell, avg(effect) AS effect
+        FROM stored.patch_documents JOIN stored.task_clusters USING (run, document)
+        WHERE template IS DISTINCT FROM "group" AND template NOTNULL GROUP BY cell, template
+    ) GROUP BY cell HAVING count(*) > 1
+)
+SELECT
+    component, method, metric, from_end, span, effect, low, high, share, share_low, share_high, n, exact,
+    correlation, lowest_template, highest_template, run
+FROM strongest LEFT JOIN checks USING (cell) LEFT JOIN templates USING (cell)
+ORDER BY metric, method, abs(effect) DESC, component

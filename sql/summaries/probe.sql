@@ -12,7 +12,7 @@ WITH medians AS (
 )
 SELECT
     kind, site, depth, negatives, control, tried, counted, median_f1, median_auc_pr,
-    d, score_at_d_plus_1 AS f1_at_d_plus_1, d_prime AS "f1_over_0.9"
+    d, score_at_d_plus_1 AS f1_at_d_plus_1, d_prime AS "f1_over_0.9", medians.run
 FROM medians JOIN superposition USING (kind, site, negatives, control)
 WHERE metric = 'f1' AND threshold = 0.9
 ORDER BY kind, depth, site, negatives, control <> 'none', control

@@ -23,4 +23,6 @@ figures (place, experiment, measure, ours, n, thesis) AS (
     UNION ALL SELECT 10, 'loss', 'median change in nats per token', median(change), count(*), NULL
         FROM loss_effects
 )
-SELECT experiment, measure, ours, n, thesis::DOUBLE AS thesis FROM figures WHERE n > 0 ORDER BY place
+SELECT experiment, measure, ours, n, thesis::DOUBLE AS thesis, run
+FROM figures JOIN (SELECT kind AS experiment, run FROM runs WHERE run IN getvariable('asked')) USING (experiment)
+WHERE n > 0 ORDER BY place

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import polars as pl
 
+from analysis.samples.groups import near_copy_links
 from ingest.features.labels import LabelValues
 from ingest.text.corpus import read_sequences
 from ingest.text.kinship import kinship, tokens_hash
@@ -15,7 +16,7 @@ def with_copies_joined(rows: pl.DataFrame, sources: Sequence[LabelValues]) -> pl
 
     Documents are copies if their texts are equal, if they start with the same sequence, or if
     they share a later one of full length. Sequences are compared as far as every corpus reads.
-    Those that `kinship` links count as copies too.
+    Near copies count too, and so do those that `kinship` links.
     """
     from analysis.methods.components import least_linked
 
@@ -33,6 +34,10 @@ def with_copies_joined(rows: pl.DataFrame, sources: Sequence[LabelValues]) -> pl
         kin = kinship(source.corpus, source.documents.read("documents"))
         labelled = rows.filter(source=number).select("document", "text_hash").unique()
         links += labelled.join(kin, "document").select("text_hash", "link").rows()
+    labelled = rows.select("source", "document", "text_hash").unique()
+    documents = [labelled.filter(source=number)["document"] for number in range(len(sources))]
+    near = near_copy_links([source.corpus for source in sources], documents)
+    links += labelled.join(near, ["source", "document"]).select("text_hash", "link").rows()
     if not links:
         return rows
     texts, shared = np.array(links, np.uint64).T

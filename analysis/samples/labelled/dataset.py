@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -10,10 +10,18 @@ import numpy as np
 import polars as pl
 import xxhash
 
+from analysis.samples.groups import EACH_ALONE, default_grouping, templates_of
 from analysis.samples.labelled.copies import with_copies_joined
 from analysis.samples.labelled.options import LabelOptions
 from analysis.samples.labelled.split_column import sides_of
-from analysis.samples.labelled.targets import Target, class_target, rare_classes, read_target
+from analysis.samples.labelled.targets import (
+    FEW_VALUES,
+    Target,
+    class_target,
+    rare_classes,
+    read_target,
+)
+from ingest.activations.positions import ALL, find_positions, last_turns, tokens_at, without_lacking
 from ingest.features.labels import LabelValues, label_values
 from ingest.text.documents import text_hash
 from store.errors import UserError
@@ -55,6 +63,12 @@ class Dataset:
         """
         classes, y = len(self.target.classes), self.y[self.trainable]
         return np.bincount(y, minlength=classes) / len(y) if classes else None
+
+    @cached_property
+    def concept(self) -> np.ndarray:
+        """[row, column]: the label as an eraser takes it. Classes are one-hot, less the first."""
+        classes = len(self.target.classes)
+        return np.eye(classes)[self.y][:, 1:] if classes else self.y[:, None]
 
     def of_source(self, number: int) -> pl.DataFrame:
         return self.rows.filter(source=number)
@@ -117,8 +131,24 @@ class Dataset:
         )
 
 
+def with_default_groups(store: Folder, corpus: Run, options: LabelOptions) -> LabelOptions:
+    """Group by template, unless the rows are divided otherwise or a class would lack a fold."""
+    is_divided = options.group_by or options.split_column or options.test_on
+    if is_divided or (templates := templates_of(store, corpus)) is None:
+        return options
+    labels = label_values(store, corpus, options.label, options.sql, {}).rows.drop_nulls("value")
+    pairs = labels.join(templates.rename({"value": "template"}), "document")
+    spread = pairs.group_by("value").agg(pl.n_unique("template"))["template"]
+    is_number = len(spread) > FEW_VALUES and labels["value"].cast(float, strict=False).count()
+    if pairs["template"].has_nulls() or not (is_number or (spread >= options.folds).all()):
+        return options
+    return replace(options, group_by=default_grouping(templates))
+
+
 def read_dataset(store: Folder, corpora: list[Run], options: LabelOptions) -> Dataset:
     """Says what it leaves out, and refuses a label that cannot be probed."""
+    if options.group_by == EACH_ALONE:
+        options = replace(options, group_by=None)
     beside = {"group": options.group_by, "side": options.split_column}
     named = {alias: name for alias, name in beside.items() if name}
     sources = [label_values(store, corpus, options.label, options.sql, named) for corpus in corpora]
@@ -126,6 +156,7 @@ def read_dataset(store: Folder, corpora: list[Run], options: LabelOptions) -> Da
         raise UserError(
             f"{options.label!r} labels documents in one corpus, and words in the other."
         )
+    sources = [_at_positions(store, source, options.at) for source in sources]
     parts = [source.rows.with_columns(source=n) for n, source in enumerate(sources)]
     rows = pl.concat(parts, how="diagonal_relaxed")
     names = list(dict.fromkeys(name for source in sources for name in source.class_names))
@@ -164,6 +195,25 @@ def read_dataset(store: Folder, corpora: list[Run], options: LabelOptions) -> Da
     return dataset
 
 
+def _at_positions(store: Folder, source: LabelValues, typed: str | None) -> LabelValues:
+    """A label of documents, whose rows then stand at the last of the positions to pool."""
+    if not source.of_documents:
+        if typed:
+            raise UserError("The label is of positions, so there is nothing for --at to choose.")
+        return source
+    at = find_positions(store, source.corpus, typed) if typed else last_turns(source.corpus)
+    if at is None or at == ALL:
+        return source
+    tokens = tokens_at(source.corpus, at).cast({"position": pl.Int32})
+    last = tokens.group_by("sequence").agg(pl.max("position"))
+    rows = without_lacking(source.rows, at).drop("position")
+    rows = rows.join(last, "sequence", "left", maintain_order="left")
+    rows = _without(
+        rows, pl.col("position").is_null(), f"have no token of {at.words} in their first sequence"
+    )
+    return replace(source, rows=rows, pooled=tokens)
+
+
 def _without(rows: pl.DataFrame, unwanted: pl.Expr, reason: str) -> pl.DataFrame:
     kept = rows.filter(~unwanted)
     if len(kept) < len(rows):
@@ -198,7 +248,9 @@ def _with_sides(rows: pl.DataFrame, options: LabelOptions) -> pl.DataFrame:
         side = pl.when(source=0).then(pl.lit("train")).otherwise(pl.lit("test"))
     elif options.split_column:
         rows = rows.with_columns(pl.col("side").str.strip_chars())
-        sides = sides_of(rows["side"].drop_nulls().unique().sort().to_list(), options)
+        values = rows["side"].drop_nulls().unique().sort().to_list()
+        chosen = {"train": options.train_values, "test": options.test_values}
+        sides = sides_of(values, options.split_column, chosen)
         side = pl.col("side").replace_strict(sides, default=None)
     else:
         return rows.with_columns(side=pl.lit(None, pl.String))

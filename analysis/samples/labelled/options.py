@@ -30,6 +30,9 @@ class LabelOptions(ModelOptions, _Label):
     """TransformerLens hook names, or mlp for every block's neurons."""
     pool: Literal["last", "mean", "max"] = "last"
     """How a document's tokens become one vector."""
+    at: Query = None
+    """Which of its tokens are pooled: all, last, SPAN, SPAN.first or SPAN.last, several of these,
+    or a query. By default all, but of a conversation only its last turn's own words."""
     drop_outliers: Annotated[bool | None, Parameter(negative="--keep-outliers")] = None
     """Leave the positions with huge activations, such as a text's first, out of a mean or a
     maximum, and fit on no row that is one. This is the default, except for a linear probe of single
@@ -49,7 +52,8 @@ class LabelOptions(ModelOptions, _Label):
     folds: int = 5
     """Folds of the cross-validation."""
     group_by: str | None = None
-    """Keep the documents that share this column's value in one fold."""
+    """Keep the documents that share this column's value in one fold. By default that is a column
+    named template, if it has ten values or more."""
     split_column: str | None = None
     """Instead of folds, use this column's train and test. `source` is the file's name."""
     train_values: Annotated[tuple[str, ...], Commas] = ()

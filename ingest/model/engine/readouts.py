@@ -1,7 +1,7 @@
 """What is wanted of a pass, reduced on the device that computed it."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 import numpy as np
@@ -44,6 +44,9 @@ class Reading:
     def gradient(self, site: Site) -> Tensor:
         """[copy, line, column, width]: that of the readout's `gradient_of`, summed over lines."""
         return self._by_copy(self.gradients[site])
+
+    def without_notes(self) -> "Reading":
+        return replace(self)
 
     def for_each_row(self, values: Tensor | np.ndarray) -> Tensor:
         """The batch's part of an array [row, ...], on the device."""

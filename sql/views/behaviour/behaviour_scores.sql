@@ -1,32 +1,17 @@
--- One prompt's scores under one condition. A control stays when a command is repeated without it.
--- Key: corpus, model, condition, control, draw, document
--- condition: intact, counterfactual, or the edit in words.
+-- One document's value of a metric under one condition. A control stays when a command is repeated
+-- without it. Runs with another --bos, --dtype, --group-by or choice of documents than the latest
+-- are left out.
+-- Key: corpus, model, condition, control, draw, metric, document
+-- condition: intact, counterfactual, or the edit in words, unless --name gave it a name.
 -- control: none for the result; random, one of the random edits; random-weights; or trigram-counts.
 -- draw: The number of a random edit, from 0; otherwise 0.
+-- metric, value: The metric's name, and its value.
+-- change: The value less that of the same document in the intact model.
 -- answer_logprob, foil_logprob: Summed over an answer's tokens, and over a list's probabilities.
+--   These, margin and correct are null for a corpus without answers.
 -- margin: The one less the other, or with no foil answer_logprob.
--- correct: Whether the margin is above 0, or with no foil whether greedy decoding gives the answer.
--- change: The margin less that of the same prompt in the intact model.
+-- correct: Whether the answer beats every foil, or with no foil whether greedy decoding gives it.
 -- edit, norm: The condition without its added vector's length, and that length.
 -- cluster: The first document of its group. Intervals are over these.
--- group: Its value in the column of --group-by.
-WITH agreeing AS (
-    FROM stored.behaviour_conditions
-    QUALIFY definition = arg_max(definition, precedence) OVER (PARTITION BY corpus, model, condition)
-),
-latest AS (
-    SELECT run, condition, control, edit, norm
-    FROM agreeing JOIN (SELECT DISTINCT run, condition, control FROM stored.behaviour_scores) USING (run, condition)
-    QUALIFY is_latest(precedence, corpus, model, condition, control)
-),
-intact AS (
-    SELECT run, document, margin AS intact_margin FROM stored.behaviour_scores
-    WHERE condition = 'intact' AND control = 'none'
-)
-SELECT
-    run, s.corpus, s.model, document, condition, control, draw, answer_logprob, foil_logprob, margin,
-    correct, margin - intact_margin AS change, edit, norm, cluster, "group"
-FROM stored.behaviour_scores s
-JOIN latest USING (run, condition, control)
-JOIN intact USING (run, document)
-JOIN stored.task_clusters USING (run, document)
+-- group, template: Its values in the column of --group-by, and in a column named template.
+FROM behaviour_measurements WHERE control <> 'refit'

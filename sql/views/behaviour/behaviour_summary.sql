@@ -1,53 +1,63 @@
--- A task's mean margin under one condition. Random edits are averaged over their draws.
--- Key: corpus, model, condition, control
--- condition, control, edit, norm: As in behaviour_scores.
--- n, groups: The prompts, and the groups that they fall in.
--- accuracy: The share of the prompts that are correct.
--- margin, low, high: The mean margin, with a 95% interval over the groups, if there are 3 or more.
--- change, change_low, change_high: The mean change from the intact model, paired by prompt.
--- excess, excess_low, excess_high: In an edit's row, its change less that of the random edits.
--- lowest_random, highest_random: In an edit's row, the least and the greatest change that one
---   random edit made. The intervals are over prompts, and do not show this spread.
-WITH by_cluster AS MATERIALIZED (
+-- The mean of a metric under one condition. Random edits are averaged over their draws.
+-- Key: corpus, model, condition, control, metric
+-- condition, control, metric, edit, norm: As in behaviour_scores.
+-- n, groups: The documents, and the groups that they fall in.
+-- accuracy: The share of a task's prompts that are correct.
+-- value, low, high: The metric's mean, with a 95% interval over the groups, if there are 3 or more.
+-- margin: The value, if the metric is the margin.
+-- intact: The intact model's mean on the same documents.
+-- change, change_low, change_high: The mean change from that, paired by document. For an erasure,
+--   the interval includes the fit.
+-- excess, excess_low, excess_high: In an edit's row, its change less that of the random edits. The
+--   interval includes how much those differ, so it excludes 0 only if this edit stands out among them.
+-- draws, lowest_random, highest_random: In an edit's row, the number of random edits, and the least
+--   and the greatest change that one of them made.
+-- lowest_template, highest_template: If the documents have several templates and are not grouped by
+--   them, the range over the templates of the change, or in the intact row of the value.
+WITH by_draw AS MATERIALIZED (
     SELECT
-        run, corpus, model, condition, control, edit, norm, cluster, count(DISTINCT document) AS size,
-        avg(margin) * size AS margin, avg(change) * size AS change, avg(correct::INTEGER) * size AS correct
-    FROM behaviour_scores GROUP BY run, corpus, model, condition, control, edit, norm, cluster
+        run, corpus, model, condition, control, draw, metric, edit, norm, cluster, count(*) AS size,
+        sum(value) AS value, sum(change) AS change, sum(correct::INTEGER) AS correct
+    FROM behaviour_measurements GROUP BY ALL
 ),
-beside_random AS (
-    SELECT *, if(control = 'none', change - max(change) FILTER (control = 'random')
-        OVER (PARTITION BY corpus, model, condition, cluster), NULL) AS excess
+by_cluster AS (
+    SELECT
+        run, corpus, model, condition, control, metric, edit, norm, cluster, max(size) AS size,
+        avg(value) AS value, avg(change) AS change, avg(correct) AS correct
+    FROM by_draw WHERE control <> 'refit' GROUP BY ALL
+),
+of_values AS (
+    SELECT struct_pack(run, condition, control, metric) AS study, value AS x, size AS weight FROM by_cluster
+),
+of_changes AS (
+    SELECT
+        struct_pack(corpus, model, condition, metric, own := control) AS study, cluster,
+        'none' AS control, 0 AS draw, change AS x, size AS weight
     FROM by_cluster
-),
-measured AS (
-    SELECT
-        struct_pack(run, condition, control, measure) AS study, size AS weight,
-        CASE measure WHEN 'margin' THEN margin WHEN 'change' THEN change ELSE excess END AS x
-    FROM beside_random, unnest(['margin', 'change', 'excess']) t(measure)
-),
-intervals AS (
-    SELECT
-        run, condition, control,
-        max(i.low) FILTER (measure = 'margin') AS low, max(i.high) FILTER (measure = 'margin') AS high,
-        max(i.low) FILTER (measure = 'change') AS change_low, max(i.high) FILTER (measure = 'change') AS change_high,
-        max(i.low) FILTER (measure = 'excess') AS excess_low, max(i.high) FILTER (measure = 'excess') AS excess_high
-    FROM mean_interval_by('measured') i GROUP BY run, condition, control
+    UNION ALL
+    SELECT struct_pack(corpus, model, condition, metric, own := 'none'), cluster, control, draw, change, size
+    FROM by_draw WHERE control IN ('random', 'refit')
 ),
 means AS (
     SELECT
-        run, corpus, model, condition, control, edit, norm, sum(size)::BIGINT AS n, count(*) AS groups,
-        sum(correct) / n AS accuracy, sum(margin) / n AS margin, sum(change) / n AS change,
-        sum(excess) / n AS excess
-    FROM beside_random GROUP BY run, corpus, model, condition, control, edit, norm
+        run, corpus, model, condition, control, metric, edit, norm, sum(size)::BIGINT AS n,
+        count(*) AS groups, sum(correct) / n AS accuracy, sum(value) / n AS value
+    FROM by_cluster GROUP BY run, corpus, model, condition, control, metric, edit, norm
 ),
-draws AS (
-    SELECT corpus, model, condition, 'none' AS control, min(change) AS lowest_random, max(change) AS highest_random
+templates AS (
+    SELECT run, condition, control, metric, min(mean) AS lowest_template, max(mean) AS highest_template
     FROM (
-        SELECT corpus, model, condition, avg(change) AS change FROM behaviour_scores
-        WHERE control = 'random' GROUP BY corpus, model, condition, draw
-    ) GROUP BY ALL
+        SELECT run, condition, control, metric, avg(if(condition = 'intact', value, change)) AS mean
+        FROM behaviour_measurements WHERE template IS DISTINCT FROM "group" AND template NOTNULL
+        GROUP BY run, condition, control, metric, template
+    ) GROUP BY ALL HAVING count(*) > 1
 )
 SELECT
-    run, corpus, model, condition, control, n, accuracy, margin, low, high, change, change_low,
-    change_high, excess, excess_low, excess_high, lowest_random, highest_random, groups, edit, norm
-FROM means LEFT JOIN intervals USING (run, condition, control) LEFT JOIN draws USING (corpus, model, condition, control)
+    run, corpus, model, condition, control, n, accuracy, if(metric = 'margin', value, NULL) AS margin,
+    low, high, change, change_low, change_high, excess, excess_low, excess_high, lowest_random,
+    highest_random, groups, edit, norm, metric, value, value - change AS intact, draws,
+    lowest_template, highest_template
+FROM means
+LEFT JOIN mean_interval_by('of_values') USING (run, condition, control, metric)
+JOIN (SELECT * RENAME (own AS control) FROM change_by('of_changes')) USING (corpus, model, condition, control, metric)
+LEFT JOIN templates USING (run, condition, control, metric)

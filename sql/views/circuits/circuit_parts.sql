@@ -1,10 +1,20 @@
--- One node or edge, ranked by the size of its estimated effect on the training prompts.
--- Key: corpus, model, level, source, target, input
+-- One node or edge, ranked by its estimated effect on the training prompts.
+-- Key: corpus, model, level, metric, source, target, input
 -- level: nodes or edges.
--- source: A head or an MLP, or for an edge also the embedding.
+-- component: Its name in every command, such as head:9.9 or head:8.6->head:9.9.q.
+-- source: The embedding, a head or an MLP.
 -- target, input: A head with its query, key or value; or an MLP or the logits, whose input is
 --   residual. Both are null for a node.
--- score: The estimated change in the margin if it alone came from the counterfactual.
--- rank: From 1. A circuit of size n holds the ranks up to n.
-SELECT r.run, r.corpus, r.model, level, source, target, input, score, rank
-FROM circuit_runs r JOIN stored.circuit_parts p ON p.run = r.ranking
+-- score: The estimated change in the metric if it alone came from the counterfactual.
+-- exact, checked: That change as measured, and why it was: the part is among the strongest, or was
+--   drawn at random. Null for the other parts.
+-- for_answer: Whether it works for the answer: patching it moves the metric as the counterfactual does.
+-- rank: From 1. A circuit of size n holds the ranks up to n. Among nodes, the embedding is first.
+SELECT
+    r.run, r.corpus, r.model, level, source, target, input, score, rank, metric,
+    concat_ws('->', source, target || if(input = 'residual', '', '.' || input[1])) AS component,
+    exact, checked, score * coalesce((m.facts ->> 'sign')::DOUBLE, -1) >= 0 AS for_answer
+FROM circuit_runs r
+JOIN stored.circuit_parts p ON p.run = r.ranking
+JOIN stored.manifests m ON m.run = r.ranking
+LEFT JOIN stored.circuit_checks c ON c.run = r.run AND c.part = p.part

@@ -1,6 +1,6 @@
 -- One estimated effect, beside the exact effect of the same patch.
--- Key: corpus, model, component, method, direction, from_end
--- method, direction, from_end: As in patch_effects.
+-- Key: corpus, model, component, method, direction, metric, from_end, span, given, noise
+-- method, direction, from_end, span, given, noise: As in patch_effects.
 -- checked: Why it was patched exactly: it is among the strongest, or was drawn at random.
 -- estimate, exact: The two effects.
 -- correlation, slope: Over all of the run's checks: Pearson's, and that of exact on estimate.
@@ -8,8 +8,9 @@ SELECT
     e.run, e.corpus, e.model, e.component, e.method, direction, e.from_end, checked,
     e.effect AS estimate, x.effect AS exact,
     nullif(corr(x.effect, e.effect) OVER whole, 'nan') AS correlation,
-    nullif(regr_slope(x.effect, e.effect) OVER whole, 'nan') AS slope
+    nullif(regr_slope(x.effect, e.effect) OVER whole, 'nan') AS slope, metric, e.span, given, noise
 FROM patch_effects e
 JOIN stored.patch_effects x ON (x.run, x.component) = (e.run, e.component) AND x.from_end IS NOT DISTINCT FROM e.from_end
+    AND x.span IS NOT DISTINCT FROM e.span
 WHERE checked NOTNULL AND e.method <> 'exact'
 WINDOW whole AS (PARTITION BY e.run)

@@ -1,23 +1,42 @@
--- What patching one part does to a task's margin. Runs with another --bos or --dtype than the latest
--- are left out.
--- Key: corpus, model, component, method, direction, from_end
--- kind: head, attention, mlp, residual, neuron, latent or error. For direct effects also rest: the
---   embedding, the biases, and what the softmax adds where it does not cancel.
--- method: exact, attribution, integrated or direct.
+-- What patching one part does to a metric of a task. Runs with another --bos, --dtype or choice of
+-- documents than the latest are left out.
+-- Key: corpus, model, component, method, direction, metric, from_end, span, receivers, given, noise, blocks
+-- kind: head, query, key, value, attention, mlp, residual, neuron, latent or error, or that of a
+--   name. For direct effects also rest: the embedding, the biases, and what the softmax adds where
+--   it does not cancel.
+-- method: exact, attribution, integrated, relevance or direct.
 -- direction: corrupt runs the prompt with the part of the counterfactual, and restore the reverse.
--- from_end: 1 is the prompt's last token, and 0 the answers' own tokens. Null for all at once.
--- effect, low, high: The mean change in the margin, with a 95% interval over groups of prompts. A
+-- from_end: 1 is the prompt's last token, and 0 the answers' own tokens. Null unless --by position.
+-- span: The item of --at, or all of them without --by span. Null for all positions.
+-- receivers: Those of --into, followed by "through mlps" if that was asked for; otherwise null.
+-- given: The edit under which the whole sweep ran, in words; otherwise null.
+-- noise: The span of --noise; otherwise null.
+-- blocks: How many neighbouring blocks were patched together, by --window.
+-- effect, low, high: The mean change in the metric, with a 95% interval over groups of prompts. A
 --   direct effect is what the part adds to the margin.
+-- chosen_low, chosen_high: That interval, widened so that it holds for whichever of the sweep's
+--   effects you choose after seeing them, such as the strongest.
 -- share, share_low, share_high: The effect over the mean change from swapping the whole prompt, or
 --   for a direct effect over the mean margin. Null without a counterfactual.
 -- n: The prompts that have this position.
 -- reason: Why the share is null, though there is a counterfactual.
-WITH alike AS (
-    SELECT run, spec ->> 'direction' AS direction FROM stored.manifests WHERE kind = 'patch' AND shown
-    QUALIFY (bos, dtype) = arg_max((bos, dtype), precedence) OVER (PARTITION BY corpus, model)
+WITH latest AS (
+    SELECT e.*, r.* EXCLUDE (run, corpus, model), (direction, metric, receivers, given, noise, blocks) AS sweep
+    FROM stored.patch_effects e JOIN patch_runs r USING (run)
+    QUALIFY is_latest(precedence, e.corpus, e.model, component, method, from_end, span, sweep)
+),
+counted AS (
+    SELECT *, widening_for(
+        max(rivals) OVER (PARTITION BY corpus, model, sweep, from_end ISNULL, span ISNULL, kind IN ('neuron', 'latent')),
+        coalesce(groups, n) - 1
+    ) AS widening
+    FROM (
+        SELECT *, count(*) OVER (PARTITION BY corpus, model, sweep, method, from_end ISNULL, span ISNULL, kind IN ('neuron', 'latent')) AS rivals
+        FROM latest
+    )
 )
 SELECT
     run, corpus, model, component, depth, method, direction, from_end, effect, share, low, high, n,
-    share_low, share_high, kind, reason
-FROM stored.patch_effects JOIN alike USING (run)
-QUALIFY is_latest(precedence, corpus, model, component, method, direction, from_end)
+    share_low, share_high, kind, reason, metric, span, receivers, given, noise, blocks,
+    effect - widening * (effect - low) AS chosen_low, effect + widening * (high - effect) AS chosen_high
+FROM counted

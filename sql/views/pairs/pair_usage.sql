@@ -2,7 +2,8 @@
 -- Key: corpus, model, site, edit
 -- edit: own, random or other; or "own less random" and "own less other", paired on each window.
 -- bigrams, windows, documents: Those behind it.
--- change, low, high: The mean change in the next token's loss, with a 95% interval over documents.
+-- change, low, high: The mean change in the next token's loss, with a 95% interval. Windows of
+--   one document count as dependent, and so do those of one bigram, which share its code.
 WITH changes AS (
     SELECT run, corpus, model, site, depth, a, b, edit, document, change FROM pair_removals
     UNION ALL
@@ -11,8 +12,10 @@ WITH changes AS (
     WHERE o.edit = 'own' AND c.edit <> 'own'
 ),
 by_document AS (
-    SELECT struct_pack(run, edit) AS study, sum(change) AS x, count(*) AS weight
-    FROM changes GROUP BY run, edit, document
+    SELECT
+        struct_pack(run, edit) AS study, sum(change) AS x, count(*) AS weight,
+        [document, -1 - (a::BIGINT << 24) - b] AS clusters
+    FROM changes GROUP BY run, edit, document, a, b
 ),
 means AS (
     SELECT

@@ -1,12 +1,12 @@
 -- One result of a model whose name gives its training step.
 -- Key: corpus, model, measure, control
 -- series, step: As in the view models.
--- measure: A task's margin under a condition, a label's score at a site, or a signal's mean.
+-- measure: A task's metric under a condition, a label's score at a site, or a signal's mean.
 -- control: none for the result, or the name of a control.
 -- value, low, high: The result, with its 95% interval. A signal's mean has none.
 WITH stepped AS (SELECT model, series, step FROM models WHERE step NOTNULL),
 results AS (
-    SELECT run, corpus, model, 'margin, ' || condition AS measure, control, margin AS value, low, high
+    SELECT run, corpus, model, metric || ', ' || condition AS measure, control, value, low, high
     FROM behaviour_summary
     UNION ALL
     SELECT

@@ -1,8 +1,7 @@
--- The change in the loss at one position, in one seed's run of an ablation. Each seed draws its own
--- random direction.
--- Key: corpus, model, signal, setting, seed, sequence, position
+-- The change in the loss at one position, beside that of one random edit.
+-- Key: corpus, model, signal, setting, seed, draw, sequence, position
 -- signal: With --together, the names with a plus between them.
--- seed: That of the random direction.
+-- seed, draw: The run's seed, and the random edit's number in that run.
 -- value: What the signal was set to. Null for the mean of a head or another whole vector.
 -- edited: Whether the edit was made at this position: at all but 0, or at those that --sql named.
 -- loss: That of the next token, with no edit.
@@ -23,5 +22,6 @@ latest AS (
 )
 SELECT
     run, corpus, model, signal, setting, seed, value, sequence, position,
-    coalesce(edited, position > 0) AS edited, loss, change, random_change, precedence
+    coalesce(edited, position > 0) AS edited, loss, change, random_change, precedence,
+    coalesce(draw, 0) AS draw
 FROM stored.ablation_effects JOIN latest USING (run, signal, sequence)

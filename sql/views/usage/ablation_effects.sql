@@ -3,7 +3,7 @@
 -- Key: corpus, model, signal, setting, sequence, position
 -- value, edited, loss, change: As in ablation_draws.
 -- random_change: The change if every activation moves just as far along a random direction, as a
---   mean over the seeds that were run.
+--   mean over the random edits of all the seeds that were run.
 -- draws: How many those are.
 SELECT
     arg_max(run, precedence) AS run, corpus, model, signal, setting, arg_max(value, precedence) AS value,

@@ -1,14 +1,33 @@
 """A model as a graph: who writes to the residual, and who reads each of those writes."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 
 import numpy as np
 import polars as pl
 
+from analysis.signals.signal import Embedding, Head, Mlp, Signal
+from ingest.model.config import ModelConfig
 from ingest.model.sites import HEAD_INPUTS, Part, Site
+from store.errors import UserError
+from store.files import json_digest
 
 INPUTS = ("query", "key", "value")
+
+
+@dataclass(frozen=True)
+class Edge(Signal):
+    """What one node writes, as one later input reads it. Its site is that input."""
+
+    kind = "edge"
+    sender: int
+    receiver: int
+    """Their numbers among a `Graph`'s writers and targets."""
+
+    @cached_property
+    def meaning(self) -> str:
+        return json_digest(self.name)
 
 
 @dataclass(frozen=True)
@@ -28,14 +47,56 @@ class Graph:
     heads: int
     parallel_mlp: bool
 
-    @property
+    @classmethod
+    def of(cls, config: ModelConfig, with_edges: bool = True) -> "Graph":
+        """That of a model. Edges need the model to be loaded, and to be on the fast path."""
+        checkpoint = config.checkpoint
+        if not with_edges:
+            return _graph(checkpoint.n_layers, checkpoint.require_heads(), False)
+        model = config.load()
+        _ = model.writing  # refuses a residual that is no sum
+        if not model.stepper.usable:
+            raise UserError(
+                f"{checkpoint.name} is off the fast path, so residb cannot give each of its heads "
+                "its own inputs, which edges need. Use whole heads and MLPs, as with --level nodes."
+            )
+        return _graph(checkpoint.n_layers, checkpoint.heads, model.stepper.wiring.parallel_mlp)
+
+    @cached_property
+    def targets(self) -> list[str]:
+        """The names of the inputs that edges lead into, in the order of `readers`."""
+        names = []
+        for block in range(self.blocks):
+            names += [f"head:{block}.{head}.{end}" for end in "qkv" for head in range(self.heads)]
+            names.append(f"mlp:{block}")
+        return [*names, "logits"]
+
+    def reader_of(self, target: int) -> Reader:
+        return next(reader for reader in self.readers if target < reader.targets.stop)
+
+    def edge(self, sender: int, receiver: int) -> Edge:
+        name = f"{self.writers[sender]}->{self.targets[receiver]}"
+        return Edge(name, self.reader_of(receiver).site, sender, receiver)
+
+    def mask_of(self, edges: Iterable[Edge]) -> np.ndarray:
+        """[target, source]: true at these edges."""
+        mask = np.zeros_like(self.exists)
+        for edge in edges:
+            mask[edge.receiver, edge.sender] = True
+        return mask
+
+    @cached_property
+    def nodes(self) -> list[Signal]:
+        """The writers."""
+        nodes: list[Signal] = [Embedding("embedding", Site(0, Part.INPUT))]
+        for block in range(self.blocks):
+            nodes += [Head.at(block, head) for head in range(self.heads)]
+            nodes.append(Mlp(f"mlp:{block}", Site(block, Part.MLP)))
+        return nodes
+
+    @cached_property
     def writers(self) -> list[str]:
-        names = [
-            name
-            for block in range(self.blocks)
-            for name in (*(f"head:{block}.{head}" for head in range(self.heads)), f"mlp:{block}")
-        ]
-        return ["embedding", *names]
+        return [node.name for node in self.nodes]
 
     def writers_at(self, site: Site) -> slice:
         """Those whose output is this site: the first residual, or a block's heads or MLP."""
@@ -79,7 +140,7 @@ class Graph:
         """source, target and input of each node or edge."""
         if level == "nodes":
             nothing = pl.lit(None, pl.String)
-            return pl.DataFrame({"source": self.writers[1:]}).with_columns(
+            return pl.DataFrame({"source": self.writers}).with_columns(
                 target=nothing, input=nothing
             )
         targets = []
@@ -93,3 +154,7 @@ class Graph:
         return named[target].select(
             pl.Series("source", self.writers).gather(source), "target", "input"
         )
+
+
+_graph = cache(Graph)
+"""A graph works out its names and edges once, however many conditions ask for it."""

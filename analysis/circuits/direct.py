@@ -1,0 +1,79 @@
+"""Direct effects: what each part adds to the margin itself, with the final norm's scale fixed."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from analysis.circuits.parts import Parts
+from analysis.interventions.answers import Predictions
+from analysis.interventions.edits import Ablation
+from analysis.interventions.setting import Goal
+from analysis.tasks.documents import Prompts
+from ingest.model.engine.readouts import Reading, Readout
+from ingest.model.language_model import Model
+from ingest.model.sites import Part, Site
+
+_REMOVED = Goal(Ablation((), "zero"), None)
+
+
+def direct_names(parts: Sequence[Parts]) -> list[str]:
+    """What `direct_effects` gives after the parts themselves, so that all sum to the margin."""
+    listed = {family.kind for family in parts}
+    names = (
+        ["embedding", "final biases", "softmax"]
+        if listed - {"residual", "latents", "named"}
+        else []
+    )
+    if "heads" in listed and "attention" not in listed:
+        names.append("attention biases")
+    if "neurons" in listed and "mlps" not in listed:
+        names.append("mlp biases")
+    return names
+
+
+def direct_effects(model: Model, prompts: Prompts, parts: Sequence[Parts]) -> Readout:
+    """[passage, 1, part], and then those of `direct_names`."""
+    writing, extras, first = model.writing, direct_names(parts), model.checkpoint.site(0)
+    outputs = {Part.HEADS: Part.ATTENTION, Part.NEURONS: Part.MLP}
+
+    def output_of(family: Parts) -> Site:
+        return replace(family.site, part=outputs.get(family.site.part, family.site.part))  # type: ignore[call-overload]
+
+    def reduce(reading: Reading) -> Tensor:
+        batch, (final,) = reading.batch, reading.at(model.final)
+        seen = Predictions.of(model, prompts, reading)
+        steps, logprobs = seen.steps, seen.members[0][0]
+        # Each member of a list counts by its share of the list's probability.
+        signs = reading.put(np.array([[1], [-1]], np.float32))
+        weights = (logprobs.softmax(-1).nan_to_num() * signs).flatten()[reading.put(steps.slots)]
+        rows, lines = reading.put(steps.rows), reading.put(batch.row_lines)
+        directions, constants = writing.toward_logits(
+            final[rows], reading.put(steps.tokens)[:, None]
+        )
+        toward = torch.zeros_like(final).index_add_(0, rows, directions[:, 0] * weights[:, None])
+        constant = final.new_zeros(len(final)).index_add_(0, rows, constants[:, 0] * weights)
+
+        def of_whole(site: Site) -> Tensor:
+            return (reading.at(site)[0] * toward).sum(1)
+
+        columns = []
+        extra = {"embedding": of_whole(first), "final biases": constant}
+        extra |= dict.fromkeys(("attention biases", "mlp biases"), 0 * constant)
+        extra["softmax"] = -of_whole(model.final) - constant
+        for family in parts:
+            x = reading.at(family.site)[0]
+            pulled = writing.pulled_back(family.site, x, toward)
+            columns.append(-family.effects(x, pulled, _REMOVED, reading.cells, model.heads))
+            if name := {"heads": "attention biases", "neurons": "mlp biases"}.get(family.kind):
+                extra[name] = extra[name] + of_whole(output_of(family)) - columns[-1].sum(1)
+        by_row = torch.cat([*columns, *(extra[name][:, None] for name in extras)], dim=1)
+        by_line = by_row.new_zeros(len(batch), by_row.shape[1]).index_add_(0, lines, by_row)
+        if "softmax" in extras:
+            by_line[:, extras.index("softmax") - len(extras)] += seen.margin[0]
+        return by_line[None, :, None]
+
+    sites = [site for family in parts for site in (family.site, output_of(family))]
+    return Readout([first, model.final, *sites], reduce, "passage")

@@ -1,0 +1,159 @@
+"""Estimate the effects of patching many parts from one backward pass."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from analysis.circuits.parts import Parts
+from analysis.interventions.edges import WEIGHT
+from analysis.interventions.graph import Graph
+from analysis.interventions.setting import Goal
+from analysis.tasks.documents import Prompts
+from ingest.model.engine import batches
+from ingest.model.engine.edits import Condition, Edit
+from ingest.model.engine.readouts import Reading, Readout
+from ingest.model.engine.windows import Cells
+from ingest.model.language_model import Model
+from ingest.model.sites import Part, Site
+
+
+@dataclass(frozen=True)
+class Estimator:
+    """(the other activation − its own) · the metric's gradient, in one of three ways."""
+
+    model: Model
+    metric: Readout
+    method: str
+    """attribution, relevance or integrated."""
+    steps: int
+
+    @property
+    def conditions(self) -> list[Condition]:
+        """The intact model, or the midpoints of so many steps towards the counterfactual."""
+        if self.method != "integrated":
+            return [[]]
+        return [[self._towards_counterfactual((n + 0.5) / self.steps)] for n in range(self.steps)]
+
+    def _towards_counterfactual(self, share: float) -> Edit:
+        site = self.model.checkpoint.site(0)
+
+        def change(x: Tensor, cells: Cells) -> Tensor:
+            return x.lerp(cells.counterfactual(site), share)
+
+        return Edit(site, change, batches.differing, (site,), is_pointwise=True)
+
+    def _with_gradient(self, readout: Readout) -> Readout:
+        return replace(
+            readout,
+            gradient_of=self.metric,
+            is_relevance=self.method == "relevance",
+            counterfactual_sites=[*readout.counterfactual_sites, *self.metric.counterfactual_sites],
+            intact_sites=[*readout.intact_sites, *self.metric.intact_sites],
+        )
+
+    def of_parts(self, prompts: Prompts, parts: Sequence[Parts], goals: Sequence[Goal]) -> Readout:
+        """[passage, place, part]. There is a goal for each place, whose positions it has."""
+        sites, is_edited = [*dict.fromkeys(own.site for own in parts)], self.method == "integrated"
+        wheres = [prompts.where(goal.ablation.at) for goal in goals]
+        alike: dict[tuple, list[int]] = {}
+        for place, goal in enumerate(goals):
+            alike.setdefault((goal.partners, id(goal.ablation.means)), []).append(place)
+        order = np.argsort([place for places in alike.values() for place in places])
+
+        def reduce(reading: Reading) -> Tensor:
+            cells, window, batch = reading.cells, reading.cells.window, reading.batch
+            masks = np.stack([window.of(batch.mask(where)) & window.real for where in wheres], 1)
+            weights = [
+                reading.put(masks[:, places].astype(np.float32)) for places in alike.values()
+            ]
+            by_part = []
+            for family in parts:
+                x = cells.intact(family.site) if is_edited else reading.everywhere(family.site)[0]
+                gradient = reading.gradient(family.site)
+                by_place = [
+                    own @ family.effects(x, gradient, goals[places[0]], cells, self.model.heads)
+                    for own, places in zip(weights, alike.values(), strict=True)
+                ]
+                by_part.append(torch.cat(by_place, dim=2))
+            by_line = torch.cat(by_part, dim=-1)[:, :, cells.constant(order)]
+            summed = by_line.new_zeros(len(by_line), len(batch), *by_line.shape[2:])
+            return summed.index_add_(1, reading.put(window.lines), by_line)
+
+        def needed(batch: batches.Batch) -> np.ndarray:
+            """A partner may lie anywhere in the counterfactual, so then all of it is read."""
+            is_paired = any(goal.partners for goal in goals)
+            return batch.real if is_paired else np.any([*map(batch.mask, wheres)], axis=0)
+
+        readout = Readout(
+            [],
+            reduce,
+            "passage",
+            cell_sites=sites,
+            where=needed,
+            counterfactual_sites=sites if goals[0].ablation.reads_counterfactual else (),
+            intact_sites=sites if is_edited else (),
+            weight=max(1, sum(family.count for family in parts) / 50_000),
+        )
+        return self._with_gradient(readout)
+
+    def of_edges(self, graph: Graph) -> Readout:
+        """[target, source], summed over the prompts: the source's change · the target's gradient."""
+        sites = graph.writing_sites
+
+        def moved_at(site: Site, cells: Cells) -> Tensor:
+            """[line, column, writer, d_model]: the counterfactual's writes, less the prompt's."""
+            x, other = cells.intact(site), cells.counterfactual(site)
+            if site.part == Part.HEADS:
+                return self.model.writing.head_differences(site, x, other)
+            return (other - x)[:, :, None]
+
+        def reduce(reading: Reading) -> Tensor:
+            window = reading.cells.window
+            differs = window.of(reading.batch.mask(batches.differing)) & window.real
+            inside = reading.put(np.flatnonzero(differs))
+            moved = torch.cat([moved_at(s, reading.cells).flatten(0, 1)[inside] for s in sites], 1)
+            effects = moved.new_zeros(len(reading.conditions), *graph.exists.shape)
+            for reader in graph.readers:
+                gradients = reading.gradient(reader.site).flatten(1, 2)[:, inside]
+                gradients = gradients.unflatten(2, (-1, moved.shape[2]))
+                for of_copy, gradient in zip(effects, gradients, strict=True):
+                    products = gradient @ moved[:, : reader.sources].mT
+                    of_copy[reader.targets, : reader.sources] = products.sum(0)
+            return effects
+
+        readout = Readout(
+            [],
+            reduce,
+            "batch",
+            cell_sites=[reader.site for reader in graph.readers],
+            where=batches.differing,
+            counterfactual_sites=sites,
+            intact_sites=sites,
+            weight=WEIGHT,
+        )
+        return self._with_gradient(readout)
+
+    def gaps(self) -> Readout:
+        """[passage]: the metric in the counterfactual's own pass, less that in the prompt's.
+
+        It adds no pass to a run that reads the counterfactual's activations anyway.
+        """
+        final, is_edited = self.model.final, self.method == "integrated"
+
+        def reduce(reading: Reading) -> Tensor:
+            def value(x: Tensor) -> Tensor:
+                rows = x[reading.cells.window.rows][None]
+                return self.metric.reduce(replace(reading, at_rows={final: rows}))
+
+            own = value(reading.cells.intact(final)) if is_edited else self.metric.reduce(reading)
+            return (value(reading.cells.counterfactual(final)) - own).expand(
+                len(reading.conditions), -1
+            )
+
+        intact = [final] if is_edited else []
+        return Readout(
+            [final], reduce, "passage", counterfactual_sites=[final], intact_sites=intact
+        )

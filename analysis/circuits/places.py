@@ -1,0 +1,90 @@
+"""The places at which a sweep patches, one after another: everywhere, a position or a span."""
+
+import logging
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+import polars as pl
+
+from analysis.circuits.options import PatchOptions
+from analysis.tasks.documents import Role
+from analysis.tasks.task import Task
+from ingest.activations.positions import ALL, Positions, find_positions, of_items, span_names
+from ingest.model.engine import batches
+from store.errors import UserError
+from store.folder import Folder
+
+log = logging.getLogger("residb")
+
+
+@dataclass(frozen=True)
+class Place:
+    at: Positions
+    from_end: int | None = None
+    """1 is a prompt's last token, and 0 stands for all its answers' tokens."""
+    span: str | None = None
+    """The item or items of --at."""
+
+    @property
+    def mean_at(self) -> Positions:
+        """Where the mean is taken that stands in for a counterfactual."""
+        return self.at if self.span else ALL
+
+    def is_in(self, rows: pl.DataFrame, role: Role, is_paired: bool) -> np.ndarray:
+        """[row]: whether each prompt has this place."""
+        is_long_enough = rows[role].list.len() >= (self.from_end or 0)
+        return (is_long_enough & ~self.at.lacking(rows["document"], is_paired)).to_numpy()
+
+
+def _changeable(from_end: int | None, is_patched: bool, batch: batches.Batch) -> np.ndarray:
+    mask = batch.mask(batches.differing) if is_patched else batch.positions >= 0
+    distances = (batch.prompt_lengths[:, None] - batch.positions).clip(0)
+    return mask if from_end is None else mask & (distances == from_end)
+
+
+def changeable(from_end: int | None, is_patched: bool) -> Positions:
+    """Where a patch can change anything, at one distance from the end or at any."""
+    words = f"{'all' if from_end is None else from_end}, {'patched' if is_patched else 'ablated'}"
+    return Positions(words, partial(_changeable, from_end, is_patched), needs_equal_lengths=True)
+
+
+def find_places(
+    store: Folder, task: Task, options: PatchOptions, is_patched: bool
+) -> tuple[Task, list[Place]]:
+    """The places, and the task with only the prompts that can be patched at any."""
+    at = find_positions(store, task.corpus, options.at or "all")
+    if options.by == "span":
+        items = at.items or [at.words] if options.at else span_names(task.corpus)
+        if not items or items == ["all"]:
+            raise UserError(
+                "--by span needs spans. Ingest with --spans or --template, or give --at last."
+            )
+        places = [Place(own, span=own.words) for own in of_items(task.corpus, items).each()]
+        return task, _that_occur(task, places, is_patched and not task.noise)
+    task = task.having([at], is_patched)
+    if at != ALL:
+        return task, [Place(at, span=at.words)]
+    if not options.by:
+        return task, [Place(changeable(None, is_patched))]
+    if not task.has_prompts:
+        raise UserError(
+            "Whole sentences have no prompt whose positions could be counted. Leave out --by."
+        )
+    lengths = task.rows["prompt"].list.len()
+    nearest = 0 if task.tokens > lengths.sum() else 1
+    distances = range(nearest, 1 + max(lengths))
+    return task, [Place(changeable(distance, is_patched), distance) for distance in distances]
+
+
+def _that_occur(task: Task, places: list[Place], is_paired: bool) -> list[Place]:
+    counts = {place: place.is_in(task.rows, "prompt", is_paired).sum() for place in places}
+    if not any(counts.values()):
+        raise UserError("No prompt has these spans in both of its texts. See the view spans.")
+    if lacking := [
+        f"{len(task.rows) - n} lack {p.span}" for p, n in counts.items() if n < len(task.rows)
+    ]:
+        log.warning(
+            "Of %d prompts, %s. They are left out there.", len(task.rows), ", ".join(lacking)
+        )
+    return [place for place in places if counts[place]]

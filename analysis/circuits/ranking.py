@@ -1,0 +1,84 @@
+"""Rank all nodes or all edges by their estimated effects on the training prompts."""
+
+from functools import partial
+
+import numpy as np
+import polars as pl
+
+from analysis.circuits.options import CircuitOptions
+from analysis.circuits.parts import Parts
+from analysis.circuits.places import changeable
+from analysis.interventions.edits import Ablation
+from analysis.interventions.finding import nonce_for
+from analysis.interventions.graph import Graph
+from analysis.interventions.metrics import Metric, prompts_for
+from analysis.tasks.task import Task
+from ingest.activations.sequences import digest_of
+from ingest.model.corrections import ROUNDING
+from store.files import write_array
+from store.folder import Folder
+from store.kinds import Correction, Kind
+from store.run import Run
+from store.work import SCRATCH, Shard, Work, ensure
+
+RANKING = Kind(
+    "ranking",
+    (ROUNDING, Correction("the embedding was no node, and far from a fifth could be held out")),
+)
+
+
+def ranking(store: Folder, training: Task, metric: Metric, options: CircuitOptions) -> Run:
+    """The run that has every part's estimated effect on these prompts, and its rank."""
+    config, steps = training.model_config, options.steps if options.method == "integrated" else None
+
+    def build(work: Work) -> None:
+        graph = Graph.of(config, options.level == "edges")
+        job = partial(_estimate, training.unbatched(), graph, metric, options)
+        results = work.map("rank", job, training.shards())
+        scores = sum(np.load(work.scratch / name) for name, _ in results) / len(training.rows)
+        towards_other = np.sign(sum(gap for _, gap in results)) or -1
+        strengths = scores * towards_other if options.ranking == "signed" else np.abs(scores)
+        if options.level == "nodes":
+            strengths[0] = np.inf  # without the embedding, no circuit does anything
+        ranks = 1 + np.argsort(np.argsort(-strengths, kind="stable"))
+        parts = graph.parts(options.level).with_columns(score=scores, rank=ranks)
+        work.once("parts", lambda shard: shard.table("circuit_parts", parts.with_row_index("part")))
+        work.facts |= {"parts": len(parts), "prompts": len(training.rows), "sign": towards_other}
+
+    passes = 2 + 3 * (steps or 1) * training.differing_share
+    cost = config.cost(training.tokens * passes, config.checkpoint.n_layers)
+    spec = training.spec | nonce_for([], [metric])
+    spec |= {key: getattr(options, key) for key in ("level", "method", "ranking")}
+    spec |= {"steps": steps, "metric": metric.spec, "training": digest_of(training.rows)}
+    inputs, defines = {"corpus": training.corpus}, config.checkpoint.defines
+    return ensure(store, RANKING, spec, inputs, build, defines, cost)
+
+
+def _estimate(
+    task: Task,
+    graph: Graph,
+    metric: Metric,
+    options: CircuitOptions,
+    shard: Shard,
+    rows: pl.DataFrame,
+) -> tuple[str, float]:
+    """The name of a file with each part's summed estimate, and the prompts' summed gap."""
+    from analysis.circuits.estimates import Estimator
+    from analysis.interventions.setting import Goal
+
+    model, prompts = task.model_config.load(), prompts_for(task, rows, [metric], is_paired=True)
+    estimator = Estimator(model, metric.readout(model, prompts), options.method, options.steps)
+    if options.level == "edges":
+        readout = estimator.of_edges(graph)
+    else:
+        spans = {site: graph.writers_at(site) for site in graph.writing_sites}
+        parts = [Parts("nodes", site, span.stop - span.start) for site, span in spans.items()]
+        goal = Goal(Ablation((), "counterfactual", at=changeable(None, True)), None)
+        readout = estimator.of_parts(prompts, parts, [goal])
+    effects, gaps = model.collect(
+        prompts.passages, estimator.conditions, [readout, estimator.gaps()]
+    )
+    mean = effects.double().mean(0).numpy()
+    scores = mean[graph.exists] if options.level == "edges" else mean.sum((0, 1))
+    write_array(shard.folder / SCRATCH / f"{shard.name}.npy", scores)
+    return f"{shard.name}.npy", gaps[0].sum().item()

@@ -1,0 +1,181 @@
+"""What one pass says of a batch of prompts: of their answers, their foils and their own text."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from analysis.tasks.documents import Prompts
+from ingest.model.engine.readouts import MOST_LOGITS, Reading
+from ingest.model.language_model import Model
+
+FEW_MEMBERS = 16
+"""With up to so many single-token answers and foils, a margin needs only their own logits."""
+
+
+@dataclass(frozen=True)
+class Steps:
+    """The tokens of all the answers and foils of a batch, in the order of their rows."""
+
+    rows: np.ndarray
+    """[step]: the batch's row from which it is predicted."""
+    tokens: np.ndarray
+    slots: np.ndarray
+    """[step]: the index of its member in `present`, flattened."""
+    present: np.ndarray
+    """[line, side, member]: whether there is such a member. Answers are side 0, and foils 1."""
+
+
+@dataclass(frozen=True)
+class Scores:
+    """What the metrics of a task are made of. Each is [copy, prompt]."""
+
+    answer: Tensor
+    """log P(answer), summed over a list."""
+    foil: Tensor
+    """The same for the foils, or −∞ if there are none."""
+    best_foil: Tensor
+    """That of the likeliest foil."""
+    is_greedy: Tensor
+    """Whether greedy decoding gives an answer."""
+    has_foils: bool
+
+    @classmethod
+    def of(cls, members: Tensor, is_greedy: Tensor, has_foils: bool) -> "Scores":
+        """From each member's log-probability and whether it is greedy, [..., side, member]."""
+        answers, foils = members.unbind(-2)
+        foil = foils.logsumexp(-1) if has_foils else foils[..., 0]
+        return cls(
+            answers.logsumexp(-1), foil, foils.amax(-1), is_greedy[..., 0, :].any(-1), has_foils
+        )
+
+    @property
+    def margin(self) -> Tensor:
+        return self.answer - self.foil if self.has_foils else self.answer
+
+    @property
+    def is_correct(self) -> Tensor:
+        return self.answer > self.best_foil if self.has_foils else self.is_greedy
+
+
+def divergence(intact: Tensor, edited: Tensor) -> Tensor:
+    """KL(intact ‖ edited), from log-probabilities [..., vocabulary]."""
+    return (intact.exp() * (intact - edited)).sum(-1).clamp(min=0)
+
+
+class Predictions:
+    """A batch of prompts under some conditions. What several metrics need is computed once."""
+
+    def __init__(self, model: Model, prompts: Prompts, reading: Reading) -> None:
+        self.model, self.prompts, self.reading = model, prompts, reading
+        self.batch, self.final = reading.batch, reading.at(model.final)
+        positions = self.batch.passages.row_positions[self.batch.rows]
+        self._past_last = positions - (self.batch.prompt_lengths[self.batch.row_lines] - 1)
+        self.last_rows = np.flatnonzero(self._past_last == 0)
+        """[line]: the row of each prompt's last token."""
+
+    @classmethod
+    def of(cls, model: Model, prompts: Prompts, reading: Reading) -> "Predictions":
+        key = cls, torch.is_grad_enabled()
+        if key not in reading.notes:
+            # A copy has no notes, so the two do not keep each other's tensors alive.
+            reading.notes[key] = cls(model, prompts, reading.without_notes())
+        return reading.notes[key]
+
+    @cached_property
+    def steps(self) -> Steps:
+        trees = [self.prompts.trees[member] for member in self.batch.members]
+        lines = np.arange(len(trees)).repeat([len(tree.steps) for tree in trees])
+        nodes, tokens, sides, members = np.concatenate([tree.steps for tree in trees]).T
+        present = np.zeros((len(trees), 2, members.max() + 1), bool)
+        present[lines, sides, members] = True
+        slots = np.ravel_multi_index((lines, sides, members), present.shape)
+        return Steps(nodes + self.last_rows[lines], tokens, slots, present)
+
+    @cached_property
+    def members(self) -> tuple[Tensor, Tensor]:
+        """[copy, line, side, member]: log P of each answer and foil, and whether it is greedy."""
+        steps, put = self.steps, self.reading.put
+        logprobs, missed = [], []
+        for rows in self._in_chunks(np.flatnonzero(self._past_last >= 0)):
+            own = slice(*steps.rows.searchsorted([rows[0], rows[-1] + 1]))
+            index, tokens = put(rows.searchsorted(steps.rows[own])), put(steps.tokens[own])
+            logits = self.model.unembedding(self.final[:, put(rows)])
+            logprobs.append(logits.log_softmax(-1)[:, index, tokens])
+            missed.append(logits.detach().argmax(-1)[:, index] != tokens)
+        misses = self._by_member(torch.cat(missed, 1).float())
+        return self._by_member(torch.cat(logprobs, 1)), misses == 0
+
+    @cached_property
+    def scores(self) -> Scores:
+        return Scores.of(*self.members, self.prompts.task.has_foils)
+
+    @property
+    def margin(self) -> Tensor:
+        """[copy, line]. Among single tokens the softmax's divisor cancels, and is not computed."""
+        steps, put = self.steps, self.reading.put
+        is_simple = self._past_last.max() == 0 and steps.present.shape[2] <= FEW_MEMBERS
+        if "members" in vars(self) or not (is_simple and self.prompts.task.has_foils):
+            return self.scores.margin
+        logits = self.model.unembedding.of_tokens(self.final[:, put(steps.rows)], put(steps.tokens))
+        answers, foils = self._by_member(logits).logsumexp(-1).unbind(-1)
+        return answers - foils
+
+    @property
+    def loss(self) -> Tensor:
+        """[copy, line]: the mean loss of each prompt's own tokens, from the second on."""
+        batch, rows = self.batch, np.flatnonzero(self._past_last < 0)
+        following = np.zeros(len(batch.rows), np.int64)
+        following[rows] = batch.tokens[batch.row_lines[rows], batch.row_columns[rows] + 1]
+        losses = []
+        for part in self._in_chunks(rows):
+            targets = self.reading.put(following[part])[None, :, None].expand(
+                len(self.final), -1, 1
+            )
+            losses.append(-self.logprobs(part).gather(2, targets)[..., 0])
+        return self._mean_by_line(losses, rows)
+
+    @property
+    def kl(self) -> Tensor:
+        """[copy, line]: KL(intact ‖ edited) at a prompt's last token, or its mean over a text."""
+        is_task = self.prompts.task.has_answers
+        rows, divergences = self.last_rows if is_task else np.arange(len(self.batch.rows)), []
+        for part in self._in_chunks(rows):
+            divergences.append(divergence(self.intact_logprobs(part), self.logprobs(part)))
+        return self._mean_by_line(divergences, rows)
+
+    def logprobs(self, rows: np.ndarray) -> Tensor:
+        """[copy, row, vocabulary]: of the token after these rows of the batch."""
+        return self.model.unembedding(self.final[:, self.reading.put(rows)]).log_softmax(-1)
+
+    def intact_logprobs(self, rows: np.ndarray) -> Tensor:
+        """[row, vocabulary]: the same for the prompt with no edit, whichever text is being read."""
+        return self.model.unembedding(self._intact_final[self.reading.put(rows)]).log_softmax(-1)
+
+    @cached_property
+    def _intact_final(self) -> Tensor:
+        cells, final = self.reading.cells, self.model.final
+        x = cells.intact(final) if self.prompts.role == "prompt" else cells.counterfactual(final)
+        return x[cells.window.rows].detach()
+
+    def _in_chunks(self, rows: np.ndarray) -> Iterator[np.ndarray]:
+        size = max(1, MOST_LOGITS // self.model.checkpoint.vocabulary // len(self.final))
+        return (rows[start : start + size] for start in range(0, len(rows), size))
+
+    def _mean_by_line(self, parts: list[Tensor], rows: np.ndarray) -> Tensor:
+        lines = self.batch.row_lines[rows]
+        counts = np.bincount(lines, minlength=len(self.batch)).clip(1).astype(np.float32)
+        sums = self.final.new_zeros(len(self.final), len(self.batch))
+        if parts:
+            sums = sums.index_add(1, self.reading.put(lines), torch.cat(parts, 1))
+        return sums / self.reading.put(counts)
+
+    def _by_member(self, values: Tensor) -> Tensor:
+        """Sum [copy, step] into [copy, line, side, member], with −∞ where there is no member."""
+        steps, put = self.steps, self.reading.put
+        absent = put(np.where(steps.present.ravel(), 0, -np.inf).astype(np.float32))
+        summed = absent.expand(len(values), -1).index_add(1, put(steps.slots), values)
+        return summed.unflatten(1, steps.present.shape)

@@ -1,0 +1,132 @@
+"""What takes a named part's place in a random control: one of its peers, or a random direction."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from itertools import chain, islice
+from math import comb
+
+import numpy as np
+
+from analysis.interventions.graph import Edge, Graph
+from analysis.methods.geometry import random_directions
+from analysis.signals import signal as kinds
+from analysis.signals.signal import Head, Latent, Signal, Subspace, Unit, unit_name
+from ingest.model.config import ModelConfig
+from store.files import json_digest
+
+_OF_HEADS = (Head, kinds.Query, kinds.Key, kinds.Value)
+
+
+def random_units(
+    signals: Iterable[Signal], count: int, seed: int, config: ModelConfig
+) -> dict[Signal, np.ndarray]:
+    """For each signal, random unit vectors [draw, rank, width].
+
+    They follow from what the signal is, not from its name. One vector that is named at several
+    depths gets the same random vectors at all of them.
+    """
+    ordered = sorted(signals, key=lambda signal: signal.meaning)
+    widths, units = config.widths([signal.site.name for signal in ordered]), {}
+    first_with: dict[str, Signal] = {}
+    for signal in ordered:
+        width = widths[signal.site.name] // (
+            1 if signal.site.head is None else config.checkpoint.heads
+        )
+        rank = len(signal.basis) if isinstance(signal, Subspace) else 1
+        twin = (
+            first_with.setdefault(json_digest(signal.numbers), signal) if signal.numbers else signal
+        )
+        rng = np.random.default_rng([seed, int(twin.meaning, 16)])
+        units[signal] = random_directions(rng, count * rank, width).reshape(count, rank, width)
+    return units
+
+
+def peers_of(
+    signals: Sequence[Signal], count: int, seed: int, config: ModelConfig
+) -> list[dict[Signal, Signal]]:
+    """Up to so many different draws, each of which maps heads, units and edges to others.
+
+    No peer is among the named signals, and none comes twice until all have had their turn. The list
+    is empty if none of the signals has peers.
+    """
+    families: dict[tuple, list[Signal]] = {}
+    for signal in sorted(signals, key=lambda signal: signal.meaning):
+        if isinstance(signal, (*_OF_HEADS, Unit, Latent, Edge)):
+            key = type(signal), signal.site.all_heads, getattr(signal, "sae", None)
+            families.setdefault(key, []).append(signal)
+    named = set(signals)
+    rng = np.random.default_rng([seed, *(int(own[0].meaning, 16) for own in families.values())])
+    pools = [(own, _pool(own, named, count, rng, config)) for own in families.values()]
+    pools = [(members, pool) for members, pool in pools if len(pool) >= len(members)]
+    turns = [_in_turn(pool, rng) for _, pool in pools]
+    draws: dict[frozenset, dict[Signal, Signal]] = {}
+    for _ in range(20 * count if pools else 0):
+        draw: dict[Signal, Signal] = {}
+        taken: set[Signal] = set()
+        for (members, pool), turn in zip(pools, turns, strict=True):
+            for member in members:
+                if peer := next((p for p in islice(turn, 2 * len(pool)) if p not in taken), None):
+                    draw[member] = peer
+                    taken.add(peer)
+        if len(draw) == sum(len(members) for members, _ in pools):
+            draws.setdefault(frozenset(taken), draw)
+        if len(draws) == count:
+            break
+    return [*draws.values()]
+
+
+def _in_turn(pool: list[Signal], rng: np.random.Generator) -> Iterator[Signal]:
+    while True:
+        yield from (pool[index] for index in rng.permutation(len(pool)))
+
+
+def _pool(
+    members: list[Signal],
+    named: set[Signal],
+    count: int,
+    rng: np.random.Generator,
+    config: ModelConfig,
+) -> list[Signal]:
+    """The nearest others of their kind, as many as it takes to make `count` different draws."""
+    pool: list[Signal] = []
+    for ring in _rings(members, count * len(members) + len(named), rng, config):
+        pool += [signal for signal in ring if signal not in named]
+        if comb(len(pool), len(members)) >= count:
+            break
+    return pool
+
+
+def _rings(
+    members: list[Signal], enough: int, rng: np.random.Generator, config: ModelConfig
+) -> Iterator[list[Signal]]:
+    """Parts like these: first those of the same block or SAE, and then those further away."""
+    first, checkpoint = members[0], config.checkpoint
+    if isinstance(first, Unit | Latent):
+        sae = getattr(first, "sae", None)
+        size = sae.latents if sae else config.widths([first.site.name])[first.site.name]
+        yield [
+            replace(first, name=unit_name(first.site, sae and sae.name, index), index=index)
+            for index in rng.permutation(size)[:enough].tolist()
+        ]
+    elif isinstance(first, Edge):
+        graph = Graph.of(config)
+        into_same_site = np.zeros_like(graph.exists)
+        into_same_site[graph.reader_of(first.receiver).targets] = True
+        for mask in (into_same_site, ~into_same_site):
+            chosen = rng.permutation(np.argwhere(graph.exists & mask))[:enough].tolist()
+            yield [graph.edge(sender, receiver) for receiver, sender in chosen]
+    else:
+        model, own = config.load(), first.site.depth
+        for distance in range(checkpoint.n_layers):
+            near = {own - distance, own + distance} & {*range(checkpoint.n_layers)}
+            blocks = [block for block in sorted(near) if model.has(Head.at(block, 0).site)]
+            heads = (
+                [_like(first, block, head) for head in range(checkpoint.heads)] for block in blocks
+            )
+            yield [*chain(*heads)]
+
+
+def _like(signal: Signal, block: int, head: int) -> Signal:
+    if isinstance(signal, Head):
+        return Head.at(block, head)
+    return kinds.head_vector(block, head, signal.name[-1])

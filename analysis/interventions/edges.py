@@ -1,0 +1,79 @@
+"""Ablate edges: a receiver reads the residual as if its senders had written something else."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from analysis.interventions.graph import Graph, Reader
+from analysis.interventions.setting import Goal
+from analysis.signals.signal import Units
+from ingest.model.engine import batches
+from ingest.model.engine.edits import Edit
+from ingest.model.engine.windows import Cells
+from ingest.model.language_model import Model
+from ingest.model.sites import Part, Site
+
+WEIGHT = 3
+"""Each head has three copies of the residual, so a batch takes far more memory than usual."""
+
+
+def edge_edits(
+    model: Model, graph: Graph, ablated: np.ndarray, goal: Goal, where: batches.Positions
+) -> tuple[list[Edit], list[Edit]]:
+    """The edits at the receivers, and those that note the senders' shifts for them.
+
+    `ablated` [target, source] says along which edges a receiver gets the goal's write in place of
+    what the sender writes in this run.
+    """
+    writing, senders = model.writing, np.flatnonzero(ablated.any(0))
+    weights, key = ablated[:, senders].astype(np.float32), object()
+    slots = {
+        site: slice(*senders.searchsorted([own.start, own.stop]))
+        for site in graph.writing_sites
+        if ablated[:, (own := graph.writers_at(site))].any()
+    }
+    # Behind a norm of their sum, what some heads write depends on the others.
+    normed = [site for site in slots if site.part == Part.HEADS and writing.has_output_norm(site)]
+    linear = weights.copy()
+    for site in normed:
+        linear[:, slots[site]] = 0
+    linked = {"is_pointwise": True, "shares_notes": True}
+
+    def noting(site: Site) -> Edit:
+        heads = senders[slots[site]] - graph.writers_at(site).start
+
+        def note(x: Tensor, cells: Cells) -> Tensor:
+            if key not in cells.notes:
+                cells.notes[key] = x.new_empty(*x.shape[:2], len(senders), model.checkpoint.d_model)
+            gap = goal.of(Units(site), x, cells) - x
+            if site.part == Part.HEADS:
+                shifts = writing.projected_heads(site, gap, cells.constant(heads))
+            else:
+                shifts = gap[:, :, None]
+            cells.notes[key][:, :, slots[site]], cells.notes[key, site] = shifts, x
+            return x
+
+        other = (site,) if goal.ablation.reads_counterfactual else ()
+        partners = (goal.partners,) if goal.partners else ()
+        return Edit(site, note, where, other, partners=partners, **linked)  # type: ignore[arg-type]
+
+    def reading(reader: Reader) -> Edit:
+        count = senders.searchsorted(reader.sources)
+        behind_norms = [site for site in normed if weights[reader.targets, slots[site]].any()]
+
+        def change(x: Tensor, cells: Cells) -> Tensor:
+            shifts = cells.notes[key]
+            with torch.autocast(x.device.type, enabled=False):
+                total = cells.constant(linear)[reader.targets, :count] @ shifts[:, :, :count]
+                for site in behind_norms:
+                    own = (
+                        cells.constant(weights)[reader.targets, slots[site]]
+                        @ shifts[:, :, slots[site]]
+                    )
+                    total = total + writing.through_output_norm(site, cells.notes[key, site], own)
+            return x + total.flatten(2)
+
+        return Edit(reader.site, change, where, **linked)  # type: ignore[arg-type]
+
+    readers = [reader for reader in graph.readers if ablated[reader.targets].any()]
+    return [*map(reading, readers)], [*map(noting, slots)]

@@ -1,0 +1,274 @@
+"""Look up what a user's edits name, and make of them the interventions of a run."""
+
+import uuid
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cache, partial
+from itertools import product
+from typing import Any
+
+from analysis.directions.erasers import load_eraser
+from analysis.directions.stored_probes import LABEL_PREFIX, find_for_model, label_of
+from analysis.interventions.cross_fitting import cross_fitted
+from analysis.interventions.edits import (
+    Ablation,
+    Addition,
+    Edit,
+    Erasure,
+    Keeping,
+    Knockout,
+    UserEdit,
+    in_words,
+)
+from analysis.interventions.functions import describe_function, parameters_of
+from analysis.interventions.lengths import BOTH_WAYS, median_norm_at, rounded
+from analysis.interventions.means import require_several_prompts, sample_of
+from analysis.interventions.metrics import Metric
+from analysis.interventions.names import find_names
+from analysis.interventions.requests import Request
+from analysis.signals.finding import (
+    check_widths,
+    listed_names,
+    require_editable,
+    site_of,
+    with_directions,
+)
+from analysis.signals.names import expanded, parse
+from analysis.signals.own_vectors import digest_of
+from analysis.signals.signal import Component, Key, Query, Signal, Value, direction_or_subspace
+from analysis.tasks.noise import Noise
+from analysis.tasks.task import Task
+from ingest.activations.positions import ALL, Positions, find_positions, of_items
+from store.errors import UserError
+from store.folder import Folder
+from store.run import Run
+from store.work import NONCE, Work
+
+_ORDER = ("ablate", "keep", "erase", "add", "knockout", "edit")
+
+
+@dataclass(frozen=True)
+class Intervention:
+    """Edits that are made together, at one or more lengths of what they add."""
+
+    edits: tuple[Edit, ...]
+    norms: tuple[float, ...] = ()
+    """Those to try for the additions that have no norm of their own. Empty for the default."""
+    label: str | None = None
+    """The user's name for it."""
+
+    @property
+    def words(self) -> str:
+        return self.label or in_words(self.edits)
+
+    @property
+    def spec(self) -> list:
+        return [self.words, [edit.spec for edit in self.edits]]
+
+    @property
+    def swept(self) -> list[Addition]:
+        return [edit for edit in self.edits if isinstance(edit, Addition) and edit.norm is None]
+
+    def at_norm(self, norm: float | None = None) -> tuple[Edit, ...]:
+        """Its edits, where the additions that have no norm of their own get this one."""
+        lengths = {edit: replace(edit, norm=norm) for edit in self.swept}
+        return tuple(lengths.get(edit, edit) for edit in self.edits)  # type: ignore[call-overload]
+
+    def at_each_norm(
+        self, task: Task, work: Work, stage: str
+    ) -> Iterator[tuple[str, float | None, tuple[Edit, ...]]]:
+        """The name, the norm and the edits of each of its conditions."""
+        if not (swept := self.swept):
+            yield self.words, None, self.edits
+            return
+
+        def median(_: object) -> float:
+            model, site = task.model_config.load(), swept[0].vectors[0][0]
+            return median_norm_at(
+                model, sample_of(task, with_text=not task.has_answers).passages, site
+            )
+
+        norms = self.norms or rounded(work.once(stage, median), BOTH_WAYS, 2)
+        for norm in norms:
+            edits = self.at_norm(norm)
+            name = f"{self.label} with norm {norm:g}" if len(norms) > 1 else self.label
+            yield name if self.label and name else in_words(edits), norm, edits
+
+
+def with_noise(store: Folder, task: Task, requests: Sequence[Request], seed: int) -> Task:
+    """The task, with noisy counterfactuals if any are asked for."""
+    if not (spans := [name for own in requests if own.kind == "noise" for name in own.names]):
+        return task
+    at = find_positions(store, task.corpus, ",".join(spans))
+    at = of_items(task.corpus, ["last"]) if at.words == "last" else at
+    noisy = task.with_noise(Noise(at, seed))
+    return replace(noisy, spec=task.spec | {"noise": [at.spec, seed]})
+
+
+def with_noise_scale(task: Task, work: Work) -> Task:
+    """The task, ready to be read."""
+    if (noise := task.noise) is None:
+        return task
+    scale = work.once("noise", lambda _: noise.scale_on(task.model_config.load(), task.rows))
+    work.facts["noise"] = scale
+    return replace(task, noise=replace(noise, scale=scale))
+
+
+def find_interventions(
+    store: Folder,
+    task: Task,
+    requests: Sequence[Request],
+    probes: str | None,
+    name: str | None = None,
+) -> list[Intervention]:
+    """One of all the edits together, or one for each name of those that are marked `each`."""
+    positions = cache(partial(find_positions, store, task.corpus))
+    ordered = sorted((r for r in requests if r.kind != "noise"), key=lambda r: _ORDER.index(r.kind))
+    swept = {own.norms for own in ordered if own.kind == "add"}
+    if len(swept) > 1 and len(swept := {norms for norms in swept if len(norms) != 1}) > 1:
+        raise UserError(
+            "Several additions have different lists of norms. Give all but one a single norm."
+        )
+    norms = swept.pop() if swept else ()
+    common, alternatives = [], []
+    for place, request in enumerate(ordered):
+        at = None if request.at is None else positions(request.at)
+        keys = positions(request.keys) if request.kind == "knockout" else ALL
+        groups = _edits_of(store, task, request, at, keys, probes)
+        if request.kind == "add" and request.norms != norms:
+            groups = [[replace(edit, norm=request.norms[0]) for edit in own] for own in groups]  # type: ignore[call-arg]
+        if request.is_each:
+            alternatives += [[(place, edit) for edit in own] for own in groups]
+        else:
+            common += [(place, edit) for edit in groups[0]]
+    interventions = []
+    for own, shared in product(alternatives or [[]], [common] if ordered else []):
+        placed = sorted([*own, *shared], key=lambda pair: _rank(*pair, ordered))
+        label = f"{name}: {in_words(edit for _, edit in own)}" if name and own else name
+        interventions.append(Intervention(tuple(edit for _, edit in placed), norms, label))
+    if any(isinstance(e, Ablation) and e.to == "mean" for e in edits_of(interventions)):
+        require_several_prompts(task)
+    return interventions
+
+
+def _rank(place: int, edit: Edit, requests: Sequence[Request]) -> tuple:
+    """Only a user's functions keep the order in which they were given."""
+    kind = requests[place].kind
+    return _ORDER.index(kind), place if kind == "edit" else 0, edit.action, edit.at.words
+
+
+def edits_of(interventions: Sequence[Intervention]) -> list[Edit]:
+    return [edit for intervention in interventions for edit in intervention.edits]
+
+
+def editable(task: Task, edits: Sequence[Edit]) -> Task:
+    """Only the documents that have all the positions which these edits need."""
+    keys = [edit.keys for edit in edits if isinstance(edit, Knockout)]
+    if paired := [edit.at for edit in edits if edit.reads_counterfactual]:
+        task = task.having(paired, is_paired=True)
+    return task.having([*(edit.at for edit in edits), *keys])
+
+
+def inputs_of(task: Task, edits: Sequence[Edit]) -> dict[str, Run]:
+    """The corpus comes first, which makes it the run's own."""
+    sources = [run for edit in edits for run in edit.sources]
+    return {"corpus": task.corpus} | {f"source {run.id}": run for run in sources}
+
+
+def nonce_for(edits: Sequence[Edit], metrics: Sequence[Metric]) -> dict[str, Any]:
+    """What keeps a run that was given a function from being reused: nobody can hash a closure."""
+    has_function = any(isinstance(e, UserEdit) for e in edits) or any(m.function for m in metrics)
+    return {NONCE: uuid.uuid4().hex} if has_function else {}
+
+
+def _edits_of(
+    store: Folder,
+    task: Task,
+    request: Request,
+    at: Positions | None,
+    keys: Positions,
+    probes: str | None,
+) -> list[list[Edit]]:
+    """A list of edits for each of the request's names if it is marked `each`, or else one list."""
+    config = task.model_config
+    if request.kind == "erase":
+        checkpoint, listed = config.checkpoint, listed_names(store, task.corpus, request.names)
+        names = {own for text in listed for own in expanded(text, checkpoint.n_layers, 0)}
+        erasures: list[Edit] = [
+            *{
+                e.name: e for e in (_erasure(store, task, n, at, probes) for n in sorted(names))
+            }.values()
+        ]
+        return [[erasure] for erasure in erasures] if request.is_each else [erasures]
+    signals = find_names(store, task.corpus, config, request.names, probes)
+    if request.vectors is not None:
+        signals = _own_vectors(request, _whole_vectors(signals, "An array"), task)
+    groups = [[signal] for signal in signals] if request.is_each else [signals]
+    return [_edit(task, request, tuple(own), at or ALL, keys) for own in groups]
+
+
+def _edit(
+    task: Task, request: Request, signals: tuple[Signal, ...], at: Positions, keys: Positions
+) -> list[Edit]:
+    config, kinds = task.model_config, {signal.kind for signal in signals}
+    if request.kind == "ablate":
+        return [Ablation(signals, request.to, at=at)]
+    if request.kind == "add":
+        return [Addition.of(with_directions(signals), None, at, config)]
+    if request.kind == "keep":
+        if not (kinds == {"edge"} or kinds <= {"head", "mlp", "embedding"}):
+            raise UserError("--keep takes heads and MLPs, or else edges, and does not mix the two.")
+        config.checkpoint.require_heads()
+        return [Keeping.of(signals, request.to, at, config)]
+    if request.kind == "knockout":
+        if not kinds <= {"head", "attention"}:
+            raise UserError("--knockout takes heads, or a whole block's as in attention:9.")
+        return [Knockout(signals, keys, at=at)]
+    assert request.function is not None
+    described = describe_function(request.function)
+    takes_other = bool(parameters_of(request.function, "An edit's function", ["other"], 1))
+    if takes_other and request.is_whole:
+        at = replace(at, needs_equal_lengths=True)
+    return [
+        UserEdit(signal, request.function, described, takes_other, request.is_whole, at=at)
+        for signal in _whole_vectors(signals, "An edit's function")
+    ]
+
+
+def _whole_vectors(signals: Sequence[Signal], who: str) -> Sequence[Signal]:
+    for signal in signals:
+        if not isinstance(signal, Component | Query | Key | Value):
+            raise UserError(f"{who} needs a site such as residual:5 or mlp:3, not {signal.name}.")
+    return signals
+
+
+def _own_vectors(request: Request, components: Sequence[Signal], task: Task) -> list[Signal]:
+    """The user's array at each site. For a head, it has that head's width."""
+    import numpy as np
+
+    config, signals = task.model_config, []
+    for component in components:
+        site, vectors = component.site, request.vectors
+        if site.head is not None:
+            heads = config.checkpoint.heads
+            vectors = np.kron(np.eye(heads, dtype=np.float32)[site.head], vectors)
+        name = f"array:{digest_of(request.vectors)[:6]}@{component.name.removeprefix('residual:')}"
+        signals.append(direction_or_subspace(name, site.all_heads, vectors))
+    require_editable(signals)
+    check_widths(config, signals)
+    return signals
+
+
+def _erasure(
+    store: Folder, task: Task, typed: str, at: Positions | None, probes: str | None
+) -> Erasure:
+    name, config = parse(typed), task.model_config
+    if name.kind != "probe":
+        raise UserError(f"--erase takes a label, as label:NAME@DEPTH. For {typed}, use --ablate.")
+    site, short = site_of(name, config.checkpoint), name.text.removeprefix("probe:")
+    if name.what.startswith(LABEL_PREFIX):
+        return cross_fitted(store.for_support(), task, short, label_of(name.what), site, at, probes)
+    run = find_for_model(store, config, task.corpus, name.what, site, None, eraser=True)
+    return Erasure.of(
+        short, site, load_eraser(run, name.what), digest=run.id, source=run, at=at or ALL
+    )

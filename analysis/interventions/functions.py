@@ -1,0 +1,58 @@
+"""Call a user's own function, and say what was expected if it does not fit."""
+
+from __future__ import annotations
+
+import inspect
+import textwrap
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from store.errors import UserError
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+
+def describe_function(function: Callable) -> dict[str, str]:
+    """Its name and its source, which a run keeps as text."""
+    if not callable(function):
+        raise UserError(f"A function was expected, not {type(function).__name__}.")
+    inner = getattr(function, "func", function)
+    try:
+        source = textwrap.dedent(inspect.getsource(inner))
+    except (OSError, TypeError):  # it was typed at a prompt, or is no Python function
+        source = repr(function)
+    return {"name": getattr(inner, "__name__", type(inner).__name__).strip("<>"), "source": source}
+
+
+def parameters_of(
+    function: Callable, who: str, offered: Sequence[str], positional: int = 0
+) -> set[str]:
+    """Those of the `offered` keywords that it names, after so many positional arguments."""
+    try:
+        signature = inspect.signature(getattr(function, "forward", function))
+    except ValueError:  # torch's built-in functions have none
+        return set()
+    wanted = set(offered) & set([*signature.parameters][positional:])
+    try:
+        signature.bind(*[None] * positional, **dict.fromkeys(wanted))
+    except TypeError as error:
+        first = "the activations, and then " if positional else ""
+        raise UserError(f"{who} must take {first}only {' or '.join(offered)}: {error}.") from error
+    return wanted
+
+
+def as_tensor(result: Any, like: Tensor, who: str, expected: str) -> Tensor:
+    """What a function returned, on the device and in the type of `like`, if it has that shape."""
+    import torch
+
+    if isinstance(result, np.ndarray) and result.dtype.kind in "fiub":
+        result = torch.tensor(result)
+    if not isinstance(result, torch.Tensor) or result.shape != like.shape or result.is_complex():
+        found = (
+            f"shape {tuple(result.shape)}" if hasattr(result, "shape") else type(result).__name__
+        )
+        raise UserError(f"{who} must return a tensor with {expected}, and it returned {found}.")
+    return result.to(like)

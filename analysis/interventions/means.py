@@ -1,0 +1,90 @@
+"""The mean activations that an ablation puts in place."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+import polars as pl
+
+from analysis.signals.signal import Units
+from analysis.tasks.documents import Documents, Prompts
+from analysis.tasks.task import Task
+from ingest.activations.positions import Positions
+from ingest.model.engine.batches import Batch
+from ingest.model.engine.passages import Passages
+from store.errors import UserError
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from ingest.model.engine.windows import Cells
+    from ingest.model.language_model import Model
+
+MEAN_PROMPTS, MEAN_TOKENS = 1000, 50_000
+
+
+@dataclass(frozen=True)
+class Mean:
+    """Of `Units.with_error`. The first token that a model reads is unlike any other, and so has
+    a mean of its own. Where one of the two is None, those positions stay as they are."""
+
+    first: np.ndarray | None
+    rest: np.ndarray | None
+
+    def in_place_of(self, own: Tensor, cells: Cells) -> Tensor:
+        """The mean for each cell of `own` [line, column, unit]."""
+        import torch
+
+        first, rest = (own if v is None else cells.constant(v) for v in (self.first, self.rest))
+        is_first = cells.window.mask(_first_token)
+        return (first if is_first is None else torch.where(is_first, first, rest)).expand_as(own)
+
+
+def _first_token(batch: Batch) -> np.ndarray:
+    return batch.steps == 0
+
+
+def sample_of(task: Task, with_text: bool = False) -> Prompts:
+    """All the prompts of a small task, and evenly spaced ones of a large one."""
+    count = min(len(task.rows), MEAN_PROMPTS, max(20, MEAN_TOKENS * len(task.rows) // task.tokens))
+    chosen = np.unique(np.linspace(0, len(task.rows) - 1, count).astype(int))
+    return Prompts(task, task.rows[chosen], with_text=with_text)
+
+
+def require_several_prompts(task: Task) -> None:
+    """The mean of one prompt is that prompt, so putting it in place would show nothing."""
+    if task.has_prompts and task.rows.select(pl.col("prompt").n_unique()).item() < 2:
+        raise UserError(
+            "A mean over one prompt is that prompt's own value. Add prompts, or give the task a "
+            "counterfactual, or ablate --to zero."
+        )
+
+
+def means_at(
+    model: Model, documents: Documents, at: Positions, units: Sequence[Units]
+) -> dict[Units, Mean]:
+    """Over these positions of the documents. A BOS token is the same in all, and has no mean."""
+    batch = Batch(documents.passages, np.arange(len(documents.passages)), model.bos)
+    chosen = batch.mask(documents.where(at)) & (batch.positions >= 0)
+    by_role = []
+    for mask in (chosen & (batch.steps == 0), chosen & (batch.steps > 0)):
+        lines, columns = np.nonzero(mask)
+        rows = {"row_passages": lines, "row_positions": batch.positions[lines, columns]}
+        passages = replace(documents.passages, **rows)
+        by_role.append(mean_of_rows(model, passages, units) if len(lines) else [None] * len(units))
+    return {own: Mean(first, rest) for own, first, rest in zip(units, *by_role, strict=True)}
+
+
+def mean_of_rows(model: Model, passages: Passages, units: Sequence[Units]) -> list:
+    """For each of the units, the mean [unit] of `Units.with_error` over the passages' rows."""
+    from ingest.model.engine.readouts import Readout
+    from ingest.model.language_model import INTACT
+
+    def summed(own: Units) -> Readout:
+        return Readout([own.site], lambda seen: own.with_error(seen.at(own.site)).sum(1), "batch")
+
+    sums = model.collect(passages, INTACT, [*map(summed, units)])
+    return [(total[0].numpy() / len(passages.row_passages)).astype(np.float32) for total in sums]

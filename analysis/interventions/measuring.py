@@ -1,0 +1,115 @@
+"""On these documents, make these edits, and read these metrics, beside these controls."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import polars as pl
+
+from analysis.interventions.edits import Ablation, Edit, Erasure
+from analysis.interventions.means import means_at
+from analysis.interventions.metrics import Metric
+from analysis.tasks.documents import Documents
+from ingest.activations.positions import Positions
+from ingest.model.config import ModelConfig
+
+
+@dataclass(frozen=True)
+class Condition:
+    """Edits that are made together."""
+
+    name: str
+    edits: tuple[Edit, ...] = ()
+    control: str = "none"
+    """none for the result itself, random for a random control, or refit for a replicate of the
+    jackknife over whatever was fitted."""
+    draw: int = 0
+
+    def with_controls(self, count: int, seed: int, config: ModelConfig) -> list[Condition]:
+        """Itself, then up to so many random controls, and then any refits."""
+        draws = zip(*(edit.controls(count, seed, config) for edit in self.edits), strict=False)
+        randoms = [Condition(self.name, edits, "random", n) for n, edits in enumerate(draws)]
+        folds = max((len(e.refits) for e in self.edits if isinstance(e, Erasure)), default=0)
+        refits = [
+            Condition(self.name, tuple(_refitted(edit, fold) for edit in self.edits), "refit", fold)
+            for fold in range(folds)
+        ]
+        return [self, *randoms, *refits]
+
+
+INTACT = Condition("intact")
+
+
+def _refitted(edit: Edit, fold: int) -> Edit:
+    is_fitted = isinstance(edit, Erasure) and edit.refits
+    return replace(edit, factors=edit.refits[fold]) if is_fitted else edit  # type: ignore[attr-defined,call-arg]
+
+
+def with_means(
+    conditions: Sequence[Condition], sample: Documents, config: ModelConfig
+) -> list[Condition]:
+    """The same conditions, where each ablation to the mean has its means over the `sample`."""
+    needed: dict[Positions, dict] = {}
+    for edit in (edit for condition in conditions for edit in condition.edits):
+        if isinstance(edit, Ablation) and edit.to == "mean":
+            needed.setdefault(edit.at, {}).update(dict.fromkeys(edit.units(config)))
+    means = {at: means_at(config.load(), sample, at, [*own]) for at, own in needed.items() if own}
+
+    def completed(edit: Edit) -> Edit:
+        return replace(edit, means=means.get(edit.at, {})) if isinstance(edit, Ablation) else edit
+
+    return [replace(own, edits=tuple(map(completed, own.edits))) for own in conditions]
+
+
+def measured(
+    config: ModelConfig,
+    documents: Documents,
+    conditions: Sequence[Condition],
+    metrics: Sequence[Metric],
+) -> list[np.ndarray]:
+    """Each metric's values [condition, row of the documents, ...]."""
+    from analysis.interventions.applying import engine_edits
+    from analysis.interventions.edges import WEIGHT
+
+    model = config.load()
+    edits = [engine_edits(config, documents, condition.edits) for condition in conditions]
+    readouts = [metric.readout(model, documents) for metric in metrics]
+    if any(edit.shares_notes for own in edits for edit in own):
+        readouts[0] = replace(readouts[0], weight=WEIGHT)
+    return [values.numpy() for values in model.collect(documents.passages, edits, readouts)]
+
+
+def measure(
+    config: ModelConfig,
+    documents: Documents,
+    conditions: Sequence[Condition],
+    metrics: Sequence[Metric],
+    keys: Sequence[str],
+) -> pl.DataFrame:
+    """A row for each of the documents' rows under each condition.
+
+    It has the columns `keys` of the documents' rows, then condition, control and draw, and then one
+    for each value of each metric.
+    """
+    columns: dict[str, np.ndarray] = {}
+    for metric, values in zip(
+        metrics, measured(config, documents, conditions, metrics), strict=True
+    ):
+        flat = values.reshape(len(conditions) * len(documents.rows), -1)
+        columns |= dict(zip(metric.columns or [metric.name], flat.T, strict=True))
+    labels = [(condition.name, condition.control, condition.draw) for condition in conditions]
+    named = pl.DataFrame(labels, {"condition": str, "control": str, "draw": int}, orient="row")
+    rows = named.join(documents.rows.select(keys), how="cross", maintain_order="left_right")
+    return rows.hstack(pl.DataFrame(columns))
+
+
+def with_changes(rows: pl.DataFrame, column: str) -> pl.DataFrame:
+    """Rows of `measure` whose first condition is the intact one, without those of that condition.
+
+    `column` then has the intact model's value, and `change` how far the condition moves it.
+    """
+    count = len(rows.filter(condition=INTACT.name))
+    intact = np.tile(rows[column][:count], len(rows) // count - 1)
+    return rows[count:].with_columns(pl.Series(column, intact), change=pl.col(column) - intact)

@@ -1,0 +1,242 @@
+"""Metrics: a number for each document or position, by name or as a user's function."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import polars as pl
+
+from analysis.interventions.functions import as_tensor, describe_function, parameters_of
+from analysis.tasks.documents import Prompts, Tokens
+from analysis.tasks.task import Task
+from store.database import select
+from store.errors import UserError, unknown
+from store.folder import Folder
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from analysis.interventions.answers import Predictions, Scores
+    from ingest.model.engine.readouts import Reading, Readout
+    from ingest.model.language_model import Model
+
+
+@dataclass(frozen=True)
+class Metric:
+    name: str
+    reader: Callable[[Model, Any], Readout]
+    """From the model and the documents to the readout of its values."""
+    columns: tuple[str, ...] = ()
+    """The names of its values, if each result has several."""
+    of_scores: Callable[[Scores], Tensor] | None = None
+    """The same metric, if it follows from the probabilities of answers and foils alone."""
+    needs: frozenset[str] = frozenset()
+    """Any of answers, foils, intact (the unedited prompt's prediction) and text (every position)."""
+    smooth_twin: str | None = None
+    """If it has no gradient, the name of a metric that has one and would do."""
+    function: dict[str, str] | None = None
+    """What a run records of a user's function."""
+
+    @property
+    def spec(self) -> Any:
+        return self.function or self.name
+
+    def readout(self, model: Model, documents: Any) -> Readout:
+        return self.reader(model, documents)
+
+    def require_gradient(self, method: str, at_intact: bool) -> None:
+        """Refuse a method that needs a gradient where this metric has none."""
+        is_flat = self.name == "kl" and at_intact  # the intact model is its minimum
+        if self.smooth_twin or is_flat:
+            other = (
+                "--method integrated, or --metric logprob"
+                if is_flat
+                else f"--metric {self.smooth_twin}"
+            )
+            raise UserError(f"{self.name} has no gradient for --method {method}. Use {other}.")
+
+
+def _of_prompts(
+    value: Callable[[Predictions], Tensor], needs: frozenset[str], model: Model, prompts: Prompts
+) -> Readout:
+    from analysis.interventions.answers import Predictions
+    from ingest.model.engine.readouts import Readout
+
+    def reduce(reading: Reading) -> Tensor:
+        return value(Predictions.of(model, prompts, reading))
+
+    readout = Readout([model.final], reduce, "passage")
+    if "intact" not in needs:
+        return readout
+    run = "intact_sites" if prompts.role == "prompt" else "counterfactual_sites"
+    return replace(readout, **{run: [model.final]})  # type: ignore[arg-type]
+
+
+def _metric(name: str, value: Callable[[Predictions], Tensor], *needs: str, **more: Any) -> Metric:
+    reader = partial(_of_prompts, value, frozenset(needs))
+    return Metric(name, reader, needs=frozenset(needs), **more)
+
+
+def _of_scores(name: str, value: Callable[[Scores], Tensor], *needs: str, **more: Any) -> Metric:
+    return _metric(name, lambda p: value(p.scores), "answers", *needs, of_scores=value, **more)
+
+
+MARGIN = _metric("margin", lambda p: p.margin, "answers", of_scores=lambda s: s.margin)
+NAMED = {
+    metric.name: metric
+    for metric in (
+        MARGIN,
+        _of_scores("logprob", lambda s: s.answer),
+        _of_scores("prob", lambda s: s.answer.exp()),
+        _of_scores("prob-diff", lambda s: s.answer.exp() - s.foil.exp(), "foils"),
+        _of_scores("accuracy", lambda s: s.is_correct.float(), smooth_twin="margin"),
+        _of_scores(
+            "flipped", lambda s: (s.best_foil > s.answer).float(), "foils", smooth_twin="margin"
+        ),
+        _metric("kl", lambda p: p.kl, "intact"),
+        _metric("loss", lambda p: p.loss, "text"),
+    )
+}
+
+
+def all_scores(scores: Scores) -> Tensor:
+    """[copy, prompt, 4]: the values of `SCORES`."""
+    import torch
+
+    return torch.stack([scores.answer, scores.foil, scores.margin, scores.is_correct.float()], -1)
+
+
+SCORES = replace(
+    _of_scores("scores", all_scores),
+    columns=("answer_logprob", "foil_logprob", "task_margin", "correct"),
+)
+"""What is stored of a task beside any metric."""
+
+
+def _token_loss(model: Model, tokens: Tokens) -> Readout:
+    from ingest.model.engine.readouts import loss
+
+    return loss(model, tokens.targets)
+
+
+def _target_and_rank(model: Model, tokens: Tokens) -> Readout:
+    import torch
+
+    from ingest.model.engine.readouts import of_log_probs
+
+    def of_target(logprobs: Tensor) -> Tensor:
+        target = logprobs[:, int(tokens.targets[0]), None]
+        return torch.cat([target, 1 + (logprobs > target).sum(1, keepdim=True)], dim=1)
+
+    return of_log_probs(model, of_target)
+
+
+def _token_kl(model: Model, _: Tokens) -> Readout:
+    from analysis.interventions.answers import divergence
+    from ingest.model.engine.readouts import Readout
+
+    def reduce(reading: Reading) -> Tensor:
+        intact = reading.cells.intact(model.final)[reading.cells.window.rows]
+        finals = intact, reading.at(model.final)
+        return divergence(*(model.unembedding(x).log_softmax(-1) for x in finals))
+
+    return Readout([model.final], reduce, intact_sites=[model.final])
+
+
+def _next_token(model: Model, _: Tokens) -> Readout:
+    from ingest.model.engine.readouts import of_log_probs
+
+    return of_log_probs(model, lambda logprobs: logprobs)
+
+
+TOKEN_KL = Metric("kl", _token_kl)
+"""For a few `Tokens`: KL(intact ‖ edited) of the token after each row."""
+NEXT_TOKEN = Metric("logprobs", _next_token)
+"""For a few `Tokens`: the log-probability of every token after each row."""
+TOKEN_LOSS = Metric("loss", _token_loss)
+"""For `Tokens`: the loss on each row's target."""
+TARGET = Metric("target", _target_and_rank, ("logprob", "rank"))
+"""For `Tokens` that all have one target: its log-probability and its rank."""
+
+
+def find_metrics(store: Folder, task: Task, asked: Sequence[str | Callable]) -> list[Metric]:
+    """Those of --metric. By default, the margin of a task and the loss of other texts."""
+    metrics = {}
+    for item in asked or ["margin" if task.has_answers else "loss"]:
+        if isinstance(item, str) and item not in NAMED:
+            raise unknown("metric", item, NAMED)
+        metric = NAMED[item] if isinstance(item, str) else _of_function(store, task, item)
+        if "answers" in metric.needs:
+            task.require_answers()
+        if "foils" in metric.needs and not task.has_foils:
+            raise UserError(f"{metric.name} needs foils. Ingest with --foil, or use --metric prob.")
+        if "text" in metric.needs and not task.has_prompts:
+            raise UserError("Whole sentences have no prompt to take a loss of. Use logprob.")
+        if metrics.setdefault(metric.name, metric) is not metric:
+            raise UserError(f"Two metrics are named {metric.name}. Rename one.")
+    return [*metrics.values()]
+
+
+def prompts_for(
+    task: Task,
+    rows: pl.DataFrame,
+    metrics: Sequence[Metric],
+    role: Any = "prompt",
+    is_paired: bool = False,
+) -> Prompts:
+    """The rows, read as far as these metrics need."""
+    needs = {need for metric in metrics for need in metric.needs}
+    with_text = "text" in needs or (
+        not task.has_answers and NAMED["kl"].name in [m.name for m in metrics]
+    )
+    is_paired |= "intact" in needs and role != "prompt"
+    return Prompts(task, rows, role, is_paired, with_text)
+
+
+def _of_function(store: Folder, task: Task, function: Callable) -> Metric:
+    described = describe_function(function)
+    name = described["name"]
+    if name in NAMED or name in SCORES.columns:
+        raise UserError(f"{name} is a metric of residb's own. Give the function another name.")
+    wanted = parameters_of(function, f"The metric {name}", ("logprobs", "intact", "rows"))
+    columns = _columns(store, task) if "rows" in wanted else None
+    needs = ["intact"] if "intact" in wanted else []
+    return _metric(
+        name, partial(_call, function, name, wanted, columns), *needs, function=described
+    )
+
+
+def _columns(store: Folder, task: Task) -> pl.DataFrame:
+    """`document`, and the columns that its file has beside the text."""
+    import json
+
+    rows = select(store, "SELECT document, fields FROM documents", corpus=task.corpus.corpus)
+    fields = [json.loads(own or "{}") | {"document": number} for number, own in rows.rows()]
+    return pl.DataFrame(fields, infer_schema_length=None, strict=False)
+
+
+def _call(
+    function: Callable, name: str, wanted: set[str], columns: pl.DataFrame | None, seen: Predictions
+) -> Tensor:
+    """[copy, line]: the user's function of each copy's predictions at the last token."""
+    import torch
+
+    given: dict[str, Any] = {}
+    if "intact" in wanted:
+        given["intact"] = seen.intact_logprobs(seen.last_rows)
+    if columns is not None:
+        documents = seen.prompts.rows["document"].gather(seen.batch.members).to_frame()
+        given["rows"] = documents.join(columns, "document", "left", maintain_order="left")
+    values = []
+    for copy in range(len(seen.final)):
+        final = seen.final[copy, seen.reading.put(seen.last_rows)]
+        if "logprobs" in wanted:
+            given["logprobs"] = seen.model.unembedding(final).log_softmax(-1)
+        expected = f"one number for each prompt, of shape ({len(final)},)"
+        values.append(as_tensor(function(**given), final[:, 0], f"The metric {name}", expected))
+        if final.requires_grad and not values[-1].requires_grad:
+            raise UserError(f"The metric {name} has no gradient. Use --method exact, or margin.")
+    return torch.stack(values)

@@ -1,0 +1,69 @@
+"""Find what the names of an edit stand for: signals, components, subspaces and edges."""
+
+import re
+from collections.abc import Sequence
+
+from analysis.interventions.graph import Edge, Graph
+from analysis.signals.finding import check_widths, find_signals, listed_names, require_editable
+from analysis.signals.names import expanded, is_edge
+from analysis.signals.signal import Signal
+from ingest.model.config import ModelConfig
+from store.errors import UserError
+from store.folder import Folder
+from store.run import Run
+
+
+def find_names(
+    store: Folder,
+    corpus: Run | None,
+    config: ModelConfig,
+    typed: Sequence[str],
+    probes: str | None = None,
+) -> list[Signal]:
+    """Each once, in an order that does not depend on the order in which they were typed."""
+    names = listed_names(store, corpus, typed)
+    signals = find_signals(store, corpus, config, [n for n in names if not is_edge(n)], probes)
+    require_editable(signals)
+    check_widths(config, signals)
+    if edges := [name for name in names if is_edge(name)]:
+        graph = Graph.of(config)
+        signals += dict.fromkeys(edge for name in edges for edge in _edges(graph, name))
+    return sorted(signals, key=lambda signal: signal.name)
+
+
+def find_receivers(graph: Graph, typed: str) -> list[int]:
+    """The numbers of the graph's targets that a name stands for. A head stands for its three."""
+    names = _with_heads_for_attention(graph, typed)
+    names = [f"{name}.{end}" for name in names if _is_head(name) for end in "qkv"] or names
+    for name in names:
+        if name not in graph.targets:
+            raise UserError(
+                f"{name} is no input of this model. Name a head's .q, .k or .v, an MLP, or logits."
+            )
+    return [graph.targets.index(name) for name in names]
+
+
+def _edges(graph: Graph, typed: str) -> list[Edge]:
+    """Of a name with ranges, those that the model has."""
+    source, _, target = (part.strip() for part in typed.partition("->"))
+    senders = _with_heads_for_attention(graph, source)
+    for name in senders:
+        if name not in graph.writers:
+            raise UserError(
+                f"{name} starts no edge of this model. Name a head, an MLP or embedding."
+            )
+    pairs = [(graph.writers.index(s), r) for s in senders for r in find_receivers(graph, target)]
+    if edges := [graph.edge(s, r) for s, r in pairs if graph.exists[r, s]]:
+        return edges
+    if Graph(graph.blocks, graph.heads, False).exists[pairs[0][::-1]]:
+        raise UserError(f"This model has no edge {typed}: its MLPs run beside their blocks' heads.")
+    raise UserError(f"The edge {typed} does not run forwards. Put the earlier part first.")
+
+
+def _with_heads_for_attention(graph: Graph, typed: str) -> list[str]:
+    as_heads = re.sub(r"^attention:(.*)", r"head:\1.*", typed)
+    return expanded(as_heads, graph.blocks, graph.heads)
+
+
+def _is_head(name: str) -> bool:
+    return bool(re.fullmatch(r"head:[0-9]+\.[0-9]+", name))

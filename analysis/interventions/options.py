@@ -1,0 +1,111 @@
+"""The flags that name edits and metrics. Every command that has them spells them alike."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Annotated, ClassVar
+
+from cyclopts import Parameter
+
+from analysis.interventions import requests
+from analysis.interventions.requests import Request
+from store.errors import UserError
+from store.flags import Commas, Query, Signed, TokenText
+
+MOST_RANDOMS = 1000
+Names = Annotated[list[str], TokenText]
+
+
+def require_randoms(count: int, least: int = 0) -> None:
+    if not least <= count <= MOST_RANDOMS:
+        raise UserError(f"--randoms must be from {least} to {MOST_RANDOMS:,}, not {count}.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class MetricOptions:
+    chooses_inputs: ClassVar = True
+
+    metric: Annotated[tuple[str | Callable, ...], Commas] = ()
+    """Any of margin, logprob, prob, prob-diff, accuracy, flipped, kl and loss, and in Python a
+    function. By default the margin, or the loss for a corpus without answers."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class AblateOptions:
+    chooses_inputs: ClassVar = True
+
+    ablate: Names = field(default_factory=list)
+    """Components, signals, subspaces or edges to set, such as head:9.9,head:9.6."""
+    to: Annotated[str | float | int, TokenText] = "mean"
+    """What they are set to: mean, that of the task; zero; counterfactual; or a number."""
+    noise: str | None = None
+    """Make each counterfactual the prompt itself, with noise on this span's embeddings."""
+    edits: Annotated[tuple[Request, ...], Parameter(parse=False)] = ()
+    """Edits from `residb.ablate`, `residb.add`, `residb.edit` and their like."""
+    probes: str | None = None
+    """The id of the run to take probes, or a label's definition, from."""
+
+    @property
+    def requests(self) -> list[Request]:
+        """All the edits that were asked for."""
+        if self.to != "mean" and not self.ablate:
+            raise UserError("--to goes with --ablate.")
+        listed = [requests.ablate(self.ablate, to=self.to)] if self.ablate else []
+        return [*listed, *self._noise, *self.edits]
+
+    @property
+    def _noise(self) -> list[Request]:
+        return [] if self.noise is None else [requests.noise(self.noise)]
+
+
+@dataclass(frozen=True, kw_only=True)
+class EditOptions(AblateOptions):
+    chooses_inputs: ClassVar = True
+
+    keep: Names = field(default_factory=list)
+    """Heads and MLPs, or edges, to keep while all the others are set to --to."""
+    add: Names = field(default_factory=list)
+    """Directions to add, such as probe:label:number@3."""
+    norms: Annotated[tuple[float, ...], Signed] = ()
+    """The lengths to add them at, such as -8,-4,4,8. By default, a quarter and a half of the
+    site's median norm, each way."""
+    erase: Names = field(default_factory=list)
+    """Labels to erase with LEACE, such as label:number@3, or features that have an eraser."""
+    knockout: Names = field(default_factory=list)
+    """Heads in which the positions of --at may not attend to those of --keys."""
+    keys: Query = None
+    """The positions that --knockout bars."""
+    at: Query = None
+    """Where to edit: all, last, SPAN, SPAN.first or SPAN.last, several of these, or a query that
+    returns sequence and position. By default all, but a label is erased where it sits."""
+    each: bool = False
+    """Make one condition for each name, in place of editing all together."""
+    name: str | None = None
+    """The condition's name in the views. By default, the edit in words."""
+
+    @property
+    def requests(self) -> list[Request]:
+        listed = []
+        if self.ablate:
+            listed.append(requests.ablate(self.ablate, to=self.to, at=self.at))
+        if self.keep:
+            listed.append(requests.keep(self.keep, to=self.to, at=self.at))
+        if self.to != "mean" and not listed:
+            raise UserError("--to goes with --ablate or --keep.")
+        if self.erase:
+            listed.append(requests.erase(self.erase, at=self.at))
+        if self.add:
+            listed.append(requests.add(self.add, norm=self.norms, at=self.at))
+        elif self.norms:
+            raise UserError("--norms goes with --add.")
+        if bool(self.knockout) != bool(self.keys):
+            raise UserError("--knockout and --keys go together. Give both.")
+        if self.knockout:
+            listed.append(requests.knockout(self.knockout, str(self.keys), at=self.at))
+        if self.at not in (None, "all") and not listed:
+            raise UserError("--at goes with a flag that edits. Each item of `edits` has its own.")
+        if (self.each or self.name is not None) and not (listed or self.edits):
+            raise UserError("--each and --name go with an edit.")
+        if self.name is not None and self.name.strip() in ("", "intact", "counterfactual"):
+            raise UserError(f"A condition cannot be named {self.name!r}. Choose another --name.")
+        listed += self.edits
+        return [*(map(requests.each, listed) if self.each else listed), *self._noise]

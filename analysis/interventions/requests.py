@@ -1,0 +1,132 @@
+"""Edits as a user asks for them, by a flag or by a function of `residb`. Nothing is looked up yet.
+
+Wherever these functions take names, they take a list, a string with commas, or a query that returns
+`component`. `at` takes what --at does.
+"""
+
+import re
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+from numbers import Real
+from typing import Any, Literal
+
+from store.errors import UserError
+
+NUMBER = r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]{1,2})?"
+"""What --to takes as a value."""
+Names = str | Iterable[str]
+
+
+@dataclass(frozen=True, eq=False)
+class Request:
+    """One item of `edits`."""
+
+    kind: Literal["ablate", "keep", "erase", "add", "knockout", "edit", "noise"]
+    names: tuple[str, ...]
+    at: str | None = None
+    to: str = "mean"
+    norms: tuple[float, ...] = ()
+    keys: str = ""
+    vectors: Any = None
+    """A user's own array, which is added or ablated at the sites that `names` name."""
+    function: Callable | None = None
+    is_whole: bool = False
+    is_each: bool = False
+
+    def __post_init__(self) -> None:
+        if not self.names or not all(isinstance(name, str) for name in self.names):
+            raise UserError(f"{self.kind} takes one or more names, each as a string.")
+        if not isinstance(self.at, str | None) or not isinstance(self.keys, str):
+            raise UserError(f"The positions of {self.kind} must be a string, such as 'last'.")
+
+
+def ablate(
+    names: Any, site: Names | None = None, *, to: str | float = "mean", at: str | None = None
+) -> Request:
+    """Set components, signals, subspaces or edges to `to`: mean, zero, counterfactual or a number.
+
+    In place of names it takes a vector, or a matrix whose rows span a subspace, with its `site`.
+    """
+    return Request("ablate", at=at, to=setting_of(to), **_named_or_given(names, site))
+
+
+def keep(names: Names, *, to: str | float = "mean", at: str | None = None) -> Request:
+    """Ablate all the heads and MLPs but these, or all the edges but these."""
+    return Request("keep", _listed(names), at, setting_of(to))
+
+
+def add(
+    direction: Any,
+    site: Names | None = None,
+    *,
+    norm: float | Iterable[float] = (),
+    at: str | None = None,
+) -> Request:
+    """Add a named direction, or your own vector at a `site` such as residual:5.
+
+    It gets the length `norm`, or each of several in turn. By default those are a quarter and a half
+    of the site's median norm, each way.
+    """
+    norms = [*norm] if isinstance(norm, Iterable) and getattr(norm, "ndim", 1) else [norm]
+    norms = [own.item() if hasattr(own, "item") else own for own in norms]
+    if not all(isinstance(own, Real) and abs(own) < float("inf") for own in norms):
+        raise UserError(f"norm takes a finite number, or several, not {norm!r}.")
+    lengths = tuple(sorted({float(own) for own in norms}))
+    return Request("add", at=at, norms=lengths, **_named_or_given(direction, site))
+
+
+def erase(names: Names, *, at: str | None = None) -> Request:
+    """Remove what a linear probe could read of a label, as in label:number@3, with LEACE."""
+    return Request("erase", _listed(names), at)
+
+
+def knockout(heads: Names, keys: str, *, at: str | None = None) -> Request:
+    """In these heads, bar the positions `at` from attending to the positions `keys`."""
+    return Request("knockout", _listed(heads), at, keys=keys)
+
+
+def noise(span: str) -> Request:
+    """Make each counterfactual the prompt itself, with Gaussian noise on a span's embeddings."""
+    return Request("noise", _listed(span))
+
+
+def edit(site: Names, function: Callable, *, at: str | None = None, whole: bool = False) -> Request:
+    """Change a component's activations with a function of your own.
+
+    It gets `x` [token, width] for the chosen tokens of many prompts, and returns that shape. If it
+    has a parameter `other`, that gets the counterfactual's. With `whole`, it gets one prompt's
+    [position, width] and may mix positions, of which those of `at` are then taken.
+    """
+    return Request("edit", _listed(site), at, function=function, is_whole=whole)
+
+
+def each(request: Request) -> Request:
+    """One condition for each of an edit's names, in place of all together."""
+    if not isinstance(request, Request):
+        raise UserError('each takes an edit, as in residb.each(residb.ablate("head:9.*")).')
+    return replace(request, is_each=True)
+
+
+def setting_of(to: str | float) -> str:
+    """What --to names, in one spelling."""
+    if to in ("mean", "zero", "counterfactual"):
+        return str(to)
+    if not re.fullmatch(NUMBER, str(to)):
+        raise UserError(f"--to takes mean, zero, counterfactual or a number, not {to!r}.")
+    return f"{float(to):z.15g}"
+
+
+def _listed(names: Any) -> tuple:
+    return tuple(names) if isinstance(names, Iterable) and not isinstance(names, str) else (names,)
+
+
+def _named_or_given(what: Any, site: Names | None) -> dict[str, Any]:
+    from analysis.signals.vector_files import checked_vectors
+
+    if site is not None:
+        if isinstance(what, str):
+            raise UserError(f"The name {what} says where it is. Leave out the site.")
+        return {"names": _listed(site), "vectors": checked_vectors(what, "The array")}
+    if hasattr(what, "__array__") and not all(isinstance(item, str) for item in what):
+        raise UserError('An array needs its site, as in residb.add(array, "residual:5").')
+    return {"names": _listed(what)}

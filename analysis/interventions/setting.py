@@ -1,0 +1,206 @@
+"""Set several things at one site at once: coordinates, an SAE's latents, and directions."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from itertools import groupby
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from analysis.dictionary.stored import on_device
+from analysis.interventions.edits import Ablation
+from analysis.signals.signal import (
+    Direction,
+    Latent,
+    SaeError,
+    Scalar,
+    Signal,
+    Subspace,
+    Unit,
+    Units,
+)
+from analysis.tasks.documents import Documents
+from ingest.model.engine.batches import Partners
+from ingest.model.engine.edits import Change, head_slice
+from ingest.model.engine.windows import Cells
+from store.errors import UserError
+
+DEPENDENT_BELOW = 1e-5
+"""A direction adds nothing to others if less than this share of it lies outside their span."""
+
+
+@dataclass(frozen=True, eq=False)
+class Goal:
+    """Where an ablation takes its values from."""
+
+    ablation: Ablation
+    partners: Partners | None
+
+    @classmethod
+    def of_ablation(cls, ablation: Ablation, documents: Documents) -> "Goal":
+        is_paired = ablation.reads_counterfactual
+        return cls(ablation, documents.partners(ablation.at) if is_paired else None)
+
+    @property
+    def number(self) -> float | None:
+        """The value of every signal, if the ablation names one."""
+        to = self.ablation.to
+        return None if to in ("mean", "zero", "counterfactual") else float(to)
+
+    def of(self, units: Units, own: Tensor, cells: Cells) -> Tensor:
+        """What takes the place of `own`, which is `units.with_error` of the activations."""
+        if self.ablation.to == "counterfactual":
+            return units.with_error(cells.counterfactual(units.site, partners=self.partners))
+        if self.ablation.to == "mean":
+            return self.ablation.means[units].in_place_of(own, cells)
+        return own.new_full((), self.number or 0).expand_as(own)
+
+
+Target = tuple[Signal, Goal]
+
+
+def setting(targets: Sequence[Target], width: int, heads: int) -> Change:
+    """The change that gives each signal of one site its value, whatever their order.
+
+    An SAE encodes once, and its latents move the activation along their decoder rows. Coordinates
+    are put in place. Directions are then set by the smallest change of the other coordinates. In a
+    control, the signals that are turned move the activation as far, in random directions.
+    """
+    ordered = sorted(targets, key=lambda target: target[0].meaning)
+    turned = [target for target in ordered if target[0] in target[1].ablation.turned]
+    if not turned:
+        return _exact(ordered, width, heads)
+    exact = _exact([target for target in ordered if target not in turned], width, heads)
+    along = [target for target in turned if isinstance(target[0], Scalar | Subspace)]
+    shifts = [_turned_directions(along, width, heads)] if along else []
+    shifts += [_turned_vector(target, width, heads) for target in turned if target not in along]
+
+    def change(x: Tensor, cells: Cells) -> Tensor:
+        with torch.autocast(x.device.type, enabled=False):
+            return sum((shift(x, cells) for shift in shifts), exact(x, cells))
+
+    return change
+
+
+def _exact(targets: Sequence[Target], width: int, heads: int) -> Change:
+    of_saes, directions, masks = [], [], dict[Goal, np.ndarray]()
+    for signal, goal in targets:
+        if isinstance(signal, Latent | SaeError):
+            of_saes.append((signal, goal))
+        elif isinstance(signal, Direction | Subspace):
+            directions.append((signal, goal))
+        else:
+            own = (
+                signal.index if isinstance(signal, Unit) else head_slice(signal.site, width, heads)
+            )
+            masks.setdefault(goal, np.zeros(width, bool))[own] = True
+    fixed = sum(masks.values(), np.zeros(width, int))
+    if fixed.max() > 1:
+        raise UserError(f"Two ablations set the same units of {targets[0][0].site.name}. Keep one.")
+    shifts = [
+        _latent_shift([*own]) for _, own in groupby(sorted(of_saes, key=_sae_name), _sae_name)
+    ]
+    solve = _smallest_change(directions, fixed == 0) if directions else None
+
+    def change(x: Tensor, cells: Cells) -> Tensor:
+        with torch.autocast(x.device.type, enabled=False):
+            edited = sum((shift(x, cells) for shift in shifts), x)
+            for goal, mask in masks.items():
+                values = goal.of(Units(targets[0][0].site.all_heads), x, cells)
+                edited = torch.where(cells.constant(mask), values, edited)
+            return solve(x, edited, cells) if solve else edited
+
+    return change
+
+
+def _sae_name(target: Target) -> str:
+    return target[0].sae.name  # type: ignore[attr-defined]
+
+
+def _latent_shift(targets: list) -> Change:
+    """How far setting these latents of one SAE, and perhaps its error, moves the activation."""
+    stored, units = targets[0][0].sae, Units(targets[0][0].site, targets[0][0].sae)
+    indices: dict[Goal, list[int]] = {goal: [] for _, goal in targets}
+    for signal, goal in targets:
+        if isinstance(signal, Latent):
+            indices[goal].append(signal.index)
+    arrays = {goal: np.array(own, np.int64) for goal, own in indices.items()}
+    errors = {goal for signal, goal in targets if isinstance(signal, SaeError)}
+
+    def shift(x: Tensor, cells: Cells) -> Tensor:
+        sae, own, total = on_device(stored, x.device), units.with_error(x), torch.zeros_like(x)
+        for goal, chosen in arrays.items():
+            gaps, index = goal.of(units, own, cells) - own, cells.constant(chosen)
+            total = total + gaps[..., index] @ sae.decoder_rows(index) * sae.normaliser(x)[1]
+            if goal in errors:
+                total = total + gaps[..., stored.latents :]
+        return total
+
+    return shift
+
+
+def _rows_of(signal: Signal, width: int) -> np.ndarray:
+    """[rank, width]: the directions along which it is set."""
+    if isinstance(signal, Subspace):
+        return signal.basis
+    assert isinstance(signal, Scalar)
+    return signal.direction(width)[None]
+
+
+def _smallest_change(targets: list, free: np.ndarray) -> Callable[[Tensor, Tensor, Cells], Tensor]:
+    """Gives each direction its value by moving only the `free` [width] coordinates."""
+    units, parts, wanted = Units(targets[0][0].site), [], []
+    for signal, goal in targets:
+        rows = _rows_of(signal, len(free)).astype(np.float64)
+        rows /= np.linalg.norm(rows, axis=1, keepdims=True)
+        level = None
+        if goal.number is not None:
+            if isinstance(signal, Subspace):
+                raise UserError(
+                    f"{signal.name} is a subspace, and has no one value. Use --to zero."
+                )
+            level = (goal.number - signal.bias) / np.linalg.norm(signal.vector)
+        parts.append((rows.astype(np.float32), goal, level))
+        wanted += [level or 0] * len(rows)
+    reading = np.concatenate([rows for rows, _, _ in parts]).astype(np.float64)
+    moving = np.linalg.pinv(reading * free, DEPENDENT_BELOW).T
+    if not np.allclose(reading @ moving.T @ wanted, wanted, atol=1e-3 * np.abs(wanted).max()):
+        raise UserError(
+            "These directions depend on each other, so they cannot all have that value."
+        )
+    moving = moving.astype(np.float32)
+
+    def solve(x: Tensor, edited: Tensor, cells: Cells) -> Tensor:
+        sources = {goal: goal.of(units, x, cells) for _, goal, level in parts if level is None}
+        gaps = [
+            (sources[goal] - edited) @ cells.constant(rows).T
+            if level is None
+            else level - edited @ cells.constant(rows).T
+            for rows, goal, level in parts
+        ]
+        return edited + torch.cat(gaps, -1) @ cells.constant(moving)
+
+    return solve
+
+
+def orthonormal(rows: np.ndarray) -> np.ndarray:
+    """Rows [rank, width] made orthonormal in turn. The first keeps its direction and its sign."""
+    q, r = np.linalg.qr(rows.astype(np.float64).T)
+    return (q * np.where(np.diagonal(r) < 0, -1, 1)).T.astype(np.float32)
+
+
+def _turned_directions(targets: list[Target], width: int, heads: int) -> Change:
+    """The shift that setting these would make, rotated from their span into a random one."""
+    exact = _exact(targets, width, heads)
+    own = orthonormal(np.concatenate([_rows_of(signal, width) for signal, _ in targets]))
+    random = orthonormal(np.concatenate([goal.ablation.turned[signal] for signal, goal in targets]))
+    return lambda x, cells: (exact(x, cells) - x) @ cells.constant(own).T @ cells.constant(random)
+
+
+def _turned_vector(target: Target, width: int, heads: int) -> Change:
+    """A shift that is as long as setting a whole vector would make, along one random direction."""
+    (signal, goal), exact = target, _exact([target], width, heads)
+    unit = np.zeros(width, np.float32)
+    unit[head_slice(signal.site, width, heads)] = goal.ablation.turned[signal][0]
+    return lambda x, cells: (exact(x, cells) - x).norm(dim=-1, keepdim=True) * cells.constant(unit)

@@ -1,0 +1,47 @@
+"""A user's function of activations as an edit of the engine."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from analysis.interventions.edits import UserEdit
+from analysis.interventions.functions import as_tensor
+from analysis.tasks.documents import Documents
+from ingest.model.engine.edits import Edit
+from ingest.model.engine.windows import Cells
+
+
+def user_edit(documents: Documents, edit: UserEdit) -> Edit:
+    """The function gets copies, so it may work in place, and it never sees any padding."""
+    site, where, partners = edit.signal.site, documents.where(edit.at), documents.partners(edit.at)
+    who = f"The edit's function {edit.described['name']}"
+
+    def call(x: Tensor, other: Tensor | None) -> Tensor:
+        given = {} if other is None else {"other": other.clone()}
+        with torch.autocast(x.device.type, enabled=False):
+            result = edit.function(x.clone(), **given)
+        return as_tensor(result, x, who, f"the shape of its input, {tuple(x.shape)}")
+
+    def change(x: Tensor, cells: Cells) -> Tensor:
+        window, batch, edited = cells.window, cells.window.batch, x.clone()
+        other = cells.counterfactual(site, x.shape[-1], partners) if edit.takes_other else None
+        parts: list[tuple] = []
+        if edit.is_whole:
+            lengths = (batch.prompt_lengths + batch.offsets)[window.lines]
+            parts = [(line, slice(length)) for line, length in enumerate(lengths)]
+        elif (chosen := window.of(batch.mask(where)) & window.real).any():
+            parts = [tuple(map(window.put, np.nonzero(chosen)))]
+        for part in parts:
+            edited[part] = call(x[part], None if other is None else other[part])
+        if edit.turned is None:
+            return edited
+        return x + (edited - x).norm(dim=-1, keepdim=True) * cells.constant(edit.turned).to(x)
+
+    return Edit(
+        site,
+        change,
+        where,
+        (site,) if edit.takes_other else (),
+        is_pointwise=not edit.is_whole,
+        partners=(partners,) if partners else (),
+    )

@@ -1,0 +1,54 @@
+"""A user's own vectors: those in a file, and those that `store.put` keeps under a name."""
+
+from pathlib import Path
+
+import numpy as np
+import xxhash
+
+from analysis.signals.vector_files import read_vector
+from store.errors import UserError
+from store.folder import Folder
+from store.kinds import Kind
+from store.run import Run
+from store.work import Shard, ensure
+
+OWN_VECTORS = Kind("own_vectors")
+_FILE = "vectors.safetensors"
+
+
+def digest_of(vectors: np.ndarray) -> str:
+    return xxhash.xxh3_64_hexdigest(f"{vectors.shape}".encode() + vectors.tobytes())
+
+
+def put_vectors(store: Folder, name: str, vectors: np.ndarray, depth: int | None) -> Run:
+    """Keep a vector or a matrix, in place of any of this name and depth."""
+    from safetensors.numpy import save
+
+    def write(shard: Shard) -> None:
+        shard.file(_FILE, save({"vectors": np.ascontiguousarray(vectors)}))
+
+    spec = {"name": name, "depth": depth, "digest": digest_of(vectors)}
+    defines = {f"vector:{name}@{depth}": digest_of(vectors)}
+    return ensure(store, OWN_VECTORS, spec, {}, lambda work: work.once("vectors", write), defines)
+
+
+def find_vectors(store: Folder, name: str, depth: int) -> tuple[np.ndarray, Run | None]:
+    """What `vector:NAME@DEPTH` means, and the run that keeps it unless it is a file.
+
+    A name that was kept once serves at any depth. One that was kept for several has each one's own.
+    """
+    from safetensors.numpy import load_file
+
+    kept = {r.spec["depth"]: r for r in store.current(OWN_VECTORS.name) if r.spec["name"] == name}
+    if not kept:
+        if not Path(name).suffix:
+            raise UserError(f"The store has no vector {name!r}. Use `store.put`, or name a file.")
+        return read_vector(name), None
+    run = (
+        kept.get(depth) or kept.get(None) or (next(iter(kept.values())) if len(kept) == 1 else None)
+    )
+    if run is None:
+        raise UserError(
+            f"The vector {name!r} is kept for depths {sorted(kept)}, and not for {depth}."
+        )
+    return load_file(run.folder / _FILE)["vectors"], run

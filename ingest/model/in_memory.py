@@ -1,0 +1,124 @@
+"""A model that a notebook holds. It is known by a hash of its weights, and is never altered."""
+
+import copy
+import logging
+import re
+import shutil
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path, PurePath
+from typing import Any
+
+import xxhash
+
+from ingest.model.hub import fetch
+from store.errors import UserError
+from store.files import json_digest, read_json
+
+log = logging.getLogger("residb")
+
+
+@dataclass(frozen=True)
+class Lent:
+    """A model, for as long as one command lasts."""
+
+    folder: Path
+    """It has the model's config and tokenizer, and no weights."""
+    fingerprint: str
+    tokenizer: str
+    """The hub name or folder that the tokenizer comes from."""
+    model: Any
+    """A transformers model with any adapter merged. It may share its weights with the user's."""
+
+
+LENT: dict[str, Lent] = {}
+"""By the name that each has in the store, such as gpt2+1a2b3c4d."""
+
+
+def is_model(value: Any) -> bool:
+    return hasattr(value, "state_dict") and hasattr(value, "modules")
+
+
+def was_in_memory(name: str) -> bool:
+    """Whether a name is that of a model in memory which this command has not been given."""
+    return bool(re.search(r"\+[0-9a-f]{8}$", name)) and name not in LENT and not Path(name).is_dir()
+
+
+@contextmanager
+def lending(model: Any, corpus_tokenizer: Callable[[], str]) -> Iterator[str]:
+    """For the block, the model has a name. One that came with no tokenizer gets the corpus's."""
+    if not hasattr(model, "generation_config"):
+        raise UserError(
+            f"model takes a causal model of transformers, not a {type(model).__name__}."
+        )
+    _warn_of_hooks(model)
+    plain, source = _without_adapters(model), getattr(model, "name_or_path", "")
+    tokenizer = source if source and _has_tokenizer(source) else corpus_tokenizer()
+    with tempfile.TemporaryDirectory(prefix="residb-") as temporary:
+        folder = Path(temporary)
+        copy.deepcopy(plain.config).to_json_file(folder / "config.json")
+        plain.generation_config.to_json_file(folder / "generation_config.json")
+        shutil.copy(fetch(tokenizer, "tokenizer.json") / "tokenizer.json", folder)
+        fingerprint = json_digest([read_json(folder / "config.json"), _weights_digest(plain)])
+        name = f"{PurePath(source).name or plain.config.model_type}+{fingerprint[:8]}"
+        LENT[name] = Lent(folder, fingerprint, tokenizer, plain)
+        try:
+            yield name
+        finally:
+            LENT.pop(name, None)
+
+
+def _has_tokenizer(source: str) -> bool:
+    with suppress(UserError):
+        return (fetch(source, "tokenizer.json") / "tokenizer.json").exists()
+    return False
+
+
+def _warn_of_hooks(model: Any) -> None:
+    hooks = [
+        h
+        for m in model.modules()
+        for own in (m._forward_hooks, m._forward_pre_hooks)
+        for h in own.values()
+    ]
+    if any(
+        not getattr(hook, "__module__", "").startswith(("transformers", "peft")) for hook in hooks
+    ):
+        log.warning(
+            "Only the model's weights are used, and not its hooks. `residb.edit` makes edits."
+        )
+
+
+def _without_adapters(model: Any) -> Any:
+    """A PEFT model's copy with its adapters merged. Only the layers that they change are copied."""
+    layers = [module for module in model.modules() if hasattr(module, "get_base_layer")]
+    if not (layers or hasattr(model, "peft_config")):
+        return model
+    if not hasattr(model, "merge_and_unload"):
+        raise UserError(
+            "This model's adapter cannot be merged. Give a PeftModel with LoRA or its like."
+        )
+    changed = {id(weight) for layer in layers for weight in layer.parameters()}
+    shared = {id(weight): weight for weight in model.parameters() if id(weight) not in changed}
+    own = copy.deepcopy(model, shared)
+    return (
+        own.unload() if all(layer.disable_adapters for layer in layers) else own.merge_and_unload()
+    )
+
+
+def _weights_digest(model: Any) -> str:
+    import torch
+
+    digest = xxhash.xxh3_128()
+    for name, weight in model.state_dict().items():
+        if weight.is_meta or not (
+            (weight.is_floating_point() and weight.element_size() > 1) or weight.dtype == torch.bool
+        ):
+            raise UserError(
+                f"The weight {name} is quantised or offloaded. Give the model's name instead."
+            )
+        digest.update(f"{name} {weight.dtype} {tuple(weight.shape)}".encode())
+        digest.update(weight.cpu().contiguous().flatten().view(torch.uint8).numpy())
+    return digest.hexdigest()
