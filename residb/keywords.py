@@ -58,7 +58,8 @@ def _at_commas(item: Any) -> list:
 
 def _validated(name: str, value: Any, hint: Any) -> Any:
     """The value in the hinted type, as a flag would give it: 2e6 is an int, and "5" is not."""
-    if Literal in map(get_origin, (hint, *get_args(hint))) and isinstance(value, str):
+    origins: list[Any] = [get_origin(part) for part in (hint, *get_args(hint))]
+    if Literal in origins and isinstance(value, str):
         return value  # the options check their own choices, and suggest the nearest
     try:
         return _adapter(hint).validate_python(value, strict=True)
@@ -89,7 +90,9 @@ def _plain(value: Any) -> Any:
     if isinstance(value, PathLike):
         return fspath(value)
     if isinstance(value, Real):
-        is_whole = isinstance(value, Integral) or (float(value).is_integer() and abs(value) < 2**63)
+        is_whole = isinstance(value, Integral) or (
+            float(value).is_integer() and abs(float(value)) < 2**63
+        )
         return int(value) if is_whole else float(value)  # type: ignore[call-overload]
     return (
         tuple(map(_plain, value)) if isinstance(value, Iterable) and not callable(value) else value

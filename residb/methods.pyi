@@ -96,7 +96,7 @@ class _Usage:
         None = ..., dtype: Literal['float32', 'bfloat16'] = ..., bos: bool | None = ..., split:
         Literal['train', 'validation', 'test', 'all'] = ..., tokens: int | None = ..., sql: _Text |
         None = ..., seed: int = ..., probes: _Text | None = ..., to: _Text | float | int = ...,
-        together: bool = ..., seeds: int = ..., models: _Text | None = ...
+        together: bool = ..., randoms: int = ..., seeds: int = ..., models: _Text | None = ...
     ) -> pl.DataFrame:
         """Set a head, neuron, latent or direction in the corpus. What does that cost in loss?"""
     def addition(
@@ -147,8 +147,8 @@ class _Usage:
         = ..., device: _Text | None = ..., dtype: Literal['float32', 'bfloat16'] = ..., bos: bool |
         None = ..., depth: int = ..., seed: int = ..., positives: int = ..., retrain_rows: int =
         ..., context: Literal['document', 'window'] = ..., depths: int | Iterable[int] = ...,
-        tokens: int = ..., seeds: int = ..., signal: _Text | Iterable[_Text] = ..., models: _Text |
-        None = ...
+        tokens: int = ..., randoms: int = ..., seeds: int = ..., signal: _Text | Iterable[_Text] =
+        ..., models: _Text | None = ...
     ) -> pl.DataFrame:
         """Erase a feature everywhere. How much worse does the model predict test text?"""
     def pairs(
@@ -192,8 +192,8 @@ class _Usage:
         Iterable[_Text] = ..., device: _Text | None = ..., dtype: Literal['float32', 'bfloat16'] =
         ..., bos: bool | None = ..., split: Literal['train', 'validation', 'test', 'all'] = ...,
         tokens: int | None = ..., sql: _Text | None = ..., seed: int = ..., probes: _Text | None =
-        ..., to: _Text | float | int = ..., together: bool = ..., seeds: int = ..., models: _Text |
-        None = ...
+        ..., to: _Text | float | int = ..., together: bool = ..., randoms: int = ..., seeds: int =
+        ..., models: _Text | None = ...
     ) -> pl.DataFrame:
         """Set a head, neuron, latent or direction in the corpus. What does that cost in loss?"""
     @overload
@@ -250,8 +250,8 @@ class _Usage:
         _Text | None | Iterable[_Text] = ..., device: _Text | None = ..., dtype: Literal['float32',
         'bfloat16'] = ..., bos: bool | None = ..., depth: int = ..., seed: int = ..., positives: int
         = ..., retrain_rows: int = ..., context: Literal['document', 'window'] = ..., depths: int |
-        Iterable[int] = ..., tokens: int = ..., seeds: int = ..., signal: _Text | Iterable[_Text] =
-        ..., models: _Text | None = ...
+        Iterable[int] = ..., tokens: int = ..., randoms: int = ..., seeds: int = ..., signal: _Text
+        | Iterable[_Text] = ..., models: _Text | None = ...
     ) -> pl.DataFrame:
         """Erase a feature everywhere. How much worse does the model predict test text?"""
     @overload
@@ -307,16 +307,20 @@ class _Usage:
 class Methods:
     def ingest(
         self, *sources: Any | Iterable[Any], encoding: _Text = ..., input_format: Literal['jsonl',
-        'json', 'csv', 'tsv', 'parquet', 'arrow', 'conllu', 'conll', 'text'] | None = ...,
-        no_header: bool = ..., skip_lines: int = ..., quotes: Literal['csv', 'text'] | None = ...,
-        scheduler: _Text | None = ..., dry_run: bool = ..., corpus: _Text | None = ..., model: _Text
-        | None | Iterable[_Text] = ..., length: int | None = ..., cut: Literal['chunks', 'head'] =
-        ..., min_length: int = ..., max_documents: int | None = ..., text_column: _Text | None =
-        ..., chat_template: bool = ..., tokens_column: _Text | None = ..., words_column: _Text |
-        None = ..., pad_token: int | None = ..., answer: _Text | None = ..., foil: _Text | None =
-        ..., counterfactual: _Text | None = ..., answer_ids: bool = ..., no_prompt: bool = ...,
-        separator: _Text | None = ..., game: Literal['othello', 'chess'] | None = ...,
-        reference_labels: bool = ..., skip_bad: bool = ..., models: _Text | None = ...
+        'json', 'csv', 'tsv', 'xlsx', 'parquet', 'arrow', 'conllu', 'conll', 'text'] | None = ...,
+        no_header: bool = ..., skip_lines: int = ..., sheet: _Text | None = ..., quotes:
+        Literal['csv', 'text'] | None = ..., scheduler: _Text | None = ..., dry_run: bool = ...,
+        corpus: _Text | None = ..., model: _Text | None | Iterable[_Text] = ..., length: int | None
+        = ..., cut: Literal['chunks', 'head'] = ..., min_length: int = ..., max_documents: int |
+        None = ..., text_column: _Text | None = ..., template: _Text | None = ..., spans: _Text |
+        Iterable[_Text] = ..., chat_template: bool = ..., special_tokens: bool | None = ...,
+        tokens_column: _Text | None = ..., words_column: _Text | None = ..., pad_token: int | None =
+        ..., answer: _Text | None = ..., foil: _Text | None = ..., choices: _Text | Iterable[_Text]
+        = ..., answer_as: Literal['text', 'letter', 'index', 'number'] | None = ..., whole_numbers:
+        bool | None = ..., counterfactual: _Text | None = ..., counterfactual_template: _Text | None
+        = ..., answer_ids: bool = ..., no_prompt: bool = ..., separator: _Text | None = ..., game:
+        Literal['othello', 'chess'] | None = ..., reference_labels: bool = ..., skip_bad: bool =
+        ..., models: _Text | None = ...
     ) -> pl.DataFrame:
         """Tokenize documents or games into a corpus."""
     def count(
@@ -326,9 +330,9 @@ class Methods:
     def define(
         self, name: _Text, *, scheduler: _Text | None = ..., dry_run: bool = ..., corpus: _Text |
         None = ..., encoding: _Text = ..., input_format: Literal['jsonl', 'json', 'csv', 'tsv',
-        'parquet', 'arrow', 'conllu', 'conll', 'text'] | None = ..., no_header: bool = ...,
-        skip_lines: int = ..., quotes: Literal['csv', 'text'] | None = ..., sql: _Text | None = ...,
-        labels: _Text | None = ...
+        'xlsx', 'parquet', 'arrow', 'conllu', 'conll', 'text'] | None = ..., no_header: bool = ...,
+        skip_lines: int = ..., sheet: _Text | None = ..., quotes: Literal['csv', 'text'] | None =
+        ..., sql: _Text | None = ..., labels: _Text | None = ...
     ) -> pl.DataFrame:
         """Define a feature by the positions where it is present."""
     def games(
@@ -412,44 +416,56 @@ class Methods:
     ) -> pl.DataFrame:
         """Show how many features are read out, against the dimension d and the controls."""
     def behaviour(
-        self, *, scheduler: _Text | None = ..., dry_run: bool = ..., corpus: _Text | None = ...,
-        model: _Text | None | Iterable[_Text] = ..., device: _Text | None = ..., dtype:
-        Literal['float32', 'bfloat16'] = ..., bos: bool | None = ..., group_by: _Text | None = ...,
-        seed: int = ..., ablate: _Text | Iterable[_Text] = ..., to: _Text | float | int = ..., add:
-        _Text | Iterable[_Text] = ..., norms: float | Iterable[float] = ..., erase: _Text |
-        Iterable[_Text] = ..., at: _Text = ..., randoms: int = ..., controls: _Text |
-        Iterable[_Text] = ..., counts: _Text | None = ..., probes: _Text | None = ..., seeds: int =
-        ..., norm: float | Iterable[float] = ..., control: _Text | Iterable[_Text] = ..., baselines:
-        _Text | Iterable[_Text] = ..., models: _Text | None = ...
+        self, *, ablate: _Text | Iterable[_Text] = ..., to: _Text | float | int = ..., noise: _Text
+        | None = ..., edits: Request | Iterable[Request] = ..., probes: _Text | None = ..., keep:
+        _Text | Iterable[_Text] = ..., add: _Text | Iterable[_Text] = ..., norms: float |
+        Iterable[float] = ..., erase: _Text | Iterable[_Text] = ..., knockout: _Text |
+        Iterable[_Text] = ..., keys: _Text | None = ..., at: _Text | None = ..., each: bool = ...,
+        name: _Text | None = ..., metric: _Text | Callable | Iterable[_Text | Callable] = ...,
+        scheduler: _Text | None = ..., dry_run: bool = ..., corpus: _Text | None = ..., model: _Text
+        | None | Iterable[_Text] = ..., device: _Text | None = ..., dtype: Literal['float32',
+        'bfloat16'] = ..., bos: bool | None = ..., split: Literal['train', 'validation', 'test',
+        'all'] = ..., tokens: int | None = ..., sql: _Text | None = ..., seed: int = ..., group_by:
+        _Text | None = ..., randoms: int = ..., controls: _Text | Iterable[_Text] = ..., counts:
+        _Text | None = ..., seeds: int = ..., norm: float | Iterable[float] = ..., control: _Text |
+        Iterable[_Text] = ..., baselines: _Text | Iterable[_Text] = ..., models: _Text | None = ...
     ) -> pl.DataFrame:
-        """Measure what the model does on a task, and what an edit does to that."""
+        """Measure what the model does on a task or on any text, and what an edit does to that."""
     def chart(
         self, name: _Text | None = ..., *, min_positives: int = ..., min_documents: int = ..., out:
         _Text | None = ..., list: bool = ..., corpus: _Text | None = ..., model: _Text | None |
         Iterable[_Text] = ..., depth: int | None = ..., run: _Text | None = ..., text: _Text | None
         = ..., feature: _Text | None = ..., sql: _Text | None = ..., x: _Text | None = ..., y: _Text
-        | None = ..., color: _Text | None = ..., mark: Literal['point', 'line', 'bar'] | None = ...,
-        low: _Text | None = ..., high: _Text | None = ..., depths: int | None = ..., signal: _Text |
-        None = ..., models: _Text | None = ...
+        | None = ..., color: _Text | None = ..., mark: Literal['point', 'line', 'bar', 'heatmap'] |
+        None = ..., low: _Text | None = ..., high: _Text | None = ..., depths: int | None = ...,
+        signal: _Text | None = ..., models: _Text | None = ...
     ) -> Any:
         """Draw a view, or a query of your own."""
     def circuit(
-        self, *, scheduler: _Text | None = ..., dry_run: bool = ..., corpus: _Text | None = ...,
-        model: _Text | None | Iterable[_Text] = ..., device: _Text | None = ..., dtype:
-        Literal['float32', 'bfloat16'] = ..., bos: bool | None = ..., group_by: _Text | None = ...,
-        seed: int = ..., level: Literal['nodes', 'edges'] = ..., sizes: int | Iterable[int] = ...,
-        method: Literal['integrated', 'attribution'] = ..., steps: int = ..., randoms: int = ...,
-        seeds: int = ..., models: _Text | None = ...
+        self, *, metric: _Text | Callable | Iterable[_Text | Callable] = ..., scheduler: _Text |
+        None = ..., dry_run: bool = ..., corpus: _Text | None = ..., model: _Text | None |
+        Iterable[_Text] = ..., device: _Text | None = ..., dtype: Literal['float32', 'bfloat16'] =
+        ..., bos: bool | None = ..., split: Literal['train', 'validation', 'test', 'all'] = ...,
+        tokens: int | None = ..., sql: _Text | None = ..., seed: int = ..., group_by: _Text | None =
+        ..., level: Literal['nodes', 'edges'] = ..., sizes: int | Iterable[int] = ..., method:
+        Literal['integrated', 'attribution', 'relevance'] = ..., ranking: Literal['absolute',
+        'signed'] = ..., steps: int = ..., check: int = ..., randoms: int = ..., split_column: _Text
+        | None = ..., seeds: int = ..., models: _Text | None = ...
     ) -> pl.DataFrame:
         """Find the few nodes or edges that do a task alone, and test them on other prompts."""
     def patch(
-        self, *, scheduler: _Text | None = ..., dry_run: bool = ..., corpus: _Text | None = ...,
-        model: _Text | None | Iterable[_Text] = ..., device: _Text | None = ..., dtype:
-        Literal['float32', 'bfloat16'] = ..., bos: bool | None = ..., group_by: _Text | None = ...,
-        seed: int = ..., over: _Text | Iterable[_Text] = ..., sae: _Text | Iterable[_Text] = ...,
-        by: Literal['position'] | None = ..., method: Literal['exact', 'attribution', 'integrated',
-        'direct'] | None = ..., direction: Literal['corrupt', 'restore'] = ..., steps: int = ...,
-        check: int = ..., seeds: int = ..., models: _Text | None = ...
+        self, *, ablate: _Text | Iterable[_Text] = ..., to: _Text | float | int = ..., noise: _Text
+        | None = ..., edits: Request | Iterable[Request] = ..., probes: _Text | None = ..., metric:
+        _Text | Callable | Iterable[_Text | Callable] = ..., scheduler: _Text | None = ..., dry_run:
+        bool = ..., corpus: _Text | None = ..., model: _Text | None | Iterable[_Text] = ..., device:
+        _Text | None = ..., dtype: Literal['float32', 'bfloat16'] = ..., bos: bool | None = ...,
+        split: Literal['train', 'validation', 'test', 'all'] = ..., tokens: int | None = ..., sql:
+        _Text | None = ..., seed: int = ..., group_by: _Text | None = ..., over: _Text |
+        Iterable[_Text] = ..., sae: _Text | Iterable[_Text] = ..., by: Literal['position', 'span'] |
+        None = ..., at: _Text | None = ..., window: int = ..., into: _Text | Iterable[_Text] = ...,
+        through: Literal['mlps'] | None = ..., method: Literal['exact', 'attribution', 'integrated',
+        'relevance', 'direct'] | None = ..., direction: Literal['corrupt', 'restore'] = ..., steps:
+        int = ..., check: int = ..., seeds: int = ..., models: _Text | None = ...
     ) -> pl.DataFrame:
         """Find the heads, MLPs, neurons or latents that carry a task, by patching each in turn."""
     sae: _Sae
@@ -492,15 +508,15 @@ class Methods:
         None = ..., model: _Text | None | Iterable[_Text] = ..., device: _Text | None = ..., dtype:
         Literal['float32', 'bfloat16'] = ..., bos: bool | None = ..., sql: _Text | None = ...,
         depths: int | _Text | Iterable[int | _Text] = ..., sites: _Text | Iterable[_Text] = ...,
-        pool: Literal['last', 'mean', 'max'] = ..., drop_outliers: bool = ..., task:
-        Literal['classes', 'number'] | None = ..., decimal: Literal['point', 'comma'] | None = ...,
-        method: _Text = ..., sparse: int | Iterable[int] = ..., sae: _Text | None = ..., seeds: int
-        | Iterable[int] = ..., folds: int = ..., group_by: _Text | None = ..., split_column: _Text |
-        None = ..., train_values: _Text | Iterable[_Text] = ..., test_values: _Text |
-        Iterable[_Text] = ..., test_on: _Text | None | Iterable[_Text] = ..., controls: _Text |
-        Iterable[_Text] = ..., drop_rare: bool = ..., merge_spellings: bool = ..., depth: int |
-        _Text | Iterable[int | _Text] = ..., site: _Text | Iterable[_Text] = ..., seed: int |
-        Iterable[int] = ..., control: _Text | Iterable[_Text] = ..., baselines: _Text |
+        pool: Literal['last', 'mean', 'max'] = ..., at: _Text | None = ..., drop_outliers: bool |
+        None = ..., task: Literal['classes', 'number'] | None = ..., decimal: Literal['point',
+        'comma'] | None = ..., method: _Text = ..., sparse: int | Iterable[int] = ..., sae: _Text |
+        None = ..., seeds: int | Iterable[int] = ..., folds: int = ..., group_by: _Text | None =
+        ..., split_column: _Text | None = ..., train_values: _Text | Iterable[_Text] = ...,
+        test_values: _Text | Iterable[_Text] = ..., test_on: _Text | None | Iterable[_Text] = ...,
+        controls: _Text | Iterable[_Text] = ..., drop_rare: bool = ..., merge_spellings: bool = ...,
+        depth: int | _Text | Iterable[int | _Text] = ..., site: _Text | Iterable[_Text] = ..., seed:
+        int | Iterable[int] = ..., control: _Text | Iterable[_Text] = ..., baselines: _Text |
         Iterable[_Text] = ..., models: _Text | None = ...
     ) -> pl.DataFrame:
         """Probe a label of the documents or their words at every depth, beside its controls."""
@@ -526,9 +542,9 @@ class Methods:
         model: _Text | None | Iterable[_Text] = ..., device: _Text | None = ..., dtype:
         Literal['float32', 'bfloat16'] = ..., bos: bool | None = ..., split: Literal['train',
         'validation', 'test', 'all'] = ..., tokens: int | None = ..., sql: _Text | None = ..., seed:
-        int = ..., depths: int | Iterable[int] = ..., sites: _Text | Iterable[_Text] = ..., storage:
-        Literal['float16', 'float32'] = ..., depth: int | Iterable[int] = ..., site: _Text |
-        Iterable[_Text] = ..., seeds: int = ..., models: _Text | None = ...
+        int = ..., depths: int | Iterable[int] = ..., sites: _Text | Iterable[_Text] = ..., at:
+        _Text | None = ..., storage: Literal['float16', 'float32'] = ..., depth: int | Iterable[int]
+        = ..., site: _Text | Iterable[_Text] = ..., seeds: int = ..., models: _Text | None = ...
     ) -> pl.DataFrame:
         """Store the activations of chosen positions, for the view `activations`, search and export."""
     def examples(

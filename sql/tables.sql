@@ -280,6 +280,11 @@ CREATE TABLE head_sums (
     depth INTEGER, head INTEGER, sequence BIGINT, positions BIGINT, with_copy BIGINT, first DOUBLE,
     previous DOUBLE, duplicate DOUBLE, induction DOUBLE, entropy DOUBLE
 );
+-- `weight` is a sum over the `documents` that have the source.
+CREATE TABLE span_attention_sums (
+    depth INTEGER, head INTEGER, source VARCHAR, span VARCHAR, source_order INTEGER,
+    span_order INTEGER, weight DOUBLE, documents BIGINT
+);
 -- trace
 CREATE TABLE attention_sources (
     signal VARCHAR, sequence BIGINT, position INTEGER, source INTEGER, weight FLOAT
@@ -292,7 +297,7 @@ CREATE TABLE active_latents (row BIGINT, latent INTEGER, value FLOAT);
 CREATE TABLE patch_effects (
     component VARCHAR, kind VARCHAR, depth INTEGER, method VARCHAR, from_end INTEGER, effect DOUBLE,
     low DOUBLE, high DOUBLE, share DOUBLE, share_low DOUBLE, share_high DOUBLE, n BIGINT,
-    reason VARCHAR, checked VARCHAR, span VARCHAR, groups BIGINT
+    reason VARCHAR, checked VARCHAR, span VARCHAR, span_order INTEGER, groups BIGINT
 );
 CREATE TABLE patch_documents (
     component VARCHAR, method VARCHAR, from_end INTEGER, document BIGINT, sequence BIGINT,

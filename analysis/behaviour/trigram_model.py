@@ -58,7 +58,7 @@ def _measured(
     scores = Scores.of(torch.tensor(members), torch.tensor(is_greedy), plan.task.has_foils)
     columns = dict(zip(SCORES.columns, all_scores(scores).T.numpy(), strict=True))
     columns |= {m.name: m.of_scores(scores).numpy() for m in plan.metrics if m.of_scores}
-    labels = {"condition": pl.lit("intact"), "control": pl.lit("trigram-counts"), "draw": 0}
+    labels = {"condition": pl.lit("intact"), "control": pl.lit("trigram-counts"), "draw": pl.lit(0)}
     return rows.select("document", **labels).hstack(pl.DataFrame(columns))
 
 

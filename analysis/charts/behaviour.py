@@ -7,35 +7,40 @@ import altair as alt
 from analysis.charts.theme import GREY, PALETTE
 from analysis.experiment.figure import figure
 
-MARGIN = "Mean margin (nats), with a 95% interval"
 READERS = ["the model", "random edits", "random-weights", "trigram-counts"]
 READER = alt.Color("reader:N", title=None, sort=READERS)
 NAMED = """SELECT *, CASE control WHEN 'none' THEN 'the model' WHEN 'random' THEN 'random edits'
         ELSE control END AS reader,
-    CASE condition WHEN 'intact' THEN 0 WHEN 'counterfactual' THEN 1 ELSE 2 END AS turn
+    CASE condition WHEN 'intact' THEN 0 WHEN 'counterfactual' THEN 1 ELSE 2 END AS turn,
+    if(metric IN ('margin', 'logprob', 'kl', 'loss'), ' nats', '') AS units,
+    'Mean ' || metric || if(units = '', '', ' (nats)') AS x_title
     FROM behaviour_summary"""
 VERDICT = """CASE WHEN excess IS NULL THEN 'No random edit was run beside it'
-    WHEN excess_low IS NULL THEN 'There are too few prompts to judge by'
-    WHEN change_high < 0 AND excess_high < 0 AND change < lowest_random
-        THEN 'The edit lowers the margin more than any random edit'
-    WHEN change_low > 0 AND excess_low > 0 AND change > highest_random
-        THEN 'The edit raises the margin more than any random edit'
-    ELSE 'The edit does no more than random edits do' END"""
+    WHEN change_low IS NULL THEN 'There are too few prompts to judge by'
+    WHEN excess_low IS NULL THEN 'There are too few different random edits to judge by'
+    WHEN change_high < 0 AND excess_high < 0
+        THEN 'The edit lowers the ' || metric || ', and stands out among random edits'
+    WHEN change_low > 0 AND excess_low > 0
+        THEN 'The edit raises the ' || metric || ', and stands out among random edits'
+    ELSE 'The edit does not stand out among random edits' END"""
+BY_BLOCK = "regexp_matches(condition, '^knock out attention:[0-9]+ from')"
 
 
 @figure(
     "behaviour_summary",
     command="residb behaviour",
-    panels=("corpus", "model"),
-    query=f"FROM ({NAMED}) WHERE norm ISNULL ORDER BY turn, condition",
-    answer=f"""SELECT *, change - excess AS random_change,
+    panels=("corpus", "model", "metric"),
+    apart=("metric",),
+    query=f"FROM ({NAMED}) WHERE norm ISNULL AND NOT {BY_BLOCK} ORDER BY turn, condition",
+    answer=f"""SELECT *, change - excess AS random_change, metric AS measure,
             if(turn = 2, {VERDICT}, if(turn = 0, 'Intact', 'On the counterfactuals')) AS verdict,
             if(turn = 2, condition, NULL) AS edit_made, if(turn = 2, change, NULL) AS moved
-        FROM ({NAMED}) WHERE control = 'none' AND norm ISNULL
-        ORDER BY corpus, model, turn = 1, turn DESC, abs(change) DESC, condition""",
-    says="{verdict}[[ ({edit_made})]]: the margin is {margin:.2f} nats ([[95% interval {low:.2f} "
-    "to {high:.2f}, ]]n = {n}).[[ That is a change of {moved:.2f}, against {random_change:.2f} for "
-    "random edits.]]",
+        FROM ({NAMED}) WHERE control = 'none' AND norm ISNULL AND NOT {BY_BLOCK}
+        ORDER BY corpus, model, metric <> 'margin', metric, turn = 1, turn DESC, abs(change) DESC,
+            condition""",
+    says="{verdict}[[ ({edit_made})]]: the {measure} is {value:.2f}{units} ([[95% interval "
+    "{low:.2f} to {high:.2f}, ]]n = {n}).[[ That is a change of {moved:.2f}, against "
+    "{random_change:.2f} for random edits.]]",
     is_finding=True,
 )
 def behaviour(base: alt.Chart) -> Any:
@@ -46,30 +51,60 @@ def behaviour(base: alt.Chart) -> Any:
         alt.YOffset("reader:N", sort=READERS, scale={"paddingOuter": 1}),
         READER,
     )
-    spread = placed.mark_rule(strokeWidth=2).encode(alt.X("low:Q", title=MARGIN), alt.X2("high:Q"))
+    spread = placed.mark_rule(strokeWidth=2).encode(alt.X("low:Q"), alt.X2("high:Q"))
     zero = base.mark_rule(color=GREY).encode(x=alt.datum(0))
-    return spread + placed.mark_circle(size=60, opacity=1).encode(alt.X("margin:Q")) + zero
+    return spread + placed.mark_circle(size=60, opacity=1).encode(alt.X("value:Q")) + zero
+
+
+CHANGES = f"""SELECT * EXCLUDE (x_title), 'Change in ' || x_title[6:] AS y_title FROM ({NAMED})"""
+
+
+def _changes_along(base: alt.Chart, x: alt.X) -> Any:
+    placed = base.encode(x, READER)
+    spread = placed.mark_rule().encode(alt.Y("change_low:Q"), alt.Y2("change_high:Q"))
+    zero = base.mark_rule(color=GREY).encode(y=alt.datum(0))
+    return zero + spread + placed.mark_line(point=True).encode(alt.Y("change:Q"))
 
 
 @figure(
     "behaviour_summary",
     command="residb behaviour --add DIRECTION",
-    panels=("corpus", "model", "edit"),
-    query=f"FROM ({NAMED}) WHERE norm NOTNULL",
-    answer=f"""SELECT corpus, model, edit, norm AS length, change, change_low, change_high, n,
-            change - excess AS random_change, {VERDICT} AS verdict
-        FROM behaviour_summary WHERE control = 'none' AND norm NOTNULL
-            ORDER BY corpus, model, edit, norm""",
-    says="{verdict}: at a norm of {length:g} it changes by {change:.2f} nats ([[95% interval "
+    panels=("corpus", "model", "edit", "metric"),
+    apart=("metric",),
+    query=f"FROM ({CHANGES}) WHERE norm NOTNULL",
+    answer=f"""SELECT corpus, model, edit, metric, norm AS length, change, change_low, change_high,
+            n, units, change - excess AS random_change, {VERDICT} AS verdict
+        FROM ({NAMED}) WHERE control = 'none' AND norm NOTNULL
+        ORDER BY corpus, model, edit, metric, norm""",
+    says="{verdict}: at a norm of {length:g} it changes by {change:.2f}{units} ([[95% interval "
     "{change_low:.2f} to {change_high:.2f}, ]]n = {n})[[, against {random_change:.2f}]].",
 )
 def behaviour_norm(base: alt.Chart) -> Any:
-    """How does the margin follow the length of an added direction?"""
-    placed = base.encode(alt.X("norm:Q", title="Norm of the added vector"), READER)
-    y = alt.Y("change_low:Q", title="Change in the margin (nats), with a 95% interval")
-    spread = placed.mark_rule().encode(y, alt.Y2("change_high:Q"))
-    zero = base.mark_rule(color=GREY).encode(y=alt.datum(0))
-    return zero + spread + placed.mark_line(point=True).encode(alt.Y("change:Q"))
+    """How does the model follow the length of an added direction?"""
+    return _changes_along(base, alt.X("norm:Q", title="Norm of the added vector"))
+
+
+KNOCKOUTS = f"""SELECT *, regexp_extract(condition, '[0-9]+')::INTEGER AS block,
+        regexp_replace(condition, '^knock out attention:[0-9]+ from', 'no attention to') AS barred
+    FROM ({CHANGES}) WHERE {BY_BLOCK}"""
+
+
+@figure(
+    "behaviour_summary",
+    command="residb behaviour --knockout attention:* --each --keys SPAN --at last",
+    panels=("corpus", "model", "barred", "metric"),
+    apart=("metric",),
+    query=KNOCKOUTS,
+    answer=f"""SELECT *, change - excess AS random_change FROM ({KNOCKOUTS}) WHERE control = 'none'
+        QUALIFY 1 = row_number() OVER (PARTITION BY corpus, model, barred, metric
+            ORDER BY abs(change) DESC, block)
+        ORDER BY corpus, model, barred, metric""",
+    says="The largest change is {change:.2f}{units}, in block {block} (n = {n}).[[ Barring as many "
+    "other positions there gives {random_change:.2f}.]]",
+)
+def knockout_blocks(base: alt.Chart) -> Any:
+    """In which block does the model need to attend to these positions?"""
+    return _changes_along(base, alt.X("block:O", title="Block", axis={"labelAngle": 0}))
 
 
 @figure(

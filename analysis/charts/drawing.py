@@ -7,9 +7,11 @@ from typing import Any
 import altair as alt
 import polars as pl
 
+from analysis.charts.circuits import circuit_graph
 from analysis.charts.data import chart_data
 from analysis.charts.export import save
 from analysis.charts.heads import attention_on_text
+from analysis.charts.layered import as_dot
 from analysis.charts.options import ChartOptions
 from analysis.charts.own_query import own_chart
 from analysis.charts.theme import SIZE, THEME
@@ -21,12 +23,21 @@ from store.database import Database, connect, select
 from store.discovery import declared_in
 from store.errors import UserError, unknown
 from store.escaping import for_people
+from store.export import write_file
 from store.folder import Folder
 
 MIXED = "Some features come from runs with other settings"
+_PHRASES = {
+    "receivers": "into {}",
+    "given": "after: {}",
+    "noise": "noise on {}",
+    "blocks": "{} blocks at a time",
+    "span": "at {}",
+}
 _FIRST = (
     "labels",
     "behaviour",
+    "patching",
     "circuits",
     "heads",
     "signals",
@@ -59,6 +70,14 @@ def list_charts() -> pl.DataFrame:
 def chart(store: Folder, options: ChartOptions) -> alt.TopLevelMixin | pl.DataFrame:
     if options.list:
         return list_charts()
+    if options.out and Path(options.out).suffix.lower() in (".dot", ".gv"):
+        if (options.name or "").replace("-", "_") not in ("circuit_graph", "circuit_parts"):
+            raise UserError("Only the chart circuit_graph can be saved as DOT.")
+        rows = _rows(store, circuit_graph.query, options)
+        if rows.is_empty():
+            raise UserError(f"There is no circuit yet. Run `{circuit_graph.command}`.")
+        write_file(Path(options.out).expanduser(), as_dot(rows).encode())
+        return draw(store, options)
     drawn = draw(store, options)
     if options.out:
         save(drawn, Path(options.out).expanduser())
@@ -96,12 +115,12 @@ def draw(store: Folder, options: ChartOptions) -> alt.TopLevelMixin:
 
 def chart_of(figure: Figure, rows: pl.DataFrame) -> alt.TopLevelMixin:
     """From the rows of its query, of which there must be some."""
-    rows = for_people(rows)
+    rows = for_people(figure.arrange(rows))
     chart = figure.draw(alt.Chart())
     chart = chart.properties(**SIZE) if chart.height is alt.Undefined else chart
-    if "y_title" in rows:
-        measures = " or ".join(rows["y_title"].unique().sort())
-        chart = chart.encode(y=alt.Y(title=f"Held-out {measures}, with a 95% interval"))
+    for axis in (axis for axis in "xy" if f"{axis}_title" in rows):
+        measures = " or ".join(rows[f"{axis}_title"].unique().sort())
+        chart = chart.encode(**{axis: {"title": f"{measures}, with a 95% interval"}})
     if not figure.panels:
         return _finish(chart.properties(data=chart_data(rows), title=figure.question))
     rows = rows.sort(
@@ -175,6 +194,8 @@ def with_panels(rows: pl.DataFrame, keys: tuple[str, ...]) -> tuple[pl.DataFrame
             return PurePath(value).name
         if key == "direction" and value in ("corrupt", "restore"):
             return "corrupting the prompt" if value == "corrupt" else "restoring the prompt"
+        if key in _PHRASES:
+            return _PHRASES[key].format(value) if value != 1 else ""
         if key == "setting":
             return f"set to {value}"
         if key in ("norm", "n", "k"):

@@ -41,6 +41,38 @@ def head_habits(base: alt.Chart) -> Any:
     )
 
 
+IS_NAMED = "span NOT LIKE 'after-%' AND span <> 'start'"
+FROM_LAST = f"""FROM (
+        SELECT *, max(weight) FILTER ({IS_NAMED})
+            OVER (PARTITION BY corpus, model, component) AS strength
+        FROM span_attention WHERE source = 'last'
+    ) QUALIFY 12 >= dense_rank()
+        OVER (PARTITION BY corpus, model ORDER BY strength DESC, component)"""
+
+
+@figure(
+    "span_attention",
+    command="residb heads",
+    panels=("corpus", "model"),
+    query=FROM_LAST,
+    answer=f"""SELECT * RENAME (span AS attended) FROM ({FROM_LAST})
+        WHERE {IS_NAMED}
+        QUALIFY 1 = row_number() OVER (PARTITION BY corpus, model, span ORDER BY weight DESC)
+        ORDER BY corpus, model, span_order""",
+    says="From the last token, {component} attends most to {attended}, with a mean weight of "
+    "{weight:.2f} (n = {n}).",
+)
+def attention_spans(base: alt.Chart) -> Any:
+    """Which spans does a head attend to from the last token?"""
+    spans, blocks = (alt.EncodingSortField(field, "min") for field in ("span_order", "depth"))
+    return base.mark_rect(stroke="#eee", strokeWidth=0.5).encode(
+        alt.X("span:N", title="Attended to", sort=spans, axis={"labelAngle": -35}),
+        alt.Y("component:N", title="The heads that attend most to a named span", sort=blocks),
+        alt.Color("weight:Q", title="Mean attention", scale=WEIGHT),
+        tooltip=["component:N", "span:N", alt.Tooltip("weight:Q", format=".3f")],
+    )
+
+
 FIRST_TEXT = """SELECT corpus, model, component, sequence, position, source, weight,
         text || ' ' || position AS position_text,
             coalesce(source_text || ' ' || source, 'BOS') AS source_text

@@ -25,20 +25,31 @@ MEANS = f"""SELECT {KEYS}, site, depth, k, metric, n, mixed, {STREAM} AS stream,
         avg(difference) AS difference, avg(difference_low) AS difference_low,
         avg(difference_high) AS difference_high
     FROM label_scores WHERE value NOTNULL GROUP BY ALL"""
-TITLED = f"SELECT *, {METRIC.replace('AS metric', 'AS y_title')} FROM ({MEANS})"
+TITLED = f"SELECT *, 'Held-out ' || {METRIC.replace('AS metric', 'AS y_title')} FROM ({MEANS})"
+WIDENING = f"""widening_for(
+    count(DISTINCT (site, k)) OVER (PARTITION BY {KEYS}, metric, k ISNULL), n - 1)"""
+"""A sentence names the best site, so the interval of its lead allows for the choice among them."""
 BESIDE = f"""SELECT *,
         string_agg(format('{{}} {{:.3f}}', reader, value), ', ' ORDER BY reader)
             FILTER (reader <> 'the model') OVER beside AS controls,
         min(difference) OVER beside AS gain,
-        arg_min(difference_low, difference) OVER beside AS gain_low,
-        arg_min(difference_high, difference) OVER beside AS gain_high,
+        arg_min(chosen_low, difference) OVER beside AS gain_low,
+        arg_min(chosen_high, difference) OVER beside AS gain_high,
         max(value) FILTER (reader <> 'the model') OVER beside AS rival,
         CASE WHEN rival IS NULL THEN 'No control was run'
-            WHEN min(difference_low) OVER beside > 0 THEN 'The model beats every control'
+            WHEN min(chosen_low) OVER beside > 0 THEN 'The model beats every control'
             WHEN gain > 0 THEN 'The model does not clearly beat its best control'
             ELSE 'The model does no better than its best control' END AS verdict
-    FROM ({MEANS}) WINDOW beside AS (PARTITION BY {KEYS}, site, k, metric)"""
-GAIN = "[[ Its lead over the strongest is {gain:.3f} ({gain_low:.3f} to {gain_high:.3f}).]]"
+    FROM (
+        SELECT *, {WIDENING} AS widening,
+            difference - widening * (difference - difference_low) AS chosen_low,
+            difference + widening * (difference_high - difference) AS chosen_high
+        FROM ({MEANS})
+    ) WINDOW beside AS (PARTITION BY {KEYS}, site, k, metric)"""
+GAIN = (
+    "[[ Its lead over the strongest is {gain:.3f} ({gain_low:.3f} to {gain_high:.3f}, "
+    "allowing for the choice of site).]]"
+)
 
 
 def _beside_controls(base: alt.Chart, x: alt.X) -> Any:

@@ -23,7 +23,7 @@ class _Named:
 @dataclass(frozen=True, kw_only=True)
 class ChartOptions(ScoreThresholds, _Named):
     out: str | None = None
-    """The file to write: .html, .svg, .png, .pdf or .json."""
+    """The file to write: .html, .svg, .png, .pdf or .json, and for circuit_graph also .dot."""
     list: bool = False
     """List the charts."""
     corpus: str | None = None
@@ -46,8 +46,9 @@ class ChartOptions(ScoreThresholds, _Named):
     """With --sql, the column on the vertical axis."""
     color: str | None = None
     """With --sql, the column that gives the colour."""
-    mark: Literal["point", "line", "bar"] | None = None
-    """With --sql, what to draw. By default bars if one axis is text, and otherwise points."""
+    mark: Literal["point", "line", "bar", "heatmap"] | None = None
+    """With --sql, what to draw. By default bars if one axis is text, and otherwise points. A
+    heatmap shades each pair of --x and --y by --color."""
     low: str | None = None
     """With --sql, the column with the lower end of each value's interval."""
     high: str | None = None

@@ -1,4 +1,4 @@
-"""Draw the answer to a user's own query, as bars, points or lines, with any intervals."""
+"""Draw the answer to a user's own query, as bars, points, lines or a heat map."""
 
 from typing import Any
 
@@ -7,7 +7,7 @@ import polars as pl
 
 from analysis.charts.data import chart_data, escape_js_builtin
 from analysis.charts.options import ChartOptions
-from analysis.charts.theme import SIZE
+from analysis.charts.theme import PALETTE, SIZE
 from store.errors import UserError, unknown
 from store.escaping import for_people
 from store.export import to_jsonable
@@ -33,6 +33,8 @@ def own_chart(rows: pl.DataFrame, options: ChartOptions) -> Any:
         for key, name in options.columns.items()
         if key not in ("low", "high")
     }
+    if options.mark == "heatmap":
+        return _heat_map(data, channels, options)
     labels = [key for key in "xy" if channels[key]["type"] == "nominal"]
     measured = "x" if labels == ["y"] else "y"
     along = "y" if measured == "x" else "x"
@@ -66,6 +68,36 @@ def own_chart(rows: pl.DataFrame, options: ChartOptions) -> Any:
     ends = {measured: channels[measured] | {"field": "low"}, f"{measured}2": {"field": "high"}}
     ends |= {"color": {"value": "black"}} if mark == "bar" else {}
     return drawn + base.mark_rule().encode(**ends)  # type: ignore[arg-type]
+
+
+def _heat_map(data: pl.DataFrame, channels: dict[str, Any], options: ChartOptions) -> Any:
+    if "color" not in data or not data.schema["color"].is_numeric() or options.low:
+        raise UserError("A heatmap takes --x, --y, and a column of numbers as --color.")
+    if data.select("x", "y").is_duplicated().any():
+        raise UserError(
+            "Several rows have the same --x and --y, and a cell shows one. Aggregate them."
+        )
+    size = data.select(pl.col("color").abs().max()).item() or 1
+    has_losses = (data["color"] < 0).any()
+    shades: dict[str, list] = {
+        "domain": [-size, 0, size],
+        "range": [PALETTE[1], "white", PALETTE[0]],
+    }
+    scale = {key: ends[0 if has_losses else 1 :] for key, ends in shades.items()} | {
+        "interpolate": "rgb"
+    }
+    axes = {
+        key: {"field": key, "type": "ordinal", "title": channels[key]["title"]}
+        | (
+            {"axis": {"labelAngle": 0, "labelOverlap": True}}
+            if data.schema[key].is_numeric()
+            else {"sort": None}
+        )
+        for key in "xy"
+    }
+    colour = channels["color"] | {"type": "quantitative", "scale": scale}
+    cells = alt.Chart(chart_data(data), **SIZE).mark_rect(stroke="#eee", strokeWidth=0.5)  # type: ignore[arg-type]
+    return cells.encode(**axes, color=colour)  # type: ignore[arg-type]
 
 
 def _channel(values: pl.Series, name: str, is_whole: bool) -> dict[str, Any]:

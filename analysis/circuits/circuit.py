@@ -56,7 +56,8 @@ def circuit(store: Folder, options: CircuitOptions) -> pl.DataFrame:
         count = len(Graph.of(task.model_config, options.level == "edges").parts(options.level))
         if (largest := max(options.sizes)) > count:
             raise UserError(
-                f"The model has {count:,} {options.level}, so no circuit has {largest:,}. Lower --sizes."
+                f"The model has {count:,} {options.level}, so no circuit has {largest:,}. "
+                "Lower --sizes."
             )
     table = summary(store, *(_run(store, training, test, metric, options) for metric in metrics))
     if table["faithfulness"].has_nulls():

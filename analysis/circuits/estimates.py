@@ -100,7 +100,7 @@ class Estimator:
         return self._with_gradient(readout)
 
     def of_edges(self, graph: Graph) -> Readout:
-        """[target, source], summed over the prompts: the source's change · the target's gradient."""
+        """[target, source]: the source's change · the target's gradient, over all prompts."""
         sites = graph.writing_sites
 
         def moved_at(site: Site, cells: Cells) -> Tensor:

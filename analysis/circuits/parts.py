@@ -63,7 +63,7 @@ class Parts:
         return whole(f"{whole.kind}:{depth}", site)
 
     def effects(self, x: Tensor, gradient: Tensor, goal: Goal, cells: Cells, heads: int) -> Tensor:
-        """[..., part]: how far setting each part to its goal moves x, times a gradient at the site."""
+        """[..., part]: how far setting each part to its goal moves x, times the gradient."""
         import torch
 
         from analysis.interventions.setting import setting
@@ -84,7 +84,7 @@ class Parts:
 def find_parts(
     config: ModelConfig, over: Sequence[str], saes: Sequence[StoredSae] = ()
 ) -> list[Parts]:
-    """The families of these kinds, block by block. Finding which blocks have them loads the model."""
+    """The families of these kinds, in each block that the loaded model has them in."""
     checkpoint, model, listed = config.checkpoint, config.load(), []
     for kind in over:
         if kind == "residual":

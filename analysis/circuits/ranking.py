@@ -37,7 +37,8 @@ def ranking(store: Folder, training: Task, metric: Metric, options: CircuitOptio
         results = work.map("rank", job, training.shards())
         scores = sum(np.load(work.scratch / name) for name, _ in results) / len(training.rows)
         towards_other = np.sign(sum(gap for _, gap in results)) or -1
-        strengths = scores * towards_other if options.ranking == "signed" else np.abs(scores)
+        is_signed = options.ranking == "signed"
+        strengths = np.array(scores * towards_other if is_signed else np.abs(scores))
         if options.level == "nodes":
             strengths[0] = np.inf  # without the embedding, no circuit does anything
         ranks = 1 + np.argsort(np.argsort(-strengths, kind="stable"))

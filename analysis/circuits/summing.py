@@ -52,8 +52,8 @@ def sweep_and_check(work: Work, task: Task, sweep: Sweep, check: int, seed: int)
         checking = partial(job.check_shard, cells[chosen], cells[chosen[is_many[chosen]]])
         exact = summarised(work.map("check", checking, task.shards(EXACT_SHARD_PROMPTS)))
         if is_estimate:
-            about = {"method": pl.lit("exact"), "checked": pl.Series(reasons)}
-            tables.append(listed[chosen].hstack(exact).with_columns(**about))
+            checked = listed[chosen].hstack(exact)
+            tables.append(checked.with_columns(method=pl.lit("exact"), checked=pl.Series(reasons)))
     work.once("effects", lambda shard: shard.table("patch_effects", pl.concat(tables)))
     work.facts["reason"] = effects["reason"].drop_nulls().first()
 
@@ -73,8 +73,8 @@ def to_check(
 
 
 def _places(sweep: Sweep) -> pl.DataFrame:
-    rows = [(place.from_end, place.span) for place in sweep.places]
-    return pl.DataFrame(rows, {"from_end": int, "span": str}, orient="row")
+    rows = [(own.from_end, own.span, n if own.span else None) for n, own in enumerate(sweep.places)]
+    return pl.DataFrame(rows, {"from_end": int, "span": str, "span_order": int}, orient="row")
 
 
 @dataclass(frozen=True)

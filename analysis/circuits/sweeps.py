@@ -103,11 +103,10 @@ class Sweep:
             readouts = [estimator.of_parts(prompts, self.parts, goals)]
             if self.is_patched:
                 readouts.append(estimator.gaps())
-        waiting, room = [], room_for(model.device, 1)
-        for batch, (estimates, *gaps) in model.run(
-            prompts.passages, estimator.conditions, readouts
-        ):
-            gap = gaps[0][0] if gaps else estimates.new_zeros(len(batch))
+        waiting, room = list[tuple](), room_for(model.device, 1)
+        for batch, results in model.run(prompts.passages, estimator.conditions, readouts):
+            estimates = results[0]
+            gap = results[1][0] if len(results) > 1 else estimates.new_zeros(len(batch))
             waiting.append((batch.members, estimates.mean(0), gap))
             if sum(part.numel() for _, part, _ in waiting) >= room:
                 yield _on_host(waiting)
@@ -119,7 +118,9 @@ class Sweep:
         """The effects [prompt, cell], and the gaps [prompt], which are 0 with no counterfactual."""
         prompts, config = self._prompts(rows), self.task.model_config
         touched = self._is_touched(prompts)[:, [place for place, _ in cells]]
-        needed = [cell for cell, anywhere in zip(cells, touched.any(0), strict=True) if anywhere]
+        needed = [
+            cell for cell, anywhere in zip(cells, touched.sum(0) > 0, strict=True) if anywhere
+        ]
         edits = [self._edit(*cell) for cell in needed]
         swaps = [swapping_prompts(config, prompts.with_text)] if self.is_patched else []
         conditions = [INTACT, *(Condition("patch", (edit,)) for edit in (*edits, *swaps))]

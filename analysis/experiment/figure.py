@@ -14,8 +14,8 @@ class Figure:
     question: str
     view: str
     query: str
-    """Reads the view, and nothing else. A column `y_title` names a layered chart's vertical
-    axis."""
+    """Reads the view, and nothing else. A column `x_title` or `y_title` names that axis of a
+    layered chart."""
     panels: tuple[str, ...]
     """Rows that differ in these columns go in different panels, so that none are mixed."""
     command: str
@@ -33,6 +33,8 @@ class Figure:
     """Whether the report opens with its first sentence."""
     apart: tuple[str, ...] = ()
     """Panels share their numeric axes, unless they differ in one of these columns."""
+    arrange: Callable[[Any], Any] = lambda rows: rows
+    """From the query's rows to those that are drawn, for a layout that SQL cannot make."""
 
 
 def figure(
@@ -45,6 +47,7 @@ def figure(
     query: str | None = None,
     is_finding: bool = False,
     apart: tuple[str, ...] = (),
+    arrange: Callable[[Any], Any] = lambda rows: rows,
 ) -> Callable[[Drawing], Figure]:
     """Declare a chart. It takes the function's name, and its docstring is the question."""
 
@@ -52,7 +55,18 @@ def figure(
         name, question = draw.__name__, str(draw.__doc__)
         reads = query or f"FROM {view}"
         return Figure(
-            name, question, view, reads, panels, command, answer, says, draw, is_finding, apart
+            name,
+            question,
+            view,
+            reads,
+            panels,
+            command,
+            answer,
+            says,
+            draw,
+            is_finding,
+            apart,
+            arrange,
         )
 
     return declare

@@ -35,7 +35,7 @@ def engine_edits(
     """The engine's condition for these edits of these documents."""
     targets: dict[Site, list[tuple[Positions, Target]]] = defaultdict(list)
     erasures: dict[Site, list[tuple[Positions, Erasure]]] = defaultdict(list)
-    receiving, additions, later, noting = [], [], [], []
+    receiving, additions, later, noting = (list[engine.Edit]() for _ in range(4))
     for edit in edits:
         where = documents.where(edit.at)
         if isinstance(edit, Ablation):

@@ -72,7 +72,8 @@ def cross_fitted(
         store, CROSSED_ERASERS, spec, {"pooled": vectors.run}, lambda w: w.once("fit", fit)
     )
 
-    left, right, bias = map(load_file(run.folder / _FILE).get, _FACTORS)
+    saved = load_file(run.folder / _FILE)
+    left, right, bias = (saved[factor] for factor in _FACTORS)
     own = np.arange(FOLDS)
     if at == ALL and task.has_prompts:  # neither a BOS token nor an answer was fitted on
         at = replace(at, rule=_in_prompt, needs_equal_lengths=False)

@@ -130,12 +130,12 @@ class Ablation(Edit):
         own = [Units(signal.site.all_heads, getattr(signal, "sae", None)) for signal in self.nodes]
         if self.has_edges:
             graph = Graph.of(config)
-            is_sender = self.edge_mask(graph).any(0)
+            is_sender = self.edge_mask(graph).sum(0) > 0
             own += [Units(s) for s in graph.writing_sites if is_sender[graph.writers_at(s)].any()]
         return own
 
     def controls(self, count: int, seed: int, config: ModelConfig) -> list[Self]:
-        """Heads, neurons, latents and edges give way to others of their kind. The rest is turned."""
+        """Heads, neurons, latents and edges give way to their peers. The rest is turned."""
         draws = peers_of(self.signals, count, seed, config)
         lone = [signal for signal in self.signals if not draws or signal not in draws[0]]
         return [

@@ -143,7 +143,7 @@ def find_interventions(
             common += [(place, edit) for edit in groups[0]]
     interventions = []
     for own, shared in product(alternatives or [[]], [common] if ordered else []):
-        placed = sorted([*own, *shared], key=lambda pair: _rank(*pair, ordered))
+        placed = sorted([*own, *shared], key=lambda pair: _rank(pair[0], pair[1], ordered))
         label = f"{name}: {in_words(edit for _, edit in own)}" if name and own else name
         interventions.append(Intervention(tuple(edit for _, edit in placed), norms, label))
     if any(isinstance(e, Ablation) and e.to == "mean" for e in edits_of(interventions)):

@@ -49,7 +49,7 @@ def rounded(median: float, shares: np.ndarray | tuple[float, ...], digits: int) 
 
 
 def readable_norm(config: ModelConfig, corpus: Run, addition: Addition) -> float:
-    """The longest of `_DOWNWARDS` that moves the predictions of training text by `MOST_NATS` at most.
+    """The longest of `_DOWNWARDS` that moves training text's predictions by `MOST_NATS` at most.
 
     The vector is added in the second half of each text, as it is while a prompt is continued.
     """

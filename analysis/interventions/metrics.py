@@ -34,7 +34,7 @@ class Metric:
     of_scores: Callable[[Scores], Tensor] | None = None
     """The same metric, if it follows from the probabilities of answers and foils alone."""
     needs: frozenset[str] = frozenset()
-    """Any of answers, foils, intact (the unedited prompt's prediction) and text (every position)."""
+    """Any of answers, foils, intact (the unedited prediction) and text (every position)."""
     smooth_twin: str | None = None
     """If it has no gradient, the name of a metric that has one and would do."""
     function: dict[str, str] | None = None
@@ -164,7 +164,7 @@ TARGET = Metric("target", _target_and_rank, ("logprob", "rank"))
 
 def find_metrics(store: Folder, task: Task, asked: Sequence[str | Callable]) -> list[Metric]:
     """Those of --metric. By default, the margin of a task and the loss of other texts."""
-    metrics = {}
+    metrics: dict[str, Metric] = {}
     for item in asked or ["margin" if task.has_answers else "loss"]:
         if isinstance(item, str) and item not in NAMED:
             raise unknown("metric", item, NAMED)

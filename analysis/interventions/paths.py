@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from analysis.interventions.edits import Ablation, Edit
 from analysis.interventions.graph import Graph
 from analysis.tasks.documents import Documents
+from ingest.model.engine.batches import from_first
 from ingest.model.sites import HEAD_INPUTS, Part, Site
 
 if TYPE_CHECKING:
@@ -32,9 +33,10 @@ def receivers_after(graph: Graph, sender: Site, receivers: tuple[int, ...]) -> l
 
 @dataclass(frozen=True, eq=False)
 class PathPatch(Edit):
-    """What an ablation would change of its sender's output is added to the receivers' inputs alone.
+    """Each receiver reads the intact residual, plus the ablation's change of the sender.
 
-    Nothing before the receivers changes, so the model runs only from the first of them on.
+    So no receiver sees what the change does by way of another receiver. Nothing before the
+    receivers changes, and the model runs only from the first of them on.
     """
 
     sender: Ablation
@@ -54,6 +56,7 @@ class PathPatch(Edit):
 
         (signal,), graph = self.sender.signals, self.graph
         site, where = signal.site.all_heads, documents.where(self.sender.at)
+        onward = from_first(where)
         goal = Goal.of_ablation(self.sender, documents)
         change = setting([(signal, goal)], model.site_widths([site.name])[site.name], model.heads)
         is_mlp = site.part in (Part.MLP, Part.NEURONS)
@@ -65,7 +68,11 @@ class PathPatch(Edit):
             key = self, cells.window
             if key not in cells.notes:
                 own = cells.intact(site)
-                cells.notes[key] = first_mlp, model.writing.moved(site, own, change(own, cells))
+                moved, mask = (
+                    model.writing.moved(site, own, change(own, cells)),
+                    cells.window.mask(where),
+                )
+                cells.notes[key] = first_mlp, moved if mask is None else moved * mask
             reached, moved = cells.notes[key]
             for block in range(reached, before if self.through_mlps else 0):
                 x, usual = (cells.intact(Site(block, part)) for part in (Part.MLP_INPUT, Part.MLP))
@@ -76,15 +83,16 @@ class PathPatch(Edit):
         def receiving(target: int) -> engine.Edit:
             reader = graph.reader_of(target)
             head = target - reader.targets.start if reader.site.part in HEAD_INPUTS else None
+            read = reader.site if head is None else Site(reader.site.block, Part.INPUT)
             between = range(first_mlp, reader.site.depth) if self.through_mlps else ()
             mlps = [Site(block, part) for block in between for part in (Part.MLP_INPUT, Part.MLP)]
             return engine.Edit(
                 Site(reader.site.block, reader.site.part, head),
-                lambda x, cells: x + shift(cells, reader.site.depth),
-                where,
+                lambda _, cells: cells.intact(read) + shift(cells, reader.site.depth),
+                onward,
                 (site,) if self.reads_counterfactual else (),
                 is_pointwise=True,
-                intact_sites=(site, *mlps),
+                intact_sites=(site, read, *mlps),
                 partners=(goal.partners,) if goal.partners else (),
             )
 

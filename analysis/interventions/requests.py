@@ -7,6 +7,7 @@ Wherever these functions take names, they take a list, a string with commas, or 
 import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
+from math import isfinite
 from numbers import Real
 from typing import Any, Literal
 
@@ -67,9 +68,10 @@ def add(
     It gets the length `norm`, or each of several in turn. By default those are a quarter and a half
     of the site's median norm, each way.
     """
-    norms = [*norm] if isinstance(norm, Iterable) and getattr(norm, "ndim", 1) else [norm]
+    is_list = isinstance(norm, Iterable) and getattr(norm, "ndim", 1) != 0
+    norms: list[Any] = [*norm] if is_list else [norm]  # type: ignore[misc]
     norms = [own.item() if hasattr(own, "item") else own for own in norms]
-    if not all(isinstance(own, Real) and abs(own) < float("inf") for own in norms):
+    if not all(isinstance(own, Real) and isfinite(own) for own in norms):
         raise UserError(f"norm takes a finite number, or several, not {norm!r}.")
     lengths = tuple(sorted({float(own) for own in norms}))
     return Request("add", at=at, norms=lengths, **_named_or_given(direction, site))

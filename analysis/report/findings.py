@@ -42,7 +42,7 @@ THEMES = (
         "Which parts carry a behaviour?",
         "A task gives each prompt a right answer and a wrong one. Patching one part at a time "
         "shows which parts make the model prefer the right one.",
-        ("behaviour", "circuits", "heads"),
+        ("behaviour", "patching", "circuits", "heads"),
         ("Heads",),
     ),
     Theme(

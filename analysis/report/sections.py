@@ -18,10 +18,9 @@ from store.escaping import for_people
 from store.run import Run
 
 MAX_SENTENCES = 40
-PLACE = "corpus model label pool method test_corpus signal setting dictionary kind site context "
-PLACE += (
-    "negatives targets level norm feature_set series measure edit direction family habit component"
-)
+PLACE = """corpus model label pool method test_corpus signal setting dictionary kind site context
+    negatives targets level norm feature_set series metric measure edit direction given noise blocks
+    receivers span barred circuit family habit component"""
 """Columns that say what an answer is about. They lead into its sentence."""
 _ONLY_AS_PANELS = (
     "label",
@@ -29,7 +28,9 @@ _ONLY_AS_PANELS = (
     "method",
     "test_corpus",
     "dictionary",
+    "metric",
     "measure",
+    "span",
     "edit",
     "component",
 )

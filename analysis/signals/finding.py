@@ -62,7 +62,9 @@ def listed_names(store: Folder, corpus: Run | None, typed: Sequence[str]) -> lis
         if not is_query(text):
             own = split_names(text)
         else:
-            found = select(store, text, corpus=corpus and corpus.corpus, columns=["component"])
+            found = select(
+                store, text, corpus=corpus.corpus if corpus else None, columns=["component"]
+            )
             if found.columns != ["component"] or found["component"].dtype != pl.String:
                 raise UserError("A query of names must return them in a column `component`.")
             own = found["component"].drop_nulls().to_list()

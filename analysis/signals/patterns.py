@@ -1,4 +1,4 @@
-"""Readouts of attention patterns: each head's habits, and a head's strongest sources."""
+"""Readouts of attention patterns: heads' habits, their weight on spans, and strongest sources."""
 
 import numpy as np
 import torch
@@ -31,6 +31,24 @@ def habits(block: int) -> Readout:
         return by_row.new_zeros(len(batch), *by_row.shape[1:]).index_add_(0, lines, by_row)[None]
 
     return Readout([site], reduce, per="passage", is_early=True)
+
+
+def between_spans(block: int, queries: np.ndarray, keys: np.ndarray) -> Readout:
+    """[head, query, key], summed over a batch: the attention from some positions to some spans.
+
+    `queries` [row, query] and `keys` [token of the passages, key] are masks.
+    """
+    site = Site(block, Part.PATTERN)
+
+    def reduce(reading: Reading) -> Tensor:
+        batch = reading.batch
+        pattern = reading.at(site)[0].unflatten(1, (reading.network.heads, -1))
+        masks = reading.put(np.stack([batch.padded(mask) for mask in keys.T], axis=2))
+        attended = pattern @ masks[reading.put(batch.row_lines)].to(pattern.dtype)
+        asking = reading.for_each_row(queries).to(pattern.dtype)
+        return torch.einsum("rq,rhk->hqk", asking, attended)[None]
+
+    return Readout([site], reduce, per="batch", is_early=True)
 
 
 def strongest_sources(pattern: Site) -> Readout:

@@ -66,7 +66,7 @@ def trace(store: Folder, options: TraceOptions) -> pl.DataFrame:
     rows = summary(store, run)
     named = described(model_config, signals).select("signal", "source")
     table = named.join(rows, "signal", "left", maintain_order="left")
-    return table.select(pl.exclude("source"), *["source"] * bool(named["source"].count()))
+    return table.select(pl.exclude("source", "run"), "source", "run")
 
 
 def traced(

@@ -19,7 +19,7 @@ class Tree:
     """[node]: the last node that continues it, or else its own number."""
     steps: np.ndarray
     """[step, 4]: for each token of each answer, the node that predicts it, the token, its side (0
-    for answers and 1 for foils) and its member's number. The steps are in the order of the nodes."""
+    for answers and 1 for foils) and its member's number. The steps follow the nodes' order."""
 
 
 def tree_of(answers: list[list[int]], foils: list[list[int]]) -> Tree:

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -107,7 +108,10 @@ def add_to_windows(
     rows = setup.test_windows(feature, "2-negative", options.windows)
     windows = Tokens.of(setup.corpus, rows, feature["target"])
     found = measure(setup.model_config, windows, conditions, [TARGET], ["sequence", "position"])
-    about = {"norm": np.repeat(norm_of, len(rows)), "feature": pl.lit(feature["feature"])}
+    about: dict[str, Any] = {
+        "norm": np.repeat(norm_of, len(rows)),
+        "feature": pl.lit(feature["feature"]),
+    }
     shard.table("additions", found.with_columns(**about, vector_kind="condition"))
 
 

@@ -82,8 +82,10 @@ def _measure(
             own=present.repeat(1 + options.randoms, axis=0).ravel(),
             edit=pl.col("control").replace("none", "erased"),
         )
-        sums = changes.group_by("document", "sequence", "own", "edit", "draw", feature="condition")
-        sums = sums.agg(pl.sum("change"), base=pl.sum("loss"), positions=pl.len())
+        groups = changes.group_by(
+            "document", "sequence", "own", "edit", "draw", feature="condition"
+        )
+        sums = groups.agg(pl.sum("change"), base=pl.sum("loss"), positions=pl.len())
         results.append(sums.with_columns(site=pl.lit(site.name)))
     shard.table("loss_changes", pl.concat(results))
 

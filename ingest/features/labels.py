@@ -35,8 +35,8 @@ class LabelValues:
     class_names: tuple[str, ...] = ()
     """In their data set's order, if it names the label's classes. The values are then these."""
     pooled: pl.DataFrame | None = None
-    """`sequence` and `position` of the tokens that a document's vector is made of, if not all. A row
-    is then at the last of them."""
+    """`sequence` and `position` of the tokens that a document's vector is made of, if not all.
+    A row is then at the last of them."""
 
     def pooled_tokens(self, rows: pl.DataFrame) -> pl.DataFrame:
         """A row for each token that is pooled for these rows, in their order."""

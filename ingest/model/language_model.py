@@ -52,7 +52,7 @@ class Model(Network):
 
     def site_widths(self, sites: Sequence[str]) -> dict[str, int]:
         """The length of each site's vectors. Refuses a site that has none."""
-        known = vars(self.bridge).setdefault("_site_widths", {})
+        known = self.bridge.__dict__.setdefault("_site_widths", {})
         if new := [site for site in sites if site not in known]:
             for site in new:
                 self.require_vectors(Site.of(site))
@@ -82,9 +82,9 @@ class Model(Network):
     @property
     def writing(self) -> Writing:
         """Refuses a model whose residual is not the sum of what its heads and MLPs write."""
-        if "_writing" not in vars(self.bridge):  # it is checked once for as long as it is loaded
-            vars(self.bridge)["_writing"] = self._checked_writing()
-        return vars(self.bridge)["_writing"]
+        if "_writing" not in self.bridge.__dict__:  # it is checked once for as long as it is loaded
+            self.bridge.__dict__["_writing"] = self._checked_writing()
+        return self.bridge.__dict__["_writing"]
 
     def _checked_writing(self) -> Writing:
         writing, blocks = Writing(self), range(self.checkpoint.n_layers)

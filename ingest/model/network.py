@@ -112,7 +112,7 @@ class Network:
         return None if self._is_muted else job(x)
 
     def unhooked_mlp(self, block: int, x: Tensor) -> Tensor:
-        """For an edit that needs an MLP's output on another residual. No edit or readout sees it."""
+        """An MLP's output on another residual. No edit or readout sees this call."""
         self._is_muted = True
         try:
             return self.stepper.mlp(block, x)

@@ -80,7 +80,7 @@ class Writing:
         return torch.einsum("...hk,hkd->...hd", own, weights[heads]) * self._multiplier
 
     def through_output_norm(self, site: Site, x: Tensor, shifts: Tensor) -> Tensor:
-        """How far each of `shifts` [..., shift, d_model] of the projection of x moves the residual."""
+        """How far each shift [..., shift, d_model] of the projection of x moves the residual."""
         if (norm := self._output_norm(site)) is None:
             return shifts
         bias = self._output_layer(site).bias

@@ -1,4 +1,4 @@
-"""A record's texts with their spans, from --template or --spans, and then as the model reads them."""
+"""A record's texts with their spans, from --template or --spans, as the model reads them."""
 
 import json
 from collections.abc import Sequence

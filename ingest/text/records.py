@@ -165,7 +165,7 @@ def _json(file: IO[str], options: ReadingOptions) -> Iterator[Record]:
 
 
 def _unwrapped(value: Any, options: ReadingOptions) -> list:
-    """The records of an array, or of an object with an array, with columns or with keyed records."""
+    """The records of an array, or of an object that holds an array, columns or keyed records."""
     if not isinstance(value, dict):
         return value if isinstance(value, list) else [value]
     parts = list(value.values())

@@ -60,7 +60,7 @@ class Vocabulary:
 
     @cached_property
     def _special_spellings(self) -> re.Pattern:
-        spellings = (self.tokenizer.id_to_token(token) for token in self.special_tokens)
+        spellings = (self.tokenizer.id_to_token(token) or "" for token in self.special_tokens)
         return re.compile("|".join(map(re.escape, spellings)) or "(?!)")
 
     def _reader(self, special: bool) -> Tokenizer:

@@ -1,7 +1,7 @@
 """Passages of similar length, padded into one matrix, and the masks of positions in it."""
 
 from collections.abc import Callable, Iterator
-from functools import cache, cached_property
+from functools import cache, cached_property, lru_cache
 
 import numpy as np
 
@@ -170,6 +170,12 @@ def from_end(count: int) -> Positions:
 
 
 last = from_end(1)
+
+
+@lru_cache(maxsize=256)
+def from_first(where: Positions) -> Positions:
+    """From the first of these positions on."""
+    return lambda batch: np.logical_or.accumulate(batch.mask(where), axis=1)
 
 
 def chosen(mask: np.ndarray) -> Positions:

@@ -197,7 +197,7 @@ class Pass:
 
 
 def _by_query(hook: Callable[[Tensor], Tensor | None]) -> Callable[[Tensor], Tensor | None]:
-    """A pattern, or its scores, comes as [line, head, query, key], and every site is seen by position."""
+    """Patterns and scores come as [line, head, query, key], but sites are seen by position."""
 
     def transposed(pattern: Tensor) -> Tensor | None:
         result = hook(pattern.transpose(1, 2))

@@ -116,7 +116,7 @@ class Window:
         return np.concatenate([mask[self.lines, :past], self.of(mask) & self.real], axis=1)
 
     def paired_in(self, other: "Window", x: Tensor, partners: Partners) -> Tensor:
-        """For each cell, its partner among activations [line, column, ...] of the counterfactual."""
+        """Each cell's partner among the counterfactual's activations [line, column, ...]."""
         if partners not in self._partners:
             columns = self.of(partners(self.batch)).clip(max=other.batch.tokens.shape[1] - 1)
             lines = self.lines[:, None]

@@ -6,7 +6,8 @@ SELECT
         'Effect on ' || corpus, NULL) AS heading
 FROM (
     SELECT *, count(*) OVER (PARTITION BY corpus, model, method, direction) AS parts
-    FROM patch_effects WHERE kind = 'head' AND from_end ISNULL
+    FROM patch_effects WHERE kind = 'head' AND metric = 'margin'
+        AND coalesce(from_end::VARCHAR, span, receivers, given, noise) ISNULL
 )
 UNION ALL
 SELECT

@@ -8,6 +8,7 @@
 -- direction: corrupt runs the prompt with the part of the counterfactual, and restore the reverse.
 -- from_end: 1 is the prompt's last token, and 0 the answers' own tokens. Null unless --by position.
 -- span: The item of --at, or all of them without --by span. Null for all positions.
+-- span_order: Its number among the items of its run, from 0.
 -- receivers: Those of --into, followed by "through mlps" if that was asked for; otherwise null.
 -- given: The edit under which the whole sweep ran, in words; otherwise null.
 -- noise: The span of --noise; otherwise null.
@@ -38,5 +39,6 @@ counted AS (
 SELECT
     run, corpus, model, component, depth, method, direction, from_end, effect, share, low, high, n,
     share_low, share_high, kind, reason, metric, span, receivers, given, noise, blocks,
-    effect - widening * (effect - low) AS chosen_low, effect + widening * (high - effect) AS chosen_high
+    effect - widening * (effect - low) AS chosen_low, effect + widening * (high - effect) AS chosen_high,
+    span_order
 FROM counted
