@@ -11,7 +11,7 @@ import numpy as np
 from pydantic import TypeAdapter, ValidationError
 
 from store.errors import UserError, unknown
-from store.flags import Commas
+from store.flags import Commas, in_range
 from store.spellings import usual_spelling
 
 T = TypeVar("T")
@@ -31,6 +31,8 @@ def options_from(kind: type[T], keywords: Mapping[str, Any]) -> T:
         shaped = _shaped(name, _plain(value), hints[name], name != typed)
         if Commas in getattr(declared[name].type, "__metadata__", ()):
             shaped = tuple(piece for item in shaped for piece in _at_commas(item))
+            if hints[name] == tuple[int, ...]:
+                shaped = tuple(n for item in shaped for n in in_range(str(item)) or [item])
         values[name] = _validated(name, shaped, hints[name])
     for name, field in declared.items():
         if field.default is field.default_factory is MISSING and name not in values:

@@ -469,6 +469,34 @@ class Methods:
     ) -> pl.DataFrame:
         """Find the heads, MLPs, neurons or latents that carry a task, by patching each in turn."""
     sae: _Sae
+    def generate(
+        self, *, ablate: _Text | Iterable[_Text] = ..., to: _Text | float | int = ..., noise: _Text
+        | None = ..., edits: Request | Iterable[Request] = ..., probes: _Text | None = ..., keep:
+        _Text | Iterable[_Text] = ..., add: _Text | Iterable[_Text] = ..., norms: float |
+        Iterable[float] = ..., erase: _Text | Iterable[_Text] = ..., knockout: _Text |
+        Iterable[_Text] = ..., keys: _Text | None = ..., at: _Text | None = ..., each: bool = ...,
+        name: _Text | None = ..., versus_prompt: _Text | None = ..., scheduler: _Text | None = ...,
+        dry_run: bool = ..., corpus: _Text | None = ..., model: _Text | None | Iterable[_Text] =
+        ..., device: _Text | None = ..., dtype: Literal['float32', 'bfloat16'] = ..., bos: bool |
+        None = ..., split: Literal['train', 'validation', 'test', 'all'] = ..., tokens: int | None =
+        ..., sql: _Text | None = ..., seed: int = ..., group_by: _Text | None = ..., new_tokens: int
+        = ..., samples: int = ..., temperature: float = ..., judge: _Text | Callable | None = ...,
+        randoms: int = ..., seeds: int = ..., norm: float | Iterable[float] = ..., models: _Text |
+        None = ...
+    ) -> pl.DataFrame:
+        """Continue each prompt or conversation: intact, under an edit, and under random edits."""
+    def steering(
+        self, direction: _Text, *, versus_prompt: _Text | None = ..., metric: _Text | Callable |
+        Iterable[_Text | Callable] = ..., scheduler: _Text | None = ..., dry_run: bool = ...,
+        corpus: _Text | None = ..., model: _Text | None | Iterable[_Text] = ..., device: _Text |
+        None = ..., dtype: Literal['float32', 'bfloat16'] = ..., bos: bool | None = ..., split:
+        Literal['train', 'validation', 'test', 'all'] = ..., tokens: int | None = ..., sql: _Text |
+        None = ..., seed: int = ..., group_by: _Text | None = ..., neutral: _Text, max_kl: float =
+        ..., norms: float | Iterable[float] = ..., at: _Text | None = ..., split_column: _Text |
+        None = ..., neutral_tokens: int = ..., randoms: int = ..., probes: _Text | None = ...,
+        seeds: int = ..., norm: float | Iterable[float] = ..., models: _Text | None = ...
+    ) -> pl.DataFrame:
+        """Choose the depth and the norm at which adding a direction does most, within a budget."""
     def advantage(
         self, *, top: int | None = ..., spread: int | None = ..., bigram: Iterable[_Text] |
         Iterable[Iterable[_Text]] = ..., trigram: Iterable[_Text] | Iterable[Iterable[_Text]] = ...,
@@ -503,6 +531,20 @@ class Methods:
         int = ..., seed: int = ..., seeds: int = ...
     ) -> pl.DataFrame:
         """Simulate how random directions concentrate, pack and bind."""
+    def interchange(
+        self, label: _Text | None = ..., *, metric: _Text | Callable | Iterable[_Text | Callable] =
+        ..., scheduler: _Text | None = ..., dry_run: bool = ..., corpus: _Text | None = ..., model:
+        _Text | None | Iterable[_Text] = ..., device: _Text | None = ..., dtype: Literal['float32',
+        'bfloat16'] = ..., bos: bool | None = ..., split: Literal['train', 'validation', 'test',
+        'all'] = ..., tokens: int | None = ..., sql: _Text | None = ..., seed: int = ..., group_by:
+        _Text | None = ..., at: _Text | None = ..., depths: int | Iterable[int] = ..., over: _Text |
+        Iterable[_Text] = ..., methods: _Text | Iterable[_Text] = ..., rank: int = ...,
+        split_column: _Text | None = ..., randoms: int = ..., controls: _Text | Iterable[_Text] =
+        ..., steps: int = ..., batch: int = ..., rate: float = ..., depth: int | Iterable[int] =
+        ..., seeds: int = ..., control: _Text | Iterable[_Text] = ..., baselines: _Text |
+        Iterable[_Text] = ..., models: _Text | None = ...
+    ) -> pl.DataFrame:
+        """Swap a few directions between a prompt and its counterfactual: which does the model use?"""
     def probe_labels(
         self, label: _Text, *, scheduler: _Text | None = ..., dry_run: bool = ..., corpus: _Text |
         None = ..., model: _Text | None | Iterable[_Text] = ..., device: _Text | None = ..., dtype:

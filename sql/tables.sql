@@ -314,3 +314,34 @@ CREATE TABLE circuit_margins (
     size INTEGER, control VARCHAR, draw INTEGER, document BIGINT, intact DOUBLE,
     counterfactual DOUBLE, alone DOUBLE, removed DOUBLE
 );
+
+-- subspaces, beside a file of bases for each control, and the trained ones in `directions`
+CREATE TABLE subspace_axes (feature VARCHAR, subspace VARCHAR, site VARCHAR, depth INTEGER);
+CREATE TABLE fitted_documents (document BIGINT);
+
+-- interchange
+CREATE TABLE interchange_scores (
+    span VARCHAR, component VARCHAR, depth INTEGER, place INTEGER, method VARCHAR, rank INTEGER,
+    control VARCHAR, draw INTEGER, metric VARCHAR, document BIGINT, value DOUBLE, change DOUBLE,
+    flipped BOOLEAN, is_read BOOLEAN
+);
+
+-- generation
+CREATE TABLE generations (
+    document BIGINT, condition VARCHAR, control VARCHAR, draw INTEGER, sample INTEGER, text VARCHAR,
+    tokens INTEGER, ended BOOLEAN, logprob DOUBLE, repetition DOUBLE
+);
+CREATE TABLE generation_prompts (document BIGINT, prompt VARCHAR);
+CREATE TABLE generation_conditions (condition VARCHAR, edit VARCHAR, norm DOUBLE, definition VARCHAR);
+
+-- judgement. `written` is the run of the texts.
+CREATE TABLE judgements (written VARCHAR, judge VARCHAR, text VARCHAR, score DOUBLE);
+
+-- steering
+CREATE TABLE steering_trials (
+    signal VARCHAR, depth INTEGER, norm DOUBLE, median_norm DOUBLE, change DOUBLE, kl DOUBLE, n BIGINT
+);
+CREATE TABLE steering_choices (
+    signal VARCHAR, depth INTEGER, norm DOUBLE, kl DOUBLE, depths INTEGER, aim INTEGER
+);
+CREATE TABLE steering_changes (document BIGINT, control VARCHAR, draw INTEGER, change DOUBLE);

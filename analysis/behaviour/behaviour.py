@@ -1,6 +1,5 @@
 """Measure a corpus: intact, on its counterfactuals, and under edits and their controls."""
 
-from collections.abc import Sequence
 from functools import partial
 
 import polars as pl
@@ -11,8 +10,8 @@ from analysis.behaviour.trigram_model import score_by_counts
 from analysis.experiment.controls import chosen_controls
 from analysis.experiment.declaration import Experiment
 from analysis.experiment.summaries import summary
+from analysis.interventions.conditions import conditions_of, count_conditions, unedited
 from analysis.interventions.finding import (
-    Intervention,
     editable,
     edits_of,
     find_interventions,
@@ -21,18 +20,14 @@ from analysis.interventions.finding import (
     with_noise,
     with_noise_scale,
 )
-from analysis.interventions.lengths import BOTH_WAYS
-from analysis.interventions.means import sample_of
-from analysis.interventions.measuring import Condition, with_means
 from analysis.interventions.metrics import find_metrics
-from analysis.tasks.task import Task, find_task
+from analysis.tasks.task import find_task
 from ingest.activations.options import SequenceOptions
 from ingest.model.corrections import ROUNDING
 from ingest.text.corpus import find_corpus
 from ingest.text.counts import count
 from ingest.text.retokenizing import corpus_for, for_each_model
 from store.errors import UserError
-from store.files import json_digest
 from store.folder import Folder
 from store.kinds import Correction, Kind
 from store.work import Work, ensure
@@ -69,7 +64,12 @@ def behaviour(store: Folder, options: BehaviourOptions) -> pl.DataFrame:
 
     def build(work: Work) -> None:
         ready = with_noise_scale(task, work)
-        conditions, listed = _conditions(work, edited, interventions, options)
+        conditions, named = conditions_of(
+            work, edited, interventions, options.randoms, options.seed
+        )
+        reading = {key: value for key, value in task.spec.items() if key != "noise"}
+        others = [unedited("counterfactual", task.spec)] if task.has_counterfactuals else []
+        listed = pl.concat([unedited("intact", reading), *others, named])
         plan = Plan(ready.unbatched(), edited.rows["sequence"], conditions, metrics)
         work.map("behaviour", partial(score_shard, plan), shards := task.shards())
         if controls:
@@ -82,8 +82,8 @@ def behaviour(store: Folder, options: BehaviourOptions) -> pl.DataFrame:
         randoms = [own.edits[0] for own in conditions if own.control == "random"]
         work.facts["randoms"] = [edit.names for edit in randoms[: options.randoms]]
 
-    lengths = sum(len(own.norms or BOTH_WAYS) if own.swept else 1 for own in interventions)
-    passes = 1 + task.has_counterfactuals + len(controls) + lengths * (1 + options.randoms)
+    passes = 1 + task.has_counterfactuals + len(controls)
+    passes += count_conditions(interventions, options.randoms)
     predicted = len(task.rows) if task.has_answers else task.tokens
     cost = config.cost(task.tokens * passes, config.checkpoint.n_layers, predicted * passes)
     spec = BEHAVIOUR.spec(
@@ -97,31 +97,6 @@ def behaviour(store: Folder, options: BehaviourOptions) -> pl.DataFrame:
     )
     run = ensure(store, BEHAVIOUR, spec, inputs, build, config.checkpoint.defines, cost)
     return summary(store, run)
-
-
-def _conditions(
-    work: Work, task: Task, interventions: Sequence[Intervention], options: BehaviourOptions
-) -> tuple[list[Condition], pl.DataFrame]:
-    """The edited conditions with their controls, and the rows of `behaviour_conditions`.
-
-    Runs that agree in a condition's `definition` measured the same thing.
-    """
-    config, conditions = task.model_config, []
-    reading = {key: value for key, value in task.spec.items() if key != "noise"}
-    rows: list[tuple] = [("intact", None, None, json_digest(reading))]
-    if task.has_counterfactuals:
-        rows.append(("counterfactual", None, None, json_digest(task.spec)))
-    for number, intervention in enumerate(interventions):
-        definition = json_digest([task.spec, intervention.spec, nonce_for(intervention.edits, [])])
-        for name, norm, edits in intervention.at_each_norm(task, work, f"norm{number}"):
-            conditions += Condition(name, edits).with_controls(
-                options.randoms, options.seed, config
-            )
-            rows.append((name, intervention.words, norm, definition))
-    schema = {"condition": str, "edit": str, "norm": float, "definition": str}
-    if conditions:
-        conditions = with_means(conditions, sample_of(task), config)
-    return conditions, pl.DataFrame(rows, schema, orient="row")
 
 
 def _table(rows: pl.DataFrame) -> pl.DataFrame:

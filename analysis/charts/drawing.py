@@ -40,6 +40,8 @@ _FIRST = (
     "patching",
     "circuits",
     "heads",
+    "interchange",
+    "generation",
     "signals",
     "corpus",
     "accessibility",

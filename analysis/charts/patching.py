@@ -38,18 +38,18 @@ def _swept(view: str, where: str) -> str:
             OVER (PARTITION BY {KEYS.replace("method, ", "")}, kind)"""
 
 
-def _heat_map(base: alt.Chart, x: alt.X, y: alt.Y, *tooltip: Any) -> Any:
-    """An unseen mirror image keeps the scale even, so that a small loss is as pale as a small
-    gain."""
+def heat_map(base: alt.Chart, x: alt.X, y: alt.Y, *tooltip: Any, key: Any = KEY) -> Any:
+    """Shade the column `size`. An unseen mirror image keeps the scale even, so that a small loss is
+    as pale as a small gain."""
     cells = base.encode(x, y)
     mirror = cells.transform_calculate(mirrored="-datum.size").mark_point(
         size=0, opacity=1, aria=False
     )
     drawn = cells.mark_rect(stroke="#eee", strokeWidth=0.5).encode(
-        alt.Fill("size:Q", title=KEY, scale=SHADES),
+        alt.Fill("size:Q", title=key, scale=SHADES),
         tooltip=[*tooltip, alt.Tooltip("size:Q", format=".3f", title="Shown")],
     )
-    return drawn + mirror.encode(alt.Fill("mirrored:Q", title=KEY))
+    return drawn + mirror.encode(alt.Fill("mirrored:Q", title=key))
 
 
 HEADS = _swept("patch_effects", "kind = 'head' AND from_end ISNULL AND receivers ISNULL")
@@ -75,7 +75,7 @@ def patch_heads(base: alt.Chart) -> Any:
     x = alt.X("head:O", title="Head", axis={"labelAngle": 0, "labelOverlap": True})
     y = alt.Y("depth:O", title="Block", axis={"labelOverlap": True})
     ends = [alt.Tooltip(f"{end}:Q", format=".3f") for end in ("effect", "low", "high")]
-    return _heat_map(base, x, y, "component:N", *ends)
+    return heat_map(base, x, y, "component:N", *ends)
 
 
 def _strongest(where: str) -> str:
@@ -177,7 +177,7 @@ def patch_positions(base: alt.Chart) -> Any:
         "prompts have there. For prompts of several shapes, patch --by span.",
     ]
     x = alt.X("position_text:N", sort=None, title=title, axis={"labelAngle": -60})
-    return _heat_map(base, x, DEPTH, "position_text:N", "depth:O", "n:Q")
+    return heat_map(base, x, DEPTH, "position_text:N", "depth:O", "n:Q")
 
 
 SPANS = f"""SELECT {KEYS}, kind, unit, depth, span, sum(size) AS size, any_value(n) AS n,
@@ -201,7 +201,7 @@ def patch_spans(base: alt.Chart) -> Any:
     x = alt.X(
         "span:N", sort=alt.EncodingSortField("place", "min"), title="Span", axis={"labelAngle": -35}
     )
-    return _heat_map(base, x, DEPTH, "span:N", "depth:O", "n:Q")
+    return heat_map(base, x, DEPTH, "span:N", "depth:O", "n:Q")
 
 
 CHECKED = ("corpus", "model", "method", "direction", "metric", "given", "noise")

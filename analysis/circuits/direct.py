@@ -72,7 +72,7 @@ def direct_effects(model: Model, prompts: Prompts, parts: Sequence[Parts]) -> Re
         by_row = torch.cat([*columns, *(extra[name][:, None] for name in extras)], dim=1)
         by_line = by_row.new_zeros(len(batch), by_row.shape[1]).index_add_(0, lines, by_row)
         if "softmax" in extras:
-            by_line[:, extras.index("softmax") - len(extras)] += seen.margin[0]
+            by_line[:, extras.index("softmax") - len(extras)] += seen.contest.margin[0]
         return by_line[None, :, None]
 
     sites = [site for family in parts for site in (family.site, output_of(family))]

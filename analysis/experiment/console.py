@@ -74,7 +74,8 @@ class OutputOrPage(Output):
 
 
 _SECTIONS = {
-    "Everyday": "demo ingest probe-labels behaviour patch circuit sql chart report",
+    "Everyday": "demo ingest probe-labels behaviour patch circuit interchange generate steering "
+    "sql chart report",
     "Inside the model": "trace top examples heads promotes explain capture sae usage similar",
     "The store": "info define views describe export runs rm gc verify",
     "The thesis on bigrams": "count probe pairs advantage geometry superposition simulate",

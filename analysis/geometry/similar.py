@@ -24,7 +24,10 @@ from analysis.experiment.declaration import Command
 from analysis.geometry.options import SimilarOptions
 from analysis.signals.finding import check_widths, find_signals, sae_names, with_directions
 from analysis.signals.names import is_feature
+from analysis.signals.signal import Scalar
+from analysis.signals.trained_subspaces import axes_of, by_axis
 from ingest.activations.embeddings import embed
+from ingest.model.config import ModelConfig
 from ingest.model.options import ModelOptions
 from ingest.text.corpus import find_corpus, find_corpus_and_model
 from ingest.text.counts import count
@@ -111,12 +114,24 @@ def _near_signal(store: Folder, name: str, options: SimilarOptions) -> pl.DataFr
     )
     signals = find_signals(store, corpus, model_config, [name], options.run, options.depth)
     check_widths(model_config, signals)
-    (signal,), model = with_directions(signals), model_config.checkpoint.name
+    if len(signals) > 1:
+        raise UserError(f"{name} names {len(signals)} signals. Name one.")
+    axes = with_directions(axes_of(signals[0]))
+    return by_axis([_near_direction(store, model_config, axis, options) for axis in axes])
+
+
+def _near_direction(
+    store: Folder, model_config: ModelConfig, signal: Scalar, options: SimilarOptions
+) -> pl.DataFrame:
+    model = model_config.checkpoint.name
     vector = signal.direction(model_config.widths([signal.site.name])[signal.site.name])
     if options.by == "latent":
         return _near_latents(store, vector, (model, signal.site.name), options)
     feature = signal.name.removeprefix("probe:").rpartition("@")[0]
-    itself = signal.source.id if signal.source else "", feature
+    itself = (
+        signal.source.id if signal.source else "",
+        signal.name if signal.kind == "das" else feature,
+    )
     kind = "pair" if options.by == "pair" else None
     return _near_vector(store, vector, (model, signal.site.name), options.k, itself, kind)
 

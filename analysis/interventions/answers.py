@@ -113,16 +113,19 @@ class Predictions:
     def scores(self) -> Scores:
         return Scores.of(*self.members, self.prompts.task.has_foils)
 
-    @property
-    def margin(self) -> Tensor:
-        """[copy, line]. Among single tokens the softmax's divisor cancels, and is not computed."""
+    @cached_property
+    def contest(self) -> Scores:
+        """As `scores`, but only for comparing answers with foils: all may be off by one term.
+
+        Among single tokens the softmax's divisor cancels, and is not computed.
+        """
         steps, put = self.steps, self.reading.put
         is_simple = self._past_last.max() == 0 and steps.present.shape[2] <= FEW_MEMBERS
         if "members" in vars(self) or not (is_simple and self.prompts.task.has_foils):
-            return self.scores.margin
+            return self.scores
         logits = self.model.unembedding.of_tokens(self.final[:, put(steps.rows)], put(steps.tokens))
-        answers, foils = self._by_member(logits).logsumexp(-1).unbind(-1)
-        return answers - foils
+        members = self._by_member(logits)
+        return Scores.of(members, torch.zeros_like(members, dtype=torch.bool), True)
 
     @property
     def loss(self) -> Tensor:

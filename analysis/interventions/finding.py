@@ -3,7 +3,7 @@
 import uuid
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cache, partial
+from functools import cache
 from itertools import product
 from typing import Any
 
@@ -120,9 +120,14 @@ def find_interventions(
     requests: Sequence[Request],
     probes: str | None,
     name: str | None = None,
+    own_positions: Sequence[Positions] = (),
 ) -> list[Intervention]:
-    """One of all the edits together, or one for each name of those that are marked `each`."""
-    positions = cache(partial(find_positions, store, task.corpus))
+    """One of all the edits together, or one for each name of those that are marked `each`.
+
+    `own_positions` are those that only this command knows.
+    """
+    known = {at.words: at for at in own_positions}
+    positions = cache(lambda typed: known.get(typed) or find_positions(store, task.corpus, typed))
     ordered = sorted((r for r in requests if r.kind != "noise"), key=lambda r: _ORDER.index(r.kind))
     swept = {own.norms for own in ordered if own.kind == "add"}
     if len(swept) > 1 and len(swept := {norms for norms in swept if len(norms) != 1}) > 1:
@@ -162,7 +167,10 @@ def edits_of(interventions: Sequence[Intervention]) -> list[Edit]:
 
 
 def editable(task: Task, edits: Sequence[Edit]) -> Task:
-    """Only the documents that have all the positions which these edits need."""
+    """Only the documents that have all the positions which these edits need, and that none of
+    their subspaces was trained on."""
+    for source in dict.fromkeys(source for edit in edits for source in edit.sources):
+        task = task.without_fitted(source)
     keys = [edit.keys for edit in edits if isinstance(edit, Knockout)]
     if paired := [edit.at for edit in edits if edit.reads_counterfactual]:
         task = task.having(paired, is_paired=True)

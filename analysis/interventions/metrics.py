@@ -84,7 +84,14 @@ def _of_scores(name: str, value: Callable[[Scores], Tensor], *needs: str, **more
     return _metric(name, lambda p: value(p.scores), "answers", *needs, of_scores=value, **more)
 
 
-MARGIN = _metric("margin", lambda p: p.margin, "answers", of_scores=lambda s: s.margin)
+def _of_contest(name: str, value: Callable[[Scores], Tensor], *needs: str, **more: Any) -> Metric:
+    """A metric that only compares answers with foils."""
+    return _metric(name, lambda p: value(p.contest), "answers", *needs, of_scores=value, **more)
+
+
+MARGIN = _of_contest("margin", lambda s: s.margin)
+FOIL_LOSS = _of_scores("foil loss", lambda s: -s.foil, "foils")
+"""What a trained swap lowers."""
 NAMED = {
     metric.name: metric
     for metric in (
@@ -92,8 +99,8 @@ NAMED = {
         _of_scores("logprob", lambda s: s.answer),
         _of_scores("prob", lambda s: s.answer.exp()),
         _of_scores("prob-diff", lambda s: s.answer.exp() - s.foil.exp(), "foils"),
-        _of_scores("accuracy", lambda s: s.is_correct.float(), smooth_twin="margin"),
-        _of_scores(
+        _of_contest("accuracy", lambda s: s.is_correct.float(), smooth_twin="margin"),
+        _of_contest(
             "flipped", lambda s: (s.best_foil > s.answer).float(), "foils", smooth_twin="margin"
         ),
         _metric("kl", lambda p: p.kl, "intact"),

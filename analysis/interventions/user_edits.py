@@ -28,6 +28,8 @@ def user_edit(documents: Documents, edit: UserEdit) -> Edit:
         parts: list[tuple] = []
         if edit.is_whole:
             lengths = (batch.prompt_lengths + batch.offsets)[window.lines]
+            if batch.room:  # in a generation, it gets the whole text so far
+                lengths = window.real.sum(1)
             parts = [(line, slice(length)) for line, length in enumerate(lengths)]
         elif (chosen := window.of(batch.mask(where)) & window.real).any():
             parts = [tuple(map(window.put, np.nonzero(chosen)))]

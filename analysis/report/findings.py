@@ -46,6 +46,20 @@ THEMES = (
         ("Heads",),
     ),
     Theme(
+        "Does the model use what it represents?",
+        "A few directions are swapped between two prompts that call for different answers. If the "
+        "answer follows, the model uses what those directions hold.",
+        ("interchange",),
+        (),
+    ),
+    Theme(
+        "How can the model be steered?",
+        "A direction is added to the model's activations. Its gain counts beside that of random "
+        "directions, and beside its cost on other text.",
+        ("generation",),
+        (),
+    ),
+    Theme(
         "Does the model have features for pairs of tokens?",
         "Probes show whether a bigram can be read out, but the two tokens alone are enough for "
         "that. Pair codes and edits show whether the model adds something for the pair, and "

@@ -15,6 +15,7 @@ from analysis.signals import signal as kinds
 from analysis.signals.names import Name, expanded, parse, split_names
 from analysis.signals.own_vectors import find_vectors
 from analysis.signals.signal import Direction, Scalar, Signal, require_index
+from analysis.signals.trained_subspaces import find_subspace
 from ingest.activations.positions import is_query
 from ingest.model.checkpoint import Checkpoint
 from ingest.model.config import ModelConfig
@@ -102,6 +103,8 @@ def find_signals(
                 return kinds.SaeError(name.text, site, sae, source=sae.run)
             require_index(name.text, index, sae.latents, f"units of {sae.name}")
             return kinds.Latent(name.text, site, index, sae, source=sae.run)
+        if name.kind == "das":
+            return find_subspace(store, corpus, model_config, name.text, probes)
         site = site_of(name, checkpoint)
         if name.kind in ("probe", "pair"):
             run = find_for_model(store, model_config, corpus, name.what, site, probes)

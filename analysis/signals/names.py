@@ -22,7 +22,7 @@ _GRAMMAR = {
     "query": ("head:BLOCK.INDEX.q", rf"head:{_BLOCK}\.{_INDEX}\.q"),
     "key": ("head:BLOCK.INDEX.k", rf"head:{_BLOCK}\.{_INDEX}\.k"),
     "value": ("head:BLOCK.INDEX.v", rf"head:{_BLOCK}\.{_INDEX}\.v"),
-    "das": ("das:SPAN@DEPTH", rf"das:(?P<what>.+){_WHERE}"),
+    "das": ("das:SPAN@DEPTH", r"das:(?P<what>.+)@([0-9]{1,9}|[a-z]+:[0-9.]+)"),
     "embedding": ("embedding", "embedding"),
     "attention": ("attention:BLOCK", rf"attention:{_BLOCK}"),
     "mlp": ("mlp:BLOCK", rf"mlp:{_BLOCK}"),

@@ -6,6 +6,7 @@ from analysis.experiment.declaration import Command
 from analysis.signals.finding import check_widths, find_signals, with_directions
 from analysis.signals.options import PromotesOptions
 from analysis.signals.signal import Scalar
+from analysis.signals.trained_subspaces import axes_of, by_axis
 from ingest.model.config import ModelConfig
 from ingest.model.engine.passages import Passages
 from ingest.model.sites import Part
@@ -26,12 +27,14 @@ def promotes(store: Folder, options: PromotesOptions) -> pl.DataFrame:
         stop_dry_run(store, "promotes", model_config.cost(len(ids), layers, layers + 1))
         return _by_depth(model_config, vocabulary, ids, k)
     signals = find_signals(store, corpus, model_config, [str(options.signal)], options.probes)
-    (signal,) = with_directions(signals)
+    if len(signals) > 1:
+        raise UserError(f"{options.signal} names {len(signals)} signals. Name one.")
+    (signal,), axes = signals, with_directions(axes_of(signals[0]))
     if signal.site.part not in _WRITING:
         raise UserError(f"Nothing at {signal.site.name} is written to the residual. Name a neuron.")
     check_widths(model_config, signals)
     stop_dry_run(store, "promotes", model_config.cost(0, 0, 1))
-    return _of_direction(model_config, vocabulary, signal, k)
+    return by_axis([_of_direction(model_config, vocabulary, axis, k) for axis in axes])
 
 
 def _texts(vocabulary: Vocabulary, ids: list[int]) -> list[str | None]:

@@ -108,6 +108,20 @@ class Task:
                 rows = _of_equal_lengths(rows)
         return replace(self, rows=rows)
 
+    def without_fitted(self, source: Run) -> "Task":
+        """Only the documents that a run did not train on, if it lists those. Counts the others."""
+        if source.inputs.get("corpus") != self.corpus.id or not source.paths("fitted_documents"):
+            return self
+        is_fitted = pl.col("document").is_in(source.read("fitted_documents")["document"].implode())
+        rows = self.rows.filter(~is_fitted.any().over("copies"))
+        if rows.is_empty():
+            raise UserError(f"Run {source.id} was trained on all these prompts. Choose others.")
+        if (lost := len(self.rows) - len(rows)) > 0:
+            log.warning(
+                "%d prompts are left out, since run %s was trained on them.", lost, source.id
+            )
+        return replace(self, rows=rows)
+
     def aligned(self) -> "Task":
         """Only the prompts that have as many tokens as their counterfactuals. Counts the others."""
         return self.having([ALL], is_paired=True)

@@ -1,6 +1,7 @@
 """The options of the usage experiments: Python arguments, flags and saved spec in one."""
 
 import logging
+import re
 from dataclasses import dataclass
 from typing import Annotated, Literal
 
@@ -8,7 +9,7 @@ from cyclopts import Parameter
 
 from analysis.directions.pair_codes.options import CodeOptions
 from analysis.interventions.options import require_randoms
-from analysis.interventions.requests import setting_of
+from analysis.interventions.requests import NUMBER
 from analysis.signals.options import SignalOptions
 from ingest.features.options import FeatureOptions
 from ingest.model.options import ModelOptions
@@ -226,9 +227,8 @@ class AblationOptions(SignalOptions):
     def __post_init__(self) -> None:
         super().__post_init__()
         require_randoms(self.randoms, 1)
-        if self.to == "counterfactual":
-            raise UserError("--to takes mean, zero or a number here. `residb behaviour` patches.")
-        setting_of(self.to)
+        if self.to not in ("mean", "zero") and not re.fullmatch(NUMBER, str(self.to)):
+            raise UserError(f"--to takes mean, zero or a number here, not {self.to!r}.")
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,6 +1,6 @@
 """What follows a prompt, with and without an edit of a feature or a signal."""
 
-from typing import TYPE_CHECKING
+from dataclasses import replace
 
 import numpy as np
 import polars as pl
@@ -12,14 +12,12 @@ from analysis.interventions.metrics import NEXT_TOKEN
 from analysis.tasks.documents import Tokens
 from analysis.usage.options import SteerOptions
 from analysis.usage.steering_edits import edit_of, with_readable_norm
+from ingest.activations.positions import LAST, REPLY
 from ingest.model.config import ModelConfig
 from ingest.text.corpus import find_model_for_text, typed_tokens
 from ingest.text.vocabulary import Vocabulary, detokenizer
 from store.execution import stop_dry_run
 from store.folder import Folder
-
-if TYPE_CHECKING:
-    from torch import Tensor
 
 
 def steer(store: Folder, options: SteerOptions) -> pl.DataFrame:
@@ -66,28 +64,21 @@ def _continuations(
 ) -> pl.DataFrame:
     from analysis.interventions.applying import engine_edits
     from ingest.model.engine.generation import generate
+    from ingest.model.engine.sampling import Sampling
 
-    table, model = vocabulary.table(), config.load()
-    ids, stops = table["token"].to_numpy(), model.checkpoint.end_tokens
-
-    def continued(edits: list[Edit]) -> list[int]:
-        rng = np.random.default_rng(options.seed)
-
-        def choose(logprobs: "Tensor") -> int:
-            """Gumbel's trick, by which the two texts stay together until the edit parts them."""
-            noise = options.temperature * rng.gumbel(size=len(ids))
-            return int(ids[np.argmax(logprobs.cpu().numpy()[ids] + noise)])
-
-        return generate(
-            model,
-            prompt,
-            engine_edits(config, Tokens.typed(prompt), edits),
-            options.generate or 0,
-            choose,
-            stops,
-        )
-
-    texts = [*map(detokenizer(table), (continued([]), continued([edit])))]
+    table, stops = vocabulary.table(), sorted(config.checkpoint.end_tokens)
+    sampling = Sampling(
+        options.generate or 0,
+        table["token"].to_numpy(),
+        stops,
+        1,
+        options.temperature,
+        options.seed,
+    )
+    typed, onward = Tokens.typed(prompt), replace(edit, at=REPLY) if edit.at == LAST else edit
+    conditions = [[], engine_edits(config, typed, [onward])]
+    written = dict(generate(config.load(), typed.passages, conditions, sampling))
+    texts = [detokenizer(table)(written[line].tokens) for line in sorted(written)]
     return pl.DataFrame({"edit": ["without", "with"], "continuation": texts})
 
 

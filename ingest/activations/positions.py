@@ -76,6 +76,8 @@ class Positions:
 
 ALL = Positions("all", batches.everywhere, needs_equal_lengths=True)
 LAST = Positions("last", batches.last)
+REPLY = Positions("reply", batches.last_onward)
+"""In a generation: the prompt's last token, and the new ones."""
 PAST_FIRST = Positions("all but the first", batches.past_first)
 
 

@@ -16,7 +16,8 @@ def plain_torch() -> Iterator[None]:
 
 
 def _reset(torch: Any, stack: ExitStack) -> None:
-    stack.enter_context(torch.inference_mode(False))
+    if torch.is_inference_mode_enabled():
+        stack.enter_context(torch.inference_mode(False))
     stack.enter_context(torch.enable_grad())
     stack.enter_context(torch.random.fork_rng([]))
     for device in ("cpu", "cuda", "mps"):

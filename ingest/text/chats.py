@@ -5,7 +5,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from datetime import datetime
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 from ingest.model.hub import fetch
 from ingest.text.cells import as_records
@@ -155,3 +155,21 @@ def turn_spans(turns: Turns, render: Callable[[Turns], str], text: str) -> list[
         if mark and words and start >= 0:
             spans.append(Span(_SPANS[role], start, start + len(words)))
     return sorted(spans, key=lambda span: span.start)
+
+
+class TurnEndings(NamedTuple):
+    closing: list[int]
+    """The tokens that follow the words of a conversation's last turn."""
+    before_reply: list[int]
+    """Those between the user's words and the first that the model writes."""
+
+
+def turn_endings(model: str) -> TurnEndings:
+    def after_words(turns: Turns, reply: bool) -> list[int]:
+        text = rendered(turns, model, reply=reply).rpartition(_WORDS)[2]
+        return chat_tokenizer(model)(text, add_special_tokens=False)["input_ids"]
+
+    asked = [{"role": "user", "content": _WORDS}]
+    answered = [*asked, {"role": "assistant", "content": _WORDS}]
+    closings = [after_words(turns, reply=False) for turns in (asked, answered)]
+    return TurnEndings(max(closings, key=len), after_words(asked, reply=True))

@@ -25,12 +25,18 @@ class Batch:
     """
 
     def __init__(
-        self, passages: Passages, members: np.ndarray, bos: int | None, least_columns: int = 0
+        self,
+        passages: Passages,
+        members: np.ndarray,
+        bos: int | None,
+        least_columns: int = 0,
+        room: int = 0,
     ) -> None:
+        """`room` adds so many columns to each line, for tokens that are yet to be generated."""
         self.passages, self.members, self.bos = passages, members, bos
-        self.least_columns = least_columns
+        self.least_columns, self.room = least_columns, room
         self.offsets = bos_offsets(passages, bos)[members]
-        self.lengths = passages.lengths[members] + self.offsets
+        self.lengths = passages.lengths[members] + self.offsets + room
         columns = np.arange(max(self.lengths.max(), least_columns))
         self.positions = columns - self.offsets[:, None]
         self.real = columns < self.lengths[:, None]
@@ -56,7 +62,9 @@ class Batch:
 
     def padded(self, values: np.ndarray) -> np.ndarray:
         """[line, column], from a value for each token of the passages. BOS and padding get 0."""
-        inside = self.real & (self.positions >= 0)
+        inside = (self.positions >= 0) & (
+            self.positions < self.passages.lengths[self.members, None]
+        )
         index = self.passages.starts[self.members, None] + self.positions
         return values[index * inside] * inside
 
@@ -99,9 +107,13 @@ def bos_offsets(passages: Passages, bos: int | None) -> np.ndarray:
 
 
 def in_batches(
-    passages: Passages, bos: int | None, budget: int, long_from: int | None
+    passages: Passages,
+    bos: int | None,
+    budget: int,
+    long_from: int | None,
+    among: np.ndarray | None = None,
 ) -> Iterator[Batch]:
-    """Batches of up to `budget` tokens, longest first.
+    """Batches of up to `budget` tokens, longest first, of all passages or of those `among` names.
 
     A model that switches its rotary frequencies at `long_from` tokens goes by the width of its
     batch. So a short text is never padded that far, and the start of a long one always is.
@@ -115,7 +127,9 @@ def in_batches(
         is_long = (passages.lengths if whole is None else whole) + offsets >= long_from
         widths = np.where(is_long, np.maximum(widths, long_from), widths)
     for long in (True, False):
-        waiting = np.flatnonzero(is_long == long)
+        waiting = (
+            np.flatnonzero(is_long == long) if among is None else among[is_long[among] == long]
+        )
         waiting = waiting[np.argsort(widths[waiting], kind="stable")[::-1]]
         while len(waiting):
             members, waiting = np.split(waiting, [max(1, budget // widths[waiting[0]])])

@@ -1,59 +1,216 @@
-"""Continue a prompt a token at a time, under edits."""
+"""Continue many prompts under many conditions, a token at a time.
 
-from collections.abc import Callable, Container
-from dataclasses import replace
+A *line* is one sample of one prompt under one condition. All the lines of a batch go through the
+model together, and each condition edits its own lines. A line leaves the batch once it has ended.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from ingest.model.attention import KeysValues
-from ingest.model.engine.batches import Batch, last, last_onward
+from ingest.model.attention import KeysValues, as_heads
+from ingest.model.device import download, room_for
+from ingest.model.engine.batches import Batch
 from ingest.model.engine.edits import Condition
 from ingest.model.engine.passages import Passages
 from ingest.model.engine.passes import Pass
 from ingest.model.engine.readouts import activation
+from ingest.model.engine.running import WORKING_WIDTHS
+from ingest.model.engine.sampling import Sampler, Sampling
 from ingest.model.engine.windows import Cells, Window
 from ingest.model.network import Network
+from store.errors import UserError
+
+ROOM_ON_HOST, MOST_LINES = 2**25, 1024
+LOOK_EVERY = 8
+"""On an accelerator, the host asks which lines have ended only once in so many steps."""
+
+
+class Line(NamedTuple):
+    condition: int
+    passage: int
+    sample: int
+
+
+@dataclass(frozen=True)
+class Continuation:
+    tokens: list[int]
+    """Without the token that ended it."""
+    ended: bool
 
 
 def generate(
-    network: Network,
-    prompt: list[int],
-    edits: Condition,
-    count: int,
-    choose: Callable[[Tensor], int],
-    stops: Container[int] = (),
-) -> list[int]:
-    """Up to `count` tokens. It ends before any token in `stops`.
+    network: Network, prompts: Passages, conditions: Sequence[Condition], sampling: Sampling
+) -> Iterator[tuple[Line, Continuation]]:
+    """Each line with its continuation, a batch at a time. No text depends on the batch.
 
-    `choose` picks each token from the log-probabilities [vocabulary]. An edit of the last position
-    is made at the prompt's last token, and at every new one.
+    The masks of the edits are asked about the prompt together with all of its new tokens.
     """
-    onward = [replace(edit, where=last_onward) if edit.where is last else edit for edit in edits]
-    fast = network.stepper.knows([edit.site for edit in edits])
-    fast &= all(edit.is_pointwise for edit in edits)
-    tokens, past, constants = list(prompt), dict[int, KeysValues](), dict[int, tuple]()
-    while len(tokens) < len(prompt) + count:
-        passages = replace(Passages.of([tokens]), prompt_lengths=np.array([len(prompt)]))
-        batch = Batch(passages, np.arange(1), network.bos)
-        window = Window.ends(batch, network.device, (batch.lengths - 1) * bool(past))
-        one = Pass(network, Cells(window, constants), {0: onward}, [activation(network.final)])
-        ids, newest = window.put(window.of(batch.tokens)), dict[int, KeysValues]()
-        if fast:
+    widths = prompts.lengths + (network.bos is not None) + sampling.new_tokens
+    waiting = [
+        Line(condition, passage, sample)
+        for passage in np.argsort(-widths, kind="stable").tolist()
+        for condition in range(len(conditions))
+        for sample in range(sampling.samples)
+    ]
+    checkpoint, constants = network.checkpoint, dict[int, tuple]()
+    for_a_cell = (WORKING_WIDTHS + 2 * checkpoint.n_layers) * checkpoint.d_model
+    cells = 8 * room_for(network.device, ROOM_ON_HOST) // for_a_cell
+    while waiting:
+        width = widths[waiting[0].passage]
+        # Such a model chooses its rotary frequencies by the width of its batch.
+        may_switch = bool(network.long_from and width >= network.long_from)
+        size = 1 if may_switch else int(np.clip(cells // width, 1, MOST_LINES))
+        lines, waiting = sorted(waiting[:size]), waiting[size:]
+        writer = _Writer(network, prompts, conditions, lines, sampling, constants)
+        yield from zip(lines, writer.write(may_use_cache=not may_switch), strict=True)
+
+
+class _Writer:
+    """Writes the continuations of one batch of lines, which are sorted by their conditions."""
+
+    def __init__(
+        self,
+        network: Network,
+        prompts: Passages,
+        conditions: Sequence[Condition],
+        lines: Sequence[Line],
+        sampling: Sampling,
+        constants: dict,
+    ) -> None:
+        self.network, self.conditions, self.sampling = network, conditions, sampling
+        self.of_line, members, samples = np.array(lines).T
+        self.batch = Batch(prompts, members, network.bos, room=sampling.new_tokens)
+        self.lengths = self.batch.lengths - sampling.new_tokens
+        """[line]: the columns that are filled so far."""
+        network.require_room(int(self.batch.lengths.max()) - 1)
+        texts = [self.batch.tokens[line, :length] for line, length in enumerate(self.lengths)]
+        self.sampler = Sampler(network, sampling, texts, samples)
+        self.ids, self.constants = network.put(self.batch.tokens).clone(), constants
+        self.edits = [edit for number in set(self.of_line) for edit in conditions[number]]
+        self.is_fast = network.stepper.knows([edit.site for edit in self.edits])
+
+    def write(self, may_use_cache: bool) -> list[Continuation]:
+        network, put, firsts = self.network, self.network.put, self.lengths.copy()
+        uses_cache = may_use_cache and self.is_fast and all(e.is_pointwise for e in self.edits)
+        cache = self._read_prompts() if uses_cache else None
+        alive, stops = np.arange(len(firsts)), put(np.array(self.sampling.stops, np.int64))
+        ended = torch.zeros_like(self.ids[:, 0], dtype=torch.bool)
+        is_sound = torch.ones_like(ended[0])
+        for step in range(self.sampling.new_tokens):
+            final = self._from_start(alive) if cache is None else self._one_column(alive, cache)
+            logits = network.unembedding(final)
+            is_sound &= final.norm(dim=-1).isfinite().all() & ~logits[:, 0].isnan().any()
+            tokens, lines = self.sampler.choose(logits, alive, step), put(alive)
+            self.ids[lines, put(self.lengths[alive])] = tokens
+            self.lengths[alive] += 1
+            ended[lines] |= (tokens[:, None] == stops).any(1)
+            if network.device.type == "cpu" or step % LOOK_EVERY == LOOK_EVERY - 1:
+                going = np.flatnonzero(~download([ended])[0].numpy()[alive])
+                if len(going) == 0:
+                    break
+                if cache is not None and len(going) < len(alive):
+                    cache = _of_lines(cache, put(going))
+                alive = alive[going]
+        ids, is_sound = download([self.ids, is_sound])
+        if not is_sound:
+            raise UserError(
+                f"{network.checkpoint.name} overflows or predicts NaN. Check its weights, and "
+                "lower any --norm."
+            )
+        spans = zip(ids.tolist(), firsts, self.lengths, strict=True)
+        return [self._until_stop(row[first:stop]) for row, first, stop in spans]
+
+    def _until_stop(self, tokens: list[int]) -> Continuation:
+        stop = next((n for n, token in enumerate(tokens) if token in self.sampling.stops), None)
+        return Continuation(tokens[:stop], stop is not None)
+
+    def _read_prompts(self) -> dict[int, KeysValues]:
+        """The keys and values of all but each prompt's last token, with room for the new ones.
+
+        Lines of one prompt share this work, unless their conditions edit those tokens.
+        """
+        batch = self.batch
+        earlier = np.arange(batch.tokens.shape[1]) < self.lengths[:, None] - 1
+        is_edited = np.zeros(len(batch), bool)
+        for number in set(self.of_line):
+            for edit in self.conditions[number]:
+                is_edited |= (self.of_line == number) & (batch.mask(edit.where) & earlier).any(1)
+        keys = np.stack([np.where(is_edited, self.of_line, -1), batch.members], axis=1)
+        _, lines, shared = np.unique(keys, axis=0, return_index=True, return_inverse=True)
+        order = np.argsort(lines)  # so that the lines of each condition stay together
+        window = self._whole_window(lines[order], self.lengths[lines[order]] - 1)
+        keys_values: dict[int, KeysValues] = {}
+        self._run(window, {}, keys_values)
+        room = (0, 0, 0, batch.tokens.shape[1] - window.columns.shape[1])
+        padded = {
+            block: (torch.nn.functional.pad(k, room), torch.nn.functional.pad(v, room))
+            for block, (k, v) in keys_values.items()
+        }
+        return _of_lines(padded, self.network.put(np.argsort(order)[shared.ravel()]))
+
+    def _one_column(self, lines: np.ndarray, cache: dict[int, KeysValues]) -> Tensor:
+        """The final residual [line, d_model] of each line's newest token, which joins the cache."""
+        columns, rows = self.lengths[lines] - 1, np.arange(len(lines))
+        real = np.ones((len(lines), 1), bool)
+        window = Window(
+            self.batch,
+            self.network.device,
+            lines,
+            columns[:, None],
+            real,
+            (rows, 0 * rows),
+            columns,
+        )
+        newest: dict[int, KeysValues] = {}
+        final = self._run(window, cache, newest)
+        cells = window.put(rows), window.put(columns)
+        for block, pair in newest.items():
+            heads = max(pair[0].shape[1], cache[block][0].shape[1])
+            keys, values = (as_heads(part, heads) for part in cache[block])
+            for whole, new in zip((keys, values), pair, strict=True):
+                line, column = (index.to(whole.device) for index in cells)
+                whole[line, :, column] = as_heads(new, heads)[:, :, 0].to(whole.dtype)
+            cache[block] = keys, values
+        return final
+
+    def _from_start(self, lines: np.ndarray) -> Tensor:
+        """The same without a cache, for a model or an edit that needs whole texts."""
+        return self._run(self._whole_window(lines, self.lengths[lines]), {}, None)
+
+    def _whole_window(self, lines: np.ndarray, lengths: np.ndarray) -> Window:
+        columns = np.arange(max(1, lengths.max()))[None].repeat(len(lines), axis=0)
+        lasts = np.arange(len(lines)), (lengths - 1).clip(0)
+        real = columns < lengths[:, None]
+        return Window(self.batch, self.network.device, lines, columns, real, lasts, 0 * lines)
+
+    def _run(
+        self, window: Window, past: dict[int, KeysValues], keys_values: dict[int, KeysValues] | None
+    ) -> Tensor:
+        network, of_line = self.network, self.of_line[window.lines]
+        numbers = np.unique(of_line).tolist()
+        one = Pass(
+            network,
+            Cells(window, self.constants),
+            {number: self.conditions[number] for number in numbers},
+            [activation(network.final)],
+            own_lines=[window.of_lines(of_line == number) for number in numbers],
+        )
+        ids = self.ids[window.put(window.lines[:, None]), window.put(window.columns)]
+        if self.is_fast:
             blocks = range(network.checkpoint.n_layers)
-            one.step(network.embed(ids, window.layout), blocks, past, keys_values=newest)
+            one.step(network.embed(ids, window.layout), blocks, past, keys_values=keys_values)
         else:
             one.through_bridge(ids)
-        for block, (keys, values) in newest.items():
-            if block in past:
-                keys, values = map(_joined, past[block], (keys, values))
-            past[block] = keys, values
-        if (token := choose(network.log_probs(one.results()[0][0])[0])) in stops:
-            break
-        tokens.append(token)
-    return tokens[len(prompt) :]
+        return one.results()[0][0]
 
 
-def _joined(earlier: Tensor, later: Tensor) -> Tensor:
-    return torch.cat([earlier, later], dim=2)
+def _of_lines(cache: dict[int, KeysValues], lines: Tensor) -> dict[int, KeysValues]:
+    return {
+        block: (k.index_select(0, index := lines.to(k.device)), v.index_select(0, index))
+        for block, (k, v) in cache.items()
+    }

@@ -12,7 +12,7 @@ from torch import Tensor
 from ingest.model.attention import KeysValues
 from ingest.model.engine.edits import Condition, Edit
 from ingest.model.engine.readouts import Reading, Readout
-from ingest.model.engine.windows import Cells
+from ingest.model.engine.windows import Cells, Window
 from ingest.model.network import Network
 from ingest.model.sites import BY_KEY, Site
 from ingest.model.stepper import TAPPED, Step
@@ -41,14 +41,26 @@ class Pass:
         conditions: Mapping[int, Condition],
         readouts: Sequence[Readout],
         kept: Iterable[Site] = (),
+        *,
+        is_trained: bool = False,
+        own_lines: Sequence[Window] = (),
     ) -> None:
-        """`conditions` go by their numbers. The sites in `kept` are read in every cell."""
-        self.network, self.readouts, self.copies = network, readouts, len(conditions)
+        """Prepare the pass. `whole`, `step` or `through_bridge` then runs it.
+
+        Args:
+            conditions: The lists of edits, by their numbers.
+            kept: Sites that are read in every cell.
+            is_trained: Whether gradients must reach the parameters of the edits.
+            own_lines: For each condition, its share of the window's lines. If these are given, the
+                lines are not copied.
+        """
+        self.network, self.readouts = network, readouts
+        self.copies, self._own_lines = 1 if own_lines else len(conditions), own_lines
         self.window = cells.window
         self.reading = Reading(network, cells.window.batch, cells, list(conditions))
         self._cells = [replace(cells, notes={}) for _ in conditions]
         self._edits: dict[Site, dict[int, list[Edit]]] = {}
-        self._may_narrow = cells.window.starts is not None
+        self._may_narrow = cells.window.starts is not None and not own_lines
         for copy, condition in enumerate(conditions.values()):
             for edit in (*cells.window.batch.passages.edits, *condition):
                 self._edits.setdefault(edit.site.all_heads, {}).setdefault(copy, []).append(edit)
@@ -57,7 +69,7 @@ class Pass:
         self._cell_sites = {*kept, *(site for readout in readouts for site in readout.cell_sites)}
         self._early: dict[int, Tensor] = {}
         self._unread = self._row_sites | self._cell_sites
-        self._gradients = any(readout.gradient_of for readout in readouts)
+        self._gradients = is_trained or any(readout.gradient_of for readout in readouts)
 
     def whole(self, tokens: np.ndarray, is_fast: bool) -> None:
         """Run from the embedding on, with the stepper or else with TransformerLens.
@@ -89,9 +101,10 @@ class Pass:
         inputs: dict[int, Tensor | None] | None = None,
         keys_values: dict[int, KeysValues] | None = None,
     ) -> None:
-        """Run blocks of the stepper on their input `x` [line, column, d_model].
+        """Run blocks of the stepper.
 
         Args:
+            x: The first block's input [line, column, d_model], for one copy or for all.
             past: By block, the keys and values of the columns before the window.
             known: What a `TokenTable` holds for the first block.
             inputs: Gets the inputs of the blocks that it has as keys.
@@ -101,7 +114,8 @@ class Pass:
         taps = [(site, self.network.at_home(hook)) for site, hook in hooks if site.part in TAPPED]
         points = [(site, hook) for site, hook in hooks if site.part not in TAPPED]
         narrowed = self._block_to_narrow(inputs or {})
-        x = x.repeat(self.copies, 1, 1) if self.copies > 1 else x
+        if len(x) < self.copies * len(self.window.lines):
+            x = x.repeat(self.copies, 1, 1)
         with self.network.hooked(points, self._gradients), suppress(_StopForwardError):
             for block in range(blocks.start, blocks.stop + 1):
                 if inputs and block in inputs:
@@ -139,12 +153,13 @@ class Pass:
         return [*edits, *((site, partial(self._read, site)) for site in self._unread)]
 
     def _edit(self, site: Site, x: Tensor) -> Tensor:
-        copies = list(x.flatten(2).float().chunk(self.copies))
+        windows = self._own_lines or [self.window] * self.copies
+        copies = list(x.flatten(2).float().split([len(window.lines) for window in windows]))
         for copy, edits in self._edits[site].items():
-            cells = self._cells[copy].within(self.window)
+            cells = self._cells[copy].within(windows[copy])
             for edit in edits:
                 copies[copy] = edit.apply(copies[copy], cells, self.network.heads)
-        edited = torch.cat(copies) if self.copies > 1 else copies[0]
+        edited = torch.cat(copies) if len(copies) > 1 else copies[0]
         return edited.reshape(x.shape).to(x.dtype)
 
     def _read(self, site: Site, x: Tensor) -> Tensor | None:

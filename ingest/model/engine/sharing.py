@@ -8,6 +8,7 @@ the lines share, such as a few-shot prompt, run only once.
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import cast
 
 import numpy as np
 import torch
@@ -42,6 +43,8 @@ class Job:
     """The most cells of several conditions that go through the model together."""
     table: TokenTable | None = None
     constants: dict = field(default_factory=dict)
+    is_trained: bool = False
+    """Whether gradients must reach the parameters of the edits."""
 
     @cached_property
     def given_edits(self) -> list[Edit]:
@@ -116,7 +119,7 @@ def _separate_passes(job: Job, batch: Batch) -> Iterator[Pass]:
         (unedited := Pass(network, cells, {0: []}, [], sites)).whole(batch.tokens, job.is_fast)
         _store(cells, "intact", unedited, sites)
     for number, condition in enumerate(job.conditions):
-        one = Pass(network, cells, {number: condition}, job.readouts)
+        one = Pass(network, cells, {number: condition}, job.readouts, is_trained=job.is_trained)
         one.whole(batch.tokens, job.is_fast)
         yield one
 
@@ -171,16 +174,49 @@ class _SharedPasses:
             yield base
 
         past = {block: self._after_common(block, own) for block, own in (keys_values or {}).items()}
+        if job.is_trained:
+            for window in dict.fromkeys(window for _, window, _ in groups):
+                stairs = sorted((block, numbers) for block, own, numbers in groups if own is window)
+                yield self._staircase(window, stairs, inputs, past)
+            return
         for block, window, numbers in groups:
-            block_input = inputs[block]
-            assert block_input is not None
-            x, shares = window.taken_from(self.whole, block_input), window is not self.whole
+            x = window.taken_from(self.whole, cast(Tensor, inputs[block]))
+            shares = window is not self.whole
             size = max(1, job.side_by_side // window.columns.size) if shares else 1
             for start in range(0, len(numbers), size):
                 conditions = {n: job.conditions[n] for n in numbers[start : start + size]}
                 edited = Pass(self.network, cells.within(window), conditions, job.readouts)
                 edited.step(x, self.all_blocks[block:], past if shares else self.before)
                 yield edited
+
+    def _staircase(
+        self,
+        window: Window,
+        stairs: Sequence[tuple[int, list[int]]],
+        inputs: dict[int, Tensor | None],
+        past: dict[int, KeysValues],
+    ) -> Pass:
+        """Run all the conditions of one window in one matrix, which each joins at its own block.
+
+        A training step has few cells, so this spares reading each weight once for every depth.
+        """
+        job, conditions, streams = self.job, dict[int, Condition](), list[Tensor]()
+        if any(edit.shares_notes for edit in job.edits):  # notes last for one pass only
+            stairs = [(stairs[0][0], [number for _, numbers in stairs for number in numbers])]
+        stops = [*(block for block, _ in stairs[1:]), self.all_blocks.stop]
+        for (block, numbers), stop in zip(stairs, stops, strict=True):
+            conditions |= {number: job.conditions[number] for number in numbers}
+            joining = window.taken_from(self.whole, cast(Tensor, inputs[block]))
+            is_last = stop == self.all_blocks.stop
+            output: dict[int, Tensor | None] = {} if is_last else {stop: None}
+            readouts, cells = job.readouts if is_last else [], self.cells.within(window)
+            stair = Pass(self.network, cells, conditions, readouts, is_trained=True)
+            x = torch.cat([*streams, *[joining] * len(numbers)])
+            stair.step(
+                x, range(block, stop), self.before if window is self.whole else past, (), output
+            )
+            streams = cast(list[Tensor], [*output.values()])
+        return stair
 
     def _first_read_columns(self) -> np.ndarray:
         """[line]. A pattern spans all the columns, so it leaves none to share."""

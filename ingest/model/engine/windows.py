@@ -67,6 +67,11 @@ class Window:
         columns, real = batch.row_columns[:, None], np.ones((count, 1), bool)
         return Window(batch, self.device, batch.row_lines, columns, real, cells)
 
+    def of_lines(self, chosen: np.ndarray) -> "Window":
+        """Some of its lines, by a mask [line], for an edit that is made in those alone."""
+        own = self.lines[chosen], self.columns[chosen], self.real[chosen]
+        return Window(self.batch, self.device, *own, self.row_cells, self.starts)
+
     def of(self, values: np.ndarray) -> np.ndarray:
         """Its part of an array [line, column] of the batch."""
         return values[self.lines[:, None], self.columns]
@@ -107,7 +112,7 @@ class Window:
             inside |= np.eye(width, dtype=bool)
         steps = self.of(batch.steps)
         visible = np.concatenate([earlier, inside], axis=2)
-        key_steps = np.concatenate([batch.steps[:, :past], steps], axis=1)
+        key_steps = np.concatenate([batch.steps[self.lines, :past], steps], axis=1)
         return Layout(self.put(steps), self.put(visible), self.put(key_steps), past)
 
     def at_keys(self, mask: np.ndarray) -> np.ndarray:

@@ -1,0 +1,121 @@
+"""Charts of generated texts under edits, and of the choice of how to steer."""
+
+from typing import Any
+
+import altair as alt
+
+from analysis.charts.patching import heat_map
+from analysis.charts.theme import GREY
+from analysis.experiment.figure import figure
+
+WRITTEN = """SELECT *, if(control = 'none', 'the model', 'random edits') AS reader,
+        CASE metric WHEN 'score' THEN 'judge''s score'
+            WHEN 'logprob' THEN 'log-probability under the intact model'
+            ELSE 'share of repeated trigrams' END AS measure,
+        (condition <> 'intact')::INTEGER + (edit NOTNULL)::INTEGER AS turn
+    FROM generation_summary WHERE metric IN ('score', 'logprob', 'repetition')"""
+
+
+@figure(
+    "generation_summary",
+    command="residb generate",
+    panels=("corpus", "model", "measure"),
+    apart=("measure",),
+    query=f"{WRITTEN} ORDER BY turn, edit, norm",
+    answer=f"""SELECT * EXCLUDE (norm), if(turn = 0, NULL, change) AS moved,
+            change - excess AS random_change,
+            CASE WHEN turn = 0 THEN 'Intact'
+                WHEN change_low ISNULL THEN 'There are too few prompts'
+                WHEN change_low * change_high <= 0 THEN 'The texts do not clearly change'
+                WHEN excess_low ISNULL THEN 'The texts change'
+                WHEN excess_low * excess_high > 0 AND excess * change > 0
+                    THEN 'The texts change, and the edit stands out among random edits'
+                ELSE 'The texts change, but as under random edits' END AS verdict,
+            if(turn = 0, NULL, condition) AS edit_made
+        FROM ({WRITTEN}) WHERE control = 'none'
+        ORDER BY corpus, model, metric <> 'score', metric, turn DESC, abs(change) DESC, condition""",
+    says="{verdict}[[ ({edit_made})]]: the mean {measure} is {value:.2f} ([[95% interval {low:.2f} "
+    "to {high:.2f}, ]]n = {n}).[[ That is a change of {moved:.2f}.]][[ Random edits change it by "
+    "{random_change:.2f}.]]",
+    is_finding=True,
+)
+def generation(base: alt.Chart) -> Any:
+    """How does an edit change what the model writes?"""
+    readers = ["the model", "random edits"]
+    placed = base.encode(
+        alt.Y("condition:N", title=None, sort=None, axis={"labelLimit": 280}),
+        alt.YOffset("reader:N", sort=readers, scale={"paddingOuter": 1}),
+        alt.Color("reader:N", title=None, sort=readers),
+    )
+    x = alt.X("low:Q", title="Mean, with a 95% interval", scale=alt.Scale(zero=False, padding=10))
+    spread = placed.mark_rule(strokeWidth=2).encode(x, alt.X2("high:Q"))
+    return spread + placed.mark_circle(size=60, opacity=1).encode(alt.X("value:Q"))
+
+
+SWEEP = ("corpus", "model", "direction", "metric")
+
+
+@figure(
+    "steering_sweep",
+    command="residb steering DIRECTION --neutral TEXT",
+    panels=SWEEP,
+    apart=("metric",),
+    query="SELECT *, greatest(kl, 1e-5) AS cost, norm > 0 AS is_added FROM steering_sweep",
+    answer="""SELECT * RENAME (depth AS chosen_depth, norm AS length), metric AS measure,
+            CASE WHEN norm ISNULL THEN 'No depth and norm keeps within the budget'
+                WHEN stands_out THEN 'The direction steers, and stands out among random ones'
+                ELSE 'The direction does not stand out among random ones' END AS verdict
+        FROM steering_choice WHERE control = 'none' ORDER BY corpus, model, direction, metric""",
+    says="{verdict}.[[ At depth {chosen_depth} and a norm of {length:g}, it changes the {measure} "
+    "of other prompts by {change:.2f} (n = {n}), and {wrong_way:.0%} of them move the wrong way. "
+    "That costs a KL of {kl:.3f} on neutral text.]] The budget is {max_kl:g}.",
+    is_finding=True,
+)
+def steering_frontier(base: alt.Chart) -> Any:
+    """What does steering gain at each depth, and what does it cost?"""
+    title = "KL on neutral text (nats, log scale); the dashed line is the budget"
+    x = alt.X("cost:Q", title=title, scale=alt.Scale(type="log"), axis={"format": "~g"})
+    y = alt.Y("change:Q", title="Change on the training prompts; the ring is the choice")
+    lines = base.mark_line(point=True, strokeWidth=1.2).encode(
+        x,
+        y,
+        alt.Color(
+            "depth:Q", title="Depth", scale=alt.Scale(scheme="viridis"), legend={"format": "d"}
+        ),
+        detail=["is_added:N", "depth:N"],
+        tooltip=["depth:Q", "norm:Q"],
+    )
+    budget = base.transform_filter("datum.max_kl > 0").mark_rule(color=GREY, strokeDash=[4, 3])
+    ring = base.transform_filter("datum.chosen").mark_point(size=220, color="black", filled=False)
+    return budget.encode(x="max_kl:Q") + lines + ring.encode(x, y)
+
+
+@figure(
+    "steering_sweep",
+    command="residb steering DIRECTION --neutral TEXT",
+    panels=SWEEP,
+    query="""SELECT *, change AS size, metric AS unit,
+            if(count(DISTINCT norm) OVER whole = count(*) OVER (whole_depth),
+                format('{:g}', norm),
+                if(norm < 0, '−1/', '1/') || round(2 ** -round(log2(abs(share))))::INT
+            ) AS length,
+            rank() OVER (whole_depth ORDER BY norm) AS turn
+        FROM steering_sweep
+        WINDOW whole AS (PARTITION BY run), whole_depth AS (PARTITION BY run, depth)""",
+    answer="""SELECT corpus, model, direction, metric, count(*) AS tried,
+            count(*) FILTER (within) AS affordable
+        FROM steering_sweep GROUP BY ALL ORDER BY ALL""",
+    says="Of {tried} depths and norms, {affordable} keep within the budget.",
+)
+def steering_grid(base: alt.Chart) -> Any:
+    """At which depth and norm does steering work?"""
+    title = [
+        "Norm, or share of the depth's median norm.",
+        "× is over the budget, and ○ the choice.",
+    ]
+    order = alt.EncodingSortField("turn", "min")
+    x = alt.X("length:N", sort=order, title=title, axis={"labelAngle": 0})
+    y = alt.Y("depth:O", title="Depth", sort="descending", axis={"labelOverlap": True})
+    marks = base.transform_calculate(mark="datum.chosen ? '○' : datum.within ? '' : '×'")
+    cells = heat_map(base, x, y, "depth:O", "norm:Q", "kl:Q", key="Change")
+    return cells + marks.mark_text(fontSize=13).encode(x, y, text="mark:N")

@@ -1,0 +1,1 @@
+"""What does a model write under an edit, and how is it best steered?"""

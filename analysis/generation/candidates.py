@@ -1,0 +1,61 @@
+"""What `steering` chooses among, and the neutral text on which it measures the cost."""
+
+import re
+from dataclasses import replace
+
+import polars as pl
+
+from analysis.generation.options import SteeringOptions
+from analysis.signals.finding import check_widths, find_signals, with_directions
+from analysis.signals.signal import Scalar
+from analysis.tasks.options import TaskOptions
+from analysis.tasks.task import Task, find_task
+from store.errors import UserError
+from store.folder import Folder
+
+TEXT_TOKENS = 32
+"""The neutral tokens are the starts of many documents, each of this length."""
+
+
+def at_each_depth(store: Folder, task: Task, typed: str, probes: str | None) -> list[Scalar]:
+    """The directions that a name stands for. One without a depth gets each depth that has it."""
+    config, signals, refusals = task.model_config, [], []
+    if "@" in typed or re.match("(neuron|latent|head|mlp|attention|residual):", typed):
+        signals = find_signals(store, task.corpus, config, [typed], probes)
+    else:
+        for depth in range(config.checkpoint.n_layers + 1):
+            try:
+                signals += find_signals(store, task.corpus, config, [typed], probes, depth)
+            except UserError as refusal:
+                refusals.append(refusal)
+        if not signals:
+            raise refusals[len(refusals) // 2]
+    directions = with_directions([*dict.fromkeys(signals)])
+    check_widths(config, directions)
+    if len({signal.site.depth for signal in directions}) < len(directions):
+        raise UserError("Steering takes one direction for each depth. Name one.")
+    return directions
+
+
+def neutral_texts(store: Folder, task: Task, options: SteeringOptions) -> tuple[Task, Task]:
+    """The starts of some documents to choose on, and of as many others to report on."""
+    how = {key: getattr(options, key) for key in ("device", "dtype", "seed")}
+    config, wanted = task.model_config, -(-options.neutral_tokens // TEXT_TOKENS)
+    chosen = TaskOptions(
+        corpus=options.neutral,
+        model=config.checkpoint.name,
+        bos=config.bos,
+        tokens=max(100_000, 200 * options.neutral_tokens),
+        **how,
+    )
+    neutral = find_task(store, chosen)
+    if neutral.has_answers:
+        raise UserError(f"{options.neutral!r} is a task. Give --neutral a corpus of ordinary text.")
+    starts = neutral.rows.sort("turn", "sequence").unique(
+        "cluster", keep="first", maintain_order=True
+    )
+    starts = starts.with_columns(pl.col("prompt").list.head(TEXT_TOKENS))
+    if len(starts) < 2:
+        raise UserError("The neutral text needs two different documents or more. Add some.")
+    choosing, reporting = (replace(neutral, rows=starts[side::2].head(wanted)) for side in (0, 1))
+    return choosing, reporting

@@ -1,0 +1,132 @@
+"""Continue a corpus of prompts: intact, under edits, and under their random controls."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+import polars as pl
+
+from analysis.experiment.declaration import Experiment
+from analysis.experiment.summaries import summary
+from analysis.generation.judging import find_judge, judged
+from analysis.generation.options import GenerateOptions
+from analysis.generation.prompts import instructed, ready_to_continue, require_room
+from analysis.generation.writing import INSTRUCTED, Writing
+from analysis.interventions.conditions import conditions_of, count_conditions, unedited
+from analysis.interventions.edits import Edit, Erasure
+from analysis.interventions.finding import (
+    Intervention,
+    editable,
+    edits_of,
+    find_interventions,
+    inputs_of,
+    nonce_for,
+)
+from analysis.interventions.measuring import INTACT
+from analysis.interventions.requests import Request
+from analysis.tasks.task import Task, find_task
+from ingest.activations.positions import ALL, REPLY
+from ingest.model.engine.batches import Batch
+from ingest.text.retokenizing import for_each_model
+from store.errors import UserError
+from store.folder import Folder
+from store.kinds import Kind
+from store.work import Work, ensure
+
+GENERATION = Kind("generation", latest_by=(), overlapping=False)
+SHARD_TEXTS = 512
+
+
+@for_each_model
+def generate(store: Folder, options: GenerateOptions) -> pl.DataFrame:
+    task = ready_to_continue(find_task(store, options), options.new_tokens)
+    judge = find_judge(options.judge, options.device) if options.judge is not None else None
+    interventions = _interventions(store, task, options)
+    task, config = editable(task, edits := edits_of(interventions)), task.model_config
+    sampling = {
+        key: getattr(options, key) for key in ("new_tokens", "samples", "temperature", "seed")
+    }
+    instruction = options.versus_prompt and f"asked: {options.versus_prompt.strip()}"
+    if options.versus_prompt:
+        require_room(asked := instructed(task, options.versus_prompt), options.new_tokens)
+        task = replace(task, rows=task.rows.with_columns(asked.rows["prompt"].alias(INSTRUCTED)))
+    per_prompt = options.samples * (
+        1 + bool(instruction) + count_conditions(interventions, options.randoms)
+    )
+
+    def build(work: Work) -> None:
+        conditions, listed = conditions_of(work, task, interventions, options.randoms, options.seed)
+        conditions = [INTACT, *(own for own in conditions if own.control != "refit")]
+        writing = Writing(task.unbatched(), conditions, instruction, **sampling)
+        work.map("generate", writing.write, task.shards(max(1, SHARD_TEXTS // per_prompt)))
+        names = [name for name in (INTACT.name, instruction) if name]
+        listed = pl.concat([*(unedited(name, [task.spec, sampling]) for name in names), listed])
+        work.once("conditions", lambda shard: shard.table("generation_conditions", listed))
+        work.once("clusters", task.write_clusters)
+        work.facts |= config.checkpoint.facts
+
+    written = len(task.rows) * per_prompt * options.new_tokens
+    cost = config.cost(
+        2 * (per_prompt * task.tokens + written), config.checkpoint.n_layers, 2 * written
+    )
+    spec = task.spec | sampling | nonce_for(edits, [])
+    spec |= {"interventions": [[own.spec, own.norms] for own in interventions]}
+    spec |= {"instruction": instruction, "randoms": options.randoms if edits else 0}
+    inputs = inputs_of(task, edits)
+    runs = [ensure(store, GENERATION, spec, inputs, build, config.checkpoint.defines, cost)]
+    if judge:
+        runs.append(judged(store, runs[0], judge))
+    return summary(store, *runs)
+
+
+def _interventions(store: Folder, task: Task, options: GenerateOptions) -> list[Intervention]:
+    """As in `behaviour`, but an edit that names no positions reaches the new tokens too."""
+    requests = [replace(own, at=own.at or "all") for own in options.requests]
+    for request in requests:
+        _require_no_counterfactual(request)
+        if "reply" in str(request.at).replace(" ", "").split(",") and request.at != "reply":
+            raise UserError("`reply` holds the last token and the new ones. Give it alone.")
+    found = find_interventions(store, task, requests, options.probes, options.name, [REPLY])
+    if any(edit.reads_counterfactual for edit in edits_of(found)):
+        raise UserError(_NO_COUNTERFACTUAL)
+    return [replace(own, edits=_reaching_new_tokens(own.edits)) for own in found]
+
+
+_NO_COUNTERFACTUAL = (
+    "New tokens have no counterfactual, so `generate` takes no edit that reads one. Ablate to mean "
+    "or zero, or measure the edit with `residb behaviour`."
+)
+
+
+def _require_no_counterfactual(request: Request) -> None:
+    if request.kind == "noise" or request.to == "counterfactual":
+        raise UserError(_NO_COUNTERFACTUAL)
+
+
+def _past_bos(batch: Batch) -> np.ndarray:
+    return batch.positions >= 0
+
+
+def _reaching_new_tokens(edits: Sequence[Edit]) -> tuple[Edit, ...]:
+    """Elsewhere, an erasure at all positions stops at the prompt's end."""
+    return tuple(
+        replace(edit, at=replace(ALL, rule=_past_bos))
+        if isinstance(edit, Erasure) and edit.at == ALL
+        else edit
+        for edit in edits
+    )
+
+
+GENERATE_EXPERIMENT = Experiment(
+    "generate",
+    """Continue each prompt or conversation: intact, under an edit, and under random edits.
+
+    The view generations has the texts. For each condition, it prints the judge's score, how likely
+    the intact model finds the text, and how much the text repeats itself. The scores of a
+    classifier are model-labelled.
+
+    Example: `residb generate --add label:mood@3 --norms 8 --samples 4 --temperature 0.8`""",
+    GenerateOptions,
+    generate,
+    charts=("generation",),
+)

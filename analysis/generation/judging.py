@@ -1,0 +1,65 @@
+"""Score generated texts with a classifier, or with a user's function."""
+
+import uuid
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from analysis.interventions.functions import describe_function
+from ingest.model.classifier import Classifier
+from store.errors import UserError
+from store.folder import Folder
+from store.kinds import Kind
+from store.run import Run
+from store.work import NONCE, Shard, Work, ensure
+
+JUDGEMENT = Kind("judgement", latest_by=())
+SHARD_TEXTS = 4096
+
+
+@dataclass(frozen=True)
+class Judge:
+    name: str
+    spec: dict[str, Any]
+    score: Callable[[list[str]], Any]
+    """From texts to one number for each."""
+
+
+def find_judge(asked: str | Callable, device_names: str | None) -> Judge:
+    if isinstance(asked, str):
+        classifier = Classifier.named(asked)
+        score = partial(classifier.probabilities, device_names=device_names)
+        return Judge(classifier.name, {"digest": classifier.digest}, score)
+    described = describe_function(asked)
+    return Judge(described["name"], {"function": described, NONCE: uuid.uuid4().hex}, asked)
+
+
+def judged(store: Folder, written: Run, judge: Judge) -> Run:
+    """A run with the score of each distinct text. One of only white space gets none."""
+    texts = written.read("generations")["text"].unique().sort()
+    texts = texts.filter(texts.str.strip_chars() != "")
+
+    def build(work: Work) -> None:
+        shards = [texts[start : start + SHARD_TEXTS] for start in range(0, len(texts), SHARD_TEXTS)]
+        work.map("judge", partial(_score, judge, written.id), shards)
+
+    return ensure(store, JUDGEMENT, judge.spec | {"judge": judge.name}, {"texts": written}, build)
+
+
+def _score(judge: Judge, written: str, shard: Shard, texts: pl.Series) -> None:
+    result = judge.score(texts.to_list())
+    try:
+        scores = np.array(result.tolist() if hasattr(result, "tolist") else result, np.float64)
+    except (TypeError, ValueError):
+        scores = np.empty(0)
+    if scores.shape != (len(texts),) or not np.isfinite(scores).all():
+        raise UserError(
+            f"The judge {judge.name} must return one finite number for each of its {len(texts)} "
+            "texts."
+        )
+    rows = pl.DataFrame({"text": texts, "score": scores})
+    shard.table("judgements", rows.with_columns(written=pl.lit(written), judge=pl.lit(judge.name)))

@@ -1,0 +1,211 @@
+"""Choose the depth and the norm at which to add a direction, and report on other prompts."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+import polars as pl
+
+from analysis.experiment.declaration import Experiment
+from analysis.experiment.summaries import summary
+from analysis.generation.candidates import at_each_depth, neutral_texts
+from analysis.generation.options import SteeringOptions
+from analysis.generation.prompts import instructed, require_room
+from analysis.interventions.edits import Addition
+from analysis.interventions.finding import editable, inputs_of, nonce_for
+from analysis.interventions.lengths import median_norm_at, rounded
+from analysis.interventions.means import sample_of
+from analysis.interventions.measuring import INTACT, Condition, measured
+from analysis.interventions.metrics import NAMED, Metric, find_metrics, prompts_for
+from analysis.tasks.grouping import held_out
+from analysis.tasks.task import Task, find_task
+from ingest.activations.positions import ALL, find_positions
+from ingest.activations.sequences import digest_of
+from ingest.text.retokenizing import for_each_model
+from store.errors import UserError
+from store.folder import Folder
+from store.kinds import Kind
+from store.work import Shard, Work, ensure
+
+log = logging.getLogger("residb")
+
+STEERING = Kind("steering", latest_by=("direction", "metric"), overlapping=False)
+SHARES = (-1 / 2, -1 / 4, -1 / 8, -1 / 16, 1 / 16, 1 / 8, 1 / 4, 1 / 2)
+"""The usual norms, as shares of a depth's median norm."""
+
+
+@for_each_model
+def steering(store: Folder, options: SteeringOptions) -> pl.DataFrame:
+    task = find_task(store, options)
+    config, (metric,) = task.model_config, find_metrics(store, task, options.metric)
+    if metric.name in ("kl", "flipped"):
+        raise UserError(f"More {metric.name} is no aim of steering. Use margin, prob or loss.")
+    at = find_positions(store, task.corpus, options.at) if options.at else ALL
+    signals = at_each_depth(store, task, options.direction, options.probes)
+    additions = [Addition.of([signal], None, at, config) for signal in signals]
+    task = editable(task, additions)
+    training, test = (
+        replace(task, rows=r) for r in held_out(store, task.corpus, task.rows, options)
+    )
+    choosing, reporting = neutral_texts(store, task, options)
+    if options.versus_prompt:
+        require_room(instructed(test, options.versus_prompt), 1)
+
+    def build(work: Work) -> None:
+        trial = partial(_try, training, choosing, metric, options.norms)
+        by_depth = work.map("sweep", trial, additions)
+        tried = [
+            (addition, *row)
+            for addition, rows in zip(additions, by_depth, strict=True)
+            for row in rows
+        ]
+        within = [_Trial(*row) for row in tried if row[3] <= options.max_kl]
+        best = max(within, key=lambda own: aim_of(metric) * own.change, default=None)
+        choice = {"signal": None, "depth": None, "norm": None, "kl": None}
+        if best:
+            (signal,), edit = best.addition.signals, replace(best.addition, norm=best.norm)
+            conditions = Condition("steered", (edit,)).with_controls(
+                options.randoms, options.seed, config
+            )
+            work.map(
+                "report", partial(_report, test.unbatched(), metric, conditions), test.shards()
+            )
+            kl = work.once("cost", lambda _: float(_neutral_kl(reporting, [edit])[0]))
+            choice = {
+                "signal": signal.name,
+                "depth": signal.site.depth,
+                "norm": best.norm,
+                "kl": kl,
+            }
+        if options.versus_prompt:
+            asking = partial(_ask, test.unbatched(), metric, options.versus_prompt)
+            work.map("asked", asking, test.shards())
+        choice |= {"depths": len({own.addition for own in within}), "aim": aim_of(metric)}
+        work.once("choice", lambda shard: shard.table("steering_choices", pl.DataFrame([choice])))
+        work.once("clusters", test.write_clusters)
+        work.facts |= config.checkpoint.facts
+
+    trials = len(additions) * len(options.norms or SHARES)
+    tokens = trials * (training.tokens + choosing.tokens) / 2 + options.randoms * test.tokens
+    cost = config.cost(tokens, config.checkpoint.n_layers, trials * choosing.tokens)
+    spec = (
+        task.spec
+        | nonce_for([], [metric])
+        | {
+            "direction": options.direction,
+            "additions": [addition.spec for addition in additions],
+            "metric": metric.name,
+            "function": metric.function,
+            "sides": [digest_of(side.rows) for side in (training, test, choosing, reporting)],
+        }
+    )
+    saved = ("norms", "max_kl", "neutral_tokens", "versus_prompt", "randoms", "seed")
+    spec |= {key: getattr(options, key) for key in saved}
+    inputs = inputs_of(task, additions) | {"neutral": choosing.corpus}
+    table = summary(
+        store, ensure(store, STEERING, spec, inputs, build, config.checkpoint.defines, cost)
+    )
+    if table.filter(control="none")["norm"].has_nulls():
+        log.warning(
+            "No depth and norm keeps within a KL of %g. The view steering_sweep has what each "
+            "costs. Raise --max-kl, or try smaller --norms.",
+            options.max_kl,
+        )
+    return table
+
+
+def aim_of(metric: Metric) -> int:
+    """1 if steering is to raise the metric, and −1 if it is to lower it."""
+    return -1 if metric.name == "loss" else 1
+
+
+@dataclass(frozen=True)
+class _Trial:
+    addition: Addition
+    norm: float
+    change: float
+    kl: float
+
+
+def _try(
+    training: Task,
+    neutral: Task,
+    metric: Metric,
+    norms: Sequence[float],
+    shard: Shard,
+    addition: Addition,
+) -> list[list[float]]:
+    """For one depth: each norm, with its change on the training prompts and its KL."""
+    config, (signal,) = training.model_config, addition.signals
+    sample = sample_of(training, with_text=not training.has_answers)
+    median = median_norm_at(config.load(), sample.passages, signal.site)
+    norms = sorted(set(norms)) or rounded(median, SHARES, 2)
+    edits = [replace(addition, norm=norm) for norm in norms]
+    conditions = [Condition("steered", (edit,)) for edit in edits]
+    changes = np.hstack(
+        [_changes(training, rows, metric, conditions) for rows in training.shards()]
+    )
+    rows = pl.DataFrame(
+        {"norm": norms, "change": changes.mean(1, float), "kl": _neutral_kl(neutral, edits)}
+    )
+    listed = rows.with_columns(
+        signal=pl.lit(signal.name), depth=signal.site.depth, median_norm=median, n=changes.shape[1]
+    )
+    shard.table("steering_trials", listed)
+    return [list(row) for row in rows.rows()]
+
+
+def _changes(
+    task: Task, rows: pl.DataFrame, metric: Metric, conditions: Sequence[Condition]
+) -> np.ndarray:
+    """[condition, prompt]"""
+    prompts = prompts_for(task, rows, [metric])
+    (values,) = measured(task.model_config, prompts, [INTACT, *conditions], [metric])
+    return values[1:] - values[0]
+
+
+def _neutral_kl(neutral: Task, edits: Sequence[Addition]) -> np.ndarray:
+    """[edit]: the mean KL divergence over the texts' positions, with the edit made at all."""
+    conditions = [Condition("steered", (replace(edit, at=ALL),)) for edit in edits]
+    texts = prompts_for(neutral, neutral.rows, [NAMED["kl"]])
+    (by_text,) = measured(neutral.model_config, texts, conditions, [NAMED["kl"]])
+    return np.average(by_text, 1, neutral.rows["prompt"].list.len().to_numpy())
+
+
+def _report(
+    task: Task, metric: Metric, conditions: Sequence[Condition], shard: Shard, rows: pl.DataFrame
+) -> None:
+    tables = [
+        rows.select("document", control=pl.lit(own.control), draw=own.draw, change=changes)
+        for own, changes in zip(conditions, _changes(task, rows, metric, conditions), strict=True)
+    ]
+    shard.table("steering_changes", pl.concat(tables))
+
+
+def _ask(task: Task, metric: Metric, instruction: str, shard: Shard, rows: pl.DataFrame) -> None:
+    if metric.name == "loss":
+        raise UserError("An instruction changes the text whose loss is taken. Use another metric.")
+    plain, asked = (
+        measured(task.model_config, prompts_for(task, own, [metric]), [INTACT], [metric])[0][0]
+        for own in (rows, instructed(replace(task, rows=rows), instruction).rows)
+    )
+    changes = rows.select("document", control=pl.lit("prompt"), draw=0, change=asked - plain)
+    shard.table("steering_changes", changes)
+
+
+STEERING_EXPERIMENT = Experiment(
+    "steering",
+    """Choose the depth and the norm at which adding a direction does most, within a budget.
+
+    On the training prompts it takes the largest rise in the metric, or fall in a loss, whose KL on
+    the neutral text is within --max-kl. It reports that choice on the other prompts, beside random
+    directions. `wrong_way` is the share of prompts that move against it. The view steering_sweep
+    has all that was tried.
+
+    Example: `residb steering label:mood --corpus reviews --neutral pile --max-kl 0.1`""",
+    SteeringOptions,
+    steering,
+    charts=("steering_frontier", "steering_grid"),
+)

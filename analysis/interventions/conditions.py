@@ -1,0 +1,42 @@
+"""From a command's interventions to its conditions, with their controls and their means."""
+
+from collections.abc import Sequence
+
+import polars as pl
+
+from analysis.interventions.finding import Intervention, nonce_for
+from analysis.interventions.lengths import BOTH_WAYS
+from analysis.interventions.means import sample_of
+from analysis.interventions.measuring import Condition, with_means
+from analysis.tasks.task import Task
+from store.files import json_digest
+from store.work import Work
+
+LISTED = {"condition": str, "edit": str, "norm": float, "definition": str}
+"""What describes a condition. Runs that agree in `definition` measured the same thing."""
+
+
+def conditions_of(
+    work: Work, task: Task, interventions: Sequence[Intervention], randoms: int, seed: int
+) -> tuple[list[Condition], pl.DataFrame]:
+    """The edited conditions, each followed by its controls, and a row of `LISTED` for each edit."""
+    config, conditions, rows = task.model_config, [], []
+    for number, intervention in enumerate(interventions):
+        definition = json_digest([task.spec, intervention.spec, nonce_for(intervention.edits, [])])
+        for name, norm, edits in intervention.at_each_norm(task, work, f"norm{number}"):
+            conditions += Condition(name, edits).with_controls(randoms, seed, config)
+            rows.append((name, intervention.words, norm, definition))
+    if conditions:
+        conditions = with_means(conditions, sample_of(task), config)
+    return conditions, pl.DataFrame(rows, LISTED, orient="row")
+
+
+def unedited(name: str, definition: object) -> pl.DataFrame:
+    """The row of `LISTED` for a condition that edits no activation."""
+    return pl.DataFrame([(name, None, None, json_digest(definition))], LISTED, orient="row")
+
+
+def count_conditions(interventions: Sequence[Intervention], randoms: int) -> int:
+    """About how many `conditions_of` gives, for an estimate."""
+    lengths = (len(own.norms or BOTH_WAYS) if own.swept else 1 for own in interventions)
+    return sum(lengths) * (1 + randoms)

@@ -1,0 +1,68 @@
+"""Choose each line's next token on the device, with random numbers that belong to its prompt."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from torch import Tensor
+
+from ingest.model.network import Network
+
+_WORD = 2**32 - 1
+
+
+@dataclass(frozen=True)
+class Sampling:
+    new_tokens: int
+    tokens: np.ndarray
+    """The ids that may be chosen. A model often has more rows than its tokenizer has tokens."""
+    stops: Sequence[int] = ()
+    """The tokens that end a text."""
+    samples: int = 1
+    temperature: float = 0
+    """0 takes the likeliest token."""
+    seed: int = 0
+
+
+class Sampler:
+    """Samples by Gumbel's trick. A step's noise depends on the prompt, the sample's number and the
+    seed, so two conditions write the same text until an edit changes which token wins."""
+
+    def __init__(
+        self,
+        network: Network,
+        sampling: Sampling,
+        prompts: Sequence[np.ndarray],
+        samples: np.ndarray,
+    ) -> None:
+        self.temperature, self.put = sampling.temperature, network.put
+        barred = np.full(network.checkpoint.vocabulary, -np.inf, np.float32)
+        barred[sampling.tokens[sampling.tokens < len(barred)]] = 0
+        self.barred = self.put(barred)
+        self.keys = np.stack(
+            [
+                np.random.default_rng([sampling.seed, sample, len(prompt), *prompt]).integers(
+                    _WORD, size=sampling.new_tokens
+                )
+                for prompt, sample in zip(prompts, samples, strict=True)
+            ]
+        )
+        """[line, step]"""
+        self.mixed_ids = _mixed(self.put(np.arange(len(barred))))
+
+    def choose(self, logits: Tensor, lines: np.ndarray, step: int) -> Tensor:
+        """[line]: the next token of these lines, from their logits [line, vocabulary]."""
+        scores = logits + self.barred
+        if self.temperature:
+            keys, shared = np.unique(self.keys[lines, step], return_inverse=True)
+            bits = _mixed(self.mixed_ids ^ self.put(keys)[:, None]) >> 9
+            uniform = (bits.float() + 0.5) / 2**23
+            scores = scores - self.temperature * (-uniform.log()).log()[self.put(shared)]
+        return scores.argmax(1)
+
+
+def _mixed(x: Tensor) -> Tensor:
+    """A well-mixed function of 32 bits, which is the same on every device."""
+    for _ in range(2):
+        x = (x ^ (x >> 16)) * 73_244_475 & _WORD
+    return x ^ (x >> 16)

@@ -1,0 +1,138 @@
+"""Train the parameters of edits by gradient descent, while the model's own weights stay fixed.
+
+Many conditions train side by side. They share the unedited passes, and each starts at its first
+edited block and token. Their parameters are separate, so each learns what it would learn alone.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ingest.model.device import download, room_for
+from ingest.model.engine.batches import Batch, in_batches
+from ingest.model.engine.edits import Condition
+from ingest.model.engine.passages import Passages
+from ingest.model.engine.readouts import Reading, Readout
+from ingest.model.engine.running import WORKING_WIDTHS
+from ingest.model.engine.sharing import Job, passes
+from ingest.model.network import Network
+from store.errors import UserError
+from store.files import atomic_write
+from store.progress import Progress
+
+WARM_UP_SHARE = 0.1
+SAVED_EVERY = 20
+"""The number of steps between two saves of the optimiser's state."""
+ROOM_ON_HOST = 2**28
+"""The float32 values that a CPU may hold for one backward pass."""
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """Adam, with a rate that rises linearly for a tenth of the steps and then falls to 0."""
+
+    steps: int
+    batch: int
+    """The passages of one step."""
+    rate: float
+    seed: int
+
+    def rate_at(self, step: int) -> float:
+        warm_up = WARM_UP_SHARE * self.steps
+        if step < warm_up:
+            return self.rate * step / warm_up
+        return self.rate * (self.steps - step) / (self.steps - warm_up)
+
+    def batches(self, passages: int) -> np.ndarray:
+        """[step, passage]: the passages are gone through again and again, in new orders."""
+        rng, size = np.random.default_rng(self.seed), min(self.batch, passages)
+        usable = passages - passages % size
+        rounds = -(-self.steps * size // usable)
+        orders = [rng.permutation(passages)[:usable] for _ in range(rounds)]
+        return np.concatenate(orders).reshape(-1, size)[: self.steps]
+
+
+def train(
+    network: Network,
+    passages: Passages,
+    conditions: Sequence[Condition],
+    parameters: Sequence[Tensor],
+    loss: Readout,
+    schedule: Schedule,
+    saved_at: Path | None = None,
+) -> list[Tensor]:
+    """Lower each condition's mean loss over the passages, and return the parameters on the host.
+
+    Args:
+        network: The model.
+        passages: The training texts.
+        conditions: Lists of edits whose changes use the parameters.
+        parameters: Tensors on the model's device that require gradients. They change in place.
+        loss: A readout of the final residual, with one number for each passage.
+        schedule: The steps, and the order of the passages.
+        saved_at: A file for the state, from which a later call with the same arguments resumes.
+    """
+    optimiser, done, constants = torch.optim.Adam(parameters), 0, dict[int, tuple]()
+    if saved_at and saved_at.exists():
+        done, values, state = torch.load(saved_at, network.device)
+        optimiser.load_state_dict(state)
+        for parameter, value in zip(parameters, values, strict=True):
+            parameter.detach().copy_(value)
+    batches = schedule.batches(len(passages))
+    for step in Progress(range(done, schedule.steps), "training", unit="step"):
+        optimiser.zero_grad()
+        add_gradients(network, passages, batches[step], conditions, loss, constants)
+        optimiser.param_groups[0]["lr"] = schedule.rate_at(step)
+        optimiser.step()
+        if saved_at and (step + 1) % SAVED_EVERY == 0:
+            with atomic_write(saved_at) as temporary:
+                torch.save((step + 1, [*parameters], optimiser.state_dict()), temporary)
+    trained = download([parameter.detach() for parameter in parameters])
+    if not all(parameter.isfinite().all() for parameter in trained):
+        raise UserError("The training diverged. Check the model's weights, and lower --rate.")
+    return trained
+
+
+def add_gradients(
+    network: Network,
+    passages: Passages,
+    members: np.ndarray,
+    conditions: Sequence[Condition],
+    loss: Readout,
+    constants: dict,
+) -> None:
+    """Add to the parameters' gradients those of each condition's mean loss on the `members`."""
+    checkpoint = network.checkpoint
+    for_a_cell = WORKING_WIDTHS * checkpoint.d_model * checkpoint.n_layers
+    cells = max(1, room_for(network.device, ROOM_ON_HOST) // for_a_cell)
+    for batch in in_batches(passages, network.bos, cells, network.long_from, members):
+        network.require_room(int(batch.steps[batch.real].max()) + 1)
+        side_by_side = max(1, cells // batch.tokens.size)
+        for start in range(0, len(conditions), side_by_side):
+            together = conditions[start : start + side_by_side]
+            job = Job(network, passages, together, [loss], cells, None, constants, is_trained=True)
+            with torch.enable_grad():
+                for reading in _readings(job, batch):
+                    total = loss.reduce(reading).sum() / len(members)
+                    total.backward()
+
+
+def _readings(job: Job, batch: Batch) -> Iterator[Reading]:
+    """One reading of all the job's conditions, so that they share the product with the unembedding.
+
+    Off the fast path each pass holds the whole model's activations, so each is read alone.
+    """
+    readings = (finished.reading for finished in passes(job, batch))
+    if not job.shares_work:
+        yield from readings
+        return
+    final, listed = job.network.final, [*readings]
+    yield replace(
+        listed[0],
+        conditions=[number for reading in listed for number in reading.conditions],
+        at_rows={final: torch.cat([reading.at(final) for reading in listed])},
+    )

@@ -1,0 +1,56 @@
+-- The mean of one measure of the texts under one condition. Random edits are averaged.
+-- Key: corpus, model, condition, control, metric
+-- condition, control, edit, norm: As in generations.
+-- metric: score, logprob, repetition, tokens or ended. A text that lacks it is left out, with the
+--   intact text that it is paired with.
+-- judge: The judge of the score.
+-- n, texts: The prompts, and their texts under one edit.
+-- value, low, high: The mean, with a 95% interval over the groups of prompts.
+-- change, change_low, change_high: The mean change from the intact text of the same prompt and
+--   sample.
+-- excess, excess_low, excess_high: In an edit's row, its change less that of the random edits. The
+--   interval includes how much those differ.
+WITH judged AS (
+    SELECT written AS run, text, judge, score FROM stored.judgements QUALIFY is_latest(precedence, written)
+),
+measures AS MATERIALIZED (
+    UNPIVOT (
+        SELECT
+            run, corpus, model, document, condition, control, draw, sample, judge, score, logprob,
+            repetition, tokens::DOUBLE AS tokens, ended::DOUBLE AS ended
+        FROM stored.generations LEFT JOIN judged USING (run, text)
+    ) ON score, logprob, repetition, tokens, ended INTO NAME metric VALUE value
+),
+shown AS (SELECT DISTINCT run, condition, edit, norm FROM generations),
+intact AS (SELECT run, document, sample, metric, value AS intact FROM measures WHERE condition = 'intact'),
+paired AS MATERIALIZED (
+    SELECT
+        struct_pack(run, condition, metric, control) AS own, m.corpus, m.model, document, draw, cluster,
+        if(metric = 'score', judge, NULL) AS judge, value, value - intact AS change
+    FROM measures m SEMI JOIN shown USING (run, condition)
+    JOIN intact USING (run, document, sample, metric) JOIN stored.task_clusters USING (run, document)
+),
+by_draw AS (SELECT own, cluster, draw, count(*) AS size, sum(change) AS change FROM paired GROUP BY ALL),
+of_values AS (SELECT own AS study, sum(value) AS x, count(*) AS weight FROM paired GROUP BY own, cluster),
+of_changes AS (
+    SELECT own AS study, cluster, 'none' AS control, 0 AS draw, sum(change) AS x, sum(size) AS weight
+    FROM by_draw GROUP BY own, cluster
+    UNION ALL
+    SELECT
+        struct_pack(run := own.run, condition := own.condition, metric := own.metric, control := 'none'),
+        cluster, 'random', draw, change, size
+    FROM by_draw WHERE own.control = 'random'
+),
+means AS (
+    SELECT
+        unnest(own), corpus, model, judge, count(DISTINCT document) AS n,
+        count(*) // count(DISTINCT draw) AS texts, avg(value) AS value
+    FROM paired GROUP BY own, corpus, model, judge
+)
+SELECT
+    run, corpus, model, condition, control, metric, judge, n, texts, value, low, high, change, change_low,
+    change_high, excess, excess_low, excess_high, edit, norm
+FROM means
+JOIN shown USING (run, condition)
+LEFT JOIN mean_interval_by('of_values') USING (run, condition, metric, control)
+JOIN change_by('of_changes') USING (run, condition, metric, control)

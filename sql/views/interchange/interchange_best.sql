@@ -1,0 +1,31 @@
+-- The place at which each method's swap has its largest effect. As that place is chosen on the same
+-- prompts, the intervals are widened for the number of places.
+-- Key: corpus, model, method, rank, control, metric
+-- span, component, method, control, metric, flipped, probe_accuracy, n: As in interchange_effects.
+-- rank: The highest of the method's ranks in its run. For whole, it is the width.
+-- effect, low, high, selectivity, selectivity_low, selectivity_high: As there, but widened.
+-- whole: The effect of swapping the whole vector at the same place.
+-- places: The number of places that it was chosen from.
+WITH effects AS MATERIALIZED (
+    SELECT
+        * REPLACE (max(rank) OVER (PARTITION BY run, method) AS rank),
+        any_value(effect) FILTER (method = 'whole')
+            OVER (PARTITION BY corpus, model, span, component, control, metric) AS whole
+    FROM interchange_effects WHERE control <> 'arbitrary'
+),
+draws AS (SELECT run, max(draw) + 1 AS draws FROM stored.interchange_scores GROUP BY run),
+best AS (
+    SELECT
+        *, count(*) OVER same AS places, widening_for(places, groups - 1) AS wider,
+        widening_for(places, least(groups, draws) - 1) AS wider_between_draws
+    FROM effects JOIN draws USING (run)
+    WINDOW same AS (PARTITION BY corpus, model, method, rank, control, metric)
+    QUALIFY 1 = row_number() OVER (same ORDER BY abs(effect) DESC, place)
+)
+SELECT
+    run, corpus, model, method, rank, control, metric, span, component, effect,
+    effect - wider * (effect - low) AS low, effect + wider * (high - effect) AS high, whole, flipped,
+    selectivity, selectivity - wider_between_draws * (selectivity - selectivity_low) AS selectivity_low,
+    selectivity + wider_between_draws * (selectivity_high - selectivity) AS selectivity_high,
+    probe_accuracy, n, places
+FROM best
