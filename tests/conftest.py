@@ -319,6 +319,8 @@ def tasked(tmp_path_factory, tiny):
     steps = [save_model(root / f"run-step{step}", "neox", seed=step) for step in (7, 70)]
     task = {"corpus": "animals", "model": steps[0]}
     store.ingest(task_rows(), **TASK, **task)
+    store.ingest(task_rows(30), **TASK, spans="animal", corpus="roles", model=steps[0])
+    roles = {"corpus": "roles", "model": steps[0]}
     store.ingest(task_rows(40, seed=1), text_column="prompt", corpus="more", model=steps[0])
     store.probe_labels("animal", depths=1, test_on=["animals", "more"], model=steps[0])
     store.behaviour(corpus="animals", model=steps, controls="random-weights", counts="more")
@@ -332,7 +334,18 @@ def tasked(tmp_path_factory, tiny):
         store.circuit(**task, level=level, sizes=[2, 5, 9], steps=2)
     store.circuit(corpus="animals", model=steps[1], sizes=2, method="attribution", randoms=0)
     store.heads(**task)
+    store.heads(**roles)
+    store.behaviour(**roles, knockout="attention:*", each=True, keys="animal", at="last", randoms=2)
+    store.patch(**roles, over="residual", by="span")
+    store.patch(**roles, over="heads", into="head:2.0.q,mlp:2")
+    store.circuit(**roles, method="attribution", randoms=0, check=0, ranking="signed")
+    store.circuit(**roles, method="attribution", randoms=0, check=0)
+    store.interchange("animal", **roles, depths=[1, 2], steps=4, randoms=2)
+    writing = {"new_tokens": 5, "randoms": 2, "versus_prompt": " <b>we sat", **roles}
+    store.generate(add="das:last@1", norms=[4], judge=lambda texts: [*map(len, texts)], **writing)
+    store.steering("das:last", **task, neutral="more", max_kl=0.5, randoms=3, neutral_tokens=64)
     text = {"corpus": "more", "model": steps[0]}
+    store.behaviour(add="das:last@1", norms=2, randoms=0, **text)
     store.usage.ablation("head:0.0", "head:1.0", split="all", **text)
     checked = store.sql("FROM patch_checks WHERE component LIKE 'neuron:%' ORDER BY component")
     store.explain(checked["component"][0], **task)

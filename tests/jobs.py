@@ -11,10 +11,10 @@ import torch
 from polars.testing import assert_frame_equal
 
 import residb
-from analysis.circuits import patch as patching
-from analysis.circuits import sweeps  # noqa: F401
+from analysis.circuits import summing, sweeps  # noqa: F401
 from analysis.dictionary import latent_counts, saving, train  # noqa: F401
 from analysis.directions import fitting
+from analysis.generation import generate
 from analysis.methods import erasers  # noqa: F401
 from analysis.signals import values  # noqa: F401
 from analysis.usage import tuned_lens  # noqa: F401
@@ -27,10 +27,13 @@ ERASING = {"top": 2, "depth": 1, "positives": 50}
 SAE = {"depth": 1, "latents": 16, "sparsity": 3, "tokens": 1280, "batch": 64}
 
 
-def _patch(store, **options):
-    model = store.sql("SELECT any_value(tokenizer) FROM corpora").item()
-    store.ingest(task_rows(12), **TASK, corpus="task", model=model)
-    store.patch(corpus="task", over="heads", method="attribution", check=1, **options)
+def _on_a_task(command, prompts=12, **settings):
+    def job(store, **options):
+        model = store.sql("SELECT any_value(tokenizer) FROM corpora").item()
+        store.ingest(task_rows(prompts), **TASK, corpus="task", model=model)
+        getattr(store, command)(corpus="task", **settings, **options)
+
+    return job
 
 
 JOBS = {
@@ -55,7 +58,12 @@ JOBS = {
         "ablation_effects",
     ),
     "pairs": (lambda s, **o: s.usage("pairs", top=9, references=3, **o), "pair_effects"),
-    "patch": (_patch, "patch_effects"),
+    "patch": (_on_a_task("patch", over="heads", method="attribution", check=1), "patch_effects"),
+    "interchange": (
+        _on_a_task("interchange", 16, depths=1, steps=2, randoms=1),
+        "interchange_effects",
+    ),
+    "generate": (_on_a_task("generate", ablate="mlp:1", new_tokens=2, randoms=1), "generations"),
     "sae": (lambda s, **o: s.sae("train", **SAE, **o), "dictionaries"),
 }
 """How to start it, and a view or stored table with its results."""
@@ -71,7 +79,8 @@ def shrink_shards(patch=setattr):
     patch(tokenization, "SHARD_CHARACTERS", 20_000)
     patch(capture, "SHARD_TOKENS", 4000)
     patch(sequences, "SHARD_TOKENS", 400)
-    patch(patching, "SHARD_PROMPTS", 5)
+    patch(summing, "SHARD_PROMPTS", 5)
+    patch(generate, "SHARD_TEXTS", 15)
     patch(fitting, "BLOCK", 3)
     patch(train, "SHARD_POSITIONS", 320)
 

@@ -85,6 +85,12 @@ COMMANDS = {
     "attribution": lambda s, n, **o: s.patch(
         over="neurons", method="integrated", steps=n, check=n, **ANIMALS, **o
     ),
+    "interchange": lambda s, n, **o: s.interchange(
+        depths=1, steps=2 * n, randoms=1, **ANIMALS, **o
+    ),
+    "generate": lambda s, n, **o: s.generate(
+        ablate="mlp:1", to="zero", new_tokens=2 * n, randoms=1, **ANIMALS, **o
+    ),
     "edges": lambda s, n, **o: s.circuit(
         level="edges", sizes=[2, 5, 9][:n], steps=n, randoms=1, **ANIMALS, **o
     ),
@@ -105,6 +111,12 @@ ONCE = {
     ),
     "direct": lambda s, **o: s.patch(method="direct", **ANIMALS, **o),
     "erased label": lambda s, **o: s.behaviour(erase="label:animal@1", randoms=1, **ANIMALS, **o),
+    "steering": lambda s, **o: s.steering(
+        "neuron:1.3", neutral="words", neutral_tokens=64, randoms=2, **ANIMALS, **o
+    ),
+    "paths": lambda s, **o: s.patch(
+        over="heads", into="head:2.0.q", through="mlps", **ANIMALS, **o
+    ),
     "promotes": lambda s, **o: s.promotes("neuron:1.3", **TEXT, **o),
     "steer": lambda s, **o: s.usage.steer(
         " the cat", signal="neuron:1.3", norm=1, generate=3, **TEXT, **o

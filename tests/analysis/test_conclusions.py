@@ -70,7 +70,7 @@ def test_the_excess_loss_and_its_interval(study):
         erased, random = (rows.filter(edit=edit) for edit in ("erased", "random"))
         size, elsewhere = erased["positions"].sum(), erased.filter(~pl.col("own"))
         assert row["excess"] == pytest.approx(
-            (erased["change"].sum() - random["change"].sum()) / size
+            (erased["change"].sum() - random["change"].sum() / random["draw"].n_unique()) / size
         )
         assert row["base_loss"] == pytest.approx(erased["base"].sum() / size)
         assert row["other_change"] == pytest.approx(

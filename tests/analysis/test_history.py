@@ -49,7 +49,8 @@ def test_a_command_after_any_others_equals_that_command_in_a_fresh_store(store, 
         OTHERS[index](store)
     for name in rng.permutation(list(COMMANDS)):
         assert len(expected[name]) > 0
-        assert_frame_equal(COMMANDS[name](store), expected[name], rel_tol=1e-6, abs_tol=1e-7)
+        rows = (own.drop("run") for own in (COMMANDS[name](store), expected[name]))
+        assert_frame_equal(*rows, rel_tol=1e-6, abs_tol=1e-7)
 
 
 def test_named_runs_stand_in_and_supporting_runs_replace_nothing(store):

@@ -13,11 +13,13 @@ from tests.conftest import WORDS, labelled_rows, make_texts, save_model, task_ro
 
 app = command_line()
 ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PROSE = ("is", "also", "has", "reads")
+"""Words that follow the name where a sentence starts a line with it."""
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
 @pytest.mark.parametrize(
-    "name", ["docs/commands.md", "docs/python.md", "docs/views.md", "residb/methods.pyi"]
+    "name", ["docs/commands.md", "docs/python-reference.md", "docs/views.md", "residb/methods.pyi"]
 )
 def test_the_reference_is_current(name):
     render = runpy.run_path(str(ROOT / "docs/generate.py"))["render"]
@@ -41,12 +43,13 @@ def commands_of(page):
         for head, rest in lines
         if "'s " not in rest or '"' in rest
     ]
-    return [arguments for arguments in commands if arguments and arguments[0] in app]
+    return [arguments for arguments in commands if arguments and arguments[0] not in PROSE]
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_the_commands_of_a_page_parse_and_its_links_lead_somewhere(page):
     for arguments in commands_of(page):
+        assert arguments[0] in app, arguments
         assert app.parse_args(arguments, exit_on_error=False, print_error=False)
     for link in re.findall(r"\]\((?!http)([^)#]+)", page.read_text(encoding="utf-8")):
         assert (page.parent / link).exists()
@@ -124,3 +127,13 @@ def test_the_readme_and_the_tutorial_run(cli, tiny, shard, tmp_path, monkeypatch
     exec(example, found := {})
     assert found["top"].shape == (5, 48)
     assert not found["steered"].equal(found["plain"])
+
+
+def test_the_python_guide_runs(tiny, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    task_rows(8).rename({"other": "counterfactual"}).write_csv("task.csv")
+    examples = re.findall(r"(?s)```python\n(.*?)```", (ROOT / "docs/python.md").read_text("utf-8"))
+    exec("\n".join(examples).replace("openai-community/gpt2", tiny["gpt2"]), found := {})
+    assert found["compared"].filter(condition="intact")["margin"].n_unique() == 2
+    conditions = set(found["store"].sql("FROM behaviour_summary")["condition"])
+    assert {"both", "edit mlp:0 with halfway at animal"} <= conditions

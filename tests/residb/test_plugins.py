@@ -5,12 +5,15 @@ import os
 import subprocess
 import sys
 import tomllib
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+import polars as pl
 import torch
 
 from analysis.experiment.registry import entries
+from residb import plugins
 from tests.conftest import plain_model
 
 EXAMPLE = Path(__file__).parents[2] / "examples/residual-norms"
@@ -77,3 +80,23 @@ def test_a_plugin_whose_code_changed_runs_again(store, tmp_path):
         printed = subprocess.check_output([*line, "--store", store.folder.path], **settings)
         medians.append(np.array([row["median_norm"] for row in json.loads(printed)]))
     np.testing.assert_allclose(medians[1], 2 * medians[0])
+
+
+def test_a_plugin_edits_and_measures_as_behaviour_does(store, tmp_path):
+    @dataclass(frozen=True, kw_only=True)
+    class Options(plugins.TaskOptions, plugins.MetricOptions, plugins.EditOptions):
+        pass
+
+    keywords = {"ablate": ["mlp:1"], "tokens": 300}
+    task = plugins.find_task(store.folder, options := Options(**keywords))
+    metrics = plugins.find_metrics(store.folder, task, options.metric)
+    found = plugins.find_interventions(store.folder, task, options.requests, None)
+    conditions, _ = plugins.conditions_of(plugins.Work(tmp_path / "work"), task, found, 2, 0)
+    prompts = plugins.prompts_for(task, task.rows, metrics)
+    rows = plugins.measure(task.model_config, prompts, conditions, metrics, ["document"])
+    store.behaviour(**keywords, randoms=2)
+    whole = task.rows.filter(pl.col("document").is_unique()).select("document")
+    expected = store.sql("FROM behaviour_scores").join(whole, "document")
+    pairs = rows.join(expected, ["document", "condition", "control", "draw"])
+    assert len(pairs) == 3 * len(whole) > 0
+    np.testing.assert_allclose(pairs["loss"], pairs["value"], atol=1e-5)

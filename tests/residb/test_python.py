@@ -116,7 +116,7 @@ def test_a_keyword_is_taken_in_its_flags_type_or_refused(store):
         store.advantage(top=top)
     assert len(store.runs()) == before
     for top in ("3", 2.5, True, [3]):
-        with pytest.raises(residb.UserError, match="top takes int"):
+        with pytest.raises(residb.UserError, match="top takes a valid integer"):
             store.advantage(top=top)
 
 

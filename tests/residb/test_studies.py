@@ -14,7 +14,13 @@ from residb.methods import signature_of
 
 ROOT = Path(__file__).parents[2]
 SCRIPTS = sorted(set(ROOT.glob("studies/*.py")) - {ROOT / "studies/page.py"})
-NEED_THEIR_OWN_DATA = ("agreement-parts", "erasure", "ioi-heads", "othello-differences")
+NEED_THEIR_OWN_DATA = (
+    "agreement-parts",
+    "erasure",
+    "ioi-backups",
+    "ioi-heads",
+    "othello-differences",
+)
 """The tests' stores lack these tables' methods, sizes or seeds, so only their columns are
 checked."""
 
@@ -87,3 +93,11 @@ def test_a_table_and_a_claim_are_rewritten_in_place(tmp_path):
     ]
     with pytest.raises(SystemExit, match="no rows"):
         table("t", pl.DataFrame({"n": []}))
+
+
+def test_the_studies_import_only_public_names():
+    for script in ROOT.glob("studies/*.py"):
+        modules = re.findall(
+            r"(?m)^(?:from|import) ((?:analysis|ingest|store|residb)\S*)", script.read_text("utf-8")
+        )
+        assert set(modules) <= {"residb", "residb.plugins", "residb.engine"}, script.name

@@ -198,7 +198,8 @@ def test_a_query_leaves_nothing_behind_for_the_next(counted):
     )
     before = counted.sql(state).rows()
     counted.sql(
-        "SET GLOBAL default_order = 'DESC'; SET VARIABLE x = 1; CREATE TABLE memory.t (a INT)"
+        "SET GLOBAL default_order = 'DESC'; SET VARIABLE x = 1; CREATE TABLE memory.t (a INT); "
+        "SELECT 1"
     )
     counted.sql("FROM bigrams")
     assert counted.sql(state).rows() == before

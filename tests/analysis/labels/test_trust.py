@@ -244,7 +244,7 @@ def test_a_refitted_probe_takes_its_name_along_in_every_view(fresh, caplog):
 def test_a_null_score_and_a_zero_vector_break_nothing(fresh, tmp_path):
     rows = {"text": [f"{text} cat" for text in texts(40)], "part": ["train"] * 30 + ["test"] * 10}
     store = fresh(rows | {"y": [*np.linspace(0, 1, 30), *[0.5] * 10], "z": [0, 1] * 20})
-    assert "r2" not in store.probe_labels("y", depths=[0, 1], split_column="part")
+    assert store.probe_labels("y", depths=[0, 1], split_column="part")["r2"].count() == 0
     store.probe_labels("z", depths=[0, 1])
     store.report(tmp_path / "report.html")
     np.save(tmp_path / "v.npy", np.ones(48))

@@ -7,6 +7,7 @@ from playwright.sync_api import expect, sync_playwright
 
 import residb
 from analysis.charts.drawing import figures
+from store.escaping import printable
 from tests.conftest import make_texts, save_model, write_jsonl
 
 BROWSER = shutil.which("chromium") or shutil.which("chromium-browser")
@@ -272,3 +273,15 @@ def test_each_finding_leads_to_its_subject_in_the_explorer(reports, visit, name)
             expect(heading := page.locator("#explorer-detail h3")).to_be_in_viewport()
             assert heading.inner_text().split(",")[0] in link.locator("..").inner_text()
         assert all(table.bounding_box()["height"] < 500 for table in page.locator(".scores").all())
+
+
+def test_intact_and_steered_texts_stand_side_by_side_as_text(reports, visit, tasked):
+    rows = visit(reports / "tasked.html").locator("#generation .texts tr")
+    shown = [row.locator("td").all_text_contents() for row in rows.all()[1:]]
+    written = tasked.sql("FROM generations WHERE document = 0 AND control = 'none'")
+    texts = {condition: printable(text) for condition, text in written["condition", "text"].rows()}
+    for condition in texts.keys() - {"intact"}:
+        assert [condition, texts["intact"], texts[condition]] in [
+            [own[0], *own[2:]] for own in shown
+        ]
+    assert "asked: <b>we sat" in texts

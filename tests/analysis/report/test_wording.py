@@ -1,11 +1,16 @@
 """The report's sentences, on planted positive, null and negative results."""
 
+import re
+from pathlib import Path
+
 import duckdb
 import polars as pl
 import pytest
 
 from analysis.charts.drawing import figures
 from analysis.report.wording import sentence
+
+MACROS = (Path(__file__).parents[3] / "sql/macros.sql").read_text()
 
 
 def said(store, name, view, plant, where=None):
@@ -17,6 +22,8 @@ def said(store, name, view, plant, where=None):
         pl.when(chosen).then(pl.lit(v)).otherwise(k).alias(k) for k, v in plant.items()
     )
     with duckdb.connect() as connection:
+        for macro in re.findall(r"(?s)CREATE MACRO (?:\w+_quantile|widening_for).*?;", MACROS):
+            connection.execute(macro)
         connection.register(view, rows)
         return [sentence(figure.says, row) for row in connection.sql(figure.answer).pl().to_dicts()]
 

@@ -31,7 +31,7 @@ def direction(case, kind):
 def test_ablation_is_what_hooks_on_the_plain_model_give(case, tmp_path, to):
     store, query = case.copy(tmp_path), "FROM sequences WHERE sequence < 20"
     printed = store.usage(
-        "ablation", *case.names.values(), to=to, split="all", sql=query, bos=case.bos
+        "ablation", *case.names.values(), to=to, split="all", sql=query, bos=case.bos, randoms=1
     )
     assert len(store.folder.current("ablation")[0].paths("ablation_effects")) > 1
     effects = store.sql("FROM ablation_effects ORDER BY sequence, position")

@@ -40,11 +40,11 @@ def test_trace_and_top_keep_to_the_positions_that_the_query_names(store):
     assert store.sql("SELECT count(*) FROM signals").item() == whole
 
 
-def test_another_seed_adds_a_draw_to_the_random_control(store):
+def test_another_seed_adds_its_draws_to_the_random_control(store):
     draws = [store.usage.ablation("neuron:1.3", seed=seed).row(0, named=True) for seed in (0, 1)]
     pooled = store.sql("FROM ablation_summary WHERE subset = 'all'").row(0, named=True)
     assert draws[0]["random_change"] != draws[1]["random_change"]
-    assert pooled["draws"] == 2
+    assert pooled["draws"] == 10
     assert pooled["change"] == pytest.approx(draws[0]["change"], abs=1e-6)
     assert pooled["random_change"] == pytest.approx(
         np.mean([d["random_change"] for d in draws]), abs=1e-6

@@ -118,7 +118,7 @@ class Trap:
     [
         ("v.npy", lambda path: np.save(path, np.ones(47)), "47 numbers"),
         ("v.npy", lambda path: np.save(path, np.full(48, np.nan)), "NaN"),
-        ("v.npy", lambda path: np.save(path, np.ones((2, 48))), "one vector"),
+        ("v.npy", lambda path: np.save(path, np.ones((2, 2, 48))), "matrix"),
         ("v.npy", lambda path: np.save(path, np.array([Trap()])), "pickle"),
         ("v.npy", lambda path: path.write_bytes(pickle.dumps(Trap())), "pickle"),
         ("v.npy", lambda path: path.touch(), "damaged"),

@@ -5,8 +5,7 @@ import torch
 from tokenizers import Tokenizer, decoders, models, normalizers
 
 import residb
-from analysis.directions.erasers import load_eraser
-from analysis.methods.erasers import turned_at_random
+from analysis.methods.erasers import fit_concept_eraser
 from analysis.tasks import task
 from tests.analysis.tasks.oracle import Oracle, prompts_of
 from tests.conftest import TASK, WORDS, plain_model, save_model, task_rows
@@ -177,7 +176,7 @@ def test_whole_sentences_are_read_after_bos_and_chats_through_their_template(
         store.sql(
             "SELECT string_agg(text, '' ORDER BY position) FROM positions WHERE document = 0"
         ).item()
-        == f"<|endoftext|>2024{task_rows(1)['prompt'][0]} we"
+        == f"<|endoftext|>2024{task_rows(1)['prompt'][0]}"
     )
     np.testing.assert_allclose(
         margins(store),
@@ -270,25 +269,28 @@ def test_random_edits_are_other_heads_or_equally_large(make, tmp_path):
     )
 
 
-def test_erasure_removes_the_label_and_its_control_moves_as_far(make, tiny):
+def test_each_prompt_is_erased_by_leace_of_the_other_folds(make, tiny):
     store, oracle = make(task_rows(80).with_columns(third=pl.col("team") % 3)), Oracle(tiny["neox"])
-    store.behaviour(erase="label:third@2", at="last", randoms=1)
-    eraser, rows = (
-        load_eraser(store.folder.current("label_erasure")[0], "label:third"),
-        prompts_of(store),
-    )
+    store.behaviour(erase="label:third@2", randoms=1)
+    rows = prompts_of(store)
     x = torch.stack([oracle.activations(row["prompt"], "residual:2")[-1] for row in rows]).double()
-    for vectors, apart in ((x, True), (eraser(x), False)):
-        means = torch.stack([vectors[torch.arange(80) % 15 % 3 == n].mean(0) for n in range(3)])
-        assert (means.std(0).max() > 1e-3) == apart
-    turned = turned_at_random(eraser, np.random.default_rng(0))
-    torch.testing.assert_close((turned(x) - x).norm(dim=1), (eraser(x) - x).norm(dim=1))
-    erasing = [("residual:2", lambda x: torch.cat([x[:-1], eraser(x[-1:].double()).float()]))]
-    np.testing.assert_allclose(
-        margins(store, "erase")[:5],
-        [oracle.margin(r, lambda _: erasing).item() for r in rows[:5]],
-        atol=3e-4,
-    )
+    z = torch.eye(3).double()[torch.arange(80) % 15 % 3]
+    scored = store.sql("FROM behaviour_measurements WHERE control = 'refit'")
+    # The jackknife leaves out one fold at a time, so a prompt's fold is the draw that lacks it.
+    folds = 10 - scored.group_by("document").agg(pl.sum("draw")).sort("document")["draw"].to_torch()
+    assert folds.bincount().tolist() == [16] * 5
+    for number, row in enumerate(rows[:5]):
+        others = folds != folds[number]
+        eraser = fit_concept_eraser(x[others].numpy(), z[others, 1:].numpy(), torch.device("cpu"))[
+            0
+        ]
+        means = z[others].T @ eraser(x[others]) / z[others].sum(0)[:, None]
+        assert means.std(0).max() < 1e-3
+        edits = [
+            ("residual:2", lambda x, e=eraser: torch.cat([x[:-1], e(x[-1:].double()).float()]))
+        ]
+        expected = oracle.margin(row, lambda _, edits=edits: edits).item()
+        assert margins(store, "erase")[number] == pytest.approx(expected, abs=1e-3)
 
 
 def test_with_no_signal_the_intervals_hold_zero(make):
@@ -334,7 +336,8 @@ def test_several_models_read_the_corpus_in_their_own_tokens(make, tiny, tmp_path
         both = getattr(store, command)(*arguments, model=[tiny["neox"], other])
         alone = getattr(direct, command)(*arguments)
         assert both["model"].n_unique() == 2
-        np.testing.assert_allclose(both.filter(model=other)[:, 3:6], alone[:, 2:5], atol=1e-4)
+        numbers = [name for name in alone.columns if alone[name].dtype.is_numeric()]
+        np.testing.assert_allclose(both.filter(model=other)[numbers], alone[numbers], atol=1e-4)
     listed = store.sql("FROM models").filter(model=other)
     assert listed["step", "parameters"].row(0) == (512, plain_model(other).num_parameters())
     assert store.behaviour(model=tiny["neox"])["n"][0] == 30
@@ -362,7 +365,7 @@ def test_a_bad_task_is_refused_and_leaves_nothing(make, tmp_path, change, option
 
 def test_bad_requests_are_refused_before_any_work(make, tmp_path, store):
     with pytest.raises(residb.UserError, match="is no task"):
-        store.behaviour()
+        store.behaviour(metric="margin")
     rows = task_rows(4).with_columns(foil=pl.when(team=0).then("answer").otherwise("foil"))
     store = make(rows, counterfactual=None, skip_bad=True, corpus="t")
     assert "also its foil" in store.sql("FROM task_prompts WHERE document = 0")["reason"].item()
@@ -377,9 +380,10 @@ def test_bad_requests_are_refused_before_any_work(make, tmp_path, store):
         with pytest.raises(residb.UserError, match=cause):
             store.behaviour(corpus="t", **options)
     assert len(store.runs()) == before
-    store = make(task_rows(2).with_columns(answer=pl.lit(" we" * 125)), corpus="t")
     with pytest.raises(residb.UserError, match="reads at most 128"):
-        store.behaviour(corpus="t")
+        make(task_rows(2).with_columns(answer=pl.lit(" we" * 125)), corpus="t").behaviour(
+            corpus="t"
+        )
 
 
 def test_two_models_whose_folders_end_alike_both_keep_their_results(make, tmp_path):

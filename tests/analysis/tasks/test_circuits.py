@@ -4,7 +4,7 @@ import pytest
 import torch
 
 import residb
-from analysis.circuits import patch, sweeps
+from analysis.circuits import summing
 from analysis.dictionary.stored import find_sae
 from tests.analysis.tasks.oracle import Oracle, prompts_of
 from tests.analysis.tasks.test_behaviour import mixed_rows
@@ -62,8 +62,8 @@ def test_each_method_takes_its_shares_of_hugging_faces_gap(make, tiny, monkeypat
         np.array([oracle.margin(row, role=role).item() for row in prompts_of(store)])
         for role in ("prompt", "counterfactual")
     )
-    save = sweeps._save_sums
-    monkeypatch.setattr(sweeps, "_save_sums", lambda *a: gaps.append(a[-1]) or save(*a))
+    save = summing._save_sums
+    monkeypatch.setattr(summing, "_save_sums", lambda *a: gaps.append(a[-1]) or save(*a))
     for method, direction, expected in (
         ("exact", "corrupt", other - own),
         ("exact", "restore", own - other),
@@ -111,7 +111,7 @@ def test_a_direct_effect_is_what_a_part_adds_through_the_frozen_norm(make, tmp_p
 
 
 def test_by_position_in_both_directions(make, tiny, monkeypatch):
-    monkeypatch.setattr(patch, "EXACT_SHARD_PROMPTS", 9)
+    monkeypatch.setattr(summing, "EXACT_SHARD_PROMPTS", 9)
     store, oracle = make(task_rows(20)), Oracle(tiny["neox"])
     rows = prompts_of(store)
     for direction, (role, donor) in {
@@ -324,7 +324,7 @@ def test_bad_requests_are_refused(make, tmp_path):
     sae = store.sae.train(depth=1, latents=8, sparsity=2, tokens=320, batch=16)["dictionary"][0]
     other, summed_late = (save_model(tmp_path / name, name) for name in ("llama", "opt-350m"))
     for command, options, cause in (
-        ("circuit", {"sizes": 10}, "has 9 nodes"),
+        ("circuit", {"sizes": 11}, "has 10 nodes"),
         ("circuit", {"level": "edges", "model": summed_late}, "not a sum"),
         ("patch", {"over": "latents", "sae": sae, "model": other}, "another model"),
         ("patch", {"over": "head"}, "Did you mean heads"),

@@ -10,11 +10,15 @@ from sklearn.metrics import f1_score, roc_auc_score
 from torch.nn.functional import layer_norm
 
 import residb
+from analysis.interventions.edits import Erasure
+from analysis.interventions.erasing import erasing
 from analysis.methods import erasers
-from analysis.methods.erasers import fit_eraser, in_float32, random_edit
+from analysis.methods.erasers import fit_eraser, in_float32
 from analysis.samples.sets import probing_sets
 from analysis.usage.erasure import divide
 from analysis.usage.options import EraserOptions
+from ingest.model.engine.edits import Edit
+from ingest.model.sites import Part, Site
 from tests.conftest import plain_model
 
 
@@ -53,8 +57,10 @@ def test_an_eraser_that_leaves_the_means_apart_is_an_error(store, monkeypatch):
 
 def test_a_random_edit_moves_each_vector_as_far():
     x, y = planted(0.3, rows=500)
-    eraser, x = fit_eraser(x, y)[0], torch.tensor(x)
-    moves = [in_float32(e)(x) - x for e in (eraser, random_edit(eraser, torch.ones(12)))]
+    erasure = Erasure.of("planted", Site(1, Part.INPUT), fit_eraser(x, y)[0])
+    x, moves = torch.tensor(x, dtype=torch.float32)[None], []
+    for edit in (erasure, *erasure.controls(1, 0, None)):
+        moves.append(Edit(edit.site, erasing([edit], np.zeros(1, int)))(x)[0] - x[0])
     torch.testing.assert_close(*(move.norm(dim=1) for move in moves), atol=1e-4, rtol=1e-4)
     assert not torch.allclose(*moves, atol=0.01)
 

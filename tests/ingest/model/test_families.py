@@ -2,6 +2,7 @@
 
 import shutil
 
+import numpy as np
 import pytest
 import torch
 from tokenizers import Tokenizer, decoders, models, normalizers
@@ -14,6 +15,8 @@ from ingest.model import loading
 from ingest.model.engine.batches import everywhere
 from ingest.model.engine.edits import add
 from ingest.model.engine.generation import generate
+from ingest.model.engine.passages import Passages
+from ingest.model.engine.sampling import Sampling
 from ingest.text.vocabulary import Vocabulary
 from tests.conftest import make_texts, plain_model, save_model, write_jsonl
 from tests.ingest.model.test_model import EVERYWHERE, TOKENS, VECTOR, last_positions, load, sweep
@@ -98,13 +101,11 @@ def test_a_family_gives_hugging_faces_numbers(probed, tmp_path, family):
     with blocks_of(plain)[2].register_forward_hook(swap):
         assert_close(new_lens(model)(hidden, 1), plain(TOKENS).logits, **CLOSE)
 
-    following = iter(TOKENS[0, 4:].tolist())
-
-    def choose(found, expected=iter(logprobs[0, 3:])):  # noqa: B008
-        assert_close(found, next(expected), **CLOSE)
-        return next(following)
-
-    assert generate(model, TOKENS[0, :4].tolist(), [], 5, choose) == TOKENS[0, 4:].tolist()
+    prompts = [TOKENS[0, :7].tolist(), TOKENS[0, 2:4].tolist()]
+    sampling = Sampling(5, np.arange(logprobs.shape[-1]))
+    for line, written in generate(model, Passages.of(prompts), [[]], sampling):
+        text = torch.tensor([prompts[line.passage] + written.tokens])
+        assert hooked(plain, text, 0)[1][0, -6:-1].argmax(1).tolist() == written.tokens
     seconds = torch.cat([TOKENS[:1, :2], TOKENS[:1, 8:]], dim=1).numpy()
     ((*_, x),) = grid_residuals(model, TOKENS[:1, :7].numpy(), TOKENS[:1, 7].numpy(), seconds, [1])
     assert_close(x[0, 0, 2], hidden[0, 8], **CLOSE)
