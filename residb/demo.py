@@ -87,17 +87,21 @@ def _follow_a_label_to_a_neuron(store: Any, names: dict[str, str]) -> None:
     neuron = f"neuron:2.{store.sql(chosen, [*names.values(), NEURONS])['unit'][0]}"
     store.top(**names, sites=NEURONS, k=8, tokens=TOKENS // 2)
     store.explain(neuron, **names, tokens=TOKENS)
-    store.usage.ablation(neuron, **names, to="zero", tokens=TOKENS // 10)
+    store.usage.ablation(neuron, **names, to="zero", tokens=TOKENS // 20, randoms=3)
 
 
 def _patch_a_task(store: Any) -> None:
-    """Measure subject-verb agreement, patch every head and MLP, and judge the circuit."""
+    """Measure subject-verb agreement, patch every head and MLP, judge the circuit, and swap the
+    direction that carries the number."""
     task = {"corpus": "demo-agreement", "model": DEFAULT_MODEL}
     columns = {name: name for name in ("answer", "foil", "counterfactual")}
     store.ingest(agreement_task(PROMPTS), text_column="prompt", **columns, **task)
     store.behaviour(**task)
     store.patch(**task)
     store.circuit(**task, sizes=[2, 5, 10, 20])
+    store.interchange(
+        "number", **task, at="changed.last,last", depths=[1, 3, 5], steps=40, randoms=3
+    )
 
 
 def _standard_library() -> list[Path]:

@@ -33,11 +33,21 @@ WRITTEN = """SELECT *, if(control = 'none', 'the model', 'random edits') AS read
                 ELSE 'The texts change, but as under random edits' END AS verdict,
             if(turn = 0, NULL, condition) AS edit_made
         FROM ({WRITTEN}) WHERE control = 'none'
-        ORDER BY corpus, model, metric <> 'score', metric, turn DESC, abs(change) DESC, condition""",
+        ORDER BY corpus, model, metric <> 'score', metric, turn DESC, abs(change) DESC,
+            condition""",
     says="{verdict}[[ ({edit_made})]]: the mean {measure} is {value:.2f} ([[95% interval {low:.2f} "
     "to {high:.2f}, ]]n = {n}).[[ That is a change of {moved:.2f}.]][[ Random edits change it by "
     "{random_change:.2f}.]]",
     is_finding=True,
+    texts="""SELECT own.condition AS Condition,
+            if(len(prompt) > 90, '…', '') || right(prompt, 90) AS Prompt,
+            intact.text AS "Intact, it goes on", own.text AS "Under the condition"
+        FROM generations own
+        JOIN (SELECT corpus, model, document, sample, text FROM generations
+            WHERE condition = 'intact') intact USING (corpus, model, document, sample)
+        WHERE condition <> 'intact' AND control = 'none' AND sample = 0
+        QUALIFY row_number() OVER (PARTITION BY corpus, model, condition ORDER BY document) <= 4
+        ORDER BY corpus, model, edit, norm, condition, document LIMIT 40""",
 )
 def generation(base: alt.Chart) -> Any:
     """How does an edit change what the model writes?"""

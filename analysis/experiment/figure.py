@@ -35,6 +35,8 @@ class Figure:
     """Panels share their numeric axes, unless they differ in one of these columns."""
     arrange: Callable[[Any], Any] = lambda rows: rows
     """From the query's rows to those that are drawn, for a layout that SQL cannot make."""
+    texts: str | None = None
+    """A query whose rows the report shows below the chart, as a table of text."""
 
 
 def figure(
@@ -48,6 +50,7 @@ def figure(
     is_finding: bool = False,
     apart: tuple[str, ...] = (),
     arrange: Callable[[Any], Any] = lambda rows: rows,
+    texts: str | None = None,
 ) -> Callable[[Drawing], Figure]:
     """Declare a chart. It takes the function's name, and its docstring is the question."""
 
@@ -67,6 +70,7 @@ def figure(
             is_finding,
             apart,
             arrange,
+            texts,
         )
 
     return declare

@@ -138,6 +138,8 @@ class Ablation(Edit):
         """Heads, neurons, latents and edges give way to their peers. The rest is turned."""
         draws = peers_of(self.signals, count, seed, config)
         lone = [signal for signal in self.signals if not draws or signal not in draws[0]]
+        if any(isinstance(signal, Edge) for signal in lone):  # too few others are left to draw
+            return []
         return [
             replace(turned, signals=tuple(draw.get(signal, signal) for signal in self.signals))
             for draw, turned in zip(

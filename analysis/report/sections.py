@@ -59,6 +59,7 @@ class Section:
     spec: dict[str, Any]
     terms: dict[str, str]
     runs: list[Run]
+    texts: pl.DataFrame | None
 
     @property
     def is_answered(self) -> bool:
@@ -99,6 +100,7 @@ def section(database: Database, current: list[Run], figure: Figure) -> Section |
         spec=spec,
         terms=terms_in([*said, *_labels(spec)]),
         runs=[run for run in current if any(run.paths(table) for table in tables)],
+        texts=database.rows(figure.texts) if figure.texts else None,
     )
 
 
