@@ -2,6 +2,7 @@
 
 import sys
 import tempfile
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -12,8 +13,9 @@ from common import command, padded, report, require, timed
 from transformer_lens.patching import get_act_patch_attn_head_out_all_pos
 
 import residb
-from analysis.circuits.circuit import ranking
 from analysis.circuits.options import CircuitOptions
+from analysis.circuits.ranking import ranking
+from analysis.interventions.metrics import MARGIN
 from analysis.tasks.task import find_task
 from residb.api import Store
 
@@ -60,9 +62,10 @@ def compare_estimates(store: Store) -> None:
     batches = padded([own.to_numpy() for own in task.rows["prompt"]])
     _, bare = timed(lambda: [plain(b, use_cache=False, logits_to_keep=1) and None for b in batches])
     over = ["heads", "mlps", "neurons"]
-    _, nodes = timed(lambda: store.patch(corpus="all", over=over, method="attribution", check=0))
-    report("attribution", nodes, bare, 0.25, f"{nodes / bare:.2f} bare passes")
-    run, edges = timed(lambda: ranking(store.folder, task.aligned(), options))
+    for method in ("attribution", "relevance"):
+        _, nodes = timed(partial(store.patch, corpus="all", over=over, method=method, check=0))
+        report(method, nodes, bare, 0.25, f"{nodes / bare:.2f} bare passes")
+    run, edges = timed(lambda: ranking(store.folder, task.aligned(), MARGIN, options))
     note = f"{edges / bare:.2f} bare passes for {run.facts['parts']:,} edges"
     report("attribution of edges", edges, bare, round(1 / 6, 3), note)
 
