@@ -15,6 +15,7 @@ from residb.api import Store
 from store import catalog
 
 NOTICE = "<!-- Written by `make docs`. -->\n"
+EDITS = ("ablate", "keep", "add", "erase", "knockout", "noise", "edit", "each")
 SHARED_FLAGS = ("--store", "--format", "--scheduler", "--dry-run")
 
 
@@ -76,27 +77,28 @@ def _commands(parent: App, prefix: str) -> Iterator[str]:
 
 def python_page() -> Iterator[str]:
     yield NOTICE
-    yield "# Python\n"
+    yield "# Python reference\n"
     yield f"`residb.open(path)` gives a `Store`. {residb.open.__doc__}\n"
-    yield cleandoc(Store.__doc__).replace("A residb store. ", "")
     yield (
-        "\nEach [command](commands.md) is a method with a real signature, which `help()`, editors "
+        "Each [command](commands.md) is a method with a real signature, which `help()`, editors "
         "and type checkers see: `store.probe(top=600, depths=[1, 2])`. Where a flag takes a list, "
-        "any iterable or a single item will do. Sub-commands are `store.usage.addition(...)` and "
-        '`store.sae.train(...)`, or `store.usage("addition", ...)`; `sae import` is '
+        "any iterable, a single item or a string with commas will do. Sub-commands are written as "
+        "`store.usage.addition(...)` and `store.sae.train(...)`, and `sae import` is "
         "`store.sae.import_(...)`. `store.chart(...)` returns the Altair object. "
-        "These methods are Python's own:"
+        "[The guide](python.md) has examples. These methods and functions are Python's own:"
     )
     own = {name: method for name, method in vars(Store).items() if not name.startswith("_")}
-    for name, method in (own | {"hook": Store.hook}).items():
+    listed = {f"store.{name}": method for name, method in (own | {"hook": Store.hook}).items()}
+    listed |= {f"residb.{name}": getattr(residb, name) for name in EDITS}
+    for name, method in listed.items():
         parameters = [p for p in signature(method).parameters.values() if p.name != "self"]
         bare = Signature([p.replace(annotation=p.empty) for p in parameters])
         text = cleandoc(method.__doc__).partition("\nArgs:")[0].strip()
-        yield f"\n## {name}\n\n`store.{name}{bare}`\n\n{text}"
+        yield f"\n## {name}\n\n`{name}{bare}`\n\n{text}"
 
 
 PAGES = {
-    "docs/python.md": python_page,
+    "docs/python-reference.md": python_page,
     "docs/views.md": views_page,
     "docs/commands.md": commands_page,
     "residb/methods.pyi": stub,

@@ -25,8 +25,8 @@ for corpus, part in (("choose", rows.filter(is_chosen_on)), ("judge", rows.filte
         foil="patch_answer",
         counterfactual="patch_prefix",
     )
-store.patch(corpus="choose", over="neurons")
-store.patch(corpus="choose", over="latents", sae=saes)
+store.patch(corpus="choose", over="neurons", method="integrated")
+store.patch(corpus="choose", over="latents", sae=saes, method="integrated")
 
 ranked = store.sql("FROM patch_effects WHERE method = 'integrated' ORDER BY effect")
 groups = {"neurons": ranked.filter(kind="neuron")} | {

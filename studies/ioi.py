@@ -1,9 +1,8 @@
 """GPT-2's circuit for indirect objects, beside the heads of Wang et al. (2023)."""
 
 import polars as pl
-from page import DATA, FIGURES, PILE, open_store, query, table
+from page import DATA, FIGURES, GPT2, PILE, open_store, query, table
 
-GPT2 = "openai-community/gpt2"
 ROLES = {
     "name mover": "9.9 9.6 10.0",
     "negative name mover": "10.7 11.10",
@@ -36,8 +35,8 @@ store.ingest(
 store.behaviour(**task)
 store.patch(over="heads", **task)
 store.patch(over="heads", method="direct", **task)
-store.circuit(sizes=[5, 10, 15, 20, 30, 50, 80], **task)
-store.circuit(level="edges", sizes=[30, 100, 300, 1000, 3000], **task)
+store.circuit(sizes=[5, 10, 15, 20, 30, 50, 80], randoms=3, **task)
+store.circuit(level="edges", sizes=[30, 100, 300, 1000, 3000], randoms=3, **task)
 
 heads = query(store, "ioi-heads").join(published, "Head", "left", maintain_order="left")
 table("ioi-heads", heads.head(16))

@@ -6,7 +6,7 @@ The thesis's set-up runs on both models. Then, in a quicker one, one setting cha
 import polars as pl
 from page import LARGE, SMALL, claim, claim_near, heads, latest, listed, query, table
 
-from residb.api import Store
+from residb import Store
 
 PROBE = {"top": 100, "depths": 2, "context": "window", "positives": 800, "heldout": 10}
 UNSCORED = {"pool_tokens": 0, "validation_tokens": 0, "test_tokens": 2000}

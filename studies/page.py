@@ -1,7 +1,8 @@
 """What the studies share: their data, their stores, and the page that they write to.
 
-SOURCE names the folder of Pile shards, with the folders labelled/ and games/ beside it, or the
-folder that holds all three. The stores lie in STORES, and a repeated study resumes from them.
+SOURCE names the folder of Pile shards, with the folders labelled/, tasks/ and games/ beside it,
+or the folder that holds all four. The stores lie in STORES, and a repeated study resumes from
+them.
 """
 
 import os
@@ -13,7 +14,7 @@ from typing import Any
 import polars as pl
 
 import residb
-from residb.api import Store
+from residb import Store
 
 ROOT = Path(__file__).parents[1]
 PAGE, FIGURES = ROOT / "docs/results.md", ROOT / "docs/figures"
@@ -22,6 +23,7 @@ _SOURCE = Path(os.environ.get("SOURCE", "pile"))
 PILE = _SOURCE / "pile" if (_SOURCE / "pile").is_dir() else _SOURCE
 DATA = PILE.parent
 SMALL, LARGE = "EleutherAI/pythia-70m-deduped", "EleutherAI/pythia-410m-deduped"
+GPT2 = "openai-community/gpt2"
 NEAR = 0.1
 
 

@@ -4,20 +4,15 @@ A code is linear in the residual, so it is the sum of the same contrast of every
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 import polars as pl
 import torch
 from page import SMALL, heads, latest, table
 
-from analysis.directions.pair_codes.codes import read_codes
-from analysis.directions.pair_codes.design import reference_tokens
-from analysis.directions.pair_codes.grid import trees
-from ingest.model.engine.edits import Condition, set_to
-from ingest.model.engine.readouts import activation
-from ingest.model.options import ModelOptions
-from ingest.model.sites import Part, Site
-from ingest.text.corpus import find_corpus_and_model
+from residb.engine import Edit, Part, Passages, Site, activation, set_to
+from residb.plugins import ModelOptions, find_corpus_and_model
 
 BIGRAMS, DEPTHS, RANDOMS = 200, (1, 2, 3, 4), 3
 PREVIOUS = 0.25
@@ -31,22 +26,38 @@ design, model = (
     store.folder.get(stored.inputs["design"]),
     find_corpus_and_model(store.folder, ModelOptions())[1].load(),
 )
-contexts = reference_tokens(design, "context")
-firsts, seconds = (reference_tokens(design, role)[:, 0] for role in ("first", "second"))
+references = design.read("pair_references").sort("item")
+contexts, firsts, seconds = (
+    np.array(references.filter(role=role)["tokens"].to_list())
+    for role in ("context", "first", "second")
+)
+firsts, seconds = firsts[:, 0], seconds[:, 0]
 a, b = design.read("chosen_pairs")["a", "b"][:BIGRAMS].to_numpy().T
 
 
-def grid(sites: Sequence[Site], edits: Condition, one: np.ndarray, two: np.ndarray) -> torch.Tensor:
+def trees(context: np.ndarray, one: np.ndarray, two: np.ndarray) -> Passages:
+    """For each first token a passage, in which none of its second tokens sees another."""
+    texts = np.column_stack([np.tile(context, (len(one), 1)), one, two])
+    leaves = np.arange(len(context) + 1, texts.shape[1])
+    rows = np.arange(len(one)).repeat(len(leaves)), np.tile(leaves, len(one))
+    reach = np.append(np.full(leaves[0], texts.shape[1]), leaves + 1)
+    trunks = np.full(len(one), leaves[0])
+    return replace(Passages.of(texts, rows), reach=np.tile(reach, len(one)), prompt_lengths=trunks)
+
+
+def grid(
+    sites: Sequence[Site], edits: Sequence[Edit], one: np.ndarray, two: np.ndarray
+) -> torch.Tensor:
     """[site, first, second, width], averaged over the contexts."""
     two, readouts = np.broadcast_to(two, (len(one), two.shape[-1])), [*map(activation, sites)]
     summed = sum(
-        torch.cat(model.collect(trees(context[None], one, two), [edits], readouts))
+        torch.cat(model.collect(trees(context, one, two), [edits], readouts))
         for context in contexts
     )
     return summed.unflatten(1, two.shape) / len(contexts)
 
 
-def codes(sites: Sequence[Site], edits: Condition = ()) -> torch.Tensor:
+def codes(sites: Sequence[Site], edits: Sequence[Edit] = ()) -> torch.Tensor:
     """[site, bigram, width]"""
     (own_a, of_a), (own_b, of_b) = (np.unique(own, return_inverse=True) for own in (a, b))
     return (
@@ -77,7 +88,9 @@ rows = []
 for depth, site in zip(DEPTHS, residuals, strict=True):
     code = found[site]
     earlier = {name: own for (block, name), own in written.items() if block < depth}
-    for same in (sum(earlier.values()), torch.tensor(read_codes(stored, depth)[0][:BIGRAMS])):
+    named = pl.DataFrame({"a": a, "b": b}).with_columns(depth=depth)
+    listed = named.join(store.sql("FROM directions"), named.columns, maintain_order="left")
+    for same in (sum(earlier.values()), torch.tensor(store.vectors(listed))):
         torch.testing.assert_close(same, code, atol=0.01, rtol=0)
     shares = {name: along(own, code).mean().item() for name, own in earlier.items()}
     of_heads = sorted((name for name in shares if "head" in name), key=lambda name: -shares[name])
