@@ -8,7 +8,8 @@ from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
-from ingest.model.hub import fetch, fetch_model
+from ingest.model import quantisation
+from ingest.model.hub import fetch, fetch_adapter, fetch_model
 from ingest.model.in_memory import LENT, was_in_memory
 from ingest.model.sites import Part, Site
 from store.errors import UserError
@@ -51,6 +52,9 @@ class Checkpoint:
     """Whether its config has a BOS token."""
     heads: int = 0
     """In each block. A model without attention has none."""
+    adapter: Path | None = None
+    """The folder of a PEFT adapter that is merged into the weights."""
+    quantisation: str | None = None
 
     def require_heads(self) -> int:
         if not self.heads:
@@ -101,6 +105,8 @@ class Checkpoint:
 
         if lent := LENT.get(self.name):
             return {name: weight.numel() for name, weight in lent.model.named_parameters()}
+        if self.quantisation:  # its files pack several weights into a number
+            return _sizes_when_built(self.files())
         sizes: dict[str, int] = {}
         for path in self.files().glob("model*.safetensors"):
             try:
@@ -122,12 +128,21 @@ class Checkpoint:
 
     def files(self) -> Path:
         """Its folder on this machine, which may be a worker with another hub cache."""
-        if self.folder.is_dir() or not self.revision:
-            return self.folder
-        own = locate(f"{self.name.partition('@')[0]}@{self.revision}")
+        return self._here().folder
+
+    def adapter_files(self) -> Path | None:
+        return self._here().adapter
+
+    def _here(self) -> "Checkpoint":
+        is_here = self.folder.is_dir() and (self.adapter is None or self.adapter.is_dir())
+        if is_here or not (self.revision or self.adapter):
+            return self
+        own = locate(
+            f"{self.name.partition('@')[0]}@{self.revision}" if self.revision else self.name
+        )
         if own.fingerprint != self.fingerprint:
             raise UserError(f"A worker has other weights for {self.name}. Clear its hub cache.")
-        return own.folder
+        return own
 
     @property
     def spec(self) -> dict[str, Any]:
@@ -162,6 +177,18 @@ class Checkpoint:
             site for name in names for site in (neurons if name == "mlp" else [self.site(name)])
         ]
         return list(dict.fromkeys([*map(self.site, depths), *named]))
+
+
+@cache
+def _sizes_when_built(folder: Path) -> dict[str, int]:
+    """The size of each weight of the model that a folder's config describes."""
+    import torch
+    from transformers import AutoConfig, AutoModelForCausalLM
+
+    with torch.device("meta"):
+        config = AutoConfig.from_pretrained(folder).get_text_config()
+        model = AutoModelForCausalLM.from_config(config, dtype=torch.float32)
+    return {name: weight.numel() for name, weight in model.named_parameters()}
 
 
 @cache
@@ -206,19 +233,27 @@ def locate(name: str) -> Checkpoint:
     except ValueError as error:
         raise UserError(f"The config.json of {name} is damaged. Save the model again.") from error
 
+    adapter, method = None if lent else fetch_adapter(name), quantisation.method_of(config)
     if not all(config.keys() & keys for keys in _SIZES.values()):
         config = _completed(name, folder)
     sizes = {
         size: next(config[key] for key in keys if key in config) for size, keys in _SIZES.items()
     }
-    files = [folder / "config.json", *weights]
+    files = [
+        folder / "config.json",
+        *weights,
+        *sorted(adapter.glob("adapter_*") if adapter else ()),
+    ]
+    digests = [] if lent else [file_digest(file) for file in files if file.is_file()]
+    if method:  # results from before its weights were dequantised must not be reused
+        digests.append("dequantised")
     return Checkpoint(
         name,
         folder,
-        revision=None if lent or Path(name).is_dir() else folder.name,
-        fingerprint=lent.fingerprint
-        if lent
-        else json_digest([file_digest(file) for file in files]),
+        revision=None if lent or Path(name).is_dir() else (adapter or folder).name,
+        fingerprint=lent.fingerprint if lent else json_digest(digests),
+        adapter=adapter,
+        quantisation=method,
         **sizes,
         names_bos=config.get("bos_token_id", 0) is not None,  # if absent, the family has a default
         heads=next((config[key] for key in _HEADS if config.get(key)), 0),

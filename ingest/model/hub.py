@@ -11,16 +11,23 @@ from store.files import read_json
 
 DEFAULT_MODEL = "EleutherAI/pythia-70m-deduped"
 WEIGHT_FILES = ("model.safetensors", "pytorch_model.bin")
+ADAPTER_CONFIG = "adapter_config.json"
+ADAPTER_FILES = ("adapter_model.safetensors", "adapter_model.bin")
+_WEIGHTS_OR_INDEX = [file + ending for file in WEIGHT_FILES for ending in ("", ".index.json")]
 
 
 def fetch(name: str, needed: str, *optional: str) -> Path:
     """The folder of a model that is on disk, or on the hub as `repo[@revision]`.
+
+    For an adapter that lacks the needed file, it is the folder of the model that was adapted.
 
     Args:
         name: The model's folder, or its name on the hub.
         needed: A file that the hub must give.
         optional: Files that are downloaded too, if the repository has them.
     """
+    if not _has(name, needed) and (adapter := fetch_adapter(name)):
+        return fetch(base_of(adapter), needed, *optional)
     if Path(name).is_dir():
         return Path(name)
     folder = _download(name, needed, True)
@@ -32,6 +39,8 @@ def fetch(name: str, needed: str, *optional: str) -> Path:
 
 def fetch_model(name: str) -> Path:
     """As `fetch`, for the config, the tokenizer and the weights, which may be in several files."""
+    if (adapter := fetch_adapter(name)) and not any(_has(name, file) for file in _WEIGHTS_OR_INDEX):
+        return fetch_model(base_of(adapter))
     folder = fetch(name, "config.json", "generation_config.json", "tokenizer.json")
     if Path(name).is_dir():
         return folder
@@ -45,6 +54,31 @@ def fetch_model(name: str) -> Path:
             return folder
     _download(pinned, WEIGHT_FILES[0], True)  # so that the error names the cause
     return folder
+
+
+def fetch_adapter(name: str) -> Path | None:
+    """The folder of a model's PEFT adapter, if it has one."""
+    if not _has(name, ADAPTER_CONFIG):
+        return None
+    folder = Path(name) if Path(name).is_dir() else _download(name, ADAPTER_CONFIG, False)
+    assert folder is not None
+    pinned = name if Path(name).is_dir() else _pinned(name, folder)
+    if not any(_has(pinned, file) for file in ADAPTER_FILES):
+        raise UserError(f"{name} has an {ADAPTER_CONFIG}, but lacks {ADAPTER_FILES[0]}.")
+    return folder
+
+
+def base_of(adapter: Path) -> str:
+    """The name of the model that an adapter was trained on."""
+    base = read_json(adapter / ADAPTER_CONFIG).get("base_model_name_or_path")
+    if not base or Path(base).resolve() == adapter.resolve():
+        raise UserError(f"Give {adapter / ADAPTER_CONFIG} its base_model_name_or_path.")
+    return base
+
+
+def _has(name: str, file: str) -> bool:
+    """Whether a folder or a repository has a file. That of a repository is then downloaded."""
+    return Path(name, file).exists() if Path(name).is_dir() else bool(_download(name, file, False))
 
 
 def _pinned(name: str, folder: Path) -> str:

@@ -4,7 +4,9 @@ No other module imports TransformerLens.
 """
 
 import gc
+import logging
 import threading
+from itertools import product
 from typing import Any
 
 import torch
@@ -14,14 +16,17 @@ from transformer_lens.model_bridge.sources import build_bridge_from_module
 
 from ingest.model.attention import Layout
 from ingest.model.checkpoint import Checkpoint
-from ingest.model.device import TENSOR_FLOAT32, computing, find_device
+from ingest.model.device import TENSOR_FLOAT32, computing, find_device, is_out_of_memory
 from ingest.model.family import family_of
 from ingest.model.placement import Placement, held_bytes, place, weight_bytes
 from ingest.model.rounding import MOST_NATS, rounding_error
+from ingest.model.sites import Part, Site
 from ingest.model.stepper import Step, Stepper
 from ingest.model.unembedding import Unembedding
 from ingest.model.weights import blocks_of, plain_model
 from store.errors import UserError
+
+log = logging.getLogger("residb")
 
 TOKENS = torch.tensor([[1, 5, 2, 7, 3], [1, 5, 2, 7, 4]])
 """They differ only at the end, which a causal model cannot see from earlier positions."""
@@ -29,6 +34,7 @@ TOLERANCE = {False: 0.002, True: 0.05}
 """The relative difference that is allowed between two ways to one residual, by `reduced`."""
 _ALIKE = {"MinistralForCausalLM": "MistralForCausalLM"}
 """Architectures that TransformerLens knows under another name."""
+_MIXERS = ("linear_attn", "conv")
 NATS = 0.02
 """By how much a log-probability may differ from the plain model's."""
 
@@ -87,9 +93,9 @@ def _load(
         )
         bridge = bridge.requires_grad_(False).eval()
         finals = _final(bridge, TOKENS, device, reduced)
-    except (UserError, torch.OutOfMemoryError):
-        raise
     except Exception as error:  # an architecture that either library lacks fails in its own way
+        if isinstance(error, UserError) or is_out_of_memory(error):
+            raise
         cause = (str(error) or repr(error)).splitlines()[0]
         raise UserError(f"TransformerLens cannot load {checkpoint.name}: {cause}") from error
 
@@ -110,6 +116,13 @@ def _load(
             for index in range(checkpoint.n_layers):
                 x = stepper.block(index, x, Step(layout))
         stepper.usable = not _differ(x, expected, reduced)
+        if not stepper.usable:
+            log.warning(
+                "residb's fast path does not reproduce %s, so it takes the slower one.",
+                checkpoint.name,
+            )
+    else:
+        log.info("%s is of a family that is off residb's fast path.", checkpoint.name)
     unembedding = _checked_unembedding(stepper, expected, logits)
     if unembedding is None:
         reason = (
@@ -134,9 +147,16 @@ def _load(
 
 
 def hook_points(bridge: Any) -> dict[str, Any]:
-    """By name. TransformerLens would walk all modules for them on every request."""
+    """By name. TransformerLens would walk all modules for them on every request.
+
+    In a hybrid model, whatever mixes a block's positions counts as its attention.
+    """
     if "_hook_points" not in vars(bridge):
-        vars(bridge)["_hook_points"] = bridge.hook_dict
+        points = dict(bridge.hook_dict)
+        for block, mixer in product(range(len(bridge.blocks)), _MIXERS):
+            if point := points.get(f"blocks.{block}.{mixer}.hook_out"):
+                points.setdefault(Site(block, Part.ATTENTION).name, point)
+        vars(bridge)["_hook_points"] = points
     return vars(bridge)["_hook_points"]
 
 

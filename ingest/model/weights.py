@@ -1,6 +1,9 @@
 """Put a checkpoint's weights, or freshly drawn ones, on their devices in their precision."""
 
 from collections.abc import Callable
+from contextlib import ExitStack
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import torch
@@ -10,7 +13,9 @@ from torch.nn.modules.module import register_module_parameter_registration_hook
 from torch.utils._python_dispatch import TorchDispatchMode
 from transformers.pytorch_utils import Conv1D
 
+from ingest.model import quantisation
 from ingest.model.checkpoint import Checkpoint
+from ingest.model.default_dtype import default_dtype_of_this_thread
 from ingest.model.in_memory import LENT
 from ingest.model.placement import Placement
 from store.errors import UserError
@@ -23,21 +28,18 @@ def plain_model(
 ) -> Any:
     """Hugging Face's model. If `reduced`, the blocks' matrices are in bfloat16, and only those."""
     config = transformers.AutoConfig.from_pretrained(checkpoint.files())
-    factory = transformers.AutoModelForCausalLM
-    if type(config) not in transformers.MODEL_FOR_CAUSAL_LM_MAPPING and config.sub_configs:
-        factory = transformers.AutoModelForImageTextToText  # its language model is read alone
+    factory = _factory_for(config)
     device_map = _device_map(factory, config, placement)
     if random_seed is None:
         settings = _SETTINGS | {
             "dtype": "auto" if reduced else torch.float32,
             "device_map": device_map,
         }
-        if lent := LENT.get(checkpoint.name):
-            plain, loading = _rebuilt(lent.model, config, settings)
-        else:
-            plain, loading = factory.from_pretrained(
-                str(checkpoint.files()), output_loading_info=True, **settings
-            )
+        with default_dtype_of_this_thread():
+            if lent := LENT.get(checkpoint.name):
+                plain, loading = _rebuilt(lent.model, config, settings)
+            else:
+                plain, loading = _from_files(checkpoint, config, settings)
         if missing := sorted(loading["missing_keys"]):  # transformers would make them up
             raise UserError(
                 f"{checkpoint.name} lacks weights such as {missing[0]}. "
@@ -70,6 +72,38 @@ def plain_model(
                 # Emulated bfloat16 is 20 times as fast with the layout of `nn.Linear`.
                 layer.weight.data = layer.weight.data.T.contiguous().T
     return plain.eval()
+
+
+def _factory_for(config: Any) -> Any:
+    if type(config) not in transformers.MODEL_FOR_CAUSAL_LM_MAPPING and config.sub_configs:
+        return transformers.AutoModelForImageTextToText  # its language model is read alone
+    return transformers.AutoModelForCausalLM
+
+
+def _from_files(checkpoint: Checkpoint, config: Any, settings: dict[str, Any]) -> tuple[Any, dict]:
+    """With any quantisation undone and any adapter merged, so that each layer is one matrix."""
+    if method := checkpoint.quantisation:
+        quantisation.require_known(checkpoint.name, method)
+        quantisation.ask_for_plain_weights(config)
+    with ExitStack() as stack:
+        folder, adapter = checkpoint.files(), checkpoint.adapter_files()
+        if folder == adapter:  # transformers would attach the adapter, and leave it unmerged
+            folder = Path(stack.enter_context(TemporaryDirectory(prefix="residb-")))
+            for path in set(adapter.iterdir()) - set(adapter.glob("adapter_*")):
+                (folder / path.name).symlink_to(path)
+        plain, loading = _factory_for(config).from_pretrained(
+            str(folder), config=config, output_loading_info=True, **settings
+        )
+    if method:
+        plain = quantisation.with_plain_weights(checkpoint.name, plain, method)
+    if adapter:
+        import peft
+
+        adapted = peft.PeftModel.from_pretrained(plain, str(adapter))
+        if not hasattr(adapted, "merge_and_unload"):
+            raise UserError(f"The adapter of {checkpoint.name} cannot be merged into its weights.")
+        plain = adapted.merge_and_unload()
+    return plain, loading
 
 
 def _rebuilt(model: Any, config: Any, settings: dict[str, Any]) -> tuple[Any, dict]:
