@@ -111,6 +111,8 @@ class VectorTable:
 
         if not query.any():
             raise UserError("That vector is all zeros, so it has no cosine with any other.")
+        # Lance casts it to the table's precision, in which a very short or long one would be lost.
+        query = (query / np.linalg.norm(query.astype(np.float64))).astype(np.float32)
         table = lancedb.connect(self.folder).open_table(self.name)
         search = table.search(query, vector_column_name="vector").distance_type("cosine")
         search = search.nprobes(CELLS_SEARCHED).refine_factor(4)  # only an index heeds these

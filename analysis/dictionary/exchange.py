@@ -1,17 +1,15 @@
 """Bring an SAE into the store from a folder or the hub, and write one out."""
 
 import logging
-import re
 from dataclasses import replace
 from pathlib import Path, PurePath
 
 import polars as pl
 
 from analysis.dictionary.options import ExportOptions, ImportOptions
+from analysis.dictionary.sites import fit_to_raw_weights, site_for
 from analysis.dictionary.stored import SAE, find_sae
 from analysis.experiment.declaration import Command, Experiment
-from ingest.model.config import ModelConfig
-from ingest.model.sites import Site
 from ingest.text.corpus import find_corpus_and_model
 from store.errors import UserError
 from store.export import write_file
@@ -34,16 +32,7 @@ def import_sae(store: Folder, options: ImportOptions) -> Run:
     if registered and external.bos and checkpoint.has_bos and options.bos is None:
         log.info("The SAE was trained with a BOS token, so it is stored with --bos.")
         corpus, model_config = find_corpus_and_model(store, options := replace(options, bos=True))
-    sites = {_site(model_config, w) for w in (external.site, options.where) if w is not None}
-    if not sites:
-        raise UserError(
-            f"{options.source} does not say which site it reads. Give --site or --depth."
-        )
-    if len(sites) > 1:
-        raise UserError(
-            f"{options.source} was made for {external.site}. Leave out --site and --depth."
-        )
-    (site,) = sites
+    site = site_for(model_config, external, options.source, options.where)
 
     def build(work: Work) -> None:
         if (
@@ -53,6 +42,7 @@ def import_sae(store: Folder, options: ImportOptions) -> Run:
                 f"{options.source} takes vectors of width {external.sae.shape.d_in}, and "
                 f"{checkpoint.name} has {width} at {site.name}. Choose its own --model."
             )
+        fit_to_raw_weights(model_config, external, site)
         note = {
             "source": options.source,
             "made_for": external.model,
@@ -74,17 +64,6 @@ def import_sae(store: Folder, options: ImportOptions) -> Run:
         how, flag = ("with", "--bos") if external.bos else ("without", "--no-bos")
         log.warning("The SAE was trained %s a BOS token; see %s.", how, flag)
     return run
-
-
-def _site(model_config: ModelConfig, where: int | str) -> Site:
-    """A module's output has its usual name in a model that adds it to the residual unchanged."""
-    site = model_config.checkpoint.site(where)
-    usual = re.sub(r"\.(mlp|attn)\.hook_out$", r".hook_\1_out", site.name)
-    return (
-        site
-        if usual == site.name
-        else model_config.checkpoint.site(model_config.load().usual_name(site.name, usual))
-    )
 
 
 def export_sae(store: Folder, options: ExportOptions) -> pl.DataFrame:

@@ -13,15 +13,14 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file, save
 from torch import Tensor
 
+from analysis.dictionary.sites import hook_name
 from analysis.methods.sae import NORMALISATIONS, Sae, SaeConfig
 from store.errors import UserError
 from store.files import read_json
 
-_MODULES = {"": "hook_resid_post", "mlp": "mlp.hook_out"} | dict.fromkeys(
-    ("attention", "attn", "self_attn", "self_attention"), "attn.hook_out"
-)
-"""sparsify reads a module's own output, which not every model adds to the residual as it is."""
-
+_PROCESSING = ("center_writing_weights", "center_unembed", "fold_ln", "fold_value_biases")
+"""TransformerLens's changes to a model's weights, for which an SAE can be corrected."""
+_SAME_AFTER_FOLDING = re.compile(r"hook_(resid_\w+|attn_out|mlp_out|embed|z|pre|post)$")
 _OUTSIDE_SCALE = (True, "expected_average_only_in")
 
 
@@ -33,6 +32,11 @@ class ExternalSae:
     site: str | None = None
     model: str | None = None
     bos: bool | None = None
+    block: int | None = None
+    """The block that it reads, if its files say that much but not the site."""
+    processing: frozenset[str] = frozenset()
+    """The changes to the weights of the model that it was trained on."""
+    is_centred_by_user: bool = False
 
 
 @contextmanager
@@ -60,7 +64,9 @@ def read_folder(config_file: Path, weights_file: Path, has_scale: bool = False) 
         if has_scale and config.get("normalize_activations") in _OUTSIDE_SCALE:
             config["normalize_activations"] = "none"
         if weights_file.name == "sae.safetensors":
-            return _sparsify(config, tensors, config_file.parent.name)
+            training = config_file.parents[1] / "config.json"
+            shared = dict(read_json(training)) if training.exists() else {}
+            return _sparsify(config, shared, tensors, config_file.parent.name)
         return from_saelens(config, tensors)
 
 
@@ -97,7 +103,8 @@ def from_saelens(config: dict[str, Any], tensors: dict[str, Tensor]) -> External
     allowed = ("relu", "topk") if architecture in ("standard", "topk") else ("relu",)
     if _require(config, function, *allowed) == "topk":
         architecture = "topk"
-        config.setdefault("k", (config.get("activation_fn_kwargs") or {}).get("k"))
+        config.setdefault("k", (settings := config.get("activation_fn_kwargs") or {}).get("k"))
+        _require(settings, "signed", False)
     for key in ("hook_head_index", "hook_point_head_index"):
         _require(config, key, None)
     _require(config, "reshape_activations", "none", "hook_z")
@@ -105,10 +112,14 @@ def from_saelens(config: dict[str, Any], tensors: dict[str, Tensor]) -> External
         if key in tensors and (tensors.pop(key) != 1).any():
             raise UserError(f"The SAE has a {key} other than 1, which residb does not implement.")
     loading = config.get("model_from_pretrained_kwargs") or {}
-    for key in loading.keys() - {"center_writing_weights", "n_ctx", "dtype", "torch_dtype"}:
+    site = hook_name(config.get("hook_name") or config.get("hook_point") or "")
+    allowed_keys = {"n_ctx", "dtype", "torch_dtype", *_PROCESSING}
+    is_normalised = config.get("normalize_activations") not in (None, False, "none")
+    if not _SAME_AFTER_FOLDING.search(site) or (is_normalised and site.endswith("hook_z")):
+        allowed_keys -= {"fold_ln", "fold_value_biases"}
+    for key in loading.keys() - allowed_keys:
         _require(loading, key, False)
-    site = config.get("hook_name") or config.get("hook_point")
-    written = re.search(r"hook_(resid_\w+|attn_out|mlp_out|embed)$", site or "")
+    written = re.search(r"hook_(resid_\w+|attn_out|mlp_out|embed)$", site)
     shape = SaeConfig(
         architecture,
         config["d_in"],
@@ -123,15 +134,20 @@ def from_saelens(config: dict[str, Any], tensors: dict[str, Tensor]) -> External
     )
     return ExternalSae(
         _build(shape, tensors),
-        site,
+        site or None,
         config.get("model_name"),
         config.get("prepend_bos", old or None),
+        processing=frozenset(key for key in _PROCESSING if loading.get(key)),
     )
 
 
-def _sparsify(config: dict[str, Any], tensors: dict[str, Tensor], module: str) -> ExternalSae:
+def _sparsify(
+    config: dict[str, Any], training: dict[str, Any], tensors: dict[str, Tensor], module: str
+) -> ExternalSae:
+    """`training` is the config of the whole training run, which alone may say `transcode`."""
     for key in ("transcode", "skip_connection", "signed"):
-        _require(config, key, False)
+        for settings in (config, training, training.get("sae") or {}):
+            _require(settings, key, False)
     shape = SaeConfig(
         _require(config, "activation", "topk", "groupmax"),
         config["d_in"],
@@ -139,11 +155,8 @@ def _sparsify(config: dict[str, Any], tensors: dict[str, Tensor], module: str) -
         config["k"],
     )
     tensors |= {"W_enc": tensors.pop("encoder.weight").T, "b_enc": tensors.pop("encoder.bias")}
-    site = "blocks.0.hook_resid_pre" if module in ("embed_in", "embed_tokens") else None
-    block = re.fullmatch(r"(?:\w+\.)?(?:layers|h)\.(\d+)\.?(\w*)", module)
-    if block and block[2] in _MODULES:
-        site = f"blocks.{block[1]}.{_MODULES[block[2]]}"
-    return ExternalSae(_build(shape, tensors), site)
+    site = None if hook_name(module) == module else hook_name(module)
+    return ExternalSae(_build(shape, tensors), site, training.get("model"))
 
 
 def _build(shape: SaeConfig, tensors: dict[str, Tensor]) -> Sae:

@@ -5,12 +5,14 @@ from typing import Any
 
 import polars as pl
 import torch
+from torch import Tensor
 
 from analysis.dictionary.stream import activations, first_sequences
 from analysis.methods.sae import Sae
 from ingest.activations.passages import passages_of
 from ingest.activations.sequences import every_position
 from ingest.model.config import ModelConfig
+from ingest.model.device import room_for
 from ingest.model.engine.batches import past_first
 from ingest.model.engine.edits import transform
 from ingest.model.engine.readouts import loss
@@ -18,6 +20,7 @@ from ingest.model.sites import Site
 from store.run import Run
 
 TEST_POSITIONS, LOSS_POSITIONS = 50_000, 8_000
+LATENT_VALUES = 2**24
 
 
 def measure(corpus: Run, model_config: ModelConfig, site: Site, saes: list[Sae]) -> dict[str, Any]:
@@ -40,8 +43,9 @@ def _reconstruction_metrics(
         wide = x.to(model.precise)
         rows, total, squares = rows + len(x), total + wide.sum(0), squares + wide.square().sum()
         for number, sae in enumerate(saes):
-            errors[number] += (x - sae(x)).square().sum()
-            fired[number] += (sae.encode(x) > 0).sum(0)
+            for part in x.split(_rows_at_a_time(sae, x)):
+                errors[number] += (part - sae(part)).square().sum()
+                fired[number] += (sae.encode(part) > 0).sum(0)
     explained = 1 - errors / (squares - total.square().sum() / rows)
     return {
         "positions": [rows] * len(saes),
@@ -51,13 +55,23 @@ def _reconstruction_metrics(
     }
 
 
+def _rows_at_a_time(sae: Sae, x: Tensor) -> int:
+    """The latents of a whole batch may take far more memory than the model's pass does."""
+    return max(1, room_for(x.device, LATENT_VALUES) // sae.shape.d_sae)
+
+
+def _reconstructed(sae: Sae, x: Tensor) -> Tensor:
+    rows = x.flatten(0, 1).split(_rows_at_a_time(sae, x))
+    return torch.cat([sae(part) for part in rows]).view_as(x)
+
+
 def _losses(corpus: Run, model_config: ModelConfig, site: Site, saes: list[Sae]) -> dict[str, Any]:
     """Next-token loss as it is, with the site zeroed, and with each SAE's reconstruction there."""
     model, sequences = model_config.load(), first_sequences(corpus, "test", LOSS_POSITIONS, 0)
     if not model.has_probabilities:
         return dict.fromkeys(("loss", "intact_loss", "zero_loss"), [None] * len(saes))
     rows = every_position(corpus, sequences).filter(pl.col("next").is_not_null())
-    changes: list[Any] = [torch.zeros_like, *saes]
+    changes: list[Any] = [torch.zeros_like, *(partial(_reconstructed, sae) for sae in saes)]
     # Position 0 is an outlier, which no SAE here has seen.
     conditions = [
         [],

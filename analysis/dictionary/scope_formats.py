@@ -3,6 +3,7 @@
 import pickle
 import re
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,7 @@ from safetensors.torch import load_file
 from torch import Tensor
 
 from analysis.dictionary.formats import ExternalSae, from_saelens, scaled
+from ingest.model.sites import Part
 from store.errors import UserError, unknown
 from store.files import read_json
 
@@ -30,6 +32,8 @@ _NAMES = {
     "mag_bias": "b_mag",
     "gate_bias": "b_gate",
 } | dict.fromkeys(("bias", "decoder.bias", "decoder_bias"), "b_dec")
+_GEMMA_PARTS = {"res": Part.OUTPUT, "mlp": Part.MLP, "att": Part.HEADS}
+_GEMMA_PARTS |= {"resid_post": Part.OUTPUT, "mlp_out": Part.MLP, "attn_out": Part.HEADS}
 _TRANSPOSED = {"encoder.weight": "W_enc", "decoder.weight": "W_dec"}
 
 
@@ -59,17 +63,40 @@ def _weights_only(path: Path) -> dict[str, Tensor]:
 
 
 def _gemma_scope(path: Path, _: int | None) -> ExternalSae:
+    """Its files say nothing, so the site comes from the names of its folders."""
+    release = re.search(r"gemma-scope-(\d+b)-(pt|it)-(res|mlp|att|transcoders)", str(path))
+    _require_no_transcoder(path, bool(release and release[3] == "transcoders"))
     with np.load(path, allow_pickle=False) as arrays:
-        return _sae(_renamed({k: torch.tensor(x) for k, x in arrays.items()}), "jumprelu", False)
+        tensors = _renamed({name: torch.tensor(x) for name, x in arrays.items()})
+    model = release and f"gemma-2-{release[1]}" + ("-it" if release[2] == "it" else "")
+    external = _sae(tensors, "jumprelu", False, model_name=model)
+    if "embedding" in path.parts[-4:]:  # it was trained before the model scales its embeddings
+        scale = external.sae.shape.d_in**-0.5
+        return replace(scaled(external, scale), site=f"blocks.0.{Part.INPUT}")
+    return _in_block(external, path, _GEMMA_PARTS[release[3]] if release else None)
 
 
 def _gemma_scope_2(path: Path, _: int | None) -> ExternalSae:
     config = read_json(own) if (own := path.with_name("config.json")).exists() else {}
-    if config.get("hf_hook_point_out") not in (None, read := config.get("hf_hook_point_in")):
+    read, tensors = config.get("hf_hook_point_in"), _renamed(load_file(path))
+    writes_elsewhere = config.get("hf_hook_point_out") not in (None, read)
+    _require_no_transcoder(path, writes_elsewhere or "affine_skip_connection" in tensors)
+    model = config.get("model_name", "").replace("-v3", "-3").replace("270m-pt", "270m") or None
+    external = _sae(tensors, "jumprelu", False, hook_name=read, model_name=model)
+    kind = re.search("resid_post|mlp_out|attn_out", "/".join(path.parts[-3:]))
+    return external if read else _in_block(external, path, _GEMMA_PARTS[kind[0]] if kind else None)
+
+
+def _require_no_transcoder(path: Path, is_one: bool) -> None:
+    if is_one or any(re.match(r"transcoder|clt(_|$)", part) for part in path.parts[-4:]):
         raise UserError(f"{path.parent} holds a transcoder, which residb does not implement.")
-    block = re.fullmatch(r"model\.layers\.(\d+)\.output", read or "")
-    site = block and f"blocks.{block[1]}.hook_resid_post"
-    return _sae(_renamed(load_file(path)), "jumprelu", False, hook_name=site)
+
+
+def _in_block(external: ExternalSae, path: Path, part: str | None) -> ExternalSae:
+    """A folder named layer_N holds an SAE of block N, whose output is depth N + 1."""
+    if not (layer := re.search(r"layer_(\d+)", "/".join(path.parts[-4:]))):
+        return external
+    return replace(external, block=int(layer[1]), site=part and f"blocks.{layer[1]}.{part}")
 
 
 def _dictionary_learning(path: Path, _: int | None) -> ExternalSae:

@@ -38,7 +38,7 @@ def find_sae_source(options: ImportOptions) -> tuple[ExternalSae, list[str], boo
         external, digests = _read(path.absolute(), options)
         if not local and (path / FILES[1]).exists():
             registry.warn_if_absent()
-    sae = external.sae
+    sae, external = external.sae, replace(external, is_centred_by_user=options.centre)
     if options.centre or options.normalize:
         normalize = options.normalize or sae.shape.normalize_activations
         sae.shape = replace(
@@ -56,6 +56,7 @@ def _download(source: str, repository: str, revision: str, inside: str) -> Path:
 
     names = ("", *FILES, *OTHER_CONFIGS, *(name for name in READERS if "*" not in name))
     patterns = [PurePath(inside, name).as_posix() for name in names]
+    patterns.append((PurePath(inside).parent / "config.json").as_posix())
     try:
         root = snapshot_download(
             repository, revision=revision or None, allow_patterns=patterns, tqdm_class=Progress

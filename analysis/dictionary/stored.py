@@ -31,6 +31,10 @@ SAE = Kind(
         ),
         IMPORTED_INPUTS,
         *READING,
+        Correction(
+            "an imported SAE could be a transcoder, read another site, or be centred wrongly",
+            lambda spec: "files" in spec,
+        ),
     ),
     options=TrainOptions,
     unsaved=(SiteOptions, "sparsity", "anneal", "seeds"),

@@ -81,6 +81,17 @@ class Sae(nn.Module):
             return keep_largest(z, shape.k)
         return keep_largest(z.unflatten(-1, (shape.k, -1)), 1).flatten(-2)
 
+    def shift_inputs(self, shift: Tensor) -> None:
+        """From now on, treat x + `shift` [d_in] as it treated x, and reconstruct that."""
+        if not self.shape.apply_b_dec_to_input:
+            moved = shift @ self.W_enc
+            if self.shape.architecture == "gated":
+                self.get_parameter("b_gate").sub_(moved)
+                self.get_parameter("b_mag").sub_(moved * self.get_parameter("r_mag").exp())
+            else:
+                self.get_parameter("b_enc").sub_(moved)
+        self.b_dec.add_(shift)
+
     def decode(self, f: Tensor) -> Tensor:
         """A normalised x̂."""
         if self.shape.rescale_acts_by_decoder_norm:

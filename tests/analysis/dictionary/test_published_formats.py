@@ -148,7 +148,8 @@ def test_a_local_folder_follows_its_formula(tmp_path, write):
 
 @pytest.mark.parametrize("write", FORMATS)
 def test_saelens_reads_the_same_files_alike(tmp_path, monkeypatch, write):
-    loaders = pytest.importorskip("sae_lens.loading.pretrained_sae_loaders")
+    from sae_lens.loading import pretrained_sae_loaders as loaders
+
     write(tmp_path)
     name, flags = FORMATS[write]
 

@@ -158,7 +158,8 @@ def test_saelens_folders_follow_their_formulas_and_survive_export(tmp_path, name
 
 @pytest.mark.parametrize("name", [name for name in SAELENS if name != "centred weights"])
 def test_saelens_itself_reads_an_export_alike(tmp_path, name):
-    sae_lens = pytest.importorskip("sae_lens")
+    import sae_lens
+
     config, biases, _ = SAELENS[name]
     ours = read_folder(*saelens_folder(tmp_path / "in", random_weights(*biases), **config)).sae
     theirs = sae_lens.SAE.load_from_disk(exported(ours, tmp_path / "out")[0].parent)
@@ -171,7 +172,8 @@ def test_saelens_itself_reads_an_export_alike(tmp_path, name):
 
 @pytest.mark.parametrize("activation", ["topk", "groupmax"])
 def test_sparsify_itself_agrees(tmp_path, activation):
-    sparsify = pytest.importorskip("sparsify")
+    import sparsify
+
     config = sparsify.SparseCoderConfig(num_latents=LATENTS, k=5, activation=activation)
     theirs = sparsify.SparseCoder(WIDTH, config)
     theirs.b_dec.data += 0.5

@@ -1,0 +1,91 @@
+"""Where a published SAE reads a model, and how the model that it was trained on was changed."""
+
+import re
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from ingest.model.config import ModelConfig
+from ingest.model.sites import Part, Site
+from store.errors import UserError
+
+if TYPE_CHECKING:
+    from analysis.dictionary.formats import ExternalSae
+
+_ATTENTION = "(?:attention|attn|self_attn|self_attention)"
+_OF_MODULES = {
+    "": Part.OUTPUT,
+    "input": Part.INPUT,
+    "mlp": "mlp.hook_out",
+    "post_feedforward_layernorm": Part.MLP,
+    _ATTENTION: "attn.hook_out",
+    rf"{_ATTENTION}\.(?:o_proj|c_proj|dense|out_proj)\.input": Part.HEADS,
+    r"mlp\.(?:down_proj|c_proj|dense_4h_to_h)\.input": Part.NEURONS,
+}
+"""By what follows the block's number. Not every module's own output joins the residual."""
+
+
+def hook_name(name: str) -> str:
+    """TransformerLens's name for a module of Hugging Face's. Any other name stays as it is.
+
+    >>> hook_name("model.layers.1"), hook_name("model.layers.3.self_attn.o_proj.input")
+    ('blocks.1.hook_resid_post', 'blocks.3.attn.hook_z')
+    """
+    if re.fullmatch(r"(?:\w+\.)*(?:embed_in|embed_tokens)", name):
+        return f"blocks.0.{Part.INPUT}"
+    if block := re.fullmatch(r"(?:\w+\.)*(?:layers|h)\.(\d+)\.?(.*?)\.?(?:output)?", name):
+        for pattern, part in _OF_MODULES.items():
+            if re.fullmatch(pattern, block[2]):
+                return f"blocks.{block[1]}.{part}"
+    return name
+
+
+def site_for(
+    config: ModelConfig, external: "ExternalSae", source: str, asked: int | str | None
+) -> Site:
+    """The site that the SAE's files name, or that the user does. The two must agree."""
+    sites = {_usual_site(config, where) for where in (external.site, asked) if where is not None}
+    if not sites:
+        raise UserError(f"{source} does not say which site it reads. Give --site or --depth.")
+    if len(sites) > 1:
+        raise UserError(f"{source} was made for {external.site}. Leave out --site and --depth.")
+    (site,) = sites
+    if external.block is not None and site.blocks_needed != external.block + 1:
+        raise UserError(
+            f"{source} reads block {external.block}, whose output is depth {external.block + 1}. "
+            f"Give --depth {external.block + 1}, or a --site inside that block."
+        )
+    return site
+
+
+def _usual_site(config: ModelConfig, where: int | str) -> Site:
+    """A module's output has its usual name in a model that adds it to the residual unchanged."""
+    site = config.checkpoint.site(hook_name(where) if isinstance(where, str) else where)
+    usual = re.sub(r"\.(mlp|attn)\.hook_out$", r".hook_\1_out", site.name)
+    if usual == site.name:
+        return site
+    return config.checkpoint.site(config.load().usual_name(site.name, usual))
+
+
+def fit_to_raw_weights(config: ModelConfig, external: "ExternalSae", site: Site) -> None:
+    """Change an SAE that was trained on TransformerLens's processed weights, to read raw ones."""
+    import torch
+
+    from ingest.model.writing import FrozenNorm
+
+    sae, processing = external.sae, external.processing
+    if not processing:
+        return
+    model = config.load()
+    if "center_writing_weights" in processing and not external.is_centred_by_user:
+        # TransformerLens centres only a model whose norms take the mean away in any case.
+        norm = FrozenNorm(
+            model.family.final_norm(model.bridge), config.checkpoint.d_model, model.device
+        )
+        sae.shape = replace(sae.shape, centre=sae.shape.centre and bool(norm.centres))
+    if "fold_value_biases" in processing and site.part == Part.HEADS:
+        block = model.bridge.blocks[site.block]
+        zeros = torch.zeros(1, 1, config.checkpoint.d_model, device=model.device)
+        with model.hooked([]):
+            bias = block.attn.v(block.ln1(zeros) if "fold_ln" in processing else zeros)
+        by_head = bias.float().cpu().view(-1, sae.shape.d_in // model.heads)
+        sae.shift_inputs(by_head.repeat_interleave(model.heads // len(by_head), 0).flatten())
