@@ -275,10 +275,10 @@ CREATE TABLE behaviour_conditions (condition VARCHAR, edit VARCHAR, norm DOUBLE,
 -- Every command on a task. A cluster is named by its first document.
 CREATE TABLE task_clusters (document BIGINT, cluster BIGINT, "group" VARCHAR, template VARCHAR);
 
--- heads. The five measures are sums over a sequence's positions.
+-- heads. The six measures are sums over a sequence's positions.
 CREATE TABLE head_sums (
     depth INTEGER, head INTEGER, sequence BIGINT, positions BIGINT, with_copy BIGINT, first DOUBLE,
-    previous DOUBLE, duplicate DOUBLE, induction DOUBLE, entropy DOUBLE
+    previous DOUBLE, duplicate DOUBLE, induction DOUBLE, entropy DOUBLE, sink DOUBLE
 );
 -- `weight` is a sum over the `documents` that have the source.
 CREATE TABLE span_attention_sums (

@@ -11,6 +11,7 @@ from ingest.activations.passages import passages_of
 from ingest.activations.positions import of_items, span_names
 from ingest.activations.sequences import choice_of, choose_sequences, every_position, in_shards
 from ingest.model.config import ModelConfig
+from ingest.model.corrections import SINKS
 from ingest.model.sites import Part, Site
 from ingest.text.corpus import find_corpus_and_model
 from store.errors import UserError
@@ -19,9 +20,18 @@ from store.kinds import Kind
 from store.run import Run
 from store.work import Shard, Work, ensure
 
-MEASURES = ("positions", "with_copy", "first", "previous", "duplicate", "induction", "entropy")
+MEASURES = (
+    "positions",
+    "with_copy",
+    "first",
+    "previous",
+    "duplicate",
+    "induction",
+    "entropy",
+    "sink",
+)
 
-HEADS = Kind("heads", options=HeadsOptions, latest_by=(), overlapping=False)
+HEADS = Kind("heads", (SINKS,), options=HeadsOptions, latest_by=(), overlapping=False)
 
 
 def heads(store: Folder, options: HeadsOptions) -> Run:

@@ -11,9 +11,9 @@ SOURCES = 3
 
 
 def habits(block: int) -> Readout:
-    """[passage, head, 7]: its rows, those with an earlier copy of their token, and the sums of
+    """[passage, head, 8]: its rows, those with an earlier copy of their token, and the sums of
     their attention to the first column, the previous one, the copies, and the tokens after those;
-    then of the pattern's entropy."""
+    then of the pattern's entropy, and of the attention that a learned sink takes."""
     site = Site(block, Part.PATTERN)
 
     def reduce(reading: Reading) -> Tensor:
@@ -25,9 +25,10 @@ def habits(block: int) -> Readout:
         copies = (tokens == tokens.gather(1, own)) & (columns < own)
         masks = [(columns == 0).expand_as(copies), columns == own - 1, copies, copies.roll(1, 1)]
         attended = pattern @ torch.stack(masks, dim=2).to(pattern.dtype)
-        entropy = torch.special.entr(pattern).sum(2, keepdim=True)
+        sink = (1 - pattern.sum(2, keepdim=True)).clamp(min=0) * reading.network.has_sinks
+        entropy = torch.special.entr(pattern).sum(2, keepdim=True) + torch.special.entr(sink)
         has_copy = copies.any(1)[:, None, None].expand_as(entropy)
-        by_row = torch.cat([torch.ones_like(entropy), has_copy, attended, entropy], dim=2)
+        by_row = torch.cat([torch.ones_like(entropy), has_copy, attended, entropy, sink], dim=2)
         return by_row.new_zeros(len(batch), *by_row.shape[1:]).index_add_(0, lines, by_row)[None]
 
     return Readout([site], reduce, per="passage", is_early=True)

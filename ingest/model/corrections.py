@@ -67,6 +67,11 @@ IMPORTED_INPUTS = Correction(
 )
 
 
+SINKS = Correction(
+    "a head's entropy left out its attention sink", lambda spec: _may_be(spec, "gpt_oss")
+)
+
+
 def _is_long_rope(spec: Spec) -> bool:
     config = _config(spec["model"]["name"], spec["model"]["revision"]) or {}
     rope = config.get("rope_parameters") or config.get("rope_scaling") or {}
