@@ -114,6 +114,9 @@ def save_model(folder, architecture, words=WORDS, seed=7):
         "image_size": 8,
         "patch_size": 4,
     }
+    hybrid = gated | {"layer_types": ["linear_attention", "full_attention", "linear_attention"]}
+    hybrid |= {"head_dim": 16, "linear_key_head_dim": 8, "linear_value_head_dim": 8}
+    hybrid |= {"linear_num_key_heads": 2, "linear_num_value_heads": 2}
     scaled = {"rope_type": "yarn", "rope_theta": 1e4, "factor": 32.0, "llama_4_scaling_beta": 0.5}
     scaled["original_max_position_embeddings"] = 4
     model_type, settings = {
@@ -156,6 +159,13 @@ def save_model(folder, architecture, words=WORDS, seed=7):
         "mpt": ("mpt", bare | {"n_heads": 2, "max_seq_len": 128}),
         "mamba": ("mamba", bare | {"state_size": 4}),
         "phi": ("phi", gated),
+        "phi3": ("phi3", grouped | {"head_dim": 12, "pad_token_id": None}),
+        "olmo2": ("olmo2", gated | {"num_attention_heads": 4, "pad_token_id": None}),
+        "olmo3": ("olmo3", grouped | layers | {"head_dim": 12, "pad_token_id": None}),
+        "gpt_oss": ("gpt_oss", grouped | {"num_local_experts": 2, "num_experts_per_tok": 1}),
+        "qwen3_next": ("qwen3_next", hybrid | {"mlp_only_layers": [0, 1, 2]}),
+        "qwen3_5": ("qwen3_5_text", hybrid),
+        "lfm2": ("lfm2", gated | {"layer_types": ["conv", "full_attention", "conv"]}),
         "gptj": ("gptj", shape | {"rotary_dim": 8}),
     }.get(architecture, (architecture, shape))
     config = transformers.AutoConfig.for_model(model_type, **settings)

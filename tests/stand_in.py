@@ -23,7 +23,7 @@ INDEXING = {aten.index, aten.index_put_, aten.index_put, aten._index_put_impl_}
 class Backend:
     """What torch asks of a kind of device. It is never the default one."""
 
-    memory = 2**34
+    memory, has_float64 = 2**34, True
     is_initialized = staticmethod(lambda: True)
     is_available = _is_in_bad_fork = staticmethod(lambda: False)
     current_device = staticmethod(lambda: 0)
@@ -101,6 +101,8 @@ class OnDevice(torch.Tensor):
         def wrap(x):
             if target.type == "cpu":
                 return x
+            if x.dtype == torch.float64 and not Backend.has_float64:
+                raise TypeError(f"{func} gave float64, which Apple's GPUs lack")
             same = given.get(id(x))
             if func._schema.is_mutable and same is not None:
                 return same if same.shape == x.shape else _reshaped(same)
@@ -118,6 +120,8 @@ def _reshaped(tensor):
 
 def _factory(func):
     def make(*args, device, pin_memory=None, **kwargs):
+        if kwargs.get("dtype") == torch.float64 and not Backend.has_float64:
+            raise TypeError(f"{func} was asked for float64, which Apple's GPUs lack")
         return OnDevice(func(*args, **kwargs), _indexed(device))
 
     return make

@@ -14,7 +14,7 @@ from polars.testing import assert_frame_equal
 import residb
 from analysis.directions import evaluate
 from ingest.activations import sequences
-from ingest.model import loading, placement
+from ingest.model import loading, network, placement
 from ingest.model.checkpoint import locate
 from ingest.model.engine import running
 from ingest.model.language_model import Model
@@ -117,6 +117,7 @@ ONCE = {
     "paths": lambda s, **o: s.patch(
         over="heads", into="head:2.0.q", through="mlps", **ANIMALS, **o
     ),
+    "heads ablated": lambda s, **o: s.usage.ablation("head:1.0", tokens=200, **TEXT, **o),
     "promotes": lambda s, **o: s.promotes("neuron:1.3", **TEXT, **o),
     "steer": lambda s, **o: s.usage.steer(
         " the cat", signal="neuron:1.3", norm=1, generate=3, **TEXT, **o
@@ -180,6 +181,16 @@ def test_every_other_command_runs_on_a_device(name, fresh):
     stand_in.waits.clear()
     assert_alike(*(ONCE[name](fresh(device), device=device) for device in ("standin", "cpu")))
     assert stand_in.waits
+
+
+@pytest.mark.parametrize(
+    "name", ["heads ablated", "behaviour", "erased label", "interchange", "paths"]
+)
+def test_no_float64_reaches_a_device_that_lacks_it(name, fresh, monkeypatch):
+    monkeypatch.setattr(stand_in.Backend, "has_float64", False)
+    monkeypatch.setattr(network, "precise_dtype", lambda _: torch.float32)
+    command = ONCE.get(name) or (lambda store, **options: COMMANDS[name](store, 1, **options))
+    assert len(command(fresh("store"), device="standin"))
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="It needs CUDA.")

@@ -27,7 +27,8 @@ def direct_names(parts: Sequence[Parts]) -> list[str]:
         if listed - {"residual", "latents", "named"}
         else []
     )
-    if "heads" in listed and "attention" not in listed:
+    wholes = {family.site.depth for family in parts if family.kind == "attention"}
+    if any(family.kind == "heads" and family.site.depth not in wholes for family in parts):
         names.append("attention biases")
     if "neurons" in listed and "mlps" not in listed:
         names.append("mlp biases")

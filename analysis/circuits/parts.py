@@ -105,4 +105,8 @@ def find_parts(
             listed += [
                 Parts(kind, s, widths[s.name] if kind == "neurons" else count) for s in sites
             ]
+            if kind == "heads" and "attention" not in over:  # a hybrid's other mixers have no heads
+                others = {*range(checkpoint.n_layers)} - {site.depth for site in sites}
+                mixers = [Site(block, Part.ATTENTION) for block in sorted(others)]
+                listed += [Parts("attention", site, 1) for site in mixers if model.has(site)]
     return listed

@@ -177,6 +177,8 @@ class Keeping(Ablation):
         kept = tuple(kept)
         has_edges = any(isinstance(signal, Edge) for signal in kept)
         nodes = [] if has_edges else Graph.of(config, with_edges=False).nodes[1:]
+        whole = {signal.site.depth for signal in kept if signal.kind == "attention"}
+        nodes = [node for node in nodes if not (node.kind == "head" and node.site.depth in whole)]
         return cls(tuple(node for node in nodes if node not in kept), to, kept=kept, at=at)
 
     @property
@@ -197,7 +199,7 @@ class Keeping(Ablation):
     def controls(self, count: int, seed: int, config: ModelConfig) -> list[Self]:
         """Random circuits of the same size."""
         rng, graph = np.random.default_rng(seed), Graph.of(config, self.has_edges)
-        size = sum(signal.kind != "embedding" for signal in self.kept)
+        size = len(self.kept) if self.has_edges else len(graph.nodes) - 1 - len(self.signals)
         nodes, circuits = graph.nodes[1:], {}
         for _ in range(20 * count):
             if self.has_edges:

@@ -224,7 +224,7 @@ def _edit(
     if request.kind == "add":
         return [Addition.of(with_directions(signals), None, at, config)]
     if request.kind == "keep":
-        if not (kinds == {"edge"} or kinds <= {"head", "mlp", "embedding"}):
+        if not (kinds == {"edge"} or kinds <= {"head", "attention", "mlp", "embedding"}):
             raise UserError("--keep takes heads and MLPs, or else edges, and does not mix the two.")
         config.checkpoint.require_heads()
         return [Keeping.of(signals, request.to, at, config)]

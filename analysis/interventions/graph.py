@@ -7,7 +7,7 @@ from functools import cache, cached_property
 import numpy as np
 import polars as pl
 
-from analysis.signals.signal import Embedding, Head, Mlp, Signal
+from analysis.signals.signal import Attention, Embedding, Head, Mlp, Signal
 from ingest.model.config import ModelConfig
 from ingest.model.sites import HEAD_INPUTS, Part, Site
 from store.errors import UserError
@@ -46,14 +46,17 @@ class Graph:
     blocks: int
     heads: int
     parallel_mlp: bool
+    mixers: tuple[int, ...] = ()
+    """The blocks of a hybrid model that have one mixer in place of heads. They have no edges."""
 
     @classmethod
     def of(cls, config: ModelConfig, with_edges: bool = True) -> "Graph":
-        """That of a model. Edges need the model to be loaded, and to be on the fast path."""
-        checkpoint = config.checkpoint
+        """That of a model, which this loads. Edges need it to be on the fast path."""
+        checkpoint, model = config.checkpoint, config.load()
         if not with_edges:
-            return _graph(checkpoint.n_layers, checkpoint.require_heads(), False)
-        model = config.load()
+            heads, blocks = checkpoint.require_heads(), range(checkpoint.n_layers)
+            mixers = tuple(block for block in blocks if not model.has(Site(block, Part.HEADS)))
+            return _graph(checkpoint.n_layers, heads, False, mixers)
         _ = model.writing  # refuses a residual that is no sum
         if not model.stepper.usable:
             raise UserError(
@@ -90,7 +93,10 @@ class Graph:
         """The writers."""
         nodes: list[Signal] = [Embedding("embedding", Site(0, Part.INPUT))]
         for block in range(self.blocks):
-            nodes += [Head.at(block, head) for head in range(self.heads)]
+            if block in self.mixers:
+                nodes.append(Attention(f"attention:{block}", Site(block, Part.ATTENTION)))
+            else:
+                nodes += [Head.at(block, head) for head in range(self.heads)]
             nodes.append(Mlp(f"mlp:{block}", Site(block, Part.MLP)))
         return nodes
 
@@ -100,19 +106,17 @@ class Graph:
 
     def writers_at(self, site: Site) -> slice:
         """Those whose output is this site: the first residual, or a block's heads or MLP."""
-        first = 1 + site.depth * (self.heads + 1)
-        spans = {
-            Part.HEADS: (first, first + self.heads),
-            Part.MLP: (first + self.heads, first + self.heads + 1),
-        }
-        return slice(*spans.get(site.part, (0, 1)))  # type: ignore[call-overload]
+        return self._writers_by_site.get(site, slice(0, 1))
 
     @property
     def writing_sites(self) -> list[Site]:
-        inside = [
-            Site(block, part) for block in range(self.blocks) for part in (Part.HEADS, Part.MLP)
-        ]
-        return [Site(0, Part.INPUT), *inside]
+        return [*self._writers_by_site]
+
+    @cached_property
+    def _writers_by_site(self) -> dict[Site, slice]:
+        sites = [node.site.all_heads for node in self.nodes]
+        firsts = {site: sites.index(site) for site in dict.fromkeys(sites)}
+        return {site: slice(first, first + sites.count(site)) for site, first in firsts.items()}
 
     @cached_property
     def readers(self) -> list[Reader]:

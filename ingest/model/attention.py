@@ -64,6 +64,16 @@ def rotate(x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
     return rotated
 
 
+def rotate_neighbours(x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
+    """As `rotate`, where pairs of neighbours turn together, and each angle is given once.
+
+    The coordinates come back in another order, which changes no product of a query with a key.
+    """
+    width = 2 * cos.shape[-1]
+    paired = torch.cat([x[..., 0:width:2], x[..., 1:width:2], x[..., width:]], dim=-1)
+    return rotate(paired, cos.repeat(1, 1, 2), sin.repeat(1, 1, 2))
+
+
 def attend(
     q: Tensor,
     keys_values: KeysValues,
@@ -93,6 +103,9 @@ def attend(
     groups, mask = q.shape[1] // k.shape[1], None if mask is None else for_copies(mask, len(q))
     if not (settings.cap or is_tapped):
         seen = None if mask is None else mask[:, None]
+        if not q.is_cpu and (seen is not None or v.dtype == torch.float32):
+            # For shared keys, a GPU would here take a kernel that holds all the scores at once.
+            k, v, groups = as_heads(k, q.shape[1]), as_heads(v, q.shape[1]), 1
         return scaled_dot_product_attention(
             q, k, v, seen, is_causal=seen is None, scale=settings.scale, enable_gqa=groups > 1
         )

@@ -146,7 +146,7 @@ def computing(device: torch.device, reduced: bool, gradients: bool = False) -> I
         yield
 
 
-def is_out_of_memory(error: RuntimeError) -> bool:
+def is_out_of_memory(error: Exception) -> bool:
     """Apple's GPUs raise a plain RuntimeError."""
     return isinstance(error, torch.OutOfMemoryError) or "out of memory" in str(error)
 

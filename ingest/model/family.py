@@ -33,6 +33,12 @@ class Wiring:
     """Whether positions rotate the queries and keys, instead of being added to the embedding."""
     rotary_by_layer_type: bool = False
     """Whether blocks with a sliding window have frequencies of their own."""
+    rotates_neighbours: bool = False
+    """Whether coordinates 0 and 1 rotate together, and so on, by a table in each attention."""
+    input_norms: bool = True
+    """Whether the attention and the MLP read a norm of the residual."""
+    joint_head_norms: bool = False
+    """Whether the queries of all heads are normalised together, and so are their keys."""
     head_norms: bool = False
     """Whether each head's query and key is normalised."""
     output_norms: bool = False

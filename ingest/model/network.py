@@ -62,6 +62,13 @@ class Network:
         key = "original_max_position_embeddings"
         return 1 + (rope.get(key) or getattr(config, key, config.max_position_embeddings))
 
+    @cached_property
+    def has_sinks(self) -> bool:
+        """Whether its heads can attend to a learned sink, so that a pattern sums to less than 1."""
+        return any(
+            name.endswith(".sinks") for name, _ in self.bridge.original_model.named_parameters()
+        )
+
     @property
     def has_probabilities(self) -> bool:
         """Whether its next-token probabilities passed the checks at loading."""

@@ -1,12 +1,13 @@
 """Measure how far bfloat16 moves a model's predictions."""
 
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 
 import torch
 from torch import Tensor, nn
 
 from ingest.model.checkpoint import Checkpoint
+from ingest.model.device import is_out_of_memory
 
 LINES, LENGTH = 4, 16
 MOST_NATS = 0.1
@@ -23,12 +24,15 @@ def rounding_error(
     """
     shape, generator = (LINES, min(LENGTH, checkpoint.context)), torch.Generator().manual_seed(0)
     tokens = torch.randint(1, min(1000, checkpoint.vocabulary), shape, generator=generator)
-    with suppress(torch.OutOfMemoryError):  # a block of many experts may not fit in float32
+    try:
         with _in_float32_one_at_a_time(blocks):
             exact = logits_of(tokens, False).log_softmax(-1)
-        moved = (logits_of(tokens, True).log_softmax(-1) - exact).abs()
-        return (exact.exp() * moved).sum(-1).median().item()
-    return 0
+    except RuntimeError as error:
+        if not is_out_of_memory(error):
+            raise
+        return 0  # a block of many experts may not fit in float32
+    moved = (logits_of(tokens, True).log_softmax(-1) - exact).abs()
+    return (exact.exp() * moved).sum(-1).median().item()
 
 
 @contextmanager

@@ -13,7 +13,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ingest.model.attention import KeysValues, Layout, attend, for_copies, rotate
+from ingest.model.attention import KeysValues, Layout, attend, for_copies, rotate, rotate_neighbours
 from ingest.model.family import Family, Wiring
 from ingest.model.sites import BY_KEY, HEAD_INPUTS, HEAD_VECTORS, Part, Site
 
@@ -139,7 +139,7 @@ class Stepper:
 
     def _project(self, block: Any, x: Tensor) -> list[Tensor]:
         """Queries, keys and values, each [line, column, all heads' coordinates]."""
-        normed, attention = block.ln1(x), block.attn
+        normed, attention = block.ln1(x) if self.wiring.input_norms else x, block.attn
         parts = (attention.q, attention.k, attention.v)
         return self._with_head_norms(block, *(part(normed).flatten(2) for part in parts))
 
@@ -149,18 +149,28 @@ class Stepper:
         copies = x[:, :, None].expand(-1, -1, heads, -1)
         layers = [part.original_component for part in (block.attn.q, block.attn.k, block.attn.v)]
         width = len(layers[0].weight) // heads
-        for part, layer in zip(HEAD_INPUTS, layers, strict=True):
+        norm = block.ln1.original_component if self.wiring.input_norms else torch.nn.Identity()
+        is_joint = self.wiring.joint_head_norms
+        joint_norms = (block.attn.q_norm, block.attn.k_norm, None) if is_joint else (None,) * 3
+        for part, layer, joint_norm in zip(HEAD_INPUTS, layers, joint_norms, strict=True):
             if not step.taps_any(part):
-                projected.append(layer(block.ln1.original_component(x)))
-                continue
-            normed = block.ln1.original_component(step.tap(part, copies))
-            weight = layer.weight.unflatten(0, (-1, width))
-            sharing = normed.unflatten(2, (len(weight), -1))
-            result = torch.einsum("lckgm,kdm->lckgd", sharing, weight)
-            if layer.bias is not None:
-                result = result + layer.bias.view(-1, 1, width).to(result.dtype)
-            projected.append(result.flatten(2))
-        return self._with_head_norms(block, *self._for_each_head(projected))
+                result = layer(norm(x))
+                projected.append(joint_norm(result) if joint_norm else result)
+            elif joint_norm:  # each head needs the whole projection of its own input
+                whole = joint_norm.original_component(layer(step.tap(part, copies)))
+                sharing = whole.unflatten(3, (-1, width)).unflatten(
+                    2, (len(layer.weight) // width, -1)
+                )
+                projected.append(torch.einsum("lckgkd->lckgd", sharing).flatten(2))
+            else:
+                weight = layer.weight.unflatten(0, (-1, width))
+                sharing = norm(step.tap(part, copies)).unflatten(2, (len(weight), -1))
+                result = torch.einsum("lckgm,kdm->lckgd", sharing, weight)
+                if layer.bias is not None:
+                    result = result + layer.bias.view(-1, 1, width).to(result.dtype)
+                projected.append(result.flatten(2))
+        projected = self._for_each_head(projected)
+        return projected if is_joint else self._with_head_norms(block, *projected)
 
     def _for_each_head(self, projected: Sequence[Tensor]) -> list[Tensor]:
         """Queries, keys and values, where each head has its own copy of those that it shares."""
@@ -174,6 +184,8 @@ class Stepper:
         ]
 
     def _with_head_norms(self, block: Any, q: Tensor, k: Tensor, v: Tensor) -> list[Tensor]:
+        if self.wiring.joint_head_norms:
+            q, k = block.attn.q_norm(q), block.attn.k_norm(k)
         if self.wiring.head_norms:
             shape = (-1, q.shape[2] // self.config.num_attention_heads)
             q = block.attn.q_norm(q.unflatten(2, shape)).flatten(2)
@@ -188,6 +200,10 @@ class Stepper:
         q, k, v = (part.unflatten(2, (-1, width)).transpose(1, 2) for part in projected)
         if not self.wiring.rotary:
             return [q, k, v]
+        if self.wiring.rotates_neighbours:
+            table = self.bridge.blocks[index].attn.original_component.embed_positions
+            sin, cos = for_copies(table.to(x.device)[layout.steps], len(x)).chunk(2, -1)
+            return [rotate_neighbours(q, cos, sin), rotate_neighbours(k, cos, sin), v]
         kind = [self.config.layer_types[index]] if self.wiring.rotary_by_layer_type else []
         angles = [
             for_copies(a.to(x.device), len(x))
@@ -201,5 +217,7 @@ class Stepper:
         return self._mlp(self.bridge.blocks[index], moved).to(x)
 
     def _mlp(self, block: Any, x: Tensor) -> Tensor:
-        output = block.mlp(block.ln2(x))
+        if self.wiring.input_norms:  # a block with one norm gives it to both of its parts
+            x = block.ln2(x) if "ln2" in block._modules else block.ln1.original_component(x)
+        output = block.mlp(x)
         return block.ln2_post(output) if self.wiring.output_norms else output

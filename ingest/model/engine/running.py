@@ -112,6 +112,10 @@ def collect(
 def _halving(
     job: Job, batch: Batch, soundness: "_Soundness"
 ) -> Iterator[tuple[Batch, list[Tensor]]]:
+    if len(batch) > 1 and batch.tokens.size >= job.too_many_cells:
+        for part in batch.halves():
+            yield from _halving(job, part, soundness)
+        return
     is_relevance = any(readout.is_relevance for readout in job.readouts)
     try:
         with relevance_rules(job.network) if is_relevance else nullcontext():
@@ -120,6 +124,7 @@ def _halving(
         if not is_out_of_memory(error):
             raise
         job.side_by_side //= 2
+        job.too_many_cells = min(job.too_many_cells, 0.75 * batch.tokens.size)
         if len(batch) == 1 and (job.side_by_side == 0 or len(job.conditions) == 1):
             raise UserError(
                 f"One passage of {batch.tokens.shape[1]} tokens does not fit the device's memory. "

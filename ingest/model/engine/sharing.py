@@ -5,6 +5,7 @@ comes from one unedited pass. Conditions that start alike run side by side. So d
 the lines share, such as a few-shot prompt, run only once.
 """
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -43,6 +44,8 @@ class Job:
     """The most cells of several conditions that go through the model together."""
     table: TokenTable | None = None
     constants: dict = field(default_factory=dict)
+    too_many_cells: float = math.inf
+    """A batch of this size is halved at once, since one near it has run out of memory."""
     is_trained: bool = False
     """Whether gradients must reach the parameters of the edits."""
 

@@ -1,4 +1,4 @@
-"""Llama and its kin, Mistral and Qwen: rotary positions, shared key heads, and a gated MLP."""
+"""Llama and its kin, Mistral, Qwen and Phi-3: rotary positions, shared keys and a gated MLP."""
 
 from ingest.model.family import Attention, Config, Family, Wiring, has_fixed_frequencies, window_of
 
@@ -14,4 +14,4 @@ def _wiring(config: Config) -> Wiring | None:
     )
 
 
-LLAMA = Family(("llama$", "mistral$", "ministral$", "qwen2$", "qwen3$"), wiring=_wiring)
+LLAMA = Family(("llama$", "mistral$", "ministral$", "qwen2$", "qwen3$", "phi3$"), wiring=_wiring)

@@ -9,7 +9,9 @@ from tests.conftest import plain_model
 from tests.ingest.model.test_families import blocks_of
 
 PROJECTIONS = ("attention.dense", "attn.c_proj", "self_attn.o_proj", "self_attn.dense")
-DOWN = ("mlp.dense_4h_to_h", "mlp.c_proj", "mlp.down_proj", "mlp.fc2")
+PROJECTIONS += ("attn.out_proj", "linear_attn.out_proj", "conv.out_proj", "self_attn.out_proj")
+DOWN = ("mlp.dense_4h_to_h", "mlp.c_proj", "mlp.down_proj", "mlp.fc2", "mlp.fc_out")
+DOWN += ("feed_forward.w2",)
 
 
 class Oracle:

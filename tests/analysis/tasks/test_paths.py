@@ -18,6 +18,7 @@ from tests.ingest.model.test_families import FAST, blocks_of
 pytestmark = pytest.mark.usefixtures("on_each_device")
 
 CLOSE = {"atol": 1e-3, "rtol": 1e-3}
+PROJECTING = r"\.(query_key_value|c_attn|qkv_proj|{}_proj)$"
 PATCHED = {"to": "counterfactual", "randoms": 0}
 
 
@@ -46,19 +47,19 @@ class Paths(Oracle):
             dict(self.blocks[block].named_modules()),
             self.model.config.get_text_config(),
         )
-        norm = modules.get("input_layernorm") or modules["ln_1"]
-        fused = modules.get("attention.query_key_value") or modules.get("attn.c_attn")
-        layer = fused or modules[f"self_attn.{end}_proj"]
+        norm = modules.get("input_layernorm") or modules.get("ln_1") or torch.nn.Identity()
+        layer = next(m for name, m in modules.items() if re.search(PROJECTING.format(end), name))
         other, index = layer(norm(residual))[None], "qkv".index(end)
-        width = getattr(config, "head_dim", None) or config.hidden_size // self.heads
-        slots = torch.arange(other.shape[-1]) // width
-        if fused is None:
-            chosen = slots == head * (slots.max() + 1) // self.heads
+        columns, width = torch.arange(other.shape[-1]), config.hidden_size // self.heads
+        if "attention.query_key_value" in modules:
+            chosen = columns // width % 3 == index
+        elif "attn.c_attn" in modules or "self_attn.qkv_proj" in modules:
+            keys = getattr(config, "num_key_value_heads", self.heads)
+            starts = torch.tensor([self.heads, self.heads + keys]) * width
+            chosen = torch.bucketize(columns, starts, right=True) == index
         else:
-            chosen = slots == (
-                3 * head + index if "attention.dense" in modules else index * self.heads + head
-            )
-        # Heads that share a key or a value get it changed too, so only this head's output is kept.
+            chosen = columns >= 0
+        # All the heads get it, and then only this head's output is kept.
         name = f"head:{block}.{head}"
         with layer.register_forward_hook(lambda _, __, x: torch.where(chosen, other, x)):
             outputs = self.recorded(row["prompt"], [], name)

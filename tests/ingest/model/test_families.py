@@ -22,8 +22,8 @@ from tests.conftest import make_texts, plain_model, save_model, write_jsonl
 from tests.ingest.model.test_model import EVERYWHERE, TOKENS, VECTOR, last_positions, load, sweep
 
 FAST = ["neox", "gpt2", "llama", "mistral", "qwen2", "qwen3", "gemma", "gemma2", "gemma3"]
-FAST += ["ministral", "mistral3"]
-OTHERS = ["opt", "opt-350m", "bloom", "mpt", "mamba", "phi", "gptj", "falcon", "granite", "cohere"]
+FAST += ["ministral", "mistral3", "olmo2", "olmo3", "phi3", "gptj"]
+OTHERS = ["opt", "opt-350m", "bloom", "mpt", "mamba", "phi", "falcon", "granite", "cohere"]
 OTHERS += ["ministral3"]
 CLOSE = {"atol": 2e-4, "rtol": 1e-4}
 
