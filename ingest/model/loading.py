@@ -19,7 +19,7 @@ from ingest.model.checkpoint import Checkpoint
 from ingest.model.device import TENSOR_FLOAT32, computing, find_device, is_out_of_memory
 from ingest.model.family import family_of
 from ingest.model.placement import Placement, held_bytes, place, weight_bytes
-from ingest.model.rounding import MOST_NATS, rounding_error
+from ingest.model.rounding import MOST_NATS, in_float32, in_float32_one_at_a_time, rounding_error
 from ingest.model.sites import Part, Site
 from ingest.model.stepper import Step, Stepper
 from ingest.model.unembedding import Unembedding
@@ -110,12 +110,7 @@ def _load(
         bridge, family_of(plain.config.get_text_config().model_type), placement.blocks
     )
     if stepper.usable:
-        with computing(device, reduced):
-            layout = Layout(torch.arange(TOKENS.shape[1], device=device)[None])
-            x = stepper.embed(TOKENS.to(device), layout)
-            for index in range(checkpoint.n_layers):
-                x = stepper.block(index, x, Step(layout))
-        stepper.usable = not _differ(x, expected, reduced)
+        stepper.usable = _steps_as_the_bridge_does(stepper, device)
         if not stepper.usable:
             log.warning(
                 "residb's fast path does not reproduce %s, so it takes the slower one.",
@@ -144,6 +139,20 @@ def _load(
     if reduced and unembedding.tf32_error(expected.flatten(0, 1)) <= NATS:
         unembedding.products = TENSOR_FLOAT32
     return bridge, stepper, unembedding
+
+
+def _steps_as_the_bridge_does(stepper: Stepper, device: torch.device) -> bool:
+    """Both run in float32. Two right ways to round in bfloat16 can differ more than a wrong one."""
+    blocks = stepper.bridge.blocks
+    with in_float32_one_at_a_time(blocks):
+        (expected,) = _final(stepper.bridge, TOKENS, device, reduced=False)
+    with computing(device, reduced=False):
+        layout = Layout(torch.arange(TOKENS.shape[1], device=device)[None])
+        x = stepper.embed(TOKENS.to(device), layout)
+        for index, block in enumerate(blocks):
+            with in_float32(block):
+                x = stepper.block(index, x, Step(layout))
+    return not _differ(x, expected, reduced=False)
 
 
 def hook_points(bridge: Any) -> dict[str, Any]:

@@ -25,7 +25,7 @@ def rounding_error(
     shape, generator = (LINES, min(LENGTH, checkpoint.context)), torch.Generator().manual_seed(0)
     tokens = torch.randint(1, min(1000, checkpoint.vocabulary), shape, generator=generator)
     try:
-        with _in_float32_one_at_a_time(blocks):
+        with in_float32_one_at_a_time(blocks):
             exact = logits_of(tokens, False).log_softmax(-1)
     except RuntimeError as error:
         if not is_out_of_memory(error):
@@ -36,23 +36,27 @@ def rounding_error(
 
 
 @contextmanager
-def _in_float32_one_at_a_time(blocks: nn.ModuleList) -> Iterator[None]:
-    """Each block has float32 weights while it runs, since the whole model might not fit."""
-    reduced: list[tuple[nn.Parameter, Tensor]] = []
-
-    def restore() -> None:
-        while reduced:
-            weight, data = reduced.pop()
+def in_float32(block: nn.Module) -> Iterator[None]:
+    """Give a block float32 weights for a while. The whole model might not fit that way."""
+    weights = [(weight, weight.data) for weight in block.parameters()]
+    try:
+        for weight, data in weights:
+            weight.data = data.float()
+        yield
+    finally:
+        for weight, data in weights:
             weight.data = data
 
-    def widen(block: nn.Module, _: tuple) -> None:
-        restore()
-        for weight in block.parameters():
-            reduced.append((weight, weight.data))
-            weight.data = weight.data.float()
 
-    with ExitStack() as stack:
-        stack.callback(restore)
+@contextmanager
+def in_float32_one_at_a_time(blocks: nn.ModuleList) -> Iterator[None]:
+    """Each block has float32 weights from when it is called until the next one is."""
+    with ExitStack() as hooks, ExitStack() as widened:
+
+        def widen(block: nn.Module, _: tuple) -> None:
+            widened.close()
+            widened.enter_context(in_float32(block))
+
         for block in blocks:
-            stack.enter_context(block.register_forward_pre_hook(widen))
+            hooks.enter_context(block.register_forward_pre_hook(widen))
         yield

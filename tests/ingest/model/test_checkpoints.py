@@ -168,10 +168,18 @@ def test_a_hybrids_mixer_is_its_attention(tmp_path, family):
     assert set(store.sql("FROM circuit_parts")["component"]) == nodes
 
 
-def test_a_fall_to_the_slow_path_is_logged(tmp_path, monkeypatch, caplog):
-    monkeypatch.setattr(loading.Stepper, "block", lambda _, __, x, ___: x)
-    final_residual(save_model(tmp_path, "llama"))
-    assert "takes the slower one" in caplog.text
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+@pytest.mark.parametrize("is_rounding", [False, True])
+def test_a_wrong_step_falls_to_the_slow_path_and_rounding_does_not(
+    tmp_path, monkeypatch, caplog, dtype, is_rounding
+):
+    def skewed(*arguments, block=loading.Stepper.block):
+        factor = 1 + 0.2 * torch.is_autocast_enabled("cpu") if is_rounding else 1.005
+        return factor * block(*arguments)
+
+    monkeypatch.setattr(loading.Stepper, "block", skewed)
+    final_residual(save_model(tmp_path, "llama"), dtype)
+    assert ("takes the slower one" in caplog.text) != is_rounding
 
 
 def test_after_running_out_of_memory_later_batches_start_smaller(tiny, monkeypatch):
