@@ -83,7 +83,10 @@ class Stepper:
     def embed(self, tokens: Tensor, layout: Layout) -> Tensor:
         """[line, column] -> [line, column, d_model]"""
         x = self.bridge.embed(tokens)
-        return x if self.wiring.rotary else x + self.bridge.pos_embed(layout.steps)
+        if self.wiring.rotary:
+            return x
+        # The bridge's own component remembers the batch size of a pass that stopped before it.
+        return x + self.bridge.pos_embed.original_component(layout.steps)
 
     def token_table(self, ids: Tensor, sites: Sequence[Site]) -> TokenTable | None:
         """For unedited passes over these distinct tokens, unless the sites or model rule it out."""

@@ -7,6 +7,11 @@ import torch
 from numpy.testing import assert_allclose
 
 import residb
+from ingest.model.checkpoint import locate
+from ingest.model.engine.passages import Passages
+from ingest.model.engine.readouts import activation
+from ingest.model.language_model import INTACT, Model
+from ingest.model.options import ModelOptions
 from tests.analysis.tasks.oracle import Oracle, prompts_of
 from tests.conftest import WORDS
 
@@ -88,6 +93,20 @@ def test_a_window_patches_neighbouring_blocks_together(uneven):
     assert rows.filter(component="mlp:1")["effect"].item() == pytest.approx(
         together["change"][2], abs=1e-4
     )
+
+
+def test_a_pass_that_stops_at_the_embedding_leaves_the_next_one_alone(tiny):
+    model, sites = (
+        Model(locate(tiny["gpt2"]), ModelOptions()),
+        ["hook_embed", "blocks.1.hook_mlp_out"],
+    )
+
+    def read(lines, site):
+        return model.collect(Passages.of([[1, 2, 3]] * lines), INTACT, [activation(site)])[0]
+
+    expected = read(2, sites[1])
+    read(3, sites[0])
+    assert torch.equal(read(2, sites[1]), expected)
 
 
 def test_noise_has_three_deviations_and_depends_on_the_text_alone(uneven, tiny):
