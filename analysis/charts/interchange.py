@@ -5,7 +5,6 @@ from typing import Any
 import altair as alt
 
 from analysis.charts.patching import heat_map
-from analysis.charts.theme import GREY
 from analysis.experiment.figure import figure
 
 METHODS = ["whole", "das", "probe", "mean", "random"]
@@ -54,9 +53,16 @@ READ = f"FROM ({NAMED}) WHERE control = 'none' AND probe_accuracy NOTNULL"
 @figure(
     "interchange_effects",
     command="residb interchange LABEL",
-    panels=("corpus", "model", "metric"),
-    apart=("metric",),
-    query=f"SELECT *, 'Effect on the ' || metric AS y_title {READ} ORDER BY turn",
+    panels=("corpus", "model", "metric", "span", "question"),
+    apart=("question",),
+    query=f"""SELECT DISTINCT corpus, model, metric, span, component, depth, level,
+            'represented: the probe''s accuracy' AS question, 'probe' AS swapped,
+            list_position({METHODS}, 'probe') AS turn, probe_accuracy AS value, NULL AS low,
+            NULL AS high, 0 AS lowest, 1 AS highest {READ}
+        UNION ALL SELECT corpus, model, metric, span, component, depth, level,
+            'used: the effect of a swap', swapped, turn, effect, low, high,
+            min(least(low, effect, 0)) OVER own, max(greatest(high, effect, 0)) OVER own {READ}
+        WINDOW own AS (PARTITION BY corpus, model, metric)""",
     answer=f"""SELECT corpus, model, metric, count(*) AS places,
             count(*) FILTER (probe_accuracy >= 0.9) AS readable,
             count(*) FILTER (probe_accuracy >= 0.9 AND abs(effect) >= strongest / 2) AS used
@@ -70,12 +76,14 @@ READ = f"FROM ({NAMED}) WHERE control = 'none' AND probe_accuracy NOTNULL"
 )
 def represented_and_used(base: alt.Chart) -> Any:
     """Where the label can be read, does the model use it?"""
-    title = "Represented: the probe's accuracy at a span and depth"
-    x = alt.X("probe_accuracy:Q", title=title, scale=alt.Scale(zero=False, padding=10))
-    order = alt.EncodingSortField("turn", "min")
-    placed = base.encode(x, alt.Color("swapped:N", title="Used: what is swapped", sort=order))
-    spread = placed.mark_rule(opacity=0.4).encode(alt.Y("low:Q"), alt.Y2("high:Q"))
-    dots = placed.mark_point(size=40, filled=True, opacity=0.8).encode(
-        alt.Y("effect:Q"), tooltip=["swapped:N", "span:N", "component:N"]
+    x = alt.X("level:N", sort=alt.EncodingSortField("depth", "min"), title=None)
+    colour = alt.Color("swapped:N", title="Subspace", sort=alt.EncodingSortField("turn", "min"))
+    placed = base.encode(x.axis(labelAngle=0, labelOverlap=True), colour)
+    lines = placed.mark_line(point=True).encode(
+        alt.Y("value:Q", title=None),
+        tooltip=["swapped:N", "component:N", alt.Tooltip("value:Q", format=".3f")],
     )
-    return base.mark_rule(color=GREY).encode(y=alt.datum(0)) + spread + dots
+    spread = placed.mark_rule().encode(alt.Y("low:Q", title=None), alt.Y2("high:Q"))
+    # This unseen rule gives all the panels of one question the same axis.
+    extent = base.mark_rule(opacity=0).encode(alt.Y("lowest:Q", title=None), alt.Y2("highest:Q"))
+    return (extent + spread + lines).properties(width=300, height=110)
