@@ -218,6 +218,14 @@ def test_cut_and_unlabelled_documents_are_counted(ingested, caplog):
     assert "documents are longer than a sequence" in caplog.text
 
 
+def test_many_classes_on_many_rows_are_refused_on_a_cpu_before_any_work(ingested, monkeypatch):
+    monkeypatch.setattr("analysis.labels.probe_labels.MOST_SCORES_ON_A_CPU", 60_000)
+    store = ingested(labelled_rows(600).with_columns(y=pl.format("c{}", pl.int_range(600) % 101)))
+    with pytest.raises(residb.UserError, match="101 classes takes up to 594 rows"):
+        store.probe_labels("y", device="cpu", drop_rare=True)
+    assert set(store.sql("FROM runs")["kind"]) <= {"ingest", "documents"}
+
+
 @pytest.mark.parametrize(
     ("values", "options", "cause"),
     [

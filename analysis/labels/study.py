@@ -1,0 +1,76 @@
+"""The rows and activations that all the probes of one `probe-labels` command share."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import polars as pl
+
+from analysis.labels.latents import PooledLatents
+from analysis.samples.labelled.dataset import Dataset
+from analysis.samples.labelled.options import LabelOptions
+from ingest.activations.pooling import OUTLIER, Pooled
+from ingest.model.sites import Site
+from ingest.text.vocabulary import detokenizer
+
+if TYPE_CHECKING:
+    import torch
+
+    from analysis.labels.cross_validation import Metrics
+
+BEFORE, AFTER = 12, 4
+"""Tokens around a labelled position in its passage."""
+
+
+@dataclass(frozen=True)
+class Study:
+    """What the runs of one command share."""
+
+    options: LabelOptions
+    dataset: Dataset
+    model_facts: dict[str, Any]
+    vectors: dict[str, list[Pooled]]
+    """By control, none or random-weights: one for each of the data set's sources."""
+    model_free: dict[tuple[str, int], "Metrics"] = field(default_factory=dict)
+    """The scores of the controls that need no site, by control and seed, once they are known."""
+
+    latents: list[PooledLatents] = field(default_factory=list)
+    """For each source, if this study is of an SAE's latents."""
+
+    def x(self, control: str, site: Site) -> Any:
+        if self.latents:
+            from scipy.sparse import vstack
+
+            return vstack([part.matrix() for part in self.latents], format="csr")
+        return np.concatenate([part.at(site.name) for part in self.vectors[control]])
+
+    @property
+    def device(self) -> "torch.device":
+        from ingest.model.device import find_device
+
+        return find_device(self.options.device)
+
+    def usable(self, x: np.ndarray) -> np.ndarray | None:
+        """[row]: those that may be fitted on, if not all."""
+        if not self.options.drop_outliers or self.latents:
+            return None
+        norms, y = np.linalg.norm(x, axis=1), self.dataset.y
+        usual = norms <= OUTLIER * (np.median(norms[self.dataset.trainable]) or np.inf)
+        if self.dataset.target.classes:  # a class that is mostly outliers is told by being so
+            usual |= (np.bincount(y, usual) < np.bincount(y) / 2)[y]
+        return usual
+
+    @cached_property
+    def passages(self) -> pl.Series:
+        from analysis.labels.cross_validation import tokens_of
+
+        source = self.dataset.sources[0]
+        spell, tokens = detokenizer(source.corpus.read("tokens")), tokens_of(self.dataset)
+        if source.of_documents:
+            return pl.Series([spell(own.tolist()) for own in tokens])
+        return pl.Series(
+            f"{spell(own[max(0, at - BEFORE) : at])}[{spell(own[at : at + 1])}]"
+            f"{spell(own[at + 1 : at + 1 + AFTER])}"
+            for own, at in zip(tokens, self.dataset.rows["position"], strict=True)
+        )
