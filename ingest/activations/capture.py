@@ -24,6 +24,8 @@ from store.work import Shard, Work, ensure
 if TYPE_CHECKING:
     from torch import Tensor
 
+    from ingest.model.engine.buffers import Buffers
+
 log = logging.getLogger("residb")
 
 SHARD_TOKENS, SHARD_VALUES = 65_536, 2**27
@@ -79,8 +81,10 @@ def capture(
         )
 
     def build(work: Work) -> None:
+        from ingest.model.engine.buffers import Buffers
+
         ranges, tokens = _plan(sample, width)
-        job = partial(_capture, corpus, sample, model_config, list(depths), storage)
+        job = partial(_capture, corpus, sample, model_config, list(depths), storage, Buffers())
         shards = work.map("capture", job, ranges)
         largest = {site: max(shard["largest"][site] for shard in shards) for site in depths}
         work.facts |= {"tokens": tokens, "device": shards[0]["device"], "largest": largest}
@@ -142,6 +146,7 @@ def _capture(
     model_config: ModelConfig,
     sites: list[str],
     storage: str,
+    buffers: "Buffers",
     shard: Shard,
     span: tuple[int, int],
 ) -> dict[str, Any]:
@@ -159,7 +164,7 @@ def _capture(
         return torch.stack(ends, -1)
 
     readouts = [Readout(parsed, peaks), *(activation(site, dtype) for site in parsed)]
-    (highest,), *vectors = model.collect(passages_of(corpus, rows), INTACT, readouts)
+    (highest,), *vectors = model.collect(passages_of(corpus, rows), INTACT, readouts, buffers)
     largest = dict(zip(sites, highest.amax(0).tolist(), strict=True))
     if (site := max(sites, key=largest.__getitem__)) and largest[site] > torch.finfo(dtype).max:
         raise _OverflowError(f"The activations at {site} do not fit {storage}.")

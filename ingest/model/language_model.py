@@ -7,6 +7,7 @@ from torch import Tensor
 
 from ingest.model.engine import running
 from ingest.model.engine.batches import Batch
+from ingest.model.engine.buffers import Buffers
 from ingest.model.engine.edits import Condition
 from ingest.model.engine.passages import Passages
 from ingest.model.engine.readouts import Readout, activation, of_log_probs
@@ -27,10 +28,14 @@ class Model(Network):
         return running.run(self, passages, conditions, readouts)
 
     def collect(
-        self, passages: Passages, conditions: Sequence[Condition], readouts: Sequence[Readout]
+        self,
+        passages: Passages,
+        conditions: Sequence[Condition],
+        readouts: Sequence[Readout],
+        buffers: Buffers | None = None,
     ) -> list[Tensor]:
         """Each readout's result [condition, row or passage, ...], on the host."""
-        return running.collect(self, passages, conditions, readouts)
+        return running.collect(self, passages, conditions, readouts, buffers)
 
     def read(
         self, tokens: Tensor, sites: Sequence[str], positions: tuple[Tensor, Tensor]

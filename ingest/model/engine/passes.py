@@ -190,7 +190,10 @@ class Pass:
         if self.window is not self.reading.cells.window:
             return by_copy[:, :, 0]
         lines, columns = self.window.rows
-        return by_copy.flatten(1, 2).index_select(1, lines * x.shape[1] + columns)
+        cells = lines * x.shape[1] + columns
+        if self.copies == 1:  # along the first dimension, whole rows are copied at once
+            return x.flatten(0, 1).index_select(0, cells)[None]
+        return by_copy.flatten(1, 2).index_select(1, cells)
 
     def _block_to_narrow(self, inputs: Iterable[int]) -> int | None:
         few = len(self.window.batch.rows) < NARROW_BELOW * self.window.columns.size

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from ingest.model.device import download, free_memory, is_out_of_memory
 from ingest.model.engine.batches import Batch, in_batches, last
+from ingest.model.engine.buffers import Buffers, put_rows
 from ingest.model.engine.edits import Condition
 from ingest.model.engine.passages import Passages
 from ingest.model.engine.passes import row_sites
@@ -22,6 +23,8 @@ from store.errors import UserError
 
 BATCH_TOKENS = {"cpu": 1_280, "mps": 8_192}
 """Where memory is the host's, the size that is quickest."""
+CACHED_VALUES = 2**20
+"""A pass with no matrix product is quickest where a batch fits the processor's cache."""
 FEWEST_TOKENS, MOST_TOKENS = 1_024, 65_536
 WORKING_WIDTHS = 32
 """A block's temporaries for one token, in float32 vectors as wide as the residual."""
@@ -52,6 +55,8 @@ def run(
         UserError: After the last batch, if an activation was not finite or a result was NaN.
     """
     budget = BATCH_TOKENS.get(network.device.type) or _fitting_tokens(network, conditions, readouts)
+    if network.device.type == "cpu" and not any(site.blocks_needed for site in row_sites(readouts)):
+        budget = min(budget, CACHED_VALUES // network.checkpoint.d_model)
     budget = max(1, int(budget / max(readout.weight for readout in readouts)))
     job, soundness = (
         Job(network, passages, conditions, readouts, budget * 8 // 5),
@@ -90,10 +95,12 @@ def collect(
     passages: Passages,
     conditions: Sequence[Condition],
     readouts: Sequence[Readout],
+    buffers: Buffers | None = None,
 ) -> list[Tensor]:
     """As `run`, but each readout whole and on the host: [condition, row or passage, ...].
 
     A readout that gives a sum for each batch is summed over the batches, in float64.
+    A caller with many large results gives `buffers`, whose memory they then take turns in.
     """
     sizes = {"row": len(passages.row_passages), "passage": len(passages)}
     wholes: dict[int, Tensor] = {}
@@ -104,8 +111,9 @@ def collect(
                 wholes[number] = part.to(network.precise) + wholes.get(number, 0)
                 continue
             if number not in wholes:
-                wholes[number] = part.new_empty(len(part), sizes[readout.per], *part.shape[2:])
-            wholes[number].index_copy_(1, indices[readout.per], part)
+                shape = len(part), sizes[readout.per], *part.shape[2:]
+                wholes[number] = buffers.like(part, shape) if buffers else part.new_empty(shape)
+            put_rows(wholes[number], indices[readout.per], part)
     return download([*wholes.values()])
 
 

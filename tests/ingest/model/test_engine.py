@@ -8,6 +8,7 @@ import torch
 from torch.testing import assert_close
 
 from ingest.model.engine import batches, running, sharing
+from ingest.model.engine.buffers import Buffers
 from ingest.model.engine.edits import Edit, add, patch, transform
 from ingest.model.engine.passages import Passages
 from ingest.model.engine.readouts import Readout, activation, loss
@@ -167,3 +168,14 @@ def test_counterfactuals_of_other_lengths_under_edits_of_their_own(tmp_path, mon
             tokens = torch.tensor(text)[None]
             expected = hooked(plain, tokens, 1, lambda x, t=taken: torch.cat([x[:, :-1], t], 1))[1]
             assert_close(model.log_probs(found[None])[0], expected[0, -1], **CLOSE)
+
+
+def test_a_buffer_is_handed_out_again_only_once_no_view_of_it_is_left():
+    buffers, like = Buffers(), torch.zeros(1, dtype=torch.float16)
+    first = buffers.like(like, (1, 8, 4))
+    place, view = first.data_ptr(), first[0].numpy()
+    del first
+    second = buffers.like(like, (1, 8, 4))
+    assert second.data_ptr() != place
+    del view
+    assert buffers.like(like, (1, 7, 4)).data_ptr() == place

@@ -1,0 +1,44 @@
+"""Gather large results on the host without waiting for fresh memory."""
+
+import math
+import weakref
+from contextlib import suppress
+
+import numpy as np
+import torch
+from torch import Tensor
+
+
+class Buffers:
+    """Memory that is handed out again once the last result in it has been let go.
+
+    The system takes longer to supply fresh memory than a copy takes to fill it. On a GPU, torch
+    reuses memory by itself.
+    """
+
+    def __init__(self) -> None:
+        self._spare: list[np.ndarray] = []
+
+    def __reduce__(self) -> tuple:
+        return Buffers, ()  # a worker in another process starts with none
+
+    def like(self, x: Tensor, shape: tuple[int, ...]) -> Tensor:
+        """As `x.new_empty(shape)`."""
+        size = math.prod(shape) * x.element_size()
+        if not x.is_cpu or not size:
+            return x.new_empty(shape)
+        memory = None
+        with suppress(IndexError):
+            memory = self._spare.pop()
+        if memory is None or len(memory) < size:
+            memory = np.empty(size + size // 8, np.uint8)  # the next result may be a little larger
+        weakref.finalize(lent := memory[:size], self._spare.append, memory)
+        return torch.from_numpy(lent).view(x.dtype).view(shape)
+
+
+def put_rows(whole: Tensor, rows: Tensor, part: Tensor) -> None:
+    """`whole[:, rows] = part`. NumPy copies a row at a time, where torch copies each number."""
+    if whole.is_cpu and whole.dtype == torch.float16:
+        whole.numpy()[:, rows.numpy()] = part.numpy()
+    else:
+        whole.index_copy_(1, rows, part)
