@@ -57,6 +57,8 @@ PATCH = Kind(
     latest_by=("direction",),
     overlapping=False,
 )
+_FROM_ONE_GRADIENT = {"neurons": "attribution", "latents": "relevance"}
+"""The estimate that agrees best with exact patching, where the prompts cannot be interpolated."""
 _WRITTEN = (Part.HEADS, Part.ATTENTION, Part.NEURONS, Part.MLP, Part.INPUT, Part.OUTPUT)
 """The sites whose activations reach the residual by a linear map."""
 
@@ -125,11 +127,12 @@ def _given(store: Folder, task: Task, options: PatchOptions) -> tuple[Edit, ...]
 def _subjects(store: Folder, task: Task, options: PatchOptions) -> list[_Subject]:
     config, by_method = task.model_config, dict[str, list[str]]()
     is_alignable = task.has_counterfactuals and not (options.at or options.by == "span")
-    estimate = "exact" if options.into else "integrated" if is_alignable else "attribution"
     for kind in options.kinds:
-        by_method.setdefault(options.method or (estimate if kind in MANY else "exact"), []).append(
-            kind
-        )
+        if options.method or options.into or kind not in MANY:
+            method = options.method or "exact"
+        else:
+            method = "integrated" if is_alignable else _FROM_ONE_GRADIENT[kind]
+        by_method.setdefault(method, []).append(kind)
     if "heads" in options.kinds:
         config.checkpoint.require_heads()
     saes = [find_sae_for(store, name, config) for name in sorted(set(options.sae))]
