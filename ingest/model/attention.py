@@ -1,7 +1,7 @@
 """Causal attention over some columns of a text, after the keys and values of earlier ones."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import torch
 from torch import Tensor
@@ -28,6 +28,8 @@ class Layout:
     """[line, past + column]"""
     past: int = 0
     """How many earlier columns have keys and values."""
+    angles: dict[tuple, tuple[Tensor, Tensor]] = field(default_factory=dict, compare=False)
+    """The rotary cosines and sines of its steps, which the blocks of one kind share."""
 
     def to(self, device: torch.device) -> "Layout":
         visible, key_steps = (

@@ -208,10 +208,9 @@ class Stepper:
             sin, cos = for_copies(table.to(x.device)[layout.steps], len(x)).chunk(2, -1)
             return [rotate_neighbours(q, cos, sin), rotate_neighbours(k, cos, sin), v]
         kind = [self.config.layer_types[index]] if self.wiring.rotary_by_layer_type else []
-        angles = [
-            for_copies(a.to(x.device), len(x))
-            for a in self.bridge.rotary_emb(x, layout.steps, *kind)
-        ]
+        if (key := (*kind, x.dtype)) not in layout.angles:
+            layout.angles[key] = self.bridge.rotary_emb(x, layout.steps, *kind)
+        angles = [for_copies(own.to(x.device), len(x)) for own in layout.angles[key]]
         return [rotate(q, *angles), rotate(k, *angles), v]
 
     def mlp(self, index: int, x: Tensor) -> Tensor:

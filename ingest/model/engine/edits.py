@@ -47,7 +47,8 @@ class Edit:
         if self.site.head is None:
             return edited
         own = head_slice(self.site, x.shape[-1], heads)
-        return x.slice_scatter(edited, -1, own.start, own.stop)
+        # `slice_scatter` would copy all the memory that x is a view of, with every condition's.
+        return torch.cat([x[..., : own.start], edited.expand_as(part), x[..., own.stop :]], dim=-1)
 
     def __call__(self, x: Tensor) -> Tensor:
         """Edit activations [batch, position, ...] of a forward pass that someone else runs."""
