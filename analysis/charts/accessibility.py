@@ -70,6 +70,7 @@ def _curves(base: alt.Chart, score: str, color: alt.Color) -> Any:
     "The additive control, a random vector for each of the two tokens, reaches {additive:.2f}.]]"
     "[[ {caution}.]]",
     is_finding=True,
+    gist="{verdict}, with a mean F1 of {f1:.2f}.",
 )
 def probe_depth(base: alt.Chart) -> Any:
     """How well can the bigrams, or other features, be read from the model?"""

@@ -23,6 +23,9 @@ VERDICT = """CASE WHEN excess IS NULL THEN 'No random edit was run beside it'
     WHEN change_low > 0 AND excess_low > 0
         THEN 'The edit raises the ' || metric || ', and stands out among random edits'
     ELSE 'The edit does not stand out among random edits' END"""
+DOES_THE_TASK = """CASE WHEN metric <> 'margin' OR low ISNULL THEN 'Intact'
+    WHEN low > 0 THEN 'The model does the task' WHEN high < 0 THEN 'The model prefers the foil'
+    ELSE 'The model does not clearly do the task' END"""
 BY_BLOCK = "regexp_matches(condition, '^knock out attention:[0-9]+ from')"
 
 
@@ -33,15 +36,19 @@ BY_BLOCK = "regexp_matches(condition, '^knock out attention:[0-9]+ from')"
     apart=("metric",),
     query=f"FROM ({NAMED}) WHERE norm ISNULL AND NOT {BY_BLOCK} ORDER BY turn, condition",
     answer=f"""SELECT *, change - excess AS random_change, metric AS measure,
-            if(turn = 2, {VERDICT}, if(turn = 0, 'Intact', 'On the counterfactuals')) AS verdict,
+            CASE turn WHEN 2 THEN {VERDICT} WHEN 1 THEN 'On the counterfactuals'
+                ELSE {DOES_THE_TASK} END AS verdict,
+            if(turn = 1, NULL, accuracy) AS share_right,
+            if(turn = 0 AND metric = 'margin' AND low NOTNULL, accuracy, NULL) AS intact_right,
             if(turn = 2, condition, NULL) AS edit_made, if(turn = 2, change, NULL) AS moved
         FROM ({NAMED}) WHERE control = 'none' AND norm ISNULL AND NOT {BY_BLOCK}
         ORDER BY corpus, model, metric <> 'margin', metric, turn = 1, turn DESC, abs(change) DESC,
             condition""",
     says="{verdict}[[ ({edit_made})]]: the {measure} is {value:.2f}{units} ([[95% interval "
     "{low:.2f} to {high:.2f}, ]]n = {n}).[[ That is a change of {moved:.2f}, against "
-    "{random_change:.2f} for random edits.]]",
+    "{random_change:.2f} for random edits.]][[ It is right on {share_right:.0%} of the prompts.]]",
     is_finding=True,
+    gist="{verdict}: it is right on {intact_right:.0%} of the prompts.",
 )
 def behaviour(base: alt.Chart) -> Any:
     """Does the model do the task, and does an edit change that?"""

@@ -41,6 +41,7 @@ NAMED_CIRCUIT = f"""FROM (
     "{draws} random circuits]].[[ Without it, {rest:.2f} of the task is left.]][[ Without it, "
     "{nothing} of the task is left.]]",
     is_finding=True,
+    gist="A circuit of {size} {parts} does {faithfulness:.0%} of the task by itself.",
 )
 def circuit_faithfulness(base: alt.Chart) -> Any:
     """How few parts are enough to do the task?"""
@@ -91,6 +92,8 @@ def circuit_graph(base: alt.Chart) -> Any:
     blocks, nodes = of_kind("block"), of_kind("node")
     # A line's width must be a number in each row, so an edge is a trail, and its input a letter.
     widths = alt.Scale(range=[0.6, 7], type="linear", zero=True)
+    # With no title of its own, this legend vanishes from a graph that has no edges.
+    key = {"tickCount": 3, "labelExpr": "'estimated effect of ' + datum.label"}
     edges = (
         of_kind("edge")
         .mark_trail(opacity=0.75)
@@ -98,7 +101,7 @@ def circuit_graph(base: alt.Chart) -> Any:
             works,
             alt.Order("step:Q"),
             alt.Detail("rank:N"),
-            alt.Size("strength:Q", title="Estimated effect", scale=widths, legend={"tickCount": 3}),
+            alt.Size("strength:Q", title=None, scale=widths, legend=key),
         )
     )
     boxes = nodes.encode(alt.X2("x2:Q"), alt.Y2("y2:Q"))

@@ -66,6 +66,7 @@ _MEANS = f"""WITH covered AS (
     says="Over {n} features, the SAE that is best on validation documents has a coverage of "
     "{mean:.3f}[[ (95% interval {low:.3f} to {high:.3f})]].[[ The baselines: {baselines}.]]",
     is_finding=True,
+    gist="On average, a feature's best latent detects it with an F1 of {mean:.2f}.",
 )
 def coverage(base: alt.Chart) -> Any:
     """Does an SAE have one latent for each known feature?"""

@@ -19,12 +19,13 @@ from analysis.experiment.declaration import Command
 from analysis.experiment.figure import Figure
 from analysis.experiment.registry import experiments
 from ingest.model.checkpoint import canonical
-from store.database import Database, connect, select
+from store.database import Database, connect
 from store.discovery import declared_in
 from store.errors import UserError, unknown
 from store.escaping import for_people
 from store.export import write_file
 from store.folder import Folder
+from store.queries import select
 
 MIXED = "Some features come from runs with other settings"
 _PHRASES = {
@@ -181,7 +182,8 @@ def with_panels(rows: pl.DataFrame, keys: tuple[str, ...]) -> tuple[pl.DataFrame
     if len(set(short.values())) < len(short):
         short = {}
 
-    keys += ("play",) * ("play" in rows)
+    if "play" in rows:
+        keys += ("play",)
 
     def say(key: str, value: Any) -> str:
         if value is None:

@@ -80,6 +80,7 @@ SWEEP = ("corpus", "model", "direction", "metric")
     "of other prompts by {change:.2f} (n = {n}), and {wrong_way:.0%} of them move the wrong way. "
     "That costs a KL of {kl:.3f} on neutral text.]] The budget is {max_kl:g}.",
     is_finding=True,
+    gist="{verdict}.[[ The best setting is a norm of {length:g} at depth {chosen_depth}.]]",
 )
 def steering_frontier(base: alt.Chart) -> Any:
     """What does steering gain at each depth, and what does it cost?"""
@@ -89,9 +90,7 @@ def steering_frontier(base: alt.Chart) -> Any:
     lines = base.mark_line(point=True, strokeWidth=1.2).encode(
         x,
         y,
-        alt.Color(
-            "depth:Q", title="Depth", scale=alt.Scale(scheme="viridis"), legend={"format": "d"}
-        ),
+        alt.Color("depth:O", title="Depth", scale=alt.Scale(scheme="viridis")),
         detail=["is_added:N", "depth:N"],
         tooltip=["depth:Q", "norm:Q"],
     )

@@ -37,6 +37,7 @@ VERDICT = """CASE WHEN low ISNULL THEN 'There are too few prompts to judge by'
     "([[95% interval {low:.2f} to {high:.2f}, which allows for choosing it, ]]n = {n}).[[ Swapping "
     "the whole vector there gives {of_whole:.2f}.]]",
     is_finding=True,
+    gist="{verdict}.",
 )
 def interchange(base: alt.Chart) -> Any:
     """Do a few directions carry what the prompt and its counterfactual differ in?"""

@@ -80,6 +80,8 @@ def _best_site(view: str, score: str, condition: str = "true") -> str:
     says="{verdict}: at the best of {sites} sites, {metric} is {value:.3f} ([[95% interval "
     "{low:.3f} to {high:.3f}, ]]n = {n}).[[ The controls: {controls}.]]" + GAIN,
     is_finding=True,
+    gist="A linear probe reads the label {label} with an {metric} of {value:.2f}[[, where the best "
+    "control reaches {rival:.2f}]]. {verdict}.",
 )
 def label_depth(base: alt.Chart) -> Any:
     """At which depths can the label be read out, and better than by its controls?"""

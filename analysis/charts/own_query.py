@@ -42,7 +42,8 @@ def own_chart(rows: pl.DataFrame, options: ChartOptions) -> Any:
     mark = options.mark or (
         "bar" if len(labels) == 1 and data[along].is_unique().all() else "point"
     )
-    if mark != "point" and data.select(along, *["color"] * ("color" in data)).is_duplicated().any():
+    keys = [along, "color"] if "color" in data else [along]
+    if mark != "point" and data.select(keys).is_duplicated().any():
         raise UserError(
             f"Several rows have the same --{along}, which a {mark} cannot show. Aggregate them, "
             "tell them apart with --color, or use --mark point."

@@ -101,6 +101,7 @@ def pair_norms(base: alt.Chart) -> Any:
     "([[95% interval of the gap to random: {least:.3f} to {most:.3f}; ]]{windows} "
     "occurrences of {bigrams} bigrams).",
     is_finding=True,
+    gist="A bigram's code is what the model holds for the pair beyond its two tokens. {verdict}.",
 )
 def pair_removal(base: alt.Chart) -> Any:
     """Does the model use the pairs' codes?"""

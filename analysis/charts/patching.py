@@ -91,6 +91,9 @@ def _strongest(where: str) -> str:
 def _first_of(strongest: str) -> str:
     return f"""SELECT *, metric AS measure,
             if(method IN ('exact', 'direct'), 'effect', 'estimated effect') AS noun,
+            CASE WHEN chosen_low * chosen_high <= 0 OR metric <> 'margin' OR share ISNULL THEN NULL
+                WHEN share > 0 THEN 'works for the answer' ELSE 'works against the answer'
+            END AS role,
             CASE WHEN chosen_low ISNULL THEN 'There are too few prompts to judge by'
                 WHEN chosen_low * chosen_high <= 0 THEN 'No part clearly matters'
                 WHEN method = 'direct' THEN 'A part adds to the margin itself'
@@ -111,7 +114,8 @@ def _with_intervals(base: alt.Chart) -> Any:
 
 SAYS_STRONGEST = (
     "{verdict}: {component} has the largest {noun} on the {measure}, {effect:.2f} ([[95% interval "
-    "{chosen_low:.2f} to {chosen_high:.2f}, which allows for choosing it, ]]n = {n})."
+    "{chosen_low:.2f} to {chosen_high:.2f}, which allows for choosing it, ]]n = {n}).[[ So it "
+    "{role}, with a share of {share:.2f}.]]"
 )
 STRONGEST = _strongest("receivers ISNULL AND span ISNULL")
 SENDERS = _strongest("receivers NOTNULL")
@@ -126,6 +130,7 @@ SENDERS = _strongest("receivers NOTNULL")
     answer=_first_of(STRONGEST),
     says=SAYS_STRONGEST,
     is_finding=True,
+    gist="The part that matters most is {component}, which {role}.",
 )
 def patch_strongest(base: alt.Chart) -> Any:
     """Which parts matter most, and how surely? Thin lines allow for choosing among them."""

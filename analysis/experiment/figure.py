@@ -30,7 +30,9 @@ class Figure:
     """
     draw: Drawing
     is_finding: bool = False
-    """Whether the report opens with its first sentence."""
+    """Whether its first sentence is among the report's findings."""
+    gist: str | None = None
+    """The same answer in plain words, with which the report may open."""
     apart: tuple[str, ...] = ()
     """Panels share their numeric axes, unless they differ in one of these columns."""
     arrange: Callable[[Any], Any] = lambda rows: rows
@@ -48,6 +50,7 @@ def figure(
     panels: tuple[str, ...] = (),
     query: str | None = None,
     is_finding: bool = False,
+    gist: str | None = None,
     apart: tuple[str, ...] = (),
     arrange: Callable[[Any], Any] = lambda rows: rows,
     texts: str | None = None,
@@ -68,6 +71,7 @@ def figure(
             says,
             draw,
             is_finding,
+            gist,
             apart,
             arrange,
             texts,

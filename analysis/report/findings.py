@@ -1,16 +1,16 @@
 """The report's opening: the main answers in the order of a study, each with where to explore it."""
 
-import re
 from dataclasses import dataclass
 from typing import Any
 from urllib.parse import urlencode
 
 from analysis.report.explorer.labels import view_name
+from analysis.report.notes import notes_by_name
 from analysis.report.sections import Answer, Section
+from analysis.report.wording import sentence
 from store.database import Database
-from store.escaping import printable
 
-PER_QUESTION = 2
+PER_QUESTION, MOST_GISTS = 2, 5
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,7 @@ THEMES = (
         "A task gives each prompt a right answer and a wrong one. Patching one part at a time "
         "shows which parts make the model prefer the right one.",
         ("behaviour", "patching", "circuits", "heads"),
-        ("Heads",),
+        ("Heads", "MLPs"),
     ),
     Theme(
         "Does the model use what it represents?",
@@ -92,12 +92,35 @@ class Finding:
         texts = self.answer.lead, self.answer.subject or self.section.about
         return ", ".join(dict.fromkeys(part for text in texts for part in text.split(", ") if part))
 
+    @property
+    def gist(self) -> str | None:
+        """The first answer of its chart that can be put in plain words."""
+        template = self.section.figure.gist or ""
+        rows = (answer.row for answer in self.section.answers if answer.settles)
+        return next(filter(None, (sentence(template, row) for row in rows)), None)
+
+
+def in_short(themes: dict[Theme, list[Finding]]) -> dict[Theme, list[Finding]]:
+    """For each of the first few themes, the first finding of each chart that has a gist."""
+    chosen = {}
+    for theme, listed in themes.items():
+        firsts: dict[str, Finding] = {}
+        for finding in listed:
+            if finding.gist:
+                firsts.setdefault(finding.section.figure.name, finding)
+        if firsts and len(chosen) < MOST_GISTS:
+            chosen[theme] = [*firsts.values()]
+    return chosen
+
 
 def findings(
     database: Database, sections: list[Section], collections: list[dict[str, Any]]
 ) -> dict[Theme, list[Finding]]:
     """The first answers of the leading questions, or of any if the store has none of those."""
-    notes, by_theme = _notes(database), {theme: list[Finding]() for theme in (*THEMES, OTHERS)}
+    notes, by_theme = (
+        notes_by_name(database),
+        {theme: list[Finding]() for theme in (*THEMES, OTHERS)},
+    )
     for section in [s for s in sections if s.figure.is_finding and s.is_answered] or sections[:3]:
         area = section.figure.draw.__module__.rpartition(".")[2]
         theme = next((theme for theme in THEMES if area in theme.areas), OTHERS)
@@ -113,9 +136,10 @@ def findings(
 
 
 def _name(answer: Answer) -> str:
-    """That of the label, signal or head that it is about."""
+    """That of the label, signal, head or MLP that it is about."""
     row = answer.row
-    return row.get("label") or row.get("signal") or str(row.get("strongest", "")).split(" ")[0]
+    named = row.get("label") or row.get("signal") or row.get("component")
+    return named or str(row.get("strongest", "")).split(" ")[0]
 
 
 def _link(answer: Answer, theme: Theme, collections: list[dict[str, Any]]) -> str | None:
@@ -134,17 +158,6 @@ def _link(answer: Answer, theme: Theme, collections: list[dict[str, Any]]) -> st
                 view = view if view in entry["views"] else next(iter(entry["views"]), "")
                 state = {"kind": collection["key"], "view": view, "pick": entry["name"]}
                 return f"#explorer?{urlencode(state)}"
-    return f"#explorer?{urlencode({'kind': fitting[0]['key']})}" if fitting else None
-
-
-def _notes(database: Database) -> dict[tuple, str]:
-    """By corpus and name: a label's comment in its query, and the label that chose a unit."""
-    notes = {}
-    for corpus, label, query in database.query("label_queries").fetchall():
-        if comment := re.match(r"\s*((?:--.*\n\s*)+)", query):
-            notes[corpus, label] = printable(" ".join(comment[1].replace("--", "").split()))
-    for corpus, signal, label in database.query("chosen_units").fetchall():
-        notes[corpus, signal] = printable(
-            f"Of the units at its site, {signal} alone tells most about the label {label}."
-        )
-    return notes
+    if name or not fitting:  # a list that lacks the subject would open at something else
+        return None
+    return f"#explorer?{urlencode({'kind': fitting[0]['key']})}"

@@ -16,7 +16,7 @@ from analysis.report.explorer.heads import head_collections
 from analysis.report.explorer.labels import label_collections
 from analysis.report.explorer.probes import probe_collections
 from analysis.report.explorer.units import unit_collections
-from analysis.report.findings import findings
+from analysis.report.findings import findings, in_short
 from analysis.report.sections import section
 from analysis.report.terms import terms_in
 from store.database import connect
@@ -32,7 +32,7 @@ def write_report(store: Folder, options: ReportOptions) -> None:
     current = store.current()
     pieces, finders = (
         Pieces(store),
-        (probe_collections, label_collections, unit_collections, head_collections),
+        (probe_collections, label_collections, head_collections, unit_collections),
     )
     with connect(store) as database:
         sections = [own for figure in figures() if (own := section(database, current, figure))]
@@ -44,6 +44,7 @@ def write_report(store: Folder, options: ReportOptions) -> None:
             database.history.outdated_reasons,
         )
         corpora = database.rows("FROM corpora ORDER BY corpus").to_dicts()
+        tasks = database.query("task_examples").pl().to_dicts()
     page = (
         _environment()
         .get_template("page.html")
@@ -54,12 +55,19 @@ def write_report(store: Folder, options: ReportOptions) -> None:
                 for run in current
                 if isinstance(run.spec.get("model"), dict)
             },
+            tasks=tasks,
             themes=themes,
+            in_short=in_short(themes),
             finding_terms=terms_in(
                 text
                 for listed in themes.values()
                 for one in listed
-                for text in (one.section.figure.question, one.answer.subject, one.answer.text)
+                for text in (
+                    one.section.figure.question,
+                    one.answer.subject,
+                    one.answer.text,
+                    one.gist or "",
+                )
             ),
             outdated=sorted({run.kind for run in current if faults[run.id]}),
             answered=[own for own in sections if own.is_answered],

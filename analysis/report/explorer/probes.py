@@ -65,7 +65,7 @@ def _entries(
     numbers = {feature: number for number, feature in enumerate(entries)}
     contexts = rows["context"].n_unique()
     views = [
-        f"{place(site, depth)}, {negatives}" + f", {context} context" * (contexts > 1)
+        f"{place(site, depth)}, {negatives}" + (f", {context} context" if contexts > 1 else "")
         for site, depth, negatives, context in rows["site", "depth", "negatives", "context"].rows()
     ]
     rows = rows.with_columns(view=pl.Series(views))

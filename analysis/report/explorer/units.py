@@ -24,6 +24,7 @@ from store.folder import Folder
 
 MAX_UNITS, EXAMPLES = 2500, 8
 LOSS = "The loss at a token is that of predicting the token after it."
+NOT_ABLATED = "It was not ablated, so this does not show whether the model relies on it."
 TITLES = {"neuron": "Neurons", "latent": "Latents"}
 
 
@@ -68,9 +69,13 @@ def _entry(
 ) -> Entry:
     summary = "Above 0 at {active:.2%} of {positions:,} positions, with a mean of {mean:.3g}."
     listed = [] if scores is None else scores["place", "what", "value", "low", "high"].rows()
+    facts = [LOSS] if row["signal"] == "loss" else []
+    is_ablated = any(place.startswith("Change in loss") for place, *_ in listed)
+    if row["signal"].startswith(("neuron:", "latent:")) and not is_ablated:
+        facts.append(NOT_ABLATED)
     return {
         "name": printable(row["signal"]),
-        "facts": [LOSS] if row["signal"] == "loss" else [],
+        "facts": facts,
         "scores": [
             [printable(place), what, *rounded(*numbers)] for place, what, *numbers in listed
         ],

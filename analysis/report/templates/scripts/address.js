@@ -9,5 +9,7 @@ function addressed() {
 
 function addressOf(state) {
   const given = Object.entries(state).filter(([, value]) => value);
-  return new URL(EXPLORER + new URLSearchParams(given), location.href).href;
+  // Mail and chat programs take a closing full stop for the end of the sentence.
+  const ending = `${new URLSearchParams(given)}`.replace(/[.*_-]$/, (mark) => `%${mark.charCodeAt(0).toString(16)}`);
+  return new URL(EXPLORER + ending, location.href).href;
 }

@@ -46,7 +46,7 @@ async function saveChart(section, format) {
 
 async function copyQuery(section) {
   const copied = await copy(section.querySelector(".sql").textContent);
-  section.querySelector("[role=status]").textContent = copied ? "Copied." : "The browser refused. The SQL is below.";
+  announce(section.querySelector("[role=status]"), copied ? "Copied." : "The browser refused. The SQL is below.");
 }
 
 async function drawCharts(sections) {

@@ -17,6 +17,13 @@ const shape = (tag, attributes = {}, ...children) =>
 const number = (value) =>
   value === null ? "–" : value.toLocaleString("en", { maximumSignificantDigits: 9 });
 
+/** Show a message for a few seconds. */
+function announce(status, text) {
+  status.textContent = text;
+  clearTimeout(status.timer);
+  status.timer = setTimeout(() => { status.textContent = ""; }, 3000);
+}
+
 /** Put a text on the clipboard, and say whether that worked. Pages on plain HTTP lack the newer way. */
 async function copy(text) {
   try {

@@ -3,7 +3,7 @@ const { pieces, collections } = JSON.parse(document.getElementById("explorer-dat
 const ui = new Proxy({}, { get: (_, name) => document.getElementById(`explorer-${name}`) });
 const table = new Table(ui.table, ui.previous, ui.next, ui.status, pick);
 const scatter = new Scatter(ui.plot, pick, select);
-let collection, rows, picked;
+let collection, rows, picked, shown;
 
 /** Text as a search sees it: without case, the bar between tokens, or kinds of quotes and spaces. */
 const plain = (text) => text.normalize("NFKC").toLowerCase()
@@ -15,24 +15,45 @@ function offer(menu, choices, wanted) {
   menu.parentNode.hidden = choices.length < 2;
 }
 
-function found() {
-  const wanted = plain(ui.search.value).trim();
-  return rows.filter((row) => row.searched.includes(wanted) || row.name.includes(ui.search.value));
+const fits = (name) => plain(name).includes(plain(ui.search.value).trim()) || name.includes(ui.search.value);
+const found = () => rows.filter((row) => (ui.search.value ? fits(row.name) : true));
+
+/** 2 if a name is just what was typed, with every space, and 1 if it is so but for case and spaces. */
+function exactness({ name }) {
+  const typed = ui.search.value.replaceAll(" ", "·");
+  if (!typed) return 0;
+  if (name === typed || name.replace(/(?<=.)\|(?=.)/, "") === typed) return 2;
+  return Number(plain(name).trim() === plain(typed).trim());
 }
 
-const isExact = (row) => row.searched.trim() === plain(ui.search.value).trim();
+/** The entries of other kinds that the search finds, the exact ones first. */
+function foundElsewhere() {
+  return collections.filter((own) => own !== collection)
+    .flatMap((own) => own.entries.filter(({ name }) => fits(name)).map(({ name }) => ({ kind: own.key, title: own.title, name })))
+    .toSorted((a, b) => exactness(b) - exactness(a));
+}
 
-function complain(text) {
+function openElsewhere({ kind, name }) {
+  restore({ kind, pick: name });
+  history.pushState(null, "", addressOf(state()));
+}
+
+function complain(text, others = []) {
   table.mark(-1);
   scatter.mark(-1);
-  ui.detail.replaceChildren(element("h3", { tabindex: -1 }, "Not found"), element("p", { class: "warning" }, text));
+  const offered = others.slice(0, Table.PAGE).map((own) =>
+    element("li", {}, element("button", { onclick: () => openElsewhere(own) }, own.name), ` (${own.title})`));
+  ui.detail.replaceChildren(
+    element("h3", { tabindex: -1 }, "Not found"), element("p", { class: "warning" }, text),
+    ...(offered.length ? [element("h4", {}, "Of other kinds"), element("ul", {}, ...offered)] : []),
+  );
 }
 
 function openCollection(view) {
   collection = collections.find((own) => own.key === ui.kind.value);
   table.order = null;
   scatter.select(null);
-  offer(ui.view, collection.views.map((own) => [own, own]), view);
+  offer(ui.view, collection.views.map((own) => [own, own]), view ?? collection.start);
   ui.about.textContent = `${collection.about}. ${collection.note}`;
   ui.terms.replaceChildren(...Object.entries(collection.terms).map(([term, meaning]) =>
     element("div", {}, element("dt", {}, term), " ", element("dd", {}, meaning))));
@@ -42,7 +63,7 @@ function openCollection(view) {
 
 function openView() {
   rows = collection.entries.flatMap(({ name, views }, index) =>
-    (views[ui.view.value] ? [{ index, name, searched: plain(name), ...views[ui.view.value] }] : []));
+    (views[ui.view.value] ? [{ index, name, ...views[ui.view.value] }] : []));
   const columns = collection.columns.map((title, place) => [title, place])
     .filter(([, place]) => rows.some((row) => row.cells[place] !== null));
   offer(ui.x, columns, ui.x.value || 0);
@@ -59,7 +80,7 @@ function showPlot() {
 function showFound() {
   const matches = found();
   scatter.show(matches);
-  table.show(matches.filter((row) => scatter.selects(row)), rows.length, isExact);
+  table.show(matches.filter((row) => scatter.selects(row)), rows.length, exactness);
   ui.clear.hidden = !scatter.selected;
   showPanel();
 }
@@ -69,27 +90,30 @@ function select(box) {
   showFound();
 }
 
-/** The entry that was picked, or else the table's first. */
-function shownIndex() {
-  return picked ? collection.entries.findIndex((entry) => entry.name === picked) : (table.rows[0] ?? rows[0]).index;
-}
-
+/** Show the entry that was picked, or else the table's first. */
 function showPanel() {
-  const index = shownIndex();
-  if (index < 0) return complain(`This report has no “${picked}” among its ${collection.title.toLowerCase()}.`);
-  if (!found().length) return complain(`No name here holds “${ui.search.value}”.`);
-  table.mark(index);
-  scatter.mark(index);
+  shown = picked ? collection.entries.findIndex((entry) => entry.name === picked) : table.rows[0]?.index;
+  if (shown < 0) return complain(`This report has no “${picked}” among its ${collection.title.toLowerCase()}.`);
+  if (!found().length) return complain(`No name here holds “${ui.search.value}”.`, foundElsewhere());
+  if (!table.rows.length) return complain("No dot is selected. Clear the selection, or drag over some dots.");
+  table.mark(shown);
+  scatter.mark(shown);
   const actions = { onPick: pick, onBack: () => table.focus(), onCopy: copyLink };
-  ui.detail.replaceChildren(...panel(collection, collection.entries[index], ui.view.value, pieces, actions));
+  ui.detail.replaceChildren(...panel(collection, collection.entries[shown], ui.view.value, pieces, actions));
 }
 
 const state = () => ({ kind: ui.kind.value, view: ui.view.value, search: ui.search.value, pick: picked });
-const remember = () => history.replaceState(null, "", addressOf(state()));
+
+/** Put the state into the address. Leaving a pick adds a step, so that Back returns to it. */
+function remember() {
+  const earlier = addressed()?.pick;
+  history[earlier && earlier !== picked ? "pushState" : "replaceState"](null, "", addressOf(state()));
+}
 
 async function copyLink(status) {
-  const link = addressOf({ ...state(), search: "", pick: collection.entries[shownIndex()].name });
-  status.textContent = (await copy(link)) ? "Copied." : link;
+  const link = addressOf({ ...state(), search: "", pick: collection.entries[shown].name });
+  if (await copy(link)) announce(status, "Copied.");
+  else status.textContent = link;
 }
 
 function revealPanel() {
@@ -101,8 +125,11 @@ function revealPanel() {
 
 function pick(index) {
   const isNew = picked !== (picked = collection.entries[index].name);
+  table.turnToRow(index);
   showPanel();
-  history[isNew ? "pushState" : "replaceState"](null, "", addressOf(state()));
+  // A search that led to this pick is no step of its own.
+  const isSearch = !addressed()?.pick && addressed()?.search;
+  history[isNew && !isSearch ? "pushState" : "replaceState"](null, "", addressOf(state()));
   revealPanel();
 }
 
@@ -112,11 +139,12 @@ function restore({ kind, view, search = "", pick: name }) {
   offer(ui.kind, collections.map((own) => [alike(own) ? `${own.title} (${own.about})` : own.title, own.key]), kind);
   [picked, ui.search.value] = [name, search];
   if (collection?.key === ui.kind.value) {
-    ui.view.value = collection.views.includes(view) ? view : collection.views[0];
+    ui.view.value = collection.views.includes(view) ? view : collection.start ?? collection.views[0];
     openView();
   } else openCollection(view);
   if (kind && kind !== ui.kind.value) complain(`This report has nothing of the kind “${kind}”.`);
   else if (view && view !== ui.view.value) complain(`This report has nothing that was read at “${view}”.`);
+  if (name) table.turnToRow(shown);
   if (name) revealPanel();
   else if (kind) document.getElementById("explorer").scrollIntoView();
 }
@@ -127,7 +155,10 @@ ui.search.oninput = () => { picked = undefined; showFound(); };
 ui.search.onchange = remember;
 ui.search.onkeydown = ({ key }) => {
   const [first, second] = table.rows;
-  if (key === "Enter" && first && (!second || isExact(first))) pick(first.index);
+  if (key !== "Enter") return;
+  if (first && (!second || exactness(first))) return pick(first.index);
+  const [other] = foundElsewhere();
+  if (other && exactness(other)) openElsewhere(other);
 };
 ui.x.onchange = ui.y.onchange = showPlot;
 ui.clear.onclick = () => { select(null); ui.y.focus(); };

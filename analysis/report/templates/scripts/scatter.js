@@ -71,6 +71,7 @@ class Scatter {
 
   follow(down) {
     const { left, top } = this.svg.getBoundingClientRect();
+    const before = this.box;
     let dragged = false;
     this.svg.setPointerCapture(down.pointerId);
     this.svg.onpointermove = ({ clientX, clientY }) => {
@@ -81,8 +82,9 @@ class Scatter {
     };
     this.svg.onpointerup = this.svg.onpointercancel = (end) => {
       this.svg.onpointermove = this.svg.onpointerup = this.svg.onpointercancel = null;
-      if (dragged) this.onSelect(this.box);
-      else if (end.type === "pointerup" && down.target.dataset.index) this.onPick(Number(down.target.dataset.index));
+      if (end.type === "pointercancel") this.setBox(before); // the finger scrolls the page
+      else if (dragged) this.onSelect(this.box);
+      else if (down.target.dataset.index) this.onPick(Number(down.target.dataset.index));
     };
   }
 }

@@ -19,7 +19,7 @@ class Table {
 
   sortBy(place) {
     this.order = { place, sign: this.order?.place === place ? -this.order.sign : -1 };
-    this.show(this.rows, this.total, this.isExact);
+    this.show(this.rows, this.total, this.exactness);
   }
 
   compare(a, b) {
@@ -29,9 +29,9 @@ class Table {
     return (a.cells[place] === null) - (b.cells[place] === null) || sign * (a.cells[place] - b.cells[place]);
   }
 
-  /** The rows whose name `isExact` come first, in any order. */
-  show(rows, total, isExact) {
-    Object.assign(this, { total, isExact, rows: rows.toSorted((a, b) => isExact(b) - isExact(a) || this.compare(a, b)) });
+  /** The rows whose name is what was typed come first, in any order. */
+  show(rows, total, exactness) {
+    Object.assign(this, { total, exactness, rows: rows.toSorted((a, b) => exactness(b) - exactness(a) || this.compare(a, b)) });
     for (const [place, heading] of this.headings) {
       heading.ariaSort = this.order?.place !== place ? null : this.order.sign > 0 ? "ascending" : "descending";
     }
@@ -51,6 +51,12 @@ class Table {
       ...this.columns.map(([, place]) => element("td", {}, number(row.cells[place]))),
     )));
     this.mark(this.picked);
+  }
+
+  /** Turn to the page that has this entry, if the table has it. */
+  turnToRow(index) {
+    const place = this.rows.findIndex((row) => row.index === index);
+    if (place >= 0) this.turnTo(Math.floor(place / Table.PAGE));
   }
 
   mark(index) {
