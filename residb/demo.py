@@ -1,10 +1,6 @@
 """The whole pipeline at a size that two cores finish in a few minutes."""
 
 import logging
-import os
-import sysconfig
-from itertools import accumulate
-from pathlib import Path
 from typing import Any
 
 import polars as pl
@@ -14,6 +10,7 @@ from ingest.model.hub import DEFAULT_MODEL
 from residb.api import Store
 from residb.options import DemoOptions
 from residb.sample_task import agreement_task
+from residb.sample_text import library_prose
 from store.folder import Folder
 
 log = logging.getLogger("residb")
@@ -56,10 +53,8 @@ def demo(folder: Folder, options: DemoOptions) -> pl.DataFrame:
         log.info("The demo reads the first 320 tokens of up to 1,000 documents.")
         store.ingest(*options.sources, **names, cut="head", length=320, max_documents=1000)
     else:
-        log.info(
-            "No source was given, so the demo reads source files of Python's standard library."
-        )
-        store.ingest(*_standard_library(), **names, length=320)
+        log.info("No source was given, so the demo reads the prose of Python's standard library.")
+        store.ingest(library_prose(LIBRARY_BYTES), **names, length=320)
 
     bigrams: dict[str, Any] = names | {"supported": True, "top": TOP}
     probing = {"depths": [1, 2], "negatives": "mined", "pool_tokens": 100_000}
@@ -97,24 +92,13 @@ def _patch_a_task(store: Any) -> None:
     columns = {name: name for name in ("answer", "foil", "counterfactual")}
     store.ingest(agreement_task(PROMPTS), text_column="prompt", **columns, **task)
     store.behaviour(**task)
-    store.patch(**task)
+    patched = store.patch(**task)["component"]
+    store.heads(**task)
+    store.trace(patched.filter(patched.str.starts_with("head:"))[:4], **task, tokens=100)
     store.circuit(**task, sizes=[2, 5, 10, 20])
     store.interchange(
         "number", **task, at="changed.last,last", depths=[1, 3, 5], steps=40, randoms=3
     )
-
-
-def _standard_library() -> list[Path]:
-    """Its smallest modules, which give the most documents for the tokens."""
-    root = Path(sysconfig.get_path("stdlib"))
-    left_out = {"site-packages", "dist-packages", "test", "tests", "idle_test", "encodings"}
-    paths = []
-    for folder, subfolders, names in os.walk(root):
-        subfolders[:] = set(subfolders) - left_out
-        paths += [Path(folder, name) for name in names if name.endswith(".py")]
-    paths.sort(key=lambda path: (path.stat().st_size, path))
-    totals = accumulate(path.stat().st_size for path in paths)
-    return [path for path, total in zip(paths, totals, strict=True) if total <= LIBRARY_BYTES]
 
 
 DEMO_COMMAND = Command(

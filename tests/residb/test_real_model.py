@@ -18,7 +18,7 @@ from tests.conftest import plain_model, snapshot
 
 @pytest.mark.xdist_group("undisturbed")  # groups go first, and this is the longest test
 def test_the_demo_on_pythia(cli, tmp_path, monkeypatch):
-    monkeypatch.setattr(demo, "LIBRARY_BYTES", 60_000)
+    monkeypatch.setattr(demo, "LIBRARY_BYTES", 90_000)
     monkeypatch.setattr(demo, "TOP", 8)
     monkeypatch.setattr(demo, "TOKENS", 3000)
     monkeypatch.setattr(demo, "REFERENCES", 4)
@@ -51,8 +51,7 @@ def test_the_demo_on_pythia(cli, tmp_path, monkeypatch):
         .item()
         .to_list()
     )
-    text = next(filter(None, (path.read_text() for path in demo._standard_library())))
-    assert tokens == tokenizer(text.rstrip("\n")).input_ids[:320]
+    assert tokens == tokenizer(demo.library_prose(1)["text"][0]).input_ids[:320]
 
     rows = store.sql(
         "SELECT a.*, tokens[:position + 1] AS read FROM activations a "
