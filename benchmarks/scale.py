@@ -137,7 +137,7 @@ def grow_latents(folder: Path) -> None:
     store, measured = small_store(folder), []
     for latents in (LATENTS, 10 * LATENTS):
         name = store.sae("train", depth=1, latents=latents, sparsity=8, tokens=20_480)["dictionary"]
-        measured.append(in_a_copy(store, "sae", "score", "--sae", name[0], "--baselines", "none"))
+        measured.append(in_a_copy(store, "sae", "score", "--sae", name[0], "--controls", "none"))
     compare(f"sae score, {LATENTS} latents and ten times that", *measured)
 
 

@@ -8,7 +8,8 @@ from analysis.directions.stored import read_directions
 from analysis.methods.scoring import ScoreAccumulator
 from analysis.samples.sets import probed_features
 from analysis.samples.sources import Captured
-from ingest.model.device import HOST, linear
+from ingest.model.device import HOST
+from ingest.model.products import linear
 from store.run import Run
 
 

@@ -22,7 +22,7 @@ def compare(name: str) -> None:
     site = model.checkpoint.site(2).name
     tokens = torch.randint(1000, 5000, (WINDOWS, 22))
     edits = [add(site, torch.randn(model.checkpoint.d_model) / 3) for _ in range(CONDITIONS)]
-    model.predict(tokens)  # warm up
+    model.site_widths([site])  # warm up
 
     start = time.perf_counter()
     readouts = [of_log_probs(model, lambda logprobs: logprobs)]

@@ -15,11 +15,12 @@ from analysis.signals.vector_files import checked_vectors
 from residb.frames import as_table
 from residb.methods import Methods
 from residb.vectors import vectors
-from store.database import attach, select
+from store.database import attach
 from store.errors import UserError
 from store.folder import Folder
 from store.options import ScoreThresholds
 from store.own_tables import put_table, require_plain_name
+from store.queries import select
 from store.upkeep import naming_damage
 
 

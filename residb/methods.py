@@ -6,7 +6,7 @@
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import MISSING, Field, fields
-from functools import cache, wraps
+from functools import cache
 from inspect import Parameter, Signature, cleandoc
 from keyword import iskeyword
 from typing import Any, get_args, get_origin, get_type_hints
@@ -26,8 +26,6 @@ from store.errors import UserError, unknown
 from store.folder import Folder
 
 _POSITIONAL_OUT = {"games", "report", "export"}
-_CHOICE = {"usage": "experiment", "sae": "action"}
-"""The argument by which a call of a group, such as `store.usage("lens")`, names a command."""
 
 
 def _hook_command() -> Command:
@@ -37,7 +35,7 @@ def _hook_command() -> Command:
 
 
 def python_name(word: str) -> str:
-    return word.replace("-", "_") + "_" * iskeyword(word)
+    return f"{word}_" if iskeyword(word) else word.replace("-", "_")
 
 
 def signature_of(command: Command) -> Signature:
@@ -67,18 +65,15 @@ def as_function(command: Command, folder: Folder) -> Callable[..., Any]:
     members = {n.removeprefix(inside): e for n, e in entries().items() if n.startswith(inside)}
 
     def function(*arguments: Any, **keywords: Any) -> Any:
-        word = members and (
-            arguments[0] if arguments else keywords.pop(_CHOICE.get(command.name, ""), None)
-        )
-        if word and word != "all":
+        if members and arguments and (word := arguments[0]) != "all":
             if word not in members:
                 raise unknown("command", word, members)
             return getattr(function, python_name(word))(*arguments[1:], **keywords)
         if any(p.kind is p.VAR_POSITIONAL for p in signature.parameters.values()):
             arguments = tuple(_spread(arguments, command.name == "ingest"))
         given = signature.bind_partial(*(() if members else arguments)).arguments
-        for name in given.keys() & keywords.keys():
-            raise TypeError(f"{function.__name__}() got multiple values for argument {name!r}")
+        if twice := given.keys() & keywords.keys():
+            raise TypeError(f"{function.__name__}() got multiple values for {min(twice)!r}")
         with (
             as_files(given.get("sources", ()), keywords) as sources,
             _with_models_named(command, folder, keywords) as keywords,
@@ -152,15 +147,8 @@ class _Method:
     def __init__(self, load: Callable[[], Command]) -> None:
         self.load = load
 
-    def __get__(self, store: Any, _owner: type) -> Callable[..., Any]:
-        if store is not None:
-            return as_function(self.load(), store.folder)
-
-        @wraps(as_function(self.load(), None))  # type: ignore[arg-type]
-        def unbound(store: Any, /, *arguments: Any, **keywords: Any) -> Any:
-            return self.__get__(store, _owner)(*arguments, **keywords)
-
-        return unbound
+    def __get__(self, store: Any, _owner: type) -> Any:
+        return self if store is None else as_function(self.load(), store.folder)
 
 
 class Methods:

@@ -14,7 +14,7 @@ class _Sae:
         Literal['float32', 'bfloat16'] = ..., bos: bool | None = ..., depth: int | None = ..., site:
         _Text | None = ..., centre: bool = ..., scale: float | None = ..., normalize:
         Literal['constant_norm_rescale', 'layer_norm'] | None = ..., k: int | None = ..., depths:
-        int | None = ..., sites: _Text | None = ..., models: _Text | None = ...
+        int | None = ..., sites: _Text | None = ...
     ) -> pl.DataFrame:
         """Bring in a published SAE, and measure it on the corpus."""
     def export(
@@ -30,9 +30,7 @@ class _Sae:
         None = ..., depth: int | None = ..., site: _Text | None = ..., sae: _Text | Iterable[_Text]
         = ..., probes: _Text | None = ..., controls: _Text | Iterable[_Text] = ..., tokens: int |
         None = ..., variant: Literal['held-out', 'paper', 'reference'] = ..., seed: int = ...,
-        depths: int | None = ..., sites: _Text | None = ..., seeds: int = ..., control: _Text |
-        Iterable[_Text] = ..., baselines: _Text | Iterable[_Text] = ..., signal: _Text |
-        Iterable[_Text] = ..., models: _Text | None = ...
+        depths: int | None = ..., sites: _Text | None = ..., seeds: int = ...
     ) -> pl.DataFrame:
         """Measure how well SAEs and their baselines cover and reconstruct a set of features."""
     def train(
@@ -42,8 +40,7 @@ class _Sae:
         _Text | None = ..., architecture: Literal['standard', 'gated', 'topk'] = ..., latents: int |
         None = ..., sparsity: float | Iterable[float] = ..., anneal: Literal['no', 'yes', 'both'] =
         ..., seeds: int | Iterable[int] = ..., tokens: int = ..., batch: int = ..., rate: float =
-        ..., depths: int | None = ..., sites: _Text | None = ..., seed: int | Iterable[int] = ...,
-        models: _Text | None = ...
+        ..., depths: int | None = ..., sites: _Text | None = ..., seed: int | Iterable[int] = ...
     ) -> pl.DataFrame:
         """Train SAEs on one stream of activations, at depth 2 unless told otherwise."""
     @overload
@@ -53,7 +50,7 @@ class _Sae:
         _Text | None = ..., dtype: Literal['float32', 'bfloat16'] = ..., bos: bool | None = ...,
         depth: int | None = ..., site: _Text | None = ..., centre: bool = ..., scale: float | None =
         ..., normalize: Literal['constant_norm_rescale', 'layer_norm'] | None = ..., k: int | None =
-        ..., depths: int | None = ..., sites: _Text | None = ..., models: _Text | None = ...
+        ..., depths: int | None = ..., sites: _Text | None = ...
     ) -> pl.DataFrame:
         """Bring in a published SAE, and measure it on the corpus."""
     @overload
@@ -72,8 +69,7 @@ class _Sae:
         ..., sae: _Text | Iterable[_Text] = ..., probes: _Text | None = ..., controls: _Text |
         Iterable[_Text] = ..., tokens: int | None = ..., variant: Literal['held-out', 'paper',
         'reference'] = ..., seed: int = ..., depths: int | None = ..., sites: _Text | None = ...,
-        seeds: int = ..., control: _Text | Iterable[_Text] = ..., baselines: _Text | Iterable[_Text]
-        = ..., signal: _Text | Iterable[_Text] = ..., models: _Text | None = ...
+        seeds: int = ...
     ) -> pl.DataFrame:
         """Measure how well SAEs and their baselines cover and reconstruct a set of features."""
     @overload
@@ -85,7 +81,7 @@ class _Sae:
         ..., latents: int | None = ..., sparsity: float | Iterable[float] = ..., anneal:
         Literal['no', 'yes', 'both'] = ..., seeds: int | Iterable[int] = ..., tokens: int = ...,
         batch: int = ..., rate: float = ..., depths: int | None = ..., sites: _Text | None = ...,
-        seed: int | Iterable[int] = ..., models: _Text | None = ...
+        seed: int | Iterable[int] = ...
     ) -> pl.DataFrame:
         """Train SAEs on one stream of activations, at depth 2 unless told otherwise."""
 
@@ -96,7 +92,7 @@ class _Usage:
         None = ..., dtype: Literal['float32', 'bfloat16'] = ..., bos: bool | None = ..., split:
         Literal['train', 'validation', 'test', 'all'] = ..., tokens: int | None = ..., sql: _Text |
         None = ..., seed: int = ..., probes: _Text | None = ..., to: _Text | float | int = ...,
-        together: bool = ..., randoms: int = ..., seeds: int = ..., models: _Text | None = ...
+        together: bool = ..., randoms: int = ..., seeds: int = ...
     ) -> pl.DataFrame:
         """Set a head, neuron, latent or direction in the corpus. What does that cost in loss?"""
     def addition(
@@ -110,8 +106,7 @@ class _Usage:
         ..., targets: Literal['consequent', 'empirical'] = ..., target: _Text | None = ..., windows:
         int = ..., norms: float | Iterable[float] = ..., sweep: bool = ..., vectors: _Text |
         Iterable[_Text] = ..., pairs: _Text | None = ..., randoms: int = ..., depths: int = ...,
-        seeds: int = ..., norm: float | Iterable[float] = ..., signal: _Text | Iterable[_Text] =
-        ..., models: _Text | None = ...
+        seeds: int = ..., norm: float | Iterable[float] = ...
     ) -> pl.DataFrame:
         """Add a feature's direction where it is absent. Does what follows it get likelier?"""
     def erasure(
@@ -122,7 +117,7 @@ class _Usage:
         = ..., device: _Text | None = ..., dtype: Literal['float32', 'bfloat16'] = ..., bos: bool |
         None = ..., depth: int = ..., seed: int = ..., positives: int = ..., retrain_rows: int =
         ..., context: Literal['document', 'window'] = ..., curve: bool = ..., depths: int = ...,
-        seeds: int = ..., signal: _Text | Iterable[_Text] = ..., models: _Text | None = ...
+        seeds: int = ...
     ) -> pl.DataFrame:
         """Remove what a linear probe could see of a feature. What does a new probe still find?"""
     def lens(
@@ -135,8 +130,7 @@ class _Usage:
         'half-adversarial', 'mined'] = ..., probes: _Text | None = ..., advantage: _Text | None =
         ..., targets: Literal['consequent', 'empirical'] = ..., target: _Text | None = ..., windows:
         int = ..., level: Literal['max', 'mean'] = ..., lens: _Text | None = ..., lens_tokens: int =
-        ..., lens_steps: int = ..., later: int | None = ..., depths: int = ..., seeds: int = ...,
-        signal: _Text | Iterable[_Text] = ..., models: _Text | None = ...
+        ..., lens_steps: int = ..., later: int | None = ..., depths: int = ..., seeds: int = ...
     ) -> pl.DataFrame:
         """Switch a feature on where it is absent. Do early predictions become those of positives?"""
     def loss(
@@ -147,8 +141,7 @@ class _Usage:
         = ..., device: _Text | None = ..., dtype: Literal['float32', 'bfloat16'] = ..., bos: bool |
         None = ..., depth: int = ..., seed: int = ..., positives: int = ..., retrain_rows: int =
         ..., context: Literal['document', 'window'] = ..., depths: int | Iterable[int] = ...,
-        tokens: int = ..., randoms: int = ..., seeds: int = ..., signal: _Text | Iterable[_Text] =
-        ..., models: _Text | None = ...
+        tokens: int = ..., randoms: int = ..., seeds: int = ...
     ) -> pl.DataFrame:
         """Erase a feature everywhere. How much worse does the model predict test text?"""
     def pairs(
@@ -158,8 +151,7 @@ class _Usage:
         ..., dry_run: bool = ..., corpus: _Text | None = ..., model: _Text | None | Iterable[_Text]
         = ..., device: _Text | None = ..., dtype: Literal['float32', 'bfloat16'] = ..., bos: bool |
         None = ..., contexts: int = ..., context_tokens: int = ..., references: int = ..., seed: int
-        = ..., depth: int = ..., windows: int = ..., depths: int = ..., seeds: int = ..., signal:
-        _Text | Iterable[_Text] = ..., models: _Text | None = ...
+        = ..., depth: int = ..., windows: int = ..., depths: int = ..., seeds: int = ...
     ) -> pl.DataFrame:
         """Subtract each bigram's own code where it occurs in test text. Does the next token suffer?"""
     def recovery(
@@ -170,8 +162,7 @@ class _Usage:
         = ..., device: _Text | None = ..., dtype: Literal['float32', 'bfloat16'] = ..., bos: bool |
         None = ..., depth: int = ..., seed: int = ..., positives: int = ..., retrain_rows: int =
         ..., context: Literal['document', 'window'] = ..., tokens: int = ..., later: int | None =
-        ..., depths: int = ..., seeds: int = ..., signal: _Text | Iterable[_Text] = ..., models:
-        _Text | None = ...
+        ..., depths: int = ..., seeds: int = ...
     ) -> pl.DataFrame:
         """Erase a feature at one depth. Do later blocks make it readable again?"""
     def steer(
@@ -182,7 +173,7 @@ class _Usage:
         bool = ..., norm: float | None = ..., to: float | None = ..., everywhere: bool = ..., run:
         _Text | None = ..., chat_template: bool = ..., special_tokens: bool = ..., k: int = ...,
         generate: int | None = ..., temperature: float = ..., seed: int = ..., depths: int = ...,
-        seeds: int = ..., norms: float | None = ..., models: _Text | None = ...
+        seeds: int = ..., norms: float | None = ...
     ) -> pl.DataFrame:
         """Show the next tokens of a prompt, or continue it, with and without an edit."""
     @overload
@@ -193,7 +184,7 @@ class _Usage:
         ..., bos: bool | None = ..., split: Literal['train', 'validation', 'test', 'all'] = ...,
         tokens: int | None = ..., sql: _Text | None = ..., seed: int = ..., probes: _Text | None =
         ..., to: _Text | float | int = ..., together: bool = ..., randoms: int = ..., seeds: int =
-        ..., models: _Text | None = ...
+        ...
     ) -> pl.DataFrame:
         """Set a head, neuron, latent or direction in the corpus. What does that cost in loss?"""
     @overload
@@ -208,8 +199,7 @@ class _Usage:
         advantage: _Text | None = ..., targets: Literal['consequent', 'empirical'] = ..., target:
         _Text | None = ..., windows: int = ..., norms: float | Iterable[float] = ..., sweep: bool =
         ..., vectors: _Text | Iterable[_Text] = ..., pairs: _Text | None = ..., randoms: int = ...,
-        depths: int = ..., seeds: int = ..., norm: float | Iterable[float] = ..., signal: _Text |
-        Iterable[_Text] = ..., models: _Text | None = ...
+        depths: int = ..., seeds: int = ..., norm: float | Iterable[float] = ...
     ) -> pl.DataFrame:
         """Add a feature's direction where it is absent. Does what follows it get likelier?"""
     @overload
@@ -221,8 +211,7 @@ class _Usage:
         _Text | None | Iterable[_Text] = ..., device: _Text | None = ..., dtype: Literal['float32',
         'bfloat16'] = ..., bos: bool | None = ..., depth: int = ..., seed: int = ..., positives: int
         = ..., retrain_rows: int = ..., context: Literal['document', 'window'] = ..., curve: bool =
-        ..., depths: int = ..., seeds: int = ..., signal: _Text | Iterable[_Text] = ..., models:
-        _Text | None = ...
+        ..., depths: int = ..., seeds: int = ...
     ) -> pl.DataFrame:
         """Remove what a linear probe could see of a feature. What does a new probe still find?"""
     @overload
@@ -237,8 +226,7 @@ class _Usage:
         advantage: _Text | None = ..., targets: Literal['consequent', 'empirical'] = ..., target:
         _Text | None = ..., windows: int = ..., level: Literal['max', 'mean'] = ..., lens: _Text |
         None = ..., lens_tokens: int = ..., lens_steps: int = ..., later: int | None = ..., depths:
-        int = ..., seeds: int = ..., signal: _Text | Iterable[_Text] = ..., models: _Text | None =
-        ...
+        int = ..., seeds: int = ...
     ) -> pl.DataFrame:
         """Switch a feature on where it is absent. Do early predictions become those of positives?"""
     @overload
@@ -250,8 +238,7 @@ class _Usage:
         _Text | None | Iterable[_Text] = ..., device: _Text | None = ..., dtype: Literal['float32',
         'bfloat16'] = ..., bos: bool | None = ..., depth: int = ..., seed: int = ..., positives: int
         = ..., retrain_rows: int = ..., context: Literal['document', 'window'] = ..., depths: int |
-        Iterable[int] = ..., tokens: int = ..., randoms: int = ..., seeds: int = ..., signal: _Text
-        | Iterable[_Text] = ..., models: _Text | None = ...
+        Iterable[int] = ..., tokens: int = ..., randoms: int = ..., seeds: int = ...
     ) -> pl.DataFrame:
         """Erase a feature everywhere. How much worse does the model predict test text?"""
     @overload
@@ -263,7 +250,7 @@ class _Usage:
         _Text | None | Iterable[_Text] = ..., device: _Text | None = ..., dtype: Literal['float32',
         'bfloat16'] = ..., bos: bool | None = ..., contexts: int = ..., context_tokens: int = ...,
         references: int = ..., seed: int = ..., depth: int = ..., windows: int = ..., depths: int =
-        ..., seeds: int = ..., signal: _Text | Iterable[_Text] = ..., models: _Text | None = ...
+        ..., seeds: int = ...
     ) -> pl.DataFrame:
         """Subtract each bigram's own code where it occurs in test text. Does the next token suffer?"""
     @overload
@@ -275,8 +262,7 @@ class _Usage:
         _Text | None | Iterable[_Text] = ..., device: _Text | None = ..., dtype: Literal['float32',
         'bfloat16'] = ..., bos: bool | None = ..., depth: int = ..., seed: int = ..., positives: int
         = ..., retrain_rows: int = ..., context: Literal['document', 'window'] = ..., tokens: int =
-        ..., later: int | None = ..., depths: int = ..., seeds: int = ..., signal: _Text |
-        Iterable[_Text] = ..., models: _Text | None = ...
+        ..., later: int | None = ..., depths: int = ..., seeds: int = ...
     ) -> pl.DataFrame:
         """Erase a feature at one depth. Do later blocks make it readable again?"""
     @overload
@@ -288,8 +274,7 @@ class _Usage:
         ..., depth: int = ..., erase: bool = ..., norm: float | None = ..., to: float | None = ...,
         everywhere: bool = ..., run: _Text | None = ..., chat_template: bool = ..., special_tokens:
         bool = ..., k: int = ..., generate: int | None = ..., temperature: float = ..., seed: int =
-        ..., depths: int = ..., seeds: int = ..., norms: float | None = ..., models: _Text | None =
-        ...
+        ..., depths: int = ..., seeds: int = ..., norms: float | None = ...
     ) -> pl.DataFrame:
         """Show the next tokens of a prompt, or continue it, with and without an edit."""
     @overload
@@ -299,8 +284,7 @@ class _Usage:
         feature: _Text | Iterable[_Text] = ..., supported: bool = ..., scheduler: _Text | None =
         ..., dry_run: bool = ..., corpus: _Text | None = ..., model: _Text | None | Iterable[_Text]
         = ..., device: _Text | None = ..., dtype: Literal['float32', 'bfloat16'] = ..., bos: bool |
-        None = ..., depth: int = ..., seed: int = ..., depths: int = ..., seeds: int = ..., signal:
-        _Text | Iterable[_Text] = ..., models: _Text | None = ...
+        None = ..., depth: int = ..., seed: int = ..., depths: int = ..., seeds: int = ...
     ) -> pl.DataFrame:
         """Does the model use the directions that probes find? Causal experiments."""
 
@@ -319,8 +303,7 @@ class Methods:
         = ..., answer_as: Literal['text', 'letter', 'index', 'number'] | None = ..., whole_numbers:
         bool | None = ..., counterfactual: _Text | None = ..., counterfactual_template: _Text | None
         = ..., answer_ids: bool = ..., no_prompt: bool = ..., separator: _Text | None = ..., game:
-        Literal['othello', 'chess'] | None = ..., reference_labels: bool = ..., skip_bad: bool =
-        ..., models: _Text | None = ...
+        Literal['othello', 'chess'] | None = ..., reference_labels: bool = ..., skip_bad: bool = ...
     ) -> pl.DataFrame:
         """Tokenize documents or games into a corpus."""
     def count(
@@ -351,8 +334,7 @@ class Methods:
     def legal(
         self, *, scheduler: _Text | None = ..., dry_run: bool = ..., corpus: _Text | None = ...,
         model: _Text | None | Iterable[_Text] = ..., device: _Text | None = ..., dtype:
-        Literal['float32', 'bfloat16'] = ..., bos: bool | None = ..., games: int | None = ...,
-        models: _Text | None = ...
+        Literal['float32', 'bfloat16'] = ..., bos: bool | None = ..., games: int | None = ...
     ) -> pl.DataFrame:
         """Measure how often a game model's likeliest move is legal."""
     def demo(
@@ -405,9 +387,7 @@ class Methods:
         'half-adversarial', 'mined'] = ..., context: Literal['document', 'window'] | None = ...,
         controls: _Text | Iterable[_Text] = ..., neighbours: int = ..., theta: float = ..., mine:
         int = ..., storage: Literal['float16', 'float32'] = ..., depth: int | Iterable[int] = ...,
-        site: _Text | Iterable[_Text] = ..., seeds: int = ..., control: _Text | Iterable[_Text] =
-        ..., baselines: _Text | Iterable[_Text] = ..., signal: _Text | Iterable[_Text] = ...,
-        models: _Text | None = ...
+        site: _Text | Iterable[_Text] = ..., seeds: int = ...
     ) -> pl.DataFrame:
         """Capture activations, then fit and score a linear probe for each feature."""
     def superposition(
@@ -427,8 +407,7 @@ class Methods:
         'bfloat16'] = ..., bos: bool | None = ..., split: Literal['train', 'validation', 'test',
         'all'] = ..., tokens: int | None = ..., sql: _Text | None = ..., seed: int = ..., group_by:
         _Text | None = ..., randoms: int = ..., controls: _Text | Iterable[_Text] = ..., counts:
-        _Text | None = ..., seeds: int = ..., norm: float | Iterable[float] = ..., control: _Text |
-        Iterable[_Text] = ..., baselines: _Text | Iterable[_Text] = ..., models: _Text | None = ...
+        _Text | None = ..., seeds: int = ..., norm: float | Iterable[float] = ...
     ) -> pl.DataFrame:
         """Measure what the model does on a task or on any text, and what an edit does to that."""
     def chart(
@@ -437,8 +416,7 @@ class Methods:
         Iterable[_Text] = ..., depth: int | None = ..., run: _Text | None = ..., text: _Text | None
         = ..., feature: _Text | None = ..., sql: _Text | None = ..., x: _Text | None = ..., y: _Text
         | None = ..., color: _Text | None = ..., mark: Literal['point', 'line', 'bar', 'heatmap'] |
-        None = ..., low: _Text | None = ..., high: _Text | None = ..., depths: int | None = ...,
-        signal: _Text | None = ..., models: _Text | None = ...
+        None = ..., low: _Text | None = ..., high: _Text | None = ..., depths: int | None = ...
     ) -> Any:
         """Draw a view, or a query of your own."""
     def circuit(
@@ -450,7 +428,7 @@ class Methods:
         ..., level: Literal['nodes', 'edges'] = ..., sizes: int | Iterable[int] = ..., method:
         Literal['integrated', 'attribution', 'relevance'] = ..., ranking: Literal['absolute',
         'signed'] = ..., steps: int = ..., check: int = ..., randoms: int = ..., split_column: _Text
-        | None = ..., seeds: int = ..., models: _Text | None = ...
+        | None = ..., seeds: int = ...
     ) -> pl.DataFrame:
         """Find the few nodes or edges that do a task alone, and test them on other prompts."""
     def patch(
@@ -465,7 +443,7 @@ class Methods:
         None = ..., at: _Text | None = ..., window: int = ..., into: _Text | Iterable[_Text] = ...,
         through: Literal['mlps'] | None = ..., method: Literal['exact', 'attribution', 'integrated',
         'relevance', 'direct'] | None = ..., direction: Literal['corrupt', 'restore'] = ..., steps:
-        int = ..., check: int = ..., seeds: int = ..., models: _Text | None = ...
+        int = ..., check: int = ..., seeds: int = ...
     ) -> pl.DataFrame:
         """Find the heads, MLPs, neurons or latents that carry a task, by patching each in turn."""
     sae: _Sae
@@ -481,8 +459,7 @@ class Methods:
         None = ..., split: Literal['train', 'validation', 'test', 'all'] = ..., tokens: int | None =
         ..., sql: _Text | None = ..., seed: int = ..., group_by: _Text | None = ..., new_tokens: int
         = ..., samples: int = ..., temperature: float = ..., judge: _Text | Callable | None = ...,
-        randoms: int = ..., seeds: int = ..., norm: float | Iterable[float] = ..., models: _Text |
-        None = ...
+        randoms: int = ..., seeds: int = ..., norm: float | Iterable[float] = ...
     ) -> pl.DataFrame:
         """Continue each prompt or conversation: intact, under an edit, and under random edits."""
     def steering(
@@ -494,7 +471,7 @@ class Methods:
         None = ..., seed: int = ..., group_by: _Text | None = ..., neutral: _Text, max_kl: float =
         ..., norms: float | Iterable[float] = ..., at: _Text | None = ..., split_column: _Text |
         None = ..., neutral_tokens: int = ..., randoms: int = ..., probes: _Text | None = ...,
-        seeds: int = ..., norm: float | Iterable[float] = ..., models: _Text | None = ...
+        seeds: int = ..., norm: float | Iterable[float] = ...
     ) -> pl.DataFrame:
         """Choose the depth and the norm at which adding a direction does most, within a budget."""
     def advantage(
@@ -503,8 +480,7 @@ class Methods:
         feature: _Text | Iterable[_Text] = ..., supported: bool = ..., scheduler: _Text | None =
         ..., dry_run: bool = ..., corpus: _Text | None = ..., model: _Text | None | Iterable[_Text]
         = ..., device: _Text | None = ..., dtype: Literal['float32', 'bfloat16'] = ..., bos: bool |
-        None = ..., gamma: float = ..., k: int = ..., signal: _Text | Iterable[_Text] = ..., models:
-        _Text | None = ...
+        None = ..., gamma: float = ..., k: int = ...
     ) -> pl.DataFrame:
         """Measure what each bigram tells of the next token, and find its consequents."""
     def geometry(
@@ -513,7 +489,7 @@ class Methods:
         'mined'] | None = ..., context: Literal['document', 'window'] | None = ..., run: _Text |
         None = ..., scheduler: _Text | None = ..., dry_run: bool = ..., neighbours: int = ...,
         equal_positives: int = ..., seed: int = ..., depths: int | None = ..., sites: _Text | None =
-        ..., seeds: int = ..., models: _Text | None = ...
+        ..., seeds: int = ...
     ) -> pl.DataFrame:
         """Compute cosines and dimensionalities for each site's widest set of probes, and pair codes."""
     def similar(
@@ -523,7 +499,7 @@ class Methods:
         'window'] | None = ..., run: _Text | None = ..., ids: Iterable[int] | None = ..., feature:
         _Text | None = ..., k: int = ..., by: Literal['embedding', 'direction', 'latent', 'pair'] =
         ..., sae: _Text | None = ..., at: Iterable[int] | None = ..., depths: int | None = ...,
-        sites: _Text | None = ..., signal: _Text | None = ..., models: _Text | None = ...
+        sites: _Text | None = ...
     ) -> pl.DataFrame:
         """Find the nearest bigrams, probes, SAE latents or stored activations, by cosine."""
     def simulate(
@@ -541,8 +517,7 @@ class Methods:
         Iterable[_Text] = ..., methods: _Text | Iterable[_Text] = ..., rank: int = ...,
         split_column: _Text | None = ..., randoms: int = ..., controls: _Text | Iterable[_Text] =
         ..., steps: int = ..., batch: int = ..., rate: float = ..., depth: int | Iterable[int] =
-        ..., seeds: int = ..., control: _Text | Iterable[_Text] = ..., baselines: _Text |
-        Iterable[_Text] = ..., models: _Text | None = ...
+        ..., seeds: int = ...
     ) -> pl.DataFrame:
         """Swap a few directions between a prompt and its counterfactual: which does the model use?"""
     def probe_labels(
@@ -558,8 +533,7 @@ class Methods:
         test_values: _Text | Iterable[_Text] = ..., test_on: _Text | None | Iterable[_Text] = ...,
         controls: _Text | Iterable[_Text] = ..., drop_rare: bool = ..., merge_spellings: bool = ...,
         depth: int | _Text | Iterable[int | _Text] = ..., site: _Text | Iterable[_Text] = ..., seed:
-        int | Iterable[int] = ..., control: _Text | Iterable[_Text] = ..., baselines: _Text |
-        Iterable[_Text] = ..., models: _Text | None = ...
+        int | Iterable[int] = ...
     ) -> pl.DataFrame:
         """Probe a label of the documents or their words at every depth, beside its controls."""
     def pairs(
@@ -570,9 +544,7 @@ class Methods:
         = ..., device: _Text | None = ..., dtype: Literal['float32', 'bfloat16'] = ..., bos: bool |
         None = ..., contexts: int = ..., context_tokens: int = ..., references: int = ..., seed: int
         = ..., depths: int | Iterable[int] = ..., controls: _Text | Iterable[_Text] = ..., depth:
-        int | Iterable[int] = ..., seeds: int = ..., control: _Text | Iterable[_Text] = ...,
-        baselines: _Text | Iterable[_Text] = ..., signal: _Text | Iterable[_Text] = ..., models:
-        _Text | None = ...
+        int | Iterable[int] = ..., seeds: int = ...
     ) -> pl.DataFrame:
         """Does the model have a feature for the bigram itself? Measure each pair's own code."""
     def report(
@@ -586,7 +558,7 @@ class Methods:
         'validation', 'test', 'all'] = ..., tokens: int | None = ..., sql: _Text | None = ..., seed:
         int = ..., depths: int | Iterable[int] = ..., sites: _Text | Iterable[_Text] = ..., at:
         _Text | None = ..., storage: Literal['float16', 'float32'] = ..., depth: int | Iterable[int]
-        = ..., site: _Text | Iterable[_Text] = ..., seeds: int = ..., models: _Text | None = ...
+        = ..., site: _Text | Iterable[_Text] = ..., seeds: int = ...
     ) -> pl.DataFrame:
         """Store the activations of chosen positions, for the view `activations`, search and export."""
     def examples(
@@ -596,7 +568,7 @@ class Methods:
         'window'] | None = ..., run: _Text | None = ..., ids: Iterable[int] | None = ..., feature:
         _Text | None = ..., k: int = ..., signal: _Text | None = ..., nearest: bool = ..., at:
         Iterable[int] | None = ..., exact: bool = ..., depths: int | None = ..., sites: _Text | None
-        = ..., models: _Text | None = ...
+        = ...
     ) -> pl.DataFrame:
         """Show a signal's strongest positions, a probe's hits and errors, or the nearest activations."""
     def explain(
@@ -604,8 +576,7 @@ class Methods:
         corpus: _Text | None = ..., model: _Text | None | Iterable[_Text] = ..., device: _Text |
         None = ..., dtype: Literal['float32', 'bfloat16'] = ..., bos: bool | None = ..., split:
         Literal['train', 'validation', 'test', 'all'] = ..., tokens: int | None = ..., sql: _Text |
-        None = ..., seed: int = ..., probes: _Text | None = ..., seeds: int = ..., models: _Text |
-        None = ...
+        None = ..., seed: int = ..., probes: _Text | None = ..., seeds: int = ...
     ) -> pl.DataFrame:
         """Is a signal only an n-gram detector? Give the share of its variance that n-grams predict."""
     def heads(
@@ -613,7 +584,7 @@ class Methods:
         model: _Text | None | Iterable[_Text] = ..., device: _Text | None = ..., dtype:
         Literal['float32', 'bfloat16'] = ..., bos: bool | None = ..., split: Literal['train',
         'validation', 'test', 'all'] = ..., tokens: int | None = ..., sql: _Text | None = ..., seed:
-        int = ..., seeds: int = ..., models: _Text | None = ...
+        int = ..., seeds: int = ...
     ) -> pl.DataFrame:
         """Measure every attention head's habits: which look back one token, or at repeated text?"""
     def promotes(
@@ -621,7 +592,7 @@ class Methods:
         corpus: _Text | None = ..., model: _Text | None | Iterable[_Text] = ..., device: _Text |
         None = ..., dtype: Literal['float32', 'bfloat16'] = ..., bos: bool | None = ...,
         chat_template: bool = ..., special_tokens: bool = ..., probes: _Text | None = ..., text:
-        _Text | None = ..., k: int = ..., feature: _Text | None = ..., models: _Text | None = ...
+        _Text | None = ..., k: int = ...
     ) -> pl.DataFrame:
         """Show the tokens that a direction raises and lowers, or a text's next tokens at each depth."""
     def top(
@@ -631,7 +602,7 @@ class Methods:
         'validation', 'test', 'all'] = ..., tokens: int | None = ..., sql: _Text | None = ..., seed:
         int = ..., sites: _Text | Iterable[_Text] = ..., depths: int | Iterable[int] = ..., sae:
         _Text | Iterable[_Text] = ..., k: int = ..., depth: int | Iterable[int] = ..., site: _Text |
-        Iterable[_Text] = ..., seeds: int = ..., models: _Text | None = ...
+        Iterable[_Text] = ..., seeds: int = ...
     ) -> pl.DataFrame:
         """Find the strongest positions of every neuron or latent, with each one's statistics."""
     def trace(
@@ -641,7 +612,7 @@ class Methods:
         Literal['train', 'validation', 'test', 'all'] = ..., tokens: int | None = ..., sql: _Text |
         None = ..., seed: int = ..., probes: _Text | None = ..., chat_template: bool = ...,
         special_tokens: bool = ..., text: _Text | None = ..., out: _Text | None = ..., seeds: int =
-        ..., models: _Text | None = ...
+        ...
     ) -> pl.DataFrame:
         """Store the loss, heads, neurons or probes at every position, for the view `signals`."""
     usage: _Usage
@@ -653,7 +624,7 @@ class Methods:
         bool = ..., norm: float | None = ..., to: float | None = ..., everywhere: bool = ..., run:
         _Text | None = ..., chat_template: bool = ..., special_tokens: bool = ..., k: int = ...,
         generate: int | None = ..., temperature: float = ..., seed: int = ..., depths: int = ...,
-        seeds: int = ..., norms: float | None = ..., models: _Text | None = ...
+        seeds: int = ..., norms: float | None = ...
     ) -> pl.DataFrame:
         """Show the next tokens of a prompt, or continue it, with and without an edit."""
     def hook(
@@ -662,6 +633,6 @@ class Methods:
         Literal['float32', 'bfloat16'] = ..., bos: bool | None = ..., bigram: Iterable[_Text] | None
         = ..., feature: _Text | None = ..., signal: _Text | None = ..., depth: int = ..., erase:
         bool = ..., norm: float | None = ..., to: float | None = ..., everywhere: bool = ..., run:
-        _Text | None = ..., depths: int = ..., norms: float | None = ..., models: _Text | None = ...
+        _Text | None = ..., depths: int = ..., norms: float | None = ...
     ) -> tuple[str, Callable[..., Any]]:
         """A stored direction or eraser as an item of TransformerLens's `fwd_hooks`."""

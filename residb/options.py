@@ -40,7 +40,8 @@ class SqlOptions(ScoreThresholds, _Query):
     def __post_init__(self) -> None:
         if (self.query is None) == (self.file is None):
             raise UserError("Give a query or --file, one of the two.")
-        for pair in (pair for pair in self.param if "=" not in pair):
+        if malformed := [pair for pair in self.param if "=" not in pair]:
+            pair = malformed[0]
             raise UserError(f"--param takes name=value, not {pair!r}.")
 
 

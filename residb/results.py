@@ -11,11 +11,11 @@ from analysis.experiment.declaration import Command
 from ingest.text.files import open_text
 from residb.options import ExportOptions, SqlOptions
 from residb.vectors import vectors
-from store.database import select
 from store.errors import UserError
 from store.export import write_file, write_rows
 from store.folder import Folder
 from store.options import DescribeOptions, NoOptions
+from store.queries import select
 from store.reference import describe_view, list_views
 
 

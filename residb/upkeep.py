@@ -4,9 +4,9 @@ import polars as pl
 
 from analysis.experiment.declaration import Command
 from store import catalog
-from store.database import select
 from store.folder import Folder
 from store.options import NoOptions, RemoveOptions
+from store.queries import select
 from store.upkeep import collect_garbage, remove, verify
 
 

@@ -2,27 +2,24 @@
 
 import glob
 import json
-import logging
 import os
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from itertools import chain, count
 from typing import Any, TypeVar
 
 import duckdb
 import polars as pl
 
 from store import catalog
-from store.errors import UserError, unknown
 from store.folder import Folder
+from store.frames import to_polars
 from store.history import History
 from store.instances import empty_database
 from store.options import ScoreThresholds
 from store.run import OWN_TABLE, OWN_TABLE_FILE, Run
 from store.vectors import VectorTable, read_together
 
-log = logging.getLogger("residb")
 T = TypeVar("T")
 
 SETTINGS = ScoreThresholds().settings
@@ -31,14 +28,7 @@ MANY_FILES, HELD_BYTES = 100, 2**25
 SMALL_BYTES = 2**18
 """Lance tables below this size are read whole and joined, and larger ones are scanned."""
 
-_STORED = re.compile(r'stored"?\s*\.\s*"?(\w+)')
-_NOT_IN_POLARS = re.compile(
-    r"\b(INTERVAL|UNION|BIT|BIGNUM|UHUGEINT|VARIANT|GEOMETRY|TIME WITH TIME ZONE|TYPE)\b"
-)
-_WRITING = {
-    getattr(duckdb.StatementType, name)
-    for name in ("CREATE", "INSERT", "UPDATE", "DELETE", "DROP", "ALTER")
-}
+STORED = re.compile(r'stored"?\s*\.\s*"?(\w+)')
 _LISTS_THE_CATALOG = {"show", "information_schema", "duckdb_views", "duckdb_columns"}
 
 
@@ -81,7 +71,7 @@ class Database:
         return self.connection.sql(query, params=params)
 
     def rows(self, query: str) -> pl.DataFrame:
-        return _to_polars(self.sql(query))
+        return to_polars(self.sql(query))
 
     def query(self, name: str, **params: Any) -> duckdb.DuckDBPyRelation:
         """Run a file of `sql/queries`, lazily. It reads `params` as variables."""
@@ -99,11 +89,11 @@ class Database:
 
     def prepare(self, query: str) -> None:
         """Set up every stored table, macro and view whose name occurs in the query."""
-        for table in self._new(f"stored.{name}" for name in _STORED.findall(query.lower())):
+        for table in self._new(f"stored.{name}" for name in STORED.findall(query.lower())):
             name = table.removeprefix("stored.")
             if name in catalog.tables() or name in self._files:
                 self._stored(name)
-        named = set(re.findall(r"\w+", _STORED.sub("", query.lower())))
+        named = set(re.findall(r"\w+", STORED.sub("", query.lower())))
         if named & _LISTS_THE_CATALOG:
             named |= catalog.views().keys() | self.own_tables.keys()
         for name in self._new(sorted(named & self.own_tables.keys() - catalog.views().keys())):
@@ -230,97 +220,3 @@ def attach(store: Folder, connection: duckdb.DuckDBPyConnection) -> duckdb.DuckD
         connection.execute(f"USE {own}")
     connection.execute("SET search_path = ?", [f"{own},residb.main"])
     return connection
-
-
-def select(
-    store: Folder,
-    query: str,
-    params: Sequence[Any] | Mapping[str, Any] | None = None,
-    runs: Sequence[Run | str] = (),
-    settings: Mapping[str, Any] | None = None,
-    corpus: str | None = None,
-    columns: Sequence[str] = (),
-) -> pl.DataFrame:
-    """Answer a query. Anything that DuckDB refuses becomes a `UserError` of one line.
-
-    If it returns any of `columns`, in whichever letter case, only those are computed.
-    """
-    store.require()
-    for name in (settings or {}).keys() - SETTINGS.keys():
-        raise unknown("setting", name, SETTINGS)
-    with connect(store, *runs, corpus=corpus) as database:
-        try:
-            database.set(settings or {})
-            statements = database.connection.extract_statements(query)
-            database.may_be_altered = any(s.type != duckdb.StatementType.SELECT for s in statements)
-            if statements and statements[-1].type in _WRITING:
-                raise UserError(
-                    "What a query creates or changes is gone when it ends. End it with a SELECT, "
-                    "or keep a table with `store.put(name, frame)` in Python."
-                )
-            result = database.sql(query, params)
-            _warn_of_outdated(database.outdated())
-            if result is None:
-                return pl.DataFrame()
-            names = [name.lower() for name in result.columns]
-            if kept := [
-                f'#{names.index(name) + 1} AS "{name}"' for name in columns if name in names
-            ]:
-                result = result.project(", ".join(kept))
-            return _to_polars(result)
-        except (duckdb.Error, pl.exceptions.ComputeError) as error:
-            if missing := re.search(r'Table with name "?(\w+)"? does not exist', str(error)):
-                raise _no_table(missing[1], query, database) from error
-            if missing := re.search(
-                r'(?s)column "?(\w+)"? .*?Candidate bindings: (.*)', str(error)
-            ):
-                candidates = re.findall(r'"(?:[\w.]+\.)?([^"]+)"', missing[2].split("\n")[0])
-                raise unknown("column", missing[1], candidates, "The nearest") from error
-            message = " ".join(str(error).split("\nLINE ")[0].split())
-            raise UserError(f"The query failed. {message}") from error
-
-
-def _no_table(name: str, query: str, database: Database) -> UserError:
-    if name.lower() in catalog.views():
-        return UserError(f"{name} is a view, and takes no schema before it. Write FROM {name}.")
-    if name.lower() in _STORED.findall(query.lower()):
-        return unknown("stored table", name, catalog.tables())
-    if name.lower() in catalog.tables():
-        return UserError(f"{name} is a stored table, not a view. Write FROM stored.{name}.")
-    return unknown("view", name, [*catalog.views(), *database.own_tables])
-
-
-def _warn_of_outdated(runs: list[Run]) -> None:
-    if runs:
-        kinds = ", ".join(sorted({run.kind for run in runs}))
-        log.warning("This may show results of outdated runs (%s). `residb runs` says why.", kinds)
-
-
-def _to_polars(result: duckdb.DuckDBPyRelation) -> pl.DataFrame:
-    """A column of a type that Polars lacks, or of dates that Python cannot hold, comes as text."""
-    kinds = [re.sub(r"'[^']*'|\"[^\"]*\"", "", str(kind)) for kind in result.types]
-
-    def fetch(as_text: set[int]) -> pl.DataFrame:
-        # Columns go by number, since Polars reads a name such as `*` as a pattern.
-        casts = (f'#{i + 1}{"::VARCHAR" * (i in as_text)} AS "{i}"' for i in range(len(kinds)))
-        return result.project(", ".join(casts)).pl()
-
-    as_text = {i for i, kind in enumerate(kinds) if _NOT_IN_POLARS.search(kind)}
-    frame = fetch(as_text)
-    dated = {i for i, kind in enumerate(kinds) if re.search("DATE|TIME", kind)} - as_text
-    if unusual := {i for i in dated if not _fits_python(frame.to_series(i))}:
-        frame = fetch(as_text | unusual)
-    names: list[str] = []
-    for name in result.columns:
-        numbered = (f"{name}_{number}" for number in count(1))
-        names.append(next(new for new in chain([name], numbered) if new not in names))
-    frame.columns = names
-    return frame
-
-
-def _fits_python(series: pl.Series) -> bool:
-    try:
-        series.to_arrow().to_pylist()
-    except (OverflowError, ValueError):
-        return False
-    return True

@@ -101,9 +101,6 @@ class Run:
         inside = (name for name in self.files if name.startswith(f"{table}.lance/data/"))
         return {self.folder / name: self.files[name][0] for name in inside}
 
-    def has_vectors(self, table: str) -> bool:
-        return any(name.startswith(f"{table}.lance/") for name in self.files)
-
 
 @lru_cache(maxsize=4096)
 def _manifest(folder: Path, _stamp: tuple) -> dict[str, Any]:

@@ -7,9 +7,6 @@ SPELLINGS = (
     ("sites", "site"),
     ("seeds", "seed"),
     ("norms", "norm"),
-    ("controls", "control", "baselines"),
-    ("feature", "signal"),
-    ("model", "models"),
 )
 """An option is named in the plural where it takes a list."""
 
@@ -17,8 +14,8 @@ SPELLINGS = (
 def usual_spelling(typed: str, options: Container[str]) -> str:
     """The name under which a command with these options knows one that the user typed.
 
-    >>> usual_spelling("depth", ["depths"]), usual_spelling("baselines", ["controls"])
-    ('depths', 'controls')
+    >>> usual_spelling("depth", ["depths"]), usual_spelling("depths", ["depth"])
+    ('depths', 'depth')
     """
     if typed in options:
         return typed

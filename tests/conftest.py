@@ -15,6 +15,8 @@ from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors, 
 import residb
 from analysis.experiment.console import main
 from ingest.model import device as devices
+from ingest.model.engine.passages import Passages
+from ingest.model.engine.readouts import of_log_probs
 from store import instances
 from tests import stand_in  # noqa: F401  (autograd must know the device before its first use)
 
@@ -329,10 +331,10 @@ def tasked(tmp_path_factory, tiny):
     steps = [save_model(root / f"run-step{step}", "neox", seed=step) for step in (7, 70)]
     task = {"corpus": "animals", "model": steps[0]}
     store.ingest(task_rows(), **TASK, **task)
-    store.ingest(task_rows(30), **TASK, spans="animal", corpus="roles", model=steps[0])
-    roles = {"corpus": "roles", "model": steps[0]}
     store.ingest(task_rows(40, seed=1), text_column="prompt", corpus="more", model=steps[0])
     store.probe_labels("animal", depths=1, test_on=["animals", "more"], model=steps[0])
+    store.ingest(task_rows(30), **TASK, spans="animal", corpus="roles", model=steps[0])
+    roles = {"corpus": "roles", "model": steps[0]}
     store.behaviour(corpus="animals", model=steps, controls="random-weights", counts="more")
     for randoms in (3, 2):
         store.behaviour(**task, ablate="neuron:1.3", randoms=randoms)
@@ -391,3 +393,9 @@ def arcade(tmp_path_factory):
     features = ["a1:mine", "a1:yours", "d4:mine", "d4:yours", "f5:mine"]
     store.sae("score", feature=features, sae=saes["dictionary"])
     return store
+
+
+def predict(model, tokens):
+    """The engine's log-probabilities [line, vocabulary] of the token after each line."""
+    readout = of_log_probs(model, lambda logprobs: logprobs)
+    return model.collect(Passages.of(tokens.cpu().numpy()), [()], [readout])[0][0]

@@ -13,6 +13,7 @@ from polars.testing import assert_frame_equal
 
 import residb
 from analysis.directions import evaluate
+from analysis.methods import erasers
 from ingest.activations import sequences
 from ingest.model import loading, network, placement
 from ingest.model.checkpoint import locate
@@ -20,7 +21,7 @@ from ingest.model.engine import running
 from ingest.model.language_model import Model
 from ingest.model.options import ModelOptions
 from tests import jobs, stand_in
-from tests.conftest import TASK, labelled_rows, plain_model, save_model, task_rows
+from tests.conftest import TASK, labelled_rows, plain_model, predict, save_model, task_rows
 
 ERASING = {"top": 2, "depth": 1, "positives": 50}
 SAE = {"depth": 1, "latents": 16, "batch": 64}
@@ -78,8 +79,8 @@ COMMANDS = {
             sae=sae, top=2 * n, tokens=500 * n, controls="none", **TEXT, **o
         )
     ),
-    "behaviour": lambda s, n, **o: s.behaviour(
-        ablate="head:1.0", randoms=n, controls="random-weights", **ANIMALS, **o
+    "behaviour": lambda s, _, **o: s.behaviour(
+        ablate="head:1.0", randoms=3, controls="random-weights", **ANIMALS, **o
     ),
     "exact": lambda s, n, **o: s.patch(over=["mlps", "heads"][: min(n, 2)], **ANIMALS, **o),
     "attribution": lambda s, n, **o: s.patch(
@@ -188,7 +189,8 @@ def test_every_other_command_runs_on_a_device(name, fresh):
 )
 def test_no_float64_reaches_a_device_that_lacks_it(name, fresh, monkeypatch):
     monkeypatch.setattr(stand_in.Backend, "has_float64", False)
-    monkeypatch.setattr(network, "precise_dtype", lambda _: torch.float32)
+    for module in (network, erasers):
+        monkeypatch.setattr(module, "precise_dtype", lambda _: torch.float32)
     command = ONCE.get(name) or (lambda store, **options: COMMANDS[name](store, 1, **options))
     assert len(command(fresh("store"), device="standin"))
 
@@ -271,7 +273,7 @@ def test_random_weights_are_those_of_hugging_face_on_every_device(family, tmp_pa
     tokens = torch.arange(12).view(2, 6)
     for device in ("cpu", "standin")[: 1 if family == "mamba" else 2]:
         model = Model(locate(folder), ModelOptions(device=device), random_seed=5)
-        found = model.predict(tokens).cpu()
+        found = predict(model, tokens).cpu()
         np.testing.assert_allclose(found, expected(tokens).logits[:, -1].log_softmax(-1), atol=1e-3)
 
 

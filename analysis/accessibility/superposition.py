@@ -7,10 +7,10 @@ import polars as pl
 
 from analysis.experiment.declaration import Command
 from store import catalog
-from store.database import select
 from store.errors import UserError, require_choices
 from store.folder import Folder
 from store.options import ScoreThresholds
+from store.queries import select
 
 
 @dataclass(frozen=True, kw_only=True)

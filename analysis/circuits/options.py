@@ -84,7 +84,7 @@ class PatchOptions(TaskOptions, MetricOptions, AblateOptions):
 
     @property
     def kinds(self) -> list[str]:
-        """Those of --over, in their usual order."""
+        """The kinds of part that --over names, in their usual order."""
         return [kind for kind in KINDS if kind in self._listed]
 
     @property

@@ -34,7 +34,7 @@ Cell = tuple[int, int]
 
 @dataclass(frozen=True)
 class Sweep:
-    """Its results are [prompt, place, part]."""
+    """Patches each part at each place in turn. Its results are [prompt, place, part]."""
 
     task: Task
     metric: Metric

@@ -28,12 +28,12 @@ from ingest.model.options import ModelOptions
 from ingest.model.sites import Part, Site
 from ingest.text.corpus import find_corpus_and_model
 from ingest.text.splits import require_splits
-from store.database import select
 from store.errors import UserError
 from store.files import json_digest
 from store.folder import Folder
 from store.kinds import Kind
 from store.options import inherited
+from store.queries import select
 from store.run import Run
 from store.work import Work, ensure
 
@@ -130,7 +130,8 @@ def _stored_saes(
         return sae.run.model == checkpoint.name and site in (None, sae.run.spec["site"])
 
     saes = [find_sae(store, name) for name in dict.fromkeys(options.sae)]
-    for sae in (sae for sae in saes if not fits(sae)):
+    if unfit := [sae for sae in saes if not fits(sae)]:
+        sae = unfit[0]
         raise UserError(
             f"{sae.name} reads {sae.run.spec['site']} of {sae.run.model}. "
             "Name that model, and leave out --depth and --site."

@@ -72,7 +72,7 @@ def _read(path: Path, options: ImportOptions) -> tuple[ExternalSae, list[str] | 
         external = read_folder(config, found[0], bool(options.scale or options.normalize))
         return external, [*map(file_digest, (config, found[0]))]
     for pattern, read in READERS.items():
-        files = [path] * path.match(pattern) if path.is_file() else [*path.glob(pattern)]
+        files = [path] if path.is_file() and path.match(pattern) else [*path.glob(pattern)]
         if len(files) == 1:
             with reading(path):
                 return read(files[0], options.k), None

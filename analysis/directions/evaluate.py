@@ -12,7 +12,7 @@ from analysis.methods.information import entropies
 from analysis.methods.scoring import KNOTS, Histogram, Logits, ScoreAccumulator
 from analysis.samples.sets import ProbingSet, documents_in, labels, positives_in
 from analysis.samples.sources import Source
-from ingest.model.device import linear
+from ingest.model.products import linear
 from store.run import Run
 
 BATCH, PIECE = 16_384, 4096

@@ -171,7 +171,7 @@ def _probes(study: _Study, site: Site, control: str, negatives: str) -> Run:
     rows = study.sample.facts["rows"] - study.sample.facts["training_rows"] * (negatives != "mined")
 
     def timing() -> Timing:
-        from ingest.model.device import timing_on
+        from ingest.model.speed import timing_on
 
         return timing_on(options.device, (4 * rows + FIT_FLOPS) * features * width)
 

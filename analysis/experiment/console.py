@@ -74,9 +74,12 @@ class OutputOrPage(Output):
 
 
 _SECTIONS = {
-    "Everyday": "demo ingest probe-labels behaviour patch circuit interchange generate steering "
-    "sql chart report",
-    "Inside the model": "trace top examples heads promotes explain capture sae usage similar",
+    "Start here": "demo ingest",
+    "What does the model represent?": "probe-labels top examples explain trace sae similar capture",
+    "What does it do, and what does an edit change?": "behaviour promotes usage",
+    "Through which heads, paths and subspaces?": "patch circuit heads interchange",
+    "How can it be steered?": "steering generate",
+    "Read the results": "sql chart report",
     "The store": "info define views describe export runs rm gc verify",
     "The thesis on bigrams": "count probe pairs advantage geometry superposition simulate",
     "Board games": "games train legal",

@@ -11,6 +11,7 @@ def chosen_controls(typed: Sequence[str], offered: Sequence[str]) -> tuple[str, 
     >>> chosen_controls(["all"], ["shuffled", "tokens"]), chosen_controls(["none"], ["shuffled"])
     (('shuffled', 'tokens'), ())
     """
-    for name in sorted(set(typed) - {*offered, "all", "none"}):
+    if unoffered := set(typed) - {*offered, "all", "none"}:
+        name = min(unoffered)
         raise unknown("control", name, [*offered, "all", "none"])
     return tuple(name for name in offered if name in typed or "all" in typed)

@@ -45,7 +45,10 @@ class Scores:
 
     @classmethod
     def of(cls, members: Tensor, is_greedy: Tensor, has_foils: bool) -> "Scores":
-        """From each member's log-probability and whether it is greedy, [..., side, member]."""
+        """Score the answers from each one's log-probability and whether greedy decoding gives it.
+
+        Both arrays are [..., side, member], where the two sides are the answers and the foils.
+        """
         answers, foils = members.unbind(-2)
         foil = foils.logsumexp(-1) if has_foils else foils[..., 0]
         return cls(

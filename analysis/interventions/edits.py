@@ -39,7 +39,7 @@ class Edit:
 
     @property
     def names(self) -> list[str]:
-        """Those of the signals that it edits."""
+        """The names of the signals that it edits."""
         return [signal.name for signal in getattr(self, "signals", ())]
 
     @property
@@ -60,7 +60,7 @@ class Edit:
         raise NotImplementedError
 
     def engine_edits(self, model: Any, documents: Any) -> list:
-        """For a kind of edit that `applying.py` does not know: what the engine is to do."""
+        """Give the engine's edits for a kind of edit that `applying.py` does not know."""
         raise NotImplementedError
 
     @property
@@ -69,7 +69,7 @@ class Edit:
 
 
 def in_words(edits: Iterable[Edit]) -> str:
-    """As the column `condition` has them. Neighbours at the same positions name those once."""
+    """Describe edits for the column `condition`. Adjacent edits name shared positions once."""
     listed, parts = [*edits], []
     for edit, following in zip(listed, [*listed[1:], None], strict=False):
         is_said_later = following is not None and following.at == edit.at
@@ -126,7 +126,7 @@ class Ablation(Edit):
         return self.edges is not None or len(self.nodes) < len(self.signals)
 
     def units(self, config: ModelConfig) -> list[Units]:
-        """Those whose means it needs."""
+        """The sets of units whose means must be measured before it can run."""
         own = [Units(signal.site.all_heads, getattr(signal, "sae", None)) for signal in self.nodes]
         if self.has_edges:
             graph = Graph.of(config)
@@ -272,7 +272,7 @@ class Erasure(Edit):
 
     @classmethod
     def of(cls, name: str, site: Site, eraser: Any, **more: Any) -> Self:
-        """From one of concept-erasure's `LeaceEraser`s."""
+        """Build it from a `LeaceEraser` of the library concept-erasure."""
         left, right, bias = (part.numpy()[None] for part in vars(eraser).values())
         return cls(name, site, (left, right, bias), **more)
 

@@ -70,7 +70,7 @@ class Intervention:
         return [edit for edit in self.edits if isinstance(edit, Addition) and edit.norm is None]
 
     def at_norm(self, norm: float | None = None) -> tuple[Edit, ...]:
-        """Its edits, where the additions that have no norm of their own get this one."""
+        """Return its edits, giving this norm to the additions that have none of their own."""
         lengths = {edit: replace(edit, norm=norm) for edit in self.swept}
         return tuple(lengths.get(edit, edit) for edit in self.edits)  # type: ignore[call-overload]
 

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 
 def describe_function(function: Callable) -> dict[str, str]:
-    """Its name and its source, which a run keeps as text."""
+    """Return a user's function's name and source, which a run keeps as text."""
     if not callable(function):
         raise UserError(f"A function was expected, not {type(function).__name__}.")
     inner = getattr(function, "func", function)
@@ -30,7 +30,7 @@ def describe_function(function: Callable) -> dict[str, str]:
 def parameters_of(
     function: Callable, who: str, offered: Sequence[str], positional: int = 0
 ) -> set[str]:
-    """Those of the `offered` keywords that it names, after so many positional arguments."""
+    """Find the `offered` keywords that a function takes after its positional arguments."""
     try:
         signature = inspect.signature(getattr(function, "forward", function))
     except ValueError:  # torch's built-in functions have none

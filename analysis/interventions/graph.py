@@ -51,7 +51,7 @@ class Graph:
 
     @classmethod
     def of(cls, config: ModelConfig, with_edges: bool = True) -> "Graph":
-        """That of a model, which this loads. Edges need it to be on the fast path."""
+        """Load a model and build its graph. Edges need a model that is on the fast path."""
         checkpoint, model = config.checkpoint, config.load()
         if not with_edges:
             heads, blocks = checkpoint.require_heads(), range(checkpoint.n_layers)
@@ -105,7 +105,7 @@ class Graph:
         return [node.name for node in self.nodes]
 
     def writers_at(self, site: Site) -> slice:
-        """Those whose output is this site: the first residual, or a block's heads or MLP."""
+        """The nodes that write this site, which is the first residual or a block's heads or MLP."""
         return self._writers_by_site.get(site, slice(0, 1))
 
     @property

@@ -17,7 +17,7 @@ from store.errors import UserError
 
 
 def knockout_edits(model: Model, documents: Documents, knockout: Knockout) -> list[Edit]:
-    """One for each block."""
+    """Return the engine's edits for a knockout, one for each block that it touches."""
     heads: dict[int, np.ndarray] = {}
     for site in (signal.site for signal in knockout.signals):
         heads.setdefault(site.depth, np.zeros((model.heads, 1), bool))[site.head] = True

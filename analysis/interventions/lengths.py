@@ -36,7 +36,7 @@ _TRIAL_SEQUENCES, _TRIAL_TOKENS = 8, 24
 
 
 def median_norm_at(model: Model, passages: Passages, site: Site) -> float:
-    """That of the activations at the passages' rows."""
+    """Measure the median norm of a site's activations at the passages' rows."""
     from ingest.model.engine.readouts import Readout
 
     lengths = Readout([site], lambda reading: reading.at(site).norm(dim=-1, keepdim=True))

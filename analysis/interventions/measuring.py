@@ -69,7 +69,7 @@ def measured(
     conditions: Sequence[Condition],
     metrics: Sequence[Metric],
 ) -> list[np.ndarray]:
-    """Each metric's values [condition, row of the documents, ...]."""
+    """Run the documents under each condition. Each metric gives [condition, row, ...]."""
     from analysis.interventions.applying import engine_edits
     from analysis.interventions.edges import WEIGHT
 

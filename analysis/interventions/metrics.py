@@ -12,9 +12,9 @@ import polars as pl
 from analysis.interventions.functions import as_tensor, describe_function, parameters_of
 from analysis.tasks.documents import Prompts, Tokens
 from analysis.tasks.task import Task
-from store.database import select
 from store.errors import UserError, unknown
 from store.folder import Folder
+from store.queries import select
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -170,7 +170,7 @@ TARGET = Metric("target", _target_and_rank, ("logprob", "rank"))
 
 
 def find_metrics(store: Folder, task: Task, asked: Sequence[str | Callable]) -> list[Metric]:
-    """Those of --metric. By default, the margin of a task and the loss of other texts."""
+    """Look up the metrics of --metric. The default is the margin, or for a text the loss."""
     metrics: dict[str, Metric] = {}
     for item in asked or ["margin" if task.has_answers else "loss"]:
         if isinstance(item, str) and item not in NAMED:

@@ -20,7 +20,7 @@ def find_names(
     typed: Sequence[str],
     probes: str | None = None,
 ) -> list[Signal]:
-    """Each once, in an order that does not depend on the order in which they were typed."""
+    """Resolve names to signals, each once, in an order that is the same however they are typed."""
     names = listed_names(store, corpus, typed)
     signals = find_signals(store, corpus, config, [n for n in names if not is_edge(n)], probes)
     require_editable(signals)
@@ -44,7 +44,7 @@ def find_receivers(graph: Graph, typed: str) -> list[int]:
 
 
 def _edges(graph: Graph, typed: str) -> list[Edge]:
-    """Of a name with ranges, those that the model has."""
+    """List the edges that a name stands for. A range leaves out those that the model lacks."""
     source, _, target = (part.strip() for part in typed.partition("->"))
     senders = _with_heads_for_attention(graph, source)
     for name in senders:

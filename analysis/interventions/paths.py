@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 
 def receivers_after(graph: Graph, sender: Site, receivers: tuple[int, ...]) -> list[int]:
-    """Those of the graph's targets that read what is written at a site."""
+    """Keep the receivers that come late enough to read what is written at a site."""
     if sender.is_residual:
         written = 1 + sender.depth * (graph.heads + 1)
     else:

@@ -20,7 +20,7 @@ Names = str | Iterable[str]
 
 @dataclass(frozen=True, eq=False)
 class Request:
-    """One item of `edits`."""
+    """An edit as the user asked for it, before its names are resolved."""
 
     kind: Literal["ablate", "keep", "erase", "add", "knockout", "edit", "noise"]
     names: tuple[str, ...]

@@ -8,7 +8,8 @@ from scipy.sparse import issparse
 from torch import Tensor
 
 from analysis.methods.spectrum import Spectrum
-from ingest.model.device import HOST, linear, upload
+from ingest.model.device import HOST, upload
+from ingest.model.products import linear
 
 
 class Design:

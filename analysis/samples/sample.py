@@ -56,7 +56,8 @@ def natural_sample(store: Folder, selection: Selection, tokens: int, seed: int) 
     plan = _Plan([0] * 3, [tokens] * 3, 0, seed, "document", None)
     spec, inputs = {"features": selection.names, "tokens": tokens, "seed": seed}, selection.inputs
     run = ensure(store, SAMPLE, spec, inputs, partial(_build, store, inputs, selection, plan))
-    for split in (split for split, (start, stop) in run.facts["natural"].items() if start == stop):
+    if empty := [split for split, (start, stop) in run.facts["natural"].items() if start == stop]:
+        split = empty[0]
         raise UserError(f"The corpus is too small: it has no {split} document. Ingest more.")
     return run
 

@@ -48,9 +48,9 @@ def _strongest(store: Folder, options: ExamplesOptions, typed: str) -> pl.DataFr
         if is_unit or name.kind == "head":
             check_widths(model_config, find_signals(store, corpus, model_config, [signal]))
         command = shlex.join(["residb", "trace", signal, *model_flags(options)])
-        whole = " `residb top` does all the units of a site at once." * (
-            is_unit or name.kind == "latent"
-        )
+        whole = ""
+        if is_unit or name.kind == "latent":
+            whole = " `residb top` does all the units of a site at once."
         raise UserError(f"The store has no values of {signal}. Run `{command}`.{whole}")
 
     sequences = read_sequences(corpus, rows["sequence"]) if len(rows) else {}
@@ -69,7 +69,7 @@ EXAMPLES_COMMAND = Command(
     "examples",
     """Show a signal's strongest positions, a probe's hits and errors, or the nearest activations.
 
-    Example: `residb examples --signal neuron:2.100`
+    Example: `residb examples --feature neuron:2.100`
 
     Example: `residb examples " to" " a" --depth 1`""",
     ExamplesOptions,

@@ -38,7 +38,8 @@ def explain(store: Folder, options: ExplainOptions) -> Run:
     names = sorted(options.signals)  # any order is the same run, and may resume it
     signals = find_signals(store, corpus, model_config, names, options.probes)
     sequences = choose_sequences(store, corpus, options)
-    for split in sorted(set(SPLITS) - set(sequences.filter(pl.col("length") > 2)["split"])):
+    if empty := set(SPLITS) - set(sequences.filter(pl.col("length") > 2)["split"]):
+        split = min(empty)
         raise UserError(
             f"No {split} document is among those chosen. Raise --tokens, or ingest more text."
         )

@@ -20,10 +20,10 @@ from ingest.activations.positions import is_query
 from ingest.model.checkpoint import Checkpoint
 from ingest.model.config import ModelConfig
 from ingest.model.sites import Part, Site
-from store.database import select
 from store.errors import UserError
 from store.files import json_digest
 from store.folder import Folder
+from store.queries import select
 from store.run import Run
 
 log = logging.getLogger("residb")

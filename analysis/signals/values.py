@@ -37,5 +37,5 @@ def signal_values(model: Model, signals: Sequence[Signal], following: np.ndarray
         columns = [measure(kind, group, reading) for (kind, *_), group in groups.items()]
         return torch.cat(columns, dim=1)[None, :, reading.cells.constant(order)]
 
-    final = [model.final] * any(signal.needs_logits for signal in signals)
+    final = [model.final] if any(signal.needs_logits for signal in signals) else []
     return Readout([*(signal.site for signal in signals), *final], reduce)

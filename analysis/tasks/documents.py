@@ -92,7 +92,7 @@ class Tokens(Documents):
 
     @classmethod
     def of(cls, corpus: Run, rows: pl.DataFrame, target: int | None = None) -> "Tokens":
-        """From rows for `passages_of`. Without a `target`, each row's token `next` is scored."""
+        """Read these rows of a corpus. Without a `target`, each row's token `next` is scored."""
         targets = rows["next"].to_numpy() if target is None else np.full(len(rows), target)
         return cls(rows, passages_of(corpus, rows), targets)
 

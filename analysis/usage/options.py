@@ -77,7 +77,8 @@ class AdditionOptions(TargetedOptions):
             require_at_least(0, norms=norm)
         if self.norms and self.sweep:
             raise UserError("Give --norms or --sweep, not both.")
-        for kind in set(self.vectors) - {*VECTORS, "pair", "random"}:
+        if unoffered := set(self.vectors) - {*VECTORS, "pair", "random"}:
+            kind = min(unoffered)
             raise unknown("vector", kind, [*VECTORS, "pair"])
 
 

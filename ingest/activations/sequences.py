@@ -8,11 +8,11 @@ import polars as pl
 from ingest.activations.options import SequenceOptions
 from ingest.text.corpus import read_sequences
 from ingest.text.splits import require_splits
-from store.database import select
 from store.errors import UserError
 from store.files import json_digest
 from store.folder import Folder
 from store.kinds import Correction
+from store.queries import select
 from store.run import Run
 
 SHARD_TOKENS = 32_768

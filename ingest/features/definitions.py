@@ -14,12 +14,13 @@ from ingest.features.position_files import in_lower_case, positives, read_labels
 from ingest.text.corpus import find_corpus
 from ingest.text.files import require_file
 from ingest.text.options import ReadingOptions
-from store.database import Database, connect, select
+from store.database import Database, connect
 from store.errors import UserError, unknown
 from store.files import file_digest, json_digest
 from store.folder import Folder
 from store.history import History
 from store.kinds import Correction, Kind
+from store.queries import select
 from store.run import Run
 from store.work import Work, ensure
 
@@ -140,7 +141,8 @@ def _define(
 
 def _check_positions(database: Database, found: pl.DataFrame, name: str) -> None:
     database.connection.register("found", found)
-    for sequence, position in database.query("positions_outside").fetchall():
+    if outside := database.query("positions_outside").fetchall():
+        sequence, position = outside[0]
         raise UserError(
             f"The feature {name!r} names sequence {sequence}, position {position}, which the "
             "corpus does not have. Both count from 0; see the view `positions`."
@@ -154,6 +156,7 @@ def find_definitions(store: Folder, corpus: Run, names: list[str]) -> list[tuple
         if run.inputs["corpus"] == corpus.id:
             meanings |= {feature: (run, [feature]) for feature in run.facts["features"]}
             meanings[run.spec["name"]] = (run, run.facts["features"])
-    for name in (name for name in names if name not in meanings):
+    if undefined := [name for name in names if name not in meanings]:
+        name = undefined[0]
         raise unknown("feature", name, meanings)
     return [meanings[name] for name in names]

@@ -11,10 +11,10 @@ import polars as pl
 from ingest.features.position_files import in_lower_case
 from ingest.text.document_tables import documents_of
 from ingest.text.records import column
-from store.database import select
 from store.errors import UserError
 from store.export import to_jsonable
 from store.folder import Folder
+from store.queries import select
 from store.run import Run
 
 log = logging.getLogger("residb")
@@ -173,8 +173,9 @@ def _resolved(asked: str, names: list[str]) -> str | None:
 
 def _unknown(what: str, name: str, names: list[str], corpus: Run) -> UserError:
     listed = ", ".join(map(repr, names[:40]))
-    again = "upos" in names and "lemma" not in names
-    advice = " Repeat its `residb ingest` to add a treebank's features, lemmas and heads." * again
+    advice = ""
+    if "upos" in names and "lemma" not in names:
+        advice = " Repeat its `residb ingest` to add a treebank's features, lemmas and heads."
     return UserError(f"Corpus {corpus.corpus!r} has no {what} {name!r}. It has {listed}.{advice}")
 
 
@@ -192,7 +193,8 @@ def _queried(store: Folder, corpus: Run, query: str, sequences: pl.DataFrame) ->
         )
     values = pl.Series([_text(to_jsonable(value)) for value in found["value"]], dtype=pl.String)
     rows = found.select(pl.col(keys).cast(pl.Int64), value=values).unique()
-    for clash in rows.filter(rows.select(keys).is_duplicated()).head(1).to_dicts():
+    if len(clashes := rows.filter(rows.select(keys).is_duplicated())):
+        clash = clashes.row(0, named=True)
         place = ", ".join(f"{key} {clash[key]}" for key in keys)
         raise UserError(f"The query gives {place} several values. Give each at most one.")
     known = sequences.filter(start=0) if keys == ["document"] else sequences
@@ -202,7 +204,8 @@ def _queried(store: Folder, corpus: Run, query: str, sequences: pl.DataFrame) ->
         if len(keys) > 1
         else pl.col("size") > 0
     )
-    for stray in rows.filter(~inside.fill_null(False)).head(1).to_dicts():
+    if len(strays := rows.filter(~inside.fill_null(False))):
+        stray = strays.row(0, named=True)
         place = ", ".join(f"{key} {stray[key]}" for key in keys)
         raise UserError(f"The query names {place}, which the corpus does not have.")
     return rows.select(*dict.fromkeys(["document", *keys]), "value")

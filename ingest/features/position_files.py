@@ -61,7 +61,8 @@ def positives(rows: pl.DataFrame, source: str, place: Callable[[int], str]) -> p
     for values in rows:
         if values.dtype.is_nested() or values.dtype == pl.Binary:
             raise UserError(f"{source} gives {values.name} as {values.dtype}. Unnest or cast it.")
-        for row in values.is_null().arg_true().head(1):
+        if values.has_nulls():
+            row = values.is_null().arg_true()[0]
             raise UserError(
                 f"{source}, {place(row)}: its {values.name} is missing. Add it, or drop the row."
             )
@@ -69,12 +70,14 @@ def positives(rows: pl.DataFrame, source: str, place: Callable[[int], str]) -> p
         return rows
     texts = rows["label"].cast(pl.String).str.strip_chars().str.replace(r"\.0+$", "")
     truth = texts.str.to_lowercase().replace_strict(_TRUTH, default=None, return_dtype=pl.Boolean)
-    for row in truth.is_null().arg_true().head(1):
+    if truth.has_nulls():
+        row = truth.is_null().arg_true()[0]
         raise UserError(
             f"{source}, {place(row)}: its label is {texts[row]!r}, not 0, 1, true or false."
         )
     labelled = rows.with_columns(label=truth).unique(maintain_order=True)
-    for clash in labelled.filter(labelled.drop("label").is_duplicated()).head(1).to_dicts():
+    if len(clashes := labelled.filter(labelled.drop("label").is_duplicated())):
+        clash = clashes.row(0, named=True)
         raise UserError(
             f"{source} labels sequence {clash['sequence']}, position {clash['position']} "
             "both true and false."
@@ -85,6 +88,6 @@ def positives(rows: pl.DataFrame, source: str, place: Callable[[int], str]) -> p
 def in_lower_case(answer: pl.DataFrame) -> pl.DataFrame:
     """A query's answer with its column names in lower case, as SQL ignores their case."""
     names = [name.lower() for name in answer.columns]
-    for name in (name for name in (*COLUMNS, "value", "document") if names.count(name) > 1):
-        raise UserError(f"The query returns {name} twice. Select it once.")
+    if twice := [name for name in (*COLUMNS, "value", "document") if names.count(name) > 1]:
+        raise UserError(f"The query returns {twice[0]} twice. Select it once.")
     return pl.DataFrame(dict(zip(names, answer, strict=True)))

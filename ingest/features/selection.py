@@ -99,7 +99,8 @@ def _board_properties(corpus: Run, options: FeatureOptions) -> Selection | None:
         return None
     if others or named != asked:
         raise UserError("Board properties cannot share a run with other features. Ask twice.")
-    for name in set(named) - {"board", *properties}:
+    if absent := set(named) - {"board", *properties}:
+        name = min(absent)
         raise unknown("board property", name, properties)
     chosen = [name for name in properties if name in named or "board" in named]
     frame = pl.DataFrame(

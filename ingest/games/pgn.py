@@ -42,7 +42,7 @@ def _game_texts(file: IO[str]) -> Iterator[str]:
             after_blank = True
             continue
         tag = None if in_comment else _TAG.match(line)
-        bare = "{" * in_comment + line
+        bare = "{" + line if in_comment else line
         words = _NO_MOVES.sub(" ", bare).split()
         if tag:
             starts_game = has_moves or tag[1] in tags
@@ -89,7 +89,7 @@ class _MainLine(chess.pgn.BaseVisitor):
             self.unusual = "it is a variant, or starts from a set-up position"
         if not move:
             self.handle_error(ValueError())
-        self.text += " " * bool(board.move_stack)
+        self.text += " " if board.move_stack else ""
         if board.turn == chess.WHITE:
             self.text += f"{board.fullmove_number}."
             self.stops.append(len(self.text) - 1)

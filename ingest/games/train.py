@@ -48,7 +48,7 @@ def train(store: Folder, options: TrainOptions) -> Run:
     weights = 12 * options.layers * options.width**2
 
     def timing() -> Timing:
-        from ingest.model.device import timing_on
+        from ingest.model.speed import timing_on
 
         return timing_on(options.device, 10 * weights * tokens, options.dtype == "bfloat16", False)
 

@@ -272,6 +272,7 @@ def _completed(name: str, folder: Path) -> dict[str, Any]:
     wanted = ["bos_token_id", *_HEADS, *(key for keys in _SIZES.values() for key in keys)]
     found = {key: getattr(config, key) for key in wanted if hasattr(config, key)}
     found.setdefault("max_seq_len", UNLIMITED)
-    for keys in (keys for keys in _SIZES.values() if not found.keys() & keys):
+    if lacking := [keys for keys in _SIZES.values() if not found.keys() & keys]:
+        keys = lacking[0]
         raise UserError(f"The config of {name} has no {keys[0]}. Name a causal language model.")
     return found

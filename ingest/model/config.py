@@ -59,8 +59,8 @@ class ModelConfig:
         """
 
         def timing() -> Timing:
-            from ingest.model.device import timing_on
             from ingest.model.placement import place
+            from ingest.model.speed import timing_on
 
             checkpoint, names = self.checkpoint, self.options.device
             reduced = self.options.dtype == "bfloat16"

@@ -61,7 +61,7 @@ IMPORTED_INPUTS = Correction(
             spec,
             "gpt2",
             "mistral",
-            *("gemma", "bloom", "mpt", "granite") * spec["site"].endswith("_out"),
+            *(("gemma", "bloom", "mpt", "granite") if spec["site"].endswith("_out") else ()),
         )
     ),
 )

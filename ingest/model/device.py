@@ -1,28 +1,17 @@
-"""The torch devices to compute on: their memory, their speed and their quickest matrix product."""
+"""The torch devices to compute on: how they are chosen, their memory, and copies to them."""
 
 import math
-import threading
-import time
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
-from functools import cache
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 import psutil
 import torch
 from torch import Tensor
-from torch.nn import functional
-from torch.overrides import TorchFunctionMode
 
-from store.cost import Timing
 from store.errors import UserError
 from store.workers import WORKER
 
 HOST = torch.device("cpu")
-_CPU = torch.cpu.get_capabilities()
-_WIDE = torch.backends.mkldnn.is_available() and _CPU.get("avx512_f") and "AMD" in _CPU["cpu_name"]
-_FEWEST_ROWS, _LEAST_WIDTH = 8, 128
 
 
 def best_device() -> str:
@@ -70,29 +59,6 @@ def precise_dtype(device: torch.device) -> torch.dtype:
     return torch.float32 if device.type == "mps" else torch.float64
 
 
-@cache
-def flops_per_second(device: torch.device, reduced: bool) -> float:
-    """Three quarters of a bare matrix product's measured rate, which a model's pass reaches."""
-    size, times = 768 if device.type == "cpu" else 4096, list[float]()
-    x = torch.ones(size, size, dtype=torch.bfloat16 if reduced else torch.float32, device=device)
-    while len(times) < 4 and sum(times[1:]) < 0.2:
-        started = time.perf_counter()
-        linear(x, x)[0, 0].item()
-        times.append(time.perf_counter() - started)
-    return 0.75 * 2 * size**3 / min(times)
-
-
-def timing_on(
-    names: str | None, flops: float, reduced: bool = False, shared: bool = True
-) -> Timing:
-    """Of so much work. If it is `shared`, each of the devices named does a part."""
-    devices = find_devices(names)[: None if shared else 1]
-    seconds = flops / flops_per_second(devices[0], reduced) / len(devices)
-    if devices[0].type == "cpu":
-        return Timing(seconds)
-    return Timing(seconds, " and ".join(map(str, devices)), len(devices))
-
-
 def upload(values: np.ndarray | Tensor, device: torch.device) -> Tensor:
     """An array on the device. The host goes on while the copy is under way."""
     tensor = values if isinstance(values, Tensor) else torch.from_numpy(np.array(values, order="C"))
@@ -109,66 +75,6 @@ def download(tensors: Sequence[Tensor]) -> list[Tensor]:
     return copies
 
 
-def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    """`functional.linear`, through oneDNN on AMD CPUs, where torch's own leaves AVX-512 unused."""
-    if (
-        _WIDE
-        and x.is_cpu
-        and x.dtype == weight.dtype == torch.float32
-        and not (torch.is_grad_enabled() and (x.requires_grad or weight.requires_grad))
-        and not torch.is_autocast_enabled("cpu")
-        and min(weight.shape) >= _LEAST_WIDTH
-        and x.numel() >= _FEWEST_ROWS * x.shape[-1]
-    ):
-        return functional.linear(x.to_mkldnn(), weight, bias).to_dense()
-    return functional.linear(x, weight, bias)
-
-
-class QuickLinear(TorchFunctionMode):
-    """For the block, a model's linear layers use `linear`."""
-
-    def __torch_function__(
-        self, func: Callable, types: Any, args: tuple = (), kwargs: dict | None = None
-    ) -> Any:
-        if func is functional.linear and not kwargs:
-            return linear(*args)
-        return func(*args, **kwargs or {})
-
-
-@contextmanager
-def computing(device: torch.device, reduced: bool, gradients: bool = False) -> Iterator[None]:
-    """With or without gradients, and with the matrix products in bfloat16 if `reduced`."""
-    with (
-        torch.set_grad_enabled(gradients),
-        torch.autocast(device.type, torch.bfloat16, reduced),
-        QuickLinear() if _WIDE else nullcontext(),
-    ):
-        yield
-
-
 def is_out_of_memory(error: Exception) -> bool:
     """Apple's GPUs raise a plain RuntimeError."""
     return isinstance(error, torch.OutOfMemoryError) or "out of memory" in str(error)
-
-
-class _TensorFloat32:
-    """While any thread is inside, CUDA multiplies float32 matrices with 10 bits of mantissa."""
-
-    def __init__(self) -> None:
-        self.lock, self.inside, self.before = threading.Lock(), 0, "none"
-
-    def __enter__(self) -> None:
-        with self.lock:
-            if not self.inside:
-                self.before = torch.backends.cuda.matmul.fp32_precision
-                torch.backends.cuda.matmul.fp32_precision = "tf32"
-            self.inside += 1
-
-    def __exit__(self, *_: object) -> None:
-        with self.lock:
-            self.inside -= 1
-            if not self.inside:
-                torch.backends.cuda.matmul.fp32_precision = self.before
-
-
-TENSOR_FLOAT32 = _TensorFloat32()

@@ -10,7 +10,7 @@ from ingest.model.engine.batches import Batch
 from ingest.model.engine.buffers import Buffers
 from ingest.model.engine.edits import Condition
 from ingest.model.engine.passages import Passages
-from ingest.model.engine.readouts import Readout, activation, of_log_probs
+from ingest.model.engine.readouts import Readout, activation
 from ingest.model.network import Network
 from ingest.model.sites import Part, Site
 from ingest.model.writing import Writing
@@ -48,12 +48,6 @@ class Model(Network):
         passages = Passages.of(tokens.cpu().numpy(), (lines, columns))
         results = self.collect(passages, INTACT, [*map(activation, sites)])
         return {site: x[0].to(self.device) for site, x in zip(sites, results, strict=True)}
-
-    def predict(self, tokens: Tensor) -> Tensor:
-        """Log-probabilities [line, vocabulary] of the token after each line, on the device."""
-        readout = of_log_probs(self, lambda logprobs: logprobs)
-        (logprobs,) = self.collect(Passages.of(tokens.cpu().numpy()), INTACT, [readout])
-        return logprobs[0].to(self.device)
 
     def site_widths(self, sites: Sequence[str]) -> dict[str, int]:
         """The length of each site's vectors. Refuses a site that has none."""

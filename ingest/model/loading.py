@@ -16,9 +16,10 @@ from transformer_lens.model_bridge.sources import build_bridge_from_module
 
 from ingest.model.attention import Layout
 from ingest.model.checkpoint import Checkpoint
-from ingest.model.device import TENSOR_FLOAT32, computing, find_device, is_out_of_memory
+from ingest.model.device import find_device, is_out_of_memory
 from ingest.model.family import family_of
 from ingest.model.placement import Placement, held_bytes, place, weight_bytes
+from ingest.model.products import TENSOR_FLOAT32, computing
 from ingest.model.rounding import MOST_NATS, in_float32, in_float32_one_at_a_time, rounding_error
 from ingest.model.sites import Part, Site
 from ingest.model.stepper import Step, Stepper

@@ -12,9 +12,10 @@ from torch import Tensor
 
 from ingest.model.attention import Layout
 from ingest.model.checkpoint import Checkpoint
-from ingest.model.device import computing, precise_dtype, upload
+from ingest.model.device import precise_dtype, upload
 from ingest.model.loading import hook_points, load
 from ingest.model.options import ModelOptions
+from ingest.model.products import computing
 from ingest.model.sites import HEAD_INPUTS, HEAD_VECTORS, Part, Site
 from ingest.model.stepper import TokenTable
 from ingest.model.unembedding import Unembedding

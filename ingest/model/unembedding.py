@@ -6,8 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ingest.model.device import QuickLinear, linear
 from ingest.model.family import Config, Family
+from ingest.model.products import QuickLinear, linear
 
 LOGITS_AT_A_TIME = 2**20
 

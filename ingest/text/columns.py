@@ -57,12 +57,11 @@ def choose_column(path: Path, options: IngestOptions, special_tokens: Container[
     columns = _sample(path, options)
     listed = ", ".join(map(repr, _with_nested_names(columns)))
     delimited = format_of(path, options) in ("csv", "tsv", "xlsx") and not options.no_header
-    header = (
-        " Its first line was taken for the header; see --no-header and --skip-lines." * delimited
-    )
-    header += " If it has a word on each line, pass --input-format conll." * (
-        delimited and all(" " not in str(v) for values in columns.values() for v in values)
-    )
+    header = ""
+    if delimited:
+        header = " Its first line was taken for the header; see --no-header and --skip-lines."
+        if all(" " not in str(v) for values in columns.values() for v in values):
+            header += " If it has a word on each line, pass --input-format conll."
     flags = {"--tokens-column": options.tokens_column, "--words-column": options.words_column}
     flag, asked = next((f for f in flags.items() if f[1]), ("--text-column", options.text_column))
     if not columns:
@@ -83,7 +82,8 @@ def choose_column(path: Path, options: IngestOptions, special_tokens: Container[
     if asked:
         several = flag == "--text-column" and column(columns, asked) is None
         parts = [part.strip() for part in asked.split(",")] if several else [asked]
-        for missing in (part for part in parts if column(columns, part) is None):
+        if absent := [part for part in parts if column(columns, part) is None]:
+            missing = absent[0]
             raise UserError(
                 f"{path} has no column {missing!r}. Give {flag} one of {listed}.{header}"
             )

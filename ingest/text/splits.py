@@ -21,9 +21,9 @@ def split_of(tokens: np.ndarray) -> str:
 def require_splits(corpus: Run, *splits: str) -> None:
     """Refuse, before any work, a corpus that leaves one of these splits empty."""
     for split in splits:
-        if corpus.scan("sequences").filter(split=split).select("sequence").head(1).collect().height:
-            continue
-        raise _too_small(corpus, split)
+        first = corpus.scan("sequences").filter(split=split).select("sequence").head(1).collect()
+        if first.is_empty():
+            raise _too_small(corpus, split)
 
 
 def _too_small(corpus: Run, split: str) -> UserError:

@@ -36,7 +36,7 @@ def twins(counted, tiny, tmp_path_factory):
         store.usage("lens", **targeted, lens_steps=60, lens_tokens=300)
         store.usage("loss", **named, depth=1, positives=60, tokens=300)
         saes = store.sae("train", depth=1, latents=24, sparsity=3, tokens=1280, batch=64)
-        store.sae("score", **named, sae=saes["dictionary"], baselines="neurons")
+        store.sae("score", **named, sae=saes["dictionary"], controls="neurons")
     return stores
 
 

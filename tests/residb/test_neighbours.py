@@ -17,7 +17,7 @@ from ingest.model import checkpoint
 from ingest.model.language_model import Model
 from ingest.model.options import ModelOptions
 from ingest.text.vocabulary import Vocabulary
-from tests.conftest import TASK, plain_model, save_model, task_rows
+from tests.conftest import TASK, plain_model, predict, save_model, task_rows
 
 
 def run(folder, files, script="main.py"):
@@ -110,4 +110,4 @@ def test_bfloat16_halves_the_experts(tmp_path, seed):
     found = checkpoint.locate(save_model(tmp_path, "mixtral"))
     model = Model(found, ModelOptions(dtype="bfloat16"), seed)
     assert {w.dtype for w in model.bridge.blocks.parameters() if w.dim() == 3} == {torch.bfloat16}
-    assert model.predict(torch.tensor([[1, 2, 3]])).isfinite().all()
+    assert predict(model, torch.tensor([[1, 2, 3]])).isfinite().all()

@@ -284,7 +284,7 @@ def test_coverage_is_flagged_against_unlike_advantages(store):
     store.advantage(top=8)
     store.advantage(top=3, bos=True)
     store.sae("train", depth=1, latents=16, sparsity=3, tokens=1280, batch=64)
-    store.sae("score", top=8, baselines="none")
+    store.sae("score", top=8, controls="none")
     query = "SELECT DISTINCT against, mixed FROM coverage_correlations ORDER BY ALL"
     assert store.sql(query).rows() == [("count", False), ("unweighted", True), ("weighted", True)]
 

@@ -34,8 +34,8 @@ def design(store: Folder, corpus: Run, options: CodeOptions) -> Run:
     contexts = _contexts(corpus, options)
     references = _references(store, corpus, options)
     selection = select_features(store, corpus, replace(options, feature=names), DEFAULT_TOP)
-    for other in selection.features.filter(pl.col("kind") != "bigram")["text"]:
-        raise UserError(f"{other!r} is no bigram, so it has no pair code. Leave it out.")
+    if others := selection.features.filter(pl.col("kind") != "bigram")["text"].to_list():
+        raise UserError(f"{others[0]!r} is no bigram, so it has no pair code. Leave it out.")
     bigrams, counts = selection.features.select("a", "b").rows(), selection.inputs["counts"]
 
     def build(work: Work) -> None:

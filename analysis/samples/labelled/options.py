@@ -84,7 +84,8 @@ class LabelOptions(ModelOptions, _Label):
             raise UserError("Give --split-column or --test-on, not both.")
         if (self.train_values or self.test_values) and not self.split_column:
             raise UserError("--train-values and --test-values go with --split-column.")
-        for value in sorted(set(self.train_values) & set(self.test_values)):
+        if in_both := set(self.train_values) & set(self.test_values):
+            value = min(in_both)
             raise UserError(f"{value!r} is in both --train-values and --test-values. Keep one.")
         if self.sae and (self.depths or self.sites):
             raise UserError("An SAE has its own site. Leave out --depths and --sites.")

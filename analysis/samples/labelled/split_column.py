@@ -29,7 +29,8 @@ def sides_of(
     """
     named = {side: tuple((chosen or {}).get(side, ())) for side in ("train", "test")}
     advice = _FLAGS if chosen else "Name them train and test in the file."
-    for value in sorted({*named["train"], *named["test"]} - set(values)):
+    if absent := {*named["train"], *named["test"]} - set(values):
+        value = min(absent)
         raise unknown(f"value of {column!r}", value, values)
     is_explicit = all(named.values())
     if not is_explicit:

@@ -124,7 +124,7 @@ def _with_decimal_points(values: pl.Series, options: LabelOptions) -> pl.Series:
         fits = texts.str.contains(
             rf"^[-−+]?(\d{{1,3}}({between}\d{{3}})+|\d*)([{mark}]\d+)?([eE][-+]?\d+)?$"
         )
-        for stray in texts.filter(~fits & texts.str.contains(_DIGITS_AND_MARKS)).head(1):
+        if stray := texts.filter(~fits & texts.str.contains(_DIGITS_AND_MARKS)).first():
             raise UserError(
                 f"The label {options.label!r} holds {stray!r}, which has no decimal "
                 f"{options.decimal}. Mend it."

@@ -61,7 +61,7 @@ class Batch:
         return other is None or bool((other.lengths == self.lengths).all())
 
     def padded(self, values: np.ndarray) -> np.ndarray:
-        """[line, column], from a value for each token of the passages. BOS and padding get 0."""
+        """Lay out a value for each token as [line, column]. BOS tokens and padding get 0."""
         inside = (self.positions >= 0) & (
             self.positions < self.passages.lengths[self.members, None]
         )
@@ -74,7 +74,7 @@ class Batch:
         return self._masks[where]
 
     def first_columns(self, where: "Positions") -> np.ndarray:
-        """[line]: the first column of a mask, or else the line's last."""
+        """Find the first chosen column of each line. A line with none gets its last column."""
         mask = self.mask(where)
         return np.where(mask.any(1), mask.argmax(1), self.lengths - 1)
 
@@ -100,7 +100,7 @@ class Batch:
 
 
 def bos_offsets(passages: Passages, bos: int | None) -> np.ndarray:
-    """[passage]: 1 if it gets a BOS token. One that starts with it, as a chat may, gets none."""
+    """Give 1 for each passage that gets a BOS token, and 0 for one that starts with it already."""
     if bos is None:
         return np.zeros(len(passages), np.int64)
     return (passages.tokens[passages.starts] != bos).astype(np.int64)
@@ -165,7 +165,10 @@ def last_onward(batch: Batch) -> np.ndarray:
 
 
 def differing(batch: Batch) -> np.ndarray:
-    """From the first token on that the counterfactual changes. Before it, the two runs agree."""
+    """The first token that the counterfactual changes, and all later ones.
+
+    Before that token, the two runs have the same activations.
+    """
     differs = np.zeros(batch.tokens.shape, bool)
     if (other := batch.counterfactual) is not None:
         width = min(batch.tokens.shape[1], other.tokens.shape[1])
@@ -179,7 +182,7 @@ def differing(batch: Batch) -> np.ndarray:
 
 @cache
 def from_end(count: int) -> Positions:
-    """One position of each prompt. 1 is its last token."""
+    """Choose one position of each prompt by counting back, where 1 is its last token."""
     return lambda batch: batch.positions == batch.prompt_lengths[:, None] - count
 
 
@@ -188,10 +191,10 @@ last = from_end(1)
 
 @lru_cache(maxsize=256)
 def from_first(where: Positions) -> Positions:
-    """From the first of these positions on."""
+    """Choose the first of these positions in each text, and every position after it."""
     return lambda batch: np.logical_or.accumulate(batch.mask(where), axis=1)
 
 
 def chosen(mask: np.ndarray) -> Positions:
-    """By a mask [token] that runs beside the tokens of the passages."""
+    """Choose positions by a mask [token] that has an entry for each token of the passages."""
     return lambda batch: batch.padded(mask)

@@ -42,7 +42,7 @@ class Passages:
     def of(
         cls, texts: Sequence[Any] | np.ndarray, rows: tuple[Any, Any] | None = None
     ) -> "Passages":
-        """From each passage's tokens. By default, the rows are their last positions."""
+        """Build passages from lists of tokens. By default, the rows are their last positions."""
         lengths = np.array([len(text) for text in texts], np.int64)
         passages, positions = rows or (np.arange(len(lengths)), lengths - 1)
         tokens = np.concatenate([np.asarray(text, np.int64) for text in texts])

@@ -133,7 +133,7 @@ class Pass:
         self._require_all_read()
 
     def results(self) -> list[Tensor]:
-        """Each readout's, once the pass has run."""
+        """Compute each readout's result. The pass must have run."""
         results = []
         for number, readout in enumerate(self.readouts):
             if readout.gradient_of:

@@ -80,7 +80,10 @@ def run(
 def _fitting_tokens(
     network: Network, conditions: Sequence[Condition], readouts: Sequence[Readout]
 ) -> int:
-    """A power of two, so that a little more or less free memory leaves the batches as they are."""
+    """Choose how many tokens a batch may have in the device's free memory.
+
+    It is a power of two, so that a little more or less memory leaves the batches as they are.
+    """
     width = network.checkpoint.d_model
     read = sum(site.usual_width(width) for site in row_sites(readouts))
     # Conditions share the keys, values and inputs of every block.

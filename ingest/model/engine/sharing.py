@@ -51,7 +51,7 @@ class Job:
 
     @cached_property
     def given_edits(self) -> list[Edit]:
-        """Those that the passages and their counterfactuals are always read under."""
+        """The edits that every run of the passages or their counterfactuals has, such as noise."""
         other = self.passages.counterfactuals
         return [*self.passages.edits, *(other.edits if other else ())]
 
@@ -104,7 +104,7 @@ def _distinct(sites: Sequence[Site]) -> list[Site]:
 
 
 def passes(job: Job, batch: Batch) -> Iterator[Pass]:
-    """Passes that have run, and that between them cover each condition once."""
+    """Run a batch, and yield finished passes that between them cover each condition once."""
     return _SharedPasses(job, batch).run() if job.shares_work else _separate_passes(job, batch)
 
 
@@ -166,8 +166,10 @@ class _SharedPasses:
         sharing = any(window is not self.whole for _, window, _ in groups)
         keys_values: dict[int, KeysValues] | None = {} if sharing else None
         reads = bool(intact or sharing or job.intact_sites)
-        # Even if nobody wants its results, the sites tell it how far keys and values are needed.
-        readouts = job.readouts if intact else [activation(job.deepest_read)] * reads
+        readouts = job.readouts if intact else []
+        if reads and not intact:
+            # Nobody wants its results, but a readout tells it how far keys and values are needed.
+            readouts = [activation(job.deepest_read)]
         base = Pass(self.network, cells, {0: []}, readouts, job.intact_sites)
         blocks = self.all_blocks if reads else range(max(inputs))
         self._unedited(base, blocks, inputs=inputs, keys_values=keys_values)
@@ -222,12 +224,13 @@ class _SharedPasses:
         return stair
 
     def _first_read_columns(self) -> np.ndarray:
-        """[line]. A pattern spans all the columns, so it leaves none to share."""
+        """Find each line's first column that is read. An attention pattern reads them all."""
         batch, first = self.batch, self.batch.lengths - 1
         np.minimum.at(first, batch.row_lines, batch.row_columns)
         masks = [readout.where for readout in self.job.readouts if readout.cell_sites]
         first = np.min([first, *map(batch.first_columns, masks)], axis=0)
-        return first * all(site.part != Part.PATTERN for site in self.job.sites)
+        reads_a_pattern = any(site.part == Part.PATTERN for site in self.job.sites)
+        return np.zeros_like(first) if reads_a_pattern else first
 
     def _common_start(self, limit: int) -> int:
         """How many columns at the start, up to `limit`, are alike and unedited in all lines."""
@@ -265,7 +268,7 @@ class _SharedPasses:
         unedited.step(x, blocks, self.before, table[ids] if table and blocks else (), **kept)
 
     def _groups(self, numbers: Sequence[int]) -> list[tuple[int, Window, list[int]]]:
-        """The conditions that start at one block and in one window."""
+        """Group the conditions by the block and the window at which their edits start."""
         windows: dict[bytes, Window] = {}
         groups: dict[tuple[int, Window], list[int]] = {}
         first_read = min(site.block or 0 for site in self.job.read_sites)

@@ -35,7 +35,7 @@ class Window:
 
     @classmethod
     def ends(cls, batch: Batch, device: torch.device, starts: np.ndarray) -> "Window":
-        """Each line from its column in `starts` on."""
+        """Make a window of the end of each line, from the column that `starts` [line] gives."""
         width = max((batch.lengths - starts).max(), batch.least_columns - starts.min())
         columns = starts[:, None] + np.arange(width)
         rows = batch.row_lines, batch.row_columns - starts[batch.row_lines]
@@ -45,7 +45,7 @@ class Window:
 
     @classmethod
     def paths(cls, batch: Batch, device: torch.device) -> "Window":
-        """A line for each way through a tree, for a model that only reads plain sequences."""
+        """Make a window with a line for each prompt and answer, for a model without tree masks."""
         if batch.reach is None:
             return cls.ends(batch, device, np.zeros(len(batch), np.int64))
         every = np.arange(batch.tokens.shape[1])
@@ -61,19 +61,19 @@ class Window:
         return cls(batch, device, lines, columns, real, (path_of[at_rows], batch.steps[at_rows]))
 
     def narrowed(self) -> "Window":
-        """Only the rows, each as a line of one column."""
+        """Make a window of only the positions that are read, each as a line of one column."""
         batch, count = self.batch, len(self.batch.rows)
         cells = np.arange(count), np.zeros(count, np.int64)
         columns, real = batch.row_columns[:, None], np.ones((count, 1), bool)
         return Window(batch, self.device, batch.row_lines, columns, real, cells)
 
     def of_lines(self, chosen: np.ndarray) -> "Window":
-        """Some of its lines, by a mask [line], for an edit that is made in those alone."""
+        """Keep the lines of a mask [line], for an edit that is made in those alone."""
         own = self.lines[chosen], self.columns[chosen], self.real[chosen]
         return Window(self.batch, self.device, *own, self.row_cells, self.starts)
 
     def of(self, values: np.ndarray) -> np.ndarray:
-        """Its part of an array [line, column] of the batch."""
+        """Pick this window's cells from an array [line, column] of the whole batch."""
         return values[self.lines[:, None], self.columns]
 
     def put(self, values: np.ndarray) -> Tensor:
@@ -121,7 +121,7 @@ class Window:
         return np.concatenate([mask[self.lines, :past], self.of(mask) & self.real], axis=1)
 
     def paired_in(self, other: "Window", x: Tensor, partners: Partners) -> Tensor:
-        """Each cell's partner among the counterfactual's activations [line, column, ...]."""
+        """Pick each cell's partner from the counterfactual's activations [line, column, ...]."""
         if partners not in self._partners:
             columns = self.of(partners(self.batch)).clip(max=other.batch.tokens.shape[1] - 1)
             lines = self.lines[:, None]
@@ -133,7 +133,7 @@ class Window:
         return x[self._partners[partners]]
 
     def taken_from(self, wider: "Window", x: Tensor) -> Tensor:
-        """Its part of activations [line, column, ...] that were computed in a wider window."""
+        """Pick this window's cells from activations [line, column, ...] of a wider window."""
         if wider is self:
             return x
         assert wider.starts is not None

@@ -97,7 +97,7 @@ def score_latents(arcade, tmp_path, monkeypatch, f):
     for name, value in {"BATCH": 3000, "BLOCK_CELLS": 2 * f.shape[1], "KEPT_ENTRIES": 9000}.items():
         monkeypatch.setattr(judging, name, value)
     name = all_saes(store.folder)[0].name
-    store.sae("score", feature=FEATURES, sae=name, baselines="none", seed=1)
+    store.sae("score", feature=FEATURES, sae=name, controls="none", seed=1)
     return store, name
 
 

@@ -91,7 +91,7 @@ def test_a_labels_direction_is_added_followed_and_erased(tmp_path, tiny):
         logprobs[store.sql("SELECT token_id(' of')").item()].item(), abs=1e-4
     )
 
-    lens = store.usage.lens(signal="label:animal@1", windows=8, lens_steps=0, lens_tokens=100)
+    lens = store.usage.lens(feature="label:animal@1", windows=8, lens_steps=0, lens_tokens=100)
     assert lens["delta_intervened"].abs().max() > 0
 
 

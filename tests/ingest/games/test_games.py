@@ -253,7 +253,7 @@ def test_chess_is_scored_only_where_there_is_a_board(tmp_path):
     store = games_in(tmp_path, "\n\n".join(games), "chess")
     assert store.train(tmp_path / "gpt", layers=1, width=16, heads=2)["weak"].item()
     store.sae("train", latents=16, sparsity=4, tokens=640, batch=32)
-    store.sae("score", feature="e2:white_pawn", baselines=["probes", "token"])
+    store.sae("score", feature="e2:white_pawn", controls=["probes", "token"])
     (boards,) = store.sql("SELECT 5 * count(*) FROM sequences WHERE split = 'test'").row(0)
     assert store.sql("FROM probe_scores WHERE eval_set = 'natural'")["rows"].item() == boards
     stops = store.sql("FROM latent_scores WHERE dictionary = 'token' AND split = 'test'")

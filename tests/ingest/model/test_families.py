@@ -18,7 +18,7 @@ from ingest.model.engine.generation import generate
 from ingest.model.engine.passages import Passages
 from ingest.model.engine.sampling import Sampling
 from ingest.text.vocabulary import Vocabulary
-from tests.conftest import make_texts, plain_model, save_model, write_jsonl
+from tests.conftest import make_texts, plain_model, predict, save_model, write_jsonl
 from tests.ingest.model.test_model import EVERYWHERE, TOKENS, VECTOR, last_positions, load, sweep
 
 FAST = ["neox", "gpt2", "llama", "mistral", "qwen2", "qwen3", "gemma", "gemma2", "gemma3"]
@@ -151,7 +151,7 @@ def test_a_stepper_that_disagrees_with_the_model_is_not_used(tmp_path, monkeypat
     model = load(folder := save_model(tmp_path, "llama"))
     assert not model.stepper.usable
     assert_close(
-        model.predict(TOKENS), plain_model(folder)(TOKENS).logits[:, -1].log_softmax(-1), **CLOSE
+        predict(model, TOKENS), plain_model(folder)(TOKENS).logits[:, -1].log_softmax(-1), **CLOSE
     )
     loading.unload()
 

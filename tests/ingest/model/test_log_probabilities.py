@@ -6,7 +6,7 @@ import torch
 
 import residb
 from analysis.usage.tuned_lens import new_lens
-from tests.conftest import TASK, plain_model, save_model, task_rows
+from tests.conftest import TASK, plain_model, predict, save_model, task_rows
 from tests.ingest.model.test_model import TOKENS, load
 
 
@@ -18,7 +18,7 @@ def test_predictions_and_the_lens_scale_logits_as_the_plain_model_does(tmp_path,
     expected = output.logits[:, -1].log_softmax(-1)
     unscaled = plain.lm_head(output.hidden_states[-1][:, -1]).log_softmax(-1)
     assert (unscaled - expected).abs().max() > 1
-    torch.testing.assert_close(model.predict(TOKENS), expected, atol=1e-3, rtol=0)
+    torch.testing.assert_close(predict(model, TOKENS), expected, atol=1e-3, rtol=0)
 
     hidden = output.hidden_states[1][:, -1]
     with plain.model.norm.register_forward_pre_hook(lambda _, x: hidden[:, None]):
@@ -29,7 +29,7 @@ def test_predictions_and_the_lens_scale_logits_as_the_plain_model_does(tmp_path,
 def test_a_model_whose_logits_we_cannot_reproduce_gives_none(tmp_path, monkeypatch):
     monkeypatch.setattr("ingest.model.family.families", list)
     with pytest.raises(residb.UserError, match="cannot reproduce the logits"):
-        load(save_model(tmp_path, "granite")).predict(TOKENS)
+        predict(load(save_model(tmp_path, "granite")), TOKENS)
 
 
 def test_bfloat16_leaves_the_unembedding_in_float32(tmp_path):

@@ -6,7 +6,7 @@ import torch
 
 import residb
 from ingest.activations import capture
-from ingest.model import device
+from ingest.model import products
 from ingest.model.checkpoint import locate
 from ingest.model.engine import batches, running
 from ingest.model.engine.edits import add, set_component, set_to, transform
@@ -14,7 +14,7 @@ from ingest.model.engine.passages import Passages
 from ingest.model.engine.readouts import activation
 from ingest.model.language_model import Model
 from ingest.model.options import ModelOptions
-from tests.conftest import plain_model, save_model
+from tests.conftest import plain_model, predict, save_model
 
 ARCHITECTURES = ["neox", "gpt2", "llama", "phi"]
 TOKENS = torch.randint(0, 250, (3, 9), generator=torch.Generator().manual_seed(0))
@@ -103,7 +103,7 @@ def test_the_pass_stops_early_and_predicts_as_hugging_face(tiny, architecture):
     with model.hooked([("blocks.1.hook_mlp_out", reached.append)]):
         model.read(TOKENS, ["blocks.1.hook_resid_pre"], EVERYWHERE)
         assert not reached
-        found = model.predict(TOKENS)
+        found = predict(model, TOKENS)
         assert reached
     expected = plain_model(tiny[architecture])(TOKENS).logits[:, -1].log_softmax(-1)
     torch.testing.assert_close(found, expected, atol=1e-4, rtol=1e-4)
@@ -176,7 +176,7 @@ def test_nothing_upstream_changes_and_the_component_is_reached(tiny, architectur
 
 def test_no_hook_outlives_an_error(tiny):
     model = load(tiny["neox"])
-    before = model.predict(TOKENS)
+    before = predict(model, TOKENS)
     good = add("blocks.1.hook_resid_pre", VECTOR)
     for bad, error in (
         (transform("blocks.2.hook_resid_pre", lambda x: 1 / 0), ZeroDivisionError),
@@ -184,7 +184,7 @@ def test_no_hook_outlives_an_error(tiny):
     ):
         with pytest.raises(error):
             list(sweep(model, TOKENS, [[good, bad]], [model.final_site], EVERYWHERE))
-        assert torch.equal(model.predict(TOKENS), before)
+        assert torch.equal(predict(model, TOKENS), before)
 
 
 @pytest.mark.parametrize("fitting", [3, 0])
@@ -213,10 +213,10 @@ def test_a_batch_that_does_not_fit_is_halved(store, tmp_path, monkeypatch, fitti
 
 @pytest.mark.parametrize("shape", [(200,), (3, 200), (4, 9, 200)])
 def test_the_quick_product_equals_one_in_float64_and_keeps_gradients(monkeypatch, shape):
-    monkeypatch.setattr(device, "_WIDE", torch.backends.mkldnn.is_available())
+    monkeypatch.setattr(products, "_WIDE", torch.backends.mkldnn.is_available())
     torch.manual_seed(0)
     layer, x = torch.nn.Linear(200, 130), torch.randn(*shape, 2)[..., 0]
-    with device.QuickLinear():
+    with products.QuickLinear():
         layer(x).sum().backward()
         with torch.no_grad():
             found = layer(x)
