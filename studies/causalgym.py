@@ -1,6 +1,6 @@
 """Interchange on three of CausalGym's tasks (Arora et al., 2024), in pythia-70m."""
 
-from page import DATA, FIGURES, open_store, table
+from page import DATA, FIGURES, claim, listed, open_store, query, table
 
 TASKS = {
     "filler_gap_obj": ("{prefix} {gap} the {np1} {verb}", "gap"),
@@ -21,6 +21,10 @@ for task, (template, changed) in TASKS.items():
         foil="foil",
     )
     store.interchange("kind", corpus=task, split_column="split", bos=True, randoms=2)
-table("causalgym", store)
+table("causalgym", scores := query(store, "causalgym"))
+for method, published in (("DAS", [9.54, 6.65]), ("Probe", [4.02, 1.77])):
+    ours = scores.filter(scores["Task"] != "agr_gender")[method]
+    is_near = all(abs(own / theirs - 1) <= 0.2 for own, theirs in zip(ours, published, strict=True))
+    claim(f"CausalGym: {method}", listed(ours), is_near, "Each is within a fifth")
 for chart in ("interchange", "represented_and_used"):
     store.chart(chart, corpus="filler_gap_obj", out=FIGURES / f"{chart}.png")

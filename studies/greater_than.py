@@ -3,7 +3,7 @@
 import numpy as np
 import polars as pl
 import transformers
-from page import FIGURES, GPT2, open_store, query, table
+from page import FIGURES, GPT2, claim, open_store, query, table
 
 NOUNS = [
     "war",
@@ -43,7 +43,9 @@ while len(rows) < PROMPTS:
 store = open_store("greater-than")
 frame = pl.DataFrame(rows, ["prompt", "first_year", "later", "earlier"], orient="row")
 columns = {"answer": "later", "foil": "earlier", "counterfactual": "first_year"}
-store.ingest(frame, model=GPT2, text_column="prompt", answer_ids=True, **columns)
+store.ingest(
+    frame, model=GPT2, text_column="prompt", answer_ids=True, corpus="greater-than", **columns
+)
 kept = store.behaviour(metric="prob-diff", keep=PUBLISHED.split(), to="counterfactual", randoms=5)
 store.circuit(metric="prob-diff", sizes=[5, 10, 20, 40], randoms=3)
 names = ["Intact", "On the counterfactuals", "The published circuit alone", "Random circuits alone"]
@@ -58,3 +60,6 @@ table(
 table("greater-than-circuit", query(store, "faithfulness"))
 table("greater-than-parts", store)
 store.chart("circuit_graph", out=FIGURES / "greater_than.png")
+intact, other, alone, _ = kept["value"]
+share = (alone - other) / (intact - other)
+claim("Their circuit", f"{share:.0%} of the task", share >= 0.8, "It does 80% of the task")

@@ -1,7 +1,7 @@
 """Walk back through GPT-2's circuit for indirect objects, as Wang et al. (2023) did."""
 
 import polars as pl
-from page import DATA, FIGURES, GPT2, open_store, table
+from page import DATA, FIGURES, GPT2, claim_near, open_store, table
 
 MOVERS, INHIBITORS = "head:9.9,head:9.6,head:10.0", "head:7.3,head:7.9,head:8.6,head:8.10"
 PUBLISHED = {"head:9.9": -0.67, "head:9.6": -0.28, "head:10.0": -0.21}
@@ -44,6 +44,8 @@ for step, settings in steps.items():
         for name, effect, low, high in strongest["component", "effect", "low", "high"].rows()
     ]
 table("ioi-paths", pl.DataFrame(rows))
+first_step = {row["Sender"]: row["Change over the margin"] for row in rows if row["Wang et al."]}
+claim_near("Five heads", [first_step[name] for name in PUBLISHED], [*PUBLISHED.values()])
 store.chart("patch_senders", out=FIGURES / "ioi_paths.png")
 
 store.patch(over="heads", method="direct")
@@ -54,7 +56,9 @@ store.behaviour(knockout="attention:*", each=True, keys="io", at="last", randoms
 store.chart("knockout_blocks", out=FIGURES / "ioi_knockout.png")
 
 store = open_store("ioi-mib")
-store.ingest(DATA / "tasks/ioi_roles.csv", model=GPT2, max_documents=80, **columns)
-for ranking in ("signed", "absolute"):
-    store.circuit(level="edges", method="integrated", ranking=ranking, randoms=0, check=0)
+for corpus, counterfactual in (("ioi_roles", "abc"), ("ioi", "counterfactual")):
+    task = columns | {"counterfactual": counterfactual, "corpus": corpus}
+    store.ingest(DATA / f"tasks/{corpus}.csv", model=GPT2, max_documents=80, **task)
+    for ranking in ("signed", "absolute"):
+        store.circuit(corpus=corpus, level="edges", ranking=ranking, randoms=0, check=0)
 table("ioi-mib", store)

@@ -1,4 +1,4 @@
-"""What the studies share: their data, their stores, and the page that they write to.
+"""What the studies share: their data, their stores, and the pages that they write to.
 
 SOURCE names the folder of Pile shards, with the folders labelled/, tasks/ and games/ beside it,
 or the folder that holds all four. The stores lie in STORES, and a repeated study resumes from
@@ -17,7 +17,8 @@ import residb
 from residb import Store
 
 ROOT = Path(__file__).parents[1]
-PAGE, FIGURES = ROOT / "docs/results.md", ROOT / "docs/figures"
+CLAIMS, FIGURES = ROOT / "docs/results.md", ROOT / "docs/figures"
+PAGES = sorted(ROOT.glob("docs/studies/*.md"))
 STORES = Path(os.environ.get("STORES", ROOT / "results"))
 _SOURCE = Path(os.environ.get("SOURCE", "pile"))
 PILE = _SOURCE / "pile" if (_SOURCE / "pile").is_dir() else _SOURCE
@@ -50,7 +51,7 @@ def query(store: Store, name: str, run: str | None = None, **params: Any) -> pl.
 
 
 def table(name: str, *parts: Store | pl.DataFrame) -> None:
-    """Replace the table below the page's mark `<!-- table: NAME -->`.
+    """Replace the table below a page's mark `<!-- table: NAME -->`.
 
     A store stands for its answer to tables/NAME.sql.
     """
@@ -64,7 +65,7 @@ def table(name: str, *parts: Store | pl.DataFrame) -> None:
 
 def claim(start: str, ours: str, reproduced: bool, criterion: str | None = None) -> None:
     """Fill in the row of the table of claims that starts with these words."""
-    (head,) = re.findall(rf"(?m)^\| {re.escape(start)}[^|]*\|[^|]*", PAGE.read_text("utf-8"))
+    (head,) = re.findall(rf"(?m)^\| {re.escape(start)}[^|]*\|[^|]*", CLAIMS.read_text("utf-8"))
     cells = [ours, *filter(None, [criterion]), "reproduced" if reproduced else "differs"]
     _replace(rf"{re.escape(head)}.*\n", head + _line(cells))
 
@@ -92,7 +93,9 @@ def _line(cells: Any) -> str:
 
 
 def _replace(pattern: str, text: str) -> None:
-    page, count = re.subn(pattern, lambda _: text, PAGE.read_text("utf-8"), count=1)
-    if not count:
-        raise SystemExit(f"{PAGE} has no place that matches {pattern}")
-    PAGE.write_text(page, "utf-8")
+    for path in (CLAIMS, *PAGES):
+        page, count = re.subn(pattern, lambda _: text, path.read_text("utf-8"), count=1)
+        if count:
+            path.write_text(page, "utf-8")
+            return
+    raise SystemExit(f"No page has a place that matches {pattern}")

@@ -1,1 +1,3 @@
-SELECT level AS Level, method AS Method, cpr AS CPR, cmd AS CMD FROM circuit_scores ORDER BY ALL
+SELECT
+    if(corpus = 'ioi', 'The other name is repeated', 'Three fresh names') AS Counterfactual, cpr AS CPR, cmd AS CMD
+FROM circuit_scores ORDER BY corpus

@@ -14,6 +14,11 @@ from residb.methods import signature_of
 
 ROOT = Path(__file__).parents[2]
 SCRIPTS = sorted(set(ROOT.glob("studies/*.py")) - {ROOT / "studies/page.py"})
+TABLES = sorted(set(ROOT.glob("studies/tables/*.sql")) - {ROOT / "studies/tables/near-copies.sql"})
+"""That one reads a table which its study puts into the store."""
+PAGES = "".join(
+    path.read_text("utf-8") for path in (ROOT / "docs/results.md", *ROOT.glob("docs/studies/*.md"))
+)
 NEED_THEIR_OWN_DATA = (
     "agreement-parts",
     "erasure",
@@ -27,11 +32,7 @@ checked."""
 
 @pytest.mark.parametrize("script", SCRIPTS, ids=lambda path: path.stem)
 def test_a_study_calls_commands_with_their_options_and_has_its_places_on_the_page(script):
-    source, page, commands = (
-        script.read_text("utf-8"),
-        (ROOT / "docs/results.md").read_text("utf-8"),
-        0,
-    )
+    source, page, commands = script.read_text("utf-8"), PAGES, 0
     for call in (node for node in ast.walk(ast.parse(source)) if isinstance(node, ast.Call)):
         name = " ".join(ast.unparse(call.func).replace("_", "-").split(".")[1:])
         if name in entries() and name != "sql":
@@ -48,7 +49,7 @@ def test_no_study_hides_a_package_from_the_others():
     assert not [script.stem for script in SCRIPTS if find_spec(script.stem)]
 
 
-@pytest.mark.parametrize("path", sorted(ROOT.glob("studies/tables/*.sql")), ids=lambda p: p.stem)
+@pytest.mark.parametrize("path", TABLES, ids=lambda p: p.stem)
 def test_a_tables_query_gives_rows_with_the_columns_of_the_page(
     path, study, arcade, labelled, tasked
 ):
@@ -58,8 +59,7 @@ def test_a_tables_query_gives_rows_with_the_columns_of_the_page(
         if len(rows := store.sql(query, params or None)):
             break
     assert len(rows) or path.stem in NEED_THEIR_OWN_DATA
-    page = (ROOT / "docs/results.md").read_text("utf-8")
-    if header := re.search(rf"<!-- table: {path.stem} -->\n\| (.*) \|", page):
+    if header := re.search(rf"<!-- table: {path.stem} -->\n\| (.*) \|", PAGES):
         assert header[1].split(" | ")[: rows.width] == rows.columns
 
 
@@ -75,7 +75,7 @@ def test_a_table_and_a_claim_are_rewritten_in_place(tmp_path):
         (helpers := runpy.run_path(str(ROOT / "studies/page.py")))["table"],
         helpers["claim"],
     )
-    table.__globals__["PAGE"] = page = tmp_path / "results.md"
+    table.__globals__["CLAIMS"] = page = tmp_path / "results.md"
     page.write_text(
         "| 1.1 It holds | 0.5 | | untested |\n\n<!-- table: t -->\n| old |\n| --- |\n\nAfter.\n"
     )
