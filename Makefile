@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL = $(BIN)/pip install
 
-.PHONY: install demo test test-lowest lint bench results docs
+.PHONY: install demo test test-lowest lint bench results docs site
 
 install: .venv/.installed
 
@@ -25,7 +25,7 @@ test-lowest: install
 	$(BIN)/uv pip install --quiet --system-certs --python .venv-lowest --resolution lowest-direct --editable '.[dev]'
 	OMP_NUM_THREADS=1 POLARS_MAX_THREADS=1 .venv-lowest/bin/pytest --numprocesses 2 --dist loadgroup
 
-lint: install
+lint: install site
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
@@ -50,6 +50,12 @@ results: install
 	$(if $(SOURCE),,$(error Name the data, as in `make results SOURCE=data/`))
 	set -e; for name in $(or $(ONLY),$(STUDIES)); do SOURCE="$(SOURCE)" $(BIN)/python studies/$$name.py; done
 
-# Rewrites the reference pages and the type stub from the SQL comments, the commands' help and the docstrings.
+# Rewrites the reference pages and the type stub from the code, and builds the manual as a site in build/site.
 docs: install
 	$(BIN)/python -m docs.generate
+	$(MAKE) site
+
+site: install
+	rm -rf build/pages && mkdir -p build/pages
+	cp -r README.md CHANGELOG.md docs examples build/pages
+	$(BIN)/mkdocs build --strict

@@ -1,6 +1,7 @@
 """Write the reference pages from the SQL comments, the commands' help and the docstrings."""
 
 import tempfile
+from collections import Counter
 from collections.abc import Iterator
 from inspect import Signature, cleandoc, signature
 from pathlib import Path
@@ -16,7 +17,7 @@ from store import catalog
 
 NOTICE = "<!-- Written by `make docs`. -->\n"
 EDITS = ("ablate", "keep", "add", "erase", "knockout", "noise", "edit", "each")
-SHARED_FLAGS = ("--store", "--format", "--scheduler", "--dry-run")
+EVERYWHERE = ("--store", "--format", "--scheduler", "--dry-run")
 
 
 def row(*cells: object) -> str:
@@ -34,17 +35,28 @@ def views_page() -> Iterator[str]:
     yield "\n## Columns that many views have\n"
     yield from (row("Column", "Meaning"), row("---", "---"))
     yield from (row(f"`{name}`", text) for name, text in catalog.shared_columns().items())
+    plumbing = [v for v in catalog.views().values() if v.name.endswith(("_runs", "_attempts"))]
     with tempfile.TemporaryDirectory() as empty:
-        for view in catalog.views().values():
+        for view in (view for view in catalog.views().values() if view not in plumbing):
             columns = residb.open(empty).describe(view.name)["column"]
+            others = [name for name in columns if name not in (*view.key, *view.columns)]
             yield f"\n## {view.name}\n\n{view.summary}\n"
-            yield f"Key: `{', '.join(view.key)}`. Columns: `{', '.join(columns)}`.\n"
+            yield f"Key: `{', '.join(view.key)}`.\n"
             for meaning in dict.fromkeys(view.columns.values()):
                 names = [f"`{name}`" for name, text in view.columns.items() if text == meaning]
                 yield f"- {', '.join(names)}: {meaning}"
+            if others:
+                yield f"- Also `{', '.join(others)}`."
+    yield "\n## Views that the others are built from\n"
+    yield "These say which runs the views above show. `residb describe` gives their columns.\n"
+    yield ", ".join(f"`{view.name}`" for view in plumbing)
 
 
 def commands_page() -> Iterator[str]:
+    commands = dict(_commands(command_line(), "residb"))
+    uses = Counter(flag for command in commands.values() for flag in _flags(command).items())
+    # Where one flag has several meanings, the commonest is the shared one.
+    shared = {name: text for (name, text), count in reversed(uses.most_common()) if count > 1}
     yield NOTICE
     yield "# Commands\n"
     yield (
@@ -54,25 +66,33 @@ def commands_page() -> Iterator[str]:
         "([large jobs](large-jobs.md)). "
         "Each is a method of `residb.open(path)`, with its flags as keywords."
     )
-    yield from _commands(command_line(), "residb")
+    for title, command in commands.items():
+        text, flags = cleandoc(command.help).partition("\nArgs:")[0], _flags(command)
+        yield f"\n## {title}\n\n{text.strip()}\n"
+        yield from (f"- `{name}`: {own}" for name, own in flags.items() if shared.get(name) != own)
+        if names := [f"`{name}`" for name, own in flags.items() if shared.get(name) == own]:
+            yield f"\n[Shared flags](#shared-flags): {', '.join(names)}."
+    yield "\n## Shared flags\n"
+    yield from (f"- `{name}`: {text}" for name, text in sorted(shared.items()))
 
 
-def _commands(parent: App, prefix: str) -> Iterator[str]:
+def _commands(parent: App, prefix: str) -> Iterator[tuple[str, App]]:
     for name in sorted(name for name in parent if not name.startswith("-")):
-        command = parent[name]
-        text = cleandoc(command.help).partition("\nArgs:")[0]
-        yield f"\n## {prefix} {name}\n\n{text.strip()}\n"
-        described = command.assemble_argument_collection
-        for argument in described(parse_docstring=True) if command.default_command else ():
-            shared = argument.name in SHARED_FLAGS or "instead of standard output" in str(
-                argument.parameter.help
-            )
-            if argument.show and not shared:
-                default = argument.field_info.default
-                plain = type(default) in (int, float, str)
-                suffix = f" Default: `{default}`." if plain else ""
-                yield f"- `{argument.name}`: {' '.join(argument.parameter.help.split())}{suffix}"
-        yield from _commands(command, f"{prefix} {name}")
+        yield f"{prefix} {name}", parent[name]
+        yield from _commands(parent[name], f"{prefix} {name}")
+
+
+def _flags(command: App) -> dict[str, str]:
+    """The help of each flag that not every command has."""
+    if not command.default_command:
+        return {}
+    flags = {}
+    for argument in command.assemble_argument_collection(parse_docstring=True):
+        text, default = " ".join(str(argument.parameter.help).split()), argument.field_info.default
+        if argument.show and argument.name not in EVERYWHERE and "standard output" not in text:
+            is_plain = type(default) in (int, float, str)
+            flags[argument.name] = f"{text} Default: `{default}`." if is_plain else text
+    return flags
 
 
 def python_page() -> Iterator[str]:
@@ -88,7 +108,8 @@ def python_page() -> Iterator[str]:
         "[The guide](python.md) has examples. These methods and functions are Python's own:"
     )
     own = {name: method for name, method in vars(Store).items() if not name.startswith("_")}
-    listed = {f"store.{name}": method for name, method in (own | {"hook": Store.hook}).items()}
+    own["hook"] = Store("unused").hook
+    listed = {f"store.{name}": method for name, method in own.items()}
     listed |= {f"residb.{name}": getattr(residb, name) for name in EDITS}
     for name, method in listed.items():
         parameters = [p for p in signature(method).parameters.values() if p.name != "self"]

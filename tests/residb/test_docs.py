@@ -13,9 +13,7 @@ from tests.conftest import WORDS, labelled_rows, make_texts, save_model, task_ro
 
 app = command_line()
 ROOT = Path(__file__).parents[2]
-PROSE = ("is", "also", "has", "reads")
-"""Words that follow the name where a sentence starts a line with it."""
-PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/**/*.md"))]
 
 
 @pytest.mark.parametrize(
@@ -34,16 +32,15 @@ def test_every_command_has_a_python_twin_and_an_example(tmp_path):
 
 def commands_of(page):
     text = page.read_text(encoding="utf-8").replace("\\\n", "")
+    blocks = "".join(re.findall(r"(?s)```(?:sh|console)\n(.*?)```", text))
     lines = re.findall(
-        r"(?m)^(?:\$ )?(residb|python -m analysis.usage)(?= |$)((?:[^\n\"]|\"[^\"]*\")*)$", text
+        r"(?m)^(?:\$ )?(residb|python -m analysis.usage)(?= |$)((?:[^\n\"]|\"[^\"]*\")*)$", blocks
     )
     lines += re.findall(r"Example: `(residb) (.+)`", text)
-    commands = [
-        ["usage"] * (head != "residb") + shlex.split(rest, comments=True)
+    return [
+        (["usage"] if head != "residb" else []) + shlex.split(rest, comments=True)
         for head, rest in lines
-        if "'s " not in rest or '"' in rest
     ]
-    return [arguments for arguments in commands if arguments and arguments[0] not in PROSE]
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
