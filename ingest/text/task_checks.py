@@ -1,5 +1,6 @@
 """Stop the ingest of a task whose file could be read in two ways, until a flag says which."""
 
+import logging
 from collections import Counter
 from collections.abc import Mapping, Sequence
 
@@ -10,6 +11,8 @@ from ingest.text.tasks import Item
 from ingest.text.vocabulary import Vocabulary
 from store.errors import UserError
 
+log = logging.getLogger("residb")
+
 _BEFORE_A_SPACE = ":;,.?!"
 
 
@@ -19,6 +22,8 @@ def count_doubts(items: Sequence[Item], vocabulary: Vocabulary, options: IngestO
     for item in items:
         texts = [*item.prompts, *(a for a in (*item.answers, *item.foils) if isinstance(a, str))]
         counts["joined"] += _lacks_a_space(item, options)
+        counts["doubled"] += _has_two_spaces(item)
+        counts["no_break"] += any("\N{NO-BREAK SPACE}" in text for text in texts)
         counts["whole_floats"] += bool(item.answers) and all(map(is_whole_float, item.answers))
         counts["answered"] += bool(item.answers)
         counts["spelling"] += any(map(vocabulary.spells_special_token, texts))
@@ -35,6 +40,13 @@ def _lacks_a_space(item: Item, options: IngestOptions) -> bool:
         return False
     mark = prompt[-1]
     return mark.isalnum() or mark in _BEFORE_A_SPACE or (mark in "=>" and f" {mark}" in prompt)
+
+
+def _has_two_spaces(item: Item) -> bool:
+    """Whether the prompt ends in one space, and the answer starts with another."""
+    answer = item.answers[0] if item.answers else ""
+    ends_in_one = item.prompt.endswith(" ") and bool(item.prompt[-2:].strip())
+    return ends_in_one and isinstance(answer, str) and answer.startswith(" ")
 
 
 def require_no_doubt(counts: Mapping[str, int], options: IngestOptions) -> None:
@@ -55,8 +67,18 @@ def require_no_doubt(counts: Mapping[str, int], options: IngestOptions) -> None:
             f"In {counts['joined']:,} rows the answer would follow the prompt with no space. "
             'Give --separator " " to put one between, or --separator "" for none.'
         )
+    if options.separator is None and counts["doubled"]:
+        raise UserError(
+            f"In {counts['doubled']:,} rows the prompt ends in a space and the answer starts with "
+            'one. Remove one of them, or give --separator "" to score both.'
+        )
     if options.whole_numbers is None and 0 < rows == counts["whole_floats"]:
         raise UserError(
             "Every answer is a whole number that ends in .0, as a table of floats saves it. Give "
             "--whole-numbers to drop that ending, or --no-whole-numbers to score it."
+        )
+    if counts["no_break"]:
+        log.warning(
+            "%d rows have no-break spaces, which the model does not read as spaces.",
+            counts["no_break"],
         )

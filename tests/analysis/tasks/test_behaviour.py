@@ -199,6 +199,10 @@ def test_the_joint_between_prompt_and_answer(make, caplog):
     assert tokens(" the big", "cat", separator=" ")["prompt", "answers"].row(0) == spaced
     with pytest.raises(residb.UserError, match="--separator"):
         tokens(" the big", "cat")
+    with pytest.raises(residb.UserError, match="ends in a space and the answer starts"):
+        tokens(" the big ", " cat")
+    tokens(" the\N{NO-BREAK SPACE}big", " cat")
+    assert "1 rows have no-break spaces" in caplog.text
     assert "tokens change" in tokens(" the ca", "t", separator="")["reason"][0]
     assert "1 prompts cannot be scored" in caplog.text
 
