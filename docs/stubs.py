@@ -18,6 +18,8 @@ from typing import Any, Literal, overload
 
 import polars as pl
 
+from analysis.interventions.requests import Request
+
 _Text = str | PathLike[str]
 """
 RETURNS = {"chart": "Any", "hook": "tuple[str, Callable[..., Any]]", "demo": "pl.DataFrame"}

@@ -5,6 +5,8 @@ from typing import Any, Literal, overload
 
 import polars as pl
 
+from analysis.interventions.requests import Request
+
 _Text = str | PathLike[str]
 
 class _Sae:

@@ -129,7 +129,7 @@ def _subjects(store: Folder, task: Task, options: PatchOptions) -> list[_Subject
     is_alignable = task.has_counterfactuals and not (options.at or options.by == "span")
     for kind in options.kinds:
         if options.method or options.into or kind not in MANY:
-            method = options.method or "exact"
+            method: str = options.method or "exact"
         else:
             method = "integrated" if is_alignable else _FROM_ONE_GRADIENT[kind]
         by_method.setdefault(method, []).append(kind)

@@ -4,6 +4,7 @@ import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -57,13 +58,13 @@ def steering(store: Folder, options: SteeringOptions) -> pl.DataFrame:
         trial = partial(_try, training, choosing, metric, options.norms)
         by_depth = work.map("sweep", trial, additions)
         tried = [
-            (addition, *row)
+            _Trial(addition, *row)
             for addition, rows in zip(additions, by_depth, strict=True)
             for row in rows
         ]
-        within = [_Trial(*row) for row in tried if row[3] <= options.max_kl]
+        within = [own for own in tried if own.kl <= options.max_kl]
         best = max(within, key=lambda own: aim_of(metric) * own.change, default=None)
-        choice = {"signal": None, "depth": None, "norm": None, "kl": None}
+        choice: dict[str, Any] = {"signal": None, "depth": None, "norm": None, "kl": None}
         if best:
             (signal,), edit = best.addition.signals, replace(best.addition, norm=best.norm)
             conditions = Condition("steered", (edit,)).with_controls(

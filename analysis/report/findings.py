@@ -102,7 +102,7 @@ class Finding:
 
 def in_short(themes: dict[Theme, list[Finding]]) -> dict[Theme, list[Finding]]:
     """For each of the first few themes, the first finding of each chart that has a gist."""
-    chosen = {}
+    chosen: dict[Theme, list[Finding]] = {}
     for theme, listed in themes.items():
         firsts: dict[str, Finding] = {}
         for finding in listed:
