@@ -92,7 +92,7 @@ def circuit_graph(base: alt.Chart) -> Any:
     blocks, nodes = of_kind("block"), of_kind("node")
     # A line's width must be a number in each row, so an edge is a trail, and its input a letter.
     widths = alt.Scale(range=[0.6, 7], type="linear", zero=True)
-    # With no title of its own, this legend vanishes from a graph that has no edges.
+    # A graph of nodes shows none of this legend. Vega fails on one that lacks even a blank title.
     key = {"tickCount": 3, "labelExpr": "'estimated effect of ' + datum.label"}
     edges = (
         of_kind("edge")
@@ -101,7 +101,7 @@ def circuit_graph(base: alt.Chart) -> Any:
             works,
             alt.Order("step:Q"),
             alt.Detail("rank:N"),
-            alt.Size("strength:Q", title=None, scale=widths, legend=key),
+            alt.Size("strength:Q", title=" ", scale=widths, legend=key),
         )
     )
     boxes = nodes.encode(alt.X2("x2:Q"), alt.Y2("y2:Q"))

@@ -197,6 +197,13 @@ def test_mibs_areas_are_trapezoids_under_the_two_rankings(tasked):
         assert found["cpr" if ranking == "signed" else "cmd"] == pytest.approx(area)
 
 
+def test_a_graph_of_nodes_can_be_printed_and_has_no_key_for_edges(tasked, tmp_path):
+    for name in ("graph.png", "graph.svg"):
+        tasked.chart("circuit_graph", corpus="roles", out=tmp_path / name)
+    assert (tmp_path / "graph.png").read_bytes().startswith(b"\x89PNG")
+    assert "estimated effect of" not in (tmp_path / "graph.svg").read_text()
+
+
 def test_a_circuits_graph_has_widths_and_is_exported_as_dot(tasked, tmp_path):
     model = tasked.sql("SELECT min(model) FROM circuit_parts").item()
     for name in ("graph.svg", "graph.dot"):
