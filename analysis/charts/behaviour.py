@@ -60,7 +60,14 @@ def behaviour(base: alt.Chart) -> Any:
     )
     spread = placed.mark_rule(strokeWidth=2).encode(alt.X("low:Q"), alt.X2("high:Q"))
     zero = base.mark_rule(color=GREY).encode(x=alt.datum(0))
-    return spread + placed.mark_circle(size=60, opacity=1).encode(alt.X("value:Q")) + zero
+    dots = placed.mark_circle(size=60, opacity=1).encode(alt.X("value:Q"))
+    right = (
+        placed.transform_filter("isValid(datum.accuracy) && datum.control == 'none'")
+        .transform_calculate(words="format(datum.accuracy, '.0%') + ' right'")
+        .mark_text(dy=-9, fontSize=10)
+        .encode(alt.X("value:Q"), text="words:N")
+    )
+    return spread + dots + right + zero
 
 
 CHANGES = f"""SELECT * EXCLUDE (x_title), 'Change in ' || x_title[6:] AS y_title FROM ({NAMED})"""

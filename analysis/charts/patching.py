@@ -108,14 +108,15 @@ def _with_intervals(base: alt.Chart) -> Any:
     placed = base.encode(alt.Y("component:N", title=None, sort=order))
     widened = placed.mark_rule(opacity=0.45).encode(alt.X("chosen_low:Q"), alt.X2("chosen_high:Q"))
     plain = placed.mark_rule(strokeWidth=2.5).encode(alt.X("low:Q"), alt.X2("high:Q"))
-    dots = placed.mark_circle(size=50, opacity=1).encode(alt.X("effect:Q"))
+    tooltip = [alt.Tooltip(f"{name}:Q", format=".3f") for name in ("effect", "share")]
+    dots = placed.mark_circle(size=50, opacity=1).encode(alt.X("effect:Q"), tooltip=tooltip)
     return widened + plain + dots + base.mark_rule(color=GREY).encode(x=alt.datum(0))
 
 
 SAYS_STRONGEST = (
     "{verdict}: {component} has the largest {noun} on the {measure}, {effect:.2f} ([[95% interval "
     "{chosen_low:.2f} to {chosen_high:.2f}, which allows for choosing it, ]]n = {n}).[[ So it "
-    "{role}, with a share of {share:.2f}.]]"
+    "{role}.]]"
 )
 STRONGEST = _strongest("receivers ISNULL AND span ISNULL")
 SENDERS = _strongest("receivers NOTNULL")

@@ -130,8 +130,7 @@ def signal_ngrams(base: alt.Chart) -> Any:
     "to {high}, ]]{documents} documents), and an equally large random edit by "
     "{random_change}.",
     is_finding=True,
-    gist="{verdict}: with {signal} set to {setting}, the model's loss changes by {change} nats per "
-    "token, and with a random edit as large by {random_change}.",
+    gist="The unit {signal} was set to {setting}. {verdict}.",
 )
 def ablation(base: alt.Chart) -> Any:
     """What does it cost the model to lose a neuron, latent or direction, and on which text?"""

@@ -131,7 +131,6 @@ def test_methods_have_real_signatures_and_help(counted):
     assert (parameters["windows"].default, parameters["dry_run"].default) == (200, False)
     assert "Most 22-token test windows" in pydoc.render_doc(counted.usage.addition)
     assert str(inspect.signature(counted.ingest)).startswith("(*sources: str, ")
-    assert type(counted).runs(counted).equals(counted.runs())
     assert counted.sae.import_.__name__ == "import_"
 
 

@@ -11,7 +11,7 @@ from store.escaping import printable
 from store.folder import Folder
 
 MOST_COLUMNS, CONTEXT = 7, 40
-ATTENDED = "What it attends to from the marked token, after the largest weight"
+ATTENDED = "What it attends to from the marked token, beside the largest weight"
 NOTE = (
     "An effect is the change in a task's margin when the part is patched. A negative one means "
     "that the part works for the right answer."

@@ -22,4 +22,4 @@ SELECT
     corpus, model, component, depth, 'Attention from the last token in ' || corpus, 'to the span ' || span,
     weight, NULL, NULL, 5 + span_order, NULL
 FROM span_attention WHERE source = 'last'
-ORDER BY turn, corpus, what, depth, component
+ORDER BY least(turn, 1), corpus, turn, what, depth, component
