@@ -15,7 +15,7 @@ from store.folder import Folder
 
 log = logging.getLogger("residb")
 
-LIBRARY_BYTES = 1_000_000
+LIBRARY_CHARACTERS = 1_000_000
 TOP, TOKENS, REFERENCES, PROMPTS = 60, 80_000, 48, 160
 """Bigrams, tokens for a neuron, references for pairs, and prompts of the task."""
 NEURONS = "blocks.2.mlp.hook_post"
@@ -54,7 +54,7 @@ def demo(folder: Folder, options: DemoOptions) -> pl.DataFrame:
         store.ingest(*options.sources, **names, cut="head", length=320, max_documents=1000)
     else:
         log.info("No source was given, so the demo reads the prose of Python's standard library.")
-        store.ingest(library_prose(LIBRARY_BYTES), **names, length=320)
+        store.ingest(library_prose(LIBRARY_CHARACTERS), **names, length=320)
 
     bigrams: dict[str, Any] = names | {"supported": True, "top": TOP}
     probing = {"depths": [1, 2], "negatives": "mined", "pool_tokens": 100_000}

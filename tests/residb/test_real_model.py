@@ -18,9 +18,8 @@ from tests.conftest import plain_model, snapshot
 
 @pytest.mark.xdist_group("undisturbed")  # groups go first, and this is the longest test
 def test_the_demo_on_pythia(cli, tmp_path, monkeypatch):
-    monkeypatch.setattr(demo, "LIBRARY_BYTES", 200_000)
-    monkeypatch.setattr(demo, "TOP", 8)
-    monkeypatch.setattr(demo, "TOKENS", 3000)
+    monkeypatch.setattr(demo, "TOP", 16)
+    monkeypatch.setattr(demo, "TOKENS", 10_000)
     monkeypatch.setattr(demo, "REFERENCES", 4)
     monkeypatch.setattr(demo, "PROMPTS", 30)
     monkeypatch.setattr("ingest.activations.pooling.EVERY_POSITION_BYTES", 0)
