@@ -111,7 +111,9 @@ def _load(
         bridge, family_of(plain.config.get_text_config().model_type), placement.blocks
     )
     if stepper.usable:
-        stepper.usable = _steps_as_the_bridge_does(stepper, device)
+        # Two right ways to round in bfloat16 can differ more than a wrong step, so use float32.
+        exact = _final_in_float32(bridge, device) if reduced else expected
+        stepper.usable = not _differ(_stepped_in_float32(stepper, device), exact, reduced=False)
         if not stepper.usable:
             log.warning(
                 "residb's fast path does not reproduce %s, so it takes the slower one.",
@@ -142,18 +144,21 @@ def _load(
     return bridge, stepper, unembedding
 
 
-def _steps_as_the_bridge_does(stepper: Stepper, device: torch.device) -> bool:
-    """Both run in float32. Two right ways to round in bfloat16 can differ more than a wrong one."""
-    blocks = stepper.bridge.blocks
-    with in_float32_one_at_a_time(blocks):
-        (expected,) = _final(stepper.bridge, TOKENS, device, reduced=False)
+def _final_in_float32(bridge: Any, device: torch.device) -> Tensor:
+    """The last block's output for `TOKENS`, by TransformerLens's own pass."""
+    with in_float32_one_at_a_time(bridge.blocks):
+        return _final(bridge, TOKENS, device, reduced=False)[0]
+
+
+def _stepped_in_float32(stepper: Stepper, device: torch.device) -> Tensor:
+    """The last block's output for `TOKENS`, by the fast path."""
     with computing(device, reduced=False):
         layout = Layout(torch.arange(TOKENS.shape[1], device=device)[None])
         x = stepper.embed(TOKENS.to(device), layout)
-        for index, block in enumerate(blocks):
+        for index, block in enumerate(stepper.bridge.blocks):
             with in_float32(block):
                 x = stepper.block(index, x, Step(layout))
-    return not _differ(x, expected, reduced=False)
+    return x
 
 
 def hook_points(bridge: Any) -> dict[str, Any]:
