@@ -30,6 +30,8 @@ from store.work import Shard, Work, ensure
 log = logging.getLogger("residb")
 
 SHARES = (0.001, 0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1)
+"""The default sizes of the circuits, as shares of all parts. They are those of the MIB
+benchmark."""
 JUDGED_PROMPTS, CHECKED_PROMPTS, NAMED_PARTS = 32, 64, 5
 
 CIRCUIT = Kind(
@@ -44,6 +46,7 @@ CIRCUIT = Kind(
 
 @for_each_model
 def circuit(store: Folder, options: CircuitOptions) -> pl.DataFrame:
+    """Run the command `residb circuit`, and return a row for each size of circuit."""
     (task := find_task(store, options)).require_answers()
     task, metrics = task.aligned(), find_metrics(store, task, options.metric)
     for metric in metrics:
@@ -66,6 +69,7 @@ def circuit(store: Folder, options: CircuitOptions) -> pl.DataFrame:
 
 
 def _run(store: Folder, training: Task, test: Task, metric: Metric, options: CircuitOptions) -> Run:
+    """Rank the parts for one metric, judge a circuit of each size, and check the ranking."""
     config, ranked = test.model_config, ranking(store, training, metric, options)
     parts = ranked.read("circuit_parts").sort("part")
     usual_sizes = sorted({max(1, round(share * len(parts))) for share in SHARES})
@@ -115,8 +119,11 @@ def _run(store: Folder, training: Task, test: Task, metric: Metric, options: Cir
 def _circuits(
     ranks: np.ndarray, sizes: list[int], options: CircuitOptions
 ) -> dict[tuple, np.ndarray]:
-    """By size, control and draw: whether each part is inside. Every circuit of nodes starts with
-    the embedding, so that a random one has a chance."""
+    """Build a mask [part] for the top circuit of each size, and for each of its random controls.
+
+    The keys are the size, the control and the draw. Every circuit of nodes includes the embedding,
+    since a random one would otherwise have no chance.
+    """
     rng, fixed = np.random.default_rng(options.seed), 1 if options.level == "nodes" else 0
     orders = {("none", 0): ranks}
     for draw in range(options.randoms):
@@ -126,6 +133,8 @@ def _circuits(
 
 @dataclass(frozen=True)
 class _Judge:
+    """Measures circuits on one shard of prompts at a time. `level` is nodes or edges."""
+
     task: Task
     metric: Metric
     level: str
@@ -156,14 +165,17 @@ class _Judge:
         shard.table("circuit_margins", pl.concat(tables))
 
     def check(self, parts: np.ndarray, _: Shard, rows: pl.DataFrame) -> list[float]:
-        """The effect of patching each of these parts alone, summed over the prompts."""
+        """Patch each of these parts alone, and return its exact effect summed over the prompts."""
         graph = Graph.of(self.task.model_config, self.level == "edges")
         numbers = np.arange(graph.exists.sum() if self.level == "edges" else len(graph.writers))
         values = self._values(rows, [numbers == part for part in parts])
         return (values[1:] - values[0]).sum(1, dtype=float).tolist()
 
     def _values(self, rows: pl.DataFrame, masks: list[np.ndarray]) -> np.ndarray:
-        """[1 + mask, prompt]: intact, and with each mask's parts taken from the counterfactual."""
+        """Measure the metric with each mask's parts taken from the counterfactual.
+
+        The result is [1 + mask, prompt], and its first row is that of the intact model.
+        """
         config, prompts = (
             self.task.model_config,
             prompts_for(self.task, rows, [self.metric], is_paired=True),

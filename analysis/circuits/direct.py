@@ -20,7 +20,10 @@ _REMOVED = Goal(Ablation((), "zero"), None)
 
 
 def direct_names(parts: Sequence[Parts]) -> list[str]:
-    """What `direct_effects` gives after the parts themselves, so that all sum to the margin."""
+    """Name the extra terms that make the direct effects of these parts sum to the margin.
+
+    `direct_effects` gives them after the parts themselves, in this order.
+    """
     listed = {family.kind for family in parts}
     names = (
         ["embedding", "final biases", "softmax"]
@@ -36,7 +39,11 @@ def direct_names(parts: Sequence[Parts]) -> list[str]:
 
 
 def direct_effects(model: Model, prompts: Prompts, parts: Sequence[Parts]) -> Readout:
-    """[passage, 1, part], and then those of `direct_names`."""
+    """Build the readout of what each part adds to each prompt's margin.
+
+    It gives [passage, 1, part], where the middle axis is a sweep's one place. The terms of
+    `direct_names` follow the parts.
+    """
     writing, extras, first = model.writing, direct_names(parts), model.checkpoint.site(0)
     outputs = {Part.HEADS: Part.ATTENTION, Part.NEURONS: Part.MLP}
 

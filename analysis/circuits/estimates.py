@@ -22,22 +22,32 @@ from ingest.model.sites import Part, Site
 
 @dataclass(frozen=True)
 class Estimator:
-    """(the other activation − its own) · the metric's gradient, in one of three ways."""
+    """Builds the conditions and readouts that estimate the effects of patching.
+
+    A part's estimated effect is the change that patching would make to its activations, times the
+    metric's gradient there. The three methods differ in which gradient they take.
+    """
 
     model: Model
     metric: Readout
     method: str
-    """attribution, relevance or integrated."""
+    """It is attribution, relevance or integrated."""
     steps: int
+    """The number of gradients that the method integrated averages."""
 
     @property
     def conditions(self) -> list[Condition]:
-        """The intact model, or the midpoints of so many steps towards the counterfactual."""
+        """The conditions under which gradients are taken. The caller averages over them.
+
+        For integrated, they are the midpoints of `steps` equal steps from the prompt's embeddings
+        to the counterfactual's. The other methods use only the intact model.
+        """
         if self.method != "integrated":
             return [[]]
         return [[self._towards_counterfactual((n + 0.5) / self.steps)] for n in range(self.steps)]
 
     def _towards_counterfactual(self, share: float) -> Edit:
+        """Make the edit that moves the embeddings this share of the way to the counterfactual's."""
         site = self.model.checkpoint.site(0)
 
         def change(x: Tensor, cells: Cells) -> Tensor:
@@ -46,6 +56,7 @@ class Estimator:
         return Edit(site, change, batches.differing, (site,), is_pointwise=True)
 
     def _with_gradient(self, readout: Readout) -> Readout:
+        """Let a readout see the metric's gradient, and ask for the runs that the metric needs."""
         return replace(
             readout,
             gradient_of=self.metric,
@@ -55,7 +66,11 @@ class Estimator:
         )
 
     def of_parts(self, prompts: Prompts, parts: Sequence[Parts], goals: Sequence[Goal]) -> Readout:
-        """[passage, place, part]. There is a goal for each place, whose positions it has."""
+        """Build the readout of each part's estimated effect, as [passage, place, part].
+
+        There is a goal for each place. It has the place's positions, and the values that the parts
+        would be set to.
+        """
         sites, is_edited = [*dict.fromkeys(own.site for own in parts)], self.method == "integrated"
         wheres = [prompts.where(goal.ablation.at) for goal in goals]
         alike: dict[tuple, list[int]] = {}
@@ -83,7 +98,7 @@ class Estimator:
             return summed.index_add_(1, reading.put(window.lines), by_line)
 
         def needed(batch: batches.Batch) -> np.ndarray:
-            """A partner may lie anywhere in the counterfactual, so then all of it is read."""
+            """Choose the cells to read. A partner may lie anywhere, so it needs them all."""
             is_paired = any(goal.partners for goal in goals)
             return batch.real if is_paired else np.any([*map(batch.mask, wheres)], axis=0)
 
@@ -100,7 +115,11 @@ class Estimator:
         return self._with_gradient(readout)
 
     def of_edges(self, graph: Graph) -> Readout:
-        """[target, source]: the source's change · the target's gradient, over all prompts."""
+        """Build the readout of each edge's estimated effect, summed over the prompts.
+
+        It gives [target, source]: the change in the source's output, times the gradient at the
+        target.
+        """
         sites = graph.writing_sites
 
         def moved_at(site: Site, cells: Cells) -> Tensor:
@@ -137,9 +156,9 @@ class Estimator:
         return self._with_gradient(readout)
 
     def gaps(self) -> Readout:
-        """[passage]: the metric in the counterfactual's own pass, less that in the prompt's.
+        """Build the readout of each prompt's gap: its counterfactual's metric less its own.
 
-        It adds no pass to a run that reads the counterfactual's activations anyway.
+        This adds no pass to a run that reads the counterfactual's activations anyway.
         """
         final, is_edited = self.model.final, self.method == "integrated"
 

@@ -37,15 +37,18 @@ class Parts:
     kind: str
     site: Site
     count: int
+    """The number of parts. An SAE's error counts as one more after its latents."""
     sae: StoredSae | None = None
     named: Signal | None = None
     """For a family of one part that the user named."""
 
     @classmethod
     def of(cls, signal: Signal) -> Parts:
+        """Make a family of the one part that the user named."""
         return cls("named", signal.site.all_heads, 1, named=signal)
 
     def signal(self, index: int) -> Signal:
+        """Return the family's part with this index, as a signal that can be edited."""
         site, depth = self.site, self.site.depth
         if self.named:
             return self.named
@@ -63,7 +66,15 @@ class Parts:
         return whole(f"{whole.kind}:{depth}", site)
 
     def effects(self, x: Tensor, gradient: Tensor, goal: Goal, cells: Cells, heads: int) -> Tensor:
-        """[..., part]: how far setting each part to its goal moves x, times the gradient."""
+        """Estimate each part's effect, as its change times the gradient. The result is [..., part].
+
+        Args:
+            x: The site's activations [..., width].
+            gradient: The metric's gradient at those activations.
+            goal: Gives the values that the parts would be set to.
+            cells: Says which cells of the batch the activations belong to.
+            heads: The model's number of heads in a block.
+        """
         import torch
 
         from analysis.interventions.setting import setting
@@ -84,7 +95,10 @@ class Parts:
 def find_parts(
     config: ModelConfig, over: Sequence[str], saes: Sequence[StoredSae] = ()
 ) -> list[Parts]:
-    """The families of these kinds, in each block that the loaded model has them in."""
+    """List the families of parts for each kind in `over`, in every block that has that kind.
+
+    `saes` are the SAEs whose latents the kind latents stands for.
+    """
     checkpoint, model, listed = config.checkpoint, config.load(), []
     for kind in over:
         if kind == "residual":

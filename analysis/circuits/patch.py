@@ -58,14 +58,15 @@ PATCH = Kind(
     overlapping=False,
 )
 _FROM_ONE_GRADIENT = {"neurons": "attribution", "latents": "relevance"}
-"""The estimate that agrees best with exact patching, where the prompts cannot be interpolated."""
+"""The default estimates for when the prompts cannot be interpolated. Each is the one that agreed
+best with exact patching."""
 _WRITTEN = (Part.HEADS, Part.ATTENTION, Part.NEURONS, Part.MLP, Part.INPUT, Part.OUTPUT)
 """The sites whose activations reach the residual by a linear map."""
 
 
 @dataclass(frozen=True)
 class _Subject:
-    """What one run goes over, and how."""
+    """The parts that one run patches, and the method that it uses for them all."""
 
     method: str
     kinds: Sequence[str]
@@ -75,6 +76,7 @@ class _Subject:
 
 @for_each_model
 def patch(store: Folder, options: PatchOptions) -> pl.DataFrame:
+    """Run the command `residb patch`, which makes a run for each metric and each method."""
     (task := find_task(store, options)).require_answers()
     task = with_noise(store, task, options.requests, options.seed)
     metrics, given = find_metrics(store, task, options.metric), _given(store, task, options)
@@ -102,7 +104,7 @@ def patch(store: Folder, options: PatchOptions) -> pl.DataFrame:
 
 
 def _given(store: Folder, task: Task, options: PatchOptions) -> tuple[Edit, ...]:
-    """The edits of the model in which the whole sweep runs."""
+    """Resolve the edits under which the whole sweep runs, and refuse those that it cannot make."""
     interventions = find_interventions(store, task, options.requests, options.probes)
     if len(interventions) > 1 or any(own.swept and len(own.norms) != 1 for own in interventions):
         raise UserError(
@@ -125,6 +127,7 @@ def _given(store: Folder, task: Task, options: PatchOptions) -> tuple[Edit, ...]
 
 
 def _subjects(store: Folder, task: Task, options: PatchOptions) -> list[_Subject]:
+    """Choose a method for each kind of part in --over, and group the kinds by their method."""
     config, by_method = task.model_config, dict[str, list[str]]()
     is_alignable = task.has_counterfactuals and not (options.at or options.by == "span")
     for kind in options.kinds:
@@ -146,6 +149,7 @@ def _subjects(store: Folder, task: Task, options: PatchOptions) -> list[_Subject
 
 
 def _require_fit(subject: _Subject, metric: Metric, options: PatchOptions) -> None:
+    """Refuse a method that does not work with this metric, or with these parts."""
     if subject.method == "direct" and metric.name != "margin":
         raise UserError("Direct effects add up to the margin alone. Leave out --metric.")
     if subject.method not in ("exact", "direct"):
@@ -169,6 +173,7 @@ def _run(
     places: Sequence[Place],
     given: tuple[Edit, ...],
 ) -> Run:
+    """Run one sweep and its check, or find the stored run that has done so."""
     config, receivers, into = task.model_config, tuple[int, ...](), None
     if options.into:
         graph, names = Graph.of(config), listed_names(store, task.corpus, options.into)
@@ -225,6 +230,7 @@ def _run(
 
 
 def _cost(task: Task, options: PatchOptions, subject: _Subject, places: int) -> Cost:
+    """Estimate the work of a sweep, and warn if it patches every neuron or latent exactly."""
     config, checkpoint = task.model_config, task.model_config.checkpoint
     per_block = {
         "attention": 1,

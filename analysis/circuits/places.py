@@ -20,19 +20,22 @@ log = logging.getLogger("residb")
 
 @dataclass(frozen=True)
 class Place:
+    """The positions that one step of a sweep patches together."""
+
     at: Positions
     from_end: int | None = None
-    """1 is a prompt's last token, and 0 stands for all its answers' tokens."""
+    """With --by position, the distance from the prompt's end. 1 is its last token, and 0 stands for
+    all the tokens of its answers."""
     span: str | None = None
-    """The item or items of --at."""
+    """The item or items of --at that it stands for, such as subject.last."""
 
     @property
     def mean_at(self) -> Positions:
-        """Where the mean is taken that stands in for a counterfactual."""
+        """The positions over which a mean is taken, for a task that has no counterfactuals."""
         return self.at if self.span else ALL
 
     def is_in(self, rows: pl.DataFrame, role: Role, is_paired: bool) -> np.ndarray:
-        """[row]: whether each prompt has this place."""
+        """Return a mask [row] of the prompts that have this place."""
         is_long_enough = rows[role].list.len() >= (self.from_end or 0)
         return (is_long_enough & ~self.at.lacking(rows["document"], is_paired)).to_numpy()
 
@@ -44,7 +47,14 @@ def _changeable(from_end: int | None, is_patched: bool, batch: batches.Batch) ->
 
 
 def changeable(from_end: int | None, is_patched: bool) -> Positions:
-    """Where a patch can change anything, at one distance from the end or at any."""
+    """Choose the positions at which a patch can change anything.
+
+    Args:
+        from_end: Keep only the position at this distance from the prompt's end, or all if it is
+            None.
+        is_patched: Whether values come from the counterfactual, and not from means. The tokens
+            before the first that it changes are then left out.
+    """
     words = f"{'all' if from_end is None else from_end}, {'patched' if is_patched else 'ablated'}"
     return Positions(words, partial(_changeable, from_end, is_patched), needs_equal_lengths=True)
 
@@ -52,7 +62,11 @@ def changeable(from_end: int | None, is_patched: bool) -> Positions:
 def find_places(
     store: Folder, task: Task, options: PatchOptions, is_patched: bool
 ) -> tuple[Task, list[Place]]:
-    """The places, and the task with only the prompts that can be patched at any."""
+    """Work out a sweep's places from --at and --by.
+
+    Returns:
+        The task without the prompts that cannot be patched there, and the places.
+    """
     at = find_positions(store, task.corpus, options.at or "all")
     if options.by == "span":
         items = at.items or [at.words] if options.at else span_names(task.corpus)
@@ -78,6 +92,7 @@ def find_places(
 
 
 def _that_occur(task: Task, places: list[Place], is_paired: bool) -> list[Place]:
+    """Keep the places that some prompt has, and warn of how many prompts lack each."""
     counts = {place: place.is_in(task.rows, "prompt", is_paired).sum() for place in places}
     if not any(counts.values()):
         raise UserError("No prompt has these spans in both of its texts. See the view spans.")

@@ -28,7 +28,7 @@ RANKING = Kind(
 
 
 def ranking(store: Folder, training: Task, metric: Metric, options: CircuitOptions) -> Run:
-    """The run that has every part's estimated effect on these prompts, and its rank."""
+    """Estimate every part's effect on the training prompts, and store it with the part's rank."""
     config, steps = training.model_config, options.steps if options.method == "integrated" else None
 
     def build(work: Work) -> None:
@@ -63,7 +63,12 @@ def _estimate(
     shard: Shard,
     rows: pl.DataFrame,
 ) -> tuple[str, float]:
-    """The name of a file with each part's summed estimate, and the prompts' summed gap."""
+    """Estimate the parts' effects on one shard of prompts.
+
+    Returns:
+        The name of a scratch file with each part's summed estimate, and the sum of the prompts'
+        gaps.
+    """
     from analysis.circuits.estimates import Estimator
     from analysis.interventions.setting import Goal
 

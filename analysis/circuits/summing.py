@@ -1,4 +1,7 @@
-"""Run a sweep shard by shard, and sum its effects so that memory does not grow with the prompts."""
+"""Run a sweep shard by shard, and sum its effects so that memory does not grow with the prompts.
+
+In this file, a *cell* is a pair of numbers, which name a place and a part.
+"""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -15,17 +18,20 @@ from store.files import write_arrays
 from store.work import SCRATCH, Shard, Work
 
 SHARD_EFFECTS = 2**24
-"""Prompts times places times parts."""
+"""The most effects in one shard, which are its prompts times the places times the parts."""
 EXACT_SHARD_PROMPTS = 64
 LEAST_GAP = 1e-3
+"""A mean gap that is smaller than this counts as none, and then no shares are given."""
 NO_GAP = "the metric on the counterfactual does not differ from that on the prompt"
 _OF_MANY = ("neuron", "latent")
 
 
 def sweep_and_check(work: Work, task: Task, sweep: Sweep, check: int, seed: int) -> None:
-    """Store the mean effects, and each prompt's effects of all but neurons and latents.
+    """Run a sweep over a task, and store each part's mean effect.
 
-    The `check` strongest estimates, and as many random ones, are also patched exactly.
+    Each prompt's own effects are stored too, except those of neurons and latents, which are too
+    many. If the effects are estimates, the `check` strongest are also patched exactly, and so are
+    as many others, which are drawn with `seed`.
     """
     components, places = sweep.components, _places(sweep)
     listed = places.join(components, how="cross", maintain_order="left_right")
@@ -61,7 +67,14 @@ def sweep_and_check(work: Work, task: Task, sweep: Sweep, check: int, seed: int)
 def to_check(
     effects: np.ndarray, candidates: np.ndarray, count: int, seed: int
 ) -> tuple[np.ndarray, list[str]]:
-    """The strongest, and as many others at random. Those with no effect at all come last."""
+    """Choose which estimates to check by exact patching.
+
+    They are the `count` strongest of the candidates, and `count` others at random. Candidates whose
+    estimate is exactly 0 are drawn only if there are too few others.
+
+    Returns:
+        Their indices in `effects`, and for each the word "strongest" or "random".
+    """
     by_strength = candidates[np.argsort(-np.abs(effects[candidates]), kind="stable")]
     strongest, rest = (
         by_strength[:count],
@@ -73,18 +86,21 @@ def to_check(
 
 
 def _places(sweep: Sweep) -> pl.DataFrame:
+    """Describe each place of a sweep by the columns that the views have for it."""
     rows = [(own.from_end, own.span, n if own.span else None) for n, own in enumerate(sweep.places)]
     return pl.DataFrame(rows, {"from_end": int, "span": str, "span_order": int}, orient="row")
 
 
 @dataclass(frozen=True)
 class _Job:
+    """The work that a sweep does on each shard. Each method returns the name of a file of sums."""
+
     sweep: Sweep
     totals: np.ndarray
-    """[place]: the prompts of the whole task that have it."""
+    """[place]: the number of prompts in the whole task that have the place."""
 
     def sweep_shard(self, kept: np.ndarray, shard: Shard, rows: pl.DataFrame) -> str:
-        """Sum all effects into a file, and store each prompt's for the cells `kept` [cell, 2]."""
+        """Sum all the effects on a shard, and store each prompt's effects for the cells `kept`."""
         sweep, clusters = self.sweep, np.unique(rows["cluster"], return_inverse=True)[1]
         summed = np.zeros((clusters.max() + 1, len(sweep.places), len(sweep.components)))
         of_kept, gaps = np.zeros((len(rows), len(kept))), np.zeros(len(rows))
@@ -100,7 +116,11 @@ class _Job:
     def check_shard(
         self, cells: np.ndarray, unkept: np.ndarray, shard: Shard, rows: pl.DataFrame
     ) -> str:
-        """Patch some cells exactly. Of those in `unkept`, also store each prompt's estimate."""
+        """Patch some cells exactly on a shard, and store each prompt's effects.
+
+        `unkept` are those cells whose estimates were not stored for each prompt. They are stored
+        now.
+        """
         sweep = self.sweep
         exact, gaps = sweep.exact(rows, cells.tolist())
         tables = [self._document_rows("exact", cells, rows, exact)]
@@ -117,7 +137,7 @@ class _Job:
     def _document_rows(
         self, method: str, cells: np.ndarray, rows: pl.DataFrame, effects: np.ndarray
     ) -> pl.DataFrame:
-        """Rows of `patch_documents`, from effects [prompt, cell]."""
+        """Turn effects [prompt, cell] into rows of the table `patch_documents`."""
         prompt, cell = np.nonzero(self.sweep.has_place(rows)[:, cells[:, 0]])
         places = _places(self.sweep)[cells[cell, 0]]
         return rows[prompt].select(
@@ -132,7 +152,7 @@ class _Job:
 
 
 def _membership(rows: pl.DataFrame) -> np.ndarray:
-    """[cluster, prompt]: 1 where the prompt is in the cluster."""
+    """Return a matrix [cluster, prompt] that is 1 where the prompt is in the cluster."""
     clusters = rows["cluster"].to_numpy()
     return (np.unique(clusters)[:, None] == clusters).astype(float)
 
@@ -145,6 +165,7 @@ def _save_sums(
     totals: np.ndarray,
     gaps: np.ndarray,
 ) -> str:
+    """Save the sums from which means and intervals follow, and return the file's name."""
     members = _membership(rows)
     sums = cluster_sums(summed, members @ has_place, members @ (has_place * gaps[:, None]), totals)
     write_arrays(shard.folder / SCRATCH / f"{shard.name}.npz", **sums)
@@ -152,7 +173,7 @@ def _save_sums(
 
 
 def _summarised(files: Iterable[Path], has_gaps: bool) -> pl.DataFrame:
-    """The numbers of `patch_effects` for each place and part, from all shards' sums."""
+    """Add up all shards' sums, and compute each cell's effect and share with their intervals."""
     sums: dict[str, np.ndarray] = {}
     for path in files:
         with np.load(path) as part:

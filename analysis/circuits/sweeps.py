@@ -29,7 +29,7 @@ from ingest.model.device import room_for
 from ingest.model.engine import batches
 
 Cell = tuple[int, int]
-"""The numbers of a place and of a part."""
+"""The number of a place, and the number of a part."""
 
 
 @dataclass(frozen=True)
@@ -42,24 +42,26 @@ class Sweep:
     parts: Sequence[Parts]
     places: Sequence[Place]
     role: Role = "prompt"
-    """The text that is run. Its parts are taken from the other."""
+    """Which text is run. The patched parts are taken from the other one."""
     steps: int = 1
     given: Sequence[Edit] = ()
     """Edits under which both texts are read throughout."""
     blocks: int = 1
     """How many neighbouring blocks are patched together."""
     receivers: tuple[int, ...] = ()
+    """For path patching, the indices in `Graph.targets` of the inputs that a patch may reach."""
     through_mlps: bool = False
     means: Mapping[Positions, Mapping[Units, Mean]] = field(default_factory=dict)
     """What parts are set to if the task has no counterfactuals."""
 
     @property
     def is_patched(self) -> bool:
+        """Whether parts are taken from the other text, and not set to their means or only read."""
         return self.task.has_counterfactuals and self.method != "direct"
 
     @cached_property
     def components(self) -> pl.DataFrame:
-        """component, kind and depth, for each part."""
+        """A row for each part, with the columns component, kind and depth."""
         signals = (family.signal(index) for family in self.parts for index in range(family.count))
         rows: list[tuple] = [(signal.name, signal.kind, signal.site.depth) for signal in signals]
         if self.method == "direct":
@@ -67,7 +69,7 @@ class Sweep:
         return pl.DataFrame(rows, {"component": str, "kind": str, "depth": int}, orient="row")
 
     def with_means(self, task: Task) -> "Sweep":
-        """The sweep with the means that it needs, over the whole `task`."""
+        """Measure over the whole `task` any means that the sweep needs, and return it with them."""
         if self.is_patched or self.method == "direct":
             return self
         config, sample = task.model_config, self._under_given(sample_of(task))
@@ -79,15 +81,17 @@ class Sweep:
         )
 
     def has_place(self, rows: pl.DataFrame) -> np.ndarray:
-        """[prompt, place]"""
+        """Return a mask [prompt, place] of the places that each prompt has."""
         is_paired = self.is_patched and not self.task.noise
         return np.stack([place.is_in(rows, self.role, is_paired) for place in self.places], axis=1)
 
     def effects(self, rows: pl.DataFrame) -> Iterator[tuple[np.ndarray, ...]]:
-        """Some indices into the rows, with their effects [prompt, place, part] and their gaps.
+        """Compute every part's effect on these rows, some rows at a time.
 
-        A gap is what shares are of: the change from swapping the whole prompt, or for direct
-        effects the margin itself.
+        Yields:
+            The indices of some rows, their effects [prompt, place, part], and their gaps [prompt].
+            A gap is what a share is divided by. It is the change from swapping the whole prompt, or
+            for direct effects the margin itself.
         """
         if self.method == "exact":
             cells = [*np.ndindex(len(self.places), len(self.components))]
@@ -115,7 +119,12 @@ class Sweep:
             yield _on_host(waiting)
 
     def exact(self, rows: pl.DataFrame, cells: Sequence[Cell]) -> tuple[np.ndarray, np.ndarray]:
-        """The effects [prompt, cell], and the gaps [prompt], which are 0 with no counterfactual."""
+        """Patch each of these cells exactly.
+
+        Returns:
+            The effects [prompt, cell], and the gaps [prompt]. The gaps are 0 without
+            counterfactuals.
+        """
         prompts, config = self._prompts(rows), self.task.model_config
         touched = self._is_touched(prompts)[:, [place for place, _ in cells]]
         needed = [
@@ -134,7 +143,11 @@ class Sweep:
         return self._under_given(prompts_for(self.task, rows, [self.metric], self.role, is_paired))
 
     def _under_given(self, prompts: Prompts) -> Prompts:
-        """In the counterfactual, an edit that takes from the counterfactual changes nothing."""
+        """Put the prompts under the given edits.
+
+        The other texts get only the edits that do not read the counterfactual, since the rest would
+        change nothing there.
+        """
         config, plain = (
             self.task.model_config,
             [e for e in self.given if not e.reads_counterfactual],
@@ -144,7 +157,7 @@ class Sweep:
         return prompts
 
     def _is_touched(self, prompts: Prompts) -> np.ndarray:
-        """[prompt, place]: false where the two runs agree, so that a patch does exactly nothing."""
+        """Return a mask [prompt, place] that is false where a patch would change nothing."""
         batch, columns = prompts.whole_batch, []
         for place in self.places:
             mask = batch.mask(prompts.where(place.at))
@@ -160,6 +173,7 @@ class Sweep:
         return Ablation(tuple(signals), "mean", self.means[place.mean_at], at=place.at)
 
     def _edit(self, place: int, part: int) -> Edit:
+        """Build the edit that patches one part at one place, with any neighbours or receivers."""
         number = int(self._starts.searchsorted(part, "right")) - 1
         family = self.parts[number]
         signals = [family.signal(int(part - self._starts[number]))]
@@ -175,7 +189,7 @@ class Sweep:
 
     @cached_property
     def _starts(self) -> np.ndarray:
-        """The number of each family's first part."""
+        """For each family, the number of its first part among all the sweep's parts."""
         return np.cumsum([0, *(family.count for family in self.parts)])
 
 
@@ -183,5 +197,6 @@ _NO_MEANS: Mapping[Units, Mean] = {}
 
 
 def _on_host(results: list[tuple[np.ndarray, Tensor, Tensor]]) -> tuple[np.ndarray, ...]:
+    """Join the results of several batches, and bring them to the host in one transfer each."""
     members, *on_device = zip(*results, strict=True)
     return np.concatenate(members), *(torch.cat(parts).cpu().numpy() for parts in on_device)

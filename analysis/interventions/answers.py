@@ -1,4 +1,8 @@
-"""What one pass says of a batch of prompts: of their answers, their foils and their own text."""
+"""Score a batch of prompts from one pass: their answers, their foils and their own text.
+
+A prompt has two *sides*, which are its list of answers and its list of foils. A *member* is one
+text of such a list, and a *step* is one token of a member.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -13,7 +17,8 @@ from ingest.model.engine.readouts import MOST_LOGITS, Reading
 from ingest.model.language_model import Model
 
 FEW_MEMBERS = 16
-"""With up to so many single-token answers and foils, a margin needs only their own logits."""
+"""If no side has more members than this, and each is one token, a margin is computed from those
+tokens' logits alone."""
 
 
 @dataclass(frozen=True)
@@ -21,24 +26,25 @@ class Steps:
     """The tokens of all the answers and foils of a batch, in the order of their rows."""
 
     rows: np.ndarray
-    """[step]: the batch's row from which it is predicted."""
+    """[step]: the row of the batch that predicts the token."""
     tokens: np.ndarray
+    """[step]: the token's id."""
     slots: np.ndarray
-    """[step]: the index of its member in `present`, flattened."""
+    """[step]: the index of the token's member in the flattened array `present`."""
     present: np.ndarray
     """[line, side, member]: whether there is such a member. Answers are side 0, and foils 1."""
 
 
 @dataclass(frozen=True)
 class Scores:
-    """What the metrics of a task are made of. Each is [copy, prompt]."""
+    """The log-probabilities from which a task's metrics are computed. Each is [copy, prompt]."""
 
     answer: Tensor
-    """log P(answer), summed over a list."""
+    """log P(answer). The probability of a list is the sum of its members' probabilities."""
     foil: Tensor
-    """The same for the foils, or −∞ if there are none."""
+    """log P(foil), summed likewise, or −∞ if there are no foils."""
     best_foil: Tensor
-    """That of the likeliest foil."""
+    """The log-probability of the likeliest single foil."""
     is_greedy: Tensor
     """Whether greedy decoding gives an answer."""
     has_foils: bool
@@ -57,20 +63,26 @@ class Scores:
 
     @property
     def margin(self) -> Tensor:
+        """log P(answer) − log P(foil), or log P(answer) if the task has no foils."""
         return self.answer - self.foil if self.has_foils else self.answer
 
     @property
     def is_correct(self) -> Tensor:
+        """Whether the answer beats every foil or, with no foils, is what greedy decoding gives."""
         return self.answer > self.best_foil if self.has_foils else self.is_greedy
 
 
 def divergence(intact: Tensor, edited: Tensor) -> Tensor:
-    """KL(intact ‖ edited), from log-probabilities [..., vocabulary]."""
+    """Compute KL(intact ‖ edited) from two arrays of log-probabilities [..., vocabulary]."""
     return (intact.exp() * (intact - edited)).sum(-1).clamp(min=0)
 
 
 class Predictions:
-    """A batch of prompts under some conditions. What several metrics need is computed once."""
+    """What the model predicts for a batch of prompts, under one or more conditions.
+
+    Each quantity is computed when a metric first asks for it, and is then kept for the other
+    metrics.
+    """
 
     def __init__(self, model: Model, prompts: Prompts, reading: Reading) -> None:
         self.model, self.prompts, self.reading = model, prompts, reading
@@ -82,6 +94,7 @@ class Predictions:
 
     @classmethod
     def of(cls, model: Model, prompts: Prompts, reading: Reading) -> "Predictions":
+        """Return the predictions of a reading, which all of its metrics share."""
         key = cls, torch.is_grad_enabled()
         if key not in reading.notes:
             # A copy has no notes, so the two do not keep each other's tensors alive.
@@ -90,6 +103,7 @@ class Predictions:
 
     @cached_property
     def steps(self) -> Steps:
+        """The tokens of the batch's answers and foils, with the rows that predict them."""
         trees = [self.prompts.trees[member] for member in self.batch.members]
         lines = np.arange(len(trees)).repeat([len(tree.steps) for tree in trees])
         nodes, tokens, sides, members = np.concatenate([tree.steps for tree in trees]).T
@@ -100,7 +114,10 @@ class Predictions:
 
     @cached_property
     def members(self) -> tuple[Tensor, Tensor]:
-        """[copy, line, side, member]: log P of each answer and foil, and whether it is greedy."""
+        """The log-probability of each answer and foil, and whether greedy decoding gives it.
+
+        Both are [copy, line, side, member].
+        """
         steps, put = self.steps, self.reading.put
         logprobs, missed = [], []
         for rows in self._in_chunks(np.flatnonzero(self._past_last >= 0)):
@@ -118,9 +135,10 @@ class Predictions:
 
     @cached_property
     def contest(self) -> Scores:
-        """As `scores`, but only for comparing answers with foils: all may be off by one term.
+        """Scores that are good only for comparing answers with foils.
 
-        Among single tokens the softmax's divisor cancels, and is not computed.
+        If every member is one token, the softmax's divisor cancels in such a comparison. It is then
+        not computed, so all of a prompt's scores are off by the same term.
         """
         steps, put = self.steps, self.reading.put
         is_simple = self._past_last.max() == 0 and steps.present.shape[2] <= FEW_MEMBERS
@@ -154,11 +172,14 @@ class Predictions:
         return self._mean_by_line(divergences, rows)
 
     def logprobs(self, rows: np.ndarray) -> Tensor:
-        """[copy, row, vocabulary]: of the token after these rows of the batch."""
+        """Compute the next-token log-probabilities [copy, row, vocabulary] at some of the rows."""
         return self.model.unembedding(self.final[:, self.reading.put(rows)]).log_softmax(-1)
 
     def intact_logprobs(self, rows: np.ndarray) -> Tensor:
-        """[row, vocabulary]: the same for the prompt with no edit, whichever text is being read."""
+        """Compute the unedited prompt's log-probabilities [row, vocabulary] at some of the rows.
+
+        They are the prompt's even if the text that is being run is its counterfactual.
+        """
         return self.model.unembedding(self._intact_final[self.reading.put(rows)]).log_softmax(-1)
 
     @cached_property
@@ -168,10 +189,12 @@ class Predictions:
         return x[cells.window.rows].detach()
 
     def _in_chunks(self, rows: np.ndarray) -> Iterator[np.ndarray]:
+        """Split rows into chunks whose logits fit within `MOST_LOGITS`."""
         size = max(1, MOST_LOGITS // self.model.checkpoint.vocabulary // len(self.final))
         return (rows[start : start + size] for start in range(0, len(rows), size))
 
     def _mean_by_line(self, parts: list[Tensor], rows: np.ndarray) -> Tensor:
+        """Average chunks of values [copy, row] within each line, giving [copy, line]."""
         lines = self.batch.row_lines[rows]
         counts = np.bincount(lines, minlength=len(self.batch)).clip(1).astype(np.float32)
         sums = self.final.new_zeros(len(self.final), len(self.batch))

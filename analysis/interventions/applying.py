@@ -1,4 +1,4 @@
-"""Turn edits that are made together into the engine's, so that their order changes nothing.
+"""Turn a condition's edits into the engine's edits, in a way that ignores their order.
 
 At one site, ablations come first, then erasures, then additions, and then a user's functions.
 """
@@ -32,7 +32,12 @@ T = TypeVar("T")
 def engine_edits(
     config: ModelConfig, documents: Documents, edits: Sequence[Edit]
 ) -> list[engine.Edit]:
-    """The engine's condition for these edits of these documents."""
+    """Build the list of engine edits that makes all these edits together in these documents.
+
+    All the ablations that meet at a position of a site become one engine edit, and so do all the
+    erasures. Ablations of edges need two kinds: those that change what a receiver reads come before
+    all others, and those that record what a sender writes come after them.
+    """
     targets: dict[Site, list[tuple[Positions, Target]]] = defaultdict(list)
     erasures: dict[Site, list[tuple[Positions, Erasure]]] = defaultdict(list)
     receiving, additions, later, noting = (list[engine.Edit]() for _ in range(4))
@@ -75,6 +80,7 @@ def engine_edits(
 def _ablating(
     config: ModelConfig, site: Site, targets: list[Target], where: batches.Positions
 ) -> engine.Edit:
+    """Make the one engine edit that sets all these signals of a site at these positions."""
     if len({(signal.name, signal in goal.ablation.turned) for signal, goal in targets}) < len(
         targets
     ):
@@ -89,7 +95,16 @@ def _ablating(
 def _by_overlap(
     documents: Documents, placed: Sequence[tuple[Positions, T]]
 ) -> Iterator[tuple[list[T], batches.Positions]]:
-    """Each set of the items that meet at some position, with the mask of just those positions."""
+    """Divide the positions by which of the items apply there.
+
+    Args:
+        documents: The texts that the positions lie in.
+        placed: Items, such as ablations, each with the positions at which it applies.
+
+    Yields:
+        Each combination of items that occurs, with the mask of the positions that have exactly
+        those items.
+    """
     places = [*dict.fromkeys(at for at, _ in placed)]
     masks = [*map(documents.where, places)]
     if len(places) == 1:
@@ -105,4 +120,5 @@ def _by_overlap(
 def _exactly(
     masks: list[batches.Positions], pattern: np.ndarray, batch: batches.Batch
 ) -> np.ndarray:
+    """Choose the positions that lie in the masks for which `pattern` is true, and in no other."""
     return np.all([batch.mask(where) == own for where, own in zip(masks, pattern, strict=True)], 0)

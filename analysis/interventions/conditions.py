@@ -13,13 +13,26 @@ from store.files import json_digest
 from store.work import Work
 
 LISTED = {"condition": str, "edit": str, "norm": float, "definition": str}
-"""What describes a condition. Runs that agree in `definition` measured the same thing."""
+"""The columns that describe a condition. Runs that agree in `definition` measured the same
+thing."""
 
 
 def conditions_of(
     work: Work, task: Task, interventions: Sequence[Intervention], randoms: int, seed: int
 ) -> tuple[list[Condition], pl.DataFrame]:
-    """The edited conditions, each followed by its controls, and a row of `LISTED` for each edit."""
+    """Expand interventions into conditions that are ready to be measured.
+
+    Args:
+        work: The run being built. It saves any median norm that has to be measured.
+        task: The documents, from which means and default norms are taken.
+        interventions: The edits that the user asked for.
+        randoms: The most random controls that each edited condition gets.
+        seed: The seed of those controls.
+
+    Returns:
+        A condition for each intervention at each of its norms, each followed by its controls, and a
+        frame that describes the edited conditions with the columns of `LISTED`.
+    """
     config, conditions, rows = task.model_config, [], []
     for number, intervention in enumerate(interventions):
         definition = json_digest([task.spec, intervention.spec, nonce_for(intervention.edits, [])])
@@ -32,11 +45,11 @@ def conditions_of(
 
 
 def unedited(name: str, definition: object) -> pl.DataFrame:
-    """The row of `LISTED` for a condition that edits no activation."""
+    """Describe a condition that edits no activation, as one row with the columns of `LISTED`."""
     return pl.DataFrame([(name, None, None, json_digest(definition))], LISTED, orient="row")
 
 
 def count_conditions(interventions: Sequence[Intervention], randoms: int) -> int:
-    """About how many `conditions_of` gives, for an estimate."""
+    """Estimate how many conditions `conditions_of` will give, for the cost of a run."""
     lengths = (len(own.norms or BOTH_WAYS) if own.swept else 1 for own in interventions)
     return sum(lengths) * (1 + randoms)

@@ -1,4 +1,8 @@
-"""What takes a named part's place in a random control: one of its peers, or a random direction."""
+"""Draw what takes the place of a named part in a random control.
+
+A head, neuron, latent or edge is replaced by a *peer*, which is another part of its kind. Anything
+else is replaced by a random direction.
+"""
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
@@ -20,10 +24,10 @@ _OF_HEADS = (Head, kinds.Query, kinds.Key, kinds.Value)
 def random_units(
     signals: Iterable[Signal], count: int, seed: int, config: ModelConfig
 ) -> dict[Signal, np.ndarray]:
-    """For each signal, random unit vectors [draw, rank, width].
+    """Draw `count` sets of random unit vectors [draw, rank, width] for each signal.
 
-    They follow from what the signal is, not from its name. One vector that is named at several
-    depths gets the same random vectors at all of them.
+    The vectors depend on the seed and on what the signal is, and not on how its name was spelled. A
+    vector that is named at several depths gets the same random vectors at all of them.
     """
     ordered = sorted(signals, key=lambda signal: signal.meaning)
     widths, units = config.widths([signal.site.name for signal in ordered]), {}
@@ -44,10 +48,13 @@ def random_units(
 def peers_of(
     signals: Sequence[Signal], count: int, seed: int, config: ModelConfig
 ) -> list[dict[Signal, Signal]]:
-    """Up to so many different draws, each of which maps heads, units and edges to others.
+    """Draw up to `count` different ways of replacing the signals by their peers.
 
-    No peer is among the named signals, and none comes twice until all have had their turn. The list
-    is empty if none of the signals has peers.
+    No peer is one of the named signals, and none is drawn twice until all have had their turn.
+
+    Returns:
+        For each draw, a dictionary from signal to peer. It leaves out the signals that have too few
+        peers or none. If that is all of them, the list is empty.
     """
     families: dict[tuple, list[Signal]] = {}
     for signal in sorted(signals, key=lambda signal: signal.meaning):
@@ -76,6 +83,7 @@ def peers_of(
 
 
 def _in_turn(pool: list[Signal], rng: np.random.Generator) -> Iterator[Signal]:
+    """Go through a pool again and again, each time in a new random order."""
     while True:
         yield from (pool[index] for index in rng.permutation(len(pool)))
 
@@ -87,7 +95,7 @@ def _pool(
     rng: np.random.Generator,
     config: ModelConfig,
 ) -> list[Signal]:
-    """The nearest others of their kind, as many as it takes to make `count` different draws."""
+    """Collect the nearest peers of some signals, until they allow `count` different draws."""
     pool: list[Signal] = []
     for ring in _rings(members, count * len(members) + len(named), rng, config):
         pool += [signal for signal in ring if signal not in named]
@@ -99,7 +107,10 @@ def _pool(
 def _rings(
     members: list[Signal], enough: int, rng: np.random.Generator, config: ModelConfig
 ) -> Iterator[list[Signal]]:
-    """Parts like these: first those of the same block or SAE, and then those further away."""
+    """Yield lists of peers: first those of the same block or SAE, then those ever further away.
+
+    Of neurons, latents and edges, which are many, a list has only a random choice of `enough`.
+    """
     first, checkpoint = members[0], config.checkpoint
     if isinstance(first, Unit | Latent):
         sae = getattr(first, "sae", None)
@@ -127,6 +138,7 @@ def _rings(
 
 
 def _like(signal: Signal, block: int, head: int) -> Signal:
+    """Name the same part of another head: its output, query, key or value."""
     if isinstance(signal, Head):
         return Head.at(block, head)
     return kinds.head_vector(block, head, signal.name[-1])

@@ -33,6 +33,7 @@ _FILE, _FACTORS = "erasers.safetensors", ("left", "right", "bias")
 
 
 def _in_prompt(batch: Batch) -> np.ndarray:
+    """Choose the prompt's own tokens, which leaves out a BOS token and the answers."""
     return (batch.positions >= 0) & (batch.positions < batch.prompt_lengths[:, None])
 
 
@@ -45,9 +46,17 @@ def cross_fitted(
     at: Positions | None,
     probes: str | None,
 ) -> Erasure:
-    """The erasure of a label, which is fitted at the positions where it is made.
+    """Fit a label's erasers at the positions where they will be used, and return the edit.
 
-    By default, those are a prompt's last token, all of a text's, or the labelled words.
+    Args:
+        store: The store, which keeps the erasers as a run.
+        task: The documents that will be edited.
+        name: The edit's name in the views, such as label:number@3.
+        label: The label to erase.
+        site: Where to erase it.
+        at: The positions. By default they are a prompt's last token, all the tokens of a plain
+            text, or the labelled words.
+        probes: The id of the run of probes that defines the label, if the user named one.
     """
     from safetensors.numpy import load_file
 
@@ -90,6 +99,7 @@ def cross_fitted(
 
 
 def _usual_positions(task: Task, dataset: Dataset) -> Positions:
+    """Choose where to erase a label if the user does not say."""
     (source,) = dataset.sources
     if source.of_documents:
         return LAST if task.has_answers and task.has_prompts else ALL
@@ -100,7 +110,7 @@ def _usual_positions(task: Task, dataset: Dataset) -> Positions:
 
 
 def _at_positions(store: Folder, task: Task, dataset: Dataset, at: Positions) -> pl.DataFrame:
-    """The label's rows, of which each document has one for each of these positions."""
+    """Repeat each labelled document's row for each of its tokens among the positions `at`."""
     corpus = dataset.sources[0].corpus
     if corpus.id != task.corpus.id and at.stretches is not None:
         if not at.items:  # a query names positions of the scored corpus alone
@@ -114,7 +124,11 @@ def _at_positions(store: Folder, task: Task, dataset: Dataset, at: Positions) ->
 def _with_folds(
     task: Task, scored: pl.DataFrame, dataset: Dataset, rows: pl.DataFrame
 ) -> pl.DataFrame:
-    """A row takes the fold of its own document, or of a copy of it, if that is scored."""
+    """Give each labelled row a fold.
+
+    If the row's document or a near copy of it is scored, the row takes that document's fold. So no
+    eraser is used on a text that it was fitted on. Other rows are dealt out by their groups.
+    """
     corpus = dataset.sources[0].corpus
     links = near_copy_links([task.corpus, corpus], [scored["document"], rows["document"]])
     by_link = links.filter(source=0).join(scored, "document").group_by("link").agg(pl.min("fold"))
@@ -128,7 +142,10 @@ def _with_folds(
 def _fit(
     task: Task, dataset: Dataset, vectors: Pooled, site: Site, name: str, shard: Shard
 ) -> None:
-    """Store each factor as [fold, fold, ...]: that of the eraser which lacks those two folds."""
+    """Fit an eraser without each pair of folds, and save each factor as [fold, fold, ...].
+
+    The erasers on the diagonal lack only one fold.
+    """
     from safetensors.numpy import save
 
     from analysis.methods.erasers import IncompleteErasureError, fit_concept_eraser

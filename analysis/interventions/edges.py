@@ -14,16 +14,27 @@ from ingest.model.language_model import Model
 from ingest.model.sites import Part, Site
 
 WEIGHT = 3
-"""Each head has three copies of the residual, so a batch takes far more memory than usual."""
+"""The memory that a pass with edges takes, as a multiple of a plain pass's. Each head then has
+three copies of the residual."""
 
 
 def edge_edits(
     model: Model, graph: Graph, ablated: np.ndarray, goal: Goal, where: batches.Positions
 ) -> tuple[list[Edit], list[Edit]]:
-    """The edits at the receivers, and those that note the senders' shifts for them.
+    """Build the engine edits that ablate some edges.
 
-    `ablated` [target, source] says along which edges a receiver gets the goal's write in place of
-    what the sender writes in this run.
+    An edit at each sender records its *shift*, which is the goal's output less the sender's output
+    in this run. An edit at each receiver adds the shifts of its ablated edges to what it reads.
+
+    Args:
+        model: The loaded model.
+        graph: Its nodes and edges.
+        ablated: A mask [target, source] of the edges to ablate.
+        goal: Gives the outputs that take the place of the senders' own.
+        where: The positions at which the edges are ablated.
+
+    Returns:
+        The edits at the receivers, and the edits at the senders.
     """
     writing, senders = model.writing, np.flatnonzero(ablated.any(0))
     weights, key = ablated[:, senders].astype(np.float32), object()
@@ -40,6 +51,7 @@ def edge_edits(
     linked = {"is_pointwise": True, "shares_notes": True}
 
     def noting(site: Site) -> Edit:
+        """Make the edit that records the shifts of a site's senders, and changes nothing."""
         heads = senders[slots[site]] - graph.writers_at(site).start
 
         def note(x: Tensor, cells: Cells) -> Tensor:
@@ -58,6 +70,7 @@ def edge_edits(
         return Edit(site, note, where, other, partners=partners, **linked)  # type: ignore[arg-type]
 
     def reading(reader: Reader) -> Edit:
+        """Make the edit that adds the recorded shifts to the inputs at one site."""
         count = senders.searchsorted(reader.sources)
         behind_norms = [site for site in normed if weights[reader.targets, slots[site]].any()]
 

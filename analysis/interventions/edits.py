@@ -1,6 +1,7 @@
-"""Edits as values: what is done to which names at which positions, and what its controls are.
+"""Edits as plain values, which say what is done to which parts at which positions.
 
-These need no loaded model. `applying.py` turns several of them into the engine's edits.
+Each kind of edit also knows how to draw its random controls. `applying.py` turns several of them
+into the engine's edits.
 """
 
 from __future__ import annotations
@@ -25,16 +26,18 @@ from store.run import Run
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Edit:
+    """The base of all kinds of edit. `at` has the positions at which it is made."""
+
     at: Positions = ALL
 
     @property
     def action(self) -> str:
-        """What it does, in words, without its positions."""
+        """What the edit does, in words and without its positions, as in "ablate mlp:3 to mean"."""
         raise NotImplementedError
 
     @property
     def meaning(self) -> Any:
-        """What a run records of it, beside its words and its positions."""
+        """What a run records in order to tell this edit from another with the same words."""
         raise NotImplementedError
 
     @property
@@ -44,7 +47,7 @@ class Edit:
 
     @property
     def sources(self) -> list[Run]:
-        """The runs that its vectors come from."""
+        """The stored runs that the edit's vectors come from, such as runs of probes."""
         return [signal.source for signal in getattr(self, "signals", ()) if signal.source]
 
     @property
@@ -53,10 +56,14 @@ class Edit:
 
     @property
     def reads_counterfactual(self) -> bool:
+        """Whether the edit needs the activations of the counterfactual."""
         return False
 
     def controls(self, count: int, seed: int, config: ModelConfig) -> list[Self]:
-        """Up to so many random edits like it. They depend on what it means, not on its spelling."""
+        """Draw up to `count` random edits of the same kind and size.
+
+        They depend on the seed and on what the edit does, and not on how its names were spelled.
+        """
         raise NotImplementedError
 
     def engine_edits(self, model: Any, documents: Any) -> list:
@@ -65,6 +72,7 @@ class Edit:
 
     @property
     def spec(self) -> list:
+        """The edit's part of a run's id."""
         return [self.action, self.meaning, self.at.spec]
 
 
@@ -89,14 +97,15 @@ class Ablation(Edit):
 
     signals: tuple[Signal, ...]
     to: str
-    """mean, zero, counterfactual or a number."""
+    """What they are set to: mean, zero, counterfactual or a number."""
     means: Mapping[Units, Mean] = field(default_factory=dict)
-    """For `to` mean: those of `units`, once they have been measured."""
+    """If `to` is mean, the means of `units`. It is empty until `with_means` has measured them."""
     turned: Mapping[Signal, np.ndarray] = field(default_factory=dict)
-    """In a control, random unit vectors [rank, width] for the signals that have no peers. The
-    activation moves as far as their ablation would move it, but along those."""
+    """In a control, random unit vectors [rank, width] for each signal that has no peers. Such a
+    signal is *turned*: the activation moves as far as ablating it would, but along these
+    vectors."""
     edges: np.ndarray | None = None
-    """[target, source]: edges that are too many to name."""
+    """A mask [target, source] of the edges to ablate, for when they are too many to name."""
 
     @property
     def action(self) -> str:
@@ -112,11 +121,11 @@ class Ablation(Edit):
 
     @property
     def nodes(self) -> list[Signal]:
-        """The signals that are no edges."""
+        """The signals other than edges."""
         return [signal for signal in self.signals if not isinstance(signal, Edge)]
 
     def edge_mask(self, graph: Graph) -> np.ndarray:
-        """[target, source]: the edges that it ablates."""
+        """Return the mask [target, source] of the edges that are ablated."""
         if self.edges is not None:
             return self.edges
         return graph.mask_of(signal for signal in self.signals if isinstance(signal, Edge))
@@ -126,7 +135,7 @@ class Ablation(Edit):
         return self.edges is not None or len(self.nodes) < len(self.signals)
 
     def units(self, config: ModelConfig) -> list[Units]:
-        """The sets of units whose means must be measured before it can run."""
+        """List the sets of units whose means must be measured before this ablation can run."""
         own = [Units(signal.site.all_heads, getattr(signal, "sae", None)) for signal in self.nodes]
         if self.has_edges:
             graph = Graph.of(config)
@@ -135,7 +144,7 @@ class Ablation(Edit):
         return own
 
     def controls(self, count: int, seed: int, config: ModelConfig) -> list[Self]:
-        """Heads, neurons, latents and edges give way to their peers. The rest is turned."""
+        """Replace heads, neurons, latents and edges by random peers, and turn all other signals."""
         draws = peers_of(self.signals, count, seed, config)
         lone = [signal for signal in self.signals if not draws or signal not in draws[0]]
         if any(isinstance(signal, Edge) for signal in lone):  # too few others are left to draw
@@ -150,15 +159,16 @@ class Ablation(Edit):
     def turns(
         self, count: int, seed: int, config: ModelConfig, signals: Iterable[Signal]
     ) -> list[Self]:
-        """Controls in which these signals move the activation as far, in random directions."""
+        """Draw controls in which these signals move the activation as far, in random directions."""
         units = random_units(signals, count, seed, config)
         return [replace(self, turned={s: own[n] for s, own in units.items()}) for n in range(count)]
 
 
 def swapping_prompts(config: ModelConfig, with_text: bool) -> Ablation:
-    """The model then predicts what it does in the counterfactual's own pass.
+    """Make the edit after which the model predicts what it would on the counterfactual.
 
-    `with_text` says that predictions inside the prompt count too, and not only those after it.
+    It takes the final residual from the counterfactual. If `with_text` is true it does so at every
+    position, and otherwise only from the prompt's last token on.
     """
     final = config.checkpoint.site(config.checkpoint.n_layers)
     at = ALL if with_text else Positions("the last token and the answers", last_onward)
@@ -167,13 +177,19 @@ def swapping_prompts(config: ModelConfig, with_text: bool) -> Ablation:
 
 @dataclass(frozen=True, eq=False)
 class Keeping(Ablation):
-    """Keep some nodes or edges, and ablate all others. `signals` are the ablated nodes."""
+    """Keep some nodes or edges, and ablate all others.
+
+    `kept` has the circuit. The inherited `signals` has the nodes outside it, which are ablated.
+    """
 
     kept: tuple[Signal, ...] = ()
 
     @classmethod
     def of(cls, kept: Iterable[Signal], to: str, at: Positions, config: ModelConfig) -> Self:
-        """A circuit of nodes always has the embedding, since it could do nothing without."""
+        """Build the edit that keeps a circuit, and sets all other nodes or edges to `to`.
+
+        A circuit of nodes always includes the embedding, since it could do nothing without it.
+        """
         kept = tuple(kept)
         has_edges = any(isinstance(signal, Edge) for signal in kept)
         nodes = [] if has_edges else Graph.of(config, with_edges=False).nodes[1:]
@@ -197,7 +213,7 @@ class Keeping(Ablation):
         return graph.exists & ~graph.mask_of(s for s in self.kept if isinstance(s, Edge))
 
     def controls(self, count: int, seed: int, config: ModelConfig) -> list[Self]:
-        """Random circuits of the same size."""
+        """Draw up to `count` different random circuits of the same size."""
         rng, graph = np.random.default_rng(seed), Graph.of(config, self.has_edges)
         size = len(self.kept) if self.has_edges else len(graph.nodes) - 1 - len(self.signals)
         nodes, circuits = graph.nodes[1:], {}
@@ -216,20 +232,20 @@ class Keeping(Ablation):
 
 @dataclass(frozen=True, eq=False)
 class Addition(Edit):
-    """Add vectors of one length."""
+    """Add a vector at each of some sites. All are multiplied by the same norm."""
 
     vectors: tuple[tuple[Site, np.ndarray], ...]
     """Each site with its vector: [width], or [passage, width] if each passage gets its own."""
     norm: float | None = 1.0
     """What the vectors are multiplied by. None until a default has been chosen."""
     signals: tuple[Scalar, ...] = ()
-    """Those whose directions the vectors are."""
+    """The signals whose directions the vectors are, if they have names."""
 
     @classmethod
     def of(
         cls, signals: Iterable[Scalar], norm: float | None, at: Positions, config: ModelConfig
     ) -> Self:
-        """Along each signal's direction."""
+        """Build the edit that adds each signal's direction, scaled to the length `norm`."""
         signals = tuple(signals)
         widths = config.widths([signal.site.name for signal in signals])
         vectors = [(s.site, s.direction(widths[s.site.name])) for s in signals]
@@ -245,6 +261,7 @@ class Addition(Edit):
         return [signal.meaning for signal in self.signals]
 
     def controls(self, count: int, seed: int, config: ModelConfig) -> list[Self]:
+        """Draw additions of random directions, at the same sites and with the same norm."""
         units = random_units(self.signals, count, seed, config)
         return [
             replace(self, vectors=tuple((s.site, units[s][n, 0]) for s in self.signals))
@@ -259,20 +276,24 @@ class Erasure(Edit):
     name: str
     site: Site
     factors: tuple[np.ndarray, np.ndarray, np.ndarray]
-    """left [eraser, width, rank], right [eraser, rank, width] and bias [eraser, width]."""
+    """The arrays left [eraser, width, rank], right [eraser, rank, width] and bias [eraser, width].
+    There is an eraser for each fold, or else only one."""
     digest: str = ""
-    """Of what it was fitted on."""
+    """Identifies the rows that the erasers were fitted on."""
     source: Run | None = None
     folds: Mapping[int, int] | None = None
-    """By sequence, the eraser that was fitted without it. None if there is only one."""
+    """For each sequence, the number of the eraser that was fitted without it. It is None if there
+    is only one eraser."""
     refits: tuple[tuple[np.ndarray, np.ndarray, np.ndarray], ...] = ()
-    """For each fold, the factors of erasers that were also fitted without that fold."""
+    """For each fold, the factors of erasers that were also fitted without that fold. They give the
+    replicates of the jackknife."""
     turned: np.ndarray | None = None
-    """In a control, random vectors [rank, width]. The activation moves as far, in their span."""
+    """In a control, random vectors [rank, width]. The activation then moves as far as the eraser
+    would move it, but within their span."""
 
     @classmethod
     def of(cls, name: str, site: Site, eraser: Any, **more: Any) -> Self:
-        """Build it from a `LeaceEraser` of the library concept-erasure."""
+        """Build the edit from a `LeaceEraser` of the library concept-erasure."""
         left, right, bias = (part.numpy()[None] for part in vars(eraser).values())
         return cls(name, site, (left, right, bias), **more)
 
@@ -289,6 +310,7 @@ class Erasure(Edit):
         return [self.source] if self.source else []
 
     def controls(self, count: int, seed: int, config: ModelConfig) -> list[Self]:
+        """Draw edits that move each activation as far as the eraser does, in a random subspace."""
         rng = np.random.default_rng([seed, *self.name.encode()])
         shape = self.factors[1].shape[1:]
         return [replace(self, turned=rng.standard_normal(shape)) for _ in range(count)]
@@ -299,10 +321,11 @@ class Knockout(Edit):
     """In some heads, bar the positions `at` from attending to the positions `keys`."""
 
     signals: tuple[Signal, ...]
-    """Heads, or whole blocks' attention."""
+    """The heads. A block's attention stands for all of its heads."""
     keys: Positions
     draw: tuple[int, int] | None = None
-    """In a control, the seed and the number by which as many other positions are chosen."""
+    """In a control, the seed and the draw's number. They choose equally many other positions, which
+    are barred in place of `keys`."""
 
     @property
     def action(self) -> str:
@@ -313,22 +336,25 @@ class Knockout(Edit):
         return self.keys.spec
 
     def controls(self, count: int, seed: int, config: ModelConfig) -> list[Self]:
+        """Draw knockouts that bar equally many other positions in the same heads."""
         return [replace(self, draw=(seed, number)) for number in range(count)]
 
 
 @dataclass(frozen=True, eq=False)
 class UserEdit(Edit):
-    """A user's function of a component's activations."""
+    """Replace a component's activations by what a user's function makes of them."""
 
     signal: Signal
     function: Callable
     described: dict[str, str]
-    """Its name and its source."""
+    """The function's name and source code, which the run records."""
     takes_other: bool
+    """Whether the function has a parameter `other` for the counterfactual's activations."""
     is_whole: bool
-    """Whether it gets one prompt's positions at a time, and may mix them."""
+    """Whether the function gets all of one prompt's positions at a time, and so may mix them."""
     turned: np.ndarray | None = None
-    """In a control, a random unit vector. The activation moves as far, along that."""
+    """In a control, a random unit vector. The activation then moves as far as the function would
+    move it, but along this vector."""
 
     @property
     def action(self) -> str:
@@ -343,5 +369,6 @@ class UserEdit(Edit):
         return self.takes_other
 
     def controls(self, count: int, seed: int, config: ModelConfig) -> list[Self]:
+        """Draw edits that move each activation as far as the function, in a random direction."""
         units = random_units([self.signal], count, seed, config)[self.signal]
         return [replace(self, turned=unit) for (unit,) in units]

@@ -1,4 +1,4 @@
-"""Apply several erasers of one site at once, each passage with those fitted without it."""
+"""Apply several erasers of one site at once. Each passage gets those fitted without it."""
 
 from collections.abc import Sequence
 
@@ -13,10 +13,14 @@ from ingest.model.engine.windows import Cells
 
 
 def erasing(erasures: Sequence[Erasure], sequences: np.ndarray) -> Change:
-    """One change after which no eraser finds anything left, whatever their order.
+    """Make one change after which none of the erasers finds anything left to erase.
 
-    For erasers that were fitted on the same rows, it is LEACE of all their labels together.
-    `sequences` [passage] are the passages' numbers in the corpus.
+    The result does not depend on their order. For erasers that were fitted on the same rows, it is
+    LEACE of all their labels together.
+
+    Args:
+        erasures: The erasures of one site.
+        sequences: Each passage's number in the corpus, by which its fold is looked up.
     """
     ordered = sorted(erasures, key=lambda erasure: erasure.name)
     folds = [[e.folds[s] if e.folds else 0 for e in ordered] for s in sequences.tolist()]
@@ -36,7 +40,12 @@ def erasing(erasures: Sequence[Erasure], sequences: np.ndarray) -> Change:
 
 
 def _joint(erasures: Sequence[Erasure], folds: np.ndarray) -> tuple[np.ndarray, ...]:
-    """right [rank, width], its product with the biases [rank], and left [width, rank]."""
+    """Combine one fold's eraser from each erasure into a single projection.
+
+    Returns:
+        The arrays right [rank, width], offset [rank] and left [width, rank], with which x becomes x
+        − (x rightᵀ − offset) leftᵀ.
+    """
     factors = [[part[fold] for part in e.factors] for e, fold in zip(erasures, folds, strict=True)]
     left = np.concatenate([own for own, _, _ in factors], axis=1)
     right = np.concatenate([own for _, own, _ in factors])

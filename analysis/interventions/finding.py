@@ -1,4 +1,4 @@
-"""Look up what a user's edits name, and make of them the interventions of a run."""
+"""Look up the names and positions in a user's requests, and turn those into interventions."""
 
 import uuid
 from collections.abc import Iterator, Sequence
@@ -53,20 +53,24 @@ class Intervention:
 
     edits: tuple[Edit, ...]
     norms: tuple[float, ...] = ()
-    """Those to try for the additions that have no norm of their own. Empty for the default."""
+    """The norms to try for the additions that have none of their own. If it is empty, defaults are
+    chosen from the site's median norm."""
     label: str | None = None
-    """The user's name for it."""
+    """The name that the user gave it with --name."""
 
     @property
     def words(self) -> str:
+        """What the views call it: the user's name for it, or else its edits in words."""
         return self.label or in_words(self.edits)
 
     @property
     def spec(self) -> list:
+        """The intervention's part of a run's id."""
         return [self.words, [edit.spec for edit in self.edits]]
 
     @property
     def swept(self) -> list[Addition]:
+        """The additions that have no norm of their own, and so are tried at each of `norms`."""
         return [edit for edit in self.edits if isinstance(edit, Addition) and edit.norm is None]
 
     def at_norm(self, norm: float | None = None) -> tuple[Edit, ...]:
@@ -77,7 +81,12 @@ class Intervention:
     def at_each_norm(
         self, task: Task, work: Work, stage: str
     ) -> Iterator[tuple[str, float | None, tuple[Edit, ...]]]:
-        """The name, the norm and the edits of each of its conditions."""
+        """Yield the name, the norm and the edits of each condition that this intervention gives.
+
+        With no swept addition there is one condition, whose norm is None. If default norms are
+        needed, the site's median norm is measured on `task`, and saved as the step `stage` of
+        `work`.
+        """
         if not (swept := self.swept):
             yield self.words, None, self.edits
             return
@@ -96,7 +105,10 @@ class Intervention:
 
 
 def with_noise(store: Folder, task: Task, requests: Sequence[Request], seed: int) -> Task:
-    """The task, with noisy counterfactuals if any are asked for."""
+    """Give the task noisy counterfactuals if a request asks for noise, or else return it as it is.
+
+    The noise has no scale yet. `with_noise_scale` measures that, since it needs the model.
+    """
     if not (spans := [name for own in requests if own.kind == "noise" for name in own.names]):
         return task
     at = find_positions(store, task.corpus, ",".join(spans))
@@ -106,7 +118,7 @@ def with_noise(store: Folder, task: Task, requests: Sequence[Request], seed: int
 
 
 def with_noise_scale(task: Task, work: Work) -> Task:
-    """The task, ready to be read."""
+    """Measure the scale of a task's noise, if it has any, and record it in the run's facts."""
     if (noise := task.noise) is None:
         return task
     scale = work.once("noise", lambda _: noise.scale_on(task.model_config.load(), task.rows))
@@ -122,9 +134,19 @@ def find_interventions(
     name: str | None = None,
     own_positions: Sequence[Positions] = (),
 ) -> list[Intervention]:
-    """One of all the edits together, or one for each name of those that are marked `each`.
+    """Resolve a command's requests into the interventions that it will measure.
 
-    `own_positions` are those that only this command knows.
+    Args:
+        store: The store, in which names are looked up.
+        task: The documents that will be edited.
+        requests: The edits as the user asked for them. Requests for noise are passed over.
+        probes: The id of the run from which to take probes, if the user named one.
+        name: The user's name for the condition.
+        own_positions: Positions that only this command has a name for, such as `reply`.
+
+    Returns:
+        One intervention that has all the edits. If some requests are marked `each`, there is
+        instead one for each of their names, together with all the unmarked edits.
     """
     known = {at.words: at for at in own_positions}
     positions = cache(lambda typed: known.get(typed) or find_positions(store, task.corpus, typed))
@@ -157,18 +179,22 @@ def find_interventions(
 
 
 def _rank(place: int, edit: Edit, requests: Sequence[Request]) -> tuple:
-    """Only a user's functions keep the order in which they were given."""
+    """Give the key by which edits are sorted. Only a user's functions keep their given order."""
     kind = requests[place].kind
     return _ORDER.index(kind), place if kind == "edit" else 0, edit.action, edit.at.words
 
 
 def edits_of(interventions: Sequence[Intervention]) -> list[Edit]:
+    """List the edits of all these interventions."""
     return [edit for intervention in interventions for edit in intervention.edits]
 
 
 def editable(task: Task, edits: Sequence[Edit]) -> Task:
-    """Only the documents that have all the positions which these edits need, and that none of
-    their subspaces was trained on."""
+    """Narrow a task to the documents in which these edits can be made and fairly scored.
+
+    A document must have all the positions that the edits need, and none of their subspaces may have
+    been trained on it.
+    """
     for source in dict.fromkeys(source for edit in edits for source in edit.sources):
         task = task.without_fitted(source)
     keys = [edit.keys for edit in edits if isinstance(edit, Knockout)]
@@ -178,13 +204,19 @@ def editable(task: Task, edits: Sequence[Edit]) -> Task:
 
 
 def inputs_of(task: Task, edits: Sequence[Edit]) -> dict[str, Run]:
-    """The corpus comes first, which makes it the run's own."""
+    """Name the runs that an experiment with these edits stands on.
+
+    The corpus comes first, because a run belongs to the corpus of its first input.
+    """
     sources = [run for edit in edits for run in edit.sources]
     return {"corpus": task.corpus} | {f"source {run.id}": run for run in sources}
 
 
 def nonce_for(edits: Sequence[Edit], metrics: Sequence[Metric]) -> dict[str, Any]:
-    """What keeps a run that was given a function from being reused: nobody can hash a closure."""
+    """Return a random entry for a run's spec if an edit or a metric is a user's function.
+
+    A function may depend on anything, so such a run must never be reused.
+    """
     has_function = any(isinstance(e, UserEdit) for e in edits) or any(m.function for m in metrics)
     return {NONCE: uuid.uuid4().hex} if has_function else {}
 
@@ -197,7 +229,11 @@ def _edits_of(
     keys: Positions,
     probes: str | None,
 ) -> list[list[Edit]]:
-    """A list of edits for each of the request's names if it is marked `each`, or else one list."""
+    """Resolve one request into lists of edits.
+
+    A request that is marked `each` gives a list for each of its names, and any other gives one
+    list.
+    """
     config = task.model_config
     if request.kind == "erase":
         checkpoint, listed = config.checkpoint, listed_names(store, task.corpus, request.names)
@@ -218,6 +254,7 @@ def _edits_of(
 def _edit(
     task: Task, request: Request, signals: tuple[Signal, ...], at: Positions, keys: Positions
 ) -> list[Edit]:
+    """Build the edits that a request makes of these signals, and refuse signals of a wrong kind."""
     config, kinds = task.model_config, {signal.kind for signal in signals}
     if request.kind == "ablate":
         return [Ablation(signals, request.to, at=at)]
@@ -244,6 +281,7 @@ def _edit(
 
 
 def _whole_vectors(signals: Sequence[Signal], who: str) -> Sequence[Signal]:
+    """Return the signals, after checking that each is a whole vector and not a part of one."""
     for signal in signals:
         if not isinstance(signal, Component | Query | Key | Value):
             raise UserError(f"{who} needs a site such as residual:5 or mlp:3, not {signal.name}.")
@@ -251,7 +289,10 @@ def _whole_vectors(signals: Sequence[Signal], who: str) -> Sequence[Signal]:
 
 
 def _own_vectors(request: Request, components: Sequence[Signal], task: Task) -> list[Signal]:
-    """The user's array at each site. For a head, it has that head's width."""
+    """Make a direction or a subspace of the user's array, at each of the components.
+
+    An array for a head has that head's width, and is padded with zeros for the other heads.
+    """
     import numpy as np
 
     config, signals = task.model_config, []
@@ -270,6 +311,7 @@ def _own_vectors(request: Request, components: Sequence[Signal], task: Task) -> 
 def _erasure(
     store: Folder, task: Task, typed: str, at: Positions | None, probes: str | None
 ) -> Erasure:
+    """Build the erasure of a name. A label's erasers are fitted, and a feature's is looked up."""
     name, config = parse(typed), task.model_config
     if name.kind != "probe":
         raise UserError(f"--erase takes a label, as label:NAME@DEPTH. For {typed}, use --ablate.")

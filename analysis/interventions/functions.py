@@ -30,7 +30,14 @@ def describe_function(function: Callable) -> dict[str, str]:
 def parameters_of(
     function: Callable, who: str, offered: Sequence[str], positional: int = 0
 ) -> set[str]:
-    """Find the `offered` keywords that a function takes after its positional arguments."""
+    """Find which of the offered keywords a user's function takes, and refuse any other need.
+
+    Args:
+        function: The user's function or torch module.
+        who: What to call it in an error message.
+        offered: The keywords that residb can pass to it.
+        positional: The number of arguments that residb passes before those.
+    """
     try:
         signature = inspect.signature(getattr(function, "forward", function))
     except ValueError:  # torch's built-in functions have none
@@ -45,7 +52,11 @@ def parameters_of(
 
 
 def as_tensor(result: Any, like: Tensor, who: str, expected: str) -> Tensor:
-    """What a function returned, on the device and in the type of `like`, if it has that shape."""
+    """Check what a user's function returned, and move it to the device and type of `like`.
+
+    It must have the shape of `like`. `who` names the function in the error message, and `expected`
+    describes that shape.
+    """
     import torch
 
     if isinstance(result, np.ndarray) and result.dtype.kind in "fiub":

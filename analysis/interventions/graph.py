@@ -1,4 +1,8 @@
-"""A model as a graph: who writes to the residual, and who reads each of those writes."""
+"""A model as a graph of the parts that write to the residual, and the inputs that read it.
+
+A *writer*, node or source is the embedding, a head or an MLP. A *target* is a head's query, key or
+value, an MLP's input, or the logits. An edge leads from each writer to each later target.
+"""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -18,12 +22,13 @@ INPUTS = ("query", "key", "value")
 
 @dataclass(frozen=True)
 class Edge(Signal):
-    """What one node writes, as one later input reads it. Its site is that input."""
+    """One node's output as one later input reads it. The edge's site is that input."""
 
     kind = "edge"
     sender: int
+    """The node's index in `Graph.writers`."""
     receiver: int
-    """Their numbers among a `Graph`'s writers and targets."""
+    """The input's index in `Graph.targets`."""
 
     @cached_property
     def meaning(self) -> str:
@@ -32,20 +37,23 @@ class Edge(Signal):
 
 @dataclass(frozen=True)
 class Reader:
-    """A site whose `targets` each read the first `sources` of the graph's writers."""
+    """The targets that lie at one site, such as the queries of all of a block's heads."""
 
     site: Site
     targets: slice
+    """Their indices in `Graph.targets`."""
     sources: int
+    """The number of writers that come before them. Each target reads all of those."""
 
 
 @dataclass(frozen=True)
 class Graph:
-    """The writers are the embedding, and then each block's heads and its MLP."""
+    """The writers and targets of a model of a given shape, and the edges between them."""
 
     blocks: int
     heads: int
     parallel_mlp: bool
+    """Whether a block's MLP runs beside its heads, and so does not read them."""
     mixers: tuple[int, ...] = ()
     """The blocks of a hybrid model that have one mixer in place of heads. They have no edges."""
 
@@ -75,14 +83,16 @@ class Graph:
         return [*names, "logits"]
 
     def reader_of(self, target: int) -> Reader:
+        """Find the reader that holds a target, given that target's index."""
         return next(reader for reader in self.readers if target < reader.targets.stop)
 
     def edge(self, sender: int, receiver: int) -> Edge:
+        """Build the edge from a writer to a target, given their indices."""
         name = f"{self.writers[sender]}->{self.targets[receiver]}"
         return Edge(name, self.reader_of(receiver).site, sender, receiver)
 
     def mask_of(self, edges: Iterable[Edge]) -> np.ndarray:
-        """[target, source]: true at these edges."""
+        """Return a mask [target, source] that is true at these edges."""
         mask = np.zeros_like(self.exists)
         for edge in edges:
             mask[edge.receiver, edge.sender] = True
@@ -90,7 +100,7 @@ class Graph:
 
     @cached_property
     def nodes(self) -> list[Signal]:
-        """The writers."""
+        """The writers in the order of the pass: the embedding, then each block's heads and MLP."""
         nodes: list[Signal] = [Embedding("embedding", Site(0, Part.INPUT))]
         for block in range(self.blocks):
             if block in self.mixers:
@@ -102,14 +112,16 @@ class Graph:
 
     @cached_property
     def writers(self) -> list[str]:
+        """The names of the nodes."""
         return [node.name for node in self.nodes]
 
     def writers_at(self, site: Site) -> slice:
-        """The nodes that write this site, which is the first residual or a block's heads or MLP."""
+        """Find the indices of the nodes at a site: a block's heads, its MLP, or the embedding."""
         return self._writers_by_site.get(site, slice(0, 1))
 
     @property
     def writing_sites(self) -> list[Site]:
+        """The sites of the nodes, each once. The heads of a block share one."""
         return [*self._writers_by_site]
 
     @cached_property
@@ -120,6 +132,7 @@ class Graph:
 
     @cached_property
     def readers(self) -> list[Reader]:
+        """The readers in the order of the pass. The last holds the logits."""
         listed = []
         for block in range(self.blocks):
             before = 1 + block * (self.heads + 1)
@@ -141,7 +154,7 @@ class Graph:
         return np.arange(len(self.writers)) < np.array(counts)[:, None]
 
     def parts(self, level: str) -> pl.DataFrame:
-        """source, target and input of each node or edge."""
+        """List all nodes or all edges, with the columns source, target and input."""
         if level == "nodes":
             nothing = pl.lit(None, pl.String)
             return pl.DataFrame({"source": self.writers}).with_columns(
@@ -161,4 +174,4 @@ class Graph:
 
 
 _graph = cache(Graph)
-"""A graph works out its names and edges once, however many conditions ask for it."""
+"""Builds each graph once, so that its names and edges are not worked out for every condition."""

@@ -30,6 +30,7 @@ def knockout_edits(model: Model, documents: Documents, knockout: Knockout) -> li
         _require_a_key(batch, queries, keys, window, documents)
 
     def barring(block: int) -> Edit:
+        """Make the edit that sets the barred scores of one block's heads to −∞."""
         def change(scores: Tensor, cells: Cells) -> Tensor:
             barred = cells.window.put(cells.window.at_keys(cells.window.batch.mask(keys)))
             mask = cells.constant(heads[block]) & barred[:, None]
@@ -41,9 +42,11 @@ def knockout_edits(model: Model, documents: Documents, knockout: Knockout) -> li
 
 
 def _others(documents: Documents, knockout: Knockout) -> batches.Positions:
-    """In each passage, as many other positions that the edited ones can see.
+    """Draw the positions that a control bars in place of the knockout's keys.
 
-    The first token is never among them: heads rest on it, and a row needs one key to be left.
+    Each passage gets as many as it has keys, from among those that the edited positions can see.
+    The first token is never drawn, since heads rest their attention on it, and since every query
+    needs at least one key.
     """
     assert knockout.draw
     passages = documents.passages
@@ -66,6 +69,10 @@ def _require_a_key(
     window: int | None,
     documents: Documents,
 ) -> None:
+    """Refuse a knockout that would leave some position with nothing to attend to.
+
+    `window` is the size of the model's sliding attention window, if it has one.
+    """
     open_keys = (~batch.mask(keys)).cumsum(1)
     if window and window < open_keys.shape[1]:
         open_keys[:, window:] -= open_keys[:, :-window].copy()
@@ -82,7 +89,10 @@ def _require_scores(model: Model, block: int) -> None:
 
 
 def _heeds_scores(model: Model, block: int) -> bool:
-    """Whether a change to the scores reaches the output, which TransformerLens does not promise."""
+    """Test whether changing a block's attention scores changes the model's output.
+
+    TransformerLens does not promise that for every model that has the hook.
+    """
     site = Site(block, Part.SCORES)
     if not model.has(site):
         return False

@@ -27,6 +27,8 @@ LABEL_ERASURE = Kind("label_erasure", latest_by=("site",), overlapping=False)
 
 @dataclass(frozen=True)
 class LabelEraser:
+    """Says where a stored eraser is: its run, the label's name as a feature, and its site."""
+
     run: Run
     feature: str
     site: Site
@@ -40,7 +42,10 @@ def label_eraser(
     site: Site,
     probes: str | None = None,
 ) -> LabelEraser:
-    """`feature` is label:LABEL. With a class after it, all classes are still erased."""
+    """Fit and store the eraser of a label at a site, or find the run that already has it.
+
+    `feature` is written label:LABEL. If a class follows the label, all classes are still erased.
+    """
     label = label_of(feature)
     dataset = labelled_rows(store, corpus, label, probes)
     rows, name = dataset.rows, f"{LABEL_PREFIX}{label}"
@@ -63,9 +68,11 @@ def label_eraser(
 
 
 def labelled_rows(store: Folder, corpus: Run, label: str, probes: str | None) -> Dataset:
-    """The rows of a label: a column of the corpus, or else what a probe of that name took it for.
+    """Read the rows that have a label.
 
-    Only the label's definition comes from a probe, and none of its settings. `probes` names one.
+    The label is a column of the corpus, or else the query or column that a probe of that name was
+    fitted on. Only its definition comes from the probe, and none of the probe's settings. If there
+    are several definitions, `probes` must name the run of one.
     """
     runs = [store.get(probes)] if probes else store.current("labels")
     runs = [run for run in runs if run.kind == "labels" and run.spec["label"] == label]
@@ -97,7 +104,11 @@ def labelled_rows(store: Folder, corpus: Run, label: str, probes: str | None) ->
 
 
 def _fit(shard: Shard, dataset: Dataset, x: np.ndarray, name: str, devices: str | None) -> None:
-    """Store the eraser of all rows, and what a probe finds after one of only half of them."""
+    """Store the eraser of all rows, with a measure of how well such an eraser works.
+
+    For that measure, a second eraser is fitted on half of the rows. A probe is trained on another
+    quarter and scored on the last, both with and without that eraser.
+    """
     import torch
     from sklearn.metrics import f1_score
 

@@ -32,6 +32,7 @@ BOTH_WAYS = (-0.5, -0.25, 0.25, 0.5)
 MOST_NATS = 0.5
 """How far the default norm of `usage steer` may move the predictions, as a mean KL divergence."""
 _DOWNWARDS = 2 ** -(np.arange(13) / 2)
+"""The lengths that `usage steer` tries, as shares of the site's median norm, the longest first."""
 _TRIAL_SEQUENCES, _TRIAL_TOKENS = 8, 24
 
 
@@ -44,14 +45,16 @@ def median_norm_at(model: Model, passages: Passages, site: Site) -> float:
 
 
 def rounded(median: float, shares: np.ndarray | tuple[float, ...], digits: int) -> list[float]:
-    """These shares of a median norm, each with so many significant digits."""
+    """Multiply a median norm by each share, and round the products to some significant digits."""
     return [float(f"{median * share:.{digits}g}") for share in shares]
 
 
 def readable_norm(config: ModelConfig, corpus: Run, addition: Addition) -> float:
-    """The longest of `_DOWNWARDS` that moves training text's predictions by `MOST_NATS` at most.
+    """Choose the longest norm at which adding a vector leaves the model's text readable.
 
-    The vector is added in the second half of each text, as it is while a prompt is continued.
+    That is the longest of `_DOWNWARDS` that moves the predictions on some training text by at most
+    `MOST_NATS`. The vector is added in the second half of each text, as it is while a prompt is
+    continued.
     """
     texts = shuffled(corpus, "train", 0).head(_TRIAL_SEQUENCES).sort("sequence")
     rows = every_position(corpus, texts).filter(pl.col("position") < _TRIAL_TOKENS)

@@ -24,18 +24,22 @@ if TYPE_CHECKING:
     from ingest.model.language_model import Model
 
 MEAN_PROMPTS, MEAN_TOKENS = 1000, 50_000
+"""The most prompts that a mean is taken over, and about the most tokens."""
 
 
 @dataclass(frozen=True)
 class Mean:
-    """Of `Units.with_error`. The first token that a model reads is unlike any other, and so has
-    a mean of its own. Where one of the two is None, those positions stay as they are."""
+    """The mean of some units' values, in the form that `Units.with_error` gives them.
+
+    The first token that a model reads is unlike any other, so it has the mean `first`, and all
+    later tokens have the mean `rest`. If one of the two is None, those positions stay as they are.
+    """
 
     first: np.ndarray | None
     rest: np.ndarray | None
 
     def in_place_of(self, own: Tensor, cells: Cells) -> Tensor:
-        """The mean for each cell of `own` [line, column, unit]."""
+        """Return the means that take the place of the values `own` [line, column, unit]."""
         import torch
 
         first, rest = (own if v is None else cells.constant(v) for v in (self.first, self.rest))
@@ -48,14 +52,17 @@ def _first_token(batch: Batch) -> np.ndarray:
 
 
 def sample_of(task: Task, with_text: bool = False) -> Prompts:
-    """All the prompts of a small task, and evenly spaced ones of a large one."""
+    """Choose the prompts over which to measure means and norms.
+
+    They are all the prompts of a small task, and evenly spaced ones of a large task.
+    """
     count = min(len(task.rows), MEAN_PROMPTS, max(20, MEAN_TOKENS * len(task.rows) // task.tokens))
     chosen = np.unique(np.linspace(0, len(task.rows) - 1, count).astype(int))
     return Prompts(task, task.rows[chosen], with_text=with_text)
 
 
 def require_several_prompts(task: Task) -> None:
-    """The mean of one prompt is that prompt, so putting it in place would show nothing."""
+    """Refuse to ablate to the mean on a task of one prompt, where that would change nothing."""
     if task.has_prompts and task.rows.select(pl.col("prompt").n_unique()).item() < 2:
         raise UserError(
             "A mean over one prompt is that prompt's own value. Add prompts, or give the task a "
@@ -66,7 +73,10 @@ def require_several_prompts(task: Task) -> None:
 def means_at(
     model: Model, documents: Documents, at: Positions, units: Sequence[Units]
 ) -> dict[Units, Mean]:
-    """Over these positions of the documents. A BOS token is the same in all, and has no mean."""
+    """Measure the mean of each set of units over some positions of the documents.
+
+    A BOS token is left out. It is the same in all documents, so ablating it would change nothing.
+    """
     batch = Batch(documents.passages, np.arange(len(documents.passages)), model.bos)
     chosen = batch.mask(documents.where(at)) & (batch.positions >= 0)
     by_role = []
@@ -79,7 +89,7 @@ def means_at(
 
 
 def mean_of_rows(model: Model, passages: Passages, units: Sequence[Units]) -> list:
-    """For each of the units, the mean [unit] of `Units.with_error` over the passages' rows."""
+    """Measure the mean [unit] of each set of units over the rows of the passages."""
     from ingest.model.engine.readouts import Readout
     from ingest.model.language_model import INTACT
 

@@ -1,4 +1,4 @@
-"""On these documents, make these edits, and read these metrics, beside these controls."""
+"""Run documents under some conditions and their controls, and read metrics from each run."""
 
 from __future__ import annotations
 
@@ -18,17 +18,18 @@ from ingest.model.config import ModelConfig
 
 @dataclass(frozen=True)
 class Condition:
-    """Edits that are made together."""
+    """A named set of edits that are made together, or one of its controls."""
 
     name: str
     edits: tuple[Edit, ...] = ()
     control: str = "none"
-    """none for the result itself, random for a random control, or refit for a replicate of the
-    jackknife over whatever was fitted."""
+    """It is none for the result itself, and random for a random control. It is refit for one
+    replicate of the jackknife over an eraser's fit."""
     draw: int = 0
+    """The number of the random control, or of the fold that the replicate leaves out."""
 
     def with_controls(self, count: int, seed: int, config: ModelConfig) -> list[Condition]:
-        """Itself, then up to so many random controls, and then any refits."""
+        """List this condition, then up to `count` random controls, and then any refits."""
         draws = zip(*(edit.controls(count, seed, config) for edit in self.edits), strict=False)
         randoms = [Condition(self.name, edits, "random", n) for n, edits in enumerate(draws)]
         folds = max((len(e.refits) for e in self.edits if isinstance(e, Erasure)), default=0)
@@ -43,6 +44,7 @@ INTACT = Condition("intact")
 
 
 def _refitted(edit: Edit, fold: int) -> Edit:
+    """Give a cross-fitted erasure the erasers that also lack this fold, and keep any other edit."""
     is_fitted = isinstance(edit, Erasure) and edit.refits
     return replace(edit, factors=edit.refits[fold]) if is_fitted else edit  # type: ignore[attr-defined,call-arg]
 
@@ -50,7 +52,10 @@ def _refitted(edit: Edit, fold: int) -> Edit:
 def with_means(
     conditions: Sequence[Condition], sample: Documents, config: ModelConfig
 ) -> list[Condition]:
-    """The same conditions, where each ablation to the mean has its means over the `sample`."""
+    """Measure the means that the conditions' ablations need, and return conditions that have them.
+
+    The means are taken over the documents of `sample`, at each ablation's own positions.
+    """
     needed: dict[Positions, dict] = {}
     for edit in (edit for condition in conditions for edit in condition.edits):
         if isinstance(edit, Ablation) and edit.to == "mean":
@@ -69,7 +74,10 @@ def measured(
     conditions: Sequence[Condition],
     metrics: Sequence[Metric],
 ) -> list[np.ndarray]:
-    """Run the documents under each condition. Each metric gives [condition, row, ...]."""
+    """Run the documents under each condition, and return an array for each metric.
+
+    An array is [condition, row, ...], with the rows of `documents.rows`.
+    """
     from analysis.interventions.applying import engine_edits
     from analysis.interventions.edges import WEIGHT
 
@@ -88,10 +96,18 @@ def measure(
     metrics: Sequence[Metric],
     keys: Sequence[str],
 ) -> pl.DataFrame:
-    """A row for each of the documents' rows under each condition.
+    """Run the documents under each condition, and return the metrics as a frame.
 
-    It has the columns `keys` of the documents' rows, then condition, control and draw, and then one
-    for each value of each metric.
+    Args:
+        config: The model.
+        documents: The texts to read.
+        conditions: The edits to make, with their means already measured.
+        metrics: What to read from each run.
+        keys: The columns of `documents.rows` to copy into the frame.
+
+    Returns:
+        A row for each condition and each of the documents' rows. Its columns are condition, control
+        and draw, then the `keys`, and then each value of each metric.
     """
     columns: dict[str, np.ndarray] = {}
     for metric, values in zip(
@@ -106,9 +122,11 @@ def measure(
 
 
 def with_changes(rows: pl.DataFrame, column: str) -> pl.DataFrame:
-    """Rows of `measure` whose first condition is the intact one, without those of that condition.
+    """Compare each edited condition of a frame from `measure` with the intact one.
 
-    `column` then has the intact model's value, and `change` how far the condition moves it.
+    The intact condition must come first, and its rows are dropped. In the rows that remain,
+    `column` holds the intact model's value, and a new column `change` holds how far the condition
+    moves it.
     """
     count = len(rows.filter(condition=INTACT.name))
     intact = np.tile(rows[column][:count], len(rows) // count - 1)

@@ -26,29 +26,38 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Metric:
+    """A quantity that is read from the model's predictions for each document or position."""
+
     name: str
     reader: Callable[[Model, Any], Readout]
-    """From the model and the documents to the readout of its values."""
+    """Takes the model and the documents, and returns the readout that computes the metric."""
     columns: tuple[str, ...] = ()
     """The names of its values, if each result has several."""
     of_scores: Callable[[Scores], Tensor] | None = None
-    """The same metric, if it follows from the probabilities of answers and foils alone."""
+    """Computes the metric from `Scores` alone, if that is possible. A model of trigram counts is
+    scored through this."""
     needs: frozenset[str] = frozenset()
-    """Any of answers, foils, intact (the unedited prediction) and text (every position)."""
+    """What the metric needs: any of answers, foils, intact (the unedited prediction) and text (a
+    prediction at every position)."""
     smooth_twin: str | None = None
     """If it has no gradient, the name of a metric that has one and would do."""
     function: dict[str, str] | None = None
-    """What a run records of a user's function."""
+    """If the metric is a user's function, its name and source code, which the run records."""
 
     @property
     def spec(self) -> Any:
+        """The metric's part of a run's id."""
         return self.function or self.name
 
     def readout(self, model: Model, documents: Any) -> Readout:
+        """Build the engine's readout of this metric for these documents."""
         return self.reader(model, documents)
 
     def require_gradient(self, method: str, at_intact: bool) -> None:
-        """Refuse a method that needs a gradient where this metric has none."""
+        """Refuse a method of estimation if this metric has no gradient for it.
+
+        `at_intact` says that the method takes its gradient at the intact model.
+        """
         is_flat = self.name == "kl" and at_intact  # the intact model is its minimum
         if self.smooth_twin or is_flat:
             other = (
@@ -62,6 +71,7 @@ class Metric:
 def _of_prompts(
     value: Callable[[Predictions], Tensor], needs: frozenset[str], model: Model, prompts: Prompts
 ) -> Readout:
+    """Build a readout that gives one value for each prompt, from the batch's `Predictions`."""
     from analysis.interventions.answers import Predictions
     from ingest.model.engine.readouts import Readout
 
@@ -76,22 +86,24 @@ def _of_prompts(
 
 
 def _metric(name: str, value: Callable[[Predictions], Tensor], *needs: str, **more: Any) -> Metric:
+    """Declare a metric that is a function of `Predictions`."""
     reader = partial(_of_prompts, value, frozenset(needs))
     return Metric(name, reader, needs=frozenset(needs), **more)
 
 
 def _of_scores(name: str, value: Callable[[Scores], Tensor], *needs: str, **more: Any) -> Metric:
+    """Declare a metric that is a function of the log-probabilities of answers and foils."""
     return _metric(name, lambda p: value(p.scores), "answers", *needs, of_scores=value, **more)
 
 
 def _of_contest(name: str, value: Callable[[Scores], Tensor], *needs: str, **more: Any) -> Metric:
-    """A metric that only compares answers with foils."""
+    """Declare a metric that only compares answers with foils, and so may skip the softmax."""
     return _metric(name, lambda p: value(p.contest), "answers", *needs, of_scores=value, **more)
 
 
 MARGIN = _of_contest("margin", lambda s: s.margin)
 FOIL_LOSS = _of_scores("foil loss", lambda s: -s.foil, "foils")
-"""What a trained swap lowers."""
+"""−log P(foil), which is the loss that `interchange` trains a subspace to lower."""
 NAMED = {
     metric.name: metric
     for metric in (
@@ -110,7 +122,7 @@ NAMED = {
 
 
 def all_scores(scores: Scores) -> Tensor:
-    """[copy, prompt, 4]: the values of `SCORES`."""
+    """Stack the four columns of `SCORES` as [copy, prompt, 4]."""
     import torch
 
     return torch.stack([scores.answer, scores.foil, scores.margin, scores.is_correct.float()], -1)
@@ -120,7 +132,7 @@ SCORES = replace(
     _of_scores("scores", all_scores),
     columns=("answer_logprob", "foil_logprob", "task_margin", "correct"),
 )
-"""What is stored of a task beside any metric."""
+"""The values that are stored for every prompt of a task, whichever metrics were asked for."""
 
 
 def _token_loss(model: Model, tokens: Tokens) -> Readout:
@@ -194,7 +206,11 @@ def prompts_for(
     role: Any = "prompt",
     is_paired: bool = False,
 ) -> Prompts:
-    """The rows, read as far as these metrics need."""
+    """Prepare some rows of a task for the model, so that these metrics can be read from them.
+
+    A metric may need predictions inside the prompt, or a run of the other text. The arguments
+    `role` and `is_paired` are those of `Prompts`.
+    """
     needs = {need for metric in metrics for need in metric.needs}
     with_text = "text" in needs or (
         not task.has_answers and NAMED["kl"].name in [m.name for m in metrics]
@@ -204,6 +220,7 @@ def prompts_for(
 
 
 def _of_function(store: Folder, task: Task, function: Callable) -> Metric:
+    """Make a metric of a user's function, which goes by the function's name."""
     described = describe_function(function)
     name = described["name"]
     if name in NAMED or name in SCORES.columns:
@@ -217,7 +234,7 @@ def _of_function(store: Folder, task: Task, function: Callable) -> Metric:
 
 
 def _columns(store: Folder, task: Task) -> pl.DataFrame:
-    """`document`, and the columns that its file has beside the text."""
+    """Read the columns that the task's file has beside the text, with a column `document`."""
     import json
 
     rows = select(store, "SELECT document, fields FROM documents", corpus=task.corpus.corpus)
@@ -228,7 +245,7 @@ def _columns(store: Folder, task: Task) -> pl.DataFrame:
 def _call(
     function: Callable, name: str, wanted: set[str], columns: pl.DataFrame | None, seen: Predictions
 ) -> Tensor:
-    """[copy, line]: the user's function of each copy's predictions at the last token."""
+    """Call a user's metric on each copy's predictions at the last token, giving [copy, line]."""
     import torch
 
     given: dict[str, Any] = {}

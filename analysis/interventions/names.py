@@ -32,7 +32,10 @@ def find_names(
 
 
 def find_receivers(graph: Graph, typed: str) -> list[int]:
-    """The numbers of the graph's targets that a name stands for. A head stands for its three."""
+    """Find the indices in `graph.targets` of the inputs that a name stands for.
+
+    A head's name stands for its query, its key and its value.
+    """
     names = _with_heads_for_attention(graph, typed)
     names = [f"{name}.{end}" for name in names if _is_head(name) for end in "qkv"] or names
     for name in names:
@@ -61,6 +64,7 @@ def _edges(graph: Graph, typed: str) -> list[Edge]:
 
 
 def _with_heads_for_attention(graph: Graph, typed: str) -> list[str]:
+    """Expand a name's stars and ranges. A block's attention stands for all of its heads."""
     as_heads = re.sub(r"^attention:(.*)", r"head:\1.*", typed)
     return expanded(as_heads, graph.blocks, graph.heads)
 

@@ -16,6 +16,7 @@ Names = Annotated[list[str], TokenText]
 
 
 def require_randoms(count: int, least: int = 0) -> None:
+    """Refuse a value of --randoms that is below `least`, or above the limit."""
     if not least <= count <= MOST_RANDOMS:
         raise UserError(f"--randoms must be from {least} to {MOST_RANDOMS:,}, not {count}.")
 
@@ -46,7 +47,7 @@ class AblateOptions:
 
     @property
     def requests(self) -> list[Request]:
-        """All the edits that were asked for."""
+        """The edits that the flags and `edits` ask for."""
         if self.to != "mean" and not self.ablate:
             raise UserError("--to goes with --ablate.")
         listed = [requests.ablate(self.ablate, to=self.to)] if self.ablate else []

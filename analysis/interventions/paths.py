@@ -33,16 +33,18 @@ def receivers_after(graph: Graph, sender: Site, receivers: tuple[int, ...]) -> l
 
 @dataclass(frozen=True, eq=False)
 class PathPatch(Edit):
-    """Each receiver reads the intact residual, plus the ablation's change of the sender.
+    """Ablate one component, but let only some receivers see the change.
 
-    So no receiver sees what the change does by way of another receiver. Nothing before the
+    Each receiver reads the intact residual, plus the change that the ablation makes to the sender's
+    output. So no receiver sees what that change does by way of another receiver. Nothing before the
     receivers changes, and the model runs only from the first of them on.
     """
 
     sender: Ablation
-    """Of one component."""
+    """The ablation of one component, whose change is sent."""
     graph: Graph
     receivers: tuple[int, ...]
+    """The indices in `graph.targets` of the inputs that get the change."""
     through_mlps: bool
     """Whether the MLPs between pass the change on, while all other heads stay as they were."""
 
@@ -64,7 +66,10 @@ class PathPatch(Edit):
         first_mlp = site.depth + 1 if skips_own_mlp else site.depth
 
         def shift(cells: Cells, before: int) -> Tensor:
-            """[line, column, d_model]: how far the residual has moved ahead of this block's MLP."""
+            """Compute how far the residual [line, column, d_model] has moved before a block's MLP.
+
+            The result is kept, so that the next receiver goes on from that block.
+            """
             key = self, cells.window
             if key not in cells.notes:
                 own = cells.intact(site)
@@ -81,6 +86,7 @@ class PathPatch(Edit):
             return moved
 
         def receiving(target: int) -> engine.Edit:
+            """Make the edit that gives one receiver its shifted input."""
             reader = graph.reader_of(target)
             head = target - reader.targets.start if reader.site.part in HEAD_INPUTS else None
             read = reader.site if head is None else Site(reader.site.block, Part.INPUT)

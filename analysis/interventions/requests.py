@@ -14,7 +14,7 @@ from typing import Any, Literal
 from store.errors import UserError
 
 NUMBER = r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]{1,2})?"
-"""What --to takes as a value."""
+"""The pattern of the numbers that --to takes."""
 Names = str | Iterable[str]
 
 
@@ -32,7 +32,9 @@ class Request:
     """A user's own array, which is added or ablated at the sites that `names` name."""
     function: Callable | None = None
     is_whole: bool = False
+    """Whether `function` gets all of one prompt's positions at a time."""
     is_each: bool = False
+    """Whether each name gets a condition of its own."""
 
     def __post_init__(self) -> None:
         if not self.names or not all(isinstance(name, str) for name in self.names):
@@ -103,14 +105,14 @@ def edit(site: Names, function: Callable, *, at: str | None = None, whole: bool 
 
 
 def each(request: Request) -> Request:
-    """One condition for each of an edit's names, in place of all together."""
+    """Make one condition for each of an edit's names, in place of editing all together."""
     if not isinstance(request, Request):
         raise UserError('each takes an edit, as in residb.each(residb.ablate("head:9.*")).')
     return replace(request, is_each=True)
 
 
 def setting_of(to: str | float) -> str:
-    """What --to names, in one spelling."""
+    """Check a value of --to, and spell it in one way, so that 1 and 1.0 give the same run."""
     if to in ("mean", "zero", "counterfactual"):
         return str(to)
     if not re.fullmatch(NUMBER, str(to)):
@@ -119,10 +121,12 @@ def setting_of(to: str | float) -> str:
 
 
 def _listed(names: Any) -> tuple:
+    """Turn one name, or any iterable of names, into a tuple."""
     return tuple(names) if isinstance(names, Iterable) and not isinstance(names, str) else (names,)
 
 
 def _named_or_given(what: Any, site: Names | None) -> dict[str, Any]:
+    """Give the fields of a `Request` for names, or for a user's array and its site."""
     from analysis.signals.vector_files import checked_vectors
 
     if site is not None:

@@ -32,10 +32,11 @@ DEPENDENT_BELOW = 1e-5
 
 @dataclass(frozen=True, eq=False)
 class Goal:
-    """Where an ablation takes its values from."""
+    """The source of the values that an ablation puts in place."""
 
     ablation: Ablation
     partners: Partners | None
+    """How positions are paired with the counterfactual's, if not by their distance from the end."""
 
     @classmethod
     def of_ablation(cls, ablation: Ablation, documents: Documents) -> "Goal":
@@ -44,12 +45,16 @@ class Goal:
 
     @property
     def number(self) -> float | None:
-        """The value of every signal, if the ablation names one."""
+        """The number that the ablation sets its signals to, or None if `to` is a word."""
         to = self.ablation.to
         return None if to in ("mean", "zero", "counterfactual") else float(to)
 
     def of(self, units: Units, own: Tensor, cells: Cells) -> Tensor:
-        """What takes the place of `own`, which is `units.with_error` of the activations."""
+        """Return the values that the units are set to.
+
+        `own` has their present values, as `units.with_error` gives them. The result has the same
+        shape.
+        """
         if self.ablation.to == "counterfactual":
             return units.with_error(cells.counterfactual(units.site, partners=self.partners))
         if self.ablation.to == "mean":
@@ -58,14 +63,21 @@ class Goal:
 
 
 Target = tuple[Signal, Goal]
+"""A signal to set, with the source of its new value."""
 
 
 def setting(targets: Sequence[Target], width: int, heads: int) -> Change:
-    """The change that gives each signal of one site its value, whatever their order.
+    """Make the change that gives each signal of one site its value, whatever their order.
 
     An SAE encodes once, and its latents move the activation along their decoder rows. Coordinates
-    are put in place. Directions are then set by the smallest change of the other coordinates. In a
-    control, the signals that are turned move the activation as far, in random directions.
+    are then put in place. Last, directions are set by the smallest change of the other coordinates.
+    In a control, a turned signal moves the activation as far as setting it would, but in a random
+    direction.
+
+    Args:
+        targets: The signals, each with its goal.
+        width: The length of the site's vectors.
+        heads: The number of heads that share that width, for signals that name a head.
     """
     ordered = sorted(targets, key=lambda target: target[0].meaning)
     turned = [target for target in ordered if target[0] in target[1].ablation.turned]
@@ -84,6 +96,7 @@ def setting(targets: Sequence[Target], width: int, heads: int) -> Change:
 
 
 def _exact(targets: Sequence[Target], width: int, heads: int) -> Change:
+    """Make the change that sets signals of which none is turned."""
     of_saes, directions, masks = [], [], dict[Goal, np.ndarray]()
     for signal, goal in targets:
         if isinstance(signal, Latent | SaeError):
@@ -119,7 +132,7 @@ def _sae_name(target: Target) -> str:
 
 
 def _latent_shift(targets: list) -> Change:
-    """How far setting these latents of one SAE, and perhaps its error, moves the activation."""
+    """Make a function that gives the shift from setting some of one SAE's latents, or its error."""
     stored, units = targets[0][0].sae, Units(targets[0][0].site, targets[0][0].sae)
     indices: dict[Goal, list[int]] = {goal: [] for _, goal in targets}
     for signal, goal in targets:
@@ -141,7 +154,7 @@ def _latent_shift(targets: list) -> Change:
 
 
 def _rows_of(signal: Signal, width: int) -> np.ndarray:
-    """[rank, width]: the directions along which it is set."""
+    """Return the directions [rank, width] along which a signal is set."""
     if isinstance(signal, Subspace):
         return signal.basis
     assert isinstance(signal, Scalar)
@@ -149,7 +162,11 @@ def _rows_of(signal: Signal, width: int) -> np.ndarray:
 
 
 def _smallest_change(targets: list, free: np.ndarray) -> Callable[[Tensor, Tensor, Cells], Tensor]:
-    """Gives each direction its value by moving only the `free` [width] coordinates."""
+    """Make a function that gives each direction its value, by the smallest possible change.
+
+    Only the coordinates of the mask `free` [width] may move. The function takes the original
+    activations, the activations after the other edits, and the cells.
+    """
     units, parts, wanted = Units(targets[0][0].site), [], []
     for signal, goal in targets:
         rows = _rows_of(signal, len(free)).astype(np.float64)
@@ -185,13 +202,13 @@ def _smallest_change(targets: list, free: np.ndarray) -> Callable[[Tensor, Tenso
 
 
 def orthonormal(rows: np.ndarray) -> np.ndarray:
-    """Rows [rank, width] made orthonormal in turn. The first keeps its direction and its sign."""
+    """Make rows [rank, width] orthonormal, as Gram–Schmidt does. The first keeps its direction."""
     q, r = np.linalg.qr(rows.astype(np.float64).T)
     return (q * np.where(np.diagonal(r) < 0, -1, 1)).T.astype(np.float32)
 
 
 def _turned_directions(targets: list[Target], width: int, heads: int) -> Change:
-    """The shift that setting these would make, rotated from their span into a random one."""
+    """Make a function that gives the shift from setting directions, rotated into a random span."""
     exact = _exact(targets, width, heads)
     own = orthonormal(np.concatenate([_rows_of(signal, width) for signal, _ in targets]))
     random = orthonormal(np.concatenate([goal.ablation.turned[signal] for signal, goal in targets]))
@@ -199,7 +216,7 @@ def _turned_directions(targets: list[Target], width: int, heads: int) -> Change:
 
 
 def _turned_vector(target: Target, width: int, heads: int) -> Change:
-    """A shift that is as long as setting a whole vector would make, along one random direction."""
+    """Make a function that gives a random shift, as long as that from setting a whole vector."""
     (signal, goal), exact = target, _exact([target], width, heads)
     unit = np.zeros(width, np.float32)
     unit[head_slice(signal.site, width, heads)] = goal.ablation.turned[signal][0]

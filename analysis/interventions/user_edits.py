@@ -12,7 +12,10 @@ from ingest.model.engine.windows import Cells
 
 
 def user_edit(documents: Documents, edit: UserEdit) -> Edit:
-    """The function gets copies, so it may work in place, and it never sees any padding."""
+    """Wrap a user's function as an edit of the engine.
+
+    The function gets copies of the activations, so it may work in place. It never sees padding.
+    """
     site, where, partners = edit.signal.site, documents.where(edit.at), documents.partners(edit.at)
     who = f"The edit's function {edit.described['name']}"
 

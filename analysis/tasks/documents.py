@@ -19,15 +19,17 @@ if TYPE_CHECKING:
     from ingest.model.engine.edits import Condition
 
 Role = Literal["prompt", "counterfactual"]
+"""Which of a row's two texts is run and edited."""
 
 
 class Documents:
-    """Passages to edit and to measure.
+    """Texts to edit and to measure, which can turn a user's positions into the engine's masks.
 
     Attributes:
-        rows: One for each result: for each passage, or for each row of the passages.
+        rows: A row for each result, which is either for each passage or for each position that is
+            read.
         passages: What the model reads.
-        sequences: The number in the corpus of each passage's sequence.
+        sequences: Each passage's sequence number in the corpus.
     """
 
     rows: pl.DataFrame
@@ -38,17 +40,20 @@ class Documents:
         self._masks: dict[Positions, batches.Positions] = {}
 
     def where(self, at: Positions) -> batches.Positions:
-        """The engine's mask for these positions."""
+        """Return the function that gives the engine a mask of these positions in any batch."""
         if at not in self._masks:
             self._masks[at] = at.rule or batches.chosen(self.token_mask(at))
         return self._masks[at]
 
     def partners(self, at: Positions) -> batches.Partners | None:
-        """Which of the counterfactual's positions each takes from, if not the usual one."""
+        """Say how these positions are paired with the counterfactual's.
+
+        None stands for the default, which pairs positions by their distance from the end.
+        """
         return None
 
     def token_mask(self, at: Positions, role: Role | None = None) -> np.ndarray:
-        """[token]: the positions, beside the tokens of the passages."""
+        """Return a mask [token] of these positions, which lines up with `passages.tokens`."""
         if at.rule:
             return self.whole_batch.mask(at.rule)[self.whole_batch.real]
         placed = self._placed(at, role or self.role)
@@ -58,11 +63,11 @@ class Documents:
 
     @cached_property
     def whole_batch(self) -> batches.Batch:
-        """All the passages at once, with no BOS token, for questions about their masks."""
+        """All the passages as one batch with no BOS token, which serves only to look at masks."""
         return batches.Batch(self.passages, np.arange(len(self.passages)), None)
 
     def _placed(self, at: Positions, role: Role) -> pl.DataFrame:
-        """A row for each position, with its stretch and its `index` among the passages' tokens."""
+        """List each position of `at` with its stretch, and its `index` in `passages.tokens`."""
         assert at.stretches is not None
         stretches, passages = at.stretches, self.passages
         if role == "counterfactual" and "other_start" in stretches:
@@ -76,7 +81,10 @@ class Documents:
 
 
 class Tokens(Documents):
-    """Positions of a corpus, each with its own result. `targets` [row] are the tokens to score."""
+    """Single positions of a corpus, each of which gets its own result.
+
+    `targets` [row] has the token whose probability is scored at each position.
+    """
 
     def __init__(self, rows: pl.DataFrame, passages: Passages, targets: np.ndarray) -> None:
         sequences = np.zeros(len(passages), np.int64)
@@ -87,7 +95,7 @@ class Tokens(Documents):
 
     @classmethod
     def typed(cls, prompt: list[int]) -> "Tokens":
-        """The last position of one text that is in no corpus."""
+        """Read a text that the user typed, which is in no corpus, and score its last position."""
         return cls(pl.DataFrame({"sequence": [0]}), Passages.of([prompt]), np.zeros(1, np.int64))
 
     @classmethod
@@ -98,14 +106,15 @@ class Tokens(Documents):
 
 
 class Prompts(Documents):
-    """Rows of a task, with one result for each.
+    """Some rows of a task, each of which gets one result.
 
     Args:
-        task: The task, whose own rows are not used.
-        rows: Those to read.
-        role: Which of the two texts of a row is read and edited.
-        is_paired: Whether the other text is read too, for edits to take activations from.
-        with_text: Whether results are needed at every position of the prompts.
+        task: The task that they come from. Its own `rows` are not used.
+        rows: The rows to read.
+        role: Which of a row's two texts is run and edited.
+        is_paired: Whether the other text is run too, so that edits can take activations from it.
+        with_text: Whether predictions are needed at every position of the prompts, and not only
+            from the last on.
     """
 
     def __init__(
@@ -129,6 +138,7 @@ class Prompts(Documents):
             self.passages = replace(self.passages, counterfactuals=self.other.passages)
 
     def _passages(self, prompts: list[list[int]]) -> Passages:
+        """Make each prompt a tree whose branches are its answers and foils."""
         texts, positions, reach = [], [], []
         for prompt, tree in zip(prompts, self.trees, strict=True):
             texts.append(prompt + tree.tokens)
@@ -141,7 +151,11 @@ class Prompts(Documents):
         )
 
     def read_under(self, edits: "Condition", other_edits: "Condition") -> None:
-        """From now on, read the prompts and their other texts under these edits too."""
+        """Add edits that will be made under every condition, even the intact one.
+
+        `edits` apply to the texts that are run, and `other_edits` to the texts that they take
+        activations from.
+        """
         other = self.passages.counterfactuals
         other = other and replace(other, edits=[*other.edits, *other_edits])
         own = [*self.passages.edits, *edits]
@@ -151,7 +165,10 @@ class Prompts(Documents):
         return super()._placed(at, "prompt" if self.task.noise else role)
 
     def partners(self, at: Positions) -> batches.Partners | None:
-        """A span's tokens are paired from its end. Any that are left take the other's first."""
+        """Pair a span's tokens with those of the counterfactual's span, counting from the end.
+
+        If the prompt's span is the longer, its extra tokens all take the other span's first token.
+        """
         if self.task.noise or not at.items:
             return None
         if at not in self._partners:

@@ -1,4 +1,8 @@
-"""Join a task's documents into clusters that are independent, and hold some clusters out."""
+"""Join a task's documents into clusters that are independent, and hold some clusters out.
+
+A cluster is what the manual calls a group. It stays together in every split, and counts as one term
+of an interval.
+"""
 
 import logging
 from typing import Any
@@ -64,12 +68,16 @@ def with_clusters(
 
 
 def _mixed(least_hash: int) -> int:
-    """The least of a cluster's hashes is lower the larger the cluster is. This number is not."""
+    """Hash a cluster's least text hash again.
+
+    The least of many hashes tends to be small, so without this step large clusters would come
+    first.
+    """
     return xxhash.xxh3_64_intdigest(least_hash.to_bytes(8, "little"))
 
 
 def folds_of(rows: pl.DataFrame, folds: int) -> np.ndarray:
-    """[row]: clusters are dealt into folds of about equal size."""
+    """Deal the clusters into folds of about equal size, and return each row's fold."""
     from analysis.methods.folds import stratified_folds
 
     clusters = np.unique(rows["turn"].to_numpy(), return_inverse=True)[1]
@@ -77,9 +85,11 @@ def folds_of(rows: pl.DataFrame, folds: int) -> np.ndarray:
 
 
 def held_out(store: Folder, corpus: Run, rows: pl.DataFrame, options: Any) -> list[pl.DataFrame]:
-    """The rows to fit or choose on, and those to score. No copy of a text is among both.
+    """Divide a task's rows into those to fit or choose on, and those to score.
 
-    `options` has `split_column` and `group_by`. Without a column, about a fifth is held out.
+    No text or copy of it is on both sides. The split follows the column `options.split_column` if
+    there is one, and otherwise about a fifth of the rows is held out. `options.group_by` says
+    whether the user asked for groups, which must then not cross that column's split either.
     """
     if options.split_column:
         sides = _by_column(store, corpus, rows, options)
@@ -105,6 +115,7 @@ def held_out(store: Folder, corpus: Run, rows: pl.DataFrame, options: Any) -> li
 
 
 def _by_column(store: Folder, corpus: Run, rows: pl.DataFrame, options: Any) -> list[pl.DataFrame]:
+    """Split the rows as a column says, and drop the test rows that have a relative in training."""
     values = document_column(store, corpus, options.split_column)
     values = values.with_columns(pl.col("value").str.strip_chars()).drop_nulls()
     sides = sides_of(values["value"].unique().sort().to_list(), options.split_column)

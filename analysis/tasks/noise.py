@@ -20,19 +20,22 @@ if TYPE_CHECKING:
     from ingest.model.language_model import Model
 
 DEVIATIONS = 3
+"""The noise's standard deviation, as a multiple of that of the span's embeddings."""
 _EMBEDDING = Site(None, "hook_embed")
 """The tokens' embeddings alone, without those of their positions."""
 
 
 @dataclass(frozen=True)
 class Noise:
+    """Gaussian noise on the embeddings at some positions. It depends on the prompt and the seed."""
+
     at: Positions
     seed: int
     scale: float | None = None
     """The noise's standard deviation, once it has been measured."""
 
     def scale_on(self, model: Model, rows: pl.DataFrame) -> float:
-        """Three times the standard deviation of the span's embeddings, over these prompts."""
+        """Measure the scale of the noise, from the embeddings of the span in these prompts."""
         from ingest.model.engine.readouts import activation
 
         chosen = self.at.tokens().join(rows, "sequence")
@@ -44,7 +47,7 @@ class Noise:
         return DEVIATIONS * float(np.sqrt(moments[1] - moments[0] ** 2))
 
     def added_to(self, passages: Passages, mask: np.ndarray, model: Model) -> Passages:
-        """The passages, read with noise at the tokens of `mask` [token]."""
+        """Return passages that are always read with noise at the tokens of `mask` [token]."""
         return replace(passages, edits=[self._edit(passages, mask, model)])
 
     def _edit(self, passages: Passages, mask: np.ndarray, model: Model) -> Edit:

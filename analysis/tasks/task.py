@@ -25,22 +25,28 @@ if TYPE_CHECKING:
 log = logging.getLogger("residb")
 
 SHARD_PROMPTS, SHARD_TOKENS = 256, 32_768
+"""The most prompts in a shard, and the most tokens."""
 MOST_ANSWER_TOKENS = 4096
-"""The model reads all of a prompt's answers and foils in one passage, but for their last tokens."""
+"""The most tokens that one prompt's answers and foils may have, not counting the last of each. The
+model reads them all in one passage."""
 _IDS = pl.List(pl.Int32)
 
 
 @dataclass(frozen=True)
 class Task:
-    """Documents for one model. A corpus without answers is a task whose prompts are its texts."""
+    """The documents that a command measures, with the model that reads them.
+
+    A corpus without answers counts as a task too. Its texts are then the prompts.
+    """
 
     corpus: Run
     model_config: ModelConfig
     rows: pl.DataFrame
-    """One for each sequence, with the columns of `task_items` and those of `with_clusters`. The
-    rows of a cluster follow each other."""
+    """A row for each sequence, with the columns of the table `task_items` and those that
+    `with_clusters` adds. The rows of a cluster follow each other."""
     spec: dict[str, Any]
-    """What a run records of it. Runs that agree in this read the same documents in the same way."""
+    """The task's part of a run's id. Runs that agree in it read the same documents in the same
+    way."""
     noise: Noise | None = None
     """If it is set, each counterfactual is the prompt itself with this noise."""
 
@@ -59,16 +65,20 @@ class Task:
 
     @property
     def has_prompts(self) -> bool:
+        """False if the answers and foils are whole sentences, as with --no-prompt."""
         return not self.corpus.spec.get("no_prompt")
 
     @property
     def tokens(self) -> int:
-        """About as many tokens as one pass over the task reads."""
+        """The number of tokens that one pass over the task reads, roughly."""
         return int(self.rows.select((pl.col("prompt").list.len() + _answer_tokens()).sum()).item())
 
     @property
     def differing_share(self) -> float:
-        """About what share of its tokens come from the first that a counterfactual changes on."""
+        """Estimate the share of the tokens that a patch must recompute, for the cost of a run.
+
+        Those are the first token that the counterfactual changes, and all later ones.
+        """
         if self.noise or not self.has_counterfactuals:
             return 1
         pairs = self.rows["prompt", "counterfactual"].head(100).rows()
@@ -90,12 +100,12 @@ class Task:
             )
 
     def with_noise(self, noise: Noise) -> "Task":
-        """The documents that have the noise's span, each as its own noisy counterfactual."""
+        """Keep the documents that have the noise's span, each as its own noisy counterfactual."""
         rows = without_lacking(self.rows, noise.at).with_columns(counterfactual="prompt")
         return replace(self, rows=rows, noise=noise)
 
     def having(self, positions: Iterable[Positions], is_paired: bool = False) -> "Task":
-        """Only the documents that have these positions. Counts the others.
+        """Keep the documents that have all these positions, and warn of how many are left out.
 
         With `is_paired`, each position must also have a partner in the counterfactual.
         """
@@ -109,7 +119,11 @@ class Task:
         return replace(self, rows=rows)
 
     def without_fitted(self, source: Run) -> "Task":
-        """Only the documents that a run did not train on, if it lists those. Counts the others."""
+        """Leave out the documents that a run was trained on, and their copies, with a warning.
+
+        Nothing is left out if that run does not list its training documents, or used another
+        corpus.
+        """
         if source.inputs.get("corpus") != self.corpus.id or not source.paths("fitted_documents"):
             return self
         is_fitted = pl.col("document").is_in(source.read("fitted_documents")["document"].implode())
@@ -123,7 +137,7 @@ class Task:
         return replace(self, rows=rows)
 
     def aligned(self) -> "Task":
-        """Only the prompts that have as many tokens as their counterfactuals. Counts the others."""
+        """Keep the prompts that are as long as their counterfactuals, and warn of the rest."""
         return self.having([ALL], is_paired=True)
 
     def shards(self, prompts: int = 0) -> list[pl.DataFrame]:
@@ -134,7 +148,7 @@ class Task:
         return numbered.partition_by("shard", include_key=False)
 
     def unbatched(self) -> "Task":
-        """The task without its rows, for a worker that gets one shard of them."""
+        """Return the task without its rows, to send to a worker that gets one shard of them."""
         return replace(self, rows=self.rows.clear())
 
     def write_clusters(self, shard: "Shard") -> None:
@@ -143,11 +157,12 @@ class Task:
 
 
 def _answer_tokens() -> pl.Expr:
-    """For each row, the tokens of its answers and foils that the model must read."""
+    """Count in each row the tokens of the answers and foils that the model must read."""
     return pl.concat_list("answers", "foils").list.eval(pl.element().list.len() - 1).list.sum()
 
 
 def _of_equal_lengths(rows: pl.DataFrame) -> pl.DataFrame:
+    """Keep the rows whose prompt and counterfactual have equally many tokens."""
     kept = rows.filter(pl.col("prompt").list.len() == pl.col("counterfactual").list.len())
     if kept.is_empty():
         raise UserError(
@@ -164,7 +179,11 @@ def _of_equal_lengths(rows: pl.DataFrame) -> pl.DataFrame:
 
 
 def find_task(store: Folder, options: TaskOptions) -> Task:
-    """The documents that the options choose, as far as they can be scored."""
+    """Read the documents that the options choose, and join them into clusters.
+
+    Prompts that cannot be scored are left out with a warning. A document that is too long for the
+    model is refused.
+    """
     corpus, model_config = find_corpus_and_model(store, options)
     chosen = choose_sequences(store, corpus, options)
     if "asked" in chosen:
@@ -188,6 +207,7 @@ def find_task(store: Folder, options: TaskOptions) -> Task:
 
 
 def _scored_items(corpus: Run, chosen: pl.DataFrame) -> pl.DataFrame:
+    """Read the prompts, answers and foils of the chosen documents that can be scored."""
     items = corpus.scan("task_items").drop("given").collect().join(chosen, "document")
     if (rows := items.filter(pl.col("reason").is_null()).drop("reason")).is_empty():
         raise UserError(f"No prompt can be scored. Of the first, {items['reason'][0]}.")
@@ -200,7 +220,7 @@ def _scored_items(corpus: Run, chosen: pl.DataFrame) -> pl.DataFrame:
 
 
 def _start_token(model_config: ModelConfig) -> int:
-    """What a whole sentence is read after: the BOS token, or the end token of a model with none."""
+    """Choose the token after which a whole sentence is read: the BOS token, or an end token."""
     checkpoint = model_config.checkpoint
     candidates = [checkpoint.added_bos, checkpoint.configured_bos, *sorted(checkpoint.end_tokens)]
     if (token := next((token for token in candidates if token is not None), None)) is None:
@@ -209,6 +229,7 @@ def _start_token(model_config: ModelConfig) -> int:
 
 
 def _require_room(rows: pl.DataFrame, model_config: ModelConfig) -> None:
+    """Refuse a prompt that is too long for the model, or whose answers have too many tokens."""
     members = pl.concat_list("answers", "foils").list.eval(pl.element().list.len()).list.max()
     prompt = pl.max_horizontal(pl.col("prompt", "counterfactual").list.len())
     needed = prompt + members.fill_null(1) - 1 + model_config.bos

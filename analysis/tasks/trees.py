@@ -11,19 +11,25 @@ import numpy as np
 
 @dataclass(frozen=True)
 class Tree:
-    """The branches. Node 0 is the prompt's last token, and each later node is one of `tokens`."""
+    """The answers and foils that branch from one prompt.
+
+    Node 0 is the prompt's last token, and node n is `tokens[n - 1]`.
+    """
 
     tokens: list[int]
-    """Every token of an answer but its last, each before those that continue it."""
+    """The tokens that the model reads after the prompt, in depth-first order. An answer's last
+    token is only predicted, and so is not among them."""
     ends: list[int]
-    """[node]: the last node that continues it, or else its own number."""
+    """[node]: the number of the last node below it, or its own number if it is a leaf."""
     steps: np.ndarray
-    """[step, 4]: for each token of each answer, the node that predicts it, the token, its side (0
-    for answers and 1 for foils) and its member's number. The steps follow the nodes' order."""
+    """[step, 4]: a row for each token of each answer and foil, sorted by node. It holds the node
+    that predicts the token, the token's id, its side (0 for an answer and 1 for a foil), and that
+    answer's or foil's number in its list."""
 
 
 def tree_of(answers: list[list[int]], foils: list[list[int]]) -> Tree:
-    """
+    """Merge the token lists of a prompt's answers and foils into a tree.
+
     >>> tree = tree_of([[7, 8, 9]], [[7, 5, 5], [3]])
     >>> tree.tokens, tree.ends
     ([7, 5, 8], [3, 3, 2, 3])

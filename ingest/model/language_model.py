@@ -21,10 +21,12 @@ INTACT: Sequence[Condition] = ((),)
 
 
 class Model(Network):
+    """A loaded language model, with the methods by which experiments run it."""
+
     def run(
         self, passages: Passages, conditions: Sequence[Condition], readouts: Sequence[Readout]
     ) -> Iterator[tuple[Batch, list[Tensor]]]:
-        """Each batch, with the readouts' results on the device. See `running.run`."""
+        """Yield each batch with its results, which stay on the device. See `running.run`."""
         return running.run(self, passages, conditions, readouts)
 
     def collect(
@@ -34,15 +36,18 @@ class Model(Network):
         readouts: Sequence[Readout],
         buffers: Buffers | None = None,
     ) -> list[Tensor]:
-        """Each readout's result [condition, row or passage, ...], on the host."""
+        """Return each readout's results for all batches, on the host. See `running.collect`."""
         return running.collect(self, passages, conditions, readouts, buffers)
 
     def read(
         self, tokens: Tensor, sites: Sequence[str], positions: tuple[Tensor, Tensor]
     ) -> dict[str, Tensor]:
-        """Activations [row, width] of tokens [line, position], on the device.
+        """Return the activations [row, width] of the intact model at each site, on the device.
 
-        `positions` are each row's line and position. Lines may be padded on the right.
+        Args:
+            tokens: The ids [line, position]. Lines may be padded on the right.
+            sites: The names of the hooks to read.
+            positions: The line and the position of each row.
         """
         lines, columns = (index.cpu().numpy() for index in positions)
         passages = Passages.of(tokens.cpu().numpy(), (lines, columns))
@@ -50,7 +55,7 @@ class Model(Network):
         return {site: x[0].to(self.device) for site, x in zip(sites, results, strict=True)}
 
     def site_widths(self, sites: Sequence[str]) -> dict[str, int]:
-        """The length of each site's vectors. Refuses a site that has none."""
+        """Measure the length of each site's vectors. A site that has no vectors is refused."""
         known = self.bridge.__dict__.setdefault("_site_widths", {})
         if new := [site for site in sites if site not in known]:
             for site in new:
@@ -60,8 +65,11 @@ class Model(Network):
         return {site: known[site] for site in sites}
 
     def first_residuals(self, positions: int) -> tuple[Tensor, Tensor | None]:
-        """Depth 0 as a vector for each token, plus one for each of so many positions if any are
-        learned. It has whatever scale, norm or projection the model gives its embeddings."""
+        """Split the residual at depth 0 into a table for the tokens and one for the positions.
+
+        Both include whatever scale, norm or projection the model applies to its embeddings. The
+        second has `positions` rows, and is None if the model learns no embeddings of positions.
+        """
         readouts, size = [activation(self.checkpoint.site(0))], self.checkpoint.vocabulary
         ids = np.arange(size)
         alone = Passages(ids, np.ones(size, np.int64), ids, np.zeros(size, np.int64))
@@ -75,17 +83,21 @@ class Model(Network):
         return by_token, along - along[0]
 
     def parts_of(self, block: int) -> list[Site]:
-        """What a block adds to the residual: its attention and its MLP, or those that it has."""
+        """List the sites of what a block adds to the residual: its attention and any MLP."""
         return [site for part in (Part.ATTENTION, Part.MLP) if self.has(site := Site(block, part))]
 
     @property
     def writing(self) -> Writing:
-        """Refuses a model whose residual is not the sum of what its heads and MLPs write."""
+        """How the heads and MLPs write to the residual.
+
+        A model is refused if its residual is not the sum of what they write.
+        """
         if "_writing" not in self.bridge.__dict__:  # it is checked once for as long as it is loaded
             self.bridge.__dict__["_writing"] = self._checked_writing()
         return self.bridge.__dict__["_writing"]
 
     def _checked_writing(self) -> Writing:
+        """Check on two short texts that the parts' outputs add up to the final residual."""
         writing, blocks = Writing(self), range(self.checkpoint.n_layers)
         added = [site for block in blocks for site in self.parts_of(block)]
         heads = [site for block in blocks if self.has(site := Site(block, Part.HEADS))]

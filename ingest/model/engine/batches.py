@@ -9,19 +9,25 @@ from ingest.model.engine.passages import Passages
 
 
 class Batch:
-    """Some passages as *lines* of *columns*: any BOS token, then the passage, then padding.
+    """Some passages, padded into a matrix of *lines* and *columns*.
 
-    Everything here is on the host, so planning a pass never waits for the device.
+    Each line holds a BOS token if the model needs one, then one passage, and then padding. A *cell*
+    is one column of one line. All arrays are on the host, so planning a pass never waits for the
+    device.
 
     Attributes:
         members: [line], the number of each line's passage.
         offsets: [line], 1 where a BOS token was put first, and otherwise 0.
-        lengths: [line], with that token.
-        positions: [line, column], in the passage. A BOS token is at −1.
-        steps: [line, column], how many tokens a column sees before itself.
-        reach: [line, column], the column from which on it is no longer seen. None without trees.
-        rows: [row], the numbers of its rows, which lie at `row_lines` and `row_columns`.
-        counterfactual: The same lines of the counterfactuals, if there are any.
+        lengths: [line], the number of columns that are not padding.
+        tokens: [line, column], the token ids.
+        real: [line, column], false for padding.
+        positions: [line, column], each cell's position in its passage. A BOS token is at −1.
+        steps: [line, column], the number of earlier tokens that a cell attends to. This is what the
+            model takes as the cell's position.
+        reach: [line, column], the first column that may no longer attend to a cell. It is None if
+            no passage is a tree.
+        rows: [row], the numbers of the batch's rows. They lie at `row_lines` and `row_columns`.
+        counterfactual: The batch of the same passages' counterfactuals, if there are any.
     """
 
     def __init__(
@@ -32,7 +38,15 @@ class Batch:
         least_columns: int = 0,
         room: int = 0,
     ) -> None:
-        """`room` adds so many columns to each line, for tokens that are yet to be generated."""
+        """Lay out some of the passages.
+
+        Args:
+            passages: All the passages of the job.
+            members: The numbers of those that go into this batch.
+            bos: The id of the token to put before each passage, or None for no such token.
+            least_columns: The matrix is padded to at least this width.
+            room: The number of columns to add to each line for tokens that will be generated.
+        """
         self.passages, self.members, self.bos = passages, members, bos
         self.least_columns, self.room = least_columns, room
         self.offsets = bos_offsets(passages, bos)[members]
@@ -69,6 +83,7 @@ class Batch:
         return values[index * inside] * inside
 
     def mask(self, where: "Positions") -> np.ndarray:
+        """Return the mask [line, column] of some positions. It is false for padding."""
         if where not in self._masks:
             self._masks[where] = where(self) & self.real
         return self._masks[where]
@@ -79,6 +94,7 @@ class Batch:
         return np.where(mask.any(1), mask.argmax(1), self.lengths - 1)
 
     def halves(self) -> list["Batch"]:
+        """Split the lines into two batches, for when this one does not fit in memory."""
         parts = np.array_split(self.members, 2)
         return [Batch(self.passages, part, self.bos, self.least_columns) for part in parts]
 
@@ -86,6 +102,7 @@ class Batch:
         return np.where(self.positions < 0, self.bos or 0, self.padded(tokens)).astype(np.int64)
 
     def _tree(self, columns: np.ndarray) -> tuple[np.ndarray | None, np.ndarray]:
+        """Work out the attributes `reach` and `steps`."""
         in_order = np.broadcast_to(columns, self.real.shape)
         if self.passages.reach is None:
             return None, in_order
@@ -113,10 +130,16 @@ def in_batches(
     long_from: int | None,
     among: np.ndarray | None = None,
 ) -> Iterator[Batch]:
-    """Batches of up to `budget` tokens, longest first, of all passages or of those `among` names.
+    """Group passages of similar length into batches, the longest first.
 
-    A model that switches its rotary frequencies at `long_from` tokens goes by the width of its
-    batch. So a short text is never padded that far, and the start of a long one always is.
+    Args:
+        passages: The texts to read.
+        bos: The id of the token to put before each passage, or None for no such token.
+        budget: The most cells in a batch. A passage that is longer gets a batch of its own.
+        long_from: The length at which the model switches its rotary frequencies, if it does. Such a
+            model goes by the width of its batch. So a short text is never padded that far, and the
+            start of a long text always is.
+        among: The numbers of the passages to take. By default, all are taken.
     """
     offsets = bos_offsets(passages, bos)
     widths, is_long = passages.lengths + offsets, np.zeros(len(passages), bool)
@@ -137,37 +160,42 @@ def in_batches(
 
 
 Positions = Callable[[Batch], np.ndarray]
-"""Where an edit applies: a mask [line, column]."""
+"""A function that says where an edit applies, as a mask [line, column] of a batch."""
 Partners = Callable[[Batch], np.ndarray]
-"""For each cell [line, column], the column of the counterfactual that an edit takes from."""
+"""A function that gives each cell [line, column] its *partner*, which is the column of the
+counterfactual from which an edit takes that cell's activations."""
 
 
 def equally_far_from_end(batch: Batch) -> np.ndarray:
-    """The partners of an edit that names none. In a pair of one length, they are the same cells."""
+    """Pair each cell with the counterfactual's cell that is equally far from the end.
+
+    This is the default pairing. If the two texts have the same length, it pairs equal columns.
+    """
     assert batch.counterfactual is not None
     longer_by = batch.counterfactual.lengths - batch.lengths
     return (np.arange(batch.tokens.shape[1]) + longer_by[:, None]).clip(0)
 
 
 def everywhere(batch: Batch) -> np.ndarray:
-    """All that the model reads, a BOS token included."""
+    """Choose every token that the model reads, including a BOS token."""
     return batch.real
 
 
 def past_first(batch: Batch) -> np.ndarray:
-    """Every position but 0, whose activations are often huge."""
+    """Choose every position after 0. The activations at position 0 are often huge."""
     return batch.positions > 0
 
 
 def last_onward(batch: Batch) -> np.ndarray:
-    """The prompt's last token, and whatever continues it."""
+    """Choose the prompt's last token, and all the tokens that continue it."""
     return batch.positions >= batch.prompt_lengths[:, None] - 1
 
 
 def differing(batch: Batch) -> np.ndarray:
-    """The first token that the counterfactual changes, and all later ones.
+    """Choose the first token that the counterfactual changes, and all later ones.
 
-    Before that token, the two runs have the same activations.
+    Before that token, the two runs have the same activations. A token also counts as changed if the
+    passages' own edits, such as noise, apply to it.
     """
     differs = np.zeros(batch.tokens.shape, bool)
     if (other := batch.counterfactual) is not None:

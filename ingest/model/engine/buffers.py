@@ -23,7 +23,7 @@ class Buffers:
         return Buffers, ()  # a worker in another process starts with none
 
     def like(self, x: Tensor, shape: tuple[int, ...]) -> Tensor:
-        """As `x.new_empty(shape)`."""
+        """Return an uninitialised tensor, as `x.new_empty(shape)` does, in reused memory."""
         size = math.prod(shape) * x.element_size()
         if not x.is_cpu or not size:
             return x.new_empty(shape)
@@ -37,7 +37,11 @@ class Buffers:
 
 
 def put_rows(whole: Tensor, rows: Tensor, part: Tensor) -> None:
-    """`whole[:, rows] = part`. NumPy copies a row at a time, where torch copies each number."""
+    """Do `whole[:, rows] = part`.
+
+    For float16 on a CPU this goes through NumPy, which copies a row at a time where torch would
+    copy each number.
+    """
     if whole.is_cpu and whole.dtype == torch.float16:
         whole.numpy()[:, rows.numpy()] = part.numpy()
     else:

@@ -13,7 +13,8 @@ from ingest.model.engine.windows import Cells, Window
 from ingest.model.sites import Site
 
 Change = Callable[[Tensor, Cells], Tensor]
-"""From activations [line, column, width] in float32 to new ones. It must not alter its input."""
+"""A function that takes float32 activations [line, column, width] and returns new ones. It must not
+alter its input."""
 
 
 @dataclass(frozen=True)
@@ -21,25 +22,33 @@ class Edit:
     """A change to the activations at a site, at some positions."""
 
     site: Site
-    """If it names a head, the change gets and gives that head's coordinates alone."""
+    """Where the edit is made. If the site names a head, the change gets and returns only that
+    head's coordinates."""
     change: Change
     where: Positions = everywhere
     counterfactual_sites: tuple[Site, ...] = ()
-    """Those at which the change asks `Cells` for the counterfactual's activations."""
+    """The sites at which the change asks `Cells` for the counterfactual's activations."""
     _: KW_ONLY
     is_pointwise: bool = False
     """Whether each position's new vector depends on no other position. Only then may the engine
     give the change a part of a text. Otherwise each line is one whole text, from its start."""
     intact_sites: tuple[Site, ...] = ()
-    """Those at which the change asks `Cells` for the activations of the unedited run."""
+    """The sites at which the change asks `Cells` for the activations of the unedited run."""
     partners: tuple[Partners, ...] = ()
-    """The ways in which the change pairs its positions with the counterfactual's, if not by their
-    distance from the end."""
+    """The pairings of positions that the change uses to read the counterfactual. It is empty if the
+    change pairs positions by their distance from the end."""
     shares_notes: bool = False
-    """Whether it passes activations to another edit, or gets some, through `Cells.notes`."""
+    """Whether it hands activations to another edit, or gets some, through `Cells.notes`."""
 
     def apply(self, x: Tensor, cells: Cells, heads: int) -> Tensor:
-        """Edit [line, column, width], whose coordinates belong to so many heads."""
+        """Return the activations with the change made at the edit's positions.
+
+        Args:
+            x: The activations [line, column, width], in float32.
+            cells: Says which cells of the batch those are.
+            heads: The number of heads that share the width. It matters only if the site names a
+                head.
+        """
         part = x[..., head_slice(self.site, x.shape[-1], heads)]
         edited = self.change(part, cells)
         if (mask := cells.window.mask(self.where)) is not None:
@@ -59,18 +68,22 @@ class Edit:
 
 
 Condition = Sequence[Edit]
-"""Edits that apply together. Those at one site apply in order. With none, the model is intact."""
+"""Edits that are made together. Those at one site are made in the order of the list. The empty list
+stands for the intact model."""
 
 
 def head_slice(site: Site, width: int, heads: int) -> slice:
-    """The coordinates of a site's head among those of all heads; or all, if it names none."""
+    """Find the coordinates that belong to a site's head. A site with no head has them all."""
     if site.head is None:
         return slice(None)
     return slice(site.head * width // heads, (site.head + 1) * width // heads)
 
 
 def add(site: Site | str, vector: Tensor, where: Positions = last) -> Edit:
-    """`vector` is [width], or [passage, width] for each passage to get its own."""
+    """Make an edit that adds a vector, by default at each prompt's last token.
+
+    `vector` is [width] if all passages get the same one, or else [passage, width].
+    """
     sent = Cells.constant if vector.dim() == 1 else Cells.for_each_line
 
     def change(x: Tensor, cells: Cells) -> Tensor:
@@ -82,7 +95,10 @@ def add(site: Site | str, vector: Tensor, where: Positions = last) -> Edit:
 def set_component(
     site: Site | str, direction: Tensor, target: float, where: Positions = last
 ) -> Edit:
-    """Make the dot product with `direction`, of any length, equal to `target`."""
+    """Make an edit that moves activations along a direction until they have a given value.
+
+    The value is the dot product with `direction`, which need not be a unit vector.
+    """
 
     def change(x: Tensor, cells: Cells) -> Tensor:
         along = cells.constant(direction).to(x.dtype)
@@ -97,12 +113,12 @@ def transform(
     where: Positions = everywhere,
     is_pointwise: bool = False,
 ) -> Edit:
-    """Apply a function of the activations alone, such as an eraser or an SAE."""
+    """Make an edit from a function of the activations alone, such as an eraser or an SAE."""
     return Edit(Site.of(site), lambda x, _: function(x), where, is_pointwise=is_pointwise)
 
 
 def set_to(site: Site | str, vector: Tensor, where: Positions = everywhere) -> Edit:
-    """Put one vector in place of the activations."""
+    """Make an edit that replaces each chosen activation by the same vector [width]."""
 
     def change(x: Tensor, cells: Cells) -> Tensor:
         return cells.constant(vector).to(x).expand_as(x)
@@ -111,7 +127,7 @@ def set_to(site: Site | str, vector: Tensor, where: Positions = everywhere) -> E
 
 
 def patch(site: Site, where: Positions = differing) -> Edit:
-    """Take the activations from the counterfactual."""
+    """Make an edit that replaces activations by those of the counterfactual."""
 
     def change(x: Tensor, cells: Cells) -> Tensor:
         return cells.counterfactual(site, x.shape[-1])

@@ -31,6 +31,8 @@ LOOK_EVERY = 8
 
 
 class Line(NamedTuple):
+    """One text to write, named by the numbers of its condition, its prompt and its sample."""
+
     condition: int
     passage: int
     sample: int
@@ -38,17 +40,28 @@ class Line(NamedTuple):
 
 @dataclass(frozen=True)
 class Continuation:
+    """The tokens that the model wrote after a prompt."""
+
     tokens: list[int]
-    """Without the token that ended it."""
+    """The new tokens, without the one that ended the text."""
     ended: bool
+    """Whether the model ended the text itself, before the limit on new tokens."""
 
 
 def generate(
     network: Network, prompts: Passages, conditions: Sequence[Condition], sampling: Sampling
 ) -> Iterator[tuple[Line, Continuation]]:
-    """Each line with its continuation, a batch at a time. No text depends on the batch.
+    """Continue each prompt under each condition, a batch at a time.
 
-    The masks of the edits are asked about the prompt together with all of its new tokens.
+    Args:
+        network: The model.
+        prompts: The texts to continue.
+        conditions: Lists of edits. Their masks are asked about a prompt together with all its new
+            tokens.
+        sampling: How the tokens are chosen, and where a text ends.
+
+    Yields:
+        Each line with its continuation. No text depends on which others are in its batch.
     """
     widths = prompts.lengths + (network.bos is not None) + sampling.new_tokens
     waiting = [
@@ -95,6 +108,7 @@ class _Writer:
         self.is_fast = network.stepper.knows([edit.site for edit in self.edits])
 
     def write(self, may_use_cache: bool) -> list[Continuation]:
+        """Add a token to every unfinished line, until all have ended or reached the limit."""
         network, put, firsts = self.network, self.network.put, self.lengths.copy()
         uses_cache = may_use_cache and self.is_fast and all(e.is_pointwise for e in self.edits)
         cache = self._read_prompts() if uses_cache else None
@@ -130,9 +144,9 @@ class _Writer:
         return Continuation(tokens[:stop], stop is not None)
 
     def _read_prompts(self) -> dict[int, KeysValues]:
-        """The keys and values of all but each prompt's last token, with room for the new ones.
+        """Fill the key-value cache with each prompt but its last token, and leave room for more.
 
-        Lines of one prompt share this work, unless their conditions edit those tokens.
+        Lines with the same prompt share this work, unless their conditions edit those tokens.
         """
         batch = self.batch
         earlier = np.arange(batch.tokens.shape[1]) < self.lengths[:, None] - 1
@@ -154,7 +168,7 @@ class _Writer:
         return _of_lines(padded, self.network.put(np.argsort(order)[shared.ravel()]))
 
     def _one_column(self, lines: np.ndarray, cache: dict[int, KeysValues]) -> Tensor:
-        """The final residual [line, d_model] of each line's newest token, which joins the cache."""
+        """Run each line's newest token, add it to the cache, and return its final residual."""
         columns, rows = self.lengths[lines] - 1, np.arange(len(lines))
         real = np.ones((len(lines), 1), bool)
         window = Window(
@@ -179,10 +193,11 @@ class _Writer:
         return final
 
     def _from_start(self, lines: np.ndarray) -> Tensor:
-        """The same without a cache, for a model or an edit that needs whole texts."""
+        """Run each line's whole text without a cache, and return its last final residual."""
         return self._run(self._whole_window(lines, self.lengths[lines]), {}, None)
 
     def _whole_window(self, lines: np.ndarray, lengths: np.ndarray) -> Window:
+        """Make a window of the first `lengths` columns of some lines, with a row at each end."""
         columns = np.arange(max(1, lengths.max()))[None].repeat(len(lines), axis=0)
         lasts = np.arange(len(lines)), (lengths - 1).clip(0)
         real = columns < lengths[:, None]
@@ -191,6 +206,7 @@ class _Writer:
     def _run(
         self, window: Window, past: dict[int, KeysValues], keys_values: dict[int, KeysValues] | None
     ) -> Tensor:
+        """Run a window, each line under its own condition, and return the rows' final residuals."""
         network, of_line = self.network, self.of_line[window.lines]
         numbers = np.unique(of_line).tolist()
         one = Pass(
@@ -210,6 +226,7 @@ class _Writer:
 
 
 def _of_lines(cache: dict[int, KeysValues], lines: Tensor) -> dict[int, KeysValues]:
+    """Keep only some lines of a key-value cache, in the given order."""
     return {
         block: (k.index_select(0, index := lines.to(k.device)), v.index_select(0, index))
         for block, (k, v) in cache.items()

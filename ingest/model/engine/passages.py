@@ -13,36 +13,47 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, eq=False)
 class Passages:
-    """Stretches of text, one after another, with no BOS and no padding.
+    """The texts that the model is to read, and the positions at which results are wanted.
 
-    A *row* is a position at which results are wanted. A passage may be a tree: a prompt and then
-    several continuations, none of which sees another.
+    The tokens of all passages lie one after another in one array, with no BOS token and no padding.
+    A *row* is a position at which results are wanted. A passage may be a tree, which is a prompt
+    followed by several continuations that cannot attend to each other.
     """
 
     tokens: np.ndarray
-    """[token]"""
+    """[token]: the ids of all passages, one passage after another."""
     lengths: np.ndarray
-    """[passage]"""
+    """[passage]: the number of tokens in each passage."""
     row_passages: np.ndarray
+    """[row]: the passage that each row lies in."""
     row_positions: np.ndarray
-    """[row]: each row's passage, and its position there."""
+    """[row]: the position of each row in its passage."""
     counterfactuals: "Passages | None" = None
-    """The other run, from which edits may take activations. It has a passage for each of these,
-    with the same continuations, but its prompts may have other lengths."""
+    """The texts from which edits may take activations. There is one for each passage, with the same
+    continuations, but its prompt may have another length."""
     reach: np.ndarray | None = None
-    """[token]: in a tree, the position in its passage from which on a token is no longer seen."""
+    """[token]: for trees, the first position in the passage that may no longer attend to this
+    token. It is None if every passage is a plain sequence."""
     prompt_lengths: np.ndarray | None = None
-    """[passage]: the tokens before any continuation. By default, all."""
+    """[passage]: the number of tokens before any continuation. By default, the whole passage is the
+    prompt."""
     whole_lengths: np.ndarray | None = None
-    """[passage]: that of the text whose start it is. Some models read a long text differently."""
+    """[passage]: if a passage is the start of a longer text, the length of that text. Some models
+    choose their rotary frequencies by it."""
     edits: "Sequence[Edit]" = ()
-    """Those under which the passages are always read, also in the run that counts as intact."""
+    """Edits that are made under every condition, even the one that counts as intact."""
 
     @classmethod
     def of(
         cls, texts: Sequence[Any] | np.ndarray, rows: tuple[Any, Any] | None = None
     ) -> "Passages":
-        """Build passages from lists of tokens. By default, the rows are their last positions."""
+        """Build passages from lists of token ids.
+
+        Args:
+            texts: The ids of each passage.
+            rows: An array of passage numbers and an array of positions, which together say where
+                results are wanted. By default, they are wanted at each passage's last token.
+        """
         lengths = np.array([len(text) for text in texts], np.int64)
         passages, positions = rows or (np.arange(len(lengths)), lengths - 1)
         tokens = np.concatenate([np.asarray(text, np.int64) for text in texts])
@@ -53,11 +64,16 @@ class Passages:
 
     @cached_property
     def starts(self) -> np.ndarray:
-        """[passage]: where it begins in `tokens`."""
+        """[passage]: the index in `tokens` at which each passage begins."""
         return self.lengths.cumsum() - self.lengths
 
     def rows_of(self, passages: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The rows of these passages, passage by passage, and each one's index in `passages`."""
+        """Find the rows that lie in some of the passages.
+
+        Returns:
+            The numbers of those rows, passage by passage, and for each row the index of its passage
+            in `passages`.
+        """
         order, counts, firsts = self._rows_by_passage
         lines = np.arange(len(passages)).repeat(sizes := counts[passages])
         within = np.arange(len(lines)) - (sizes.cumsum() - sizes)[lines]
@@ -65,5 +81,6 @@ class Passages:
 
     @cached_property
     def _rows_by_passage(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Sort the rows by passage, and give each passage's count of rows and its first one."""
         counts = np.bincount(self.row_passages, minlength=len(self))
         return np.argsort(self.row_passages, kind="stable"), counts, counts.cumsum() - counts

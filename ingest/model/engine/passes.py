@@ -19,7 +19,8 @@ from ingest.model.stepper import TAPPED, Step
 from store.errors import UserError
 
 NARROW_BELOW = 0.9
-"""The last block drops the cells that are no rows, if the rows are under this share of them."""
+"""If the rows are under this share of a window's cells, the last block *narrows* the window: after
+its attention, it goes on with the rows alone."""
 
 
 class _StopForwardError(Exception):
@@ -27,12 +28,13 @@ class _StopForwardError(Exception):
 
 
 def row_sites(readouts: Iterable[Readout]) -> list[Site]:
+    """List the sites that these readouts read at the rows, each once."""
     wanted = [part for readout in readouts for part in (readout, readout.gradient_of) if part]
     return list(dict.fromkeys(site.all_heads for readout in wanted for site in readout.sites))
 
 
 class Pass:
-    """Runs a copy of a window's lines for each condition, side by side in one matrix."""
+    """One forward pass, which runs a copy of a window for each condition, all in one matrix."""
 
     def __init__(
         self,
@@ -45,11 +47,14 @@ class Pass:
         is_trained: bool = False,
         own_lines: Sequence[Window] = (),
     ) -> None:
-        """Prepare the pass. `whole`, `step` or `through_bridge` then runs it.
+        """Prepare the pass. One of `whole`, `step` and `through_bridge` then runs it.
 
         Args:
-            conditions: The lists of edits, by their numbers.
-            kept: Sites that are read in every cell.
+            network: The model.
+            cells: The window to compute, with the stored activations that edits may read.
+            conditions: The lists of edits, by their numbers in the job.
+            readouts: What to compute. The pass stops once their sites have been read.
+            kept: More sites to read in every cell, for later passes to use.
             is_trained: Whether gradients must reach the parameters of the edits.
             own_lines: For each condition, its share of the window's lines. If these are given, the
                 lines are not copied.
@@ -72,9 +77,11 @@ class Pass:
         self._gradients = is_trained or any(readout.gradient_of for readout in readouts)
 
     def whole(self, tokens: np.ndarray, is_fast: bool) -> None:
-        """Run from the embedding on, with the stepper or else with TransformerLens.
+        """Run the pass from the embedding on.
 
-        `tokens` [line, column] are those of the batch.
+        Args:
+            tokens: The batch's token ids [line, column].
+            is_fast: Whether to use the stepper. Otherwise TransformerLens runs the pass.
         """
         ids = self.window.put(self.window.of(tokens))
         if is_fast:
@@ -84,7 +91,7 @@ class Pass:
             self.through_bridge(ids)
 
     def through_bridge(self, tokens: Tensor) -> None:
-        """TransformerLens's own forward pass, on tokens [line, column]."""
+        """Run TransformerLens's own forward pass on the token ids [line, column]."""
         hooks = [
             (site, _by_query(hook) if site.part in BY_KEY else hook) for site, hook in self._hooks()
         ]
@@ -101,14 +108,15 @@ class Pass:
         inputs: dict[int, Tensor | None] | None = None,
         keys_values: dict[int, KeysValues] | None = None,
     ) -> None:
-        """Run blocks of the stepper.
+        """Run some of the model's blocks with the stepper.
 
         Args:
-            x: The first block's input [line, column, d_model], for one copy or for all.
-            past: By block, the keys and values of the columns before the window.
-            known: What a `TokenTable` holds for the first block.
-            inputs: Gets the inputs of the blocks that it has as keys.
-            keys_values: Gets each block's keys and values.
+            x: The input [line, column, d_model] of the first of them, for one copy or for all.
+            blocks: The blocks to run. The pass ends earlier if all its sites have been read.
+            past: For each block, the keys and values of the columns before the window.
+            known: What a `TokenTable` has already computed of block 0 for these cells.
+            inputs: A dictionary whose keys are blocks. The pass fills in each one's input.
+            keys_values: A dictionary in which the pass stores each block's keys and values.
         """
         hooks, layout = self._hooks(), self.window.layout
         taps = [(site, self.network.at_home(hook)) for site, hook in hooks if site.part in TAPPED]
@@ -148,11 +156,12 @@ class Pass:
         return results
 
     def _hooks(self) -> list[tuple[Site, Callable]]:
-        """Edits come first, so that a site is read as it is after them."""
+        """List the hooks of the pass. Edits come first, so that a site is read after its edits."""
         edits = [(site, partial(self._edit, site)) for site in self._edits]
         return [*edits, *((site, partial(self._read, site)) for site in self._unread)]
 
     def _edit(self, site: Site, x: Tensor) -> Tensor:
+        """Make each condition's edits at a site, in that condition's copy of the lines."""
         windows = self._own_lines or [self.window] * self.copies
         copies = list(x.flatten(2).float().split([len(window.lines) for window in windows]))
         for copy, edits in self._edits[site].items():
@@ -163,6 +172,7 @@ class Pass:
         return edited.reshape(x.shape).to(x.dtype)
 
     def _read(self, site: Site, x: Tensor) -> Tensor | None:
+        """Keep a site's activations, and stop the pass if no other site is left to read."""
         if site in self._cell_sites:
             if self._gradients:  # a node of its own, which only what follows the site depends on
                 x = x.view_as(x) if x.requires_grad else x.detach().requires_grad_()
@@ -176,6 +186,7 @@ class Pass:
         return x if self._gradients else None
 
     def _reduce_early(self, site: Site) -> None:
+        """If only early readouts read a site, compute them now and free its activations."""
         if not any(readout.is_early for readout in self.readouts):
             return
         readers = {n: r for n, r in enumerate(self.readouts) if site in row_sites([r])}
@@ -185,7 +196,7 @@ class Pass:
             del self.reading.at_rows[site]
 
     def _at_rows(self, x: Tensor) -> Tensor:
-        """[copy × line, column, ...] -> [copy, row, ...]"""
+        """Pick the rows from activations [copy × line, column, ...], giving [copy, row, ...]."""
         by_copy = x.unflatten(0, (self.copies, -1))
         if self.window is not self.reading.cells.window:
             return by_copy[:, :, 0]
@@ -196,6 +207,7 @@ class Pass:
         return by_copy.flatten(1, 2).index_select(1, cells)
 
     def _block_to_narrow(self, inputs: Iterable[int]) -> int | None:
+        """Choose the block in which to drop all cells but the rows, if that is safe and pays."""
         few = len(self.window.batch.rows) < NARROW_BELOW * self.window.columns.size
         if not (few and self._may_narrow) or self._cell_sites or not self._row_sites:
             return None
@@ -203,6 +215,7 @@ class Pass:
         return block if block >= max(inputs, default=0) else None
 
     def _narrow(self, *streams: Tensor) -> list[Tensor]:
+        """Keep only the rows of each tensor, as lines of one column, and narrow the window."""
         home = self.network.device
         narrowed = [self._at_rows(x.to(home)).flatten(0, 1)[:, None].to(x.device) for x in streams]
         self.window = self.window.narrowed()
@@ -215,7 +228,11 @@ class Pass:
 
 
 def _by_query(hook: Callable[[Tensor], Tensor | None]) -> Callable[[Tensor], Tensor | None]:
-    """Patterns and scores come as [line, head, query, key], but sites are seen by position."""
+    """Adapt a hook to attention patterns and scores.
+
+    The model gives them as [line, head, query, key], but every hook expects the position on the
+    second axis.
+    """
 
     def transposed(pattern: Tensor) -> Tensor | None:
         result = hook(pattern.transpose(1, 2))

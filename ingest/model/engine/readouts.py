@@ -15,17 +15,21 @@ from ingest.model.network import Network
 from ingest.model.sites import Site
 
 MOST_LOGITS = 2**25
+"""The most logits that are held at once. More rows are unembedded in several steps."""
 
 
 @dataclass
 class Reading:
-    """What one pass saw of a batch. Each *copy* of the batch ran under its own condition."""
+    """The activations that one pass has read from a batch, from which readouts compute results.
+
+    A pass may run several *copies* of the batch side by side, each under its own condition.
+    """
 
     network: Network
     batch: Batch
     cells: Cells
     conditions: Sequence[int]
-    """[copy]: the number of each one's condition."""
+    """[copy]: the number of the condition under which each copy ran."""
     at_rows: dict[Site, Tensor] = field(default_factory=dict)
     in_cells: dict[Site, Tensor] = field(default_factory=dict)
     gradients: dict[Site, Tensor] = field(default_factory=dict)
@@ -33,26 +37,32 @@ class Reading:
     """A place for what several readouts would otherwise each compute."""
 
     def at(self, site: Site) -> Tensor:
-        """[copy, row, width] in float32, for the batch's rows."""
+        """Return a site's activations at the batch's rows, as float32 [copy, row, width]."""
         x = self.at_rows[site.all_heads]
         return x[..., head_slice(site, x.shape[-1], self.network.heads)]
 
     def everywhere(self, site: Site) -> Tensor:
-        """[copy, line, column, width], for the cells of `cells.window`."""
+        """Return a site's activations [copy, line, column, width] in every cell of the window."""
         return self._by_copy(self.in_cells[site].detach())
 
     def gradient(self, site: Site) -> Tensor:
-        """[copy, line, column, width]: that of the readout's `gradient_of`, summed over lines."""
+        """Return the gradient of the readout's `gradient_of` at a site.
+
+        It has the shape [copy, line, column, width]. Lines do not affect each other, so each holds
+        the gradient of its own passage's value.
+        """
         return self._by_copy(self.gradients[site])
 
     def without_notes(self) -> "Reading":
+        """Return a reading of the same activations whose `notes` are empty."""
         return replace(self)
 
     def for_each_row(self, values: Tensor | np.ndarray) -> Tensor:
-        """The batch's part of an array [row, ...], on the device."""
+        """Pick this batch's rows from an array [row, ...] of the whole job, on the device."""
         return self.cells.constant(values)[self.put(self.batch.rows)]
 
     def put(self, values: np.ndarray) -> Tensor:
+        """Send an array to the device, without waiting for it."""
         return self.cells.window.put(values)
 
     def _by_copy(self, x: Tensor) -> Tensor:
@@ -61,39 +71,49 @@ class Reading:
 
 @dataclass(frozen=True)
 class Readout:
-    """A function of the activations at some sites."""
+    """A result that is computed on the device from the activations at some sites."""
 
     sites: Sequence[Site]
-    """Those that `reduce` reads at the rows."""
+    """The sites that `reduce` reads at the rows, with `Reading.at`."""
     reduce: Callable[[Reading], Tensor]
-    """Gives [copy, row, ...], [copy, line of the batch, ...] or a sum [copy, ...], as `per`
-    says."""
+    """Computes the result of one batch."""
     per: Literal["row", "passage", "batch"] = "row"
+    """What `reduce` returns: [copy, row, ...] for row, [copy, line, ...] for passage, or a sum
+    [copy, ...] for batch."""
     cell_sites: Sequence[Site] = ()
-    """Those that it reads in every cell, or where it reads a gradient."""
+    """The sites that `reduce` reads in every cell, with `Reading.everywhere` or
+    `Reading.gradient`."""
     where: Positions = everywhere
-    """The cells that it needs of `cell_sites`. It may be given others too."""
+    """The cells that it needs at `cell_sites`. It may be given other cells too."""
     gradient_of: "Readout | None" = None
-    """The readout whose gradient it gets at `cell_sites`."""
+    """Another readout, such as a metric. If it is set, the pass also runs backwards, and
+    `Reading.gradient` gives the gradient of that readout at each of `cell_sites`."""
     is_relevance: bool = False
     """Whether that gradient follows the changed rules of `relevance.py`."""
     counterfactual_sites: Sequence[Site] = ()
+    """The sites at which `reduce` asks `Cells` for the counterfactual's activations."""
     intact_sites: Sequence[Site] = ()
-    """The sites at which it asks `Cells` for the activations of those two runs."""
+    """The sites at which `reduce` asks `Cells` for the activations of the unedited run."""
     is_early: bool = False
-    """Reduce its one site as soon as that is read, so that a pass need not hold it."""
+    """Whether to call `reduce` as soon as its one site has been read, so that the pass need not
+    hold those activations until it ends."""
     weight: float = 1
-    """How many times the memory of a plain pass it takes. Batches are smaller by that much."""
+    """The memory that it takes, as a multiple of a plain pass's. Batches are smaller by this
+    factor."""
 
 
 def activation(site: Site | str, dtype: torch.dtype = torch.float32) -> Readout:
-    """[row, width]. An attention pattern is [row, head × column]: what a row gives each column."""
+    """Make a readout of a site's activations, which gives [row, width].
+
+    For an attention pattern the width is head × column, and holds the weight that the row gives to
+    each column in each head.
+    """
     parsed = Site.of(site)
     return Readout([parsed], lambda reading: reading.at(parsed).to(dtype))
 
 
 def loss(network: Network, following: np.ndarray) -> Readout:
-    """[row]: −log P of each row's token in `following` [row]."""
+    """Make a readout of the next-token loss. `following` [row] has the token after each row."""
 
     def reduce(reading: Reading) -> Tensor:
         final = reading.at(network.final)
@@ -105,7 +125,11 @@ def loss(network: Network, following: np.ndarray) -> Readout:
 
 
 def of_log_probs(network: Network, function: Callable[[Tensor], Tensor]) -> Readout:
-    """[row, ...]: a function of next-token log-probabilities [row, vocabulary], row by row."""
+    """Make a readout that applies a function to the log-probabilities of the next token.
+
+    The function gets [row, vocabulary] and returns [row, ...]. It must treat each row by itself,
+    since it gets only some rows at a time.
+    """
 
     def reduce(reading: Reading) -> Tensor:
         final, parts = reading.at(network.final), []

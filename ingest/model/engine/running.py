@@ -22,14 +22,16 @@ from ingest.model.sites import Site
 from store.errors import UserError
 
 BATCH_TOKENS = {"cpu": 1_280, "mps": 8_192}
-"""Where memory is the host's, the size that is quickest."""
+"""The quickest size of a batch on the devices that use the host's memory."""
 CACHED_VALUES = 2**20
-"""A pass with no matrix product is quickest where a batch fits the processor's cache."""
+"""The activations that fit in the processor's cache. A pass that runs no block is quickest with
+batches of this size."""
 FEWEST_TOKENS, MOST_TOKENS = 1_024, 65_536
 WORKING_WIDTHS = 32
-"""A block's temporaries for one token, in float32 vectors as wide as the residual."""
+"""The temporary memory that a block needs for one token, counted in float32 vectors as wide as the
+residual."""
 SHARING_BATCHES = 80
-"""Batches that share the first block's work on their distinct tokens."""
+"""The number of batches for which the first block's work on each distinct token is done once."""
 
 
 def run(
@@ -100,10 +102,18 @@ def collect(
     readouts: Sequence[Readout],
     buffers: Buffers | None = None,
 ) -> list[Tensor]:
-    """As `run`, but each readout whole and on the host: [condition, row or passage, ...].
+    """Run the passages as `run` does, and gather the results of all batches on the host.
 
-    A readout that gives a sum for each batch is summed over the batches, in float64.
-    A caller with many large results gives `buffers`, whose memory they then take turns in.
+    Args:
+        network: The model.
+        passages: The tokens, and the rows at which to read.
+        conditions: Each is a list of edits, and the empty list is the intact model.
+        readouts: What to compute from each condition's pass.
+        buffers: Memory to reuse for the results. It saves time over many calls with large results.
+
+    Returns:
+        A tensor for each readout. It is [condition, row, ...] or [condition, passage, ...], as the
+        readout's `per` says. Sums for each batch are added up in float64.
     """
     sizes = {"row": len(passages.row_passages), "passage": len(passages)}
     wholes: dict[int, Tensor] = {}
@@ -123,6 +133,7 @@ def collect(
 def _halving(
     job: Job, batch: Batch, soundness: "_Soundness"
 ) -> Iterator[tuple[Batch, list[Tensor]]]:
+    """Run a batch. If it does not fit the device's memory, run each of its halves in this way."""
     if len(batch) > 1 and batch.tokens.size >= job.too_many_cells:
         for part in batch.halves():
             yield from _halving(job, part, soundness)
@@ -150,6 +161,7 @@ def _halving(
 
 
 def _results(job: Job, batch: Batch, soundness: "_Soundness") -> list[Tensor]:
+    """Run a batch under all conditions, and put each readout's results in the conditions' order."""
     by_condition: dict[int, list[Tensor]] = {}
     numbers = list(range(len(job.conditions)))
     for finished in passes(job, batch):
@@ -164,7 +176,7 @@ def _results(job: Job, batch: Batch, soundness: "_Soundness") -> list[Tensor]:
 
 
 class _Soundness:
-    """Notes on the device whether all numbers were finite, so that the host asks only once."""
+    """Records on the device whether all numbers were finite, so that the host asks only once."""
 
     def __init__(self, network: Network) -> None:
         self.name = network.checkpoint.name
@@ -172,6 +184,7 @@ class _Soundness:
 
     @torch.no_grad()
     def note(self, activations: dict[Site, Tensor], results: Sequence[Tensor]) -> None:
+        """Record whether any of these activations overflows, or any of these results is NaN."""
         # A norm layer squares its input, and turns an overflow into harmless-looking zeros.
         faults: list[tuple[Site | None, Tensor]] = [
             (site, ~x.norm(dim=-1).isfinite().all()) for site, x in activations.items()
@@ -181,6 +194,7 @@ class _Soundness:
             self.faults[site] = self.faults[site] | fault if site in self.faults else fault
 
     def require(self) -> None:
+        """Raise a `UserError` if a fault was recorded. This waits for the device."""
         flags = torch.stack([*self.faults.values()]).tolist() if self.faults else []
         faulty = [site for site, flag in zip(self.faults, flags, strict=True) if flag]
         if sites := [site.name for site in faulty if site]:

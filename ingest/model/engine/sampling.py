@@ -13,20 +13,26 @@ _WORD = 2**32 - 1
 
 @dataclass(frozen=True)
 class Sampling:
+    """How many continuations to write, how long they may be, and how their tokens are chosen."""
+
     new_tokens: int
     tokens: np.ndarray
     """The ids that may be chosen. A model often has more rows than its tokenizer has tokens."""
     stops: Sequence[int] = ()
     """The tokens that end a text."""
     samples: int = 1
+    """The number of continuations of each prompt under each condition."""
     temperature: float = 0
-    """0 takes the likeliest token."""
+    """The softmax's temperature. At 0, the likeliest token is taken."""
     seed: int = 0
 
 
 class Sampler:
-    """Samples by Gumbel's trick. A step's noise depends on the prompt, the sample's number and the
-    seed, so two conditions write the same text until an edit changes which token wins."""
+    """Samples tokens by adding Gumbel noise to the logits and taking the largest.
+
+    A step's noise depends only on the prompt, the sample's number and the seed. So two conditions
+    write the same text until an edit changes which token wins.
+    """
 
     def __init__(
         self,
@@ -51,7 +57,7 @@ class Sampler:
         self.mixed_ids = _mixed(self.put(np.arange(len(barred))))
 
     def choose(self, logits: Tensor, lines: np.ndarray, step: int) -> Tensor:
-        """[line]: the next token of these lines, from their logits [line, vocabulary]."""
+        """Choose the next token [line] of some lines, from their logits [line, vocabulary]."""
         scores = logits + self.barred
         if self.temperature:
             keys, shared = np.unique(self.keys[lines, step], return_inverse=True)
@@ -62,7 +68,7 @@ class Sampler:
 
 
 def _mixed(x: Tensor) -> Tensor:
-    """A well-mixed function of 32 bits, which is the same on every device."""
+    """Hash 32-bit integers. Unlike torch's generators, this gives the same on every device."""
     for _ in range(2):
         x = (x ^ (x >> 16)) * 73_244_475 & _WORD
     return x ^ (x >> 16)

@@ -1,8 +1,8 @@
 """Run one batch under all conditions, and do only once the work that they have in common.
 
-A condition starts at its first edited block, and at its first edited column. What lies before
-comes from one unedited pass. Conditions that start alike run side by side. So does a start that all
-the lines share, such as a few-shot prompt, run only once.
+A condition starts at its first edited block, and at its first edited column. All that lies before
+comes from one unedited pass. Conditions that start at the same place run side by side. If all lines
+begin with the same tokens, such as a few-shot prompt, those tokens also run only once.
 """
 
 import math
@@ -27,14 +27,15 @@ from ingest.model.sites import Part, Site
 from ingest.model.stepper import TokenTable
 
 SHARE_BELOW = 0.8
-"""Earlier columns are shared if that leaves under this share of a pass's cells to compute."""
+"""A condition skips its unedited columns only if under this share of the columns is then left."""
 LEAST_SAVING, LEAST_SAVED_SHARE = 64, 0.1
-"""The cells that a start common to all lines must save, in order to get a pass of its own."""
+"""The number of cells, and the share of the batch, that a start common to all lines must save in
+order to get a pass of its own."""
 
 
 @dataclass
 class Job:
-    """What stays the same from batch to batch."""
+    """The parts of one call of the engine that stay the same from batch to batch."""
 
     network: Network
     passages: Passages
@@ -43,7 +44,9 @@ class Job:
     side_by_side: int
     """The most cells of several conditions that go through the model together."""
     table: TokenTable | None = None
+    """The first block's results for each distinct token, if they can be shared."""
     constants: dict = field(default_factory=dict)
+    """The arrays that have been sent to the device. It becomes `Cells.constants`."""
     too_many_cells: float = math.inf
     """A batch of this size is halved at once, since one near it has run out of memory."""
     is_trained: bool = False
@@ -57,41 +60,50 @@ class Job:
 
     @cached_property
     def edits(self) -> list[Edit]:
+        """The edits of all conditions, after the given ones."""
         return [*self.given_edits, *(edit for edits in self.conditions for edit in edits)]
 
     @cached_property
     def counterfactual_sites(self) -> list[Site]:
+        """The sites at which some edit or readout needs the counterfactual's activations."""
         users: list[Edit | Readout] = [*self.edits, *self.readouts]
         return _distinct([site for user in users for site in user.counterfactual_sites])
 
     @cached_property
     def intact_sites(self) -> list[Site]:
+        """The sites at which some edit or readout needs the activations of the unedited run."""
         users: list[Edit | Readout] = [*self.edits, *self.readouts]
         return _distinct([site for user in users for site in user.intact_sites])
 
     @cached_property
     def read_sites(self) -> list[Site]:
+        """The sites that the readouts read, at the rows or in every cell."""
         in_cells = [site for readout in self.readouts for site in readout.cell_sites]
         return _distinct([*row_sites(self.readouts), *in_cells])
 
     @property
     def deepest_read(self) -> Site:
-        """The residual after the last block that has a share in anything that is read."""
+        """The residual after the last block that must run for the readouts."""
         return self.network.checkpoint.site(max(site.blocks_needed for site in self.read_sites))
 
     @cached_property
     def sites(self) -> list[Site]:
+        """Every site that is read, edited or stored."""
         edited = [edit.site for edit in self.edits]
         stored = [*self.counterfactual_sites, *self.intact_sites]
         return _distinct([*self.read_sites, *edited, *stored])
 
     @cached_property
     def is_fast(self) -> bool:
+        """Whether the stepper can run the job. Otherwise TransformerLens's own pass does."""
         return self.network.stepper.knows(self.sites)
 
     @cached_property
     def shares_work(self) -> bool:
-        """An edit that may mix positions needs whole texts, so then each condition runs alone."""
+        """Whether conditions can share the work on the tokens and blocks before their edits.
+
+        They cannot if an edit may mix positions, since such an edit needs whole texts.
+        """
         return self.is_fast and all(edit.is_pointwise for edit in self.edits)
 
     @cached_property
@@ -100,6 +112,7 @@ class Job:
 
 
 def _distinct(sites: Sequence[Site]) -> list[Site]:
+    """List each site once. A site that names a head stands for the site of all heads."""
     return list(dict.fromkeys(site.all_heads for site in sites))
 
 
@@ -109,6 +122,7 @@ def passes(job: Job, batch: Batch) -> Iterator[Pass]:
 
 
 def _separate_passes(job: Job, batch: Batch) -> Iterator[Pass]:
+    """Run each condition through the whole model, after the runs that its edits read from."""
     network = job.network
     cells = Cells(Window.paths(batch, network.device), job.constants)
     if sites := job.counterfactual_sites:
@@ -128,13 +142,28 @@ def _separate_passes(job: Job, batch: Batch) -> Iterator[Pass]:
 
 
 def _store(cells: Cells, run: str, finished: Pass, sites: Sequence[Site]) -> None:
-    """Keep a run's activations for the edits. Lines of equal lengths need no pairing of cells."""
+    """Keep the activations of a finished pass in `cells`, for edits and readouts to read.
+
+    If every line is as long as its counterfactual, the two runs can use one window, which spares
+    pairing their cells.
+    """
     window = cells.window if cells.window.batch.is_aligned else finished.window
     for site in sites:
         cells.stored[run, site] = window, finished.reading.in_cells[site].flatten(2).float()
 
 
 class _SharedPasses:
+    """Plans and runs the passes of one batch, where the conditions can share work.
+
+    Attributes:
+        starts: For each condition, the first column [line] that it edits or that is read.
+        common: The number of columns at the start that are the same in all lines. They run once.
+        before: The keys and values of those columns, by block.
+        whole: The window of all later columns.
+        linked: The passages' own edits that hand activations to each other. A pass must start early
+            enough to make them all.
+    """
+
     def __init__(self, job: Job, batch: Batch) -> None:
         self.job, self.batch, self.network = job, batch, job.network
         self.all_blocks = range(self.network.checkpoint.n_layers)
@@ -150,6 +179,7 @@ class _SharedPasses:
         self.before = self._keys_values_of(batch.tokens[0, : self.common]) if self.common else {}
 
     def run(self) -> Iterator[Pass]:
+        """Run the counterfactual, then the unedited batch, and then each group of conditions."""
         job, batch, cells = self.job, self.batch, self.cells
         if sites := job.counterfactual_sites:
             window = self._past_common(batch.counterfactual or batch)
@@ -203,7 +233,14 @@ class _SharedPasses:
     ) -> Pass:
         """Run all the conditions of one window in one matrix, which each joins at its own block.
 
-        A training step has few cells, so this spares reading each weight once for every depth.
+        A training step has few cells, so most of its time goes to reading the model's weights. In
+        this way they are read once, and not once for each depth.
+
+        Args:
+            window: The cells that the conditions compute.
+            stairs: Each block at which some conditions start, with their numbers, in rising order.
+            inputs: The unedited input of each of those blocks.
+            past: The unedited keys and values of each block.
         """
         job, conditions, streams = self.job, dict[int, Condition](), list[Tensor]()
         if any(edit.shares_notes for edit in job.edits):  # notes last for one pass only
@@ -233,7 +270,10 @@ class _SharedPasses:
         return np.zeros_like(first) if reads_a_pattern else first
 
     def _common_start(self, limit: int) -> int:
-        """How many columns at the start, up to `limit`, are alike and unedited in all lines."""
+        """Count the first columns that are the same and unedited in all lines, up to `limit`.
+
+        The count is 0 if running those columns only once would save too little.
+        """
         batch = self.batch
         for side in filter(None, (batch, batch.counterfactual)):
             width = min(limit, side.tokens.shape[1])
@@ -251,9 +291,11 @@ class _SharedPasses:
         )
 
     def _past_common(self, batch: Batch) -> Window:
+        """Make the window of a batch's columns after the common start."""
         return Window.ends(batch, self.network.device, np.full(len(batch), self.common))
 
     def _keys_values_of(self, tokens: np.ndarray) -> dict[int, KeysValues]:
+        """Run the common start as a single line, and return each block's keys and values."""
         batch = Batch(Passages.of([tokens]), np.arange(1), None)
         window, keys_values = Window.paths(batch, self.network.device), dict[int, KeysValues]()
         x = self.network.embed(window.put(batch.tokens), window.layout)
@@ -262,6 +304,7 @@ class _SharedPasses:
         return keys_values
 
     def _unedited(self, unedited: Pass, blocks: range, **kept: dict | None) -> None:
+        """Run a pass that has no condition's edits. `kept` has the dictionaries that it fills."""
         window, table = unedited.window, self.job.table
         ids = window.put(window.of(window.batch.tokens))
         x = self.network.embed(ids, window.layout)
@@ -283,6 +326,7 @@ class _SharedPasses:
         return [(block, window, members) for (block, window), members in groups.items()]
 
     def _after_common(self, block: int, keys_values: KeysValues) -> KeysValues:
+        """Put the keys and values of the common start before those of a block's later columns."""
         if block not in self.before:
             return keys_values
         keys, values = (

@@ -33,11 +33,15 @@ ROOM_ON_HOST = 2**28
 
 @dataclass(frozen=True)
 class Schedule:
-    """Adam, with a rate that rises linearly for a tenth of the steps and then falls to 0."""
+    """How long and how fast to train with Adam.
+
+    The learning rate rises linearly to `rate` over the first tenth of the steps, and then falls to
+    0. `seed` decides the order of the passages.
+    """
 
     steps: int
     batch: int
-    """The passages of one step."""
+    """The number of passages in one step."""
     rate: float
     seed: int
 
@@ -48,7 +52,7 @@ class Schedule:
         return self.rate * (self.steps - step) / (self.steps - warm_up)
 
     def batches(self, passages: int) -> np.ndarray:
-        """[step, passage]: the passages are gone through again and again, in new orders."""
+        """Choose the passages [step, passage] of each step, in a new order for each epoch."""
         rng, size = np.random.default_rng(self.seed), min(self.batch, passages)
         usable = passages - passages % size
         rounds = -(-self.steps * size // usable)
@@ -105,7 +109,12 @@ def add_gradients(
     loss: Readout,
     constants: dict,
 ) -> None:
-    """Add to the parameters' gradients those of each condition's mean loss on the `members`."""
+    """Add the gradient of each condition's mean loss to the gradients of its parameters.
+
+    `members` are the numbers of the passages that the mean is over. `constants` keeps the arrays
+    that have been sent to the device, from one step to the next. The other arguments are those of
+    `train`.
+    """
     checkpoint = network.checkpoint
     for_a_cell = WORKING_WIDTHS * checkpoint.d_model * checkpoint.n_layers
     cells = max(1, room_for(network.device, ROOM_ON_HOST) // for_a_cell)
@@ -122,9 +131,10 @@ def add_gradients(
 
 
 def _readings(job: Job, batch: Batch) -> Iterator[Reading]:
-    """One reading of all the job's conditions, so that they share the product with the unembedding.
+    """Run a batch, and join all the conditions into one reading where that is possible.
 
-    Off the fast path each pass holds the whole model's activations, so each is read alone.
+    They then share one product with the unembedding. Off the fast path, each pass holds the whole
+    model's activations, so each is yielded by itself and can be freed before the next.
     """
     readings = (finished.reading for finished in passes(job, batch))
     if not job.shares_work:

@@ -16,20 +16,25 @@ from ingest.model.sites import Site
 
 @dataclass(frozen=True, eq=False)
 class Window:
-    """A matrix [line, column] of cells, each of which stands for one line and column of a batch."""
+    """The cells of a batch that one pass computes, as a matrix [line, column] of its own.
+
+    A window may leave out the start of each line, whose keys and values then come from an earlier
+    pass. Its arrays say which cell of the batch each of its cells stands for.
+    """
 
     batch: Batch
     device: torch.device
     lines: np.ndarray
-    """[line]"""
+    """[line]: the line of the batch."""
     columns: np.ndarray
-    """[line, column]"""
+    """[line, column]: the column of the batch."""
     real: np.ndarray
     """[line, column]: false for padding."""
     row_cells: tuple[np.ndarray, np.ndarray]
-    """The line and the column [row] at which each of the batch's rows is found here."""
+    """Two arrays [row], which give the window's line and column for each of the batch's rows."""
     starts: np.ndarray | None = None
-    """[line]: its first column, if it holds the ends of the lines."""
+    """[line]: the column of the batch at which each line starts. It is None unless the window holds
+    the ends of the batch's lines."""
     _masks: dict[Positions, Tensor | None] = field(default_factory=dict)
     _partners: dict[Partners, tuple[Tensor, Tensor]] = field(default_factory=dict)
 
@@ -77,10 +82,14 @@ class Window:
         return values[self.lines[:, None], self.columns]
 
     def put(self, values: np.ndarray) -> Tensor:
+        """Send an array to the device, without waiting for it."""
         return upload(values, self.device)
 
     def mask(self, where: Positions) -> Tensor | None:
-        """[line, column, 1] on the device, or None if it leaves out no real cell."""
+        """Return the mask [line, column, 1] of some positions, on the device.
+
+        It is None if the positions include every cell that is not padding.
+        """
         if where not in self._masks:
             mask = self.of(self.batch.mask(where)) & self.real
             self._masks[where] = None if (mask == self.real).all() else self.put(mask[..., None])
@@ -88,16 +97,17 @@ class Window:
 
     @cached_property
     def rows(self) -> tuple[Tensor, Tensor]:
+        """`row_cells` on the device, for indexing activations [line, column, ...]."""
         return self.put(self.row_cells[0]), self.put(self.row_cells[1])
 
     @cached_property
     def passages(self) -> Tensor:
-        """[line]: the number of each line's passage."""
+        """[line]: the number of each line's passage, on the device."""
         return self.put(self.batch.members[self.lines])
 
     @cached_property
     def layout(self) -> Layout:
-        """What each cell attends to, before the window and inside it."""
+        """The position of each cell, and the keys before and inside the window that it may see."""
         if self.starts is None:
             return Layout(self.put(np.arange(self.columns.shape[1])[None]))
         batch, past, width = self.batch, int(self.starts.max()), self.columns.shape[1]
@@ -116,12 +126,18 @@ class Window:
         return Layout(self.put(steps), self.put(visible), self.put(key_steps), past)
 
     def at_keys(self, mask: np.ndarray) -> np.ndarray:
-        """[line, key]: a mask [line, column] of the batch, for the keys that its cells see."""
+        """Rearrange a mask [line, column] of the batch as [line, key], for this window's keys."""
         past = 0 if self.starts is None else self.starts.max()
         return np.concatenate([mask[self.lines, :past], self.of(mask) & self.real], axis=1)
 
     def paired_in(self, other: "Window", x: Tensor, partners: Partners) -> Tensor:
-        """Pick each cell's partner from the counterfactual's activations [line, column, ...]."""
+        """Pick each cell's partner from the counterfactual's activations.
+
+        Args:
+            other: The window in which the counterfactual ran.
+            x: The counterfactual's activations [line, column, ...] in that window.
+            partners: Says which of the counterfactual's columns each cell is paired with.
+        """
         if partners not in self._partners:
             columns = self.of(partners(self.batch)).clip(max=other.batch.tokens.shape[1] - 1)
             lines = self.lines[:, None]
@@ -143,30 +159,37 @@ class Window:
 
 @dataclass(frozen=True)
 class Cells:
-    """What an edit or a readout may know of the activations [line, column, width] that it gets."""
+    """What an edit or a readout may know about the activations that it is given."""
 
     window: Window
+    """Says which cells of the batch the activations [line, column, width] belong to."""
     constants: dict[int, tuple[Any, Tensor]] = field(default_factory=dict)
+    """The arrays that `constant` has already sent to the device, by their `id`."""
     stored: dict[tuple[str, Site], tuple[Window, Tensor]] = field(default_factory=dict)
+    """The activations of the intact run and of the counterfactual, each with its window. The key is
+    "intact" or "counterfactual", and a site."""
     notes: dict[Any, Any] = field(default_factory=dict)
-    """A place for one condition's edits to pass things on, within one pass."""
+    """A place in which one edit leaves tensors for a later edit of the same condition and pass."""
 
     def constant(self, values: Tensor | np.ndarray) -> Tensor:
-        """An experiment's array on the device. It is sent there once for all batches."""
+        """Return an array on the device. It is sent there only once for all batches."""
         if id(values) not in self.constants:
             self.constants[id(values)] = values, upload(values, self.window.device)
         return self.constants[id(values)][1]
 
     def for_each_line(self, values: Tensor | np.ndarray) -> Tensor:
-        """[line, 1, ...], from an array [passage, ...]."""
+        """Pick each line's entry [line, 1, ...] from an array [passage, ...], on the device."""
         return self.constant(values)[self.window.passages, None]
 
     def counterfactual(
         self, site: Site, head_width: int = 0, partners: Partners | None = None
     ) -> Tensor:
-        """[line, column, width]: the counterfactual's activations at each cell's partner.
+        """Return the counterfactual's activations [line, column, width] at each cell's partner.
 
-        For a site that names a head, `head_width` is the number of that head's coordinates.
+        Args:
+            site: One of the `counterfactual_sites` of the edit or readout that asks.
+            head_width: If the site names a head, the number of that head's coordinates.
+            partners: How cells are paired. By default, it goes by their distance from the end.
         """
         window, x = self.stored["counterfactual", site.all_heads]
         if site.head is not None:
@@ -176,8 +199,9 @@ class Cells:
         return self.window.paired_in(window, x, partners or equally_far_from_end)
 
     def intact(self, site: Site) -> Tensor:
-        """[line, column, width]: the activations with no edit but the passages' own."""
+        """Return the activations [line, column, width] under no edit but the passages' own."""
         return self.window.taken_from(*self.stored["intact", site.all_heads])
 
     def within(self, window: Window) -> "Cells":
+        """Return the same knowledge for another window of the batch."""
         return replace(self, window=window)
