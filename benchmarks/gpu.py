@@ -111,7 +111,7 @@ def compare(name: str, store: Store, folder: str) -> None:
 
 
 if __name__ == "__main__":
-    names = os.environ.get("MODELS", "1B,8B" * (DEVICE.type != "cpu"))
+    names = os.environ.get("MODELS", "" if DEVICE.type == "cpu" else "1B,8B")
     if not names:
         print("gpu: this machine has none, so nothing is measured")
     for name in filter(None, names.split(",")):

@@ -80,7 +80,8 @@ def stub() -> Iterator[str]:
             n.removeprefix(inside): e.load() for n, e in entries().items() if n.startswith(inside)
         }
         if not members:
-            methods += [_method(name, command)] * (name != "sql")  # `Store` has its own
+            if name != "sql":  # `Store` has its own
+                methods.append(_method(name, command))
             continue
         methods.append(f"    {name}: _{name.title()}")
         yield f"class _{name.title()}:"

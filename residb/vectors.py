@@ -19,10 +19,8 @@ def vectors(store: Folder, rows: pl.DataFrame) -> np.ndarray:
             raise UserError(
                 "Each row's vector must be a list of numbers, with no null. Filter the others out."
             )
-        parts, order = (
-            [np.array(row, ndmin=2) for row in column.cast(pl.List(pl.Float32))],
-            list(range(len(rows))),
-        )
+        parts = [np.array(row, ndmin=2) for row in column.cast(pl.List(pl.Float32))]
+        order = list(range(len(rows)))
     elif {"run", "site", "row"} <= set(rows.columns):
         parts, order = [], []
         for (run, site), part in rows.with_row_index("_order").group_by("run", "site"):

@@ -27,7 +27,9 @@ def remove(store: Folder, options: RemoveOptions) -> pl.DataFrame:
         doomed, gone = doomed + more, gone | {run.id for run in more}
     if (dependents := [run for run in doomed if run.id not in named]) and not options.yes:
         listed = ", ".join(f"{run.id} ({run.kind})" for run in dependents[:8])
-        question = f"{len(dependents)} runs stand on it: {listed}{', ...' * (len(dependents) > 8)}."
+        if len(dependents) > 8:
+            listed += ", ..."
+        question = f"{len(dependents)} runs stand on it: {listed}."
         if not sys.stdin.isatty():
             raise UserError(f"{question} Add --yes to remove them too.")
         print(f"{question} Remove them too? [y/N] ", end="", file=sys.stderr, flush=True)

@@ -47,8 +47,10 @@ CIRCUIT = Kind(
 @for_each_model
 def circuit(store: Folder, options: CircuitOptions) -> pl.DataFrame:
     """Run the command `residb circuit`, and return a row for each size of circuit."""
-    (task := find_task(store, options)).require_answers()
-    task, metrics = task.aligned(), find_metrics(store, task, options.metric)
+    task = find_task(store, options)
+    task.require_answers()
+    task = task.aligned()
+    metrics = find_metrics(store, task, options.metric)
     for metric in metrics:
         metric.require_gradient(options.method, options.method != "integrated")
     task.model_config.checkpoint.require_heads()
@@ -70,7 +72,8 @@ def circuit(store: Folder, options: CircuitOptions) -> pl.DataFrame:
 
 def _run(store: Folder, training: Task, test: Task, metric: Metric, options: CircuitOptions) -> Run:
     """Rank the parts for one metric, judge a circuit of each size, and check the ranking."""
-    config, ranked = test.model_config, ranking(store, training, metric, options)
+    config = test.model_config
+    ranked = ranking(store, training, metric, options)
     parts = ranked.read("circuit_parts").sort("part")
     usual_sizes = sorted({max(1, round(share * len(parts))) for share in SHARES})
     sizes = sorted(set(options.sizes)) or usual_sizes
@@ -91,9 +94,8 @@ def _run(store: Folder, training: Task, test: Task, metric: Metric, options: Cir
             checks = pl.DataFrame({"part": chosen, "exact": exact, "checked": reasons})
             work.once("checks", lambda shard: shard.table("circuit_checks", checks))
 
-    judged = (
-        test.tokens * len(sizes) * (1 + options.randoms) * (4 if options.level == "edges" else 2)
-    )
+    passes_for_each = 4 if options.level == "edges" else 2
+    judged = test.tokens * len(sizes) * (1 + options.randoms) * passes_for_each
     edited = (judged + training.tokens * options.check) * test.differing_share
     cost = config.cost(2 * (test.tokens + training.tokens) + edited, config.checkpoint.n_layers)
     settled = {
@@ -124,7 +126,8 @@ def _circuits(
     The keys are the size, the control and the draw. Every circuit of nodes includes the embedding,
     since a random one would otherwise have no chance.
     """
-    rng, fixed = np.random.default_rng(options.seed), 1 if options.level == "nodes" else 0
+    rng = np.random.default_rng(options.seed)
+    fixed = 1 if options.level == "nodes" else 0
     orders = {("none", 0): ranks}
     for draw in range(options.randoms):
         orders["random", draw] = np.append(ranks[:fixed], rng.permutation(ranks[fixed:]))
@@ -176,11 +179,10 @@ class _Judge:
 
         The result is [1 + mask, prompt], and its first row is that of the intact model.
         """
-        config, prompts = (
-            self.task.model_config,
-            prompts_for(self.task, rows, [self.metric], is_paired=True),
-        )
-        graph, at = Graph.of(config, self.level == "edges"), changeable(None, True)
+        config = self.task.model_config
+        prompts = prompts_for(self.task, rows, [self.metric], is_paired=True)
+        graph = Graph.of(config, self.level == "edges")
+        at = changeable(None, True)
 
         def patching(mask: np.ndarray) -> Ablation:
             if mask.all() or (self.level == "nodes" and mask[0]):

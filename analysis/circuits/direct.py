@@ -25,11 +25,9 @@ def direct_names(parts: Sequence[Parts]) -> list[str]:
     `direct_effects` gives them after the parts themselves, in this order.
     """
     listed = {family.kind for family in parts}
-    names = (
-        ["embedding", "final biases", "softmax"]
-        if listed - {"residual", "latents", "named"}
-        else []
-    )
+    names = []
+    if listed - {"residual", "latents", "named"}:
+        names += ["embedding", "final biases", "softmax"]
     wholes = {family.site.depth for family in parts if family.kind == "attention"}
     if any(family.kind == "heads" and family.site.depth not in wholes for family in parts):
         names.append("attention biases")
@@ -44,20 +42,25 @@ def direct_effects(model: Model, prompts: Prompts, parts: Sequence[Parts]) -> Re
     It gives [passage, 1, part], where the middle axis is a sweep's one place. The terms of
     `direct_names` follow the parts.
     """
-    writing, extras, first = model.writing, direct_names(parts), model.checkpoint.site(0)
+    writing = model.writing
+    extras = direct_names(parts)
+    first = model.checkpoint.site(0)
     outputs = {Part.HEADS: Part.ATTENTION, Part.NEURONS: Part.MLP}
 
     def output_of(family: Parts) -> Site:
         return replace(family.site, part=outputs.get(family.site.part, family.site.part))  # type: ignore[call-overload]
 
     def reduce(reading: Reading) -> Tensor:
-        batch, (final,) = reading.batch, reading.at(model.final)
+        batch = reading.batch
+        (final,) = reading.at(model.final)
         seen = Predictions.of(model, prompts, reading)
-        steps, logprobs = seen.steps, seen.members[0][0]
+        steps = seen.steps
+        logprobs = seen.members[0][0]
         # Each member of a list counts by its share of the list's probability.
         signs = reading.put(np.array([[1], [-1]], np.float32))
         weights = (logprobs.softmax(-1).nan_to_num() * signs).flatten()[reading.put(steps.slots)]
-        rows, lines = reading.put(steps.rows), reading.put(batch.row_lines)
+        rows = reading.put(steps.rows)
+        lines = reading.put(batch.row_lines)
         directions, constants = writing.toward_logits(
             final[rows], reading.put(steps.tokens)[:, None]
         )

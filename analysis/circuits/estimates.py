@@ -71,7 +71,8 @@ class Estimator:
         There is a goal for each place. It has the place's positions, and the values that the parts
         would be set to.
         """
-        sites, is_edited = [*dict.fromkeys(own.site for own in parts)], self.method == "integrated"
+        sites = [*dict.fromkeys(own.site for own in parts)]
+        is_edited = self.method == "integrated"
         wheres = [prompts.where(goal.ablation.at) for goal in goals]
         alike: dict[tuple, list[int]] = {}
         for place, goal in enumerate(goals):
@@ -124,7 +125,8 @@ class Estimator:
 
         def moved_at(site: Site, cells: Cells) -> Tensor:
             """[line, column, writer, d_model]: the counterfactual's writes, less the prompt's."""
-            x, other = cells.intact(site), cells.counterfactual(site)
+            x = cells.intact(site)
+            other = cells.counterfactual(site)
             if site.part == Part.HEADS:
                 return self.model.writing.head_differences(site, x, other)
             return (other - x)[:, :, None]
@@ -160,7 +162,8 @@ class Estimator:
 
         This adds no pass to a run that reads the counterfactual's activations anyway.
         """
-        final, is_edited = self.model.final, self.method == "integrated"
+        final = self.model.final
+        is_edited = self.method == "integrated"
 
         def reduce(reading: Reading) -> Tensor:
             def value(x: Tensor) -> Tensor:

@@ -83,7 +83,8 @@ class Parts:
             moved = setting([(self.named, goal)], x.shape[-1], heads)(x, cells) - x
             return (moved * gradient).sum(-1, keepdim=True)
         units = Units(self.site, self.sae)
-        moved = goal.of(units, own := units.with_error(x), cells) - own
+        values = units.with_error(x)
+        moved = goal.of(units, values, cells) - values
         if self.sae is None:
             return (moved * gradient).unflatten(-1, (self.count, -1)).sum(-1)
         sae = on_device(self.sae, x.device)
@@ -99,7 +100,9 @@ def find_parts(
 
     `saes` are the SAEs whose latents the kind latents stands for.
     """
-    checkpoint, model, listed = config.checkpoint, config.load(), []
+    checkpoint = config.checkpoint
+    model = config.load()
+    listed = []
     for kind in over:
         if kind == "residual":
             listed += [Parts(kind, checkpoint.site(d), 1) for d in range(checkpoint.n_layers + 1)]
@@ -109,7 +112,8 @@ def find_parts(
             ]
         else:
             part = _INSIDE.get(kind, Part.HEADS)
-            sites = [s for block in range(checkpoint.n_layers) if model.has(s := Site(block, part))]
+            sites = [Site(block, part) for block in range(checkpoint.n_layers)]
+            sites = [site for site in sites if model.has(site)]
             if not sites:
                 raise UserError(f"{checkpoint.name} has no {kind}. Patch --over residual.")
             count = checkpoint.require_heads() if part == Part.HEADS else 1

@@ -77,9 +77,11 @@ class _Subject:
 @for_each_model
 def patch(store: Folder, options: PatchOptions) -> pl.DataFrame:
     """Run the command `residb patch`, which makes a run for each metric and each method."""
-    (task := find_task(store, options)).require_answers()
+    task = find_task(store, options)
+    task.require_answers()
     task = with_noise(store, task, options.requests, options.seed)
-    metrics, given = find_metrics(store, task, options.metric), _given(store, task, options)
+    metrics = find_metrics(store, task, options.metric)
+    given = _given(store, task, options)
     task = editable(task, given)
     if options.direction == "restore" or options.method == "integrated":
         task.require_counterfactuals()
@@ -128,7 +130,8 @@ def _given(store: Folder, task: Task, options: PatchOptions) -> tuple[Edit, ...]
 
 def _subjects(store: Folder, task: Task, options: PatchOptions) -> list[_Subject]:
     """Choose a method for each kind of part in --over, and group the kinds by their method."""
-    config, by_method = task.model_config, dict[str, list[str]]()
+    config = task.model_config
+    by_method = dict[str, list[str]]()
     is_alignable = task.has_counterfactuals and not (options.at or options.by == "span")
     for kind in options.kinds:
         if options.method or options.into or kind not in MANY:
@@ -174,9 +177,12 @@ def _run(
     given: tuple[Edit, ...],
 ) -> Run:
     """Run one sweep and its check, or find the stored run that has done so."""
-    config, receivers, into = task.model_config, tuple[int, ...](), None
+    config = task.model_config
+    receivers = tuple[int, ...]()
+    into = None
     if options.into:
-        graph, names = Graph.of(config), listed_names(store, task.corpus, options.into)
+        graph = Graph.of(config)
+        names = listed_names(store, task.corpus, options.into)
         receivers = tuple(sorted({own for name in names for own in find_receivers(graph, name)}))
         into = ", ".join(graph.targets[own] for own in receivers)
 

@@ -29,7 +29,8 @@ RANKING = Kind(
 
 def ranking(store: Folder, training: Task, metric: Metric, options: CircuitOptions) -> Run:
     """Estimate every part's effect on the training prompts, and store it with the part's rank."""
-    config, steps = training.model_config, options.steps if options.method == "integrated" else None
+    config = training.model_config
+    steps = options.steps if options.method == "integrated" else None
 
     def build(work: Work) -> None:
         graph = Graph.of(config, options.level == "edges")
@@ -72,7 +73,8 @@ def _estimate(
     from analysis.circuits.estimates import Estimator
     from analysis.interventions.setting import Goal
 
-    model, prompts = task.model_config.load(), prompts_for(task, rows, [metric], is_paired=True)
+    model = task.model_config.load()
+    prompts = prompts_for(task, rows, [metric], is_paired=True)
     estimator = Estimator(model, metric.readout(model, prompts), options.method, options.steps)
     if options.level == "edges":
         readout = estimator.of_edges(graph)

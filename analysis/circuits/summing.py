@@ -33,7 +33,8 @@ def sweep_and_check(work: Work, task: Task, sweep: Sweep, check: int, seed: int)
     many. If the effects are estimates, the `check` strongest are also patched exactly, and so are
     as many others, which are drawn with `seed`.
     """
-    components, places = sweep.components, _places(sweep)
+    components = sweep.components
+    places = _places(sweep)
     listed = places.join(components, how="cross", maintain_order="left_right")
     cells = np.indices((len(places), len(components))).reshape(2, -1).T
     is_named = sweep.parts[0].named is not None
@@ -76,10 +77,8 @@ def to_check(
         Their indices in `effects`, and for each the word "strongest" or "random".
     """
     by_strength = candidates[np.argsort(-np.abs(effects[candidates]), kind="stable")]
-    strongest, rest = (
-        by_strength[:count],
-        np.random.default_rng(seed).permutation(by_strength[count:]),
-    )
+    strongest = by_strength[:count]
+    rest = np.random.default_rng(seed).permutation(by_strength[count:])
     randoms = rest[np.argsort(effects[rest] == 0, kind="stable")][:count]
     reasons = ["strongest"] * len(strongest) + ["random"] * len(randoms)
     return np.concatenate([strongest, randoms]), reasons
@@ -101,12 +100,15 @@ class _Job:
 
     def sweep_shard(self, kept: np.ndarray, shard: Shard, rows: pl.DataFrame) -> str:
         """Sum all the effects on a shard, and store each prompt's effects for the cells `kept`."""
-        sweep, clusters = self.sweep, np.unique(rows["cluster"], return_inverse=True)[1]
+        sweep = self.sweep
+        clusters = np.unique(rows["cluster"], return_inverse=True)[1]
         summed = np.zeros((clusters.max() + 1, len(sweep.places), len(sweep.components)))
-        of_kept, gaps = np.zeros((len(rows), len(kept))), np.zeros(len(rows))
+        of_kept = np.zeros((len(rows), len(kept)))
+        gaps = np.zeros(len(rows))
         has_place = sweep.has_place(rows)
         for members, effects, of_members in sweep.effects(rows):
-            gaps[members], of_kept[members] = of_members, effects[:, kept[:, 0], kept[:, 1]]
+            gaps[members] = of_members
+            of_kept[members] = effects[:, kept[:, 0], kept[:, 1]]
             for member, of_prompt in zip(members, effects, strict=True):
                 summed[clusters[member]] += of_prompt * has_place[member, :, None]
         if len(kept):

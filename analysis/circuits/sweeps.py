@@ -72,7 +72,8 @@ class Sweep:
         """Measure over the whole `task` any means that the sweep needs, and return it with them."""
         if self.is_patched or self.method == "direct":
             return self
-        config, sample = task.model_config, self._under_given(sample_of(task))
+        config = task.model_config
+        sample = self._under_given(sample_of(task))
         firsts = Ablation(tuple(family.signal(0) for family in self.parts), "mean")
         units = [*dict.fromkeys(firsts.units(config))]
         places = dict.fromkeys(place.mean_at for place in self.places)
@@ -98,7 +99,8 @@ class Sweep:
             effects, gaps = self.exact(rows, cells)  # type: ignore[arg-type]
             yield np.arange(len(rows)), effects.reshape(len(rows), len(self.places), -1), gaps
             return
-        model, prompts = self.task.model_config.load(), self._prompts(rows)
+        model = self.task.model_config.load()
+        prompts = self._prompts(rows)
         estimator = Estimator(model, self.metric.readout(model, prompts), self.method, self.steps)
         if self.method == "direct":
             readouts = [direct_effects(model, prompts, self.parts), estimator.metric]
@@ -107,7 +109,8 @@ class Sweep:
             readouts = [estimator.of_parts(prompts, self.parts, goals)]
             if self.is_patched:
                 readouts.append(estimator.gaps())
-        waiting, room = list[tuple](), room_for(model.device, 1)
+        waiting = list[tuple]()
+        room = room_for(model.device, 1)
         for batch, results in model.run(prompts.passages, estimator.conditions, readouts):
             estimates = results[0]
             gap = results[1][0] if len(results) > 1 else estimates.new_zeros(len(batch))
@@ -125,7 +128,8 @@ class Sweep:
             The effects [prompt, cell], and the gaps [prompt]. The gaps are 0 without
             counterfactuals.
         """
-        prompts, config = self._prompts(rows), self.task.model_config
+        prompts = self._prompts(rows)
+        config = self.task.model_config
         touched = self._is_touched(prompts)[:, [place for place, _ in cells]]
         needed = [
             cell for cell, anywhere in zip(cells, touched.sum(0) > 0, strict=True) if anywhere
@@ -134,7 +138,8 @@ class Sweep:
         swaps = [swapping_prompts(config, prompts.with_text)] if self.is_patched else []
         conditions = [INTACT, *(Condition("patch", (edit,)) for edit in (*edits, *swaps))]
         (values,) = measured(config, prompts, conditions, [self.metric])
-        changes, effects = (values[1:] - values[0]).astype(float), np.zeros(touched.shape)
+        changes = (values[1:] - values[0]).astype(float)
+        effects = np.zeros(touched.shape)
         effects[:, touched.any(0)] = changes[: len(edits)].T
         return effects * touched, changes[-1] if swaps else np.zeros(len(rows))
 
@@ -148,10 +153,8 @@ class Sweep:
         The other texts get only the edits that do not read the counterfactual, since the rest would
         change nothing there.
         """
-        config, plain = (
-            self.task.model_config,
-            [e for e in self.given if not e.reads_counterfactual],
-        )
+        config = self.task.model_config
+        plain = [e for e in self.given if not e.reads_counterfactual]
         others = engine_edits(config, prompts.other, plain) if prompts.other else []
         prompts.read_under(engine_edits(config, prompts, self.given), others)
         return prompts

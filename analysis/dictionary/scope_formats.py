@@ -100,10 +100,8 @@ def _in_block(external: ExternalSae, path: Path, part: str | None) -> ExternalSa
 
 
 def _dictionary_learning(path: Path, _: int | None) -> ExternalSae:
-    trainer, tensors = (
-        read_json(path.with_name("config.json"))["trainer"],
-        _renamed(_weights_only(path)),
-    )
+    trainer = read_json(path.with_name("config.json"))["trainer"]
+    tensors = _renamed(_weights_only(path))
     if (kind := trainer["dict_class"]) not in _CLASSES:
         raise unknown("dict_class", kind, _CLASSES)
     tensors = {name: x for name, x in tensors.items() if name not in ("k", "group_sizes")}

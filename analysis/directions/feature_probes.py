@@ -168,7 +168,9 @@ def _probes(study: _Study, site: Site, control: str, negatives: str) -> Run:
         work.once("settings", lambda shard: shard.table("probe_settings", row))
 
     features, width = len(study.sample.spec["features"]), study.model_config.checkpoint.d_model
-    rows = study.sample.facts["rows"] - study.sample.facts["training_rows"] * (negatives != "mined")
+    rows = study.sample.facts["rows"]
+    if negatives != "mined":
+        rows -= study.sample.facts["training_rows"]
 
     def timing() -> Timing:
         from ingest.model.speed import timing_on

@@ -24,17 +24,13 @@ def surest_outcomes(
     `probabilities` are the probe's, for so many positions `before` the row and then its own.
     """
     sample, capture = (store.get(run.inputs[role]) for role in ("sample", "capture"))
-    source, slots = (
-        Captured(capture, run.spec["site"]),
-        dict(sample.read("features")["feature", "slot"].rows()),
-    )
+    source = Captured(capture, run.spec["site"])
+    slots = dict(sample.read("features")["feature", "slot"].rows())
     parts = []
     for some in (features[start : start + BLOCK] for start in range(0, len(features), BLOCK)):
         listed, w = read_directions(run, some)
-        block, b = (
-            Block(sample, source, [slots[f] for f in some], torch.device("cpu")),
-            listed["bias"].to_numpy(),
-        )
+        block = Block(sample, source, [slots[f] for f in some], torch.device("cpu"))
+        b = listed["bias"].to_numpy()
         places = sample.scan("rows").select("row", "sequence", "position")
         found = _surest(block, w, b, k).lazy().join(places, "row", maintain_order="left").collect()
         probe, back = found["probe"].to_numpy(), np.arange(before, -1, -1)

@@ -136,10 +136,8 @@ def find_for_model(
     One of this corpus is preferred, but a direction is the model's, and serves on any text.
     """
     kind, options = "erasure" if eraser else kind_with(feature), model_config.options
-    specs, what = (
-        History(store.runs()).specs,
-        {"erasure": "eraser", "pairs": "code"}.get(kind, "probe"),
-    )
+    specs = History(store.runs()).specs
+    what = {"erasure": "eraser", "pairs": "code"}.get(kind, "probe")
     runs = [
         run
         for run in ([store.get(named)] if named else store.current(kind))

@@ -74,10 +74,8 @@ def _with_replies_opened(task: Task) -> Task:
 
 def instructed(task: Task, instruction: str) -> Task:
     """The same documents, with an instruction on a line of its own before the prompt's words."""
-    vocabulary, is_chat = (
-        Vocabulary(task.corpus.spec["model"]),
-        task.corpus.spec.get("chat_template"),
-    )
+    vocabulary = Vocabulary(task.corpus.spec["model"])
+    is_chat = task.corpus.spec.get("chat_template")
     (added,), prompts = vocabulary.encode([f"{instruction.strip()}\n"]), []
     turns = _last_turns(task, ("user",)) if is_chat else {}
     for document, tokens in task.rows["document", "prompt"].rows():

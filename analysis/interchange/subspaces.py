@@ -63,7 +63,7 @@ def find_subspaces(
         work.once("documents", lambda shard: shard.table("fitted_documents", trained_on))
         work.facts |= config.checkpoint.facts
 
-    prompts = options.steps * options.batch * len(arms) * ("das" in methods)
+    prompts = options.steps * options.batch * len(arms) if "das" in methods else 0
     # An edit starts halfway through a prompt and the blocks, and its pass runs back again.
     passes = 2 + len(places) / 2
     tokens = prompts * passes * task.tokens / len(task.rows) + 2 * task.tokens

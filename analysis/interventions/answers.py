@@ -86,7 +86,8 @@ class Predictions:
 
     def __init__(self, model: Model, prompts: Prompts, reading: Reading) -> None:
         self.model, self.prompts, self.reading = model, prompts, reading
-        self.batch, self.final = reading.batch, reading.at(model.final)
+        self.batch = reading.batch
+        self.final = reading.at(model.final)
         positions = self.batch.passages.row_positions[self.batch.rows]
         self._past_last = positions - (self.batch.prompt_lengths[self.batch.row_lines] - 1)
         self.last_rows = np.flatnonzero(self._past_last == 0)
@@ -122,7 +123,8 @@ class Predictions:
         logprobs, missed = [], []
         for rows in self._in_chunks(np.flatnonzero(self._past_last >= 0)):
             own = slice(*steps.rows.searchsorted([rows[0], rows[-1] + 1]))
-            index, tokens = put(rows.searchsorted(steps.rows[own])), put(steps.tokens[own])
+            index = put(rows.searchsorted(steps.rows[own]))
+            tokens = put(steps.tokens[own])
             logits = self.model.unembedding(self.final[:, put(rows)])
             logprobs.append(logits.log_softmax(-1)[:, index, tokens])
             missed.append(logits.detach().argmax(-1)[:, index] != tokens)
@@ -151,7 +153,8 @@ class Predictions:
     @property
     def loss(self) -> Tensor:
         """[copy, line]: the mean loss of each prompt's own tokens, from the second on."""
-        batch, rows = self.batch, np.flatnonzero(self._past_last < 0)
+        batch = self.batch
+        rows = np.flatnonzero(self._past_last < 0)
         following = np.zeros(len(batch.rows), np.int64)
         following[rows] = batch.tokens[batch.row_lines[rows], batch.row_columns[rows] + 1]
         losses = []
@@ -166,7 +169,8 @@ class Predictions:
     def kl(self) -> Tensor:
         """[copy, line]: KL(intact ‖ edited) at a prompt's last token, or its mean over a text."""
         is_task = self.prompts.task.has_answers
-        rows, divergences = self.last_rows if is_task else np.arange(len(self.batch.rows)), []
+        rows = self.last_rows if is_task else np.arange(len(self.batch.rows))
+        divergences = []
         for part in self._in_chunks(rows):
             divergences.append(divergence(self.intact_logprobs(part), self.logprobs(part)))
         return self._mean_by_line(divergences, rows)

@@ -48,9 +48,11 @@ def engine_edits(
             for signal in edit.nodes:
                 targets[signal.site.all_heads].append((edit.at, (signal, goal)))
             if edit.has_edges:
-                graph, model = Graph.of(config), config.load()
+                graph = Graph.of(config)
+                model = config.load()
                 receivers, senders = edge_edits(model, graph, edit.edge_mask(graph), goal, where)
-                receiving, noting = receiving + receivers, noting + senders
+                receiving = receiving + receivers
+                noting = noting + senders
         elif isinstance(edit, Erasure):
             erasures[edit.site].append((edit.at, edit))
         elif isinstance(edit, Addition):
@@ -81,9 +83,8 @@ def _ablating(
     config: ModelConfig, site: Site, targets: list[Target], where: batches.Positions
 ) -> engine.Edit:
     """Make the one engine edit that sets all these signals of a site at these positions."""
-    if len({(signal.name, signal in goal.ablation.turned) for signal, goal in targets}) < len(
-        targets
-    ):
+    distinct = {(signal.name, signal in goal.ablation.turned) for signal, goal in targets}
+    if len(distinct) < len(targets):
         raise UserError(f"A part at {site.name} is ablated twice at the same positions. Keep one.")
     change = setting(targets, config.widths([site.name])[site.name], config.checkpoint.heads)
     goals = {goal for _, goal in targets}

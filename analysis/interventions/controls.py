@@ -30,16 +30,17 @@ def random_units(
     vector that is named at several depths gets the same random vectors at all of them.
     """
     ordered = sorted(signals, key=lambda signal: signal.meaning)
-    widths, units = config.widths([signal.site.name for signal in ordered]), {}
+    widths = config.widths([signal.site.name for signal in ordered])
+    units = {}
     first_with: dict[str, Signal] = {}
     for signal in ordered:
-        width = widths[signal.site.name] // (
-            1 if signal.site.head is None else config.checkpoint.heads
-        )
+        width = widths[signal.site.name]
+        if signal.site.head is not None:
+            width //= config.checkpoint.heads
         rank = len(signal.basis) if isinstance(signal, Subspace) else 1
-        twin = (
-            first_with.setdefault(json_digest(signal.numbers), signal) if signal.numbers else signal
-        )
+        twin = signal
+        if signal.numbers:
+            twin = first_with.setdefault(json_digest(signal.numbers), signal)
         rng = np.random.default_rng([seed, int(twin.meaning, 16)])
         units[signal] = random_directions(rng, count * rank, width).reshape(count, rank, width)
     return units
@@ -111,7 +112,8 @@ def _rings(
 
     Of neurons, latents and edges, which are many, a list has only a random choice of `enough`.
     """
-    first, checkpoint = members[0], config.checkpoint
+    first = members[0]
+    checkpoint = config.checkpoint
     if isinstance(first, Unit | Latent):
         sae = getattr(first, "sae", None)
         size = sae.latents if sae else config.widths([first.site.name])[first.site.name]
@@ -127,7 +129,8 @@ def _rings(
             chosen = rng.permutation(np.argwhere(graph.exists & mask))[:enough].tolist()
             yield [graph.edge(sender, receiver) for receiver, sender in chosen]
     else:
-        model, own = config.load(), first.site.depth
+        model = config.load()
+        own = first.site.depth
         for distance in range(checkpoint.n_layers):
             near = {own - distance, own + distance} & {*range(checkpoint.n_layers)}
             blocks = [block for block in sorted(near) if model.has(Head.at(block, 0).site)]

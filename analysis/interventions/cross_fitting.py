@@ -61,7 +61,8 @@ def cross_fitted(
     from safetensors.numpy import load_file
 
     dataset = labelled_rows(store, task.corpus, label, probes)
-    source, at = dataset.sources[0], at or _usual_positions(task, dataset)
+    source = dataset.sources[0]
+    at = at or _usual_positions(task, dataset)
     rows = _at_positions(store, task, dataset, at) if source.of_documents else dataset.rows
     scored = task.rows.select("sequence", "document", fold=folds_of(task.rows, FOLDS))
     rows = _with_folds(task, scored, dataset, rows)
@@ -151,8 +152,10 @@ def _fit(
     from analysis.methods.erasers import IncompleteErasureError, fit_concept_eraser
     from ingest.model.device import find_device
 
-    x, folds = vectors.at(site.name), dataset.rows["fold"].to_numpy()
-    device, erasers = find_device(task.model_config.options.device), {}
+    x = vectors.at(site.name)
+    folds = dataset.rows["fold"].to_numpy()
+    device = find_device(task.model_config.options.device)
+    erasers = {}
     for pair in combinations_with_replacement(range(FOLDS), 2):
         fitted = ~np.isin(folds, pair)
         try:

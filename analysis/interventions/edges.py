@@ -36,8 +36,10 @@ def edge_edits(
     Returns:
         The edits at the receivers, and the edits at the senders.
     """
-    writing, senders = model.writing, np.flatnonzero(ablated.any(0))
-    weights, key = ablated[:, senders].astype(np.float32), object()
+    writing = model.writing
+    senders = np.flatnonzero(ablated.any(0))
+    weights = ablated[:, senders].astype(np.float32)
+    key = object()
     slots = {
         site: slice(*senders.searchsorted([own.start, own.stop]))
         for site in graph.writing_sites

@@ -78,7 +78,8 @@ class Edit:
 
 def in_words(edits: Iterable[Edit]) -> str:
     """Describe edits for the column `condition`. Adjacent edits name shared positions once."""
-    listed, parts = [*edits], []
+    listed = [*edits]
+    parts = []
     for edit, following in zip(listed, [*listed[1:], None], strict=False):
         is_said_later = following is not None and following.at == edit.at
         is_mixed = any(other.at != ALL for other in listed)
@@ -214,9 +215,11 @@ class Keeping(Ablation):
 
     def controls(self, count: int, seed: int, config: ModelConfig) -> list[Self]:
         """Draw up to `count` different random circuits of the same size."""
-        rng, graph = np.random.default_rng(seed), Graph.of(config, self.has_edges)
+        rng = np.random.default_rng(seed)
+        graph = Graph.of(config, self.has_edges)
         size = len(self.kept) if self.has_edges else len(graph.nodes) - 1 - len(self.signals)
-        nodes, circuits = graph.nodes[1:], {}
+        nodes = graph.nodes[1:]
+        circuits = {}
         for _ in range(20 * count):
             if self.has_edges:
                 chosen = np.sort(rng.choice(np.flatnonzero(graph.exists), size, replace=False))

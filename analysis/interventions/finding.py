@@ -4,7 +4,6 @@ import uuid
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
-from itertools import product
 from typing import Any
 
 from analysis.directions.erasers import load_eraser
@@ -92,7 +91,8 @@ class Intervention:
             return
 
         def median(_: object) -> float:
-            model, site = task.model_config.load(), swept[0].vectors[0][0]
+            model = task.model_config.load()
+            site = swept[0].vectors[0][0]
             return median_norm_at(
                 model, sample_of(task, with_text=not task.has_answers).passages, site
             )
@@ -151,12 +151,9 @@ def find_interventions(
     known = {at.words: at for at in own_positions}
     positions = cache(lambda typed: known.get(typed) or find_positions(store, task.corpus, typed))
     ordered = sorted((r for r in requests if r.kind != "noise"), key=lambda r: _ORDER.index(r.kind))
-    swept = {own.norms for own in ordered if own.kind == "add"}
-    if len(swept) > 1 and len(swept := {norms for norms in swept if len(norms) != 1}) > 1:
-        raise UserError(
-            "Several additions have different lists of norms. Give all but one a single norm."
-        )
-    norms = swept.pop() if swept else ()
+    if not ordered:
+        return []
+    norms = _swept_norms(ordered)
     common, alternatives = [], []
     for place, request in enumerate(ordered):
         at = None if request.at is None else positions(request.at)
@@ -169,13 +166,25 @@ def find_interventions(
         else:
             common += [(place, edit) for edit in groups[0]]
     interventions = []
-    for own, shared in product(alternatives or [[]], [common] if ordered else []):
-        placed = sorted([*own, *shared], key=lambda pair: _rank(pair[0], pair[1], ordered))
+    for own in alternatives or [[]]:
+        placed = sorted([*own, *common], key=lambda pair: _rank(pair[0], pair[1], ordered))
         label = f"{name}: {in_words(edit for _, edit in own)}" if name and own else name
         interventions.append(Intervention(tuple(edit for _, edit in placed), norms, label))
     if any(isinstance(e, Ablation) and e.to == "mean" for e in edits_of(interventions)):
         require_several_prompts(task)
     return interventions
+
+
+def _swept_norms(requests: Sequence[Request]) -> tuple[float, ...]:
+    """Find the one list of norms to go through. Every other addition must have a single norm."""
+    lists = {request.norms for request in requests if request.kind == "add"}
+    if len(lists) > 1:
+        lists = {norms for norms in lists if len(norms) != 1}
+    if len(lists) > 1:
+        raise UserError(
+            "Several additions have different lists of norms. Give all but one a single norm."
+        )
+    return lists.pop() if lists else ()
 
 
 def _rank(place: int, edit: Edit, requests: Sequence[Request]) -> tuple:
@@ -236,13 +245,11 @@ def _edits_of(
     """
     config = task.model_config
     if request.kind == "erase":
-        checkpoint, listed = config.checkpoint, listed_names(store, task.corpus, request.names)
+        checkpoint = config.checkpoint
+        listed = listed_names(store, task.corpus, request.names)
         names = {own for text in listed for own in expanded(text, checkpoint.n_layers, 0)}
-        erasures: list[Edit] = [
-            *{
-                e.name: e for e in (_erasure(store, task, n, at, probes) for n in sorted(names))
-            }.values()
-        ]
+        spelled = [_erasure(store, task, name, at, probes) for name in sorted(names)]
+        erasures: list[Edit] = [*{erasure.name: erasure for erasure in spelled}.values()]
         return [[erasure] for erasure in erasures] if request.is_each else [erasures]
     signals = find_names(store, task.corpus, config, request.names, probes)
     if request.vectors is not None:
@@ -255,7 +262,8 @@ def _edit(
     task: Task, request: Request, signals: tuple[Signal, ...], at: Positions, keys: Positions
 ) -> list[Edit]:
     """Build the edits that a request makes of these signals, and refuse signals of a wrong kind."""
-    config, kinds = task.model_config, {signal.kind for signal in signals}
+    config = task.model_config
+    kinds = {signal.kind for signal in signals}
     if request.kind == "ablate":
         return [Ablation(signals, request.to, at=at)]
     if request.kind == "add":
@@ -312,10 +320,12 @@ def _erasure(
     store: Folder, task: Task, typed: str, at: Positions | None, probes: str | None
 ) -> Erasure:
     """Build the erasure of a name. A label's erasers are fitted, and a feature's is looked up."""
-    name, config = parse(typed), task.model_config
+    name = parse(typed)
+    config = task.model_config
     if name.kind != "probe":
         raise UserError(f"--erase takes a label, as label:NAME@DEPTH. For {typed}, use --ablate.")
-    site, short = site_of(name, config.checkpoint), name.text.removeprefix("probe:")
+    site = site_of(name, config.checkpoint)
+    short = name.text.removeprefix("probe:")
     if name.what.startswith(LABEL_PREFIX):
         return cross_fitted(store.for_support(), task, short, label_of(name.what), site, at, probes)
     run = find_for_model(store, config, task.corpus, name.what, site, None, eraser=True)

@@ -60,9 +60,11 @@ class Graph:
     @classmethod
     def of(cls, config: ModelConfig, with_edges: bool = True) -> "Graph":
         """Load a model and build its graph. Edges need a model that is on the fast path."""
-        checkpoint, model = config.checkpoint, config.load()
+        checkpoint = config.checkpoint
+        model = config.load()
         if not with_edges:
-            heads, blocks = checkpoint.require_heads(), range(checkpoint.n_layers)
+            heads = checkpoint.require_heads()
+            blocks = range(checkpoint.n_layers)
             mixers = tuple(block for block in blocks if not model.has(Site(block, Part.HEADS)))
             return _graph(checkpoint.n_layers, heads, False, mixers)
         _ = model.writing  # refuses a residual that is no sum
@@ -133,19 +135,20 @@ class Graph:
     @cached_property
     def readers(self) -> list[Reader]:
         """The readers in the order of the pass. The last holds the logits."""
-        listed = []
+        readers: list[Reader] = []
+
+        def add(site: Site, targets: int, sources: int) -> None:
+            first = readers[-1].targets.stop if readers else 0
+            readers.append(Reader(site, slice(first, first + targets), sources))
+
         for block in range(self.blocks):
-            before = 1 + block * (self.heads + 1)
-            listed += [(Site(block, part), self.heads, before) for part in HEAD_INPUTS]
-            listed.append(
-                (Site(block, Part.MLP_INPUT), 1, before + self.heads * (not self.parallel_mlp))
-            )
-        listed.append((Site(self.blocks - 1, Part.OUTPUT), 1, len(self.writers)))
-        ends = np.cumsum([count for _, count, _ in listed]).tolist()
-        return [
-            Reader(site, slice(end - count, end), sources)
-            for (site, count, sources), end in zip(listed, ends, strict=True)
-        ]
+            earlier_writers = 1 + block * (self.heads + 1)
+            for part in HEAD_INPUTS:
+                add(Site(block, part), self.heads, earlier_writers)
+            own_heads = 0 if self.parallel_mlp else self.heads
+            add(Site(block, Part.MLP_INPUT), 1, earlier_writers + own_heads)
+        add(Site(self.blocks - 1, Part.OUTPUT), 1, len(self.writers))
+        return readers
 
     @cached_property
     def exists(self) -> np.ndarray:

@@ -31,6 +31,7 @@ def knockout_edits(model: Model, documents: Documents, knockout: Knockout) -> li
 
     def barring(block: int) -> Edit:
         """Make the edit that sets the barred scores of one block's heads to −∞."""
+
         def change(scores: Tensor, cells: Cells) -> Tensor:
             barred = cells.window.put(cells.window.at_keys(cells.window.batch.mask(keys)))
             mask = cells.constant(heads[block]) & barred[:, None]
@@ -50,7 +51,8 @@ def _others(documents: Documents, knockout: Knockout) -> batches.Positions:
     """
     assert knockout.draw
     passages = documents.passages
-    keys, queries = documents.token_mask(knockout.keys), documents.token_mask(knockout.at)
+    keys = documents.token_mask(knockout.keys)
+    queries = documents.token_mask(knockout.at)
     lengths = passages.lengths if passages.prompt_lengths is None else passages.prompt_lengths
     chosen = np.zeros(len(keys), bool)
     for start, length in zip(passages.starts, lengths, strict=True):

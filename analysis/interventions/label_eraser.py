@@ -48,7 +48,8 @@ def label_eraser(
     """
     label = label_of(feature)
     dataset = labelled_rows(store, corpus, label, probes)
-    rows, name = dataset.rows, f"{LABEL_PREFIX}{label}"
+    rows = dataset.rows
+    name = f"{LABEL_PREFIX}{label}"
     vectors = pooled(store, dataset.sources[0], rows, model_config, [site.name], "last")
 
     def write(shard: Shard) -> None:
@@ -116,7 +117,9 @@ def _fit(shard: Shard, dataset: Dataset, x: np.ndarray, name: str, devices: str 
     from analysis.methods.probes import probe_methods
     from ingest.model.device import find_device
 
-    y, classes, device = dataset.y, len(dataset.target.classes), find_device(devices)
+    y = dataset.y
+    classes = len(dataset.target.classes)
+    device = find_device(devices)
     concept = dataset.concept
     part = replace(dataset, folds=4, _folds_by_seed={}).fold_of(0)
     fitting, retraining, scored = (np.flatnonzero(np.isin(part, p)) for p in ([0, 1], [2], [3]))

@@ -58,14 +58,13 @@ class Metric:
 
         `at_intact` says that the method takes its gradient at the intact model.
         """
-        is_flat = self.name == "kl" and at_intact  # the intact model is its minimum
-        if self.smooth_twin or is_flat:
-            other = (
-                "--method integrated, or --metric logprob"
-                if is_flat
-                else f"--metric {self.smooth_twin}"
-            )
-            raise UserError(f"{self.name} has no gradient for --method {method}. Use {other}.")
+        if self.name == "kl" and at_intact:  # the intact model is its minimum
+            advice = "--method integrated, or --metric logprob"
+        elif self.smooth_twin:
+            advice = f"--metric {self.smooth_twin}"
+        else:
+            return
+        raise UserError(f"{self.name} has no gradient for --method {method}. Use {advice}.")
 
 
 def _of_prompts(
@@ -212,10 +211,10 @@ def prompts_for(
     `role` and `is_paired` are those of `Prompts`.
     """
     needs = {need for metric in metrics for need in metric.needs}
-    with_text = "text" in needs or (
-        not task.has_answers and NAMED["kl"].name in [m.name for m in metrics]
-    )
-    is_paired |= "intact" in needs and role != "prompt"
+    averages_kl = not task.has_answers and any(metric.name == "kl" for metric in metrics)
+    with_text = "text" in needs or averages_kl
+    if "intact" in needs and role != "prompt":
+        is_paired = True
     return Prompts(task, rows, role, is_paired, with_text)
 
 

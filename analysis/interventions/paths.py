@@ -57,7 +57,8 @@ class PathPatch(Edit):
         from ingest.model.engine import edits as engine
 
         (signal,), graph = self.sender.signals, self.graph
-        site, where = signal.site.all_heads, documents.where(self.sender.at)
+        site = signal.site.all_heads
+        where = documents.where(self.sender.at)
         onward = from_first(where)
         goal = Goal.of_ablation(self.sender, documents)
         change = setting([(signal, goal)], model.site_widths([site.name])[site.name], model.heads)
@@ -73,10 +74,8 @@ class PathPatch(Edit):
             key = self, cells.window
             if key not in cells.notes:
                 own = cells.intact(site)
-                moved, mask = (
-                    model.writing.moved(site, own, change(own, cells)),
-                    cells.window.mask(where),
-                )
+                moved = model.writing.moved(site, own, change(own, cells))
+                mask = cells.window.mask(where)
                 cells.notes[key] = first_mlp, moved if mask is None else moved * mask
             reached, moved = cells.notes[key]
             for block in range(reached, before if self.through_mlps else 0):

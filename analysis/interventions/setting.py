@@ -97,17 +97,20 @@ def setting(targets: Sequence[Target], width: int, heads: int) -> Change:
 
 def _exact(targets: Sequence[Target], width: int, heads: int) -> Change:
     """Make the change that sets signals of which none is turned."""
-    of_saes, directions, masks = [], [], dict[Goal, np.ndarray]()
+    of_saes = []
+    directions = []
+    masks = dict[Goal, np.ndarray]()
     for signal, goal in targets:
         if isinstance(signal, Latent | SaeError):
             of_saes.append((signal, goal))
         elif isinstance(signal, Direction | Subspace):
             directions.append((signal, goal))
         else:
-            own = (
-                signal.index if isinstance(signal, Unit) else head_slice(signal.site, width, heads)
-            )
-            masks.setdefault(goal, np.zeros(width, bool))[own] = True
+            mask = masks.setdefault(goal, np.zeros(width, bool))
+            if isinstance(signal, Unit):
+                mask[signal.index] = True
+            else:
+                mask[head_slice(signal.site, width, heads)] = True
     fixed = sum(masks.values(), np.zeros(width, int))
     if fixed.max() > 1:
         raise UserError(f"Two ablations set the same units of {targets[0][0].site.name}. Keep one.")
@@ -133,7 +136,8 @@ def _sae_name(target: Target) -> str:
 
 def _latent_shift(targets: list) -> Change:
     """Make a function that gives the shift from setting some of one SAE's latents, or its error."""
-    stored, units = targets[0][0].sae, Units(targets[0][0].site, targets[0][0].sae)
+    stored = targets[0][0].sae
+    units = Units(targets[0][0].site, targets[0][0].sae)
     indices: dict[Goal, list[int]] = {goal: [] for _, goal in targets}
     for signal, goal in targets:
         if isinstance(signal, Latent):
@@ -142,9 +146,12 @@ def _latent_shift(targets: list) -> Change:
     errors = {goal for signal, goal in targets if isinstance(signal, SaeError)}
 
     def shift(x: Tensor, cells: Cells) -> Tensor:
-        sae, own, total = on_device(stored, x.device), units.with_error(x), torch.zeros_like(x)
+        sae = on_device(stored, x.device)
+        own = units.with_error(x)
+        total = torch.zeros_like(x)
         for goal, chosen in arrays.items():
-            gaps, index = goal.of(units, own, cells) - own, cells.constant(chosen)
+            gaps = goal.of(units, own, cells) - own
+            index = cells.constant(chosen)
             total = total + gaps[..., index] @ sae.decoder_rows(index) * sae.normaliser(x)[1]
             if goal in errors:
                 total = total + gaps[..., stored.latents :]
@@ -167,7 +174,9 @@ def _smallest_change(targets: list, free: np.ndarray) -> Callable[[Tensor, Tenso
     Only the coordinates of the mask `free` [width] may move. The function takes the original
     activations, the activations after the other edits, and the cells.
     """
-    units, parts, wanted = Units(targets[0][0].site), [], []
+    units = Units(targets[0][0].site)
+    parts = []
+    wanted = []
     for signal, goal in targets:
         rows = _rows_of(signal, len(free)).astype(np.float64)
         rows /= np.linalg.norm(rows, axis=1, keepdims=True)
@@ -217,7 +226,8 @@ def _turned_directions(targets: list[Target], width: int, heads: int) -> Change:
 
 def _turned_vector(target: Target, width: int, heads: int) -> Change:
     """Make a function that gives a random shift, as long as that from setting a whole vector."""
-    (signal, goal), exact = target, _exact([target], width, heads)
+    signal, goal = target
+    exact = _exact([target], width, heads)
     unit = np.zeros(width, np.float32)
     unit[head_slice(signal.site, width, heads)] = goal.ablation.turned[signal][0]
     return lambda x, cells: (exact(x, cells) - x).norm(dim=-1, keepdim=True) * cells.constant(unit)

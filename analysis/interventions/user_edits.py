@@ -16,7 +16,9 @@ def user_edit(documents: Documents, edit: UserEdit) -> Edit:
 
     The function gets copies of the activations, so it may work in place. It never sees padding.
     """
-    site, where, partners = edit.signal.site, documents.where(edit.at), documents.partners(edit.at)
+    site = edit.signal.site
+    where = documents.where(edit.at)
+    partners = documents.partners(edit.at)
     who = f"The edit's function {edit.described['name']}"
 
     def call(x: Tensor, other: Tensor | None) -> Tensor:
@@ -26,7 +28,9 @@ def user_edit(documents: Documents, edit: UserEdit) -> Edit:
         return as_tensor(result, x, who, f"the shape of its input, {tuple(x.shape)}")
 
     def change(x: Tensor, cells: Cells) -> Tensor:
-        window, batch, edited = cells.window, cells.window.batch, x.clone()
+        window = cells.window
+        batch = cells.window.batch
+        edited = x.clone()
         other = cells.counterfactual(site, x.shape[-1], partners) if edit.takes_other else None
         parts: list[tuple] = []
         if edit.is_whole:

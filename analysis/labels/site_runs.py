@@ -128,11 +128,9 @@ def _score(study: Study, site: Site, k: int | None, shard: Shard, seed: int) -> 
 
 
 def _prediction_rows(study: Study, predictions: "Predictions") -> pl.DataFrame:
-    rows, target, scores = (
-        study.dataset.rows[predictions.rows],
-        study.dataset.target,
-        predictions.scores,
-    )
+    rows = study.dataset.rows[predictions.rows]
+    target = study.dataset.target
+    scores = predictions.scores
     return rows.select(
         "document",
         "sequence",

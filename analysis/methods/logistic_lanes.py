@@ -84,10 +84,8 @@ def _fit(vectors: Tensor, tasks: Sequence[Task], spectrum: Spectrum, scale: floa
     labels = np.zeros(rows.shape, np.float32)
     for lane, (numbers, y) in enumerate(tasks):
         rows[lane, : len(y)], labels[lane, : len(y)] = numbers, np.where(y, 1, -1)
-    z, signs = (
-        vectors[upload(rows, vectors.device)].float().mul_(scale),
-        upload(labels[:, None], vectors.device),
-    )
+    z = vectors[upload(rows, vectors.device)].float().mul_(scale)
+    signs = upload(labels[:, None], vectors.device)
     counts = signs.abs().sum(-1, keepdim=True)
     z -= (mean := signs.abs() @ z / counts)
     rate = (signs > 0).sum(-1, keepdim=True) / counts

@@ -117,11 +117,9 @@ class Trainer(nn.Module):
 
     def _revived(self, z: Tensor, dead: Tensor) -> Tensor | None:
         """What the strongest of the dead latents decode to. It has no gradient if none is dead."""
-        bias, decoder, k = (
-            self.sae.get_parameter("b_enc"),
-            self.sae.W_dec,
-            max(1, self.sae.shape.d_in // 2),
-        )
+        bias = self.sae.get_parameter("b_enc")
+        decoder = self.sae.W_dec
+        k = max(1, self.sae.shape.d_in // 2)
         if not z.is_cpu:  # to list the dead ones, the host would have to wait
             if self._steps_done() + 1 <= DEAD_AFTER * self.steps:
                 return None

@@ -117,10 +117,8 @@ def findings(
     database: Database, sections: list[Section], collections: list[dict[str, Any]]
 ) -> dict[Theme, list[Finding]]:
     """The first answers of the leading questions, or of any if the store has none of those."""
-    notes, by_theme = (
-        notes_by_name(database),
-        {theme: list[Finding]() for theme in (*THEMES, OTHERS)},
-    )
+    notes = notes_by_name(database)
+    by_theme = {theme: list[Finding]() for theme in (*THEMES, OTHERS)}
     for section in [s for s in sections if s.figure.is_finding and s.is_answered] or sections[:3]:
         area = section.figure.draw.__module__.rpartition(".")[2]
         theme = next((theme for theme in THEMES if area in theme.areas), OTHERS)

@@ -30,19 +30,15 @@ from store.run import Run
 def write_report(store: Folder, options: ReportOptions) -> None:
     store.require()
     current = store.current()
-    pieces, finders = (
-        Pieces(store),
-        (probe_collections, label_collections, head_collections, unit_collections),
-    )
+    pieces = Pieces(store)
+    finders = (probe_collections, label_collections, head_collections, unit_collections)
     with connect(store) as database:
         sections = [own for figure in figures() if (own := section(database, current, figure))]
         if not sections:
             raise UserError("The store has nothing to report. Run `residb count` or `residb demo`.")
         collections = [c for find in finders for c in find(store, database, pieces)]
-        themes, faults = (
-            findings(database, sections, collections),
-            database.history.outdated_reasons,
-        )
+        themes = findings(database, sections, collections)
+        faults = database.history.outdated_reasons
         corpora = database.rows("FROM corpora ORDER BY corpus").to_dicts()
         tasks = database.query("task_examples").pl().to_dicts()
     page = (

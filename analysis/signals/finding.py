@@ -89,10 +89,8 @@ def find_signals(
 
     `probes` names the run that has the probes, and `depth` completes a name that lacks one.
     """
-    find_sae, checkpoint = (
-        cache(lambda n: find_sae_for(store, n, model_config)),
-        model_config.checkpoint,
-    )
+    find_sae = cache(lambda n: find_sae_for(store, n, model_config))
+    checkpoint = model_config.checkpoint
 
     def find(name: Name) -> Signal:
         index = name.index or 0

@@ -276,10 +276,8 @@ class Subspace(Signal):
     ) -> Tensor:
         import torch
 
-        x, bases = (
-            reading.at(signals[0].site)[0],
-            [reading.cells.constant(s.basis) for s in signals],
-        )
+        x = reading.at(signals[0].site)[0]
+        bases = [reading.cells.constant(s.basis) for s in signals]
         return torch.stack([(x @ basis.T).norm(dim=1) for basis in bases], 1)
 
 

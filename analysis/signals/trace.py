@@ -85,7 +85,8 @@ def traced(
         blocks = model_config.blocks_up_to([signal.site.name for signal in signals])
         if any(signal.needs_logits for signal in signals):
             blocks = model_config.checkpoint.n_layers
-        unembedded = tokens * any(signal.kind in ("loss", "entropy") for signal in signals)
+        unembeds = any(signal.kind in ("loss", "entropy") for signal in signals)
+        unembedded = tokens if unembeds else 0
         return model_config.cost(
             tokens, blocks, unembedded, BYTES_PER_VALUE * tokens * len(signals)
         )

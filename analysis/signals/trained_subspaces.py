@@ -55,10 +55,8 @@ def find_subspace(
     (run,) = latest.values()
     log.info("%s is that of run %s, on %s.", name, run.id, run.corpus)
     rows = axes[run].filter(is_named)
-    site, basis = (
-        config.checkpoint.site(rows["site"][0]),
-        read_directions(run, rows["feature"].to_list())[1],
-    )
+    site = config.checkpoint.site(rows["site"][0])
+    basis = read_directions(run, rows["feature"].to_list())[1]
     if len(basis) == 1:
         return TrainedDirection(name, site, basis[0], source=run)
     return Subspace(name, site, np.array(basis), source=run)

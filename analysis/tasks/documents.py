@@ -130,7 +130,8 @@ class Prompts(Documents):
         super().__init__(rows, self._passages(rows[role].to_list()), rows["sequence"].to_numpy())
         self._partners: dict[Positions, batches.Partners | None] = {}
         if task.noise and role == "counterfactual":
-            mask, model = self.token_mask(task.noise.at), task.model_config.load()
+            mask = self.token_mask(task.noise.at)
+            model = task.model_config.load()
             self.passages = task.noise.added_to(self.passages, mask, model)
         self.other: Prompts | None = None
         if is_paired:

@@ -95,7 +95,8 @@ def held_out(store: Folder, corpus: Run, rows: pl.DataFrame, options: Any) -> li
         sides = _by_column(store, corpus, rows, options)
     else:
         sizes = rows.group_by("turn").len().sort("turn")
-        chosen, total = list[int](), 0
+        chosen = list[int]()
+        total = 0
         # A cluster that would take the share far past a fifth is passed over.
         for turn, size in sizes.rows():
             is_wanted = total + size / 2 <= HELD_OUT_SHARE * len(rows)

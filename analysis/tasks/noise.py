@@ -58,12 +58,14 @@ class Noise:
         assert passages.prompt_lengths is not None
         # On the fast path, nothing but the positions' embeddings comes between the two sites.
         site = model.checkpoint.site(0) if model.stepper.usable else _EMBEDDING
-        width, parts = model.bridge.W_E.shape[1], []
+        width = model.bridge.W_E.shape[1]
+        parts = []
         for start, length in zip(passages.starts, passages.prompt_lengths, strict=True):
             own = slice(start, start + length)
             rng = np.random.default_rng([self.seed, *passages.tokens[own]])
             parts.append(rng.standard_normal((mask[own].sum(), width), np.float32))
-        vectors, numbers = self.scale * np.concatenate(parts), (mask.cumsum() - 1).clip(0)
+        vectors = self.scale * np.concatenate(parts)
+        numbers = (mask.cumsum() - 1).clip(0)
 
         def change(x: Tensor, cells: Cells) -> Tensor:
             window = cells.window

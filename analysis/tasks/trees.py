@@ -39,10 +39,9 @@ def tree_of(answers: list[list[int]], foils: list[list[int]]) -> Tree:
     tokens: list[int] = []
     ends, path, steps = [0], [0], []
     for stem, ids, side, member in sorted(members):
-        shared = 0
-        while (
-            shared < min(len(stem), len(path) - 1) and tokens[path[shared + 1] - 1] == stem[shared]
-        ):
+        # `path` has the nodes of the member before. Sorting puts the one that shares most there.
+        shared, most_shared = 0, min(len(stem), len(path) - 1)
+        while shared < most_shared and tokens[path[shared + 1] - 1] == stem[shared]:
             shared += 1
         path = [*path[: shared + 1], *range(len(ends), len(ends) + len(stem) - shared)]
         tokens += stem[shared:]

@@ -61,10 +61,8 @@ def recovery(store: Folder, options: RecoveryOptions) -> Run:
         work.map("recovery", partial(recover, erasures, natural, last, options), groups)
         list_features(work, "recovery", erasures.features, {"site": site.name, "depth": site.depth})
 
-    spec, inputs = (
-        RECOVERY.spec(options, site=site.name, last=last),
-        {"erasers": erasers, "natural": natural},
-    )
+    spec = RECOVERY.spec(options, site=site.name, last=last)
+    inputs = {"erasers": erasers, "natural": natural}
     start, stop = natural.facts["natural"]["test"]
     windows = (WINDOW if options.context == "window" else 300) * (options.retrain_rows + 500)
     tokens = len(erasures.usable) * (stop - start + windows)

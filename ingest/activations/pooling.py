@@ -67,15 +67,11 @@ def pooled(
         last = labels.pooled.group_by("sequence").agg(pl.max("position"))
         name, wanted = json_digest(labels.pooled.write_csv()), last.lazy()
     elif labels.of_documents:
-        name, wanted = (
-            "documents",
-            sizes.filter(start=0).select("sequence", position=pl.col("size") - 1),
-        )
+        name = "documents"
+        wanted = sizes.filter(start=0).select("sequence", position=pl.col("size") - 1)
     elif 4 * width * corpus.facts["tokens"] <= EVERY_POSITION_BYTES:
-        name, wanted = (
-            "positions",
-            sizes.select("sequence", position=pl.int_ranges("size")).explode("position"),
-        )
+        name = "positions"
+        wanted = sizes.select("sequence", position=pl.int_ranges("size")).explode("position")
     else:
         wanted = labels.rows.select(keys).lazy()
         name = json_digest(labels.rows.select(keys).write_csv())

@@ -27,10 +27,8 @@ LEGAL = Kind("legal", (LOG_PROBABILITIES, ROUNDING), options=LegalOptions, lates
 
 def legal(store: Folder, options: LegalOptions) -> Run:
     corpus = find_games(store, options.corpus)
-    model_config, game = (
-        ModelConfig(find_model(store, corpus, options.model), options),
-        corpus.spec["game"],
-    )
+    model_config = ModelConfig(find_model(store, corpus, options.model), options)
+    game = corpus.spec["game"]
     games = options.games or GAMES[game]
     if options.bos:
         raise UserError("A game is read from its first move, with no BOS token. Leave out --bos.")
@@ -40,10 +38,8 @@ def legal(store: Folder, options: LegalOptions) -> Run:
         shards = list(sequences.iter_slices(SHARD_GAMES))
         work.map("legal", partial(_check, corpus, model_config), shards)
 
-    spec, defines = (
-        LEGAL.spec(options, **model_config.spec, games=games),
-        model_config.checkpoint.defines,
-    )
+    spec = LEGAL.spec(options, **model_config.spec, games=games)
+    defines = model_config.checkpoint.defines
     return ensure(store, LEGAL, spec, {"corpus": corpus}, build, defines)
 
 

@@ -112,7 +112,8 @@ def read_pgn(file: IO[str], hide_start: bool) -> Iterator[Game | Fault]:
         if fault := game.unusual or _stray(text) or game.fault:
             yield Fault(f"game {number}: {fault}")
             continue
-        tokens = np.array([*map(ALPHABETS["chess"].index, game.text * bool(game.stops))], np.int32)
+        text = game.text if game.stops else ""
+        tokens = np.array([*map(ALPHABETS["chess"].index, text)], np.int32)
         boards = np.array(game.boards[:BOARDS], dtype=np.uint64).reshape(-1, len(hidden))
         yield Game(tokens, np.array(game.stops[:BOARDS], dtype=int), boards & ~hidden)
 

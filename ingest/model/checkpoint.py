@@ -159,7 +159,7 @@ class Checkpoint:
         if isinstance(where, str):
             site = Site.of(where)
             if site.block is None:
-                return Site(None, where, blocks_before=self.n_layers * site.is_after_blocks)
+                return Site(None, where, blocks_before=self.n_layers if site.is_after_blocks else 0)
             if site.block >= self.n_layers:
                 raise UserError(
                     f"{self.name} has no site {where}: its blocks are 0 to {self.n_layers - 1}."

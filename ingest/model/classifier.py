@@ -64,7 +64,9 @@ class Classifier:
         model = model.to(device).eval()
         # RoBERTa's kind has two more positions than it can read tokens.
         positions = getattr(model.config, "max_position_embeddings", 514)
-        limit = min(tokenizer.model_max_length, positions - 2 * (positions % 64 == 2))
+        if positions % 64 == 2:
+            positions -= 2
+        limit = min(tokenizer.model_max_length, positions)
         pieces = tokenizer(
             [*texts], truncation=True, max_length=limit, return_overflowing_tokens=True
         )

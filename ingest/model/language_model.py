@@ -70,14 +70,16 @@ class Model(Network):
         Both include whatever scale, norm or projection the model applies to its embeddings. The
         second has `positions` rows, and is None if the model learns no embeddings of positions.
         """
-        readouts, size = [activation(self.checkpoint.site(0))], self.checkpoint.vocabulary
+        readouts = [activation(self.checkpoint.site(0))]
+        size = self.checkpoint.vocabulary
         ids = np.arange(size)
         alone = Passages(ids, np.ones(size, np.int64), ids, np.zeros(size, np.int64))
         ((by_token,),) = self.collect(alone, INTACT, readouts)
         if not hasattr(self.bridge, "pos_embed"):
             return by_token, None
         # Any token will do, but for the BOS token, before which no other is put.
-        filler, columns = int(self.bos == 0), np.arange(positions)
+        filler = int(self.bos == 0)
+        columns = np.arange(positions)
         repeated = Passages.of([[filler] * positions], (0 * columns, columns))
         ((along,),) = self.collect(repeated, INTACT, readouts)
         return by_token, along - along[0]
@@ -98,7 +100,8 @@ class Model(Network):
 
     def _checked_writing(self) -> Writing:
         """Check on two short texts that the parts' outputs add up to the final residual."""
-        writing, blocks = Writing(self), range(self.checkpoint.n_layers)
+        writing = Writing(self)
+        blocks = range(self.checkpoint.n_layers)
         added = [site for block in blocks for site in self.parts_of(block)]
         heads = [site for block in blocks if self.has(site := Site(block, Part.HEADS))]
         sites = [self.checkpoint.site(0), self.final, *added, *heads]

@@ -61,7 +61,9 @@ def load(
         block, outside = weight_bytes(checkpoint, reduced)
         for device in placement.devices - {torch.device("cpu")}:
             blocks = placement.blocks.count(device) if placement.blocks else checkpoint.n_layers
-            held_bytes[device] = block * blocks + outside * (device == placement.home)
+            held_bytes[device] = block * blocks
+            if device == placement.home:
+                held_bytes[device] += outside
         return placement, _loaded[placement][1]
 
 

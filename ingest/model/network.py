@@ -106,10 +106,10 @@ class Network:
         with ExitStack() as stack:
             for name, job in hooks:
                 hook = self.at_home(job)
+                site = Site.of(name)
+                point = self._point(site)
                 # Some sites fire, or have their usual shape, only for hooks that are added so.
-                (point := self._point(site := Site.of(name))).add_hook(
-                    partial(self._call, site, hook)
-                )
+                point.add_hook(partial(self._call, site, hook))
                 stack.callback(_remove_last_hook, point)
             with computing(self.device, self.reduced, gradients):
                 yield

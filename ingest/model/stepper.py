@@ -107,12 +107,11 @@ class Stepper:
 
     def block(self, index: int, x: Tensor, step: Step) -> Tensor:
         """Run a block on [line, column, d_model]."""
-        block, settings = self.bridge.blocks[index], self.wiring.attention(index)
+        block = self.bridge.blocks[index]
+        settings = self.wiring.attention(index)
         if self.devices:
-            x, step = (
-                x.to(device := self.devices[index]),
-                replace(step, layout=step.layout.to(device)),
-            )
+            x = x.to(device := self.devices[index])
+            step = replace(step, layout=step.layout.to(device))
         x = block.hook_in(x)
         if step.taps_any(*HEAD_INPUTS):
             projected: Sequence[Tensor] = self._project_each_head(block, x, step)
@@ -121,7 +120,8 @@ class Stepper:
         if step.taps_any(*HEAD_VECTORS):
             own = zip(HEAD_VECTORS, self._for_each_head(projected[:3]), strict=True)
             projected = [*(step.tap(part, vectors) for part, vectors in own), *projected[3:]]
-        (q, k, v), fed = self._heads(index, x, projected[:3], step.layout), projected[3:]
+        q, k, v = self._heads(index, x, projected[:3], step.layout)
+        fed = projected[3:]
         if step.keys_values is not None:
             step.keys_values[index] = k, v
         on_pattern, on_scores = (
@@ -142,7 +142,8 @@ class Stepper:
 
     def _project(self, block: Any, x: Tensor) -> list[Tensor]:
         """Queries, keys and values, each [line, column, all heads' coordinates]."""
-        normed, attention = block.ln1(x) if self.wiring.input_norms else x, block.attn
+        normed = block.ln1(x) if self.wiring.input_norms else x
+        attention = block.attn
         parts = (attention.q, attention.k, attention.v)
         return self._with_head_norms(block, *(part(normed).flatten(2) for part in parts))
 
@@ -188,7 +189,8 @@ class Stepper:
 
     def _with_head_norms(self, block: Any, q: Tensor, k: Tensor, v: Tensor) -> list[Tensor]:
         if self.wiring.joint_head_norms:
-            q, k = block.attn.q_norm(q), block.attn.k_norm(k)
+            q = block.attn.q_norm(q)
+            k = block.attn.k_norm(k)
         if self.wiring.head_norms:
             shape = (-1, q.shape[2] // self.config.num_attention_heads)
             q = block.attn.q_norm(q.unflatten(2, shape)).flatten(2)

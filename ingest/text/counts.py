@@ -48,10 +48,8 @@ def count(store: Folder, corpus: Run, preparing: bool = True) -> Run:
 def _count(store: Folder, corpus: Run, shard: Shard, table: str) -> None:
     lengths = corpus.scan("sequences").select(pl.col("tokens").list.len().cast(pl.Int64))
     starts = (pl.col("tokens") - TABLES.index(table)).clip(0).sum()
-    query, total = (
-        f"count_{table.removesuffix('_counts')}s",
-        lengths.select(starts).collect(engine="streaming").item(),
-    )
+    query = f"count_{table.removesuffix('_counts')}s"
+    total = lengths.select(starts).collect(engine="streaming").item()
     with_memory_limit(
         store,
         [corpus],

@@ -124,7 +124,8 @@ def delimited_rows(
     def source() -> Iterator[str]:
         nonlocal size
         for line in chain([first], lines):
-            if (size := len(line) + size * bool(read)) > longest:
+            size = size + len(line) if read else len(line)
+            if size > longest:
                 raise UserError(
                     f"{file.name}, line {start}: over {longest:,} characters. Split it."
                 )

@@ -66,7 +66,7 @@ def find_files(sources: Iterable[str | os.PathLike[str]], suffixes: Iterable[str
             found.setdefault(require_file(path).resolve(), path)
     if others := sorted({path for path in passed_over if path.resolve() not in found}):
         names = ", ".join(printable(str(path)) for path in others[:NAMED_AT_MOST])
-        more = f" and {len(others) - NAMED_AT_MOST} more" * (len(others) > NAMED_AT_MOST)
+        more = f" and {len(others) - NAMED_AT_MOST} more" if len(others) > NAMED_AT_MOST else ""
         log.warning(
             "Passed over %d files or folders that are no data: %s%s", len(others), names, more
         )

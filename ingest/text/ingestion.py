@@ -202,7 +202,7 @@ def _cost(paths: list[Path], options: IngestOptions) -> Cost:
     if options.max_documents:
         tokens = min(tokens, options.max_documents * 2000)
     # With --cut head, the share that is kept is not known, so the disk is not checked.
-    return Cost(tokens, bytes=4 * tokens * (options.cut == "chunks"), seconds=tokens / 5e5)
+    return Cost(tokens, bytes=4 * tokens if options.cut == "chunks" else 0, seconds=tokens / 5e5)
 
 
 def _write_text(

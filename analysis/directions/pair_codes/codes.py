@@ -58,10 +58,8 @@ class _Pass:
 
         seconds = np.broadcast_to(seconds, (len(firsts), seconds.shape[-1]))
         model, contexts = self.model_config.load(), reference_tokens(self.design, "context")
-        lines, columns = (
-            1 if by == "second" else len(firsts),
-            1 if by == "first" else seconds.shape[1],
-        )
+        lines = 1 if by == "second" else len(firsts)
+        columns = 1 if by == "first" else seconds.shape[1]
         shape = len(self.depths), 2 * lines, columns, self.model_config.checkpoint.d_model
         total = torch.zeros(shape, dtype=model.precise, device=model.device)
         for context, first, part, x in grid_residuals(
@@ -169,10 +167,8 @@ def _codes(
 ) -> None:
     a, b = pairs["a"].to_numpy(), pairs["b"].to_numpy()
     sums = job.sums(a, b[:, None], "both")[:, :, :, 0]
-    of_first, of_second = (
-        _kept_means(shard, files["first"], a),
-        _kept_means(shard, files["second"], b),
-    )
+    of_first = _kept_means(shard, files["first"], a)
+    of_second = _kept_means(shard, files["second"], b)
     overall = np.moveaxis(np.load(_means_file(shard, "overall")), 0, 2)
     codes, cosines = pair_codes(job.averaged(sums), of_first, of_second, overall, job.sizes)
     for depth, own, reliability in zip(job.depths, codes.astype(np.float32), cosines, strict=True):

@@ -101,10 +101,8 @@ class Pieces:
         """
         if places.is_empty():
             return []
-        tokens, spelled = (
-            read_sequences(self._corpus(corpus), places["sequence"].unique()),
-            self._bytes(corpus),
-        )
+        tokens = read_sequences(self._corpus(corpus), places["sequence"].unique())
+        spelled = self._bytes(corpus)
         found = []
         for sequence, at, note, shades in places["sequence", "position", "note", "shades"].rows():
             first = max(0, at - before)

@@ -142,7 +142,8 @@ def in_batches(
         among: The numbers of the passages to take. By default, all are taken.
     """
     offsets = bos_offsets(passages, bos)
-    widths, is_long = passages.lengths + offsets, np.zeros(len(passages), bool)
+    widths = passages.lengths + offsets
+    is_long = np.zeros(len(passages), bool)
     if passages.counterfactuals is not None:
         widths = np.maximum(widths, passages.counterfactuals.lengths + offsets)
     if long_from:
@@ -156,7 +157,7 @@ def in_batches(
         waiting = waiting[np.argsort(widths[waiting], kind="stable")[::-1]]
         while len(waiting):
             members, waiting = np.split(waiting, [max(1, budget // widths[waiting[0]])])
-            yield Batch(passages, members, bos, (long_from or 0) * long)
+            yield Batch(passages, members, bos, long_from if long and long_from else 0)
 
 
 Positions = Callable[[Batch], np.ndarray]

@@ -32,7 +32,8 @@ class Buffers:
             memory = self._spare.pop()
         if memory is None or len(memory) < size:
             memory = np.empty(size + size // 8, np.uint8)  # the next result may be a little larger
-        weakref.finalize(lent := memory[:size], self._spare.append, memory)
+        lent = memory[:size]
+        weakref.finalize(lent, self._spare.append, memory)
         return torch.from_numpy(lent).view(x.dtype).view(shape)
 
 

@@ -70,7 +70,8 @@ def generate(
         for condition in range(len(conditions))
         for sample in range(sampling.samples)
     ]
-    checkpoint, constants = network.checkpoint, dict[int, tuple]()
+    checkpoint = network.checkpoint
+    constants = dict[int, tuple]()
     for_a_cell = (WORKING_WIDTHS + 2 * checkpoint.n_layers) * checkpoint.d_model
     cells = 8 * room_for(network.device, ROOM_ON_HOST) // for_a_cell
     while waiting:
@@ -78,7 +79,8 @@ def generate(
         # Such a model chooses its rotary frequencies by the width of its batch.
         may_switch = bool(network.long_from and width >= network.long_from)
         size = 1 if may_switch else int(np.clip(cells // width, 1, MOST_LINES))
-        lines, waiting = sorted(waiting[:size]), waiting[size:]
+        lines = sorted(waiting[:size])
+        waiting = waiting[size:]
         writer = _Writer(network, prompts, conditions, lines, sampling, constants)
         yield from zip(lines, writer.write(may_use_cache=not may_switch), strict=True)
 
@@ -103,23 +105,28 @@ class _Writer:
         network.require_room(int(self.batch.lengths.max()) - 1)
         texts = [self.batch.tokens[line, :length] for line, length in enumerate(self.lengths)]
         self.sampler = Sampler(network, sampling, texts, samples)
-        self.ids, self.constants = network.put(self.batch.tokens).clone(), constants
+        self.ids = network.put(self.batch.tokens).clone()
+        self.constants = constants
         self.edits = [edit for number in set(self.of_line) for edit in conditions[number]]
         self.is_fast = network.stepper.knows([edit.site for edit in self.edits])
 
     def write(self, may_use_cache: bool) -> list[Continuation]:
         """Add a token to every unfinished line, until all have ended or reached the limit."""
-        network, put, firsts = self.network, self.network.put, self.lengths.copy()
+        network = self.network
+        put = self.network.put
+        firsts = self.lengths.copy()
         uses_cache = may_use_cache and self.is_fast and all(e.is_pointwise for e in self.edits)
         cache = self._read_prompts() if uses_cache else None
-        alive, stops = np.arange(len(firsts)), put(np.array(self.sampling.stops, np.int64))
+        alive = np.arange(len(firsts))
+        stops = put(np.array(self.sampling.stops, np.int64))
         ended = torch.zeros_like(self.ids[:, 0], dtype=torch.bool)
         is_sound = torch.ones_like(ended[0])
         for step in range(self.sampling.new_tokens):
             final = self._from_start(alive) if cache is None else self._one_column(alive, cache)
             logits = network.unembedding(final)
             is_sound &= final.norm(dim=-1).isfinite().all() & ~logits[:, 0].isnan().any()
-            tokens, lines = self.sampler.choose(logits, alive, step), put(alive)
+            tokens = self.sampler.choose(logits, alive, step)
+            lines = put(alive)
             self.ids[lines, put(self.lengths[alive])] = tokens
             self.lengths[alive] += 1
             ended[lines] |= (tokens[:, None] == stops).any(1)
@@ -169,7 +176,8 @@ class _Writer:
 
     def _one_column(self, lines: np.ndarray, cache: dict[int, KeysValues]) -> Tensor:
         """Run each line's newest token, add it to the cache, and return its final residual."""
-        columns, rows = self.lengths[lines] - 1, np.arange(len(lines))
+        columns = self.lengths[lines] - 1
+        rows = np.arange(len(lines))
         real = np.ones((len(lines), 1), bool)
         window = Window(
             self.batch,
@@ -207,7 +215,8 @@ class _Writer:
         self, window: Window, past: dict[int, KeysValues], keys_values: dict[int, KeysValues] | None
     ) -> Tensor:
         """Run a window, each line under its own condition, and return the rows' final residuals."""
-        network, of_line = self.network, self.of_line[window.lines]
+        network = self.network
+        of_line = self.of_line[window.lines]
         numbers = np.unique(of_line).tolist()
         one = Pass(
             network,
@@ -227,7 +236,8 @@ class _Writer:
 
 def _of_lines(cache: dict[int, KeysValues], lines: Tensor) -> dict[int, KeysValues]:
     """Keep only some lines of a key-value cache, in the given order."""
-    return {
-        block: (k.index_select(0, index := lines.to(k.device)), v.index_select(0, index))
-        for block, (k, v) in cache.items()
-    }
+    kept = {}
+    for block, (keys, values) in cache.items():
+        index = lines.to(keys.device)
+        kept[block] = keys.index_select(0, index), values.index_select(0, index)
+    return kept

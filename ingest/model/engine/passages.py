@@ -75,7 +75,8 @@ class Passages:
             in `passages`.
         """
         order, counts, firsts = self._rows_by_passage
-        lines = np.arange(len(passages)).repeat(sizes := counts[passages])
+        sizes = counts[passages]
+        lines = np.arange(len(passages)).repeat(sizes)
         within = np.arange(len(lines)) - (sizes.cumsum() - sizes)[lines]
         return order[firsts[passages][lines] + within], lines
 

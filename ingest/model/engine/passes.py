@@ -60,7 +60,8 @@ class Pass:
                 lines are not copied.
         """
         self.network, self.readouts = network, readouts
-        self.copies, self._own_lines = 1 if own_lines else len(conditions), own_lines
+        self.copies = 1 if own_lines else len(conditions)
+        self._own_lines = own_lines
         self.window = cells.window
         self.reading = Reading(network, cells.window.batch, cells, list(conditions))
         self._cells = [replace(cells, notes={}) for _ in conditions]
@@ -118,7 +119,8 @@ class Pass:
             inputs: A dictionary whose keys are blocks. The pass fills in each one's input.
             keys_values: A dictionary in which the pass stores each block's keys and values.
         """
-        hooks, layout = self._hooks(), self.window.layout
+        hooks = self._hooks()
+        layout = self.window.layout
         taps = [(site, self.network.at_home(hook)) for site, hook in hooks if site.part in TAPPED]
         points = [(site, hook) for site, hook in hooks if site.part not in TAPPED]
         narrowed = self._block_to_narrow(inputs or {})
@@ -223,7 +225,8 @@ class Pass:
 
     def _require_all_read(self) -> None:
         if self._unread:
-            name, site = self.network.checkpoint.name, min(site.name for site in self._unread)
+            name = self.network.checkpoint.name
+            site = min(site.name for site in self._unread)
             raise UserError(f"{name} computes nothing at {site}. Choose another.")
 
 

@@ -132,7 +132,8 @@ def of_log_probs(network: Network, function: Callable[[Tensor], Tensor]) -> Read
     """
 
     def reduce(reading: Reading) -> Tensor:
-        final, parts = reading.at(network.final), []
+        final = reading.at(network.final)
+        parts = []
         for rows in final.flatten(0, 1).split(max(1, MOST_LOGITS // network.checkpoint.vocabulary)):
             logits = network.unembedding(rows)
             parts.append(function(torch.log_softmax(logits, -1, out=logits)))

@@ -56,14 +56,9 @@ def run(
     Raises:
         UserError: After the last batch, if an activation was not finite or a result was NaN.
     """
-    budget = BATCH_TOKENS.get(network.device.type) or _fitting_tokens(network, conditions, readouts)
-    if network.device.type == "cpu" and not any(site.blocks_needed for site in row_sites(readouts)):
-        budget = min(budget, CACHED_VALUES // network.checkpoint.d_model)
-    budget = max(1, int(budget / max(readout.weight for readout in readouts)))
-    job, soundness = (
-        Job(network, passages, conditions, readouts, budget * 8 // 5),
-        _Soundness(network),
-    )
+    budget = _batch_tokens(network, conditions, readouts)
+    job = Job(network, passages, conditions, readouts, side_by_side=budget * 8 // 5)
+    soundness = _Soundness(network)
     if {edit.where for edits in conditions for edit in edits} == {last}:
         budget *= 4  # each condition computes only one column of a line
     batches = in_batches(passages, network.bos, budget, network.long_from)
@@ -79,6 +74,18 @@ def run(
     soundness.require()
 
 
+def _batch_tokens(
+    network: Network, conditions: Sequence[Condition], readouts: Sequence[Readout]
+) -> int:
+    """Choose the number of tokens in a batch, for this device and these readouts."""
+    tokens = BATCH_TOKENS.get(network.device.type) or _fitting_tokens(network, conditions, readouts)
+    sites = [*row_sites(readouts), *(site for readout in readouts for site in readout.cell_sites)]
+    runs_a_block = any(site.blocks_needed for site in sites)
+    if network.device.type == "cpu" and not runs_a_block:
+        tokens = min(tokens, CACHED_VALUES // network.checkpoint.d_model)
+    return max(1, int(tokens / max(readout.weight for readout in readouts)))
+
+
 def _fitting_tokens(
     network: Network, conditions: Sequence[Condition], readouts: Sequence[Readout]
 ) -> int:
@@ -89,7 +96,7 @@ def _fitting_tokens(
     width = network.checkpoint.d_model
     read = sum(site.usual_width(width) for site in row_sites(readouts))
     # Conditions share the keys, values and inputs of every block.
-    shared = 2 * width * network.checkpoint.n_layers * any(conditions)
+    shared = 2 * width * network.checkpoint.n_layers if any(conditions) else 0
     free = min(map(free_memory, network.placement.devices))
     tokens = free / 2 / (4 * (WORKING_WIDTHS * width + 2 * read + shared))
     return int(np.clip(2 ** int(np.log2(max(1, tokens))), FEWEST_TOKENS, MOST_TOKENS))

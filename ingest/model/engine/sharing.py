@@ -9,7 +9,7 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import cast
+from typing import NamedTuple, cast
 
 import numpy as np
 import torch
@@ -133,7 +133,8 @@ def _separate_passes(job: Job, batch: Batch) -> Iterator[Pass]:
         unedited.whole(other.tokens, job.is_fast)
         _store(cells, "counterfactual", unedited, sites)
     if sites := job.intact_sites:
-        (unedited := Pass(network, cells, {0: []}, [], sites)).whole(batch.tokens, job.is_fast)
+        unedited = Pass(network, cells, {0: []}, [], sites)
+        unedited.whole(batch.tokens, job.is_fast)
         _store(cells, "intact", unedited, sites)
     for number, condition in enumerate(job.conditions):
         one = Pass(network, cells, {number: condition}, job.readouts, is_trained=job.is_trained)
@@ -150,6 +151,14 @@ def _store(cells: Cells, run: str, finished: Pass, sites: Sequence[Site]) -> Non
     window = cells.window if cells.window.batch.is_aligned else finished.window
     for site in sites:
         cells.stored[run, site] = window, finished.reading.in_cells[site].flatten(2).float()
+
+
+class _Group(NamedTuple):
+    """The conditions, by their numbers, whose passes start at one block and compute one window."""
+
+    block: int
+    window: Window
+    numbers: list[int]
 
 
 class _SharedPasses:
@@ -180,49 +189,89 @@ class _SharedPasses:
 
     def run(self) -> Iterator[Pass]:
         """Run the counterfactual, then the unedited batch, and then each group of conditions."""
-        job, batch, cells = self.job, self.batch, self.cells
-        if sites := job.counterfactual_sites:
-            window = self._past_common(batch.counterfactual or batch)
-            other = Pass(self.network, cells.within(window), {0: []}, [], sites)
-            self._unedited(other, self.all_blocks)
-            _store(cells, "counterfactual", other, sites)
+        job = self.job
+        if job.counterfactual_sites:
+            self._run_counterfactual()
 
-        intact = [n for n, edits in enumerate(job.conditions) if not (edits or job.has_gradients)]
-        groups = self._groups([n for n in range(len(job.conditions)) if n not in intact])
-        if intact and groups and all(window is not self.whole for _, window, _ in groups):
+        numbers = range(len(job.conditions))
+        intact = [n for n in numbers if not (job.conditions[n] or job.has_gradients)]
+        groups = self._groups([n for n in numbers if n not in intact])
+        skips_columns = [group.window is not self.whole for group in groups]
+        if intact and groups and all(skips_columns):
             # Beside the edited ones it is rounded as they are, so a null edit changes nothing.
-            min(groups, key=lambda group: group[0])[2][:0], intact = intact, []
-        inputs: dict[int, Tensor | None] = {block: None for block, _, _ in groups}
-        sharing = any(window is not self.whole for _, window, _ in groups)
-        keys_values: dict[int, KeysValues] | None = {} if sharing else None
-        reads = bool(intact or sharing or job.intact_sites)
-        readouts = job.readouts if intact else []
-        if reads and not intact:
-            # Nobody wants its results, but a readout tells it how far keys and values are needed.
-            readouts = [activation(job.deepest_read)]
-        base = Pass(self.network, cells, {0: []}, readouts, job.intact_sites)
-        blocks = self.all_blocks if reads else range(max(inputs))
-        self._unedited(base, blocks, inputs=inputs, keys_values=keys_values)
-        _store(cells, "intact", base, job.intact_sites)
+            earliest = min(groups, key=lambda group: group.block)
+            earliest.numbers[:0] = intact
+            intact = []
+
+        inputs: dict[int, Tensor | None] = {group.block: None for group in groups}
+        keys_values: dict[int, KeysValues] | None = {} if any(skips_columns) else None
+        base = self._run_base(bool(intact), inputs, keys_values)
         for number in intact:
             base.reading.conditions = [number]
             yield base
 
         past = {block: self._after_common(block, own) for block, own in (keys_values or {}).items()}
         if job.is_trained:
-            for window in dict.fromkeys(window for _, window, _ in groups):
-                stairs = sorted((block, numbers) for block, own, numbers in groups if own is window)
+            for window in dict.fromkeys(group.window for group in groups):
+                stairs = sorted((g.block, g.numbers) for g in groups if g.window is window)
                 yield self._staircase(window, stairs, inputs, past)
-            return
-        for block, window, numbers in groups:
-            x = window.taken_from(self.whole, cast(Tensor, inputs[block]))
-            shares = window is not self.whole
-            size = max(1, job.side_by_side // window.columns.size) if shares else 1
-            for start in range(0, len(numbers), size):
-                conditions = {n: job.conditions[n] for n in numbers[start : start + size]}
-                edited = Pass(self.network, cells.within(window), conditions, job.readouts)
-                edited.step(x, self.all_blocks[block:], past if shares else self.before)
-                yield edited
+        else:
+            for group in groups:
+                yield from self._run_group(group, cast(Tensor, inputs[group.block]), past)
+
+    def _run_counterfactual(self) -> None:
+        """Run the counterfactuals, and store their activations for the edits and readouts."""
+        sites = self.job.counterfactual_sites
+        window = self._past_common(self.batch.counterfactual or self.batch)
+        other = Pass(self.network, self.cells.within(window), {0: []}, [], sites)
+        self._unedited(other, self.all_blocks)
+        _store(self.cells, "counterfactual", other, sites)
+
+    def _run_base(
+        self,
+        has_readers: bool,
+        inputs: dict[int, Tensor | None],
+        keys_values: dict[int, KeysValues] | None,
+    ) -> Pass:
+        """Run the unedited batch, as far as the conditions need it.
+
+        Args:
+            has_readers: Whether some condition is the intact one, and so wants the readouts.
+            inputs: Its keys are the blocks at which groups start. Their inputs are filled in.
+            keys_values: If it is given, each block's keys and values are stored in it.
+        """
+        job, blocks = self.job, self.all_blocks
+        if has_readers:
+            readouts = job.readouts
+        elif keys_values is not None or job.intact_sites:
+            # Nobody wants its results, but a readout tells it how far keys and values are needed.
+            readouts = [activation(job.deepest_read)]
+        else:
+            readouts, blocks = [], range(max(inputs))
+        base = Pass(self.network, self.cells, {0: []}, readouts, job.intact_sites)
+        self._unedited(base, blocks, inputs=inputs, keys_values=keys_values)
+        _store(self.cells, "intact", base, job.intact_sites)
+        return base
+
+    def _run_group(
+        self, group: _Group, unedited: Tensor, past: dict[int, KeysValues]
+    ) -> Iterator[Pass]:
+        """Run a group's conditions, from the `unedited` input of its first block.
+
+        If their window skips columns, they attend to those through `past`, and as many as fit run
+        side by side.
+        """
+        job, window = self.job, group.window
+        x = window.taken_from(self.whole, unedited)
+        if window is self.whole:
+            size, past = 1, self.before
+        else:
+            size = max(1, job.side_by_side // window.columns.size)
+        for start in range(0, len(group.numbers), size):
+            conditions = {n: job.conditions[n] for n in group.numbers[start : start + size]}
+            edited = Pass(self.network, self.cells.within(window), conditions, job.readouts)
+            edited.step(x, self.all_blocks[group.block :], past)
+            yield edited
 
     def _staircase(
         self,
@@ -242,7 +291,9 @@ class _SharedPasses:
             inputs: The unedited input of each of those blocks.
             past: The unedited keys and values of each block.
         """
-        job, conditions, streams = self.job, dict[int, Condition](), list[Tensor]()
+        job = self.job
+        conditions = dict[int, Condition]()
+        streams = list[Tensor]()
         if any(edit.shares_notes for edit in job.edits):  # notes last for one pass only
             stairs = [(stairs[0][0], [number for _, numbers in stairs for number in numbers])]
         stops = [*(block for block, _ in stairs[1:]), self.all_blocks.stop]
@@ -251,7 +302,8 @@ class _SharedPasses:
             joining = window.taken_from(self.whole, cast(Tensor, inputs[block]))
             is_last = stop == self.all_blocks.stop
             output: dict[int, Tensor | None] = {} if is_last else {stop: None}
-            readouts, cells = job.readouts if is_last else [], self.cells.within(window)
+            readouts = job.readouts if is_last else []
+            cells = self.cells.within(window)
             stair = Pass(self.network, cells, conditions, readouts, is_trained=True)
             x = torch.cat([*streams, *[joining] * len(numbers)])
             stair.step(
@@ -262,7 +314,8 @@ class _SharedPasses:
 
     def _first_read_columns(self) -> np.ndarray:
         """Find each line's first column that is read. An attention pattern reads them all."""
-        batch, first = self.batch, self.batch.lengths - 1
+        batch = self.batch
+        first = self.batch.lengths - 1
         np.minimum.at(first, batch.row_lines, batch.row_columns)
         masks = [readout.where for readout in self.job.readouts if readout.cell_sites]
         first = np.min([first, *map(batch.first_columns, masks)], axis=0)
@@ -297,7 +350,8 @@ class _SharedPasses:
     def _keys_values_of(self, tokens: np.ndarray) -> dict[int, KeysValues]:
         """Run the common start as a single line, and return each block's keys and values."""
         batch = Batch(Passages.of([tokens]), np.arange(1), None)
-        window, keys_values = Window.paths(batch, self.network.device), dict[int, KeysValues]()
+        window = Window.paths(batch, self.network.device)
+        keys_values = dict[int, KeysValues]()
         x = self.network.embed(window.put(batch.tokens), window.layout)
         blocks = range(max(site.blocks_needed for site in self.job.sites))
         Pass(self.network, Cells(window), {0: []}, []).step(x, blocks, {}, keys_values=keys_values)
@@ -310,20 +364,21 @@ class _SharedPasses:
         x = self.network.embed(ids, window.layout)
         unedited.step(x, blocks, self.before, table[ids] if table and blocks else (), **kept)
 
-    def _groups(self, numbers: Sequence[int]) -> list[tuple[int, Window, list[int]]]:
+    def _groups(self, numbers: Sequence[int]) -> list[_Group]:
         """Group the conditions by the block and the window at which their edits start."""
         windows: dict[bytes, Window] = {}
         groups: dict[tuple[int, Window], list[int]] = {}
         first_read = min(site.block or 0 for site in self.job.read_sites)
         for number in numbers:
-            starts, window = self.starts[number], self.whole
+            starts = self.starts[number]
+            window = self.whole
             if (self.batch.lengths - starts).max() < SHARE_BELOW * self.whole.columns.shape[1]:
                 if (key := starts.tobytes()) not in windows:
                     windows[key] = Window.ends(self.batch, self.network.device, starts)
                 window = windows[key]
             edited = (edit.site.block or 0 for edit in (*self.linked, *self.job.conditions[number]))
             groups.setdefault((min([first_read, *edited]), window), []).append(number)
-        return [(block, window, members) for (block, window), members in groups.items()]
+        return [_Group(block, window, members) for (block, window), members in groups.items()]
 
     def _after_common(self, block: int, keys_values: KeysValues) -> KeysValues:
         """Put the keys and values of the common start before those of a block's later columns."""

@@ -53,7 +53,8 @@ class Schedule:
 
     def batches(self, passages: int) -> np.ndarray:
         """Choose the passages [step, passage] of each step, in a new order for each epoch."""
-        rng, size = np.random.default_rng(self.seed), min(self.batch, passages)
+        rng = np.random.default_rng(self.seed)
+        size = min(self.batch, passages)
         usable = passages - passages % size
         rounds = -(-self.steps * size // usable)
         orders = [rng.permutation(passages)[:usable] for _ in range(rounds)]
@@ -80,7 +81,9 @@ def train(
         schedule: The steps, and the order of the passages.
         saved_at: A file for the state, from which a later call with the same arguments resumes.
     """
-    optimiser, done, constants = torch.optim.Adam(parameters), 0, dict[int, tuple]()
+    optimiser = torch.optim.Adam(parameters)
+    done = 0
+    constants = dict[int, tuple]()
     if saved_at and saved_at.exists():
         done, values, state = torch.load(saved_at, network.device)
         optimiser.load_state_dict(state)
@@ -140,7 +143,8 @@ def _readings(job: Job, batch: Batch) -> Iterator[Reading]:
     if not job.shares_work:
         yield from readings
         return
-    final, listed = job.network.final, [*readings]
+    final = job.network.final
+    listed = [*readings]
     yield replace(
         listed[0],
         conditions=[number for reading in listed for number in reading.conditions],

@@ -67,9 +67,11 @@ class Window:
 
     def narrowed(self) -> "Window":
         """Make a window of only the positions that are read, each as a line of one column."""
-        batch, count = self.batch, len(self.batch.rows)
+        batch = self.batch
+        count = len(self.batch.rows)
         cells = np.arange(count), np.zeros(count, np.int64)
-        columns, real = batch.row_columns[:, None], np.ones((count, 1), bool)
+        columns = batch.row_columns[:, None]
+        real = np.ones((count, 1), bool)
         return Window(batch, self.device, batch.row_lines, columns, real, cells)
 
     def of_lines(self, chosen: np.ndarray) -> "Window":
@@ -110,7 +112,9 @@ class Window:
         """The position of each cell, and the keys before and inside the window that it may see."""
         if self.starts is None:
             return Layout(self.put(np.arange(self.columns.shape[1])[None]))
-        batch, past, width = self.batch, int(self.starts.max()), self.columns.shape[1]
+        batch = self.batch
+        past = int(self.starts.max())
+        width = self.columns.shape[1]
         if not past and batch.reach is None:
             return Layout(self.put(np.arange(width)[None]))
         earlier = (np.arange(past) < self.starts[:, None])[:, None].repeat(width, axis=1)
@@ -142,7 +146,8 @@ class Window:
             columns = self.of(partners(self.batch)).clip(max=other.batch.tokens.shape[1] - 1)
             lines = self.lines[:, None]
             if other.starts is None:  # both windows have the same ways through their trees
-                columns, lines = other.batch.steps[lines, columns], np.arange(len(x))[:, None]
+                columns = other.batch.steps[lines, columns]
+                lines = np.arange(len(x))[:, None]
             else:
                 columns = columns - other.starts[lines]
             self._partners[partners] = self.put(lines), self.put(columns.clip(0, x.shape[1] - 1))

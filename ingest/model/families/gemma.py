@@ -9,10 +9,8 @@ def _wiring(config: Config) -> Wiring | None:
     if config.model_type == "gemma":
         return Wiring(parallel_mlp=False, rotary=True)
     third = config.model_type == "gemma3_text"
-    scale, cap = (
-        config.query_pre_attn_scalar**-0.5,
-        None if third else config.attn_logit_softcapping,
-    )
+    scale = config.query_pre_attn_scalar**-0.5
+    cap = None if third else config.attn_logit_softcapping
     return Wiring(
         parallel_mlp=False,
         rotary=True,
