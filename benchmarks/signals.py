@@ -77,7 +77,9 @@ class Nothing(torch.nn.Module):
 
 def compare_ablation(store: Store, model: Model) -> None:
     printed, ours = timed(lambda: store.usage.ablation("neuron:2.100", to=1, tokens=5000))
-    random = store.sql("FROM stored.ablated_signals")["random_direction"][0].to_torch()
+    randoms = [
+        own.to_torch() for own in store.sql("FROM stored.ablated_signals")["random_direction"]
+    ]
 
     def loss(tokens: torch.Tensor, along: torch.Tensor | None) -> float:
         def edit(x: torch.Tensor, hook: object) -> torch.Tensor:
@@ -89,11 +91,13 @@ def compare_ablation(store: Store, model: Model) -> None:
         )
         return losses(logits, tokens)[:, 1:].sum().item()
 
-    batches, edits = batches_of(store, "ablation"), (None, torch.eye(len(random))[100], random)
+    batches = batches_of(store, "ablation")
+    edits = [None, torch.eye(len(randoms[0]))[100], *randoms]
     sums, baseline = timed(
         lambda: np.array([sum(loss(b, edit) for b in batches) for edit in edits])
     )
-    expected = (sums[1:] - sums[0]) / printed["positions"][0]
+    changes = (sums[1:] - sums[0]) / printed["positions"][0]
+    expected = np.array([changes[0], changes[1:].mean()])
     gap = np.abs(expected - printed["change", "random_change"].row(0)).max()
     require(gap < 5e-4, note := f"the mean changes differ by {gap:.1g}")
     report("ablation", ours, baseline, 1.3, note)
