@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cache
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +22,8 @@ class View:
     summary: str
     key: tuple[str, ...]
     columns: dict[str, str]
+    area: str = ""
+    """The name of the file's folder. It is empty for a plugin's view."""
 
 
 # In a wheel the SQL lies inside this package, since JupySQL owns the top-level name `sql`.
@@ -98,7 +101,8 @@ def macros() -> dict[str, str]:
 
 @cache
 def views() -> dict[str, View]:
-    return {name: _view(name, text(f"views/{name}")) for name in _files("views")}
+    files = _files("views").items()
+    return {name: _view(name, text(f"views/{name}"), path.parent.name) for name, path in files}
 
 
 @cache
@@ -139,21 +143,40 @@ def stored_tables(view: str) -> set[str]:
 @cache
 def shared_columns() -> dict[str, str]:
     """The meanings of the columns that many views have."""
-    return _meanings(_comment(text("columns")).partition("\n")[2])
+    return _notes(_comment(text("columns")).partition("\n")[2])
 
 
-def _view(name: str, sql: str) -> View:
+def meanings(view: str) -> dict[str, str]:
+    """Say what each column of a view means, following every reference to another view.
+
+    A note that starts "As in OTHER." stands for that view's note. A view that only leaves a column
+    out of another has all of that one's notes.
+    """
+    known = shared_columns()
+    if source := re.match(r"SELECT \* EXCLUDE \(\w+\) FROM (\w+)", views()[view].sql):
+        known = meanings(source[1])
+    own = dict(views()[view].columns)
+    for column, note in own.items():
+        if reference := re.match(r"As in (\w+)\.", note):
+            own[column] = meanings(reference[1])[column] + note[reference.end() :]
+    return known | own
+
+
+def _view(name: str, sql: str, area: str = "") -> View:
     summary, _, rest = _comment(sql).partition("\nKey: ")
     key, _, notes = rest.partition("\n")
     summary = " ".join(summary.split())
-    return View(name, without_comments(sql), summary, tuple(key.split(", ")), _meanings(notes))
+    keys = tuple(key.split(", "))
+    return View(name, without_comments(sql), summary, keys, _notes(notes), area)
 
 
 def _comment(sql: str) -> str:
-    return "\n".join(line[3:] for line in sql.splitlines() if line.startswith("--"))
+    """The comment that opens a file, without its dashes."""
+    lines = takewhile(lambda line: line.startswith("--"), sql.lstrip().splitlines())
+    return "\n".join(line[3:] for line in lines)
 
 
-def _meanings(notes: str) -> dict[str, str]:
+def _notes(notes: str) -> dict[str, str]:
     """Read lines of the form `a, b: meaning`, which go on in indented lines."""
     columns: dict[str, str] = {}
     for note in notes.replace("\n  ", " ").splitlines():

@@ -1,7 +1,5 @@
 """The views and their columns, described from the comments of their SQL files."""
 
-import re
-
 import polars as pl
 
 from store import catalog
@@ -19,10 +17,7 @@ def list_views(_store: Folder, _: object) -> pl.DataFrame:
 def describe_view(store: Folder, options: DescribeOptions) -> pl.DataFrame:
     if (name := options.view) not in catalog.views():
         raise unknown("view", name, catalog.views())
-    view, meanings = catalog.views()[name], catalog.shared_columns()
-    if source := re.match(r"SELECT \* EXCLUDE \(\w+\) FROM (\w+)", view.sql):
-        meanings = meanings | catalog.views()[source[1]].columns
-    meanings = meanings | view.columns
+    view, meanings = catalog.views()[name], catalog.meanings(name)
     with connect(store) as database:
         relation = database.sql(f"FROM {name}")
         pairs = zip(relation.columns, relation.types, strict=True)

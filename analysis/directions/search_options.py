@@ -43,7 +43,7 @@ class TargetOptions(ProbeChoice, _Texts):
     ids: tuple[int, int] | None = None
     """The bigram as two token ids, instead of two texts."""
     feature: str | None = None
-    """Any probed feature by name, instead of a bigram."""
+    """A probed feature by name, instead of a bigram. `examples` also takes any signal."""
     k: int = 20
     """How many rows of each type to give."""
 

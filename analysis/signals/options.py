@@ -107,8 +107,8 @@ class CaptureOptions(SequenceOptions):
 
 @dataclass(frozen=True, kw_only=True)
 class ExamplesOptions(TargetOptions):
-    signal: str | None = None
-    """Give the strongest positions of this signal, from `top` or `trace`, instead of a probe's."""
+    signal: Annotated[str | None, Parameter(show=False)] = None
+    """Another spelling of feature, for a signal."""
     k: int = 5
     """How many rows of each kind to give."""
     nearest: bool = False

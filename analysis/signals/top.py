@@ -164,7 +164,7 @@ TOP_EXPERIMENT = Experiment(
     "top",
     """Find the strongest positions of every neuron or latent, with each one's statistics.
 
-    The views top_activations and unit_statistics have them, and `residb examples --signal` shows
+    The views top_activations and unit_statistics have them, and `residb examples --feature` shows
     them in their text. Position 0 is left out.
 
     Example: `residb top --sites blocks.2.mlp.hook_post --tokens 500000`""",

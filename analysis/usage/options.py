@@ -116,8 +116,10 @@ class RecoveryOptions(EraserOptions):
 
 @dataclass(frozen=True, kw_only=True)
 class LossOptions(EraserOptions):
+    depth: Annotated[int, Parameter(show=False)] = UsageOptions.depth
+    """Another spelling of one depth."""
     depths: Annotated[tuple[int, ...], Commas] = ()
-    """Several depths, such as 1,2,3, instead of --depth."""
+    """The depths at which to erase, such as 1,2,3. By default, 2."""
     tokens: int = 20_000
     """Test positions on which the loss is measured."""
     randoms: int = 5

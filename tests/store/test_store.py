@@ -336,3 +336,18 @@ def test_a_frugal_job_that_runs_out_of_memory_gets_the_usual_limit(study, monkey
 
     assert with_memory_limit(study.folder, [], 2, job) == [(3_000_000,)]
     assert [limit.split()[1] for limit in limits] == ["MiB", "GiB"]
+
+
+def test_describe_gives_a_meaning_in_place_of_a_reference_to_another_view(tmp_path):
+    store = residb.open(tmp_path)
+    meanings = {
+        view: dict(store.describe(view)["column", "meaning"].rows())
+        for view in ("patch_effects", "patch_positions", "circuit_faithfulness")
+    }
+    assert meanings["patch_positions"]["share"] == meanings["patch_effects"]["share"]
+    assert "whole prompt" in meanings["patch_positions"]["share"]
+    # That file has a comment further down, which is no note on a column.
+    assert (
+        catalog.views()["circuit_faithfulness"].columns.keys()
+        <= meanings["circuit_faithfulness"].keys()
+    )

@@ -3,7 +3,8 @@
 -- Key: corpus, model, method, rank, control, metric
 -- span, component, method, control, metric, flipped, probe_accuracy, n: As in interchange_effects.
 -- rank: The highest of the method's ranks in its run. For whole, it is the width.
--- effect, low, high, selectivity, selectivity_low, selectivity_high: As there, but widened.
+-- effect, low, high, selectivity, selectivity_low, selectivity_high: Those of
+--   interchange_effects, with wider intervals.
 -- whole: The effect of swapping the whole vector at the same place.
 -- places: The number of places that it was chosen from.
 WITH effects AS MATERIALIZED (

@@ -4,7 +4,7 @@
 -- positive: Of two classes, the one that f1, auc_roc, score and the direction are of.
 -- folds, group_by, split_column: How the rows were divided.
 -- design: Equal for runs whose scores can stand side by side.
--- precedence: As in the view runs.
+-- precedence: As in runs.
 SELECT
     run, corpus, model, spec ->> 'label' AS label, spec ->> 'site' AS site,
     (spec ->> 'depth')::INTEGER AS depth, spec ->> 'pool' AS pool, spec ->> 'method' AS method,

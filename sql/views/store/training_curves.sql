@@ -1,6 +1,6 @@
 -- One result of a model whose name gives its training step.
 -- Key: corpus, model, measure, control
--- series, step: As in the view models.
+-- series, step: As in models.
 -- measure: A task's metric under a condition, a label's score at a site, or a signal's mean.
 -- control: none for the result, or the name of a control.
 -- value, low, high: The result, with its 95% interval. A signal's mean has none.

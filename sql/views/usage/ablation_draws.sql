@@ -7,7 +7,7 @@
 -- loss: That of the next token, with no edit.
 -- change: How much the edit raises it, in nats.
 -- random_change: The same if every activation moves just as far, along the random direction.
--- precedence: As in the view runs.
+-- precedence: As in runs.
 WITH current AS (
     SELECT a.*, (spec ->> 'seed')::INTEGER AS seed, (left(definition, 16), round(value, 4)) AS edit
     FROM stored.ablated_signals a JOIN stored.manifests USING (run)
