@@ -85,7 +85,9 @@ def probe_depth(base: alt.Chart) -> Any:
     )
     y = alt.Y("f1:Q", scale=SHARE, title="Mean F1, with a 95% interval")
     spread = placed.mark_rule(color="black").encode(y="low:Q", y2="high:Q")
-    notes = placed.mark_text(dy=-7, fontSize=10, color=GREY).encode(y="top:Q", text="note:N")
+    # Upright notes are no wider than their bars, however narrow the chart is.
+    upright = placed.mark_text(angle=270, align="left", dx=3, fontSize=10, color=GREY)
+    notes = upright.encode(y="top:Q", text="note:N")
     return placed.mark_bar().encode(y, CONTROL) + spread + notes
 
 

@@ -4,7 +4,7 @@ from typing import Any
 
 import altair as alt
 
-from analysis.charts.layered import HEIGHT, WIDTH, laid_out
+from analysis.charts.layered import laid_out
 from analysis.charts.theme import GREY, PALETTE
 from analysis.experiment.figure import figure
 
@@ -80,7 +80,7 @@ DRAWN = f"""SELECT *, count(*) OVER (PARTITION BY {KEYS}) AS drawn,
     says="By their estimated effects, the first {parts} are {strongest}.",
 )
 def circuit_graph(base: alt.Chart) -> Any:
-    """Where do the circuit's parts lie, from the embedding up to the logits?"""
+    """Where do the circuit's parts lie?"""
     unit = alt.Scale(domain=[0, 1], nice=False)
     placed = base.encode(alt.X("x:Q", axis=None, scale=unit), alt.Y("y:Q", axis=None, scale=unit))
     sides = alt.Scale(domain=["for the answer", "against it"], range=PALETTE[:2])
@@ -90,7 +90,7 @@ def circuit_graph(base: alt.Chart) -> Any:
         return placed.transform_filter(alt.datum.kind == kind)
 
     blocks, nodes = of_kind("block"), of_kind("node")
-    # A line's width must be a number in each row, so an edge is a trail, and its input a letter.
+    # A line's width cannot come from the data, so an edge is a trail.
     widths = alt.Scale(range=[0.6, 7], type="linear", zero=True)
     # A graph of nodes shows none of this legend. Vega fails on one that lacks even a blank title.
     key = {"tickCount": 3, "labelExpr": "'estimated effect of ' + datum.label"}
@@ -115,12 +115,12 @@ def circuit_graph(base: alt.Chart) -> Any:
             text="label:N"
         ),
         edges,
-        of_kind("input")
-        .mark_text(fontSize=9, fontStyle="italic", color="black")
-        .encode(text="label:N"),
         boxes.mark_rect(fill="white", stroke=GREY, cornerRadius=3, strokeWidth=0.8),
         boxes.transform_filter("datum.works != null")
         .mark_rect(cornerRadius=3)
         .encode(works, alt.Opacity("shade:Q", scale=None)),
         nodes.mark_text(color="black", fontSize=10).encode(text="label:N", **centred),
-    ).properties(width=WIDTH, height=HEIGHT)
+        of_kind("input")
+        .mark_text(fontSize=9, fontStyle="italic", color="black")
+        .encode(text="label:N"),
+    )

@@ -120,7 +120,12 @@ def chart_of(figure: Figure, rows: pl.DataFrame) -> alt.TopLevelMixin:
     """From the rows of its query, of which there must be some."""
     rows = for_people(figure.arrange(rows))
     chart = figure.draw(alt.Chart())
-    chart = chart.properties(**SIZE) if chart.height is alt.Undefined else chart
+    if "chart_width" in rows:  # it was laid out for one size, so the report must not narrow it
+        width, height = rows["chart_width", "chart_height"].row(0)
+        chart = chart.properties(width=width, height=height, name="unscaled")
+        rows = rows.drop("chart_width", "chart_height")
+    elif chart.height is alt.Undefined:
+        chart = chart.properties(**SIZE)
     for axis in (axis for axis in "xy" if f"{axis}_title" in rows):
         measures = " or ".join(rows[f"{axis}_title"].unique().sort())
         chart = chart.encode(**{axis: {"title": f"{measures}, with a 95% interval"}})

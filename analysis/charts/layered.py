@@ -1,7 +1,11 @@
-"""Lay out a circuit in layers with Graphviz, from the embedding at the bottom up to the logits."""
+"""Lay out a circuit in layers, from the embedding at the bottom up to the logits.
+
+All lengths are pixels. A layout is as large as its labels need, and is never scaled down.
+"""
 
 from collections.abc import Iterator
 from itertools import pairwise
+from math import floor
 from typing import Any
 
 import numpy as np
@@ -9,11 +13,18 @@ import polars as pl
 
 from analysis.charts.theme import PALETTE
 
-WIDTH, HEIGHT = 520, 520
 _PANEL = ("corpus", "model", "metric", "circuit")
-_AXIS_WIDTH, _BOX_HEIGHT, _LETTER_WIDTH = 52, 15, 5.6
-"""In pixels: the room for the blocks' numbers, a node's height, and a letter of its label."""
+_AXIS_WIDTH, _MARGIN = 48, 5
+"""The room for the blocks' numbers on the left, and that above and below the drawing."""
+_LETTER_WIDTH, _LINE_HEIGHT = 5.8, 15
+_ROW_WIDTH, _GAP = 266, 4
+"""A circuit of nodes is set in rows this wide, which fit a phone, with this gap between boxes."""
+_PORTS = {"query": -10, "key": 0, "value": 10}
+"""Where the edges into each of a head's inputs end, from the middle of its box."""
 _POINTS_ON_A_CURVE = 10
+_MARKS = dict.fromkeys(("kind", "label", "works"), pl.String) | dict.fromkeys(
+    ("x", "x2", "y", "y2", "middle", "level_y", "strength", "rank", "step", "shade"), pl.Float64
+)
 
 
 def _layer(name: str) -> float:
@@ -24,21 +35,34 @@ def _layer(name: str) -> float:
     return int(place.partition(".")[0]) + (0.5 if kind == "mlp" else 0)
 
 
+def _label(name: str, score: float | None = None) -> str:
+    label = name.replace("head:", "").replace("mlp:", "MLP ")
+    return label if score is None else f"{label} ({score:.2f})".replace("-", "−")
+
+
+def _width(label: str) -> float:
+    """The width of a box that holds this label, and a head's three inputs."""
+    return max(_LETTER_WIDTH * len(label) + 10, 32)
+
+
 def _graph(parts: pl.DataFrame) -> Any:
     """The parts of one circuit as a graph whose nodes of one layer share a rank."""
     from pygraphviz import AGraph
 
-    graph = AGraph(directed=True, strict=False, rankdir="BT", nodesep=0.16, ranksep=0.3)
-    graph.node_attr.update(shape="box", style="rounded", fontsize=10, height=0.21, fixedsize=True)
+    graph = AGraph(directed=True, strict=False, rankdir="BT", nodesep=0.14, ranksep=0.26)
+    graph.node_attr.update(shape="box", style="rounded", fontsize=10, fixedsize=True)
     scores = dict(parts.filter(pl.col("target").is_null())["source", "score"].rows())
     names = dict.fromkeys(["embedding", *parts["source"], *parts["target"].drop_nulls(), "logits"])
+    with_inputs = set(parts.filter(pl.col("input") != "residual")["target"])
     for name in names:
-        label = name.replace("head:", "").replace("mlp:", "MLP ")
-        label += f" ({scores[name]:.2f})".replace("-", "−") if name in scores else ""
-        graph.add_node(name, label=label, width=(_LETTER_WIDTH * len(label) + 10) / 72)
+        label = _label(name, scores.get(name))
+        lines = 2 if name in with_inputs else 1
+        graph.add_node(
+            name, label=label, width=_width(label) / 72, height=lines * _LINE_HEIGHT / 72
+        )
     layers = sorted({*map(_layer, names)})
     for layer in layers:
-        graph.add_node(f"layer {layer}", style="invis", width=0, label="")
+        graph.add_node(f"layer {layer}", style="invis", width=0, height=0, label="")
         graph.add_subgraph(
             [f"layer {layer}", *(n for n in names if _layer(n) == layer)], rank="same"
         )
@@ -64,68 +88,103 @@ def as_dot(parts: pl.DataFrame) -> str:
 
 
 def laid_out(parts: pl.DataFrame) -> pl.DataFrame:
-    """A row for each node, block, input's letter and point of an edge, with x and y from 0 to 1."""
-    rows = [
-        {key: own[key][0] for key in _PANEL} | mark
-        for own in parts.partition_by(_PANEL)
-        for mark in _marks(own)
-    ]
-    numbers = dict.fromkeys(("strength", "rank", "step", "shade"), pl.Float64)
-    absent = dict.fromkeys([*numbers, "works"])
-    return pl.DataFrame(
-        [absent | row for row in rows], schema_overrides=numbers, infer_schema_length=None
+    """Give a row for each node, block, input's letter and point of an edge.
+
+    x and y run from 0 to 1 across a chart of `chart_width` by `chart_height` pixels, which is the
+    size of the largest circuit.
+    """
+    panels = []
+    for circuit in parts.partition_by(_PANEL):
+        marks = _edge_marks(circuit) if circuit["level"][0] == "edges" else _node_marks(circuit)
+        drawn = pl.DataFrame([*marks], _MARKS)
+        panels.append(circuit.select(_PANEL).head(1).join(drawn, how="cross"))
+    rows = pl.concat(panels)
+    right, top = (pl.max_horizontal(axis, f"{axis}2").max() for axis in "xy")
+    width, height = rows.select(
+        x=(right + _AXIS_WIDTH + 1).ceil(), y=(top + 2 * _MARGIN).ceil()
+    ).row(0)
+    rows = rows.with_columns(
+        (pl.col("x", "x2", "middle") + _AXIS_WIDTH) / width,
+        (pl.col("y", "y2", "level_y") + _MARGIN) / height,
+        chart_width=width,
+        chart_height=height,
+    )
+    is_block = pl.col("kind") == "block"
+    return rows.with_columns(
+        x=pl.when(is_block).then(0.0).otherwise("x"), x2=pl.when(is_block).then(1.0).otherwise("x2")
     )
 
 
-def _marks(parts: pl.DataFrame) -> Iterator[dict[str, Any]]:
+def _works(part: dict[str, Any]) -> str:
+    return "for the answer" if part["for_answer"] else "against it"
+
+
+def _box(label: str, middle: float, bottom: float, lines: int = 1) -> dict[str, Any]:
+    """The mark of a node, whose label is on the top one of its lines."""
+    half, top = _width(label) / 2, bottom + lines * _LINE_HEIGHT
+    sides = {"x": middle - half, "x2": middle + half, "y": bottom, "y2": top}
+    return {
+        "kind": "node",
+        "label": label,
+        "middle": middle,
+        "level_y": top - _LINE_HEIGHT / 2,
+    } | sides
+
+
+def _node_marks(parts: pl.DataFrame) -> Iterator[dict[str, Any]]:
+    """Set each block's nodes in rows, the strongest first, and shade them by their effects."""
+    strongest = max(abs(score) for score in parts["score"]) or 1
+    by_block: dict[int, list[dict[str, Any]]] = {}
+    for part in parts.sort("rank").to_dicts():
+        by_block.setdefault(floor(_layer(part["source"])), []).append(part)
+    bottom = 0.0
+    for block, nodes in sorted(by_block.items()):
+        if block >= 0:
+            yield {"kind": "block", "label": f"block {block}", "y": bottom - _GAP}
+        left = 0.0
+        for node in nodes:
+            label = _label(node["source"], node["score"])
+            if left + _width(label) > _ROW_WIDTH:
+                left, bottom = 0, bottom + _LINE_HEIGHT + _GAP
+            shading = {"works": _works(node), "shade": 0.08 + 0.5 * abs(node["score"]) / strongest}
+            yield _box(label, left + _width(label) / 2, bottom) | shading
+            left += _width(label) + _GAP
+        bottom += _LINE_HEIGHT + 2 * _GAP
+
+
+def _edge_marks(parts: pl.DataFrame) -> Iterator[dict[str, Any]]:
+    """Place the nodes and route the edges with Graphviz. A head shows each input that is used."""
     graph = _graph(parts)
     graph.graph_attr["splines"], graph.edge_attr["dir"] = "spline", "none"
     graph.layout("dot")
-    *_, width, height = map(float, graph.graph_attr["bb"].split(","))
-    room = np.array([WIDTH - _AXIS_WIDTH, HEIGHT - 10])
-    scale = np.minimum(room / [width, height], [1.5, 2.2])
-    origin = np.array([_AXIS_WIDTH, 5]) + (room - scale * [width, height]) / 2
-
-    def placed(points: str) -> np.ndarray:
-        pairs = np.array([point.split(",") for point in points.split()], float)
-        return (origin + pairs * scale) / [WIDTH, HEIGHT]
-
-    def works(part: dict[str, Any]) -> str:
-        return "for the answer" if part["for_answer"] else "against it"
-
-    nodes = {part["source"]: part for part in parts.to_dicts() if part["target"] is None}
-    strongest = max((abs(part["score"]) for part in nodes.values()), default=0) or 1
-    blocks: dict[int, float] = {}
+    boxes, floors = {}, dict[int, float]()
     for node in (node for node in graph.nodes() if not node.startswith("layer")):
-        (x, y), part = placed(node.attr["pos"])[0], nodes.get(node)
-        half = 36 * float(node.attr["width"]) * min(scale[0], 1) / WIDTH, _BOX_HEIGHT / HEIGHT / 2
-        box = {"x": x - half[0], "x2": x + half[0], "y": y - half[1], "y2": y + half[1]}
-        shading = (
-            {"works": works(part), "shade": 0.08 + 0.5 * abs(part["score"]) / strongest}
-            if part
-            else {}
-        )
-        yield (
-            {"kind": "node", "label": node.attr["label"], "middle": x, "level_y": y} | box | shading
-        )
+        ((x, y),) = _points(node.attr["pos"])
+        lines = round(float(node.attr["height"]) * 72 / _LINE_HEIGHT)
+        boxes[node] = _box(node.attr["label"], x, y - lines * _LINE_HEIGHT / 2, lines)
         if 0 <= (layer := _layer(node)) < np.inf:
-            blocks[int(layer)] = min(blocks.get(int(layer), 1), y - 1.5 * half[1])
-    for block, y in blocks.items():
-        yield {"kind": "block", "label": f"block {block}", "x": 0.0, "x2": 1.0, "y": y}
-    for part in parts.drop_nulls("target").to_dicts():
+            floors[int(layer)] = min(floors.get(int(layer), np.inf), boxes[node]["y"] - _GAP)
+    yield from boxes.values()
+    yield from ({"kind": "block", "label": f"block {n}", "y": y} for n, y in floors.items())
+    letters = {}
+    for part in parts.to_dicts():
         edge = graph.get_edge(part["source"], part["target"], str(part["rank"]))
-        points = _on_curve(placed(edge.attr["pos"]))
-        about = {
-            "kind": "edge",
-            "rank": part["rank"],
-            "works": works(part),
-            "strength": abs(part["score"]),
-        }
-        yield from (about | {"step": n, "x": x, "y": y} for n, (x, y) in enumerate(points))
-        if letter := edge.attr["headlabel"]:
-            away = np.linalg.norm((points - points[-1]) * [WIDTH, HEIGHT], axis=1)
-            x, y = points[np.abs(away - 10).argmin()]
-            yield {"kind": "input", "label": letter, "x": x + 5 / WIDTH, "y": y}
+        controls = _points(edge.attr["pos"])
+        if part["input"] in _PORTS:
+            box = boxes[part["target"]]
+            x, y = box["middle"] + _PORTS[part["input"]], box["y"]
+            controls[-2:] = (x, y - _LINE_HEIGHT), (x, y)
+            letters[x, y + _LINE_HEIGHT / 2] = part["input"][0]
+        about = {"rank": part["rank"], "works": _works(part), "strength": abs(part["score"])}
+        for step, (x, y) in enumerate(_on_curve(controls)):
+            yield about | {"kind": "edge", "step": step, "x": x, "y": y}
+    for (x, y), letter in letters.items():
+        yield {"kind": "input", "label": letter, "x": x, "y": y}
+
+
+def _points(text: str) -> np.ndarray:
+    """Read Graphviz's list of points as [point, 2]."""
+    return np.array([point.split(",") for point in text.split()], float)
 
 
 def _on_curve(controls: np.ndarray) -> np.ndarray:

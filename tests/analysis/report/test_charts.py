@@ -1,13 +1,17 @@
 """A chart shows what its sentences say, and a user's own query can be drawn."""
 
+import math
 import re
+from itertools import combinations
 from string import Formatter
 
+import polars as pl
 import pytest
 import vl_convert
 
 import residb
 from analysis.charts.drawing import figures
+from analysis.charts.layered import laid_out
 
 OF_THE_MARKS = {
     "label_depth": "gain gain_low gain_high",
@@ -102,3 +106,30 @@ def test_a_circuit_of_nodes_alone_has_a_graph(tasked, tmp_path):
     model = tasked.sql("SELECT max(model) FROM circuit_parts").item()
     tasked.chart("circuit_graph", model=model, out=tmp_path / "graph.svg")
     assert 300 < float(re.search(r'width="([^"]+)"', (tmp_path / "graph.svg").read_text())[1]) < 900
+
+
+@pytest.mark.parametrize("level", ["nodes", "edges"])
+def test_a_crowded_circuit_grows_until_its_boxes_and_letters_are_apart(level):
+    heads = [f"head:{block}.{head}" for block in (9, 10) for head in range(12)]
+    parts = [(name, None, None) for name in ("embedding", *heads)]
+    if level == "edges":
+        inputs = ("query", "key", "value")
+        parts = [(a, b, own) for a, b in zip(heads, heads[12:], strict=False) for own in inputs]
+        parts += [(name, "head:10.0", "query") for name in heads[1:12]]
+    columns = dict.fromkeys(("source", "target", "input"), pl.String)
+    rows = pl.DataFrame(parts, columns, orient="row").with_row_index("rank", 1)
+    panel = dict.fromkeys(("corpus", "model", "metric", "circuit"), pl.lit(""))
+    marks = laid_out(rows.with_columns(**panel, level=pl.lit(level), score=-1.25, for_answer=True))
+    marks = marks.with_columns(
+        pl.col("x", "x2") * pl.col("chart_width"), pl.col("y", "y2") * pl.col("chart_height")
+    )
+    boxes = marks.filter(kind="node").to_dicts()
+    assert len(boxes) >= 24
+    assert all(box["x2"] - box["x"] > 5.5 * len(box["label"]) for box in boxes)
+    for a, b in combinations(boxes, 2):
+        assert min(a["x2"], b["x2"]) < max(a["x"], b["x"]) or min(a["y2"], b["y2"]) < max(
+            a["y"], b["y"]
+        )
+    letters = marks.filter(kind="input")["x", "y"].rows()
+    assert len(letters) == (36 if level == "edges" else 0)
+    assert all(math.dist(a, b) > 8 for a, b in combinations(letters, 2))

@@ -3,7 +3,7 @@
 import pytest
 from playwright.sync_api import expect
 
-from tests.analysis.report.conftest import column, wait_for_charts
+from tests.analysis.report.conftest import column
 
 
 @pytest.mark.parametrize("name", ["study", "labelled", "tasked"])
@@ -117,20 +117,8 @@ def test_back_returns_to_a_pick_that_a_search_followed(reports, visit):
     expect(page.locator("#explorer-detail h3")).to_have_text(first)
 
 
-OVERLAPS = """(charts) => charts.flatMap((chart) =>
-    [...chart.querySelectorAll(".role-axis-label")].flatMap((axis) => {
-        const labels = [...axis.querySelectorAll("text:not([opacity='0'], [transform*=rotate])")];
-        const boxes = labels.map((own) => own.getBoundingClientRect());
-        const overlap = (a, b) => Math.min(a.right, b.right) - Math.max(a.left, b.left) > 1
-            && Math.min(a.bottom, b.bottom) - Math.max(a.top, b.top) > 4;
-        return labels.filter((_, n) => n && overlap(boxes[n - 1], boxes[n]))
-            .map((own) => `${chart.id}: ${own.textContent}`);
-    }))"""
-
-
-def test_no_labels_overlap_on_a_narrow_phone_and_a_message_clears(reports, visit):
-    wait_for_charts(page := visit(reports / "tasked.html", width=360, charts=True))
-    assert page.locator("section.question").evaluate_all(OVERLAPS) == []
+def test_the_message_of_a_copy_clears(reports, visit):
+    page = visit(reports / "tasked.html", charts=True)
     page.click("#behaviour [data-copy]")
     expect(status := page.locator("#behaviour [role=status]")).to_have_text("Copied.")
     expect(status).to_be_empty(timeout=6000)

@@ -1,4 +1,5 @@
 import re
+from pathlib import Path
 
 import pytest
 from playwright.sync_api import expect
@@ -9,13 +10,14 @@ from store.escaping import printable
 from tests.analysis.report.conftest import column, wait_for_charts
 from tests.conftest import make_texts, save_model, write_jsonl
 
+OVERLAPS = Path(__file__).with_name("overlaps.js").read_text("utf-8")
 HOSTILE = "</script><img src=x onerror=alert(1)>"
 
 
 def test_every_question_has_an_answer_and_a_chart_that_fits_a_phone(reports, visit):
     asked = set()
     for name in ("arcade", "study", "labelled", "tasked"):
-        wait_for_charts(page := visit(reports / f"{name}.html", width=390, charts=True))
+        wait_for_charts(page := visit(reports / f"{name}.html", width=360, charts=True))
         sections = page.locator("section.question").evaluate_all("""(all) => all.map((own) => ({
             id: own.id, answers: own.querySelector(".answers").textContent,
             marks: own.querySelectorAll("svg [role=graphics-symbol]").length,
@@ -26,9 +28,23 @@ def test_every_question_has_an_answer_and_a_chart_that_fits_a_phone(reports, vis
             asked.add(own["id"])
             assert re.search(r"\d|too few", own["answers"]), own
             assert (own["marks"] > 0, own["runs"] > 0, own["scale"]) == (True, True, 1), own
-        assert page.evaluate("document.documentElement.scrollWidth") <= 390
+        assert page.evaluate("document.documentElement.scrollWidth") <= 360
+        assert page.locator("section.question").evaluate_all(OVERLAPS) == []
         assert re.search(r"\d", page.locator("#findings li").first.text_content())
     assert asked == {figure.name for figure in figures()}
+
+
+def test_the_check_for_overlaps_follows_the_angle_of_a_text(visit, tmp_path):
+    pairs = {"level": (0, 12), "slanted": (45, 24), "crowded": (45, 6), "apart": (0, 90)}
+    sections = [
+        f'<section id="{name}"><svg><text transform="translate(20 20) rotate({angle})">a label'
+        f'</text><text transform="translate({20 + gap} 20) rotate({angle})">another</text></svg>'
+        "</section>"
+        for name, (angle, gap) in pairs.items()
+    ]
+    (tmp_path / "page.html").write_text("".join(sections))
+    found = visit(tmp_path / "page.html").locator("section").evaluate_all(OVERLAPS)
+    assert found == ["level: a label / another", "crowded: a label / another"]
 
 
 def test_the_page_opens_with_its_subject_and_explains_each_legend(reports, visit):

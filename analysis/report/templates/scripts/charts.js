@@ -17,7 +17,7 @@ function wrapTitles(part) {
   }
 }
 
-/** Narrow the panels, and not the text, until the chart fits. */
+/** Narrow the panels, and not the text, until the chart fits. One that is laid out in pixels scrolls instead. */
 async function drawChart(section) {
   const [holder, spec] = [section.querySelector(".chart"), specOf(section)];
   const [panel, room] = [spec.spec ?? spec, document.body.clientWidth - 32];
@@ -30,7 +30,7 @@ async function drawChart(section) {
   }
   await vegaEmbed(holder, spec, EMBEDDING);
   const excess = holder.querySelector("svg").width.baseVal.value - room;
-  if (excess > 0) {
+  if (excess > 0 && panel.name !== "unscaled") {
     panel.width = Math.max(NARROWEST_PANEL, panel.width - excess / (spec.columns ?? 1));
     await vegaEmbed(holder, spec, EMBEDDING);
   }
