@@ -106,7 +106,7 @@ CREATE TABLE spectra (features BIGINT, effective_rank DOUBLE);
 -- labels, beside the probe's `directions`. Its settings are the run's spec.
 CREATE TABLE label_scores (
     control VARCHAR, seed INTEGER, metric VARCHAR, value DOUBLE, low DOUBLE, high DOUBLE, n BIGINT,
-    difference DOUBLE, difference_low DOUBLE, difference_high DOUBLE
+    difference DOUBLE, difference_low DOUBLE, difference_high DOUBLE, groups BIGINT
 );
 CREATE TABLE label_predictions (
     seed INTEGER, document BIGINT, sequence BIGINT, position INTEGER, fold INTEGER, truth VARCHAR,

@@ -37,6 +37,7 @@ class Folder:
         """Where new runs go: the store itself, or a temporary folder during a dry run."""
         self.supporting = False
         """Whether the runs made through this object only support another result."""
+        self._warned: set[str] | None = None
         self._check_format()
 
     def _check_format(self) -> None:
@@ -156,16 +157,30 @@ class Folder:
         ahead = [other for other in rivals if not self.supporting or other.supporting]
         if ahead and ahead[-1].id != run.id and (run.supporting or not self.supporting):
             _choose(run)
-        settings = History(self.runs()).settings
-        rivals = [other for other in rivals if other.kind == run.kind]
-        unlike = [other.id for other in rivals if settings[other.id] != settings[run.id]]
-        if kind.overlapping and unlike and not self.supporting:
-            log.warning(
-                "%s: run %s has other settings than run %s, and the views may show rows of both. "
-                "--run shows either alone.",
-                *(run.kind, run.id, unlike[-1]),
-            )
+        if not self.supporting:
+            self._warn_of_mixing(run, [other for other in rivals if other.kind == run.kind])
+            _warn_of_hiding(run, alike)
         return run
+
+    def _warn_of_mixing(self, run: Run, rivals: list[Run]) -> None:
+        """Say so if a view may show rows of this run beside those of one with other settings."""
+        settings = History(self.runs()).settings
+        unlike = [other.id for other in rivals if settings[other.id] != settings[run.id]]
+        if not (kind_of(run).overlapping and unlike) or run.kind in (self._warned or ()):
+            return
+        log.warning(
+            "%s: run %s has other settings than run %s. It replaces the rows that both have, and "
+            "the views may show rows of both. --run shows either alone.",
+            *(run.kind, run.id, unlike[-1]),
+        )
+        if self._warned is not None:
+            self._warned.add(run.kind)
+
+    def warning_once(self) -> "Folder":
+        """Return the same store, for a command whose many runs need only one warning."""
+        same = copy.copy(self)
+        same._warned = set()
+        return same
 
     def get(self, run_id: str) -> Run:
         return Run.load(self.require(run_id))
@@ -185,6 +200,27 @@ class Folder:
             (self.target / MARKER).unlink()
             if not keep_folder:
                 self.target.rmdir()
+
+
+def _warn_of_hiding(run: Run, others: list[Run]) -> None:
+    """Say so if this run takes the one before it out of the views, by reading texts differently."""
+    earlier = [
+        other
+        for other in others
+        if (other.kind, other.corpus, other.model) == (run.kind, run.corpus, run.model)
+        and other.id != run.id
+    ]
+    for previous in earlier[-1:]:
+        keys = [
+            k for k in kind_of(run).shown_if_alike_in if previous.spec.get(k) != run.spec.get(k)
+        ]
+        if keys:
+            flags = {"sequences": "choice of documents", "test": "choice of held-out prompts"}
+            log.warning(
+                "%s: the views now leave out the earlier results, which have another %s. Repeat "
+                "their commands in the same way as this one, or see them with --run %s.",
+                *(run.kind, flags.get(keys[0], "--" + keys[0].replace("_", "-")), previous.id),
+            )
 
 
 def _choose(run: Run) -> None:

@@ -46,6 +46,8 @@ class Kind:
     else by one of them pushes its rows out of the views."""
     overlapping: bool = True
     """Whether a view may show some rows from one of those runs and some from another."""
+    shown_if_alike_in: tuple[str, ...] = ()
+    """The spec keys in which a run must agree with the latest, for its views to show it."""
     row_keys: tuple[str, ...] = ()
     """The spec keys that only choose which rows it has, and change no row's numbers."""
     once_borrowed: tuple[str, ...] = ()

@@ -19,7 +19,7 @@ STREAM = (
     "if(site LIKE '%hook_resid_p%', 'residual stream', regexp_replace(site, '^blocks.[0-9]+.', ''))"
 )
 METRIC = "CASE metric WHEN 'f1' THEN 'F1' WHEN 'r2' THEN 'R²' ELSE metric END AS metric"
-MEANS = f"""SELECT {KEYS}, site, depth, k, metric, n, mixed, {STREAM} AS stream,
+MEANS = f"""SELECT {KEYS}, site, depth, k, metric, n, groups, group_by, mixed, {STREAM} AS stream,
         if(control = 'none', 'the model', control) AS reader,
         avg(value) AS value, avg(low) AS low, avg(high) AS high,
         avg(difference) AS difference, avg(difference_low) AS difference_low,
@@ -27,7 +27,7 @@ MEANS = f"""SELECT {KEYS}, site, depth, k, metric, n, mixed, {STREAM} AS stream,
     FROM label_scores WHERE value NOTNULL GROUP BY ALL"""
 TITLED = f"SELECT *, 'Held-out ' || {METRIC.replace('AS metric', 'AS y_title')} FROM ({MEANS})"
 WIDENING = f"""widening_for(
-    count(DISTINCT (site, k)) OVER (PARTITION BY {KEYS}, metric, k ISNULL), n - 1)"""
+    count(DISTINCT (site, k)) OVER (PARTITION BY {KEYS}, metric, k ISNULL), groups - 1)"""
 """A sentence names the best site, so the interval of its lead allows for the choice among them."""
 BESIDE = f"""SELECT *,
         string_agg(format('{{}} {{:.3f}}', reader, value), ', ' ORDER BY reader)
@@ -78,7 +78,8 @@ def _best_site(view: str, score: str, condition: str = "true") -> str:
         FROM ({BESIDE}) WHERE k IS NULL AND metric IN ('accuracy', 'r2') AND reader = 'the model'
         QUALIFY 1 = row_number() OVER (PARTITION BY {KEYS} ORDER BY value DESC, depth)""",
     says="{verdict}: at the best of {sites} sites, {metric} is {value:.3f} ([[95% interval "
-    "{low:.3f} to {high:.3f}, ]]n = {n}).[[ The controls: {controls}.]]" + GAIN,
+    "{low:.3f} to {high:.3f}, ]]n = {n}).[[ Texts with the same “{group_by}” were held out "
+    "together, in {groups} groups.]][[ The controls: {controls}.]]" + GAIN,
     is_finding=True,
     gist="A linear probe reads the label {label} with an {metric} of {value:.2f}[[, where the best "
     "control reaches {rival:.2f}]]. {verdict}.",

@@ -60,7 +60,8 @@ def score_rows(by_control: dict[str, Metrics], sampling: Sampling) -> pl.DataFra
             rows.append((control, metric, *(float(x) if np.isfinite(x) else None for x in numbers)))
     columns = ["value", "low", "high", "difference", "difference_low", "difference_high"]
     schema = {"control": str, "metric": str} | dict.fromkeys(columns, float)
-    return pl.DataFrame(rows, schema, orient="row").with_columns(n=len(sampling.clusters))
+    sizes = {"n": len(sampling.clusters), "groups": int(sampling.count)}
+    return pl.DataFrame(rows, schema, orient="row").with_columns(**sizes)
 
 
 def cross_validate(

@@ -124,6 +124,7 @@ def _probe_label(store: Folder, options: LabelOptions) -> pl.DataFrame:
         width = stored_activations(vectors["none"][0].run, site.name).width
         jobs = [(study, site, None), *(job for job in jobs if (job[2] or 0) <= width)]
         jobs += [(of_latents, site, k) for k in sizes]
+    store = store.warning_once()
     runs = [site_run(store, *job) for job in Progress(jobs, "probe-labels", unit="probe")]
     return summary(store, *runs)
 

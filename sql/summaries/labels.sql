@@ -20,7 +20,8 @@ others AS (
         avg(value) FILTER (metric = 'f1') AS f1,
         avg(value) FILTER (metric = 'auc_roc') AS auc_roc,
         avg(value) FILTER (metric = 'spearman') AS spearman,
-        max(n) AS n
+        max(n) AS n,
+        nullif(max(groups), max(n)) AS groups
     FROM scores WHERE control = 'none' GROUP BY ALL
 ),
 gains AS (

@@ -10,14 +10,16 @@
 -- difference, difference_low, difference_high: In a control's row, the result less the control,
 --   with a paired 95% interval.
 -- dictionary: The SAE whose latents were probed. The site is then latents:NAME.
--- n: The rows that were scored.
+-- n, groups: The rows that were scored, and the groups that they fall in. Intervals are over those.
+-- group_by: The column whose values made the groups, if there was one.
 WITH agreeing AS (
     FROM label_attempts
     QUALIFY design = arg_max(design, precedence)
         OVER (PARTITION BY corpus, model, label, site, pool, method, k, test_corpus, seed)
 ),
 scores AS (
-    SELECT a.*, control, metric, value, low, high, n, difference, difference_low, difference_high
+    SELECT a.*, control, metric, value, low, high, n, difference, difference_low, difference_high,
+        coalesce(groups, n) AS groups
     FROM agreeing a JOIN stored.label_scores USING (run, seed)
     QUALIFY is_latest(a.precedence, a.corpus, a.model, label, site, pool, method, k, test_corpus, (seed, control))
 )
@@ -25,5 +27,5 @@ SELECT
     run, corpus, model, label, site, depth, pool, method, k, seed, test_corpus,
     control, metric, value, low, high, n,
     count(DISTINCT design) OVER (PARTITION BY corpus, model, label, pool, method, test_corpus) > 1 AS mixed,
-    difference, difference_low, difference_high, dictionary
+    difference, difference_low, difference_high, dictionary, groups, group_by
 FROM scores
