@@ -38,7 +38,7 @@ CIRCUIT = Kind(
     "circuit",
     (Correction("the empty circuit was not 0, and intervals ignored skew and near copies"),),
     options=CircuitOptions,
-    unsaved=(SequenceOptions,),
+    unsaved=(SequenceOptions, "held_out"),
     latest_by=("level", "metric"),
     overlapping=False,
 )

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 from analysis.interventions.options import AblateOptions, MetricOptions, Names, require_randoms
 from analysis.signals.names import split_names
-from analysis.tasks.options import TaskOptions
+from analysis.tasks.options import HeldOutOptions, TaskOptions
 from ingest.activations.positions import is_query
 from store.errors import UserError, require_at_least, unknown
 from store.flags import Commas, Query
@@ -27,7 +27,7 @@ KINDS = (
 class PatchOptions(TaskOptions, MetricOptions, AblateOptions):
     over: Names = field(default_factory=lambda: ["heads", "mlps"])
     """Any of heads, queries, keys, values, attention, mlps, residual, neurons and latents, or names
-    such as head:9.*. By default, heads and mlps."""
+    such as head:9.* or das:last@5->head:*.*. By default, heads and mlps."""
     sae: Annotated[tuple[str, ...], Commas] = ()
     """The SAEs whose latents are patched, each with its error."""
     by: Literal["position", "span"] | None = None
@@ -38,7 +38,8 @@ class PatchOptions(TaskOptions, MetricOptions, AblateOptions):
     window: int = 1
     """Patch so many neighbouring blocks together."""
     into: Names = field(default_factory=list)
-    """Let each patched output reach only these inputs, such as head:9.9.q, mlp:10 or logits."""
+    """Let each patched output reach only these inputs, such as head:9.9.q, mlp:10 or logits, or
+    only one direction or subspace, such as das:last@5."""
     through: Literal["mlps"] | None = None
     """With --into, also let it get there through the MLPs between."""
     method: Literal["exact", "attribution", "integrated", "relevance", "direct"] | None = None
@@ -100,7 +101,7 @@ class PatchOptions(TaskOptions, MetricOptions, AblateOptions):
 
 
 @dataclass(frozen=True, kw_only=True)
-class CircuitOptions(TaskOptions, MetricOptions):
+class CircuitOptions(HeldOutOptions, MetricOptions):
     level: Literal["nodes", "edges"] = "nodes"
     """nodes are the embedding, heads and MLPs. An edge leads from one into a later one's input."""
     sizes: Annotated[tuple[int, ...], Commas] = ()
@@ -115,9 +116,6 @@ class CircuitOptions(TaskOptions, MetricOptions):
     """Patch exactly so many of the top parts, and as many random ones."""
     randoms: int = 5
     """Random circuits of each size to compare with."""
-    split_column: str | None = None
-    """Rank on this column's train rows, and judge on its test rows. By default, a fifth of the
-    prompts is held out."""
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -2,13 +2,14 @@
 
 import logging
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import polars as pl
 
 from analysis.circuits.options import PatchOptions
 from analysis.circuits.parts import MANY, Parts, find_parts
+from analysis.circuits.path_ends import find_into, find_over, into_in_words
 from analysis.circuits.places import Place, find_places
 from analysis.dictionary.stored import StoredSae, find_sae_for
 from analysis.experiment.declaration import Experiment
@@ -22,15 +23,13 @@ from analysis.interventions.finding import (
     with_noise,
     with_noise_scale,
 )
-from analysis.interventions.graph import Edge, Graph
+from analysis.interventions.graph import Graph
 from analysis.interventions.means import require_several_prompts, sample_of
 from analysis.interventions.measuring import Condition, with_means
 from analysis.interventions.metrics import Metric, find_metrics
-from analysis.interventions.names import find_names, find_receivers
-from analysis.interventions.paths import receivers_after
-from analysis.signals.finding import listed_names
+from analysis.interventions.paths import Receiver, SubspaceEdge, receivers_after
 from analysis.signals.signal import Signal
-from analysis.tasks.task import Task, find_task
+from analysis.tasks.task import READING, Task, find_task
 from ingest.activations.options import SequenceOptions
 from ingest.model.corrections import ROUNDING
 from ingest.model.sites import Part
@@ -51,11 +50,16 @@ PATCH = Kind(
         Correction(
             "intervals ignored skew, templates and near copies, and a gap could be too small"
         ),
+        Correction(
+            "a trained subspace was also scored on its training prompts",
+            lambda spec: "das:" in str(spec.get("over")),
+        ),
     ),
     options=PatchOptions,
     unsaved=(SequenceOptions, "at", "into"),
     latest_by=("direction",),
     overlapping=False,
+    shown_if_alike_in=READING,
 )
 _FROM_ONE_GRADIENT = {"neurons": "attribution", "latents": "relevance"}
 """The default estimates for when the prompts cannot be interpolated. Each is the one that agreed
@@ -72,6 +76,14 @@ class _Subject:
     kinds: Sequence[str]
     saes: Sequence[StoredSae]
     named: Sequence[Signal]
+    receivers: tuple[Receiver, ...] = ()
+    """What the patched parts may reach. It is empty if they reach everything."""
+
+    @property
+    def sources(self) -> list[Run]:
+        """The stored runs that its SAEs, directions and subspaces come from."""
+        signals = [own for own in (*self.named, *self.receivers) if isinstance(own, Signal)]
+        return [*(sae.run for sae in self.saes), *(own.source for own in signals if own.source)]
 
 
 @for_each_model
@@ -89,7 +101,10 @@ def patch(store: Folder, options: PatchOptions) -> pl.DataFrame:
     if not is_patched and options.method != "direct":
         require_several_prompts(task)
     subjects = _subjects(store, task, options)
+    for source in dict.fromkeys(source for subject in subjects for source in subject.sources):
+        task = task.without_fitted(source)
     for subject in subjects:
+        _require_plain_residual(subject, given)
         for metric in metrics:
             _require_fit(subject, metric, options)
     if is_patched and (options.method == "integrated" or any("text" in m.needs for m in metrics)):
@@ -102,6 +117,11 @@ def patch(store: Folder, options: PatchOptions) -> pl.DataFrame:
     ]
     for reason in {run.facts["reason"] for run in runs} - {None}:
         log.warning("Shares are null, since %s.", reason)
+    if given and is_patched:
+        log.info(
+            "Shares are of the gap that is left in the edited model, which is the column `gap`. "
+            "To see what the edit changes, compare `effect` with that of a sweep without it."
+        )
     return summary(store, *runs)
 
 
@@ -121,11 +141,17 @@ def _given(store: Folder, task: Task, options: PatchOptions) -> tuple[Edit, ...]
         raise UserError(
             "--through mlps computes the MLPs anew, so only heads can be ablated with it."
         )
-    if options.into and any(isinstance(e, Ablation | Addition) and e.is_on_residual for e in edits):
-        raise UserError(
-            "--into follows the residual's own paths. Ablate only heads or MLPs with it."
-        )
     return edits
+
+
+def _require_plain_residual(subject: _Subject, given: Sequence[Edit]) -> None:
+    """Refuse to follow paths through a residual stream that the given edits change."""
+    has_paths = subject.receivers or any(isinstance(own, SubspaceEdge) for own in subject.named)
+    if has_paths and any(isinstance(e, Ablation | Addition) and e.is_on_residual for e in given):
+        raise UserError(
+            "--into follows the residual's own paths, as an edge from a subspace does. Ablate "
+            "only heads or MLPs with it."
+        )
 
 
 def _subjects(store: Folder, task: Task, options: PatchOptions) -> list[_Subject]:
@@ -146,9 +172,10 @@ def _subjects(store: Folder, task: Task, options: PatchOptions) -> list[_Subject
         _Subject(m, own, saes if "latents" in own else [], ()) for m, own in by_method.items()
     ]
     if options.names:
-        named = find_names(store, task.corpus, config, options.names, options.probes)
+        named = find_over(store, task, options.names, options.probes)
         subjects.append(_Subject(options.method or "exact", (), (), named))
-    return subjects
+    receivers = find_into(store, task, options.into, options.probes)
+    return [replace(subject, receivers=receivers) for subject in subjects]
 
 
 def _require_fit(subject: _Subject, metric: Metric, options: PatchOptions) -> None:
@@ -159,9 +186,10 @@ def _require_fit(subject: _Subject, metric: Metric, options: PatchOptions) -> No
         metric.require_gradient(
             subject.method, subject.method != "integrated" and options.direction == "corrupt"
         )
-    if subject.method != "exact" and any(isinstance(signal, Edge) for signal in subject.named):
+    has_edges = any(signal.kind == "edge" for signal in subject.named)
+    if subject.method != "exact" and has_edges:
         raise UserError("Named edges are patched exactly. `residb circuit` estimates them all.")
-    is_written = all(s.site.part in _WRITTEN and not isinstance(s, Edge) for s in subject.named)
+    is_written = not has_edges and all(signal.site.part in _WRITTEN for signal in subject.named)
     is_written &= not {"queries", "keys", "values"} & {*subject.kinds}
     if (options.into or subject.method == "direct") and not is_written:
         raise UserError("--into and --method direct take parts that write to the residual.")
@@ -177,14 +205,8 @@ def _run(
     given: tuple[Edit, ...],
 ) -> Run:
     """Run one sweep and its check, or find the stored run that has done so."""
-    config = task.model_config
-    receivers = tuple[int, ...]()
-    into = None
-    if options.into:
-        graph = Graph.of(config)
-        names = listed_names(store, task.corpus, options.into)
-        receivers = tuple(sorted({own for name in names for own in find_receivers(graph, name)}))
-        into = ", ".join(graph.targets[own] for own in receivers)
+    config, receivers = task.model_config, subject.receivers
+    into = into_in_words(task, receivers) if receivers else None
 
     def build(work: Work) -> None:
         from analysis.circuits.summing import sweep_and_check
@@ -229,8 +251,10 @@ def _run(
         given=in_words(given) or None,
         edits=[edit.spec for edit in given],
     )
-    sources = [*(sae.run for sae in subject.saes), *(s.source for s in subject.named if s.source)]
-    inputs = inputs_of(task, given) | {f"source {run.id}": run for run in sources}
+    for receiver in receivers:
+        if isinstance(receiver, Signal):
+            spec["subspace"] = receiver.meaning
+    inputs = inputs_of(task, given) | {f"source {run.id}": run for run in subject.sources}
     cost = partial(_cost, task, options, subject, len(places))
     return ensure(store, PATCH, spec, inputs, build, config.checkpoint.defines, cost)
 
@@ -282,7 +306,9 @@ PATCH_EXPERIMENT = Experiment(
 
     Example: `residb patch --over residual --by span`
 
-    Example: `residb patch --over heads --into head:9.9.q,head:9.6.q --through mlps`""",
+    Example: `residb patch --over heads --into head:9.9.q,head:9.6.q --through mlps`
+
+    Example: `residb patch --into das:last@5 --at last`""",
     PatchOptions,
     patch,
     table=_table,

@@ -19,7 +19,7 @@ from analysis.interventions.graph import Graph
 from analysis.interventions.means import Mean, means_at, sample_of
 from analysis.interventions.measuring import INTACT, Condition, measured
 from analysis.interventions.metrics import Metric, prompts_for
-from analysis.interventions.paths import PathPatch
+from analysis.interventions.paths import PathPatch, Receiver, SubspaceEdge
 from analysis.interventions.setting import Goal
 from analysis.signals.signal import Signal, Units
 from analysis.tasks.documents import Prompts, Role
@@ -48,8 +48,8 @@ class Sweep:
     """Edits under which both texts are read throughout."""
     blocks: int = 1
     """How many neighbouring blocks are patched together."""
-    receivers: tuple[int, ...] = ()
-    """For path patching, the indices in `Graph.targets` of the inputs that a patch may reach."""
+    receivers: tuple[Receiver, ...] = ()
+    """For path patching, the only inputs or the subspace that a patch may reach."""
     through_mlps: bool = False
     means: Mapping[Positions, Mapping[Units, Mean]] = field(default_factory=dict)
     """What parts are set to if the task has no counterfactuals."""
@@ -74,7 +74,7 @@ class Sweep:
             return self
         config = task.model_config
         sample = self._under_given(sample_of(task))
-        firsts = Ablation(tuple(family.signal(0) for family in self.parts), "mean")
+        firsts = Ablation(tuple(_sender(family.signal(0)) for family in self.parts), "mean")
         units = [*dict.fromkeys(firsts.units(config))]
         places = dict.fromkeys(place.mean_at for place in self.places)
         return replace(
@@ -184,11 +184,14 @@ class Sweep:
             first = family.site.depth - self.blocks // 2
             near = [own for own in self.parts if first <= own.site.depth < first + self.blocks]
             signals = [own.signal(0) for own in near if own.kind == family.kind]
-        ablation = self._ablation(signals, self.places[place])
-        if not self.receivers:
+        ablation = self._ablation([*map(_sender, signals)], self.places[place])
+        receivers = self.receivers
+        if isinstance(family.named, SubspaceEdge):
+            receivers = (family.named.receiver,)
+        if not receivers:
             return ablation
         graph = Graph.of(self.task.model_config)
-        return PathPatch(ablation, graph, self.receivers, self.through_mlps, at=ablation.at)
+        return PathPatch(ablation, graph, receivers, self.through_mlps, at=ablation.at)
 
     @cached_property
     def _starts(self) -> np.ndarray:
@@ -197,6 +200,11 @@ class Sweep:
 
 
 _NO_MEANS: Mapping[Units, Mean] = {}
+
+
+def _sender(signal: Signal) -> Signal:
+    """Return what is ablated in order to patch a part: the part itself, or its subspace."""
+    return signal.sender if isinstance(signal, SubspaceEdge) else signal
 
 
 def _on_host(results: list[tuple[np.ndarray, Tensor, Tensor]]) -> tuple[np.ndarray, ...]:

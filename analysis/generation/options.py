@@ -8,7 +8,7 @@ from typing import Annotated
 from cyclopts import Parameter
 
 from analysis.interventions.options import EditOptions, MetricOptions, require_randoms
-from analysis.tasks.options import TaskOptions
+from analysis.tasks.options import HeldOutOptions, TaskOptions
 from store.errors import UserError, require_at_least
 from store.flags import Query, Signed, TokenText
 
@@ -63,7 +63,7 @@ class _Direction:
 
 
 @dataclass(frozen=True, kw_only=True)
-class SteeringOptions(TaskOptions, MetricOptions, _Asking, _Direction):
+class SteeringOptions(HeldOutOptions, MetricOptions, _Asking, _Direction):
     neutral: str
     """A corpus of ordinary text, whose predictions the steering should leave as they are."""
     max_kl: float = 0.1
@@ -74,9 +74,6 @@ class SteeringOptions(TaskOptions, MetricOptions, _Asking, _Direction):
     at: Query = None
     """Where to add it in the prompts, by default everywhere. On the neutral text it is always added
     everywhere."""
-    split_column: str | None = None
-    """Choose on this column's train rows, and report on its test rows. By default, a fifth of the
-    prompts is held out."""
     neutral_tokens: int = 512
     """Tokens of the neutral text to choose on. As many others are kept to report on."""
     randoms: int = 20

@@ -121,6 +121,10 @@ class Graph:
         """Find the indices of the nodes at a site: a block's heads, its MLP, or the embedding."""
         return self._writers_by_site.get(site, slice(0, 1))
 
+    def writers_before(self, depth: int) -> int:
+        """Count the nodes whose outputs make up the residual at a depth."""
+        return 1 + depth * (self.heads + 1)
+
     @property
     def writing_sites(self) -> list[Site]:
         """The sites of the nodes, each once. The heads of a block share one."""
@@ -142,7 +146,7 @@ class Graph:
             readers.append(Reader(site, slice(first, first + targets), sources))
 
         for block in range(self.blocks):
-            earlier_writers = 1 + block * (self.heads + 1)
+            earlier_writers = self.writers_before(block)
             for part in HEAD_INPUTS:
                 add(Site(block, part), self.heads, earlier_writers)
             own_heads = 0 if self.parallel_mlp else self.heads

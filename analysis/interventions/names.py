@@ -41,7 +41,8 @@ def find_receivers(graph: Graph, typed: str) -> list[int]:
     for name in names:
         if name not in graph.targets:
             raise UserError(
-                f"{name} is no input of this model. Name a head's .q, .k or .v, an MLP, or logits."
+                f"{name} is no input of this model. Name a head's .q, .k or .v, an MLP, or logits. "
+                "A direction or subspace can stand alone after `patch --into`."
             )
     return [graph.targets.index(name) for name in names]
 

@@ -1,15 +1,23 @@
-"""Path patching: a sender's changed output reaches only some receivers (Wang et al., 2023)."""
+"""Path patching: a sender's changed output reaches only some receivers (Wang et al., 2023).
+
+Either end of a path may be a direction or a subspace of the residual stream. Paths into one show
+which parts write it, and paths out of one show which parts read it.
+"""
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TYPE_CHECKING
 
 from analysis.interventions.edits import Ablation, Edit
 from analysis.interventions.graph import Graph
+from analysis.signals.signal import Direction, Signal, Subspace
 from analysis.tasks.documents import Documents
 from ingest.model.engine.batches import from_first
 from ingest.model.sites import HEAD_INPUTS, Part, Site
+from store.files import json_digest
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -19,16 +27,43 @@ if TYPE_CHECKING:
     from ingest.model.language_model import Model
 
 
-def receivers_after(graph: Graph, sender: Site, receivers: tuple[int, ...]) -> list[int]:
+Receiver = int | Signal
+"""An index in `Graph.targets`, or a direction or subspace of the residual stream."""
+
+
+@dataclass(frozen=True)
+class SubspaceEdge(Signal):
+    """What one later input reads of a direction or subspace. The edge's site is that input."""
+
+    kind = "edge"
+    sender: Signal
+    receiver: int
+    """The input's index in `Graph.targets`."""
+
+    @cached_property
+    def meaning(self) -> str:
+        return json_digest([self.sender.meaning, self.receiver])
+
+
+def is_in_residual(signal: Signal) -> bool:
+    """Whether it is a direction or a subspace of the residual stream."""
+    return isinstance(signal, Direction | Subspace) and signal.site.is_residual
+
+
+def receivers_after(graph: Graph, sender: Site, receivers: Iterable[Receiver]) -> list[Receiver]:
     """Keep the receivers that come late enough to read what is written at a site."""
     if sender.is_residual:
-        written = 1 + sender.depth * (graph.heads + 1)
+        written = graph.writers_before(sender.depth)
     else:
-        is_attention = sender.part in (Part.HEADS, Part.ATTENTION)
-        written = graph.writers_at(
-            Site(sender.block, Part.HEADS if is_attention else Part.MLP)
-        ).stop
-    return [target for target in receivers if graph.reader_of(target).sources >= written]
+        part = Part.HEADS if sender.part in (Part.HEADS, Part.ATTENTION) else Part.MLP
+        written = graph.writers_at(Site(sender.block, part)).stop
+
+    def writers_read(receiver: Receiver) -> int:
+        if isinstance(receiver, Signal):
+            return graph.writers_before(receiver.site.depth)
+        return graph.reader_of(receiver).sources
+
+    return [receiver for receiver in receivers if writers_read(receiver) >= written]
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,8 +78,8 @@ class PathPatch(Edit):
     sender: Ablation
     """The ablation of one component, whose change is sent."""
     graph: Graph
-    receivers: tuple[int, ...]
-    """The indices in `graph.targets` of the inputs that get the change."""
+    receivers: tuple[Receiver, ...]
+    """The inputs that get the change, or else one subspace, which gets its own part of it."""
     through_mlps: bool
     """Whether the MLPs between pass the change on, while all other heads stay as they were."""
 
@@ -53,7 +88,9 @@ class PathPatch(Edit):
         return self.sender.reads_counterfactual
 
     def engine_edits(self, model: Model, documents: Documents) -> list[engine.Edit]:
-        from analysis.interventions.setting import Goal, setting
+        import torch
+
+        from analysis.interventions.setting import Goal, orthonormal, rows_of, setting
         from ingest.model.engine import edits as engine
 
         (signal,), graph = self.sender.signals, self.graph
@@ -84,21 +121,42 @@ class PathPatch(Edit):
                 cells.notes[key] = block + 1, moved
             return moved
 
-        def receiving(target: int) -> engine.Edit:
-            """Make the edit that gives one receiver its shifted input."""
-            reader = graph.reader_of(target)
-            head = target - reader.targets.start if reader.site.part in HEAD_INPUTS else None
-            read = reader.site if head is None else Site(reader.site.block, Part.INPUT)
-            between = range(first_mlp, reader.site.depth) if self.through_mlps else ()
+        def edit_at(target: Site, received: engine.Change, *read: Site) -> engine.Edit:
+            between = range(first_mlp, target.depth) if self.through_mlps else ()
             mlps = [Site(block, part) for block in between for part in (Part.MLP_INPUT, Part.MLP)]
             return engine.Edit(
-                Site(reader.site.block, reader.site.part, head),
-                lambda _, cells: cells.intact(read) + shift(cells, reader.site.depth),
+                target,
+                received,
                 onward,
                 (site,) if self.reads_counterfactual else (),
                 is_pointwise=True,
-                intact_sites=(site, read, *mlps),
+                intact_sites=(site, *read, *mlps),
                 partners=(goal.partners,) if goal.partners else (),
             )
 
-        return [*map(receiving, receivers_after(graph, site, self.receivers))]
+        def into_input(target: int) -> engine.Edit:
+            """Make the edit that gives one head, MLP or the logits its shifted input."""
+            reader = graph.reader_of(target)
+            head = target - reader.targets.start if reader.site.part in HEAD_INPUTS else None
+            read = reader.site if head is None else Site(reader.site.block, Part.INPUT)
+            return edit_at(
+                Site(reader.site.block, reader.site.part, head),
+                lambda _, cells: cells.intact(read) + shift(cells, reader.site.depth),
+                read,
+            )
+
+        def into_subspace(subspace: Signal) -> engine.Edit:
+            """Make the edit that adds to the residual the part of the shift in a subspace."""
+            basis = orthonormal(rows_of(subspace, model.checkpoint.d_model))
+
+            def received(x: Tensor, cells: Cells) -> Tensor:
+                rows, moved = cells.constant(basis), shift(cells, subspace.site.depth)
+                with torch.autocast(x.device.type, enabled=False):
+                    return x + moved.float() @ rows.T @ rows
+
+            return edit_at(subspace.site, received)
+
+        return [
+            into_subspace(receiver) if isinstance(receiver, Signal) else into_input(receiver)
+            for receiver in receivers_after(graph, site, self.receivers)
+        ]

@@ -160,7 +160,7 @@ def _latent_shift(targets: list) -> Change:
     return shift
 
 
-def _rows_of(signal: Signal, width: int) -> np.ndarray:
+def rows_of(signal: Signal, width: int) -> np.ndarray:
     """Return the directions [rank, width] along which a signal is set."""
     if isinstance(signal, Subspace):
         return signal.basis
@@ -178,7 +178,7 @@ def _smallest_change(targets: list, free: np.ndarray) -> Callable[[Tensor, Tenso
     parts = []
     wanted = []
     for signal, goal in targets:
-        rows = _rows_of(signal, len(free)).astype(np.float64)
+        rows = rows_of(signal, len(free)).astype(np.float64)
         rows /= np.linalg.norm(rows, axis=1, keepdims=True)
         level = None
         if goal.number is not None:
@@ -219,7 +219,7 @@ def orthonormal(rows: np.ndarray) -> np.ndarray:
 def _turned_directions(targets: list[Target], width: int, heads: int) -> Change:
     """Make a function that gives the shift from setting directions, rotated into a random span."""
     exact = _exact(targets, width, heads)
-    own = orthonormal(np.concatenate([_rows_of(signal, width) for signal, _ in targets]))
+    own = orthonormal(np.concatenate([rows_of(signal, width) for signal, _ in targets]))
     random = orthonormal(np.concatenate([goal.ablation.turned[signal] for signal, goal in targets]))
     return lambda x, cells: (exact(x, cells) - x) @ cells.constant(own).T @ cells.constant(random)
 

@@ -5,7 +5,6 @@ of an interval.
 """
 
 import logging
-from typing import Any
 
 import numpy as np
 import polars as pl
@@ -13,6 +12,7 @@ import xxhash
 
 from analysis.samples.groups import EACH_ALONE, default_grouping, near_copy_links, templates_of
 from analysis.samples.labelled.split_column import sides_of
+from analysis.tasks.options import HeldOutOptions
 from ingest.features.labels import document_column
 from ingest.text.documents import text_hash
 from ingest.text.kinship import kinship
@@ -22,7 +22,9 @@ from store.run import Run
 
 log = logging.getLogger("residb")
 
-HELD_OUT_SHARE, LEAST_CLUSTERS = 0.2, 3
+LEAST_CLUSTERS = 3
+ENOUGH_CLUSTERS = 10
+"""With fewer groups than this, even a large effect may have an interval that includes 0."""
 
 
 def with_clusters(
@@ -84,7 +86,9 @@ def folds_of(rows: pl.DataFrame, folds: int) -> np.ndarray:
     return stratified_folds(clusters, np.zeros(len(rows), np.int64), folds)
 
 
-def held_out(store: Folder, corpus: Run, rows: pl.DataFrame, options: Any) -> list[pl.DataFrame]:
+def held_out(
+    store: Folder, corpus: Run, rows: pl.DataFrame, options: HeldOutOptions
+) -> list[pl.DataFrame]:
     """Divide a task's rows into those to fit or choose on, and those to score.
 
     No text or copy of it is on both sides. The split follows the column `options.split_column` if
@@ -97,10 +101,10 @@ def held_out(store: Folder, corpus: Run, rows: pl.DataFrame, options: Any) -> li
         sizes = rows.group_by("turn").len().sort("turn")
         chosen = list[int]()
         total = 0
-        # A cluster that would take the share far past a fifth is passed over.
+        # A cluster that would take the share far past its aim is passed over.
         for turn, size in sizes.rows():
-            is_wanted = total + size / 2 <= HELD_OUT_SHARE * len(rows)
-            if is_wanted or (len(chosen) < LEAST_CLUSTERS and size <= HELD_OUT_SHARE * len(rows)):
+            is_wanted = total + size / 2 <= options.held_out * len(rows)
+            if is_wanted or (len(chosen) < LEAST_CLUSTERS and size <= options.held_out * len(rows)):
                 chosen.append(turn)
                 total += size
         is_held = pl.col("turn").is_in(pl.Series(chosen, dtype=pl.UInt64).implode())
@@ -112,11 +116,21 @@ def held_out(store: Folder, corpus: Run, rows: pl.DataFrame, options: Any) -> li
             f"groups would be trained on and {counts[1]} scored, and each side needs "
             f"{LEAST_CLUSTERS}. Add prompts, or loosen any --group-by."
         )
+    if counts[1] < ENOUGH_CLUSTERS:
+        advice = "" if options.split_column else ", or raise --held-out"
+        log.warning(
+            "The %d held-out prompts are only %d groups, so the intervals will be very wide. Add "
+            "groups%s.",
+            *(len(sides[1]), counts[1], advice),
+        )
     return sides
 
 
-def _by_column(store: Folder, corpus: Run, rows: pl.DataFrame, options: Any) -> list[pl.DataFrame]:
+def _by_column(
+    store: Folder, corpus: Run, rows: pl.DataFrame, options: HeldOutOptions
+) -> list[pl.DataFrame]:
     """Split the rows as a column says, and drop the test rows that have a relative in training."""
+    assert options.split_column
     values = document_column(store, corpus, options.split_column)
     values = values.with_columns(pl.col("value").str.strip_chars()).drop_nulls()
     sides = sides_of(values["value"].unique().sort().to_list(), options.split_column)

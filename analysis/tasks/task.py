@@ -29,6 +29,8 @@ SHARD_PROMPTS, SHARD_TOKENS = 256, 32_768
 MOST_ANSWER_TOKENS = 4096
 """The most tokens that one prompt's answers and foils may have, not counting the last of each. The
 model reads them all in one passage."""
+READING = ("bos", "dtype", "group_by", "sequences")
+"""The keys of a task's spec in which runs must agree, for their rows to stand in one view."""
 _IDS = pl.List(pl.Int32)
 
 

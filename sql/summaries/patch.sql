@@ -1,6 +1,7 @@
 -- The strongest of each run, without the exact rows that only check an estimate.
 WITH asked AS (
-    SELECT run, spec ->> 'method' AS method, spec ->> 'metric' AS metric FROM runs WHERE run IN getvariable('asked')
+    SELECT run, spec ->> 'method' AS method, spec ->> 'metric' AS metric, spec ->> 'given' AS given
+    FROM runs WHERE run IN getvariable('asked')
 ),
 strongest AS (
     SELECT *, (run, component, method, coalesce(from_end, -1), coalesce(span, '')) AS cell
@@ -21,6 +22,7 @@ templates AS (
 )
 SELECT
     component, method, metric, from_end, span, effect, low, high, share, share_low, share_high, n, exact,
-    correlation, lowest_template, highest_template, run
+    correlation, lowest_template, highest_template,
+    if(given NOTNULL, median(effect / nullif(share, 0)) OVER (PARTITION BY run, from_end, span), NULL) AS gap, run
 FROM strongest LEFT JOIN checks USING (cell) LEFT JOIN templates USING (cell)
 ORDER BY metric, method, abs(effect) DESC, component

@@ -19,7 +19,8 @@
 --   effects you choose after seeing them, such as the strongest.
 -- share, share_low, share_high: The effect over the mean change from swapping the whole prompt, or
 --   for a direct effect over the mean margin. Null without a counterfactual.
--- n: The prompts that have this position.
+-- gap: What the share is of. Under `given`, it is that of the edited model.
+-- n, groups: The prompts that have this position, and the groups that they fall in.
 -- reason: Why the share is null, though there is a counterfactual.
 WITH latest AS (
     SELECT e.*, r.* EXCLUDE (run, corpus, model), (direction, metric, receivers, given, noise, blocks) AS sweep
@@ -40,5 +41,6 @@ SELECT
     run, corpus, model, component, depth, method, direction, from_end, effect, share, low, high, n,
     share_low, share_high, kind, reason, metric, span, receivers, given, noise, blocks,
     effect - widening * (effect - low) AS chosen_low, effect + widening * (high - effect) AS chosen_high,
-    span_order
+    span_order, coalesce(groups, n) AS groups,
+    median(effect / nullif(share, 0)) OVER (PARTITION BY run, from_end, span) AS gap
 FROM counted
