@@ -51,7 +51,7 @@ def table_text(frame: pl.DataFrame) -> str:
 
 def _cell(value: Any) -> str:
     if isinstance(value, float):
-        return f"{value:.4g}" if abs(value) < 1e4 else f"{value:.0f}"
+        return f"{value:z.4g}" if abs(value) < 1e4 else f"{value:.0f}"
     if isinstance(value, list):
         more = f", ... {len(value)} in all" if len(value) > LIST_ITEMS else ""
         return f"[{', '.join(map(_cell, value[:LIST_ITEMS]))}{more}]"

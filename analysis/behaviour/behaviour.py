@@ -21,7 +21,7 @@ from analysis.interventions.finding import (
     with_noise_scale,
 )
 from analysis.interventions.metrics import find_metrics
-from analysis.tasks.task import find_task
+from analysis.tasks.task import READING, find_task
 from ingest.activations.options import SequenceOptions
 from ingest.model.corrections import ROUNDING
 from ingest.text.corpus import find_corpus
@@ -45,6 +45,7 @@ BEHAVIOUR = Kind(
     unsaved=(SequenceOptions, "counts"),
     latest_by=(),
     overlapping=False,
+    shown_if_alike_in=READING,
 )
 
 

@@ -2,6 +2,7 @@
 
 import re
 from pathlib import Path, PurePath
+from textwrap import wrap
 from typing import Any
 
 import altair as alt
@@ -28,6 +29,8 @@ from store.folder import Folder
 from store.queries import select
 
 MIXED = "Some features come from runs with other settings"
+TITLE_WIDTH = 46
+"""The characters in a line of a panel's title."""
 _PHRASES = {
     "receivers": "into {}",
     "given": "after: {}",
@@ -132,12 +135,14 @@ def chart_of(figure: Figure, rows: pl.DataFrame) -> alt.TopLevelMixin:
     if not figure.panels:
         return _finish(chart.properties(data=chart_data(rows), title=figure.question))
     rows = rows.sort(
-        [c for c in ("corpus", "model", "depth") if c in rows] + list(figure.panels),
+        [c for c in ("corpus", "model", "panel_order", "depth") if c in rows] + list(figure.panels),
         maintain_order=True,
     )
     rows, shared = with_panels(rows, figure.panels)
+    rows = rows.with_columns(pl.col("panel").replace(_wrapped(rows["panel"].unique().to_list())))
     titles = rows["panel"].unique(maintain_order=True).to_list()
-    panel = alt.Facet("panel:N", title=None, sort=titles)
+    lines = {"labelExpr": "split(datum.value, '\\n')"}
+    panel = alt.Facet("panel:N", title=None, sort=titles, header=lines)
     faceted = chart.facet(panel, data=chart_data(rows), columns=2)
     mixed = "mixed" in rows and rows["mixed"].any()
     title = alt.Title(figure.question, subtitle=[shared, MIXED] if mixed else shared)
@@ -146,6 +151,13 @@ def chart_of(figure: Figure, rows: pl.DataFrame) -> alt.TopLevelMixin:
     apart |= {"fill"} if "unit" in rows and rows["unit"].n_unique() > 1 else set()
     faceted = faceted.resolve_scale(**dict.fromkeys(sorted(apart), "independent"))
     return _finish(faceted.resolve_axis(x="independent", y="independent").properties(title=title))
+
+
+def _wrapped(titles: list[str]) -> dict[str, str]:
+    """Break panels' titles into equally many lines, so that the panels stay level."""
+    lines = {title: wrap(title, TITLE_WIDTH) or [""] for title in titles}
+    most = max(map(len, lines.values()))
+    return {title: "\n".join([" "] * (most - len(own)) + own) for title, own in lines.items()}
 
 
 def _numeric_axes(chart: Any) -> set[str]:

@@ -4,22 +4,32 @@ from typing import Any
 
 import altair as alt
 
-from analysis.charts.patching import heat_map
+from analysis.charts.patching import WORSE_IF_HIGHER, heat_map
 from analysis.experiment.figure import figure
+from analysis.tasks.grouping import ENOUGH_CLUSTERS
 
 METHODS = ["whole", "das", "probe", "mean", "random"]
-NAMED = f"""SELECT *, effect AS size, list_position({METHODS}, method) AS turn,
+NAMED = f"""SELECT *, if({WORSE_IF_HIGHER}, effect, -effect) AS size,
+        list_position({METHODS}, method) AS turn,
         method || if(max(rank) OVER (PARTITION BY run, method) > 1 AND method <> 'whole',
             ' of rank ' || max(rank) OVER (PARTITION BY run, method), '')
         || CASE control WHEN 'none' THEN '' WHEN 'arbitrary' THEN ', with unrelated answers'
             ELSE ', with random weights' END AS swapped,
         if(component LIKE 'residual:%', 'depth ' || depth, component) AS level
     FROM interchange_effects"""
-VERDICT = """CASE WHEN low ISNULL THEN 'There are too few prompts to judge by'
-    WHEN low * high <= 0 THEN 'No swap clearly changes the ' || metric
+VERDICT = f"""CASE WHEN chosen_low ISNULL THEN 'There are too few prompts to judge by'
+    WHEN chosen_low * chosen_high <= 0 AND groups < {ENOUGH_CLUSTERS}
+        THEN format('The {{}} held-out groups of prompts are too few to tell', groups)
+    WHEN chosen_low * chosen_high <= 0
+        THEN 'Swapping ' || subject || ' does not clearly change the ' || metric
     WHEN method = 'whole' THEN 'Swapping the whole vector changes the ' || metric
-    WHEN selectivity_low > 0 THEN 'The subspace moves these answers more than unrelated ones'
-    ELSE 'The subspace moves the answers, but not clearly more than unrelated ones' END"""
+    WHEN chosen_selectivity_low > 0
+        THEN 'Swapping ' || subject || ' moves these answers more than unrelated ones'
+    ELSE 'Swapping ' || subject || ' moves the answers, but not clearly more than unrelated ones'
+    END"""
+SUBJECT = """CASE method WHEN 'whole' THEN 'the whole vector' WHEN 'das' THEN 'a trained subspace'
+    WHEN 'probe' THEN 'the probe''s subspace' WHEN 'mean' THEN 'the difference of means'
+    ELSE 'a random subspace' END"""
 
 
 @figure(
@@ -28,24 +38,30 @@ VERDICT = """CASE WHEN low ISNULL THEN 'There are too few prompts to judge by'
     panels=("corpus", "model", "metric", "swapped"),
     query=f"""FROM ({NAMED}) WHERE control <> 'arbitrary' OR method = 'das'
         ORDER BY control <> 'none', turn""",
-    answer=f"""SELECT * RENAME (span AS place_name), {VERDICT} AS verdict, method AS swapped,
+    answer=f"""SELECT * RENAME (span AS place_name), {SUBJECT} AS subject, {VERDICT} AS verdict,
+            method AS swapped, if(method = 'das', abs(effect) - selectivity, NULL) AS unrelated,
             if(component LIKE 'residual:%', 'depth ' || component[10:], component) AS level_name,
             if(method = 'whole', NULL, whole) AS of_whole
         FROM interchange_best WHERE control = 'none'
         ORDER BY corpus, model, metric, method <> 'das', list_position({METHODS}, method), rank""",
-    says="{verdict}. Its largest effect is {effect:.2f}, at {level_name} and {place_name} "
-    "([[95% interval {low:.2f} to {high:.2f}, which allows for choosing it, ]]n = {n}).[[ Swapping "
-    "the whole vector there gives {of_whole:.2f}.]]",
+    says="{verdict}. The largest effect of {subject} is {effect:.2f}, at {level_name} and "
+    "{place_name} ([[95% interval {chosen_low:.2f} to {chosen_high:.2f}, which allows for choosing "
+    "it, ]]n = {n}).[[ Swapping the whole vector there gives {of_whole:.2f}.]][[ Trained on "
+    "unrelated answers, it moves those by {unrelated:.2f}.]]",
     is_finding=True,
-    gist="{verdict}.",
+    gist="{verdict}. After the strongest swap, the foil wins in {flipped:.0%} of the prompts.",
 )
 def interchange(base: alt.Chart) -> Any:
     """Do a few directions carry what the prompt and its counterfactual differ in?"""
     order = alt.EncodingSortField("place", "min")
     x = alt.X("span:N", sort=order, title="Where it is swapped", axis={"labelAngle": -35})
-    y = alt.Y("level:N", sort=alt.EncodingSortField("depth", "min", "descending"), title=None)
-    ends = [alt.Tooltip(f"{end}:Q", format=".3f") for end in ("low", "high", "selectivity")]
-    return heat_map(base, x, y, "span:N", "component:N", *ends, key="Effect")
+    y = alt.Y("level:N", sort=alt.EncodingSortField("depth", "min"), title=None)
+    ends = [
+        alt.Tooltip(f"{end}:Q", format=".3f") for end in ("effect", "low", "high", "selectivity")
+    ]
+    return heat_map(
+        base, x, y, "span:N", "component:N", *ends, key=["Shift towards the", "counterfactual"]
+    )
 
 
 READ = f"FROM ({NAMED}) WHERE control = 'none' AND probe_accuracy NOTNULL"
@@ -57,10 +73,10 @@ READ = f"FROM ({NAMED}) WHERE control = 'none' AND probe_accuracy NOTNULL"
     panels=("corpus", "model", "metric", "span", "question"),
     apart=("question",),
     query=f"""SELECT DISTINCT corpus, model, metric, span, component, depth, level,
-            'represented: the probe''s accuracy' AS question, 'probe' AS swapped,
-            list_position({METHODS}, 'probe') AS turn, probe_accuracy AS value, NULL AS low,
-            NULL AS high, 0 AS lowest, 1 AS highest {READ}
-        UNION ALL SELECT corpus, model, metric, span, component, depth, level,
+            place AS panel_order, 'represented: the probe''s accuracy' AS question,
+            'probe' AS swapped, list_position({METHODS}, 'probe') AS turn, probe_accuracy AS value,
+            NULL AS low, NULL AS high, 0 AS lowest, 1 AS highest {READ}
+        UNION ALL SELECT corpus, model, metric, span, component, depth, level, place,
             'used: the effect of a swap', swapped, turn, effect, low, high,
             min(least(low, effect, 0)) OVER own, max(greatest(high, effect, 0)) OVER own {READ}
         WINDOW own AS (PARTITION BY corpus, model, metric)""",

@@ -6,27 +6,33 @@ import altair as alt
 
 from analysis.charts.theme import GREY, PALETTE
 from analysis.experiment.figure import figure
+from analysis.tasks.grouping import ENOUGH_CLUSTERS
 
 SWEEP = (
     "corpus",
     "model",
+    "given",
+    "receivers",
     "method",
     "direction",
     "metric",
-    "given",
     "noise",
     "blocks",
-    "receivers",
 )
 KEYS = ", ".join(SWEEP)
-SIZED = """coalesce(share, effect) AS size,
-    if(share ISNULL, 'effect on the ' || metric, 'share of the gap') AS unit"""
+WORSE_IF_HIGHER = "metric IN ('loss', 'kl', 'flipped')"
+"""All other metrics are taken to be higher where the model does the task better."""
+_FALLS = f"(direction = 'corrupt' AND method <> 'direct') <> ({WORSE_IF_HIGHER})"
+SIZED = f"""coalesce(share, if({_FALLS}, -effect, effect)) AS size,
+    if(share ISNULL, if({_FALLS}, 'fall in the ', 'rise in the ') || metric, 'share of the gap')
+        AS unit"""
+"""What a heat map shades. With a share or without, a part that works for the answer is above 0."""
 SHADES = alt.Scale(range=[PALETTE[1], "white", PALETTE[0]], domainMid=0, interpolate="rgb")
 NEARLY_ALL = 0.9
 """The share of the prompts that must have a token at a position, for it to name that position."""
 
 
-KEY = ["Share or", "effect"]
+KEY = ["Blue works", "for the answer"]
 
 
 def _swept(view: str, where: str) -> str:
@@ -39,17 +45,20 @@ def _swept(view: str, where: str) -> str:
 
 
 def heat_map(base: alt.Chart, x: alt.X, y: alt.Y, *tooltip: Any, key: Any = KEY) -> Any:
-    """Shade the column `size`. An unseen mirror image keeps the scale even, so that a small loss is
-    as pale as a small gain."""
+    """Shade the column `size`, on a scale that reaches at least to any column `reach`.
+
+    Unseen marks keep the scale even about 0, so that a small loss is as pale as a small gain.
+    """
     cells = base.encode(x, y)
-    mirror = cells.transform_calculate(mirrored="-datum.size").mark_point(
-        size=0, opacity=1, aria=False
-    )
+    extent = cells.transform_calculate(
+        highest="max(abs(datum.size), datum.reach || 0)", lowest="-datum.highest"
+    ).mark_point(size=0, opacity=1, aria=False)
     drawn = cells.mark_rect(stroke="#eee", strokeWidth=0.5).encode(
         alt.Fill("size:Q", title=key, scale=SHADES),
         tooltip=[*tooltip, alt.Tooltip("size:Q", format=".3f", title="Shown")],
     )
-    return drawn + mirror.encode(alt.Fill("mirrored:Q", title=key))
+    ends = [extent.encode(alt.Fill(f"{end}:Q", title=key)) for end in ("lowest", "highest")]
+    return alt.layer(drawn, *ends)
 
 
 HEADS = _swept("patch_effects", "kind = 'head' AND from_end ISNULL AND receivers ISNULL")
@@ -59,7 +68,11 @@ HEADS = _swept("patch_effects", "kind = 'head' AND from_end ISNULL AND receivers
     "patch_effects",
     command="residb patch --over heads",
     panels=(*SWEEP, "span", "unit"),
-    query=f"SELECT *, split_part(component, '.', 2)::INTEGER AS head FROM ({HEADS})",
+    # Panels with one unit get one scale, so that a sweep that finds nothing is pale.
+    query=f"""SELECT *, split_part(component, '.', 2)::INTEGER AS head,
+            given NOTNULL AS panel_order,
+            if(share ISNULL, max(abs(effect)) OVER alike, max(abs(share)) OVER alike) AS reach
+        FROM ({HEADS}) WINDOW alike AS (PARTITION BY corpus, model, metric)""",
     answer=f"""SELECT {KEYS}, span, any_value(unit) AS measure, any_value(n) AS n,
             string_agg(format('{{}} ({{:.2f}})', component, size), ', ' ORDER BY abs(size) DESC)
                 AS strongest
@@ -80,7 +93,7 @@ def patch_heads(base: alt.Chart) -> Any:
 
 def _strongest(where: str) -> str:
     return f"""SELECT *, abs(effect) AS strength, 'Effect on the ' || metric AS x_title,
-            CASE WHEN kind IN ('neuron', 'latent') THEN kind || 's'
+            CASE WHEN kind IN ('neuron', 'latent', 'edge') THEN kind || 's'
                 WHEN kind = 'error' THEN 'latents' WHEN kind = 'residual' THEN 'the residual'
                 ELSE 'heads, MLPs and others' END AS family
         FROM ({_swept("patch_effects", f"from_end ISNULL AND {where}")})
@@ -95,6 +108,8 @@ def _first_of(strongest: str) -> str:
                 WHEN share > 0 THEN 'works for the answer' ELSE 'works against the answer'
             END AS role,
             CASE WHEN chosen_low ISNULL THEN 'There are too few prompts to judge by'
+                WHEN chosen_low * chosen_high <= 0 AND groups < {ENOUGH_CLUSTERS}
+                    THEN format('{{}} groups of prompts are too few to tell', groups)
                 WHEN chosen_low * chosen_high <= 0 THEN 'No part clearly matters'
                 WHEN method = 'direct' THEN 'A part adds to the margin itself'
                 ELSE 'Patching one part changes the ' || metric END AS verdict
@@ -105,7 +120,7 @@ def _first_of(strongest: str) -> str:
 
 def _with_intervals(base: alt.Chart) -> Any:
     order = alt.EncodingSortField("strength", "max", "descending")
-    placed = base.encode(alt.Y("component:N", title=None, sort=order))
+    placed = base.encode(alt.Y("component:N", title=None, sort=order, axis={"labelLimit": 220}))
     widened = placed.mark_rule(opacity=0.45).encode(alt.X("chosen_low:Q"), alt.X2("chosen_high:Q"))
     plain = placed.mark_rule(strokeWidth=2.5).encode(alt.X("low:Q"), alt.X2("high:Q"))
     tooltip = [alt.Tooltip(f"{name}:Q", format=".3f") for name in ("effect", "share")]
@@ -118,8 +133,8 @@ SAYS_STRONGEST = (
     "{chosen_low:.2f} to {chosen_high:.2f}, which allows for choosing it, ]]n = {n}).[[ So it "
     "{role}.]]"
 )
-STRONGEST = _strongest("receivers ISNULL AND span ISNULL")
-SENDERS = _strongest("receivers NOTNULL")
+STRONGEST = _strongest("receivers ISNULL AND span ISNULL AND kind <> 'edge'")
+SENDERS = _strongest("(receivers NOTNULL OR kind = 'edge')")
 
 
 @figure(
@@ -148,7 +163,7 @@ def patch_strongest(base: alt.Chart) -> Any:
     says=SAYS_STRONGEST,
 )
 def patch_senders(base: alt.Chart) -> Any:
-    """Which parts act through these inputs? Thin lines allow for choosing among them."""
+    """Which paths carry the task? Thin lines allow for choosing among them."""
     return _with_intervals(base)
 
 
@@ -188,7 +203,7 @@ def patch_positions(base: alt.Chart) -> Any:
 
 SPANS = f"""SELECT {KEYS}, kind, unit, depth, span, sum(size) AS size, any_value(n) AS n,
         any_value(span_order) AS place
-    FROM ({_swept("patch_effects", "span NOTNULL AND kind <> 'error'")})
+    FROM ({_swept("patch_effects", "span NOTNULL AND kind NOT IN ('error', 'edge')")})
     GROUP BY {KEYS}, kind, unit, depth, span"""
 
 

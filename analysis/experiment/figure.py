@@ -15,7 +15,7 @@ class Figure:
     view: str
     query: str
     """Reads the view, and nothing else. A column `x_title` or `y_title` names that axis of a
-    layered chart."""
+    layered chart, and a column `panel_order` orders the panels."""
     panels: tuple[str, ...]
     """Rows that differ in these columns go in different panels, so that none are mixed."""
     command: str

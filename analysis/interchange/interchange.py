@@ -1,5 +1,6 @@
 """Swap subspaces between held-out prompts and their counterfactuals, and measure the effects."""
 
+import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -27,7 +28,14 @@ from store.kinds import Kind
 from store.run import Run
 from store.work import Shard, Work, ensure
 
-INTERCHANGE = Kind("interchange", latest_by=(), overlapping=False)
+log = logging.getLogger("residb")
+
+INTERCHANGE = Kind(
+    "interchange",
+    latest_by=(),
+    overlapping=False,
+    shown_if_alike_in=("bos", "dtype", "group_by", "test"),
+)
 
 
 @for_each_model
@@ -62,7 +70,12 @@ def interchange(store: Folder, options: InterchangeOptions) -> pl.DataFrame:
     cost = config.cost(test.tokens * conditions / 4, config.checkpoint.n_layers)
     spec = task.spec | nonce_for([], metrics)
     spec |= {"test": digest_of(test.rows), "metrics": [metric.spec for metric in metrics]}
-    return summary(store, ensure(store, INTERCHANGE, spec, {"subspaces": found}, build, cost=cost))
+    table = summary(store, ensure(store, INTERCHANGE, spec, {"subspaces": found}, build, cost=cost))
+    strongest = table.filter(method="das", control="none")["span", "component"].rows()[:1]
+    for place in places:
+        if (place.at.words, place.component.name) in strongest:
+            log.info("The strongest trained subspace has the name %s.", place.name)
+    return table
 
 
 @dataclass(frozen=True)
@@ -147,7 +160,7 @@ INTERCHANGE_EXPERIMENT = Experiment(
     Each method's subspace is found on the training prompts, and scored on the others. A trained
     subspace can move even answers that mean nothing, so `selectivity` is the size of an effect less
     that on such answers. It prints each method's strongest place. The view interchange_effects has
-    all, and a name such as das:gap.last@3 stands for a trained subspace in every command.
+    all, and a name such as das:gap.last@3 stands for a trained subspace wherever a direction can.
 
     Example: `residb interchange number --depths 1-6`""",
     InterchangeOptions,

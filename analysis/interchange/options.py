@@ -5,7 +5,7 @@ from typing import Annotated
 
 from analysis.experiment.controls import chosen_controls
 from analysis.interventions.options import MetricOptions, Names, require_randoms
-from analysis.tasks.options import TaskOptions
+from analysis.tasks.options import HeldOutOptions
 from ingest.activations.positions import is_query
 from store.errors import UserError, require_at_least, unknown
 from store.flags import Commas
@@ -18,11 +18,12 @@ CONTROLS = ("random-weights",)
 @dataclass(frozen=True)
 class _Label:
     label: str | None = None
-    """A column with the variable's class in each prompt. The methods probe and mean need it."""
+    """A column with the variable's class in each prompt, or a label that `probe-labels --sql`
+    defined. The methods probe and mean need it."""
 
 
 @dataclass(frozen=True, kw_only=True)
-class InterchangeOptions(TaskOptions, MetricOptions, _Label):
+class InterchangeOptions(HeldOutOptions, MetricOptions, _Label):
     at: str | None = None
     """Where to swap, one item at a time: last, SPAN, SPAN.first or SPAN.last. By default, each
     span's last token."""
@@ -35,9 +36,6 @@ class InterchangeOptions(TaskOptions, MetricOptions, _Label):
     brings whole with it."""
     rank: int = 1
     """The number of directions. A label of k classes gives probe and mean at most k − 1."""
-    split_column: str | None = None
-    """Train on this column's train rows, and score its test rows. By default, a fifth of the
-    prompts is held out."""
     randoms: int = 4
     """The control arbitrary is trained so many times, each with other unrelated answers."""
     controls: Annotated[tuple[str, ...], Commas] = ()

@@ -78,6 +78,10 @@ def find_subspaces(
     spec |= {
         key: getattr(options, key) for key in ("label", "rank", "steps", "batch", "rate", "seed")
     }
+    if options.label:  # a label that comes from a query can change under its name
+        spec["classes"] = json_digest(
+            [side.rows["class"].to_list() for side in (task, arms[0].test)]
+        )
     inputs = {"corpus": task.corpus}
     return ensure(store, SUBSPACES, spec, inputs, build, config.checkpoint.defines, cost)
 

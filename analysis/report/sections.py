@@ -71,7 +71,6 @@ class Section:
 
 
 def section(database: Database, current: list[Run], figure: Figure) -> Section | None:
-    tables = catalog.stored_tables(figure.view)
     if (drawn := database.rows(figure.query)).is_empty():
         return None
     spec = _lean(chart_of(figure, with_legal_move_rate(database, drawn)).to_dict(validate=False))
@@ -99,9 +98,22 @@ def section(database: Database, current: list[Run], figure: Figure) -> Section |
         mixed="mixed" in rows and bool(rows["mixed"].any()),
         spec=spec,
         terms=terms_in([*said, *_labels(spec)]),
-        runs=[run for run in current if any(run.paths(table) for table in tables)],
+        runs=_runs_behind(database, current, figure.view),
         texts=database.rows(figure.texts) if figure.texts else None,
     )
+
+
+def _runs_behind(database: Database, current: list[Run], view: str) -> list[Run]:
+    """List the runs that a view reads, without those that later ones have pushed out of it."""
+    tables = catalog.stored_tables(view)
+    runs = [run for run in current if any(run.paths(table) for table in tables)]
+    if len(runs) < 2 or "run" in catalog.views()[view].columns:  # a row may then have several
+        return runs
+    rows = database.sql(f"FROM {view}")
+    if "run" not in rows.columns:
+        return runs
+    shown = {run for (run,) in rows.select("run").distinct().fetchall()}
+    return [run for run in runs if run.id in shown] or runs
 
 
 def _subject(row: dict[str, Any]) -> str:

@@ -119,7 +119,7 @@ HEADS_EXPERIMENT = Experiment(
     """Measure every attention head's habits: which look back one token, or at repeated text?
 
     It prints the five strongest heads of each habit. The view head_statistics has them all. If
-    the corpus has spans, the view span_attention has each head's attention between them.
+    the corpus has spans, `residb chart attention_spans` shows which of them each head attends to.
 
     Example: `residb heads --tokens 20000`""",
     HeadsOptions,

@@ -1,10 +1,9 @@
--- The place at which each method's swap has its largest effect. As that place is chosen on the same
--- prompts, the intervals are widened for the number of places.
+-- The place at which each method's swap has its largest effect.
 -- Key: corpus, model, method, rank, control, metric
--- span, component, method, control, metric, flipped, probe_accuracy, n: As in interchange_effects.
+-- span, component, method, control, metric, effect, flipped, selectivity, probe_accuracy, n, groups: As in interchange_effects.
 -- rank: The highest of the method's ranks in its run. For whole, it is the width.
--- effect, low, high, selectivity, selectivity_low, selectivity_high: Those of
---   interchange_effects, with wider intervals.
+-- chosen_low, chosen_high, chosen_selectivity_low, chosen_selectivity_high: The 95% intervals of the
+--   effect and the selectivity, widened for having chosen this place among all.
 -- whole: The effect of swapping the whole vector at the same place.
 -- places: The number of places that it was chosen from.
 WITH effects AS MATERIALIZED (
@@ -25,8 +24,9 @@ best AS (
 )
 SELECT
     run, corpus, model, method, rank, control, metric, span, component, effect,
-    effect - wider * (effect - low) AS low, effect + wider * (high - effect) AS high, whole, flipped,
-    selectivity, selectivity - wider_between_draws * (selectivity - selectivity_low) AS selectivity_low,
-    selectivity + wider_between_draws * (selectivity_high - selectivity) AS selectivity_high,
-    probe_accuracy, n, places
+    effect - wider * (effect - low) AS chosen_low, effect + wider * (high - effect) AS chosen_high,
+    whole, flipped, selectivity,
+    selectivity - wider_between_draws * (selectivity - selectivity_low) AS chosen_selectivity_low,
+    selectivity + wider_between_draws * (selectivity_high - selectivity) AS chosen_selectivity_high,
+    probe_accuracy, n, groups, places
 FROM best

@@ -18,7 +18,7 @@ OF_THE_MARKS = {
     "label_sparsity": "gain gain_low gain_high",
     "label_fit": "error spread",
     "behaviour": "moved random_change",
-    "interchange": "low high",
+    "interchange": "chosen_low chosen_high unrelated",
     "generation": "moved random_change",
     "knockout_blocks": "random_change",
     "steering_frontier": "change wrong_way kl length",
@@ -58,6 +58,8 @@ def test_each_value_and_control_that_a_sentence_cites_is_drawn(written, name):
         (rows,), fields = one.spec["datasets"].values(), set(encoded(one.spec))
         drawn = [row[field] for row in rows for field in fields & row.keys()]
         numbers, words = [x for x in drawn if isinstance(x, int | float)], " ".join(map(str, drawn))
+        if name == "interchange":  # it shades the fall in the margin
+            numbers = [-x for x in numbers]
         cited = {field for _, field, *_ in Formatter().parse(one.figure.says) if field}
         for answer in one.answers:
             for field in cited & answer.row.keys() - set(OF_THE_MARKS.get(name, "").split()):

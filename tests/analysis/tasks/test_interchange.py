@@ -190,3 +190,16 @@ def test_bad_input_is_refused_and_leaves_nothing(make, count, ingest, options, c
     with pytest.raises(residb.UserError, match=cause):
         store.interchange(**options)
     assert store.runs()["kind"].to_list() == ["ingest"]
+
+
+def test_a_label_that_a_query_defined_is_swapped_like_its_column(make):
+    store, quick = make(task_rows(30)), {"depths": 2, "methods": "mean,probe"}
+    query = "SELECT document, fields ->> 'animal' AS value FROM documents"
+    store.probe_labels("pet", sql=query, depths=2, controls="none")
+    by_query, by_column = (
+        store.interchange(label, **quick).drop("run") for label in ("pet", "animal")
+    )
+    assert by_query.equals(by_column)
+    store.probe_labels("pet", sql=query.replace("fields", "fields "), depths=1, controls="none")
+    with pytest.raises(residb.UserError, match="several queries"):
+        store.interchange("pet", **quick)

@@ -144,7 +144,7 @@ def test_no_selectivity_is_claimed_in_a_random_model(make, tmp_path):
     rows = store.sql("FROM interchange_effects WHERE control = 'none'")
     assert np.mean((rows["low"] * rows["high"] > 0).to_list()) > 0.3
     assert np.mean((rows["selectivity_low"] > 0).to_list()) <= MOST_CLAIMS
-    assert not (best["selectivity_low"] > 0).any()
+    assert not (best["chosen_selectivity_low"] > 0).any()
 
 
 def test_steering_seldom_claims_an_effect_of_a_random_direction(
