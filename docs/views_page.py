@@ -40,6 +40,13 @@ CHART_POINTS = (
     *("rank_performance", "score_by_frequency", "signal_histogram"),
 )
 """The views that only hold the points of a chart."""
+IN_BRIEF = (
+    *("advantage_agreement", "close_directions", "cosine_tail", "coverage_correlations"),
+    *("dimensionality_correlations", "dimensionality_reliability", "lens_quality"),
+    *("loss_correlations", "pair_correlations", "power_law", "probe_fits", "probing_sets"),
+    *("training_losses", "usage_features"),
+)
+"""The side results of the thesis's and the paper's methods, which get only their summaries."""
 EVERYWHERE = ("run", "corpus", "model")
 
 
@@ -50,7 +57,7 @@ def views_page() -> Iterator[str]:
         "the charts that draw it. A column is explained once in a section, or else among the "
         "[shared columns](#shared-columns). The columns `run`, `corpus` and `model` are not "
         "listed. Where a view has the last two, they are part of its key. `residb describe VIEW` "
-        "prints every column with its type, and `residb chart --list` gives each chart's question "
+        "explains every column of any view, and `residb chart --list` gives each chart's question "
         "and the command that it needs."
     )
     views = catalog.views().values()
@@ -75,6 +82,9 @@ def views_page() -> Iterator[str]:
 
 def _view(view: catalog.View, columns: list[str], explained: set[tuple[str, str]]) -> Iterator[str]:
     """Describe a view, and add its columns' meanings to those that need no repeating."""
+    if view.name in IN_BRIEF:
+        yield f"\n### {view.name}\n\n{view.summary}"
+        return
     meanings = catalog.meanings(view.name)
     new = {name: meanings[name] for name in view.columns if (name, meanings[name]) not in explained}
     explained.update(new.items())

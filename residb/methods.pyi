@@ -427,10 +427,10 @@ class Methods:
         Iterable[_Text] = ..., device: _Text | None = ..., dtype: Literal['float32', 'bfloat16'] =
         ..., bos: bool | None = ..., split: Literal['train', 'validation', 'test', 'all'] = ...,
         tokens: int | None = ..., sql: _Text | None = ..., seed: int = ..., group_by: _Text | None =
-        ..., level: Literal['nodes', 'edges'] = ..., sizes: int | Iterable[int] = ..., method:
-        Literal['integrated', 'attribution', 'relevance'] = ..., ranking: Literal['absolute',
-        'signed'] = ..., steps: int = ..., check: int = ..., randoms: int = ..., split_column: _Text
-        | None = ..., seeds: int = ...
+        ..., held_out: float = ..., split_column: _Text | None = ..., level: Literal['nodes',
+        'edges'] = ..., sizes: int | Iterable[int] = ..., method: Literal['integrated',
+        'attribution', 'relevance'] = ..., ranking: Literal['absolute', 'signed'] = ..., steps: int
+        = ..., check: int = ..., randoms: int = ..., seeds: int = ...
     ) -> pl.DataFrame:
         """Find the few nodes or edges that do a task alone, and test them on other prompts."""
     def patch(
@@ -470,10 +470,10 @@ class Methods:
         corpus: _Text | None = ..., model: _Text | None | Iterable[_Text] = ..., device: _Text |
         None = ..., dtype: Literal['float32', 'bfloat16'] = ..., bos: bool | None = ..., split:
         Literal['train', 'validation', 'test', 'all'] = ..., tokens: int | None = ..., sql: _Text |
-        None = ..., seed: int = ..., group_by: _Text | None = ..., neutral: _Text, max_kl: float =
-        ..., norms: float | Iterable[float] = ..., at: _Text | None = ..., split_column: _Text |
-        None = ..., neutral_tokens: int = ..., randoms: int = ..., probes: _Text | None = ...,
-        seeds: int = ..., norm: float | Iterable[float] = ...
+        None = ..., seed: int = ..., group_by: _Text | None = ..., held_out: float = ...,
+        split_column: _Text | None = ..., neutral: _Text, max_kl: float = ..., norms: float |
+        Iterable[float] = ..., at: _Text | None = ..., neutral_tokens: int = ..., randoms: int =
+        ..., probes: _Text | None = ..., seeds: int = ..., norm: float | Iterable[float] = ...
     ) -> pl.DataFrame:
         """Choose the depth and the norm at which adding a direction does most, within a budget."""
     def advantage(
@@ -515,11 +515,11 @@ class Methods:
         _Text | None | Iterable[_Text] = ..., device: _Text | None = ..., dtype: Literal['float32',
         'bfloat16'] = ..., bos: bool | None = ..., split: Literal['train', 'validation', 'test',
         'all'] = ..., tokens: int | None = ..., sql: _Text | None = ..., seed: int = ..., group_by:
-        _Text | None = ..., at: _Text | None = ..., depths: int | Iterable[int] = ..., over: _Text |
-        Iterable[_Text] = ..., methods: _Text | Iterable[_Text] = ..., rank: int = ...,
-        split_column: _Text | None = ..., randoms: int = ..., controls: _Text | Iterable[_Text] =
-        ..., steps: int = ..., batch: int = ..., rate: float = ..., depth: int | Iterable[int] =
-        ..., seeds: int = ...
+        _Text | None = ..., held_out: float = ..., split_column: _Text | None = ..., at: _Text |
+        None = ..., depths: int | Iterable[int] = ..., over: _Text | Iterable[_Text] = ..., methods:
+        _Text | Iterable[_Text] = ..., rank: int = ..., randoms: int = ..., controls: _Text |
+        Iterable[_Text] = ..., steps: int = ..., batch: int = ..., rate: float = ..., depth: int |
+        Iterable[int] = ..., seeds: int = ...
     ) -> pl.DataFrame:
         """Swap a few directions between a prompt and its counterfactual: which does the model use?"""
     def probe_labels(

@@ -95,7 +95,9 @@ def test_the_agreement_page_runs(cli, tiny, tmp_path, monkeypatch):
     assert len(commands) < 10
     for arguments in commands:
         own = ["--model", tiny["neox"]] * (arguments[0] == "ingest")
-        status, _, errors = cli(*(re.sub("@[0-9]", "@2", word) for word in arguments), *own)
+        shallower = [re.sub("@[0-9]", "@2", word).replace("3-5", "2") for word in arguments]
+        own += {"interchange": ["--steps", 2], "circuit": ["--sizes", 9]}.get(arguments[0], [])
+        status, _, errors = cli(*shallower, *own)
         assert status == 0, (arguments, errors)
     erased = residb.open().sql("FROM behaviour_summary WHERE condition LIKE 'erase%'")
     assert set(erased["control"]) == {"none", "random"}
