@@ -33,9 +33,9 @@ def write_sae(folder: Path) -> Path:
 
 def main(store: Store) -> None:
     store.count()
-    store.sae("import", source=write_sae(store.folder.path.parent), device="cpu")
-    options = {"top": BIGRAMS, "tokens": POSITIONS // 3, "baselines": "none", "device": "cpu"}
-    _, ours = timed(lambda: store.sae("score", **options))
+    store.sae.import_(source=write_sae(store.folder.path.parent), device="cpu")
+    options = {"top": BIGRAMS, "tokens": POSITIONS // 3, "controls": "none", "device": "cpu"}
+    _, ours = timed(lambda: store.sae.score(**options))
     corpus, model_config = find_corpus_and_model(store.folder, ModelOptions(device="cpu"))
     model, sae = model_config.load(), all_saes(store.folder)[0].load()
     rows = store.folder.current("sample")[0].read("rows")
