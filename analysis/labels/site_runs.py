@@ -36,7 +36,7 @@ LABELS = Kind(
             "rank scores were too low and intervals too narrow, and copies could cross folds"
         ),
         Correction("near copies and templates could cross folds, and outliers swamped means"),
-        Correction("with few groups, the interval of the best site's gain was too narrow"),
+        Correction("with few groups, the intervals of the gain were too narrow"),
     ),
     options=LabelOptions,
     saved_if_set=("drop_outliers", "train_values", "test_values", "decimal", "at"),

@@ -56,9 +56,10 @@ class Sampling:
     def difference(self, result: Estimate, control: Estimate) -> Estimate:
         """Paired by cluster, so that what makes a row easy for both cancels."""
         value, shifts = result.value - control.value, result.shifts - control.shifts
-        half = self.half_width(shifts)
-        if half == 0:  # clusters that all agree do not show that every other one would
-            half = 1 - 0.025 ** (1 / self.count)
+        # Clusters that nearly all agree do not show that every other one would. So many may all
+        # miss a kind of cluster that has this share, and the interval is at least that wide.
+        unseen_share = 1 - 0.025 ** (1 / self.count)
+        half = np.maximum(self.half_width(shifts), unseen_share)
         return Estimate(value, value - half, value + half, shifts)
 
 
