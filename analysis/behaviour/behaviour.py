@@ -21,6 +21,7 @@ from analysis.interventions.finding import (
     with_noise_scale,
 )
 from analysis.interventions.metrics import find_metrics
+from analysis.interventions.options import warn_of_few_randoms
 from analysis.tasks.task import READING, find_task
 from ingest.activations.options import SequenceOptions
 from ingest.model.corrections import ROUNDING
@@ -57,6 +58,7 @@ def behaviour(store: Folder, options: BehaviourOptions) -> pl.DataFrame:
     interventions = find_interventions(store, task, requests, options.probes, options.name)
     edited = editable(task, edits := edits_of(interventions))
     inputs, controls = inputs_of(task, edits), chosen_controls(options.controls, CONTROLS)
+    warn_of_few_randoms(options.randoms)
     if options.counts:
         if not any(metric.of_scores for metric in metrics):
             raise UserError("--counts scores a task's answers. Add a metric such as margin.")

@@ -23,10 +23,16 @@ VERDICT = f"""CASE WHEN chosen_low ISNULL THEN 'There are too few prompts to jud
     WHEN chosen_low * chosen_high <= 0
         THEN 'Swapping ' || subject || ' does not clearly change the ' || metric
     WHEN method = 'whole' THEN 'Swapping the whole vector changes the ' || metric
+    WHEN method IN ('probe', 'mean') AND effect * whole > 0 THEN format(
+        'Swapping {{}} has {{:.0f}}% of the whole vector''s effect', subject, 100 * effect / whole)
     WHEN chosen_selectivity_low > 0
         THEN 'Swapping ' || subject || ' moves these answers more than unrelated ones'
     ELSE 'Swapping ' || subject || ' moves the answers, but not clearly more than unrelated ones'
     END"""
+TRUST = """CASE WHEN method = 'das' AND chosen_selectivity_low > 0 THEN 0
+    WHEN method IN ('probe', 'mean') THEN 1 WHEN method = 'das' THEN 2 WHEN method = 'whole' THEN 3
+    ELSE 4 END"""
+"""The order of the answers. A trained subspace leads only if it has passed its control."""
 SUBJECT = """CASE method WHEN 'whole' THEN 'the whole vector' WHEN 'das' THEN 'a trained subspace'
     WHEN 'probe' THEN 'the probe''s subspace' WHEN 'mean' THEN 'the difference of means'
     ELSE 'a random subspace' END"""
@@ -43,13 +49,13 @@ SUBJECT = """CASE method WHEN 'whole' THEN 'the whole vector' WHEN 'das' THEN 'a
             if(component LIKE 'residual:%', 'depth ' || component[10:], component) AS level_name,
             if(method = 'whole', NULL, whole) AS of_whole
         FROM interchange_best WHERE control = 'none'
-        ORDER BY corpus, model, metric, method <> 'das', list_position({METHODS}, method), rank""",
+        ORDER BY corpus, model, metric, {TRUST}, abs(effect) DESC, rank""",
     says="{verdict}. The largest effect of {subject} is {effect:.2f}, at {level_name} and "
     "{place_name} ([[95% interval {chosen_low:.2f} to {chosen_high:.2f}, which allows for choosing "
     "it, ]]n = {n}).[[ Swapping the whole vector there gives {of_whole:.2f}.]][[ Trained on "
     "unrelated answers, it moves those by {unrelated:.2f}.]]",
     is_finding=True,
-    gist="{verdict}. After the strongest swap, the foil wins in {flipped:.0%} of the prompts.",
+    gist="{verdict}. After the swap, the foil wins in {flipped:.0%} of the prompts.",
 )
 def interchange(base: alt.Chart) -> Any:
     """Do a few directions carry what the prompt and its counterfactual differ in?"""

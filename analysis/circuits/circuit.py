@@ -16,6 +16,7 @@ from analysis.interventions.edits import Ablation, swapping_prompts
 from analysis.interventions.graph import Graph
 from analysis.interventions.measuring import INTACT, Condition, measured
 from analysis.interventions.metrics import Metric, find_metrics, prompts_for
+from analysis.interventions.options import warn_of_few_randoms
 from analysis.tasks.grouping import held_out
 from analysis.tasks.task import Task, find_task
 from ingest.activations.options import SequenceOptions
@@ -57,6 +58,7 @@ def circuit(store: Folder, options: CircuitOptions) -> pl.DataFrame:
     training, test = (
         replace(task, rows=own) for own in held_out(store, task.corpus, task.rows, options)
     )
+    warn_of_few_randoms(options.randoms)
     if options.sizes:
         count = len(Graph.of(task.model_config, options.level == "edges").parts(options.level))
         if (largest := max(options.sizes)) > count:
@@ -112,7 +114,8 @@ def _run(store: Folder, training: Task, test: Task, metric: Metric, options: Cir
     log.info(
         "The %s were ranked on %d prompts, and judged on %d others. The first are %s. The view "
         "circuit_parts lists all, and `residb chart circuit_graph` draws them. `left` is how much "
-        "of the task is left without the circuit.",
+        "of the task is left without the circuit, and `correlation` how well the ranking agrees "
+        "with exact patching. --sizes tries other sizes.",
         *(options.level, len(training.rows), len(test.rows), ", ".join(names.to_series())),
     )
     return run

@@ -17,6 +17,7 @@ from analysis.interventions.edits import Ablation
 from analysis.interventions.finding import nonce_for
 from analysis.interventions.measuring import INTACT, Condition, measured
 from analysis.interventions.metrics import NAMED, Metric, find_metrics, prompts_for
+from analysis.interventions.options import warn_of_few_randoms
 from analysis.signals.signal import Subspace
 from analysis.tasks.grouping import held_out
 from analysis.tasks.task import find_task
@@ -51,6 +52,7 @@ def interchange(store: Folder, options: InterchangeOptions) -> pl.DataFrame:
         task = with_label(store, task, options.label)
     sides = held_out(store, task.corpus, task.rows, options)
     training, test = (replace(task, rows=rows) for rows in sides)
+    warn_of_few_randoms(options.randoms)
     arms = arms_of(training, test, options)
     found, config = find_subspaces(store, arms, places, options), task.model_config
     classes = training.rows["class"].unique().sort().to_list() if options.label else []

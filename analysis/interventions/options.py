@@ -1,5 +1,6 @@
 """The flags that name edits and metrics. Every command that has them spells them alike."""
 
+import logging
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Annotated, ClassVar
@@ -11,6 +12,8 @@ from analysis.interventions.requests import Request
 from store.errors import UserError
 from store.flags import Commas, Query, Signed, TokenText
 
+log = logging.getLogger("residb")
+
 MOST_RANDOMS = 1000
 Names = Annotated[list[str], TokenText]
 
@@ -19,6 +22,12 @@ def require_randoms(count: int, least: int = 0) -> None:
     """Refuse a value of --randoms that is below `least`, or above the limit."""
     if not least <= count <= MOST_RANDOMS:
         raise UserError(f"--randoms must be from {least} to {MOST_RANDOMS:,}, not {count}.")
+
+
+def warn_of_few_randoms(count: int) -> None:
+    """Student's t for the spread between two controls is 12.7, which swamps any effect."""
+    if count == 2:
+        log.warning("With --randoms 2, any interval against the controls is very wide. Give more.")
 
 
 @dataclass(frozen=True, kw_only=True)

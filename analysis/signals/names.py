@@ -80,7 +80,7 @@ def parse(typed: str, depth: int | None = None, saes: Container[str] = ()) -> Na
         raise UserError(f"{typed!r} names no signal. Write it as {form}.")
     forms = ", ".join(form for form, _ in _GRAMMAR.values())
     guess = "".join(f" Did you mean {near}?" for near in get_close_matches(kind, _NAMED, n=1))
-    raise UserError(f"{typed!r} names no signal.{guess} The forms are {forms}.")
+    raise UserError(f"{typed!r} names no signal.{guess} The forms are {forms}, label:LABEL@DEPTH.")
 
 
 def _name(text: str, kind: str, parts: dict[str, str]) -> Name:

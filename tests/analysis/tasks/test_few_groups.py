@@ -3,10 +3,11 @@
 import numpy as np
 import polars as pl
 import pytest
-from scipy.stats import t
+from scipy.stats import beta, t
 
 import residb
 from analysis.charts.drawing import figures
+from analysis.methods.label_metrics import Estimate, Sampling
 from analysis.report.sections import section
 from store.database import connect
 from tests.conftest import task_rows
@@ -88,3 +89,22 @@ def test_with_no_share_a_part_that_works_for_the_answer_is_still_blue(make, metr
     (rows,) = store.chart("patch_heads").to_dict()["datasets"].values()
     assert {row["share"] for row in rows} == {None}
     assert [row["size"] for row in rows] == [sign * row["effect"] for row in rows]
+
+
+def test_one_wrong_prompt_does_not_narrow_the_interval_of_a_gain():
+    sampling, halves = Sampling(np.arange(160) // 8, np.arange(160) // 32), []
+    control = Estimate(0.5, 0, 1, np.zeros(20))
+    for wrong in (0, 1):
+        shifts = np.append(np.full(19, -wrong / 160 / 19), wrong / 160)
+        gain = sampling.difference(Estimate(1 - wrong / 160, 0, 1, shifts), control)
+        halves.append(gain.high - gain.value)
+    assert halves == pytest.approx([1 - beta.ppf(0.025, 20, 1)] * 2)
+
+
+def test_a_trained_subspace_that_fails_its_control_does_not_lead_the_report(make, caplog):
+    store = make(task_rows(60))
+    best = store.interchange("animal", depths=2, steps=2, randoms=2)
+    assert "With --randoms 2" in caplog.text
+    assert best.filter(method="das")["chosen_selectivity_low"].item() < 0
+    methods = [answer.row["method"] for answer in section_of(store, "interchange").answers]
+    assert (set(methods[:2]), methods[2]) == ({"probe", "mean"}, "das")
