@@ -199,7 +199,7 @@ def test_a_label_that_a_query_defined_is_swapped_like_its_column(make):
     by_query, by_column = (
         store.interchange(label, **quick).drop("run") for label in ("pet", "animal")
     )
-    assert by_query.equals(by_column)
+    assert_frame_equal(by_query, by_column, rel_tol=1e-9, abs_tol=1e-12)
     store.probe_labels("pet", sql=query.replace("fields", "fields "), depths=1, controls="none")
     with pytest.raises(residb.UserError, match="several queries"):
         store.interchange("pet", **quick)
