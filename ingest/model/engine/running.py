@@ -12,10 +12,11 @@ from ingest.model.device import download, free_memory, is_out_of_memory
 from ingest.model.engine.batches import Batch, in_batches, last
 from ingest.model.engine.buffers import Buffers, put_rows
 from ingest.model.engine.edits import Condition
+from ingest.model.engine.job import Job
 from ingest.model.engine.passages import Passages
 from ingest.model.engine.passes import row_sites
 from ingest.model.engine.readouts import Readout
-from ingest.model.engine.sharing import Job, passes
+from ingest.model.engine.sharing import passes
 from ingest.model.network import Network
 from ingest.model.relevance import relevance_rules
 from ingest.model.sites import Site

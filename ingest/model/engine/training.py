@@ -15,10 +15,11 @@ from torch import Tensor
 from ingest.model.device import download, room_for
 from ingest.model.engine.batches import Batch, in_batches
 from ingest.model.engine.edits import Condition
+from ingest.model.engine.job import Job
 from ingest.model.engine.passages import Passages
 from ingest.model.engine.readouts import Reading, Readout
 from ingest.model.engine.running import WORKING_WIDTHS
-from ingest.model.engine.sharing import Job, passes
+from ingest.model.engine.sharing import passes
 from ingest.model.network import Network
 from store.errors import UserError
 from store.files import atomic_write
