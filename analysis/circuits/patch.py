@@ -101,8 +101,7 @@ def patch(store: Folder, options: PatchOptions) -> pl.DataFrame:
     if not is_patched and options.method != "direct":
         require_several_prompts(task)
     subjects = _subjects(store, task, options)
-    for source in dict.fromkeys(source for subject in subjects for source in subject.sources):
-        task = task.without_fitted(source)
+    task = task.without_fitted(source for subject in subjects for source in subject.sources)
     for subject in subjects:
         _require_plain_residual(subject, given)
         for metric in metrics:

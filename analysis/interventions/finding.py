@@ -204,8 +204,7 @@ def editable(task: Task, edits: Sequence[Edit]) -> Task:
     A document must have all the positions that the edits need, and none of their subspaces may have
     been trained on it.
     """
-    for source in dict.fromkeys(source for edit in edits for source in edit.sources):
-        task = task.without_fitted(source)
+    task = task.without_fitted(source for edit in edits for source in edit.sources)
     keys = [edit.keys for edit in edits if isinstance(edit, Knockout)]
     if paired := [edit.at for edit in edits if edit.reads_counterfactual]:
         task = task.having(paired, is_paired=True)

@@ -120,12 +120,17 @@ class Task:
                 rows = _of_equal_lengths(rows)
         return replace(self, rows=rows)
 
-    def without_fitted(self, source: Run) -> "Task":
-        """Leave out the documents that a run was trained on, and their copies, with a warning.
+    def without_fitted(self, sources: Iterable[Run]) -> "Task":
+        """Leave out the documents that any of these runs was trained on, and their copies.
 
-        Nothing is left out if that run does not list its training documents, or used another
-        corpus.
+        A run leaves out nothing if it does not list its training documents, or used another corpus.
         """
+        task = self
+        for source in dict.fromkeys(sources):
+            task = task._without_fitted(source)
+        return task
+
+    def _without_fitted(self, source: Run) -> "Task":
         if source.inputs.get("corpus") != self.corpus.id or not source.paths("fitted_documents"):
             return self
         is_fitted = pl.col("document").is_in(source.read("fitted_documents")["document"].implode())
