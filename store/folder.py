@@ -164,9 +164,11 @@ class Folder:
 
     def _warn_of_mixing(self, run: Run, rivals: list[Run]) -> None:
         """Say so if a view may show rows of this run beside those of one with other settings."""
+        if not kind_of(run).overlapping or run.kind in (self._warned or ()):
+            return
         settings = History(self.runs()).settings
         unlike = [other.id for other in rivals if settings[other.id] != settings[run.id]]
-        if not (kind_of(run).overlapping and unlike) or run.kind in (self._warned or ()):
+        if not unlike:
             return
         log.warning(
             "%s: run %s has other settings than run %s. It replaces the rows that both have, and "
