@@ -250,7 +250,7 @@ CREATE TABLE dictionaries (
     dictionary VARCHAR, site VARCHAR, depth INTEGER, architecture VARCHAR, latents INTEGER,
     source VARCHAR, made_for VARCHAR, sparsity DOUBLE, annealed BOOLEAN, seed INTEGER,
     tokens BIGINT, positions BIGINT, l0 DOUBLE, dead INTEGER, variance_explained DOUBLE,
-    loss DOUBLE, intact_loss DOUBLE, zero_loss DOUBLE
+    loss DOUBLE, intact_loss DOUBLE, zero_loss DOUBLE, outliers DOUBLE
 );
 
 -- coverage. `fired` and `hits` are of the best latent, and `linked_*` of all the linked ones.

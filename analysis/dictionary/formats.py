@@ -176,6 +176,7 @@ def _build(shape: SaeConfig, tensors: dict[str, Tensor]) -> Sae:
 def as_saelens(external: ExternalSae) -> dict[str, bytes]:
     """The files of a SAELens 6 folder."""
     config = asdict(external.sae.shape)
+    del config["most_norm"]  # SAELens has no such limit
     if config["architecture"] == "groupmax":
         raise UserError("SAELens has no groupmax SAE, so this one cannot be exported.")
     if config["architecture"] != "topk":

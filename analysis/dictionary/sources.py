@@ -47,7 +47,8 @@ def find_sae_source(options: ImportOptions) -> tuple[ExternalSae, list[str], boo
     if options.scale:
         scaled(external, options.scale)
     if digests is None or options.centre or options.normalize or options.scale:
-        digests = [json_digest(vars(sae.shape)), xxhash.xxh3_128_hexdigest(save(sae.state_dict()))]
+        settings = {key: value for key, value in vars(sae.shape).items() if key != "most_norm"}
+        digests = [json_digest(settings), xxhash.xxh3_128_hexdigest(save(sae.state_dict()))]
     return external, digests, bool(listed)
 
 

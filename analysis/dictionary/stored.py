@@ -35,6 +35,7 @@ SAE = Kind(
             "an imported SAE could be a transcoder, read another site, or be centred wrongly",
             lambda spec: "files" in spec,
         ),
+        Correction("a few positions with huge norms swamped its training and its scores"),
     ),
     options=TrainOptions,
     unsaved=(SiteOptions, "sparsity", "anneal", "seeds"),

@@ -4,13 +4,17 @@ from collections.abc import Iterator
 from itertools import count
 
 import polars as pl
+import torch
 from torch import Tensor
 
 from ingest.activations.passages import passages_of
+from ingest.activations.pooling import OUTLIER
 from ingest.model.engine.readouts import activation
 from ingest.model.language_model import INTACT, Model
 from ingest.text.splits import shuffled
 from store.run import Run
+
+NORM_POSITIONS = 4000
 
 
 def positions_of(sequences: pl.DataFrame) -> pl.DataFrame:
@@ -41,3 +45,14 @@ def activations(model: Model, corpus: Run, sequences: pl.DataFrame, site: str) -
     """Batches [position, width], in no particular order."""
     passages = passages_of(corpus, positions_of(sequences))
     return (x[0] for _, (x,) in model.run(passages, INTACT, [activation(site)]))
+
+
+def outlier_norm(model: Model, corpus: Run, site: str, split: str) -> float:
+    """Measure the norm above which a site's vector is an outlier, on some text of a split.
+
+    Many models give a few positions, such as a text's first full stop, a huge vector. Those would
+    hold most of the variance, so SAEs are neither trained nor scored on them.
+    """
+    sequences = first_sequences(corpus, split, NORM_POSITIONS, 0)
+    norms = torch.cat([x.norm(dim=1) for x in activations(model, corpus, sequences, site)])
+    return OUTLIER * norms.cpu().median().item() or torch.finfo().max

@@ -1,5 +1,6 @@
 """Train SAEs, several at once, on one stream of activations."""
 
+from dataclasses import replace
 from functools import partial
 from itertools import product
 
@@ -51,7 +52,7 @@ def _train(
     import torch
 
     from analysis.dictionary.saving import save_saes
-    from analysis.dictionary.stream import activations, training_parts
+    from analysis.dictionary.stream import activations, outlier_norm, training_parts
     from analysis.methods.sae_training import Recipe, Trainer
     from ingest.model.training import train_in_shards
 
@@ -64,11 +65,14 @@ def _train(
     stride = max(1, SHARD_POSITIONS // options.batch)
     sizes = [min(stride, steps - first) * options.batch for first in range(0, steps, stride)]
     parts = training_parts(corpus, sizes)
+    most_norm = work.once("norm", lambda _: outlier_norm(model, corpus, site.name, "train"))
 
     def one(index: int) -> None:
         x = torch.cat(list(activations(model, corpus, parts[index], site.name)))
         order = torch.randperm(len(x), generator=torch.Generator().manual_seed(index))
-        for rows in model.put(order[: sizes[index]]).split(options.batch):
+        order = order[(x.norm(dim=1) <= most_norm).cpu()[order]]
+        # The first few rows are taken twice, to make up for the outliers.
+        for rows in model.put(order[torch.arange(sizes[index]) % len(order)]).split(options.batch):
             batch = x[rows]
             for trainer in trainers:
                 trainer.update(batch)
@@ -81,7 +85,10 @@ def _train(
     notes = [
         shared | {"sparsity": r.sparsity, "annealed": r.anneal, "seed": r.seed} for r in recipes
     ]
-    save_saes(work, corpus, model_config, site, [trainer.result() for trainer in trainers], notes)
+    saes = [trainer.result() for trainer in trainers]
+    for sae in saes:
+        sae.shape = replace(sae.shape, most_norm=most_norm)
+    save_saes(work, corpus, model_config, site, saes, notes)
 
 
 TRAIN_EXPERIMENT = Experiment(

@@ -28,6 +28,8 @@ class SaeConfig:
     rescale_acts_by_decoder_norm: bool = False
     centre: bool = False
     """It was trained on a model whose weights were changed to write vectors of mean 0."""
+    most_norm: float | None = None
+    """If it was trained only on vectors up to this norm, no latent fires on a longer one."""
 
 
 class Sae(nn.Module):
@@ -43,14 +45,19 @@ class Sae(nn.Module):
     def encode(self, x: Tensor) -> Tensor:
         """[..., d_in] -> [..., d_sae]"""
         shift, scale = self.normaliser(x)
-        return self.activate(self.project((x - shift) / scale))
+        return self._silenced(self.activate(self.project((x - shift) / scale)), x)
 
     def encode_some(self, x: Tensor, latents: Tensor) -> Tensor:
         """[..., d_in] -> [..., latent]. Only where latents compete does it compute the others."""
         if self.shape.k and self.shape.architecture in ("topk", "groupmax"):
             return self.encode(x)[..., latents]
         shift, scale = self.normaliser(x)
-        return self.activate(self.project((x - shift) / scale, latents), latents)
+        return self._silenced(self.activate(self.project((x - shift) / scale, latents), latents), x)
+
+    def _silenced(self, f: Tensor, x: Tensor) -> Tensor:
+        """Zero the latents of vectors that are too long, which would dwarf all other values."""
+        most = self.shape.most_norm
+        return f if most is None else f * (x.norm(dim=-1, keepdim=True) <= most)
 
     def forward(self, x: Tensor) -> Tensor:
         """The reconstruction."""

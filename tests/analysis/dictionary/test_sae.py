@@ -11,7 +11,7 @@ import residb
 from analysis.dictionary.formats import ExternalSae, as_saelens, read_folder
 from analysis.dictionary.stored import all_saes
 from analysis.methods.sae_training import Recipe, Trainer
-from tests.conftest import plain_model, snapshot
+from tests.conftest import plain_model, save_model, snapshot
 
 WIDTH, LATENTS = 48, 60
 X = torch.randn(40, WIDTH, generator=torch.Generator().manual_seed(0)) * 3 + 1
@@ -285,3 +285,28 @@ def test_an_sae_is_not_scored_with_another_choice_of_bos(study, tmp_path):
     store = residb.open(shutil.copytree(study.folder.path, tmp_path / "store"))
     with pytest.raises(residb.UserError, match="without a BOS token"):
         store.sae("score", top=20, bos=True)
+
+
+def test_positions_with_huge_norms_are_neither_trained_nor_scored_on(tmp_path, shard):
+    model = plain_model(folder := save_model(tmp_path / "model", "neox"))
+    store = residb.open(tmp_path / "store")
+    store.ingest(shard, model=folder, length=64)
+    huge = store.sql("SELECT token_id(' cat')").item()
+    embeddings = model.get_input_embeddings().weight
+    embeddings[huge] *= 300
+    model.save_pretrained(folder)
+    store.sae.train(depth=0, latents=32, sparsity=2, tokens=6400, batch=64)
+    row, sae = store.sql("FROM dictionaries").row(0, named=True), all_saes(store.folder)[0].load()
+    tokens = store.sql("SELECT token FROM positions WHERE split = 'test' AND position > 0")["token"]
+    x = embeddings[tokens.filter(tokens != huge).to_list()]
+    explained = 1 - ((x - sae(x)).square().mean() / x.var(0, False).mean()).item()
+    assert row["variance_explained"] == pytest.approx(explained, abs=1e-3)
+    assert row["outliers"] == pytest.approx((tokens == huge).mean())
+    assert row["outliers"] > 0.005
+    assert explained > 0.3
+    store.top(sae=row["dictionary"])
+    strongest = store.sql(
+        "SELECT token FROM top_activations JOIN positions USING (sequence, position)"
+    )
+    assert len(strongest) > 0
+    assert huge not in strongest["token"]
