@@ -17,8 +17,9 @@ from analysis.experiment.declaration import Command
 from analysis.experiment.registry import entries
 from analysis.usage.options import HookOptions
 from analysis.usage.steering_edits import hook
-from ingest.model.in_memory import is_model, lending
-from ingest.model.torch_state import plain_torch
+from ingest.model.in_memory import NAMED, is_model, lending
+from ingest.model.options import ModelOptions
+from ingest.model.torch_state import ONE_COMMAND, plain_torch
 from ingest.text.corpus import find_corpus
 from residb.frames import as_files
 from residb.keywords import options_from
@@ -95,7 +96,9 @@ def as_function(command: Command, folder: Folder) -> Callable[..., Any]:
 def _with_models_named(command: Command, folder: Folder, keywords: dict) -> Iterator[dict]:
     """For the block, each model in memory has a name, which takes its place in the keywords."""
     given = keywords.get("model")
-    models = given if isinstance(given, list | tuple) else [given]
+    typed = given if isinstance(given, list | tuple) else [given]
+    takes_models = issubclass(command.options, ModelOptions)
+    models = [NAMED.get(m, m) if takes_models and isinstance(m, str) else m for m in typed]
     if not any(map(is_model, models)):
         yield keywords
         return
@@ -108,12 +111,15 @@ def _with_models_named(command: Command, folder: Folder, keywords: dict) -> Iter
 
     from ingest.model.loading import unload
 
-    with ExitStack() as stack, plain_torch():
+    with ONE_COMMAND, ExitStack() as stack, plain_torch():
         stack.callback(unload)  # the user may go on training the weights that it shares
         names = [
             stack.enter_context(lending(m, corpus_tokenizer)) if is_model(m) else m for m in models
         ]
-        yield keywords | {"model": names}
+        # A model that has been trained since is no longer the one that its old name stands for.
+        yield keywords | {
+            "model": [m if isinstance(m, str) else n for m, n in zip(typed, names, strict=True)]
+        }
 
 
 def _spread(arguments: tuple, may_be_data: bool) -> Iterator[Any]:

@@ -10,7 +10,8 @@ from typing import Any
 
 from ingest.model import quantisation
 from ingest.model.hub import fetch, fetch_adapter, fetch_model
-from ingest.model.in_memory import LENT, was_in_memory
+from ingest.model.in_memory import LENT
+from ingest.model.ranges import expanded
 from ingest.model.sites import Part, Site
 from store.errors import UserError
 from store.files import file_digest, json_digest, read_json
@@ -28,6 +29,11 @@ _BUFFERS = (".attn.bias", ".attention.bias", ".masked_bias", ".inv_freq")
 _IN_BLOCK = re.compile(r"^(?!.*vision).*\.\d+\.")
 _EXPERTS = ("num_local_experts", "num_experts", "n_routed_experts")
 _HEADS = ("num_attention_heads", "n_head", "n_heads", "num_heads", "attention_heads")
+_COMPONENTS = {
+    r"attention:([0-9]+)": Part.ATTENTION,
+    r"mlp:([0-9]+)": Part.MLP,
+    r"neuron:([0-9]+)\.(?:\*|all)": Part.NEURONS,
+}
 
 
 @dataclass(frozen=True)
@@ -155,9 +161,16 @@ class Checkpoint:
         return {f"model:{self.name}": self.fingerprint}
 
     def site(self, where: int | str) -> Site:
-        """The site of a depth or a hook name. Each residual stream has one name."""
+        """Find the site of a depth, a hook or a component. Each residual stream has one name."""
         if isinstance(where, str):
+            if depth := re.fullmatch(r"embedding|residual:([0-9]+)", where):
+                return self.site(int(depth[1] or 0))
+            for pattern, part in _COMPONENTS.items():
+                if block := re.fullmatch(pattern, where):
+                    return self.site(Site(int(block[1]), part).name)
             site = Site.of(where)
+            if site.head is not None and site.head >= self.require_heads():
+                raise UserError(f"There is no {where}: the heads run from 0 to {self.heads - 1}.")
             if site.block is None:
                 return Site(None, where, blocks_before=self.n_layers if site.is_after_blocks else 0)
             if site.block >= self.n_layers:
@@ -173,6 +186,7 @@ class Checkpoint:
     def sites(self, depths: Sequence[int], names: Sequence[str]) -> list[Site]:
         """Each site once. The name mlp stands for every block's neurons."""
         neurons = [Site(block, Part.NEURONS) for block in range(self.n_layers)]
+        names = [own for name in names for own in expanded(name, self.n_layers, self.heads)]
         named = [
             site for name in names for site in (neurons if name == "mlp" else [self.site(name)])
         ]
@@ -221,8 +235,6 @@ def context_of(name: str) -> int:
 
 def locate(name: str) -> Checkpoint:
     name = canonical(name)
-    if was_in_memory(name):
-        raise UserError(f"{name} was a model in memory. Give that object as `model` again.")
     lent = LENT.get(name)
     folder = lent.folder if lent else fetch_model(name)
     weights = sorted(folder.glob("model*.safetensors")) or sorted(folder.glob("pytorch_model*.bin"))

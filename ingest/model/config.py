@@ -5,6 +5,8 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 from ingest.model.checkpoint import Checkpoint
+from ingest.model.hub import no_longer_in_memory
+from ingest.model.in_memory import was_in_memory
 from ingest.model.options import ModelOptions
 from ingest.model.sites import Site
 from store.cost import Cost, Timing
@@ -95,6 +97,8 @@ class ModelConfig:
         self.widths([site.name for site in sites])
 
     def load(self) -> "Model":
+        if was_in_memory(self.checkpoint.name):
+            raise no_longer_in_memory(self.checkpoint.name)
         from ingest.model.language_model import (
             Model,  # torch takes seconds to import; a finished run needs none
         )

@@ -3,6 +3,7 @@
 No listing of the repository is asked for, since mirrors and offline caches may have none.
 """
 
+import re
 from functools import cache
 from pathlib import Path
 
@@ -14,6 +15,15 @@ WEIGHT_FILES = ("model.safetensors", "pytorch_model.bin")
 ADAPTER_CONFIG = "adapter_config.json"
 ADAPTER_FILES = ("adapter_model.safetensors", "adapter_model.bin")
 _WEIGHTS_OR_INDEX = [file + ending for file in WEIGHT_FILES for ending in ("", ".index.json")]
+IN_MEMORY = re.compile(r"\+[0-9a-f]{8}$")
+"""The ending of the name that a model in memory has in a store. No name on the hub has a plus."""
+
+
+def no_longer_in_memory(name: str) -> UserError:
+    return UserError(
+        f"{name} was a model in memory, and this process does not hold those weights. Give that "
+        "object as `model` in Python, or save it and name its folder."
+    )
 
 
 def fetch(name: str, needed: str, *optional: str) -> Path:
@@ -94,6 +104,8 @@ def _download(name: str, file: str, is_needed: bool) -> Path | None:
 
     from store.progress import Progress
 
+    if IN_MEMORY.search(name):
+        raise no_longer_in_memory(name)
     repository, _, revision = name.partition("@")
     try:
         path = hf_hub_download(repository, file, revision=revision or None, tqdm_class=Progress)

@@ -2,7 +2,6 @@
 
 import copy
 import logging
-import re
 import shutil
 import tempfile
 from collections.abc import Callable, Iterator
@@ -10,10 +9,11 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path, PurePath
 from typing import Any
+from weakref import WeakValueDictionary
 
 import xxhash
 
-from ingest.model.hub import fetch
+from ingest.model.hub import IN_MEMORY, fetch
 from store.errors import UserError
 from store.files import json_digest, read_json
 
@@ -37,13 +37,19 @@ LENT: dict[str, Lent] = {}
 """By the name that each has in the store, such as gpt2+1a2b3c4d."""
 
 
+NAMED: WeakValueDictionary[str, Any] = WeakValueDictionary()
+"""The user's models that have had those names, for as long as the user keeps them."""
+SAME_NATS = 1e-4
+"""By how much two models on the same weights may differ, which is only by rounding."""
+
+
 def is_model(value: Any) -> bool:
     return hasattr(value, "state_dict") and hasattr(value, "modules")
 
 
 def was_in_memory(name: str) -> bool:
     """Whether a name is that of a model in memory which this command has not been given."""
-    return bool(re.search(r"\+[0-9a-f]{8}$", name)) and name not in LENT and not Path(name).is_dir()
+    return bool(IN_MEMORY.search(name)) and name not in LENT and not Path(name).is_dir()
 
 
 @contextmanager
@@ -55,19 +61,53 @@ def lending(model: Any, corpus_tokenizer: Callable[[], str]) -> Iterator[str]:
         )
     _warn_of_hooks(model)
     plain, source = _without_adapters(model), getattr(model, "name_or_path", "")
+    weights = _weights_digest(plain)
+    _require_plain(plain)
     tokenizer = source if source and _has_tokenizer(source) else corpus_tokenizer()
     with tempfile.TemporaryDirectory(prefix="residb-") as temporary:
         folder = Path(temporary)
         copy.deepcopy(plain.config).to_json_file(folder / "config.json")
         plain.generation_config.to_json_file(folder / "generation_config.json")
         shutil.copy(fetch(tokenizer, "tokenizer.json") / "tokenizer.json", folder)
-        fingerprint = json_digest([read_json(folder / "config.json"), _weights_digest(plain)])
+        fingerprint = json_digest([read_json(folder / "config.json"), weights])
         name = f"{PurePath(source).name or plain.config.model_type}+{fingerprint[:8]}"
         LENT[name] = Lent(folder, fingerprint, tokenizer, plain)
+        NAMED[name] = model
         try:
             yield name
         finally:
             LENT.pop(name, None)
+
+
+def _require_plain(model: Any) -> None:
+    """Refuse a model that computes anything else than its weights and its config describe.
+
+    residb runs a model that is rebuilt from those two, and knows it by them alone. So a replaced
+    activation, a patched `forward` or a changed constant would otherwise be ignored.
+    """
+    from accelerate import dispatch_model, init_empty_weights
+
+    from ingest.model.agreement import nats_apart, trial_logprobs
+
+    with init_empty_weights():
+        twin = type(model)(copy.deepcopy(model.config))
+    theirs, ours = ({name: type(m) for name, m in own.named_modules()} for own in (model, twin))
+    odd = sorted(name for name in theirs | ours if theirs.get(name) is not ours.get(name))
+    cause = f"The module {odd[0]} is not the one that the model's config describes" if odd else None
+    if not odd:
+        twin.load_state_dict(model.state_dict(), assign=True)
+        buffers = dict(model.named_buffers())
+        for name, buffer in twin.named_buffers():
+            buffer.data = buffer.to(buffers.get(name, buffer))
+        if len({*getattr(model, "hf_device_map", {}).values()}) > 1:
+            twin = dispatch_model(twin, model.hf_device_map)
+        if (nats := nats_apart(trial_logprobs(model), trial_logprobs(twin))) > SAME_NATS:
+            cause = (
+                f"This model predicts {nats:.2g} nats apart from the one that its weights and its "
+                "config describe, so its code or a constant has been changed"
+            )
+    if cause:
+        raise UserError(f"{cause}. Give a plain model, and make your change with `residb.edit`.")
 
 
 def _has_tokenizer(source: str) -> bool:
@@ -77,15 +117,15 @@ def _has_tokenizer(source: str) -> bool:
 
 
 def _warn_of_hooks(model: Any) -> None:
+    from ingest.model.agreement import is_users
+
     hooks = [
         h
         for m in model.modules()
         for own in (m._forward_hooks, m._forward_pre_hooks)
         for h in own.values()
     ]
-    if any(
-        not getattr(hook, "__module__", "").startswith(("transformers", "peft")) for hook in hooks
-    ):
+    if any(map(is_users, hooks)):
         log.warning(
             "Only the model's weights are used, and not its hooks. `residb.edit` makes edits."
         )

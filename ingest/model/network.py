@@ -1,6 +1,7 @@
 """A loaded model: its weights, the hook points of its sites, and its unembedding."""
 
 import re
+import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import cached_property, partial
@@ -41,6 +42,8 @@ class Network:
         self.final = checkpoint.site(checkpoint.n_layers)
         """The residual after the last block."""
         self.precise = precise_dtype(self.device)
+        self.lock = self.bridge.__dict__.setdefault("_lock", threading.RLock())
+        """Held while the model computes, since one thread's hooks would fire in another's pass."""
         self._is_muted = False
         self.bos: int | None = None
         if options.bos:
@@ -90,7 +93,7 @@ class Network:
         return usual if hook_points(self.bridge).get(usual) is self._point(Site.of(site)) else site
 
     def has(self, site: Site) -> bool:
-        return site.name in hook_points(self.bridge)
+        return site.all_heads.name in hook_points(self.bridge)
 
     def require(self, site: Site) -> None:
         """Refuse a site that this model lacks."""
@@ -103,7 +106,7 @@ class Network:
     @contextmanager
     def hooked(self, hooks: Iterable[Hook], gradients: bool = False) -> Iterator[None]:
         """Compute in the model's precision, with hooks that last exactly as long as the block."""
-        with ExitStack() as stack:
+        with self.lock, ExitStack() as stack:
             for name, job in hooks:
                 hook = self.at_home(job)
                 site = Site.of(name)
@@ -149,7 +152,7 @@ class Network:
             )
 
     def _point(self, site: Site) -> Any:
-        points = hook_points(self.bridge)
+        points, site = hook_points(self.bridge), site.all_heads
         if site.part in HEAD_VECTORS:
             raise UserError(
                 f"residb cannot give each head of {self.checkpoint.name} its own query, key and "
@@ -171,7 +174,7 @@ class Network:
 
     def embed(self, tokens: Tensor, layout: Layout) -> Tensor:
         """The stepper's first input, [line, column] -> [line, column, d_model]."""
-        with computing(self.device, self.reduced):
+        with self.lock, computing(self.device, self.reduced):
             return self.stepper.embed(tokens, layout)
 
     def token_table(
@@ -181,7 +184,7 @@ class Network:
         distinct = np.flatnonzero(np.bincount(tokens))
         if self.device.type != "cpu" or len(distinct) > 0.8 * cells:
             return None
-        with computing(self.device, self.reduced):
+        with self.lock, computing(self.device, self.reduced):
             return self.stepper.token_table(self.put(distinct), sites)
 
     def log_probs(self, final: Tensor) -> Tensor:

@@ -50,18 +50,24 @@ class Site:
     """For one head's share of a part that has a share for each."""
     blocks_before: int = field(default=0, compare=False)
     """For a site outside the blocks."""
+    is_named_apart: bool = field(default=False, compare=False)
+    """Whether it is one head's output under a name of its own, as in --sites head:7.11."""
 
     @classmethod
     def of(cls, name: "str | Site") -> "Site":
-        """The site of a hook name."""
+        """The site of a hook name, or of one head's name."""
         if isinstance(name, Site):
             return name
+        if head := re.fullmatch(r"head:(\d+)\.(\d+)", name):
+            return cls(int(head[1]), Part.HEADS, int(head[2]), is_named_apart=True)
         inside = re.fullmatch(r"blocks\.(\d+)\.(.+)", name)
         return cls(int(inside[1]), inside[2]) if inside else cls(None, name)
 
     @property
     def name(self) -> str:
-        """That of its hook, which all of a block's heads share."""
+        """That of its hook, which all of a block's heads share, unless it is named apart."""
+        if self.is_named_apart:
+            return f"head:{self.block}.{self.head}"
         return self.part if self.block is None else f"blocks.{self.block}.{self.part}"
 
     @property
@@ -71,7 +77,7 @@ class Site:
 
     @property
     def all_heads(self) -> "Site":
-        return replace(self, head=None)
+        return replace(self, head=None, is_named_apart=False)
 
     @property
     def is_residual(self) -> bool:

@@ -1,9 +1,14 @@
 """Keep the settings of a notebook's torch from reaching a result, and leave them as they were."""
 
 import sys
+import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
+
+ONE_COMMAND = threading.RLock()
+"""Held by a command that runs a model. Torch's settings and its seed belong to the whole process,
+and each device holds one model, so the commands of several threads take turns."""
 
 
 @contextmanager

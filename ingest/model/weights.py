@@ -108,16 +108,9 @@ def _from_files(checkpoint: Checkpoint, config: Any, settings: dict[str, Any]) -
 
 def _rebuilt(model: Any, config: Any, settings: dict[str, Any]) -> tuple[Any, dict]:
     """A new model on the same weights, so that wrapping it leaves the user's own as it is."""
-    plain, loading = type(model).from_pretrained(
+    return type(model).from_pretrained(
         None, config=config, state_dict=model.state_dict(), output_loading_info=True, **settings
     )
-    theirs, ours = ({name: type(m) for name, m in own.named_modules()} for own in (model, plain))
-    if odd := sorted(name for name in theirs | ours if theirs.get(name) is not ours.get(name)):
-        raise UserError(
-            f"The module {odd[0]} is not the one that the model's config describes. Give a plain "
-            "model, and make your change with `residb.edit`."
-        )
-    return plain, loading
 
 
 def blocks_of(plain: Any, count: int) -> nn.ModuleList:

@@ -117,11 +117,14 @@ class Writing:
         written = vector @ self.output_weights(site)
         return norm.linear(written) if norm else written * self._multiplier
 
-    def toward_logits(self, final: Tensor, tokens: Tensor) -> tuple[Tensor, Tensor]:
+    def toward_logits(
+        self, final: Tensor, tokens: Tensor, origin: Tensor | None = None
+    ) -> tuple[Tensor, Tensor]:
         """Each logit as a direction [row, token, d_model] and a constant [row, token].
 
         The logits of `tokens` [row, token] are the direction times `final` [row, d_model], plus the
-        constant. Any part of the residual adds its own product with the direction.
+        constant. Any part of the residual adds its own product with the direction. An `origin`
+        [d_model] is taken from each row of the unembedding in the directions.
         """
         unembedding, norm = self.network.unembedding, self.final_norm
         rows, bias = unembedding.matrix.weight[tokens].float(), unembedding.matrix.bias
@@ -130,7 +133,20 @@ class Writing:
         raw = (directions * final[:, None]).sum(-1) + constants
         raw = raw.where(raw.abs() > 1e-6, 1e-6)
         scaling = unembedding.family.scale_logits(raw, unembedding.config) / raw
+        if origin is not None:
+            directions = norm.transposed(rows - origin) * norm.scale(final)[:, None]
         return directions * scaling[..., None], constants * scaling
+
+    def toward_centred_logits(self, final: Tensor, tokens: Tensor) -> Tensor:
+        """The direction [row, d_model] of each row's token's logit, less the vocabulary's mean.
+
+        The softmax ignores what all logits share, and in some models that is nearly all of a logit.
+        """
+        return self.toward_logits(final, tokens[:, None], self._mean_row)[0][:, 0]
+
+    @cached_property
+    def _mean_row(self) -> Tensor:
+        return self.network.unembedding.matrix.weight.detach().mean(0).float()
 
     @property
     def _multiplier(self) -> float:

@@ -19,7 +19,7 @@ from ingest.model.engine.readouts import Readout
 from ingest.model.engine.sharing import passes
 from ingest.model.network import Network
 from ingest.model.relevance import relevance_rules
-from ingest.model.sites import Site
+from ingest.model.sites import Part, Site
 from store.errors import UserError
 
 BATCH_TOKENS = {"cpu": 1_280, "mps": 8_192}
@@ -148,7 +148,7 @@ def _halving(
         return
     is_relevance = any(readout.is_relevance for readout in job.readouts)
     try:
-        with relevance_rules(job.network) if is_relevance else nullcontext():
+        with job.network.lock, relevance_rules(job.network) if is_relevance else nullcontext():
             results = _results(job, batch, soundness)
     except RuntimeError as error:
         if not is_out_of_memory(error):
@@ -195,7 +195,9 @@ class _Soundness:
         """Record whether any of these activations overflows, or any of these results is NaN."""
         # A norm layer squares its input, and turns an overflow into harmless-looking zeros.
         faults: list[tuple[Site | None, Tensor]] = [
-            (site, ~x.norm(dim=-1).isfinite().all()) for site, x in activations.items()
+            (site, ~x.norm(dim=-1).isfinite().all())
+            for site, x in activations.items()
+            if site.part != Part.SCORES  # a mask makes those infinite
         ]
         faults += [(None, x.amax().isnan()) for x in results if x.is_floating_point() and x.numel()]
         for site, fault in faults:
