@@ -4,7 +4,7 @@ import glob
 import json
 import os
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any, TypeVar
 
@@ -60,11 +60,17 @@ class Database:
             connection.execute("INSERT INTO stored.manifests BY NAME FROM _manifests")
             connection.unregister("_manifests")
 
+    def tables_read(self) -> dict[Run, list[str]]:
+        """The tables of each run that the queries so far may have read, the latest run last."""
+        read: dict[Run, dict[str, None]] = {run: {} for run in self._shown}
+        for table in sorted(name.removeprefix("stored.") for name in self._ready if "." in name):
+            for run, _ in (*self._files.get(table, ()), *self._files.get(f"{table}.lance", ())):
+                read[run][table] = None
+        return {run: [*tables] for run, tables in read.items() if tables}
+
     def outdated(self) -> list[Run]:
         """The outdated runs whose tables the queries so far may have read."""
-        tables = [name.removeprefix("stored.") for name in self._ready if "." in name]
-        stale = [run for run in self._shown if self.history.outdated_reasons[run.id]]
-        return [run for run in stale if any(run.paths(table) for table in tables)]
+        return [run for run in self.tables_read() if self.history.outdated_reasons[run.id]]
 
     def sql(self, query: str, params: Any = None) -> duckdb.DuckDBPyRelation:
         self.prepare(query)
@@ -82,6 +88,11 @@ class Database:
         """Run a file of `sql/queries` into a table of its name, for later queries to read."""
         self.query(name, **params).create(name)
         return self.connection.table(name)
+
+    def stand_in(self, view: str, name: str, **params: Any) -> None:
+        """Let a file of `sql/queries` take the place of a view that no query has named yet."""
+        self.query(name, **params).create_view(view)
+        self._ready.add(view)
 
     def set(self, variables: Mapping[str, Any]) -> None:
         for name, value in variables.items():
@@ -172,16 +183,19 @@ def _manifest_row(run: Run, history: History) -> dict[str, Any]:
 
 
 @contextmanager
-def connect(store: Folder, *runs: Run | str, corpus: str | None = None) -> Iterator[Database]:
+def connect(
+    store: Folder, *runs: Run | str, corpus: str | None = None, hidden: Container[Run] = ()
+) -> Iterator[Database]:
     """The store's views: over the current runs, or over these runs and what they stand on.
 
-    With `corpus`, the runs on other corpora are hidden.
+    The runs in `hidden` are left out, and with `corpus` so are those on other corpora.
     """
     ids = [run if isinstance(run, str) else run.id for run in runs]
     shown = store.lineage(*ids) if ids else store.current()
     if ids:  # a user's own tables go with any run
         shown += [run for run in store.current(OWN_TABLE) if run.id not in ids]
     shown = [run for run in shown if corpus is None or run.corpus in (None, corpus)]
+    shown = [run for run in shown if run not in hidden]
     with empty_database(os.environ.get(MEMORY, "3GB")) as (connection, instance):
         database = Database(connection, store.runs(), shown)
         database.set(SETTINGS)

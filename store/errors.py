@@ -34,6 +34,15 @@ def require_at_least(minimum: float, **options: float | None) -> None:
             raise UserError(f"--{name.replace('_', '-')} must be at least {minimum}, not {value}.")
 
 
+def require_at_most(maximum: int, **options: float | None) -> None:
+    """Refuse any option that is set and lies above `maximum`."""
+    for name, value in options.items():
+        if value is not None and value > maximum:
+            raise UserError(
+                f"--{name.replace('_', '-')} must be at most {maximum:,}, not {value:,}."
+            )
+
+
 def require_choices(options: Any) -> None:
     """Refuse a value that its dataclass field's `Literal` type, perhaps optional, does not list."""
     for field in fields(options):

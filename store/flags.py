@@ -8,9 +8,14 @@ from cyclopts import Parameter, Token
 
 
 def _split_at_commas(kind: Any, tokens: Sequence[Token]) -> tuple:
+    return split_at_commas(kind, [token.value for token in tokens])
+
+
+def split_at_commas(kind: Any, texts: Sequence[str]) -> tuple:
+    """Read lists with commas as a tuple of the type `kind`."""
     item = get_args(kind)[0]
     item = str if get_args(item) else item  # of a union, the options read the text themselves
-    pieces = [piece.strip() for token in tokens for piece in token.value.split(",")]
+    pieces = [piece.strip() for text in texts for piece in text.split(",")]
     if item is int:
         return tuple(number for piece in pieces for number in in_range(piece) or [int(piece)])
     return tuple(map(item, pieces))

@@ -158,25 +158,50 @@ class Folder:
         if ahead and ahead[-1].id != run.id and (run.supporting or not self.supporting):
             _choose(run)
         if not self.supporting:
-            self._warn_of_mixing(run, [other for other in rivals if other.kind == run.kind])
-            _warn_of_hiding(run, alike)
+            self._warn_of_redefining(run)
+            if not _warn_of_hiding(run, alike):
+                self._warn_of_replacing(run, [other for other in rivals if other.kind == run.kind])
         return run
 
-    def _warn_of_mixing(self, run: Run, rivals: list[Run]) -> None:
-        """Say so if a view may show rows of this run beside those of one with other settings."""
-        if not kind_of(run).overlapping or run.kind in (self._warned or ()):
+    def _warn_of_replacing(self, run: Run, rivals: list[Run]) -> None:
+        """Say so if this run may take the place of rows that were measured in another way."""
+        kind = kind_of(run)
+        if run.kind in (self._warned or ()) or not (
+            others := [r for r in rivals if r.id != run.id]
+        ):
             return
-        settings = History(self.runs()).settings
-        unlike = [other.id for other in rivals if settings[other.id] != settings[run.id]]
-        if not unlike:
+        settings, subjects = History(self.runs()).settings, kind.subjects(run.spec)
+
+        def is_replaced(other: Run) -> bool:
+            theirs = kind.subjects(other.spec)
+            is_alike = settings[other.id] == settings[run.id]
+            shared = subjects.keys() & theirs.keys()
+            return any(not is_alike or subjects[name] != theirs[name] for name in shared)
+
+        if not (replaced := [other for other in others if is_replaced(other)]):
             return
         log.warning(
-            "%s: run %s has other settings than run %s. It replaces the rows that both have, and "
-            "the views may show rows of both. --run shows either alone.",
-            *(run.kind, run.id, unlike[-1]),
+            "%s: run %s has other settings than run %s. It replaces the rows that both have%s. "
+            "--run shows either alone.",
+            *(run.kind, run.id, replaced[-1].id),
+            ", and the views may show rows of both" if kind.overlapping else "",
         )
         if self._warned is not None:
             self._warned.add(run.kind)
+
+    def _warn_of_redefining(self, run: Run) -> None:
+        """Say so if this run gives a user's metric a new meaning, which hides its older results."""
+        for name, meaning in run.defines.items():
+            if name.startswith("metric:"):
+                earlier = [
+                    other for other in self.runs() if name in other.defines and other.id != run.id
+                ]
+                if earlier and earlier[-1].defines[name] != meaning:
+                    log.warning(
+                        "The metric %s is now another function, so the views leave out the runs "
+                        "of the old one. Rename one of the two, or see those with --run %s.",
+                        *(name.removeprefix("metric:"), earlier[-1].id),
+                    )
 
     def warning_once(self) -> "Folder":
         """Return the same store, for a command whose many runs need only one warning."""
@@ -204,8 +229,8 @@ class Folder:
                 self.target.rmdir()
 
 
-def _warn_of_hiding(run: Run, others: list[Run]) -> None:
-    """Say so if this run takes the one before it out of the views, by reading texts differently."""
+def _warn_of_hiding(run: Run, others: list[Run]) -> bool:
+    """Say so if this run takes the one before it out of the views, and return whether it does."""
     earlier = [
         other
         for other in others
@@ -218,11 +243,14 @@ def _warn_of_hiding(run: Run, others: list[Run]) -> None:
         ]
         if keys:
             flags = {"sequences": "choice of documents", "test": "choice of held-out prompts"}
+            flags |= dict.fromkeys(("digest", "function"), "--judge")
             log.warning(
                 "%s: the views now leave out the earlier results, which have another %s. Repeat "
                 "their commands in the same way as this one, or see them with --run %s.",
                 *(run.kind, flags.get(keys[0], "--" + keys[0].replace("_", "-")), previous.id),
             )
+            return True
+    return False
 
 
 def _choose(run: Run) -> None:

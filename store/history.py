@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Any
 
 from store.files import json_digest
-from store.kinds import KINDS, Kind, Spec
+from store.kinds import KINDS, RESOLVED, Kind, Spec
 from store.run import Run
 
 
@@ -70,7 +70,9 @@ class History:
 
         def request(run: Run, inputs: dict[str, Any]) -> str:
             own = {r: value for r, value in inputs.items() if r not in kind_of(run).once_borrowed}
-            return json_digest([run.kind, run.spec, own])
+            return json_digest(
+                [run.kind, {k: v for k, v in run.spec.items() if k != RESOLVED}, own]
+            )
 
         asked = self._each(request)
         sound = {asked[name] for name, fault in self.outdated_reasons.items() if not fault}

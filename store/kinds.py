@@ -11,6 +11,9 @@ Spec = Mapping[str, Any]
 
 KINDS: dict[str, "Kind"] = {}
 """Every kind that has been declared, by name."""
+RESOLVED = "resolved"
+"""A key of the spec, for what follows from the rest of it by rules that a correction may change. A
+run replaces an outdated one whatever they have there."""
 PLUGIN_CODE: dict[str, str] = {}
 """The digest of each plugin's source, by its top-level module or package."""
 
@@ -46,6 +49,9 @@ class Kind:
     else by one of them pushes its rows out of the views."""
     overlapping: bool = True
     """Whether a view may show some rows from one of those runs and some from another."""
+    subjects: Callable[[Spec], Mapping[Any, Any]] = lambda _: {None: None}
+    """The names by which views tell apart the rows within a run, each with what it stands for. A
+    run replaces an earlier one's rows only if they share a name."""
     shown_if_alike_in: tuple[str, ...] = ()
     """The spec keys in which a run must agree with the latest, for its views to show it."""
     row_keys: tuple[str, ...] = ()

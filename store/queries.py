@@ -2,7 +2,7 @@
 
 import logging
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import duckdb
@@ -31,10 +31,12 @@ def select(
     settings: Mapping[str, Any] | None = None,
     corpus: str | None = None,
     columns: Sequence[str] = (),
+    prepare: Callable[[Database], None] = lambda _: None,
 ) -> pl.DataFrame:
     """Answer a query. Anything that DuckDB refuses becomes a `UserError` of one line.
 
-    If it returns any of `columns`, in whichever letter case, only those are computed.
+    If it returns any of `columns`, in whichever letter case, only those are computed. `prepare`
+    may set up the connection first.
     """
     store.require()
     if misnamed := (settings or {}).keys() - SETTINGS.keys():
@@ -42,6 +44,7 @@ def select(
     with connect(store, *runs, corpus=corpus) as database:
         try:
             database.set(settings or {})
+            prepare(database)
             statements = database.connection.extract_statements(query)
             database.may_be_altered = any(s.type != duckdb.StatementType.SELECT for s in statements)
             if statements and statements[-1].type in _WRITING:
@@ -69,6 +72,35 @@ def select(
                 raise unknown("column", missing[1], candidates, "The nearest") from error
             message = " ".join(str(error).split("\nLINE ")[0].split())
             raise UserError(f"The query failed. {message}") from error
+
+
+def tables_behind(
+    store: Folder, query: str, corpus: str | None, column: str
+) -> dict[Run, list[str]]:
+    """Find the models' results that decide a column of a query's answer, as tables of some runs.
+
+    A run has no part in the answer if hiding it leaves the column's values as they are. Older runs
+    are tried first, so that the runs which a view has replaced do not count.
+    """
+
+    def answer(hidden: list[Run]) -> tuple[set | None, dict[Run, list[str]]]:
+        with connect(store, corpus=corpus, hidden=set(hidden)) as database:
+            database.may_be_altered = True
+            try:
+                values = {*database.sql(query).select(column).fetchall()}
+            except duckdb.Error:
+                values = None
+            return values, database.tables_read()
+
+    expected, read = answer([])
+    hidden: list[Run] = []
+    pending = [[run for run in read if run.model]]
+    while pending and (runs := pending.pop()):
+        if answer([*hidden, *runs])[0] == expected:
+            hidden += runs
+        elif half := len(runs) // 2:
+            pending += [runs[half:], runs[:half]]
+    return {run: tables for run, tables in read.items() if run.model and run not in hidden}
 
 
 def _no_table(name: str, query: str, database: Database) -> UserError:
