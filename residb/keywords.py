@@ -1,6 +1,7 @@
 """Keyword arguments as an options dataclass."""
 
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import MISSING, fields
 from functools import cache
 from numbers import Integral, Real
@@ -11,7 +12,7 @@ import numpy as np
 from pydantic import TypeAdapter, ValidationError
 
 from store.errors import UserError, unknown
-from store.flags import Commas, in_range
+from store.flags import Commas, Signed, split_at_commas
 from store.spellings import usual_spelling
 
 T = TypeVar("T")
@@ -29,10 +30,8 @@ def options_from(kind: type[T], keywords: Mapping[str, Any]) -> T:
         if name in values:
             raise UserError(f"The option {name} is given twice, in two spellings. Keep one.")
         shaped = _shaped(name, _plain(value), hints[name], name != typed)
-        if Commas in getattr(declared[name].type, "__metadata__", ()):
-            shaped = tuple(piece for item in shaped for piece in _at_commas(item))
-            if hints[name] == tuple[int, ...]:
-                shaped = tuple(n for item in shaped for n in in_range(str(item)) or [item])
+        if any(own in (Commas, Signed) for own in getattr(declared[name].type, "__metadata__", ())):
+            shaped = tuple(piece for item in shaped for piece in _as_a_flag(hints[name], item))
         values[name] = _validated(name, shaped, hints[name])
     for name, field in declared.items():
         if field.default is field.default_factory is MISSING and name not in values:
@@ -54,8 +53,12 @@ def _shaped(name: str, value: Any, hint: Any, is_respelled: bool) -> Any:
     return value
 
 
-def _at_commas(item: Any) -> list:
-    return [piece.strip() for piece in item.split(",")] if isinstance(item, str) else [item]
+def _as_a_flag(hint: Any, item: Any) -> tuple:
+    """Read a string as the shell's flag would. One that it cannot read is left to be refused."""
+    with suppress(ValueError):
+        if isinstance(item, str):
+            return split_at_commas(hint, [item])
+    return (item,)
 
 
 def _validated(name: str, value: Any, hint: Any) -> Any:

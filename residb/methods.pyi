@@ -304,8 +304,9 @@ class Methods:
         ..., answer: _Text | None = ..., foil: _Text | None = ..., choices: _Text | Iterable[_Text]
         = ..., answer_as: Literal['text', 'letter', 'index', 'number'] | None = ..., whole_numbers:
         bool | None = ..., counterfactual: _Text | None = ..., counterfactual_template: _Text | None
-        = ..., answer_ids: bool = ..., no_prompt: bool = ..., separator: _Text | None = ..., game:
-        Literal['othello', 'chess'] | None = ..., reference_labels: bool = ..., skip_bad: bool = ...
+        = ..., answer_ids: bool = ..., no_prompt: bool = ..., separator: _Text | None = ...,
+        group_by: _Text | None = ..., game: Literal['othello', 'chess'] | None = ...,
+        reference_labels: bool = ..., skip_bad: bool = ...
     ) -> pl.DataFrame:
         """Tokenize documents or games into a corpus."""
     def count(
@@ -518,8 +519,8 @@ class Methods:
         _Text | None = ..., held_out: float = ..., split_column: _Text | None = ..., at: _Text |
         None = ..., depths: int | Iterable[int] = ..., over: _Text | Iterable[_Text] = ..., methods:
         _Text | Iterable[_Text] = ..., rank: int = ..., randoms: int = ..., controls: _Text |
-        Iterable[_Text] = ..., steps: int = ..., batch: int = ..., rate: float = ..., depth: int |
-        Iterable[int] = ..., seeds: int = ...
+        Iterable[_Text] = ..., steps: int = ..., batch: int = ..., rate: float = ..., probes: _Text
+        | None = ..., depth: int | Iterable[int] = ..., seeds: int = ...
     ) -> pl.DataFrame:
         """Swap a few directions between a prompt and its counterfactual: which does the model use?"""
     def probe_labels(

@@ -257,3 +257,15 @@ CREATE MACRO widening_for(count, df) AS
 
 -- Another name for mean_interval_by.
 CREATE MACRO bootstrap_by(relation) AS TABLE FROM mean_interval_by(relation);
+
+-- The end of an interval, moved into the range that a metric's mean can have, or its change.
+CREATE MACRO within_range(metric, x) AS CASE
+    WHEN x > 1 AND metric IN ('prob', 'prob-diff', 'accuracy', 'flipped', 'repetition', 'ended') THEN 1
+    WHEN x > 0 AND metric = 'logprob' THEN 0
+    WHEN x < -1 AND metric = 'prob-diff' THEN -1
+    WHEN x < 0 AND metric IN ('prob', 'accuracy', 'flipped', 'kl', 'loss', 'repetition', 'ended', 'tokens') THEN 0
+    ELSE x END;
+CREATE MACRO change_within_range(metric, x) AS CASE
+    WHEN abs(x) > 1 AND metric IN ('prob', 'accuracy', 'flipped', 'repetition', 'ended') THEN sign(x)
+    WHEN abs(x) > 2 AND metric = 'prob-diff' THEN 2 * sign(x)
+    ELSE x END;

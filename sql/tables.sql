@@ -112,6 +112,10 @@ CREATE TABLE label_predictions (
     seed INTEGER, document BIGINT, sequence BIGINT, position INTEGER, fold INTEGER, truth VARCHAR,
     predicted VARCHAR, score DOUBLE, passage VARCHAR
 );
+-- The training rows, where the test rows are separate ones.
+CREATE TABLE fitted_rows (
+    seed INTEGER, document BIGINT, sequence BIGINT, position INTEGER, fold INTEGER, truth VARCHAR
+);
 CREATE TABLE label_units (seed INTEGER, unit INTEGER, class VARCHAR, weight DOUBLE);
 
 -- trace. Runs that agree in a signal's `definition` measured the same thing.
@@ -142,7 +146,7 @@ CREATE TABLE ngram_errors (
 -- ablation
 CREATE TABLE ablated_signals (
     signal VARCHAR, kind VARCHAR, site VARCHAR, depth INTEGER, definition VARCHAR, setting VARCHAR,
-    value DOUBLE, random_direction FLOAT[], source VARCHAR
+    value DOUBLE, random_direction FLOAT[], source VARCHAR, in_sample BOOLEAN
 );
 CREATE TABLE ablation_effects (
     signal VARCHAR, sequence BIGINT, position INTEGER, loss FLOAT, change FLOAT, random_change FLOAT,
@@ -271,7 +275,9 @@ CREATE TABLE behaviour_scores (
     document BIGINT, condition VARCHAR, control VARCHAR, draw INTEGER, answer_logprob DOUBLE,
     foil_logprob DOUBLE, margin DOUBLE, correct BOOLEAN, metric VARCHAR, value DOUBLE
 );
-CREATE TABLE behaviour_conditions (condition VARCHAR, edit VARCHAR, norm DOUBLE, definition VARCHAR);
+CREATE TABLE behaviour_conditions (
+    condition VARCHAR, edit VARCHAR, norm DOUBLE, definition VARCHAR, noise VARCHAR, in_sample BOOLEAN
+);
 -- Every command on a task. A cluster is named by its first document.
 CREATE TABLE task_clusters (document BIGINT, cluster BIGINT, "group" VARCHAR, template VARCHAR);
 
@@ -317,6 +323,7 @@ CREATE TABLE circuit_margins (
 
 -- subspaces, beside a file of bases for each control, and the trained ones in `directions`
 CREATE TABLE subspace_axes (feature VARCHAR, subspace VARCHAR, site VARCHAR, depth INTEGER);
+-- subspaces, ranking and steering
 CREATE TABLE fitted_documents (document BIGINT);
 
 -- interchange
@@ -332,7 +339,9 @@ CREATE TABLE generations (
     tokens INTEGER, ended BOOLEAN, logprob DOUBLE, repetition DOUBLE
 );
 CREATE TABLE generation_prompts (document BIGINT, prompt VARCHAR);
-CREATE TABLE generation_conditions (condition VARCHAR, edit VARCHAR, norm DOUBLE, definition VARCHAR);
+CREATE TABLE generation_conditions (
+    condition VARCHAR, edit VARCHAR, norm DOUBLE, definition VARCHAR, in_sample BOOLEAN
+);
 
 -- judgement. `written` is the run of the texts.
 CREATE TABLE judgements (written VARCHAR, judge VARCHAR, text VARCHAR, score DOUBLE);

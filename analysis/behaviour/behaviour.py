@@ -1,6 +1,7 @@
 """Measure a corpus: intact, on its counterfactuals, and under edits and their controls."""
 
 from functools import partial
+from typing import Any
 
 import polars as pl
 
@@ -12,11 +13,13 @@ from analysis.experiment.declaration import Experiment
 from analysis.experiment.summaries import summary
 from analysis.interventions.conditions import conditions_of, count_conditions, unedited
 from analysis.interventions.finding import (
-    editable,
+    by_documents,
+    defines_of,
     edits_of,
     find_interventions,
     inputs_of,
     nonce_for,
+    resolved,
     with_noise,
     with_noise_scale,
 )
@@ -30,8 +33,23 @@ from ingest.text.counts import count
 from ingest.text.retokenizing import corpus_for, for_each_model
 from store.errors import UserError
 from store.folder import Folder
-from store.kinds import Correction, Kind
+from store.kinds import RESOLVED, Correction, Kind, Spec
 from store.work import Work, ensure
+
+
+def _conditions(spec: Spec) -> dict[tuple, Any]:
+    """The edited conditions and noisy counterfactuals of a run, with the controls from counts."""
+    noise = spec.get("noise") or [[None]]
+    named = {
+        (words, noise[0][0] if "counterfactual" in str(edits) else None): edits
+        for (words, edits), _ in spec.get("interventions", ())
+    }
+    if spec.get("noise"):
+        named["counterfactual", noise[0][0]] = noise
+    if counts := spec.get(RESOLVED, {}).get("counts"):
+        named["trigram-counts", None] = counts
+    return named
+
 
 BEHAVIOUR = Kind(
     "behaviour",
@@ -41,10 +59,16 @@ BEHAVIOUR = Kind(
             "edits were made one after another, erasers saw the prompts that they scored, and "
             "intervals ignored templates, near copies and the spread between random edits"
         ),
+        Correction(
+            "probes and queried parts were scored on the prompts that chose them, means held the "
+            "answers' tokens, and accuracy set the sum of the answers against one foil"
+        ),
     ),
     options=BehaviourOptions,
     unsaved=(SequenceOptions, "counts"),
     latest_by=(),
+    subjects=_conditions,
+    row_keys=("interventions", "metrics", "controls", "noise", RESOLVED),
     overlapping=False,
     shown_if_alike_in=READING,
 )
@@ -56,7 +80,14 @@ def behaviour(store: Folder, options: BehaviourOptions) -> pl.DataFrame:
     task = with_noise(store, find_task(store, options), requests, options.seed)
     config, metrics = task.model_config, find_metrics(store, task, options.metric)
     interventions = find_interventions(store, task, requests, options.probes, options.name)
-    edited = editable(task, edits := edits_of(interventions))
+    groups, edits = by_documents(task, interventions), edits_of(interventions)
+    paired = task.having([], is_paired=True) if task.has_counterfactuals else None
+    if [metric.name for metric in metrics] == ["kl"] and not (edits or paired):
+        raise UserError(
+            "kl compares a model under an edit with the same model intact, and never two models. "
+            "Add an edit, or choose another --metric."
+        )
+    rules = resolved(task, [scored for scored, _ in groups], edits)
     inputs, controls = inputs_of(task, edits), chosen_controls(options.controls, CONTROLS)
     warn_of_few_randoms(options.randoms)
     if options.counts:
@@ -64,25 +95,31 @@ def behaviour(store: Folder, options: BehaviourOptions) -> pl.DataFrame:
             raise UserError("--counts scores a task's answers. Add a metric such as margin.")
         counted = corpus_for(store, find_corpus(store, options.counts), config.checkpoint.name)
         inputs["counts"] = count(store, counted)
+        rules["counts"] = inputs["counts"].id
 
     def build(work: Work) -> None:
         ready = with_noise_scale(task, work)
-        conditions, named = conditions_of(
-            work, edited, interventions, options.randoms, options.seed
-        )
-        reading = {key: value for key, value in task.spec.items() if key != "noise"}
-        others = [unedited("counterfactual", task.spec)] if task.has_counterfactuals else []
-        listed = pl.concat([unedited("intact", reading), *others, named])
-        plan = Plan(ready.unbatched(), edited.rows["sequence"], conditions, metrics)
+        parts, listed = [], [unedited("intact", task.spec_without_noise)]
+        if paired:
+            listed.append(unedited("counterfactual", task.spec, task.noise_words))
+        for scored, own in groups:
+            conditions, named = conditions_of(work, scored, own, options.randoms, options.seed)
+            parts.append((scored.rows["sequence"], conditions))
+            listed.append(named)
+        plan = Plan(ready.unbatched(), parts, paired.rows["sequence"] if paired else None, metrics)
         work.map("behaviour", partial(score_shard, plan), shards := task.shards())
         if controls:
             work.map("untrained", partial(score_untrained, plan), shards)
         if options.counts:
             work.map("counts", partial(score_by_counts, inputs["counts"], plan), shards)
-        work.once("conditions", lambda shard: shard.table("behaviour_conditions", listed))
+        work.once(
+            "conditions", lambda shard: shard.table("behaviour_conditions", pl.concat(listed))
+        )
         work.once("clusters", task.write_clusters)
         work.facts |= config.checkpoint.facts
-        randoms = [own.edits[0] for own in conditions if own.control == "random"]
+        randoms = [
+            own.edits[0] for _, conditions in parts for own in conditions if own.control == "random"
+        ]
         work.facts["randoms"] = [edit.names for edit in randoms[: options.randoms]]
 
     passes = 1 + task.has_counterfactuals + len(controls)
@@ -97,8 +134,9 @@ def behaviour(store: Folder, options: BehaviourOptions) -> pl.DataFrame:
         metrics=[metric.spec for metric in metrics],
         controls=controls,
         seed=options.seed,
+        **({RESOLVED: rules} if rules else {}),
     )
-    run = ensure(store, BEHAVIOUR, spec, inputs, build, config.checkpoint.defines, cost)
+    run = ensure(store, BEHAVIOUR, spec, inputs, build, defines_of(task, metrics), cost)
     return summary(store, run)
 
 

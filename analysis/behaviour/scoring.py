@@ -5,8 +5,7 @@ from dataclasses import dataclass, replace
 
 import polars as pl
 
-from analysis.interventions.edits import Erasure
-from analysis.interventions.measuring import INTACT, Condition, measure
+from analysis.interventions.measuring import INTACT, Condition, Scored, by_conditions, measure
 from analysis.interventions.metrics import SCORES, Metric, prompts_for
 from analysis.tasks.documents import Role
 from analysis.tasks.task import Task
@@ -19,25 +18,21 @@ _LABELS = ["document", "condition", "control", "draw"]
 @dataclass(frozen=True)
 class Plan:
     task: Task
-    editable: pl.Series
-    """The sequences that have the positions which the edits need."""
-    conditions: Sequence[Condition]
+    edited: Scored
+    paired: pl.Series | None
+    """The sequences that have a counterfactual, if any has."""
     metrics: Sequence[Metric]
 
 
 def score_shard(plan: Plan, shard: Shard, rows: pl.DataFrame) -> None:
-    is_editable = pl.col("sequence").is_in(plan.editable.implode())
-    parts = [
-        (rows.filter(is_editable), [INTACT, *plan.conditions], "prompt"),
-        (rows.filter(~is_editable), [INTACT], "prompt"),
-        (
-            rows if plan.task.has_counterfactuals else rows.clear(),
-            [COUNTERFACTUAL],
-            "counterfactual",
-        ),
-    ]
-    measured = pl.concat(_measure(plan, *part) for part in parts if len(part[0]))  # type: ignore[arg-type]
-    shard.table("behaviour_scores", score_rows(plan, _without_own_folds(plan, measured)))
+    """Measure each row intact and under its conditions in one pass, and then its counterfactual."""
+    parts = [_measure(plan, *part, "prompt") for part in by_conditions(rows, plan.edited)]
+    sequences = rows["sequence"]
+    if plan.paired is not None and len(
+        paired := rows.filter(sequences.is_in(plan.paired.implode()))
+    ):
+        parts.append(_measure(plan, paired, [COUNTERFACTUAL], "counterfactual"))
+    shard.table("behaviour_scores", score_rows(plan, pl.concat(parts)))
 
 
 def score_untrained(plan: Plan, shard: Shard, rows: pl.DataFrame) -> None:
@@ -57,16 +52,6 @@ def _measure(
     prompts = prompts_for(task, rows, metrics, role, is_paired)
     keys = ["document", "sequence", "length"]
     return measure(task.model_config, prompts, conditions, metrics, keys)
-
-
-def _without_own_folds(plan: Plan, rows: pl.DataFrame) -> pl.DataFrame:
-    """A replicate of the jackknife scores no document of the fold that it leaves out."""
-    edits = (edit for condition in plan.conditions for edit in condition.edits)
-    folds = next((edit.folds for edit in edits if isinstance(edit, Erasure) and edit.folds), None)
-    if folds is None:
-        return rows
-    is_own = pl.col("draw") == pl.col("sequence").replace_strict(folds)
-    return rows.filter((pl.col("control") != "refit") | ~is_own)
 
 
 def score_rows(plan: Plan, measured: pl.DataFrame) -> pl.DataFrame:

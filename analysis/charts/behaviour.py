@@ -9,13 +9,18 @@ from analysis.experiment.figure import figure
 
 READERS = ["the model", "random edits", "random-weights", "trigram-counts"]
 READER = alt.Color("reader:N", title=None, sort=READERS)
-NAMED = """SELECT *, CASE control WHEN 'none' THEN 'the model' WHEN 'random' THEN 'random edits'
+NAMED = """SELECT * REPLACE (
+        concat_ws(', with noise on ', condition, noise) AS condition,
+        edit || coalesce(', with noise on ' || noise, '') AS edit
+    ),
+    CASE control WHEN 'none' THEN 'the model' WHEN 'random' THEN 'random edits'
         ELSE control END AS reader,
     CASE condition WHEN 'intact' THEN 0 WHEN 'counterfactual' THEN 1 ELSE 2 END AS turn,
     if(metric IN ('margin', 'logprob', 'kl', 'loss'), ' nats', '') AS units,
     'Mean ' || metric || if(units = '', '', ' (nats)') AS x_title
     FROM behaviour_summary"""
-VERDICT = """CASE WHEN excess IS NULL THEN 'No random edit was run beside it'
+VERDICT = """CASE WHEN in_sample THEN 'There is no verdict, since these prompts chose the edit'
+    WHEN excess IS NULL THEN 'No random edit was run beside it'
     WHEN change_low IS NULL THEN 'There are too few prompts to judge by'
     WHEN excess_low IS NULL THEN 'There are too few different random edits to judge by'
     WHEN change_high < 0 AND excess_high < 0

@@ -226,6 +226,8 @@ def with_panels(rows: pl.DataFrame, keys: tuple[str, ...]) -> tuple[pl.DataFrame
         return {"f1": "F1", "auc_pr": "AUC-PR", "r2": "R²", **short}.get(value, str(value))
 
     def phrase(row: dict[str, Any], named: list[str]) -> str:
+        if row.get("method") == "direct":  # nothing is corrupted or restored
+            named = [key for key in named if key != "direction"]
         return ", ".join(filter(None, (say(key, row[key]) for key in named)))
 
     varying = [key for key in keys if rows[key].n_unique() > 1]

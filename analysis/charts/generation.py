@@ -9,7 +9,7 @@ from analysis.charts.theme import GREY
 from analysis.experiment.figure import figure
 
 WRITTEN = """SELECT *, if(control = 'none', 'the model', 'random edits') AS reader,
-        CASE metric WHEN 'score' THEN 'judge''s score'
+        CASE metric WHEN 'score' THEN 'score by ' || regexp_replace(judge, '.*/', '')
             WHEN 'logprob' THEN 'log-probability under the intact model'
             ELSE 'share of repeated trigrams' END AS measure,
         (condition <> 'intact')::INTEGER + (edit NOTNULL)::INTEGER AS turn

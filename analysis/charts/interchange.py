@@ -41,7 +41,7 @@ SUBJECT = """CASE method WHEN 'whole' THEN 'the whole vector' WHEN 'das' THEN 'a
 @figure(
     "interchange_effects",
     command="residb interchange",
-    panels=("corpus", "model", "metric", "swapped"),
+    panels=("corpus", "model", "label", "metric", "swapped"),
     query=f"""FROM ({NAMED}) WHERE control <> 'arbitrary' OR method = 'das'
         ORDER BY control <> 'none', turn""",
     answer=f"""SELECT * RENAME (span AS place_name), {SUBJECT} AS subject, {VERDICT} AS verdict,
@@ -49,7 +49,7 @@ SUBJECT = """CASE method WHEN 'whole' THEN 'the whole vector' WHEN 'das' THEN 'a
             if(component LIKE 'residual:%', 'depth ' || component[10:], component) AS level_name,
             if(method = 'whole', NULL, whole) AS of_whole
         FROM interchange_best WHERE control = 'none'
-        ORDER BY corpus, model, metric, {TRUST}, abs(effect) DESC, rank""",
+        ORDER BY corpus, model, label, metric, {TRUST}, abs(effect) DESC, rank""",
     says="{verdict}. The largest effect of {subject} is {effect:.2f}, at {level_name} and "
     "{place_name} ([[95% interval {chosen_low:.2f} to {chosen_high:.2f}, which allows for choosing "
     "it, ]]n = {n}).[[ Swapping the whole vector there gives {of_whole:.2f}.]][[ Trained on "
@@ -76,22 +76,22 @@ READ = f"FROM ({NAMED}) WHERE control = 'none' AND probe_accuracy NOTNULL"
 @figure(
     "interchange_effects",
     command="residb interchange LABEL",
-    panels=("corpus", "model", "metric", "span", "question"),
+    panels=("corpus", "model", "label", "metric", "span", "question"),
     apart=("question",),
-    query=f"""SELECT DISTINCT corpus, model, metric, span, component, depth, level,
+    query=f"""SELECT DISTINCT corpus, model, label, metric, span, component, depth, level,
             place AS panel_order, 'represented: the probe''s accuracy' AS question,
             'probe' AS swapped, list_position({METHODS}, 'probe') AS turn, probe_accuracy AS value,
             NULL AS low, NULL AS high, 0 AS lowest, 1 AS highest {READ}
-        UNION ALL SELECT corpus, model, metric, span, component, depth, level, place,
+        UNION ALL SELECT corpus, model, label, metric, span, component, depth, level, place,
             'used: the effect of a swap', swapped, turn, effect, low, high,
             min(least(low, effect, 0)) OVER own, max(greatest(high, effect, 0)) OVER own {READ}
-        WINDOW own AS (PARTITION BY corpus, model, metric)""",
-    answer=f"""SELECT corpus, model, metric, count(*) AS places,
+        WINDOW own AS (PARTITION BY corpus, model, label, metric)""",
+    answer=f"""SELECT corpus, model, label, metric, count(*) AS places,
             count(*) FILTER (probe_accuracy >= 0.9) AS readable,
             count(*) FILTER (probe_accuracy >= 0.9 AND abs(effect) >= strongest / 2) AS used
         FROM (
             SELECT *, max(abs(effect)) FILTER (method = 'whole')
-                OVER (PARTITION BY corpus, model, metric) AS strongest {READ}
+                OVER (PARTITION BY corpus, model, label, metric) AS strongest {READ}
         ) WHERE method = 'probe' AND strongest NOTNULL GROUP BY ALL ORDER BY ALL""",
     says="The probe reads the label with an accuracy of 90% or more at {readable} of {places} "
     "places. At {used} of those, swapping its direction has at least half the largest effect of "

@@ -24,8 +24,8 @@ WORSE_IF_HIGHER = "metric IN ('loss', 'kl', 'flipped')"
 """All other metrics are taken to be higher where the model does the task better."""
 _FALLS = f"(direction = 'corrupt' AND method <> 'direct') <> ({WORSE_IF_HIGHER})"
 SIZED = f"""coalesce(share, if({_FALLS}, -effect, effect)) AS size,
-    if(share ISNULL, if({_FALLS}, 'fall in the ', 'rise in the ') || metric, 'share of the gap')
-        AS unit"""
+    if(share ISNULL, if({_FALLS}, 'fall in the ', 'rise in the ') || metric,
+        if(method = 'direct', 'share of the margin', 'share of the gap')) AS unit"""
 """What a heat map shades. With a share or without, a part that works for the answer is above 0."""
 SHADES = alt.Scale(range=[PALETTE[1], "white", PALETTE[0]], domainMid=0, interpolate="rgb")
 NEARLY_ALL = 0.9

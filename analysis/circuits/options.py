@@ -7,9 +7,10 @@ from analysis.interventions.options import AblateOptions, MetricOptions, Names, 
 from analysis.signals.names import split_names
 from analysis.tasks.options import HeldOutOptions, TaskOptions
 from ingest.activations.positions import is_query
-from store.errors import UserError, require_at_least, unknown
+from store.errors import UserError, require_at_least, require_at_most, unknown
 from store.flags import Commas, Query
 
+MOST_STEPS = 200
 KINDS = (
     "heads",
     "queries",
@@ -49,13 +50,14 @@ class PatchOptions(TaskOptions, MetricOptions, AblateOptions):
     direction: Literal["corrupt", "restore"] = "corrupt"
     """corrupt runs the prompt with a part of the counterfactual, and restore the reverse."""
     steps: int = 5
-    """Steps of the integrated method."""
+    """Steps of the integrated method, up to 200."""
     check: int = 20
     """Patch exactly so many of the strongest estimates, and as many random ones."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
         require_at_least(1, steps=self.steps, window=self.window)
+        require_at_most(MOST_STEPS, steps=self.steps)
         require_at_least(0, check=self.check)
         if not (self.kinds or self.names):
             raise UserError("Name what to patch with --over.")
@@ -111,7 +113,7 @@ class CircuitOptions(HeldOutOptions, MetricOptions):
     ranking: Literal["absolute", "signed"] = "absolute"
     """absolute ranks by the size of the effect, and signed puts what works for the answer first."""
     steps: int = 5
-    """Steps of the integrated method."""
+    """Steps of the integrated method, up to 200."""
     check: int = 10
     """Patch exactly so many of the top parts, and as many random ones."""
     randoms: int = 5
@@ -120,5 +122,6 @@ class CircuitOptions(HeldOutOptions, MetricOptions):
     def __post_init__(self) -> None:
         super().__post_init__()
         require_at_least(1, steps=self.steps)
+        require_at_most(MOST_STEPS, steps=self.steps)
         require_at_least(0, check=self.check, sizes=min(self.sizes, default=0))
         require_randoms(self.randoms)

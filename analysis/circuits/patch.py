@@ -4,6 +4,7 @@ import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any
 
 import polars as pl
 
@@ -16,10 +17,12 @@ from analysis.experiment.declaration import Experiment
 from analysis.experiment.summaries import summary
 from analysis.interventions.edits import Ablation, Addition, Edit, in_words
 from analysis.interventions.finding import (
+    defines_of,
     editable,
     find_interventions,
     inputs_of,
     nonce_for,
+    resolved,
     with_noise,
     with_noise_scale,
 )
@@ -28,20 +31,44 @@ from analysis.interventions.means import require_several_prompts, sample_of
 from analysis.interventions.measuring import Condition, with_means
 from analysis.interventions.metrics import Metric, find_metrics
 from analysis.interventions.paths import Receiver, SubspaceEdge, receivers_after
+from analysis.samples.holding_out import Training, choices_behind
 from analysis.signals.signal import Signal
 from analysis.tasks.task import READING, Task, find_task
 from ingest.activations.options import SequenceOptions
+from ingest.activations.positions import is_query
 from ingest.model.corrections import ROUNDING
 from ingest.model.sites import Part
 from ingest.text.retokenizing import for_each_model
 from store.cost import Cost
 from store.errors import UserError
 from store.folder import Folder
-from store.kinds import Correction, Kind
+from store.kinds import RESOLVED, Correction, Kind, Spec
 from store.run import Run
 from store.work import Work, ensure
 
 log = logging.getLogger("residb")
+
+
+def _may_have_leaked(spec: Spec) -> bool:
+    """Whether a sweep named parts, used means, or counted the answers that beat their foils."""
+    is_named = any(not isinstance(item, str) for item in spec["over"]) or spec.get("receivers")
+    has_others = any(
+        spec.get(key) for key in ("counterfactual", "counterfactual_template", "noise")
+    )
+    is_counted = spec.get("metric") in ("accuracy", "flipped")
+    return bool(is_named or spec.get("given") or is_counted or not has_others)
+
+
+def _cells(spec: Spec) -> dict[tuple, Any]:
+    """The kinds and names of a run's parts at each of its places, with what they stand for."""
+    parts = [(item, None) if isinstance(item, str) else item for item in spec["over"]]
+    noise = (spec.get("noise") or [[None]])[0][0]
+    return {
+        (name, place, noise): (meaning, positions)
+        for name, meaning in parts
+        for place, positions in spec.get("places", ())
+    }
+
 
 PATCH = Kind(
     "patch",
@@ -54,10 +81,17 @@ PATCH = Kind(
             "a trained subspace was also scored on its training prompts",
             lambda spec: "das:" in str(spec.get("over")),
         ),
+        Correction(
+            "probes and queried parts were scored on the prompts that chose them, means held the "
+            "answers' tokens, and accuracy set the sum of the answers against one foil",
+            _may_have_leaked,
+        ),
     ),
     options=PatchOptions,
     unsaved=(SequenceOptions, "at", "into"),
-    latest_by=("direction",),
+    latest_by=("direction", "method", "metric", "receivers", "given", "window", "by"),
+    subjects=_cells,
+    row_keys=("over", "sae", "places", "noise", RESOLVED),
     overlapping=False,
     shown_if_alike_in=READING,
 )
@@ -78,12 +112,25 @@ class _Subject:
     named: Sequence[Signal]
     receivers: tuple[Receiver, ...] = ()
     """What the patched parts may reach. It is empty if they reach everything."""
+    choices: tuple[Training, ...] = ()
+    """The texts on which a query chose the receivers."""
+
+    @property
+    def signals(self) -> list[Signal]:
+        return [own for own in (*self.named, *self.receivers) if isinstance(own, Signal)]
 
     @property
     def sources(self) -> list[Run]:
         """The stored runs that its SAEs, directions and subspaces come from."""
-        signals = [own for own in (*self.named, *self.receivers) if isinstance(own, Signal)]
-        return [*(sae.run for sae in self.saes), *(own.source for own in signals if own.source)]
+        return [*(sae.run for sae in self.saes), *(s.source for s in self.signals if s.source)]
+
+    @property
+    def trainings(self) -> tuple[Training, ...]:
+        return (*self.choices, *(own for signal in self.signals for own in signal.trainings))
+
+    @property
+    def is_cross_fitted(self) -> bool:
+        return any(signal.is_cross_fitted for signal in self.signals)
 
 
 @for_each_model
@@ -94,26 +141,26 @@ def patch(store: Folder, options: PatchOptions) -> pl.DataFrame:
     task = with_noise(store, task, options.requests, options.seed)
     metrics = find_metrics(store, task, options.metric)
     given = _given(store, task, options)
-    task = editable(task, given)
+    whole, task = task, editable(task, given)
     if options.direction == "restore" or options.method == "integrated":
         task.require_counterfactuals()
     is_patched = task.has_counterfactuals and options.method != "direct"
-    if not is_patched and options.method != "direct":
+    if is_patched:
+        task = task.having([], is_paired=True)
+    elif options.method != "direct":
         require_several_prompts(task)
-    subjects = _subjects(store, task, options)
-    task = task.without_fitted(source for subject in subjects for source in subject.sources)
-    for subject in subjects:
+    sweeps = []
+    for subject in _subjects(store, whole, options):
         _require_plain_residual(subject, given)
+        unseen = task.unseen_by(subject.trainings)
         for metric in metrics:
             _require_fit(subject, metric, options)
-    if is_patched and (options.method == "integrated" or any("text" in m.needs for m in metrics)):
-        task = task.aligned()
-    task, places = find_places(store, task, options, is_patched)
-    runs = [
-        _run(store, task, options, subject, metric, places, given)
-        for metric in metrics
-        for subject in subjects
-    ]
+            is_aligned = is_patched and (options.method == "integrated" or "text" in metric.needs)
+            scored = unseen.aligned() if is_aligned else unseen
+            scored, places = find_places(store, scored, options, is_patched)
+            rules = resolved(whole, [scored], [subject, *given])
+            sweeps.append((scored, options, subject, metric, places, given, rules))
+    runs = [_run(store, *sweep) for sweep in sweeps]
     for reason in {run.facts["reason"] for run in runs} - {None}:
         log.warning("Shares are null, since %s.", reason)
     if given and is_patched:
@@ -154,7 +201,10 @@ def _require_plain_residual(subject: _Subject, given: Sequence[Edit]) -> None:
 
 
 def _subjects(store: Folder, task: Task, options: PatchOptions) -> list[_Subject]:
-    """Choose a method for each kind of part in --over, and group the kinds by their method."""
+    """Choose a method for each kind of part in --over, and group the kinds by their method.
+
+    Named parts share a run only if the same prompts may score them.
+    """
     config = task.model_config
     by_method = dict[str, list[str]]()
     is_alignable = task.has_counterfactuals and not (options.at or options.by == "span")
@@ -170,11 +220,14 @@ def _subjects(store: Folder, task: Task, options: PatchOptions) -> list[_Subject
     subjects = [
         _Subject(m, own, saes if "latents" in own else [], ()) for m, own in by_method.items()
     ]
-    if options.names:
-        named = find_over(store, task, options.names, options.probes)
-        subjects.append(_Subject(options.method or "exact", (), (), named))
+    alike: dict[tuple, list[Signal]] = {}
+    for signal in find_over(store, task, options.names, options.probes):
+        alike.setdefault((frozenset(signal.trainings), signal.is_cross_fitted), []).append(signal)
+    subjects += [_Subject(options.method or "exact", (), (), named) for named in alike.values()]
     receivers = find_into(store, task, options.into, options.probes)
-    return [replace(subject, receivers=receivers) for subject in subjects]
+    queries = filter(is_query, options.into)
+    choices = tuple(own for query in queries for own in choices_behind(store, task.corpus, query))
+    return [replace(subject, receivers=receivers, choices=choices) for subject in subjects]
 
 
 def _require_fit(subject: _Subject, metric: Metric, options: PatchOptions) -> None:
@@ -202,8 +255,12 @@ def _run(
     metric: Metric,
     places: Sequence[Place],
     given: tuple[Edit, ...],
+    rules: dict,
 ) -> Run:
-    """Run one sweep and its check, or find the stored run that has done so."""
+    """Run one sweep and its check, or find the stored run that has done so.
+
+    `rules` is what `resolved` says of it.
+    """
     config, receivers = task.model_config, subject.receivers
     into = into_in_words(task, receivers) if receivers else None
 
@@ -250,12 +307,14 @@ def _run(
         given=in_words(given) or None,
         edits=[edit.spec for edit in given],
     )
+    if rules:
+        spec[RESOLVED] = rules
     for receiver in receivers:
         if isinstance(receiver, Signal):
             spec["subspace"] = receiver.meaning
     inputs = inputs_of(task, given) | {f"source {run.id}": run for run in subject.sources}
     cost = partial(_cost, task, options, subject, len(places))
-    return ensure(store, PATCH, spec, inputs, build, config.checkpoint.defines, cost)
+    return ensure(store, PATCH, spec, inputs, build, defines_of(task, [metric]), cost)
 
 
 def _cost(task: Task, options: PatchOptions, subject: _Subject, places: int) -> Cost:

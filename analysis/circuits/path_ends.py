@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from analysis.interventions.graph import Graph
 from analysis.interventions.names import find_names, find_receivers
 from analysis.interventions.paths import Receiver, SubspaceEdge, is_in_residual, receivers_after
-from analysis.signals.finding import listed_names
+from analysis.signals.finding import listed_names, with_choices
 from analysis.signals.signal import Signal
 from analysis.tasks.task import Task
 from store.errors import UserError
@@ -25,8 +25,7 @@ def find_into(
     names = listed_names(store, task.corpus, typed)
     if not any("@" in name for name in names):
         return tuple(sorted({target for name in names for target in find_receivers(graph, name)}))
-    signals = find_names(store, task.corpus, task.model_config, names[:1], probes)
-    if len(names) > 1 or len(signals) > 1:
+    if len(names) > 1 or len(signals := find_names(store, task, names, probes)) > 1:
         raise UserError("--into takes one direction or subspace at one depth. Give it alone.")
     return (_in_residual(signals[0]),)
 
@@ -42,18 +41,20 @@ def find_over(store: Folder, task: Task, typed: Sequence[str], probes: str | Non
 
     Such a name stands for the edges from a direction or subspace to each of the later inputs.
     """
-    config = task.model_config
-    names = listed_names(store, task.corpus, typed)
-    plain = [name for name in names if not _FROM_SUBSPACE.fullmatch(name)]
-    signals = find_names(store, task.corpus, config, plain, probes) if plain else []
-    receivers_by_source: dict[str, list[str]] = {}
-    for matched in filter(None, map(_FROM_SUBSPACE.fullmatch, names)):
-        receivers_by_source.setdefault(matched[1], []).append(matched[2])
-    for source, receivers in receivers_by_source.items():
-        for sender in map(_in_residual, find_names(store, task.corpus, config, [source], probes)):
-            for name in receivers:
-                signals += _edges(Graph.of(config), sender, name)
-    return sorted({signal.name: signal for signal in signals}.values(), key=lambda own: own.name)
+
+    def resolve(names: list[str]) -> list[Signal]:
+        plain = [name for name in names if not _FROM_SUBSPACE.fullmatch(name)]
+        signals = find_names(store, task, plain, probes)
+        receivers_by_source: dict[str, list[str]] = {}
+        for matched in filter(None, map(_FROM_SUBSPACE.fullmatch, names)):
+            receivers_by_source.setdefault(matched[1], []).append(matched[2])
+        for source, receivers in receivers_by_source.items():
+            for sender in map(_in_residual, find_names(store, task, [source], probes)):
+                for name in receivers:
+                    signals += _edges(Graph.of(task.model_config), sender, name)
+        return signals
+
+    return with_choices(store, task.corpus, typed, resolve)
 
 
 def _edges(graph: Graph, sender: Signal, receivers: str) -> Iterator[SubspaceEdge]:
@@ -65,7 +66,9 @@ def _edges(graph: Graph, sender: Signal, receivers: str) -> Iterator[SubspaceEdg
     for target in targets:
         if target in later:
             name, site = f"{sender.name}->{graph.targets[target]}", graph.reader_of(target).site
-            yield SubspaceEdge(name, site, sender, target, source=sender.source)
+            yield SubspaceEdge(
+                name, site, sender, target, source=sender.source, trainings=sender.trainings
+            )
 
 
 def _in_residual(signal: Signal) -> Signal:

@@ -1,6 +1,5 @@
 """The places at which a sweep patches, one after another: everywhere, a position or a span."""
 
-import logging
 from dataclasses import dataclass
 from functools import partial
 
@@ -14,8 +13,7 @@ from ingest.activations.positions import ALL, Positions, find_positions, of_item
 from ingest.model.engine import batches
 from store.errors import UserError
 from store.folder import Folder
-
-log = logging.getLogger("residb")
+from store.progress import say_once
 
 
 @dataclass(frozen=True)
@@ -99,7 +97,5 @@ def _that_occur(task: Task, places: list[Place], is_paired: bool) -> list[Place]
     if lacking := [
         f"{len(task.rows) - n} lack {p.span}" for p, n in counts.items() if n < len(task.rows)
     ]:
-        log.warning(
-            "Of %d prompts, %s. They are left out there.", len(task.rows), ", ".join(lacking)
-        )
+        say_once(f"Of {len(task.rows)} prompts, {', '.join(lacking)}. They are left out there.")
     return [place for place in places if counts[place]]

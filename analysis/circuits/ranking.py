@@ -9,7 +9,7 @@ from analysis.circuits.options import CircuitOptions
 from analysis.circuits.parts import Parts
 from analysis.circuits.places import changeable
 from analysis.interventions.edits import Ablation
-from analysis.interventions.finding import nonce_for
+from analysis.interventions.finding import defines_of, nonce_for
 from analysis.interventions.graph import Graph
 from analysis.interventions.metrics import Metric, prompts_for
 from analysis.tasks.task import Task
@@ -23,7 +23,11 @@ from store.work import SCRATCH, Shard, Work, ensure
 
 RANKING = Kind(
     "ranking",
-    (ROUNDING, Correction("the embedding was no node, and far from a fifth could be held out")),
+    (
+        ROUNDING,
+        Correction("the embedding was no node, and far from a fifth could be held out"),
+        Correction("it did not record the prompts that it was made from"),
+    ),
 )
 
 
@@ -45,6 +49,7 @@ def ranking(store: Folder, training: Task, metric: Metric, options: CircuitOptio
         ranks = 1 + np.argsort(np.argsort(-strengths, kind="stable"))
         parts = graph.parts(options.level).with_columns(score=scores, rank=ranks)
         work.once("parts", lambda shard: shard.table("circuit_parts", parts.with_row_index("part")))
+        work.once("training", training.write_as_training)
         work.facts |= {"parts": len(parts), "prompts": len(training.rows), "sign": towards_other}
 
     passes = 2 + 3 * (steps or 1) * training.differing_share
@@ -52,7 +57,7 @@ def ranking(store: Folder, training: Task, metric: Metric, options: CircuitOptio
     spec = training.spec | nonce_for([], [metric])
     spec |= {key: getattr(options, key) for key in ("level", "method", "ranking")}
     spec |= {"steps": steps, "metric": metric.spec, "training": digest_of(training.rows)}
-    inputs, defines = {"corpus": training.corpus}, config.checkpoint.defines
+    inputs, defines = {"corpus": training.corpus}, defines_of(training, [metric])
     return ensure(store, RANKING, spec, inputs, build, defines, cost)
 
 

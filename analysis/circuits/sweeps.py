@@ -21,7 +21,7 @@ from analysis.interventions.measuring import INTACT, Condition, measured
 from analysis.interventions.metrics import Metric, prompts_for
 from analysis.interventions.paths import PathPatch, Receiver, SubspaceEdge
 from analysis.interventions.setting import Goal
-from analysis.signals.signal import Signal, Units
+from analysis.signals.signal import Folds, Signal, Units
 from analysis.tasks.documents import Prompts, Role
 from analysis.tasks.task import Task
 from ingest.activations.positions import Positions
@@ -59,6 +59,23 @@ class Sweep:
         """Whether parts are taken from the other text, and not set to their means or only read."""
         return self.task.has_counterfactuals and self.method != "direct"
 
+    @property
+    def is_cross_fitted(self) -> bool:
+        """Whether a part, a receiver or a given edit has a version for each fold."""
+        named = [*(family.named for family in self.parts), *self.receivers, *self.given]
+        return any(own.is_cross_fitted for own in named if isinstance(own, Signal | Edit))
+
+    def without(self, folds: Folds) -> "Sweep":
+        """Return the sweep with the directions that were fitted without these folds."""
+        return replace(
+            self,
+            parts=[Parts.of(own.named.without(folds)) if own.named else own for own in self.parts],
+            receivers=tuple(
+                own.without(folds) if isinstance(own, Signal) else own for own in self.receivers
+            ),
+            given=[edit.without(folds) for edit in self.given],
+        )
+
     @cached_property
     def components(self) -> pl.DataFrame:
         """A row for each part, with the columns component, kind and depth."""
@@ -73,7 +90,8 @@ class Sweep:
         if self.is_patched or self.method == "direct":
             return self
         config = task.model_config
-        sample = self._under_given(sample_of(task))
+        # One fit stands for all folds here, since only the mean of the activations is wanted.
+        sample = self.without((0, 0))._under_given(sample_of(task))
         firsts = Ablation(tuple(_sender(family.signal(0)) for family in self.parts), "mean")
         units = [*dict.fromkeys(firsts.units(config))]
         places = dict.fromkeys(place.mean_at for place in self.places)

@@ -1,6 +1,7 @@
 """Declare a command or an experiment. Its flags, Python method and help all follow from that."""
 
 from collections.abc import Callable, Mapping
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -8,7 +9,8 @@ import polars as pl
 
 from analysis.experiment.figure import Figure
 from analysis.experiment.summaries import summary
-from ingest.model.torch_state import plain_torch
+from ingest.model.options import ModelOptions
+from ingest.model.torch_state import ONE_COMMAND, plain_torch
 from store import catalog
 from store.errors import UserError, require_storable_numbers
 from store.execution import DryRunError, executing
@@ -49,7 +51,8 @@ class Command:
         """What the user gets: for a job, the summary of its runs, or a dry run's estimate."""
         said = SAID.set(set())
         try:
-            with naming_damage(store), plain_torch():
+            turn = ONE_COMMAND if isinstance(options, ModelOptions) else nullcontext()
+            with turn, naming_damage(store), plain_torch():
                 return self._answer(store, options)
         finally:
             SAID.reset(said)

@@ -2,14 +2,16 @@
 
 import re
 from dataclasses import replace
+from functools import partial
 
 import polars as pl
 
 from analysis.generation.options import SteeringOptions
-from analysis.signals.finding import check_widths, find_signals, with_directions
+from analysis.signals.finding import check_widths, find_signals, with_choices, with_directions
 from analysis.signals.signal import Scalar
 from analysis.tasks.options import TaskOptions
 from analysis.tasks.task import Task, find_task
+from ingest.activations.positions import is_query
 from store.errors import UserError
 from store.folder import Folder
 
@@ -20,8 +22,15 @@ TEXT_TOKENS = 32
 def at_each_depth(store: Folder, task: Task, typed: str, probes: str | None) -> list[Scalar]:
     """The directions that a name stands for. One without a depth gets each depth that has it."""
     config, signals, refusals = task.model_config, [], []
-    if "@" in typed or re.match("(neuron|latent|head|mlp|attention|residual):", typed):
-        signals = find_signals(store, task.corpus, config, [typed], probes)
+    if (
+        is_query(typed)
+        or "@" in typed
+        or re.match("(neuron|latent|head|mlp|attention|residual):", typed)
+    ):
+        resolve = partial(find_signals, store, task.corpus, config, probes=probes)
+        signals = sorted(
+            with_choices(store, task.corpus, [typed], resolve), key=lambda s: s.site.depth
+        )
     else:
         for depth in range(config.checkpoint.n_layers + 1):
             try:

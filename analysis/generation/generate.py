@@ -16,24 +16,39 @@ from analysis.interventions.conditions import conditions_of, count_conditions, u
 from analysis.interventions.edits import Edit, Erasure
 from analysis.interventions.finding import (
     Intervention,
-    editable,
+    by_documents,
     edits_of,
     find_interventions,
     inputs_of,
     nonce_for,
+    resolved,
 )
 from analysis.interventions.measuring import INTACT
 from analysis.interventions.requests import Request
-from analysis.tasks.task import Task, find_task
+from analysis.tasks.task import READING, Task, find_task
 from ingest.activations.positions import ALL, REPLY
 from ingest.model.engine.batches import Batch
 from ingest.text.retokenizing import for_each_model
 from store.errors import UserError
 from store.folder import Folder
-from store.kinds import Kind
+from store.kinds import RESOLVED, Correction, Kind
 from store.work import Work, ensure
 
-GENERATION = Kind("generation", latest_by=(), overlapping=False)
+GENERATION = Kind(
+    "generation",
+    (
+        Correction(
+            "probes and queried parts edited the prompts that chose them, and means held the "
+            "answers' tokens",
+            lambda spec: bool(spec["interventions"]),
+        ),
+    ),
+    latest_by=(),
+    subjects=lambda spec: {words: edits for (words, edits), _ in spec["interventions"]},
+    overlapping=False,
+    shown_if_alike_in=(*READING, "new_tokens", "samples", "temperature", "seed"),
+    row_keys=("interventions", "instruction", RESOLVED),
+)
 SHARD_TEXTS = 512
 
 
@@ -42,7 +57,12 @@ def generate(store: Folder, options: GenerateOptions) -> pl.DataFrame:
     task = ready_to_continue(find_task(store, options), options.new_tokens)
     judge = find_judge(options.judge, options.device) if options.judge is not None else None
     interventions = _interventions(store, task, options)
-    task, config = editable(task, edits := edits_of(interventions)), task.model_config
+    groups, edits = by_documents(task, interventions), edits_of(interventions)
+    rules = resolved(task, [scored for scored, _ in groups], edits)
+    config = task.model_config
+    if groups:  # a prompt that no condition may edit is not continued at all
+        wanted = pl.concat(scored.rows["sequence"] for scored, _ in groups)
+        task = replace(task, rows=task.rows.filter(pl.col("sequence").is_in(wanted.implode())))
     sampling = {
         key: getattr(options, key) for key in ("new_tokens", "samples", "temperature", "seed")
     }
@@ -55,13 +75,17 @@ def generate(store: Folder, options: GenerateOptions) -> pl.DataFrame:
     )
 
     def build(work: Work) -> None:
-        conditions, listed = conditions_of(work, task, interventions, options.randoms, options.seed)
-        conditions = [INTACT, *(own for own in conditions if own.control != "refit")]
-        writing = Writing(task.unbatched(), conditions, instruction, **sampling)
-        work.map("generate", writing.write, task.shards(max(1, SHARD_TEXTS // per_prompt)))
         names = [name for name in (INTACT.name, instruction) if name]
-        listed = pl.concat([*(unedited(name, [task.spec, sampling]) for name in names), listed])
-        work.once("conditions", lambda shard: shard.table("generation_conditions", listed))
+        parts, listed = [], [unedited(name, [task.spec, sampling]) for name in names]
+        for scored, own in groups:
+            conditions, named = conditions_of(work, scored, own, options.randoms, options.seed)
+            parts.append((scored.rows["sequence"], [c for c in conditions if c.control != "refit"]))
+            listed.append(named)
+        writing = Writing(task.unbatched(), parts, instruction, **sampling)
+        work.map("generate", writing.write, task.shards(max(1, SHARD_TEXTS // per_prompt)))
+        work.once(
+            "conditions", lambda shard: shard.table("generation_conditions", pl.concat(listed))
+        )
         work.once("clusters", task.write_clusters)
         work.facts |= config.checkpoint.facts
 
@@ -72,6 +96,7 @@ def generate(store: Folder, options: GenerateOptions) -> pl.DataFrame:
     spec = task.spec | sampling | nonce_for(edits, [])
     spec |= {"interventions": [[own.spec, own.norms] for own in interventions]}
     spec |= {"instruction": instruction, "randoms": options.randoms if edits else 0}
+    spec |= {RESOLVED: rules} if rules else {}
     inputs = inputs_of(task, edits)
     runs = [ensure(store, GENERATION, spec, inputs, build, config.checkpoint.defines, cost)]
     if judge:

@@ -17,7 +17,12 @@ from store.kinds import Kind
 from store.run import Run
 from store.work import NONCE, Shard, Work, ensure
 
-JUDGEMENT = Kind("judgement", latest_by=())
+JUDGEMENT = Kind(
+    "judgement",
+    latest_by=(),
+    subjects=lambda _: {},
+    shown_if_alike_in=("judge", "digest", "function"),
+)
 SHARD_TEXTS = 4096
 
 

@@ -14,12 +14,15 @@ from analysis.experiment.summaries import summary
 from analysis.generation.candidates import at_each_depth, neutral_texts
 from analysis.generation.options import SteeringOptions
 from analysis.generation.prompts import instructed, require_room
+from analysis.interventions.cross_fitting import kept_apart
 from analysis.interventions.edits import Addition
-from analysis.interventions.finding import editable, inputs_of, nonce_for
+from analysis.interventions.finding import defines_of, inputs_of, nonce_for, resolved
 from analysis.interventions.lengths import median_norm_at, rounded
 from analysis.interventions.means import sample_of
 from analysis.interventions.measuring import INTACT, Condition, measured
 from analysis.interventions.metrics import NAMED, Metric, find_metrics, prompts_for
+from analysis.samples.holding_out import training_of
+from analysis.signals.finding import with_directions
 from analysis.tasks.grouping import held_out
 from analysis.tasks.task import Task, find_task
 from ingest.activations.positions import ALL, find_positions
@@ -27,12 +30,17 @@ from ingest.activations.sequences import digest_of
 from ingest.text.retokenizing import for_each_model
 from store.errors import UserError
 from store.folder import Folder
-from store.kinds import Kind
+from store.kinds import RESOLVED, Correction, Kind
 from store.work import Shard, Work, ensure
 
 log = logging.getLogger("residb")
 
-STEERING = Kind("steering", latest_by=("direction", "metric"), overlapping=False)
+STEERING = Kind(
+    "steering",
+    (Correction("a probe was fitted on the held-out prompts, and norms held the answers' tokens"),),
+    latest_by=("direction", "metric"),
+    overlapping=False,
+)
 SHARES = (-1 / 2, -1 / 4, -1 / 8, -1 / 16, 1 / 16, 1 / 8, 1 / 4, 1 / 2)
 """The usual norms, as shares of a depth's median norm."""
 
@@ -45,11 +53,18 @@ def steering(store: Folder, options: SteeringOptions) -> pl.DataFrame:
         raise UserError(f"More {metric.name} is no aim of steering. Use margin, prob or loss.")
     at = find_positions(store, task.corpus, options.at) if options.at else ALL
     signals = at_each_depth(store, task, options.direction, options.probes)
-    additions = [Addition.of([signal], None, at, config) for signal in signals]
-    task = editable(task, additions)
+    trainings = [
+        own for signal in signals for own in (*signal.trainings, *training_of(store, signal.source))
+    ]
+    whole, task = task, task.unseen_by(trainings).having([at])
     training, test = (
         replace(task, rows=r) for r in held_out(store, task.corpus, task.rows, options)
     )
+    # A label's probe is fitted again without the held-out prompts, which form fold 0.
+    sides = pl.concat([test.rows.with_columns(fold=0), training.rows.with_columns(fold=1)])
+    apart = kept_apart(store, replace(task, rows=sides), signals, folds=1)
+    refitted = with_directions([signal.without((0, 0)) for signal in apart])
+    additions = [Addition.of([signal], None, at, config) for signal in refitted]
     choosing, reporting = neutral_texts(store, task, options)
     if options.versus_prompt:
         require_room(instructed(test, options.versus_prompt), 1)
@@ -86,6 +101,7 @@ def steering(store: Folder, options: SteeringOptions) -> pl.DataFrame:
         choice |= {"depths": len({own.addition for own in within}), "aim": aim_of(metric)}
         work.once("choice", lambda shard: shard.table("steering_choices", pl.DataFrame([choice])))
         work.once("clusters", test.write_clusters)
+        work.once("training", training.write_as_training)
         work.facts |= config.checkpoint.facts
 
     trials = len(additions) * len(options.norms or SHARES)
@@ -96,7 +112,7 @@ def steering(store: Folder, options: SteeringOptions) -> pl.DataFrame:
         | nonce_for([], [metric])
         | {
             "direction": options.direction,
-            "additions": [addition.spec for addition in additions],
+            "additions": [Addition.of([signal], None, at, config).spec for signal in signals],
             "metric": metric.name,
             "function": metric.function,
             "sides": [digest_of(side.rows) for side in (training, test, choosing, reporting)],
@@ -104,9 +120,11 @@ def steering(store: Folder, options: SteeringOptions) -> pl.DataFrame:
     )
     saved = ("norms", "max_kl", "neutral_tokens", "versus_prompt", "randoms", "seed")
     spec |= {key: getattr(options, key) for key in saved}
+    if rules := resolved(whole, [test], [*signals, *apart]):
+        spec[RESOLVED] = rules
     inputs = inputs_of(task, additions) | {"neutral": choosing.corpus}
     table = summary(
-        store, ensure(store, STEERING, spec, inputs, build, config.checkpoint.defines, cost)
+        store, ensure(store, STEERING, spec, inputs, build, defines_of(task, [metric]), cost)
     )
     if table.filter(control="none")["norm"].has_nulls():
         log.warning(

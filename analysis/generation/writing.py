@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from analysis.interventions.measuring import Condition, measured
+from analysis.interventions.measuring import Condition, Scored, by_conditions, by_fold, measured
 from analysis.interventions.metrics import TOKEN_LOSS
 from analysis.tasks.documents import Documents, Tokens
 from analysis.tasks.task import Task
@@ -23,7 +23,7 @@ _COLUMNS = {"document": int, "condition": str, "control": str, "draw": int, "sam
 @dataclass(frozen=True)
 class Writing:
     task: Task
-    conditions: Sequence[Condition]
+    edited: Scored
     instruction: str | None
     """The name of the condition that reads the column `INSTRUCTED`, if there is one."""
     new_tokens: int
@@ -33,7 +33,11 @@ class Writing:
 
     def write(self, shard: Shard, rows: pl.DataFrame) -> None:
         table = Vocabulary(self.task.corpus.spec["model"]).table()
-        parts = [self._continued(rows, "prompt", self.conditions, table)]
+        parts = [
+            self._continued(alike.filter(mask), "prompt", of_fold, table)
+            for alike, conditions in by_conditions(rows, self.edited)
+            for mask, of_fold in by_fold(alike, conditions)
+        ]
         if self.instruction:
             parts.append(self._continued(rows, INSTRUCTED, [Condition(self.instruction)], table))
         written = pl.concat(parts).sort(*_COLUMNS)

@@ -14,7 +14,7 @@ from analysis.interchange.places import Place, find_places
 from analysis.interchange.subspaces import Arm, arms_of, find_subspaces
 from analysis.interchange.variable import with_label
 from analysis.interventions.edits import Ablation
-from analysis.interventions.finding import nonce_for
+from analysis.interventions.finding import defines_of, nonce_for
 from analysis.interventions.measuring import INTACT, Condition, measured
 from analysis.interventions.metrics import NAMED, Metric, find_metrics, prompts_for
 from analysis.interventions.options import warn_of_few_randoms
@@ -25,7 +25,7 @@ from ingest.activations.sequences import digest_of
 from ingest.text.retokenizing import for_each_model
 from store.errors import UserError
 from store.folder import Folder
-from store.kinds import Kind
+from store.kinds import RESOLVED, Correction, Kind
 from store.run import Run
 from store.work import Shard, Work, ensure
 
@@ -33,7 +33,15 @@ log = logging.getLogger("residb")
 
 INTERCHANGE = Kind(
     "interchange",
+    (
+        Correction(
+            "accuracy and flipped set the sum of the answers against one foil, and queried places "
+            "were scored on the prompts that chose them"
+        ),
+    ),
     latest_by=(),
+    subjects=lambda spec: {spec.get(RESOLVED, {}).get("label"): None},
+    row_keys=("metrics",),
     overlapping=False,
     shown_if_alike_in=("bos", "dtype", "group_by", "test"),
 )
@@ -49,9 +57,10 @@ def interchange(store: Folder, options: InterchangeOptions) -> pl.DataFrame:
     metrics, places = find_metrics(store, task, options.metric), find_places(store, task, options)
     task = task.having([place.at for place in places], is_paired=True)
     if options.label:
-        task = with_label(store, task, options.label)
+        task = with_label(store, task, options.label, options.probes)
     sides = held_out(store, task.corpus, task.rows, options)
     training, test = (replace(task, rows=rows) for rows in sides)
+    test = test.unseen_by([own for place in places for own in place.component.trainings])
     warn_of_few_randoms(options.randoms)
     arms = arms_of(training, test, options)
     found, config = find_subspaces(store, arms, places, options), task.model_config
@@ -72,7 +81,10 @@ def interchange(store: Folder, options: InterchangeOptions) -> pl.DataFrame:
     cost = config.cost(test.tokens * conditions / 4, config.checkpoint.n_layers)
     spec = task.spec | nonce_for([], metrics)
     spec |= {"test": digest_of(test.rows), "metrics": [metric.spec for metric in metrics]}
-    table = summary(store, ensure(store, INTERCHANGE, spec, {"subspaces": found}, build, cost=cost))
+    spec[RESOLVED] = {"label": options.label, "in_sample": test.is_in_sample}
+    defines = defines_of(task, metrics)
+    run = ensure(store, INTERCHANGE, spec, {"subspaces": found}, build, defines, cost)
+    table = summary(store, run)
     strongest = table.filter(method="das", control="none")["span", "component"].rows()[:1]
     for place in places:
         if (place.at.words, place.component.name) in strongest:
@@ -152,6 +164,7 @@ def _swapping(place: Place, basis: np.ndarray | None) -> tuple[Ablation, ...]:
 
 
 def _table(rows: pl.DataFrame) -> pl.DataFrame:
+    rows = rows.drop("label")
     return rows.drop("metric") if (rows["metric"] == "margin").all() else rows
 
 

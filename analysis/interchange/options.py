@@ -7,11 +7,12 @@ from analysis.experiment.controls import chosen_controls
 from analysis.interventions.options import MetricOptions, Names, require_randoms
 from analysis.tasks.options import HeldOutOptions
 from ingest.activations.positions import is_query
-from store.errors import UserError, require_at_least, unknown
+from store.errors import UserError, require_at_least, require_at_most, unknown
 from store.flags import Commas
 
 METHODS = ("whole", "das", "probe", "mean", "random")
 OF_A_LABEL = ("probe", "mean")
+MOST_STEPS = 100_000
 CONTROLS = ("random-weights",)
 
 
@@ -41,15 +42,18 @@ class InterchangeOptions(HeldOutOptions, MetricOptions, _Label):
     controls: Annotated[tuple[str, ...], Commas] = ()
     """random-weights repeats the experiment in a freshly initialised model."""
     steps: int = 100
-    """Training steps of das."""
+    """Training steps of das, up to 100,000."""
     batch: int = 4
     """Prompts in each of those."""
     rate: float = 5e-3
     """Adam's highest learning rate."""
+    probes: str | None = None
+    """The id of the run to take the label's definition from."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
         require_at_least(1, rank=self.rank, steps=self.steps, batch=self.batch)
+        require_at_most(MOST_STEPS, steps=self.steps)
         require_randoms(self.randoms, 1)
         chosen_controls(self.controls, CONTROLS)
         if not 0 < self.rate < float("inf"):

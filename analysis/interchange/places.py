@@ -7,7 +7,7 @@ import polars as pl
 
 from analysis.interchange.options import InterchangeOptions
 from analysis.interventions.names import find_names
-from analysis.signals.signal import Signal
+from analysis.signals.signal import Signal, in_all_heads
 from analysis.tasks.task import Task
 from ingest.activations.positions import Positions, of_items, span_names
 from store.errors import UserError
@@ -27,11 +27,13 @@ class Place:
         """That of its trained subspace in every command, such as das:gap.last@3."""
         return f"das:{self.at.words}@{self.component.name.removeprefix('residual:')}"
 
+    def name_for(self, method: str, label: str | None) -> str:
+        """Name the subspace that a method finds here, as in class-mean:number:last@3."""
+        return self.name if method == "das" else f"class-{method}:{label}:{self.name[4:]}"
+
     def widened(self, basis: np.ndarray) -> np.ndarray:
         """[rank, width] in the coordinates of the whole site, which a head shares with others."""
-        if (head := self.component.site.head) is None:
-            return basis
-        return np.kron(np.eye(self.heads, dtype=np.float32)[head], basis)
+        return in_all_heads(self.component.site, basis, self.heads)
 
     def random_basis(self, rank: int, seed: int, purpose: str) -> np.ndarray:
         """Orthonormal rows [rank, width], which do not depend on what else is swapped."""
@@ -43,7 +45,7 @@ def find_places(store: Folder, task: Task, options: InterchangeOptions) -> list[
     config, checkpoint = task.model_config, task.model_config.checkpoint
     depths = options.depths or (() if options.over else range(1, checkpoint.n_layers + 1))
     names = [*(f"residual:{depth}" for depth in depths), *options.over]
-    components = find_names(store, task.corpus, config, names)
+    components = find_names(store, task, names)
     for component in components:
         if component.kind not in ("residual", "head", "mlp", "attention"):
             raise UserError(f"--over takes heads, MLPs and attention layers, not {component.name}.")

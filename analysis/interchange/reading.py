@@ -8,8 +8,8 @@ import polars as pl
 
 from analysis.interchange.places import Place
 from analysis.methods.probes import Probe, TrainingSet, class_means, probe_methods
+from analysis.samples.holding_out import folds_of
 from analysis.tasks.documents import Prompts, Role
-from analysis.tasks.grouping import folds_of
 from analysis.tasks.task import Task
 from ingest.model.engine.readouts import activation
 from ingest.model.language_model import INTACT
@@ -51,7 +51,7 @@ def fit_probe(x: np.ndarray, rows: pl.DataFrame, classes: list[str]) -> Probe:
     """The linear probe of `probe-labels`, whose penalty is chosen on folds of these prompts."""
     if len(classes) < 2:
         raise UserError("All the training prompts have one class. Add prompts of another.")
-    folds = folds_of(rows, INNER_FOLDS)
+    folds = folds_of(rows["turn"].to_numpy(), INNER_FOLDS)
     held_out = folds == np.unique(folds)[:, None]
     fitted = TrainingSet(x, class_numbers(rows, classes), None, len(classes), held_out)
     return probe_methods()["linear"].fit(fitted)

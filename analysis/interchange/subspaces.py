@@ -22,6 +22,9 @@ from store.shard import SCRATCH
 from store.vectors import vector_column
 from store.work import Shard, Work, ensure
 
+NAMED_METHODS = {"das", "probe", "mean"}
+"""The methods whose subspaces are stored under names."""
+
 
 @dataclass(frozen=True)
 class Arm:
@@ -59,8 +62,7 @@ def find_subspaces(
 
     def build(work: Work) -> None:
         work.map("subspaces", partial(_find, places, options), arms)
-        trained_on = task.rows.select("document")
-        work.once("documents", lambda shard: shard.table("fitted_documents", trained_on))
+        work.once("documents", task.write_as_training)
         work.facts |= config.checkpoint.facts
 
     prompts = options.steps * options.batch * len(arms) if "das" in methods else 0
@@ -101,8 +103,8 @@ def _find(places: Sequence[Place], options: InterchangeOptions, shard: Shard, ar
     if arm.control != "arbitrary":  # no other subspace depends on the answers
         found |= _read(arm.training, places, options, found)
     shard.file(arm.file, save({key: np.ascontiguousarray(x) for key, x in found.items()}))
-    if arm.control == "none" and "das" in options.chosen_methods:
-        _publish(shard, places, [found[f"das {place.name}"] for place in places])
+    if arm.control == "none":
+        _publish(shard, places, options, found)
 
 
 def _read(
@@ -124,27 +126,29 @@ def _read(
             own["weights"], own["bias"] = probe.w, np.array(probe.b, np.float32).reshape(-1)
             own["probe"] = reading.probe_basis(probe, options.rank)
             own["mean"] = reading.mean_basis(x, y, options.rank)
-            if "das" in own:
-                towards_last = own["das"] @ (x[y == y.max()].mean(0) - x.mean(0))
-                own["das"] *= np.where(towards_last < 0, -1, 1)[:, None]
+            for method in own.keys() & NAMED_METHODS:
+                towards_last = own[method] @ (x[y == y.max()].mean(0) - x.mean(0))
+                own[method] *= np.where(towards_last < 0, -1, 1)[:, None]
         found |= {f"{method} {place.name}": array for method, array in own.items()}
     return found
 
 
-def _publish(shard: Shard, places: Sequence[Place], bases: Sequence[np.ndarray]) -> None:
-    """Store the trained subspaces as directions, with one row for each of their axes."""
-    listed = [
-        {
-            "feature": axis_name(place.name, axis, len(basis)),
-            "subspace": place.name,
-            "site": place.component.site.name,
-            "depth": place.component.site.depth,
-        }
-        for place, basis in zip(places, bases, strict=True)
-        for axis in range(len(basis))
-    ]
-    rows = pl.DataFrame(listed)
-    vectors = np.concatenate([p.widened(basis) for p, basis in zip(places, bases, strict=True)])
+def _publish(
+    shard: Shard, places: Sequence[Place], options: InterchangeOptions, bases: dict[str, np.ndarray]
+) -> None:
+    """Store the subspaces of the named methods as directions, with one row for each axis."""
+    listed, vectors = [], []
+    for method in (method for method in options.chosen_methods if method in NAMED_METHODS):
+        for place in places:
+            name, site = place.name_for(method, options.label), place.component.site
+            basis = bases[f"{method} {place.name}"]
+            for axis, vector in enumerate(place.widened(basis)):
+                listed.append((axis_name(name, axis, len(basis)), name, site.name, site.depth))
+                vectors.append(vector)
+    if not listed:
+        return
+    rows = pl.DataFrame(listed, ["feature", "subspace", "site", "depth"], orient="row")
     shard.table("subspace_axes", rows)
-    columns = {"feature": rows["feature"].to_list(), "kind": ["das"] * len(rows)}
-    shard.vectors("directions", pa.table(columns | {"vector": vector_column(vectors)}))
+    kinds = [name.partition(":")[0] for name in rows["subspace"]]
+    columns = {"feature": rows["feature"].to_list(), "kind": kinds}
+    shard.vectors("directions", pa.table(columns | {"vector": vector_column(np.array(vectors))}))

@@ -5,8 +5,9 @@ from dataclasses import replace
 import numpy as np
 import polars as pl
 
+from analysis.samples.labelled.lookup import find_label
 from analysis.tasks.task import Task
-from ingest.features.labels import has_label, label_values
+from ingest.features.labels import label_values
 from ingest.text.vocabulary import Vocabulary
 from store.errors import UserError
 from store.folder import Folder
@@ -16,9 +17,11 @@ COMMON_WORDS = 2000
 """Unrelated answers are drawn from so many of the vocabulary's first words."""
 
 
-def with_label(store: Folder, task: Task, label: str) -> Task:
+def with_label(store: Folder, task: Task, label: str, probes: str | None) -> Task:
     """Give each prompt its `class`, from a column or from the query that a probe was given."""
-    values = label_values(store, task.corpus, label, _defining_query(store, task, label), {})
+    corpus, options = find_label(store, task.corpus, label, probes)
+    query = options.sql if corpus.id == task.corpus.id else None
+    values = label_values(store, task.corpus, label, query, {})
     if not values.of_documents:
         raise UserError(f"{label!r} labels words. Name a column with one class for each prompt.")
     classes = values.rows.select("document", pl.col("value").str.strip_chars().alias("class"))
@@ -33,20 +36,6 @@ def with_label(store: Folder, task: Task, label: str) -> Task:
             "change it. Name the column in which the two differ."
         )
     return replace(task, rows=rows)
-
-
-def _defining_query(store: Folder, task: Task, label: str) -> str | None:
-    """Find the query with which `probe-labels --sql` defined a label that is no column."""
-    if has_label(store, task.corpus, label):
-        return None
-    runs = [run for run in store.current("labels") if run.corpus == task.corpus.corpus]
-    queries = {run.spec["sql"] for run in runs if run.spec["label"] == label}
-    if len(queries) > 1:
-        raise UserError(
-            f"The label {label!r} was probed with several queries. Probe the one that you mean "
-            "under a new name, and give that."
-        )
-    return queries.pop() if queries else None
 
 
 def _class_of_counterfactuals(rows: pl.DataFrame) -> pl.Series:

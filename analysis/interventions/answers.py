@@ -43,8 +43,8 @@ class Scores:
     """log P(answer). The probability of a list is the sum of its members' probabilities."""
     foil: Tensor
     """log P(foil), summed likewise, or −∞ if there are no foils."""
-    best_foil: Tensor
-    """The log-probability of the likeliest single foil."""
+    lead: Tensor
+    """The log-probability of the likeliest single answer, less that of the likeliest foil."""
     is_greedy: Tensor
     """Whether greedy decoding gives an answer."""
     has_foils: bool
@@ -57,9 +57,8 @@ class Scores:
         """
         answers, foils = members.unbind(-2)
         foil = foils.logsumexp(-1) if has_foils else foils[..., 0]
-        return cls(
-            answers.logsumexp(-1), foil, foils.amax(-1), is_greedy[..., 0, :].any(-1), has_foils
-        )
+        lead = answers.amax(-1) - foils.amax(-1)
+        return cls(answers.logsumexp(-1), foil, lead, is_greedy[..., 0, :].any(-1), has_foils)
 
     @property
     def margin(self) -> Tensor:
@@ -68,8 +67,8 @@ class Scores:
 
     @property
     def is_correct(self) -> Tensor:
-        """Whether the answer beats every foil or, with no foils, is what greedy decoding gives."""
-        return self.answer > self.best_foil if self.has_foils else self.is_greedy
+        """Whether an answer beats every foil or, with no foils, is what greedy decoding gives."""
+        return self.lead > 0 if self.has_foils else self.is_greedy
 
 
 def divergence(intact: Tensor, edited: Tensor) -> Tensor:

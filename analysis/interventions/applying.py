@@ -38,6 +38,7 @@ def engine_edits(
     erasures. Ablations of edges need two kinds: those that change what a receiver reads come before
     all others, and those that record what a sender writes come after them.
     """
+    assert not any(edit.is_cross_fitted for edit in edits), "see by_fold"
     targets: dict[Site, list[tuple[Positions, Target]]] = defaultdict(list)
     erasures: dict[Site, list[tuple[Positions, Erasure]]] = defaultdict(list)
     receiving, additions, later, noting = (list[engine.Edit]() for _ in range(4))
@@ -72,7 +73,7 @@ def engine_edits(
         for together, where in _by_overlap(documents, own)
     ]
     erased = [
-        engine.Edit(site, erasing(together, documents.sequences), where, is_pointwise=True)
+        engine.Edit(site, erasing(together), where, is_pointwise=True)
         for site, own in erasures.items()
         for together, where in _by_overlap(documents, own)
     ]

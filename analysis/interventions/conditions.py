@@ -9,10 +9,18 @@ from analysis.interventions.lengths import BOTH_WAYS
 from analysis.interventions.means import sample_of
 from analysis.interventions.measuring import Condition, with_means
 from analysis.tasks.task import Task
+from ingest.activations.sequences import digest_of
 from store.files import json_digest
 from store.work import Work
 
-LISTED = {"condition": str, "edit": str, "norm": float, "definition": str}
+LISTED = {
+    "condition": str,
+    "edit": str,
+    "norm": float,
+    "definition": str,
+    "noise": str,
+    "in_sample": bool,
+}
 """The columns that describe a condition. Runs that agree in `definition` measured the same
 thing."""
 
@@ -34,19 +42,28 @@ def conditions_of(
         frame that describes the edited conditions with the columns of `LISTED`.
     """
     config, conditions, rows = task.model_config, [], []
+    documents = json_digest([digest_of(task.rows), task.is_in_sample])
     for number, intervention in enumerate(interventions):
-        definition = json_digest([task.spec, intervention.spec, nonce_for(intervention.edits, [])])
-        for name, norm, edits in intervention.at_each_norm(task, work, f"norm{number}"):
+        noise = task.noise_words if intervention.reads_counterfactual else None
+        reading = task.spec if noise else task.spec_without_noise
+        definition = json_digest(
+            [reading, intervention.spec, documents, nonce_for(intervention.edits, [])]
+        )
+        for name, norm, edits in intervention.at_each_norm(
+            task, work, f"norm-{documents}-{number}"
+        ):
             conditions += Condition(name, edits).with_controls(randoms, seed, config)
-            rows.append((name, intervention.words, norm, definition))
+            rows.append((name, intervention.words, norm, definition, noise, task.is_in_sample))
     if conditions:
         conditions = with_means(conditions, sample_of(task), config)
     return conditions, pl.DataFrame(rows, LISTED, orient="row")
 
 
-def unedited(name: str, definition: object) -> pl.DataFrame:
+def unedited(name: str, definition: object, noise: str | None = None) -> pl.DataFrame:
     """Describe a condition that edits no activation, as one row with the columns of `LISTED`."""
-    return pl.DataFrame([(name, None, None, json_digest(definition))], LISTED, orient="row")
+    return pl.DataFrame(
+        [(name, None, None, json_digest(definition), noise, False)], LISTED, orient="row"
+    )
 
 
 def count_conditions(interventions: Sequence[Intervention], randoms: int) -> int:

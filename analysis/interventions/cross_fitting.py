@@ -1,172 +1,172 @@
-"""Erase a label from documents with erasers that were fitted without them.
+"""Fit a label's probe or eraser once for each fold of the scored documents, without that fold.
 
-The documents fall into five folds. Each is edited by the eraser of the other four. Erasers that
-also lack a second fold give the replicates of a jackknife, which puts the fit into the interval.
+Each document is then edited by a fit that never saw it. Fits that also lack a second fold give the
+replicates of a jackknife, which puts the fit into the interval.
 """
 
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from itertools import combinations_with_replacement
+from itertools import combinations_with_replacement, product
 
 import numpy as np
 import polars as pl
 
-from analysis.interventions.edits import Erasure
-from analysis.interventions.label_eraser import labelled_rows
-from analysis.samples.groups import near_copy_links
-from analysis.samples.labelled.dataset import Dataset
-from analysis.tasks.grouping import folds_of
+from analysis.samples.copies import Texts
+from analysis.samples.holding_out import FOLDS, corpus_of, shared_folds, training_of
+from analysis.samples.labelled.dataset import INNER_FOLDS, MANY_ROWS, Dataset
+from analysis.samples.labelled.targets import Target
+from analysis.signals.signal import Folds, Probe, Signal, in_all_heads
 from analysis.tasks.task import Task
-from ingest.activations.pooling import Pooled, pooled
-from ingest.activations.positions import ALL, LAST, Positions, find_positions, tokens_at
-from ingest.model.engine.batches import Batch
+from ingest.activations.capture import stored_activations
 from ingest.model.sites import Site
 from store.errors import UserError
 from store.files import json_digest
 from store.folder import Folder
 from store.kinds import Kind
+from store.run import Run
 from store.work import Shard, ensure
 
-FOLDS, MOST_ROWS = 5, 50_000
-CROSSED_ERASERS = Kind("crossed_erasers")
-_FILE, _FACTORS = "erasers.safetensors", ("left", "right", "bias")
+CROSSED_PROBES = Kind("crossed_probes")
+Arrays = Mapping[str, np.ndarray]
 
 
-def _in_prompt(batch: Batch) -> np.ndarray:
-    """Choose the prompt's own tokens, which leaves out a BOS token and the answers."""
-    return (batch.positions >= 0) & (batch.positions < batch.prompt_lengths[:, None])
+def kept_apart(
+    store: Folder, task: Task, signals: Sequence[Signal], folds: int = FOLDS
+) -> list[Signal]:
+    """Prepare signals to be scored on a task without being scored on their own training texts.
+
+    A label's probe is fitted again for each of the task's first `folds` folds, if it saw any of the
+    task's texts. Any other signal gets its `trainings`, whose texts are then left out.
+    """
+    sources = dict.fromkeys(signal.source for signal in signals)
+    trainings = {run: training_of(store, run) for run in sources}
+    return [
+        _cross_fitted_probe(store, task, signal, folds)
+        if isinstance(signal, Probe) and signal.source and signal.source.kind == "labels"
+        else replace(signal, trainings=signal.trainings + trainings[signal.source])
+        for signal in signals
+    ]
 
 
-def cross_fitted(
+def with_folds(rows: pl.DataFrame, shared: pl.Series, groups: pl.Series) -> pl.DataFrame:
+    """Give each labelled row the fold of `shared_folds`, or else one that its group decides."""
+    rows = rows.with_columns(fold=shared.fill_null((groups % FOLDS).cast(pl.Int64)))
+    return rows.filter(pl.col("fold") >= 0)
+
+
+def fit_without_folds(
     store: Folder,
-    task: Task,
-    name: str,
-    label: str,
-    site: Site,
-    at: Positions | None,
-    probes: str | None,
-) -> Erasure:
-    """Fit a label's erasers at the positions where they will be used, and return the edit.
+    kind: Kind,
+    spec: dict,
+    inputs: Mapping[str, Run],
+    fit: Callable[[list[np.ndarray]], Iterable[Arrays]],
+    rows: pl.DataFrame,
+    folds: int = FOLDS,
+) -> tuple[Run, dict[Folds, Arrays]]:
+    """Fit without each pair of the first few folds, or read the run that has done so.
 
     Args:
-        store: The store, which keeps the erasers as a run.
-        task: The documents that will be edited.
-        name: The edit's name in the views, such as label:number@3.
-        label: The label to erase.
-        site: Where to erase it.
-        at: The positions. By default they are a prompt's last token, all the tokens of a plain
-            text, or the labelled words.
-        probes: The id of the run of probes that defines the label, if the user named one.
+        store: The store, which keeps the fits as a supporting run.
+        kind: The kind of that run.
+        spec: Its spec, but for the rows.
+        inputs: Its inputs.
+        fit: Takes a mask [row] for each fit, and returns each fit's arrays by name.
+        rows: The labelled rows, with the columns sequence, position, value and fold.
+        folds: How many folds are scored.
     """
-    from safetensors.numpy import load_file
+    from safetensors.numpy import load_file, save
 
-    dataset = labelled_rows(store, task.corpus, label, probes)
-    source = dataset.sources[0]
-    at = at or _usual_positions(task, dataset)
-    rows = _at_positions(store, task, dataset, at) if source.of_documents else dataset.rows
-    scored = task.rows.select("sequence", "document", fold=folds_of(task.rows, FOLDS))
-    rows = _with_folds(task, scored, dataset, rows)
-    if len(rows) > MOST_ROWS:
-        rows = rows[np.sort(np.random.default_rng(0).choice(len(rows), MOST_ROWS, replace=False))]
-    if rows["fold"].n_unique() < FOLDS:
-        raise UserError(f"Erasing {label!r} takes {FOLDS} groups of labelled documents. Add some.")
-    is_as_labelled = source.of_documents and at == LAST and source.pooled is None
-    placed = (
-        source if is_as_labelled else replace(source, rows=rows, of_documents=False, pooled=None)
+    file = kind.name.removeprefix("crossed_") + ".safetensors"
+
+    def write(shard: Shard) -> None:
+        pairs = [*combinations_with_replacement(range(folds), 2)]
+        fits = dict(zip(pairs, fit([~np.isin(rows["fold"], pair) for pair in pairs]), strict=True))
+        table = [[fits[min(a, b), max(a, b)] for b in range(folds)] for a in range(folds)]
+        stacked = {
+            key: np.array([[one[key] for one in row] for row in table]) for key in table[0][0]
+        }
+        shard.file(file, save(stacked))
+
+    identity = json_digest(rows.select("sequence", "position", "value", "fold").write_csv())
+    spec = spec | {"rows": identity}
+    run = ensure(store.for_support(), kind, spec, inputs, lambda work: work.once("fit", write))
+    saved = load_file(run.folder / file)
+    pairs = product(range(folds), range(folds))
+    return run, {pair: {key: array[pair] for key, array in saved.items()} for pair in pairs}
+
+
+def _cross_fitted_probe(store: Folder, task: Task, probe: Probe, folds: int) -> Probe:
+    """Give a label's probe its refits, unless none of its training texts is among the task's."""
+    run = probe.source
+    assert run is not None
+    rows = _probed_rows(run)
+    shared = shared_folds(task.texts, Texts(corpus_of(store, run), rows))
+    if not shared.count():
+        return probe
+    rows = with_folds(rows, shared, rows["inner"])
+    fit = partial(_fit_probes, store, run, rows, task.model_config.options.device)
+    spec = {"folds": folds}
+    _, fits = fit_without_folds(store, CROSSED_PROBES, spec, {"probe": run}, fit, rows, folds)
+    column = run.facts["features"].index(probe.name.removeprefix("probe:").rpartition("@")[0])
+    widened = partial(
+        in_all_heads, Site.of(run.spec["site"]), heads=task.model_config.checkpoint.heads
     )
-    vectors = pooled(store, placed, rows, task.model_config, [site.name], "last")
-    identity = rows.select("sequence", "position", "value", "fold").write_csv()
-    spec = {"site": site.name, "rows": json_digest(identity)}
-    fit = partial(_fit, task, replace(dataset, rows=rows), vectors, site, name)
-    run = ensure(
-        store, CROSSED_ERASERS, spec, {"pooled": vectors.run}, lambda w: w.once("fit", fit)
-    )
-
-    saved = load_file(run.folder / _FILE)
-    left, right, bias = (saved[factor] for factor in _FACTORS)
-    own = np.arange(FOLDS)
-    if at == ALL and task.has_prompts:  # neither a BOS token nor an answer was fitted on
-        at = replace(at, rule=_in_prompt, needs_equal_lengths=False)
-    return Erasure(
-        name,
-        site,
-        (left[own, own], right[own, own], bias[own, own]),
-        run.id,
-        run,
-        dict(scored["sequence", "fold"].rows()),
-        tuple(zip(left, right, bias, strict=True)),
-        at=at,
-    )
+    refits = {
+        pair: probe.with_weights(
+            widened(arrays["vectors"][column]), float(arrays["biases"][column])
+        )
+        for pair, arrays in fits.items()
+    }
+    if not all(refit.vector.any() for refit in refits.values()):
+        raise _too_few(run)
+    return replace(probe, refits=refits)
 
 
-def _usual_positions(task: Task, dataset: Dataset) -> Positions:
-    """Choose where to erase a label if the user does not say."""
-    (source,) = dataset.sources
-    if source.of_documents:
-        return LAST if task.has_answers and task.has_prompts else ALL
-    if source.corpus.id != task.corpus.id:
-        return ALL
-    stretches = dataset.rows.select("sequence", start="position", stop=pl.col("position") + 1)
-    return Positions("the labelled positions", None, stretches.cast(pl.Int64))
+def _probed_rows(run: Run) -> pl.DataFrame:
+    """Read the rows that a label's probe was fitted on. `inner` is the fold that they had there."""
+    is_split = run.spec.get("split_column") or run.spec.get("test_on")
+    if is_split and not run.paths("fitted_rows"):
+        raise UserError(
+            f"Run {run.id} did not record its training rows, so they cannot be kept apart from "
+            "these texts. Repeat its `residb probe-labels`."
+        )
+    rows = run.read("fitted_rows" if is_split else "label_predictions")
+    rows = rows.filter(pl.col("seed") == pl.min("seed")).sort("sequence", "position")
+    return rows.select("document", "sequence", "position", value="truth", inner="fold")
 
 
-def _at_positions(store: Folder, task: Task, dataset: Dataset, at: Positions) -> pl.DataFrame:
-    """Repeat each labelled document's row for each of its tokens among the positions `at`."""
-    corpus = dataset.sources[0].corpus
-    if corpus.id != task.corpus.id and at.stretches is not None:
-        if not at.items:  # a query names positions of the scored corpus alone
-            return dataset.rows
-        at = find_positions(store, corpus, at.words)
-    positions = tokens_at(corpus, at)
-    rows = dataset.rows.drop("position").join(positions.cast({"position": pl.Int32}), "sequence")
-    return rows.sort("sequence", "position")
-
-
-def _with_folds(
-    task: Task, scored: pl.DataFrame, dataset: Dataset, rows: pl.DataFrame
-) -> pl.DataFrame:
-    """Give each labelled row a fold.
-
-    If the row's document or a near copy of it is scored, the row takes that document's fold. So no
-    eraser is used on a text that it was fitted on. Other rows are dealt out by their groups.
-    """
-    corpus = dataset.sources[0].corpus
-    links = near_copy_links([task.corpus, corpus], [scored["document"], rows["document"]])
-    by_link = links.filter(source=0).join(scored, "document").group_by("link").agg(pl.min("fold"))
-    folds = dict(links.filter(source=1).join(by_link, "link")["document", "fold"].rows())
-    if corpus.id == task.corpus.id:
-        folds |= dict(scored["document", "fold"].rows())
-    known = pl.col("document").replace_strict(folds, default=None, return_dtype=pl.Int64)
-    return rows.with_columns(fold=pl.coalesce(known, (pl.col("group") % FOLDS).cast(pl.Int64)))
-
-
-def _fit(
-    task: Task, dataset: Dataset, vectors: Pooled, site: Site, name: str, shard: Shard
-) -> None:
-    """Fit an eraser without each pair of folds, and save each factor as [fold, fold, ...].
-
-    The erasers on the diagonal lack only one fold.
-    """
-    from safetensors.numpy import save
-
-    from analysis.methods.erasers import IncompleteErasureError, fit_concept_eraser
+def _fit_probes(
+    store: Folder, run: Run, rows: pl.DataFrame, devices: str | None, masks: list[np.ndarray]
+) -> list[Arrays]:
+    """Fit the run's probe, with its own settings, on each of several parts of its rows."""
+    from analysis.methods.probe_methods.sparse import method_named
+    from analysis.methods.probes import Fold
     from ingest.model.device import find_device
 
-    x = vectors.at(site.name)
-    folds = dataset.rows["fold"].to_numpy()
-    device = find_device(task.model_config.options.device)
-    erasers = {}
-    for pair in combinations_with_replacement(range(FOLDS), 2):
-        fitted = ~np.isin(folds, pair)
-        try:
-            eraser, _ = fit_concept_eraser(x[fitted], dataset.concept[fitted], device)
-        except IncompleteErasureError as error:
-            raise UserError(
-                f"The eraser of {name} failed its check: {error}. Try another depth."
-            ) from error
-        erasers[pair] = erasers[pair[::-1]] = [part.numpy() for part in vars(eraser).values()]
-    factors = {
-        factor: np.array([[erasers[a, b][n] for b in range(FOLDS)] for a in range(FOLDS)])
-        for n, factor in enumerate(_FACTORS)
-    }
-    shard.file(_FILE, save(factors))
+    vectors = stored_activations(store.get(run.inputs["none 0"]), run.spec["site"])
+    stored = pl.DataFrame(vectors.read(vectors=False))
+    offsets = rows.join(stored, ["sequence", "position"], maintain_order="left")["row"]
+    x = vectors.take(offsets.to_numpy().astype(np.int64))
+    labelled = rows.with_columns(group="inner", side=pl.lit(None, pl.String))
+    dataset = Dataset([], labelled, Target(tuple(run.spec["classes"])), FOLDS)
+    usable = dataset.usual(x) if run.spec.get("drop_outliers") else True
+    inner, parts = rows["inner"].to_numpy() % INNER_FOLDS, []
+    for used in (mask & usable for mask in masks):
+        present = np.unique(inner[used])
+        if min(len(present), len(np.unique(dataset.y[used]))) < 2:
+            raise _too_few(run)
+        tried = present[:1] if used.sum() >= MANY_ROWS else present
+        parts.append(Fold(used, used & (inner == tried[:, None])))
+    whole = dataset.training_set(0, x, np.arange(len(rows)), find_device(devices))
+    return [
+        {"vectors": np.atleast_2d(probe.w.T), "biases": np.array(probe.b, float, ndmin=1)}
+        for probe in method_named(run.spec["method"], run.spec["k"]).fit_each(whole, parts)
+    ]
+
+
+def _too_few(run: Run) -> UserError:
+    return UserError(
+        f"The probe of {run.spec['label']!r} saw these texts, and has too few others to be fitted "
+        "without them. Label more documents, or score another corpus."
+    )

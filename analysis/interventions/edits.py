@@ -15,7 +15,8 @@ import numpy as np
 from analysis.interventions.controls import peers_of, random_units
 from analysis.interventions.graph import Edge, Graph
 from analysis.interventions.means import Mean
-from analysis.signals.signal import Residual, Scalar, Signal, Units
+from analysis.samples.holding_out import Training
+from analysis.signals.signal import Folds, Residual, Scalar, Signal, Units
 from ingest.activations.positions import ALL, Positions
 from ingest.model.config import ModelConfig
 from ingest.model.engine.batches import last_onward
@@ -49,6 +50,20 @@ class Edit:
     def sources(self) -> list[Run]:
         """The stored runs that the edit's vectors come from, such as runs of probes."""
         return [signal.source for signal in getattr(self, "signals", ()) if signal.source]
+
+    @property
+    def trainings(self) -> tuple[Training, ...]:
+        """The texts that its parts were fitted or chosen on, and that must not score it."""
+        return tuple(own for signal in getattr(self, "signals", ()) for own in signal.trainings)
+
+    @property
+    def is_cross_fitted(self) -> bool:
+        """Whether it has a version for each fold of the documents, which `without` gives."""
+        return any(signal.is_cross_fitted for signal in getattr(self, "signals", ()))
+
+    def without(self, folds: Folds) -> Self:
+        """Return the edit with the directions or erasers that were fitted without these folds."""
+        return self
 
     @property
     def is_on_residual(self) -> bool:
@@ -119,6 +134,11 @@ class Ablation(Edit):
     @property
     def reads_counterfactual(self) -> bool:
         return self.to == "counterfactual"
+
+    def without(self, folds: Folds) -> Self:
+        signals = tuple(signal.without(folds) for signal in self.signals)
+        turned = {signal.without(folds): units for signal, units in self.turned.items()}
+        return replace(self, signals=signals, turned=turned)
 
     @property
     def nodes(self) -> list[Signal]:
@@ -207,6 +227,10 @@ class Keeping(Ablation):
         return [signal.meaning for signal in self.kept]
 
     @property
+    def trainings(self) -> tuple[Training, ...]:
+        return tuple(own for signal in self.kept for own in signal.trainings)
+
+    @property
     def has_edges(self) -> bool:
         return any(isinstance(signal, Edge) for signal in self.kept)
 
@@ -243,6 +267,8 @@ class Addition(Edit):
     """What the vectors are multiplied by. None until a default has been chosen."""
     signals: tuple[Scalar, ...] = ()
     """The signals whose directions the vectors are, if they have names."""
+    is_random: bool = False
+    """Whether it is a control, whose vectors are random ones in place of those."""
 
     @classmethod
     def of(
@@ -252,7 +278,7 @@ class Addition(Edit):
         signals = tuple(signals)
         widths = config.widths([signal.site.name for signal in signals])
         vectors = [(s.site, s.direction(widths[s.site.name])) for s in signals]
-        return cls(tuple((s, v / np.linalg.norm(v)) for s, v in vectors), norm, signals, at=at)
+        return cls(_of_unit_length(vectors), norm, signals, at=at)
 
     @property
     def action(self) -> str:
@@ -267,9 +293,32 @@ class Addition(Edit):
         """Draw additions of random directions, at the same sites and with the same norm."""
         units = random_units(self.signals, count, seed, config)
         return [
-            replace(self, vectors=tuple((s.site, units[s][n, 0]) for s in self.signals))
+            replace(
+                self, vectors=tuple((s.site, units[s][n, 0]) for s in self.signals), is_random=True
+            )
             for n in range(count)
         ]
+
+    def without(self, folds: Folds) -> Self:
+        signals = tuple(signal.without(folds) for signal in self.signals)
+        if self.is_random or not self.is_cross_fitted:
+            return replace(self, signals=signals)
+        directions = [
+            (s.site, s.direction(len(v))) for s, (_, v) in zip(signals, self.vectors, strict=True)
+        ]
+        return replace(self, vectors=_of_unit_length(directions), signals=signals)
+
+
+def _of_unit_length(
+    vectors: Iterable[tuple[Site, np.ndarray]],
+) -> tuple[tuple[Site, np.ndarray], ...]:
+    return tuple((site, vector / np.linalg.norm(vector)) for site, vector in vectors)
+
+
+def factors_of(eraser: Any) -> dict[str, np.ndarray]:
+    """Turn a `LeaceEraser` of the library concept-erasure into the `factors` of an `Erasure`."""
+    arrays = (part.numpy() for part in vars(eraser).values())
+    return dict(zip(("left", "right", "bias"), arrays, strict=True))
 
 
 @dataclass(frozen=True, eq=False)
@@ -278,18 +327,14 @@ class Erasure(Edit):
 
     name: str
     site: Site
-    factors: tuple[np.ndarray, np.ndarray, np.ndarray]
-    """The arrays left [eraser, width, rank], right [eraser, rank, width] and bias [eraser, width].
-    There is an eraser for each fold, or else only one."""
+    factors: Mapping[str, np.ndarray]
+    """The arrays left [width, rank], right [rank, width] and bias [width]."""
     digest: str = ""
-    """Identifies the rows that the erasers were fitted on."""
+    """Identifies the rows that the eraser was fitted on."""
     source: Run | None = None
-    folds: Mapping[int, int] | None = None
-    """For each sequence, the number of the eraser that was fitted without it. It is None if there
-    is only one eraser."""
-    refits: tuple[tuple[np.ndarray, np.ndarray, np.ndarray], ...] = ()
-    """For each fold, the factors of erasers that were also fitted without that fold. They give the
-    replicates of the jackknife."""
+    refits: Mapping[Folds, Mapping[str, np.ndarray]] | None = None
+    """If it is cross-fitted, the factors as they were fitted without each pair of folds."""
+    trainings: tuple[Training, ...] = ()
     turned: np.ndarray | None = None
     """In a control, random vectors [rank, width]. The activation then moves as far as the eraser
     would move it, but within their span."""
@@ -297,8 +342,7 @@ class Erasure(Edit):
     @classmethod
     def of(cls, name: str, site: Site, eraser: Any, **more: Any) -> Self:
         """Build the edit from a `LeaceEraser` of the library concept-erasure."""
-        left, right, bias = (part.numpy()[None] for part in vars(eraser).values())
-        return cls(name, site, (left, right, bias), **more)
+        return cls(name, site, factors_of(eraser), **more)
 
     @property
     def action(self) -> str:
@@ -312,10 +356,17 @@ class Erasure(Edit):
     def sources(self) -> list[Run]:
         return [self.source] if self.source else []
 
+    @property
+    def is_cross_fitted(self) -> bool:
+        return bool(self.refits)
+
+    def without(self, folds: Folds) -> Self:
+        return replace(self, factors=self.refits[folds], refits=None) if self.refits else self
+
     def controls(self, count: int, seed: int, config: ModelConfig) -> list[Self]:
         """Draw edits that move each activation as far as the eraser does, in a random subspace."""
         rng = np.random.default_rng([seed, *self.name.encode()])
-        shape = self.factors[1].shape[1:]
+        shape = self.factors["right"].shape
         return [replace(self, turned=rng.standard_normal(shape)) for _ in range(count)]
 
 
@@ -353,6 +404,8 @@ class UserEdit(Edit):
     """The function's name and source code, which the run records."""
     takes_other: bool
     """Whether the function has a parameter `other` for the counterfactual's activations."""
+    takes_rows: bool
+    """Whether it has a parameter `rows` for the document and position of each activation."""
     is_whole: bool
     """Whether the function gets all of one prompt's positions at a time, and so may mix them."""
     turned: np.ndarray | None = None
@@ -366,6 +419,10 @@ class UserEdit(Edit):
     @property
     def meaning(self) -> Any:
         return [self.described, self.is_whole, json_digest(self.signal.meaning)]
+
+    @property
+    def trainings(self) -> tuple[Training, ...]:
+        return self.signal.trainings
 
     @property
     def reads_counterfactual(self) -> bool:

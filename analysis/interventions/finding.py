@@ -8,7 +8,6 @@ from typing import Any
 
 from analysis.directions.erasers import load_eraser
 from analysis.directions.stored_probes import LABEL_PREFIX, find_for_model, label_of
-from analysis.interventions.cross_fitting import cross_fitted
 from analysis.interventions.edits import (
     Ablation,
     Addition,
@@ -20,25 +19,38 @@ from analysis.interventions.edits import (
     in_words,
 )
 from analysis.interventions.functions import describe_function, parameters_of
+from analysis.interventions.label_eraser import cross_fitted_erasure
 from analysis.interventions.lengths import BOTH_WAYS, median_norm_at, rounded
 from analysis.interventions.means import require_several_prompts, sample_of
 from analysis.interventions.metrics import Metric
 from analysis.interventions.names import find_names
 from analysis.interventions.requests import Request
+from analysis.samples.holding_out import training_of
+from analysis.signals import own_vectors
 from analysis.signals.finding import (
     check_widths,
-    listed_names,
     require_editable,
     site_of,
+    with_choices,
     with_directions,
 )
-from analysis.signals.names import expanded, parse
-from analysis.signals.own_vectors import digest_of
-from analysis.signals.signal import Component, Key, Query, Signal, Value, direction_or_subspace
+from analysis.signals.names import parse
+from analysis.signals.signal import (
+    Component,
+    Key,
+    Query,
+    Signal,
+    Value,
+    direction_or_subspace,
+    in_all_heads,
+)
 from analysis.tasks.noise import Noise
 from analysis.tasks.task import Task
 from ingest.activations.positions import ALL, Positions, find_positions, of_items
+from ingest.activations.sequences import digest_of
+from ingest.model.ranges import expanded
 from store.errors import UserError
+from store.files import json_digest
 from store.folder import Folder
 from store.run import Run
 from store.work import NONCE, Work
@@ -66,6 +78,10 @@ class Intervention:
     def spec(self) -> list:
         """The intervention's part of a run's id."""
         return [self.words, [edit.spec for edit in self.edits]]
+
+    @property
+    def reads_counterfactual(self) -> bool:
+        return any(edit.reads_counterfactual for edit in self.edits)
 
     @property
     def swept(self) -> list[Addition]:
@@ -201,14 +217,51 @@ def edits_of(interventions: Sequence[Intervention]) -> list[Edit]:
 def editable(task: Task, edits: Sequence[Edit]) -> Task:
     """Narrow a task to the documents in which these edits can be made and fairly scored.
 
-    A document must have all the positions that the edits need, and none of their subspaces may have
-    been trained on it.
+    A document must have all the positions that the edits need, and nothing in them may have been
+    trained or chosen on it.
     """
-    task = task.without_fitted(source for edit in edits for source in edit.sources)
+    task = task.unseen_by([training for edit in edits for training in edit.trainings])
     keys = [edit.keys for edit in edits if isinstance(edit, Knockout)]
     if paired := [edit.at for edit in edits if edit.reads_counterfactual]:
         task = task.having(paired, is_paired=True)
     return task.having([*(edit.at for edit in edits), *keys])
+
+
+def by_documents(
+    task: Task, interventions: Sequence[Intervention]
+) -> list[tuple[Task, list[Intervention]]]:
+    """Give each intervention the documents that it would have alone, and join those that agree."""
+    by_need: dict[tuple, Task] = {}
+    groups: dict[tuple, tuple[Task, list[Intervention]]] = {}
+    for intervention in interventions:
+        need = tuple(
+            (
+                frozenset(edit.trainings),
+                edit.at,
+                edit.at.needs_equal_lengths,
+                edit.reads_counterfactual,
+                getattr(edit, "keys", None),
+            )
+            for edit in intervention.edits
+        )
+        if need not in by_need:
+            by_need[need] = editable(task, intervention.edits)
+        narrowed = by_need[need]
+        key = digest_of(narrowed.rows), narrowed.is_in_sample
+        groups.setdefault(key, (narrowed, []))[1].append(intervention)
+    return [*groups.values()]
+
+
+def resolved(whole: Task, scored: Sequence[Task], edits: Sequence[Any]) -> dict[str, Any]:
+    """Say what the rules against leaks made of a request, for the key `RESOLVED` of its spec.
+
+    `scored` has the parts of the `whole` task that are measured. The result is empty if none of
+    the edits, signals or sweeps in `edits` was fitted or chosen on any text.
+    """
+    if not any(own.trainings or own.is_cross_fitted for own in edits):
+        return {}
+    folds = json_digest(whole.rows["fold"].to_list())
+    return {"folds": folds, "scored": [[digest_of(own.rows), own.is_in_sample] for own in scored]}
 
 
 def inputs_of(task: Task, edits: Sequence[Edit]) -> dict[str, Run]:
@@ -218,6 +271,12 @@ def inputs_of(task: Task, edits: Sequence[Edit]) -> dict[str, Run]:
     """
     sources = [run for edit in edits for run in edit.sources]
     return {"corpus": task.corpus} | {f"source {run.id}": run for run in sources}
+
+
+def defines_of(task: Task, metrics: Sequence[Metric]) -> dict[str, str]:
+    """List the names that a run gives a meaning: its model's, and those of a user's metrics."""
+    functions = {f"metric:{m.name}": m.function["digest"] for m in metrics if m.function}
+    return task.model_config.checkpoint.defines | functions
 
 
 def nonce_for(edits: Sequence[Edit], metrics: Sequence[Metric]) -> dict[str, Any]:
@@ -244,13 +303,16 @@ def _edits_of(
     """
     config = task.model_config
     if request.kind == "erase":
-        checkpoint = config.checkpoint
-        listed = listed_names(store, task.corpus, request.names)
-        names = {own for text in listed for own in expanded(text, checkpoint.n_layers, 0)}
-        spelled = [_erasure(store, task, name, at, probes) for name in sorted(names)]
-        erasures: list[Edit] = [*{erasure.name: erasure for erasure in spelled}.values()]
+
+        def resolve(listed: list[str]) -> list[Edit]:
+            names = {
+                own for text in listed for own in expanded(text, config.checkpoint.n_layers, 0)
+            }
+            return [_erasure(store, task, name, at, probes) for name in sorted(names)]
+
+        erasures = with_choices(store, task.corpus, request.names, resolve)
         return [[erasure] for erasure in erasures] if request.is_each else [erasures]
-    signals = find_names(store, task.corpus, config, request.names, probes)
+    signals = find_names(store, task, request.names, probes)
     if request.vectors is not None:
         signals = _own_vectors(request, _whole_vectors(signals, "An array"), task)
     groups = [[signal] for signal in signals] if request.is_each else [signals]
@@ -278,11 +340,20 @@ def _edit(
         return [Knockout(signals, keys, at=at)]
     assert request.function is not None
     described = describe_function(request.function)
-    takes_other = bool(parameters_of(request.function, "An edit's function", ["other"], 1))
+    taken = parameters_of(request.function, "An edit's function", ["other", "rows"], 1)
+    takes_other = "other" in taken
     if takes_other and request.is_whole:
         at = replace(at, needs_equal_lengths=True)
     return [
-        UserEdit(signal, request.function, described, takes_other, request.is_whole, at=at)
+        UserEdit(
+            signal,
+            request.function,
+            described,
+            takes_other,
+            "rows" in taken,
+            request.is_whole,
+            at=at,
+        )
         for signal in _whole_vectors(signals, "An edit's function")
     ]
 
@@ -300,16 +371,15 @@ def _own_vectors(request: Request, components: Sequence[Signal], task: Task) -> 
 
     An array for a head has that head's width, and is padded with zeros for the other heads.
     """
-    import numpy as np
 
     config, signals = task.model_config, []
+    digest = own_vectors.digest_of(request.vectors)[:6]
     for component in components:
-        site, vectors = component.site, request.vectors
-        if site.head is not None:
-            heads = config.checkpoint.heads
-            vectors = np.kron(np.eye(heads, dtype=np.float32)[site.head], vectors)
-        name = f"array:{digest_of(request.vectors)[:6]}@{component.name.removeprefix('residual:')}"
-        signals.append(direction_or_subspace(name, site.all_heads, vectors))
+        site = component.site
+        vectors = in_all_heads(site, request.vectors, config.checkpoint.heads)
+        name = f"array:{digest}@{component.name.removeprefix('residual:')}"
+        signal = direction_or_subspace(name, site.all_heads, vectors)
+        signals.append(replace(signal, trainings=component.trainings))
     require_editable(signals)
     check_widths(config, signals)
     return signals
@@ -326,8 +396,16 @@ def _erasure(
     site = site_of(name, config.checkpoint)
     short = name.text.removeprefix("probe:")
     if name.what.startswith(LABEL_PREFIX):
-        return cross_fitted(store.for_support(), task, short, label_of(name.what), site, at, probes)
+        return cross_fitted_erasure(
+            store.for_support(), task, short, label_of(name.what), site, at, probes
+        )
     run = find_for_model(store, config, task.corpus, name.what, site, None, eraser=True)
     return Erasure.of(
-        short, site, load_eraser(run, name.what), digest=run.id, source=run, at=at or ALL
+        short,
+        site,
+        load_eraser(run, name.what),
+        digest=run.id,
+        source=run,
+        trainings=training_of(store, run),
+        at=at or ALL,
     )

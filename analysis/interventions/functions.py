@@ -3,20 +3,27 @@
 from __future__ import annotations
 
 import inspect
+import re
 import textwrap
 from collections.abc import Callable, Sequence
+from types import CodeType
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from store.errors import UserError
+from store.files import json_digest
 
 if TYPE_CHECKING:
     from torch import Tensor
 
 
 def describe_function(function: Callable) -> dict[str, str]:
-    """Return a user's function's name and source, which a run keeps as text."""
+    """Return a user's function's name, its source, and a digest of what it computes.
+
+    The digest covers its code and the values that are bound to it. A lambda is named by its digest,
+    so that two of them are never taken for one.
+    """
     if not callable(function):
         raise UserError(f"A function was expected, not {type(function).__name__}.")
     inner = getattr(function, "func", function)
@@ -24,7 +31,32 @@ def describe_function(function: Callable) -> dict[str, str]:
         source = textwrap.dedent(inspect.getsource(inner))
     except (OSError, TypeError):  # it was typed at a prompt, or is no Python function
         source = repr(function)
-    return {"name": getattr(inner, "__name__", type(inner).__name__).strip("<>"), "source": source}
+    parts: list[Any] = [getattr(function, key, None) for key in ("args", "keywords")]
+    if inspect.isfunction(inner):
+        bound = inspect.getclosurevars(inner)
+        numbers = {k: v for k, v in bound.globals.items() if isinstance(v, int | float | str)}
+        constants = {
+            k: v for k, v in bound.nonlocals.items() if not isinstance(v, list | dict | set)
+        }
+        parts += [
+            _compiled(inner.__code__),
+            inner.__defaults__,
+            inner.__kwdefaults__,
+            numbers,
+            constants,
+        ]
+    else:
+        parts.append(source)
+    digest = json_digest(re.sub(" at 0x[0-9a-f]+", "", repr(parts)))
+    name = getattr(inner, "__name__", type(inner).__name__)
+    name = f"lambda_{digest[:6]}" if name == "<lambda>" else name
+    return {"name": name, "source": source, "digest": digest}
+
+
+def _compiled(code: CodeType) -> list:
+    """List what a function's code does, without the file and the line that it stands in."""
+    constants = [_compiled(own) if isinstance(own, CodeType) else own for own in code.co_consts]
+    return [code.co_code, code.co_names, constants]
 
 
 def parameters_of(

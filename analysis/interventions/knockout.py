@@ -9,11 +9,14 @@ from analysis.tasks.documents import Documents
 from ingest.model.engine import batches
 from ingest.model.engine.edits import Edit
 from ingest.model.engine.passages import Passages
-from ingest.model.engine.readouts import activation
+from ingest.model.engine.readouts import Readout, activation
 from ingest.model.engine.windows import Cells
 from ingest.model.language_model import Model
 from ingest.model.sites import Part, Site
 from store.errors import UserError
+
+MASKED = -1e30
+"""A score below this is one that the model itself masks."""
 
 
 def knockout_edits(model: Model, documents: Documents, knockout: Knockout) -> list[Edit]:
@@ -26,8 +29,10 @@ def knockout_edits(model: Model, documents: Documents, knockout: Knockout) -> li
     batch = batches.Batch(documents.passages, np.arange(len(documents.passages)), model.bos)
     for block in heads:
         _require_scores(model, block)
-    for window in {model.stepper.wiring.attention(block).window for block in heads}:
-        _require_a_key(batch, queries, keys, window, documents)
+    for firsts in {
+        _first_keys(model, block, int(batch.steps[batch.real].max()) + 1) for block in heads
+    }:
+        _require_a_key(batch, queries, keys, firsts, documents)
 
     def barring(block: int) -> Edit:
         """Make the edit that sets the barred scores of one block's heads to −∞."""
@@ -68,21 +73,40 @@ def _require_a_key(
     batch: batches.Batch,
     queries: batches.Positions,
     keys: batches.Positions,
-    window: int | None,
+    firsts: tuple[int, ...],
     documents: Documents,
 ) -> None:
     """Refuse a knockout that would leave some position with nothing to attend to.
 
-    `window` is the size of the model's sliding attention window, if it has one.
+    `firsts` has the first key that each position can see.
     """
-    open_keys = (~batch.mask(keys)).cumsum(1)
-    if window and window < open_keys.shape[1]:
-        open_keys[:, window:] -= open_keys[:, :-window].copy()
+    open_before = np.pad((~batch.mask(keys)).cumsum(1), ((0, 0), (1, 0)))
+    first_keys = np.take(firsts, batch.steps, mode="clip")
+    open_keys = open_before[:, 1:] - np.take_along_axis(open_before, first_keys, axis=1)
     if len(lines := np.nonzero(batch.mask(queries) & (open_keys == 0))[0]):
         raise UserError(
             f"In sequence {documents.sequences[lines[0]]}, a position of --at would have nothing "
             "left to attend to. Narrow --keys or --at."
         )
+
+
+def _first_keys(model: Model, block: int, length: int) -> tuple[int, ...]:
+    """Find the first key that each of so many positions can see, which a sliding window moves.
+
+    Off the fast path this is read from the mask in the block's own scores.
+    """
+    positions = np.arange(length)
+    if model.stepper.usable:
+        window = model.stepper.wiring.attention(block).window or length
+        return tuple((positions - window + 1).clip(0))
+    known = model.bridge.__dict__.setdefault("_first_keys", {})
+    if len(known.get(block, ())) < length:
+        site, rows = Site(block, Part.SCORES, 0), positions[: length - (model.bos is not None)]
+        first_seen = Readout([site], lambda reading: (reading.at(site) > MASKED).int().argmax(-1))
+        text = Passages.of([[int(model.bos == 0)] * len(rows)], (0 * rows, rows))
+        ((firsts,),) = model.collect(text, [[]], [first_seen])
+        known[block] = (0,) * (length - len(rows)) + tuple(firsts.tolist())
+    return known[block][:length]
 
 
 def _require_scores(model: Model, block: int) -> None:

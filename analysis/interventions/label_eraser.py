@@ -1,4 +1,4 @@
-"""A LEACE eraser of a label, fitted on all the rows that have it."""
+"""LEACE erasers of a label: one of all its rows to keep, or one for each fold of a task."""
 
 from dataclasses import dataclass, replace
 from typing import Any
@@ -8,13 +8,18 @@ import polars as pl
 
 from analysis.directions.erasers import eraser_row
 from analysis.directions.stored_probes import LABEL_PREFIX, label_of
-from analysis.samples.labelled.dataset import Dataset, read_dataset
-from analysis.samples.labelled.options import LabelOptions
+from analysis.interventions.cross_fitting import Arrays, fit_without_folds, with_folds
+from analysis.interventions.edits import Erasure, factors_of
+from analysis.samples.copies import Texts
+from analysis.samples.holding_out import FOLDS, shared_folds
+from analysis.samples.labelled.dataset import Dataset
+from analysis.samples.labelled.lookup import labelled_rows
+from analysis.tasks.task import Task
 from ingest.activations.pooling import pooled
-from ingest.features.labels import has_label
+from ingest.activations.positions import ALL, LAST, Positions, find_positions, tokens_at
 from ingest.model.config import ModelConfig
+from ingest.model.engine.batches import Batch
 from ingest.model.sites import Site
-from ingest.text.corpus import find_corpus
 from store.errors import UserError
 from store.files import json_digest
 from store.folder import Folder
@@ -23,6 +28,8 @@ from store.run import Run
 from store.work import Shard, Work, ensure
 
 LABEL_ERASURE = Kind("label_erasure", latest_by=("site",), overlapping=False)
+CROSSED_ERASERS = Kind("crossed_erasers")
+MOST_ROWS = 50_000
 
 
 @dataclass(frozen=True)
@@ -68,40 +75,94 @@ def label_eraser(
     )
 
 
-def labelled_rows(store: Folder, corpus: Run, label: str, probes: str | None) -> Dataset:
-    """Read the rows that have a label.
+def cross_fitted_erasure(
+    store: Folder,
+    task: Task,
+    name: str,
+    label: str,
+    site: Site,
+    at: Positions | None,
+    probes: str | None,
+) -> Erasure:
+    """Fit a label's erasers at the positions where they will be used, and return the edit.
 
-    The label is a column of the corpus, or else the query or column that a probe of that name was
-    fitted on. Only its definition comes from the probe, and none of the probe's settings. If there
-    are several definitions, `probes` must name the run of one.
+    Args:
+        store: The store, which keeps the erasers as a run.
+        task: The documents that will be edited.
+        name: The edit's name in the views, such as label:number@3.
+        label: The label to erase.
+        site: Where to erase it.
+        at: The positions. By default they are a prompt's last token, all the tokens of a plain
+            text, or the labelled words.
+        probes: The id of the run of probes that defines the label, if the user named one.
     """
-    runs = [store.get(probes)] if probes else store.current("labels")
-    runs = [run for run in runs if run.kind == "labels" and run.spec["label"] == label]
-    is_column = not (probes and runs) and has_label(store, corpus, label)
-    own = [run for run in runs if run.corpus == corpus.corpus]
-    if is_column:
-        runs = [run for run in own if run.spec["sql"]]
-    definitions = {
-        (run.corpus, run.spec["sql"]): run for run in (runs if is_column else own or runs)
-    }
-    if len(definitions) + is_column > 1:
-        named = " or ".join(run.id for run in definitions.values())
-        raise UserError(
-            f"The label {label!r} has several definitions. Choose one by the run that probed it, "
-            f"as with --probes {named}."
-        )
-    saved: dict[str, Any] = {}
-    for run in definitions.values():
-        corpus = find_corpus(store, run.corpus)
-        saved = {key: run.spec.get(key) for key in ("sql", "task", "decimal")}
-    options = LabelOptions(label, **saved, drop_rare=True, merge_spellings=True)
+    dataset = labelled_rows(store, task.corpus, label, probes)
+    source = dataset.sources[0]
+    at = at or _usual_positions(task, dataset)
+    rows = _at_positions(store, task, dataset, at) if source.of_documents else dataset.rows
+    shared = shared_folds(task.texts, Texts(source.corpus, rows, source.documents))
+    rows = with_folds(rows, shared, rows["group"])
+    if len(rows) > MOST_ROWS:
+        rows = rows[np.sort(np.random.default_rng(0).choice(len(rows), MOST_ROWS, replace=False))]
+    if rows["fold"].n_unique() < FOLDS:
+        raise UserError(f"Erasing {label!r} takes {FOLDS} groups of labelled documents. Add some.")
+    if not (source.of_documents and at == LAST and source.pooled is None):
+        source = replace(source, rows=rows, of_documents=False, pooled=None)
+    vectors = pooled(store, source, rows, task.model_config, [site.name], "last")
+
+    def fit(masks: list[np.ndarray]) -> list[Arrays]:
+        x, concept = vectors.at(site.name), replace(dataset, rows=rows).concept
+        devices = task.model_config.options.device
+        return [factors_of(_eraser(x[used], concept[used], name, devices)[0]) for used in masks]
+
+    spec, inputs = {"site": site.name}, {"pooled": vectors.run}
+    run, fits = fit_without_folds(store, CROSSED_ERASERS, spec, inputs, fit, rows)
+    if at == ALL and task.has_prompts:  # neither a BOS token nor an answer was fitted on
+        at = replace(at, rule=_in_prompt, needs_equal_lengths=False)
+    return Erasure(name, site, fits[0, 0], run.id, run, fits, at=at)
+
+
+def _in_prompt(batch: Batch) -> np.ndarray:
+    """Choose the prompt's own tokens, which leaves out a BOS token and the answers."""
+    return (batch.positions >= 0) & (batch.positions < batch.prompt_lengths[:, None])
+
+
+def _usual_positions(task: Task, dataset: Dataset) -> Positions:
+    """Choose where to erase a label if the user does not say."""
+    (source,) = dataset.sources
+    if source.of_documents:
+        return LAST if task.has_answers and task.has_prompts else ALL
+    if source.corpus.id != task.corpus.id:
+        return ALL
+    stretches = dataset.rows.select("sequence", start="position", stop=pl.col("position") + 1)
+    return Positions("the labelled positions", None, stretches.cast(pl.Int64))
+
+
+def _at_positions(store: Folder, task: Task, dataset: Dataset, at: Positions) -> pl.DataFrame:
+    """Repeat each labelled document's row for each of its tokens among the positions `at`."""
+    corpus = dataset.sources[0].corpus
+    if corpus.id != task.corpus.id and at.stretches is not None:
+        if not at.items:  # a query names positions of the scored corpus alone
+            return dataset.rows
+        at = find_positions(store, corpus, at.words)
+    positions = tokens_at(corpus, at)
+    rows = dataset.rows.drop("position").join(positions.cast({"position": pl.Int32}), "sequence")
+    return rows.sort("sequence", "position")
+
+
+def _eraser(
+    x: np.ndarray, concept: np.ndarray, name: str, devices: str | None
+) -> tuple[Any, float]:
+    """Fit one eraser, as `fit_concept_eraser` does, and explain a failure to the user."""
+    from analysis.methods.erasers import IncompleteErasureError, fit_concept_eraser
+    from ingest.model.device import find_device
+
     try:
-        return read_dataset(store, [corpus], options)
-    except UserError as error:
-        if "--task" not in str(error):
-            raise
-        advice = "Give that flag to `probe-labels`, and name its run here with --probes."
-        raise UserError(f"{error} {advice}") from error
+        return fit_concept_eraser(x, concept, find_device(devices))
+    except IncompleteErasureError as error:
+        raise UserError(
+            f"The eraser of {name} failed its check: {error}. Try another depth."
+        ) from error
 
 
 def _fit(shard: Shard, dataset: Dataset, x: np.ndarray, name: str, devices: str | None) -> None:
@@ -113,7 +174,7 @@ def _fit(shard: Shard, dataset: Dataset, x: np.ndarray, name: str, devices: str 
     import torch
     from sklearn.metrics import f1_score
 
-    from analysis.methods.erasers import IncompleteErasureError, fit_concept_eraser, in_float32
+    from analysis.methods.erasers import in_float32
     from analysis.methods.probes import probe_methods
     from ingest.model.device import find_device
 
@@ -123,13 +184,8 @@ def _fit(shard: Shard, dataset: Dataset, x: np.ndarray, name: str, devices: str 
     concept = dataset.concept
     part = replace(dataset, folds=4, _folds_by_seed={}).fold_of(0)
     fitting, retraining, scored = (np.flatnonzero(np.isin(part, p)) for p in ([0, 1], [2], [3]))
-    try:
-        eraser, gap = fit_concept_eraser(x, concept, device)
-        half, _ = fit_concept_eraser(x[fitting], concept[fitting], device)
-    except IncompleteErasureError as error:
-        raise UserError(
-            f"The eraser of {name} failed its check: {error}. Try another depth."
-        ) from error
+    eraser, gap = _eraser(x, concept, name, devices)
+    half, _ = _eraser(x[fitting], concept[fitting], name, devices)
     shard.table("erasers", eraser_row(eraser, name, len(x), gap))
 
     def retrained(vectors: np.ndarray) -> list[float | None]:

@@ -54,11 +54,15 @@ def _first_token(batch: Batch) -> np.ndarray:
 def sample_of(task: Task, with_text: bool = False) -> Prompts:
     """Choose the prompts over which to measure means and norms.
 
-    They are all the prompts of a small task, and evenly spaced ones of a large task.
+    They are all the prompts of a small task, and evenly spaced ones of a large task. Their answers
+    and foils are dropped, so that no mean depends on those. Of whole sentences, which have no
+    prompt, the answers are kept.
     """
-    count = min(len(task.rows), MEAN_PROMPTS, max(20, MEAN_TOKENS * len(task.rows) // task.tokens))
-    chosen = np.unique(np.linspace(0, len(task.rows) - 1, count).astype(int))
-    return Prompts(task, task.rows[chosen], with_text=with_text)
+    dropped = ["answers", "foils"] if task.has_prompts else ["foils"]
+    bare = replace(task, rows=task.rows.with_columns(pl.col(dropped).list.head(0)))
+    count = min(len(bare.rows), MEAN_PROMPTS, max(20, MEAN_TOKENS * len(bare.rows) // bare.tokens))
+    chosen = np.unique(np.linspace(0, len(bare.rows) - 1, count).astype(int))
+    return Prompts(task, bare.rows[chosen], with_text=with_text)
 
 
 def require_several_prompts(task: Task) -> None:

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import compress
 
 import numpy as np
 import polars as pl
 
-from analysis.interventions.edits import Ablation, Edit, Erasure
+from analysis.interventions.edits import Ablation, Edit
 from analysis.interventions.means import means_at
 from analysis.interventions.metrics import Metric
+from analysis.samples.holding_out import FOLDS
 from analysis.tasks.documents import Documents
 from ingest.activations.positions import Positions
 from ingest.model.config import ModelConfig
@@ -24,7 +26,7 @@ class Condition:
     edits: tuple[Edit, ...] = ()
     control: str = "none"
     """It is none for the result itself, and random for a random control. It is refit for one
-    replicate of the jackknife over an eraser's fit."""
+    replicate of the jackknife over a probe's or an eraser's fit."""
     draw: int = 0
     """The number of the random control, or of the fold that the replicate leaves out."""
 
@@ -32,21 +34,52 @@ class Condition:
         """List this condition, then up to `count` random controls, and then any refits."""
         draws = zip(*(edit.controls(count, seed, config) for edit in self.edits), strict=False)
         randoms = [Condition(self.name, edits, "random", n) for n, edits in enumerate(draws)]
-        folds = max((len(e.refits) for e in self.edits if isinstance(e, Erasure)), default=0)
-        refits = [
-            Condition(self.name, tuple(_refitted(edit, fold) for edit in self.edits), "refit", fold)
-            for fold in range(folds)
-        ]
-        return [self, *randoms, *refits]
+        refits = [Condition(self.name, self.edits, "refit", fold) for fold in range(FOLDS)]
+        return [self, *randoms, *(refits if self.is_cross_fitted else ())]
+
+    @property
+    def is_cross_fitted(self) -> bool:
+        return any(edit.is_cross_fitted for edit in self.edits)
+
+    def for_fold(self, fold: int) -> Condition:
+        """Return the condition as it is made in the documents of one fold."""
+        folds = fold, self.draw if self.control == "refit" else fold
+        return replace(self, edits=tuple(edit.without(folds) for edit in self.edits))
 
 
 INTACT = Condition("intact")
 
 
-def _refitted(edit: Edit, fold: int) -> Edit:
-    """Give a cross-fitted erasure the erasers that also lack this fold, and keep any other edit."""
-    is_fitted = isinstance(edit, Erasure) and edit.refits
-    return replace(edit, factors=edit.refits[fold]) if is_fitted else edit  # type: ignore[attr-defined,call-arg]
+Scored = Sequence[tuple[pl.Series, Sequence[Condition]]]
+"""Lists of conditions, each with the sequences that may score them."""
+
+
+def by_conditions(
+    rows: pl.DataFrame, scored: Scored
+) -> Iterator[tuple[pl.DataFrame, list[Condition]]]:
+    """Divide rows by which conditions they may score, and yield each part with those conditions.
+
+    The intact condition always comes first, so that a change is measured within one pass.
+    """
+    may = np.array([rows["sequence"].is_in(own.implode()) for own, _ in scored], bool)
+    may = may.reshape(len(scored), len(rows)).T
+    for pattern in {row.tobytes(): row for row in may}.values():
+        conditions = [condition for _, own in compress(scored, pattern) for condition in own]
+        yield rows.filter((may == pattern).all(1)), [INTACT, *conditions]
+
+
+def by_fold(
+    rows: pl.DataFrame, conditions: Sequence[Condition]
+) -> Iterator[tuple[np.ndarray, Sequence[Condition]]]:
+    """Yield masks of the rows, each with the conditions in the form that may edit those rows.
+
+    Unless a condition is cross-fitted, there is one mask, which has all the rows.
+    """
+    if not any(condition.is_cross_fitted for condition in conditions):
+        yield np.ones(len(rows), bool), conditions
+        return
+    for fold in rows["fold"].unique().sort():
+        yield (rows["fold"] == fold).to_numpy(), [own.for_fold(fold) for own in conditions]
 
 
 def with_means(
@@ -78,6 +111,23 @@ def measured(
 
     An array is [condition, row, ...], with the rows of `documents.rows`.
     """
+    if not any(condition.is_cross_fitted for condition in conditions):
+        return _measured_together(config, documents, conditions, metrics)
+    masks, versions = zip(*by_fold(documents.rows, conditions), strict=True)
+    parts = [
+        _measured_together(config, documents.part(mask), own, metrics)
+        for mask, own in zip(masks, versions, strict=True)
+    ]
+    order = np.argsort(np.concatenate([np.flatnonzero(mask) for mask in masks]))
+    return [np.concatenate(values, axis=1)[:, order] for values in zip(*parts, strict=True)]
+
+
+def _measured_together(
+    config: ModelConfig,
+    documents: Documents,
+    conditions: Sequence[Condition],
+    metrics: Sequence[Metric],
+) -> list[np.ndarray]:
     from analysis.interventions.applying import engine_edits
     from analysis.interventions.edges import WEIGHT
 
@@ -107,7 +157,8 @@ def measure(
 
     Returns:
         A row for each condition and each of the documents' rows. Its columns are condition, control
-        and draw, then the `keys`, and then each value of each metric.
+        and draw, then the `keys`, and then each value of each metric. A replicate of the jackknife
+        has no rows for the fold that it leaves out.
     """
     columns: dict[str, np.ndarray] = {}
     for metric, values in zip(
@@ -118,7 +169,11 @@ def measure(
     labels = [(condition.name, condition.control, condition.draw) for condition in conditions]
     named = pl.DataFrame(labels, {"condition": str, "control": str, "draw": int}, orient="row")
     rows = named.join(documents.rows.select(keys), how="cross", maintain_order="left_right")
-    return rows.hstack(pl.DataFrame(columns))
+    rows = rows.hstack(pl.DataFrame(columns))
+    if "refit" not in named["control"]:
+        return rows
+    folds = np.tile(documents.rows["fold"], len(conditions))
+    return rows.filter((pl.col("control") != "refit") | (pl.col("draw") != folds))
 
 
 def with_changes(rows: pl.DataFrame, column: str) -> pl.DataFrame:

@@ -111,9 +111,7 @@ NAMED = {
         _of_scores("prob", lambda s: s.answer.exp()),
         _of_scores("prob-diff", lambda s: s.answer.exp() - s.foil.exp(), "foils"),
         _of_contest("accuracy", lambda s: s.is_correct.float(), smooth_twin="margin"),
-        _of_contest(
-            "flipped", lambda s: (s.best_foil > s.answer).float(), "foils", smooth_twin="margin"
-        ),
+        _of_contest("flipped", lambda s: (s.lead < 0).float(), "foils", smooth_twin="margin"),
         _metric("kl", lambda p: p.kl, "intact"),
         _metric("loss", lambda p: p.loss, "text"),
     )

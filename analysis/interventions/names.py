@@ -3,32 +3,43 @@
 import re
 from collections.abc import Sequence
 
+from analysis.interventions.cross_fitting import kept_apart
 from analysis.interventions.graph import Edge, Graph
-from analysis.signals.finding import check_widths, find_signals, listed_names, require_editable
-from analysis.signals.names import expanded, is_edge
+from analysis.signals.finding import (
+    check_widths,
+    find_signals,
+    require_editable,
+    with_choices,
+)
+from analysis.signals.names import is_edge
 from analysis.signals.signal import Signal
-from ingest.model.config import ModelConfig
+from analysis.tasks.task import Task
+from ingest.model.ranges import expanded
 from store.errors import UserError
 from store.folder import Folder
-from store.run import Run
 
 
 def find_names(
-    store: Folder,
-    corpus: Run | None,
-    config: ModelConfig,
-    typed: Sequence[str],
-    probes: str | None = None,
+    store: Folder, task: Task, typed: Sequence[str], probes: str | None = None
 ) -> list[Signal]:
-    """Resolve names to signals, each once, in an order that is the same however they are typed."""
-    names = listed_names(store, corpus, typed)
-    signals = find_signals(store, corpus, config, [n for n in names if not is_edge(n)], probes)
-    require_editable(signals)
-    check_widths(config, signals)
-    if edges := [name for name in names if is_edge(name)]:
-        graph = Graph.of(config)
-        signals += dict.fromkeys(edge for name in edges for edge in _edges(graph, name))
-    return sorted(signals, key=lambda signal: signal.name)
+    """Resolve names to signals, each once, in an order that is the same however they are typed.
+
+    Each signal is ready to be scored on the task. A label's probe is cross-fitted, and anything
+    else knows the texts that it was fitted or chosen on.
+    """
+    config = task.model_config
+
+    def resolve(names: list[str]) -> list[Signal]:
+        nodes = [name for name in names if not is_edge(name)]
+        signals = find_signals(store, task.corpus, config, nodes, probes)
+        require_editable(signals)
+        check_widths(config, signals)
+        if edges := [name for name in names if is_edge(name)]:
+            graph = Graph.of(config)
+            signals += [edge for name in edges for edge in _edges(graph, name)]
+        return kept_apart(store, task, signals)
+
+    return with_choices(store, task.corpus, typed, resolve)
 
 
 def find_receivers(graph: Graph, typed: str) -> list[int]:

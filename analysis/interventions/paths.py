@@ -7,13 +7,13 @@ which parts write it, and paths out of one show which parts read it.
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Self
 
 from analysis.interventions.edits import Ablation, Edit
 from analysis.interventions.graph import Graph
-from analysis.signals.signal import Direction, Signal, Subspace
+from analysis.signals.signal import Direction, Folds, Signal, Subspace
 from analysis.tasks.documents import Documents
 from ingest.model.engine.batches import from_first
 from ingest.model.sites import HEAD_INPUTS, Part, Site
@@ -43,6 +43,13 @@ class SubspaceEdge(Signal):
     @cached_property
     def meaning(self) -> str:
         return json_digest([self.sender.meaning, self.receiver])
+
+    @property
+    def is_cross_fitted(self) -> bool:
+        return self.sender.is_cross_fitted
+
+    def without(self, folds: Folds) -> Self:
+        return replace(self, sender=self.sender.without(folds))
 
 
 def is_in_residual(signal: Signal) -> bool:

@@ -97,9 +97,10 @@ def noise(span: str) -> Request:
 def edit(site: Names, function: Callable, *, at: str | None = None, whole: bool = False) -> Request:
     """Change a component's activations with a function of your own.
 
-    It gets `x` [token, width] for the chosen tokens of many prompts, and returns that shape. If it
-    has a parameter `other`, that gets the counterfactual's. With `whole`, it gets one prompt's
-    [position, width] and may mix positions, of which those of `at` are then taken.
+    It gets `x` [token, width] for the chosen tokens of many prompts, in no promised order, and
+    returns that shape. A parameter `rows` gets a frame with each token's document, sequence and
+    position, and a parameter `other` gets the counterfactual's activations. With `whole`, it gets
+    one prompt's [position, width] and may mix positions, of which those of `at` are then taken.
     """
     return Request("edit", _listed(site), at, function=function, is_whole=whole)
 

@@ -21,6 +21,7 @@ from ingest.model.sites import Site
 from ingest.text.corpus import find_corpus, find_corpus_and_model, find_model
 from ingest.text.retokenizing import corpus_for, for_each_model
 from store.errors import UserError, unknown
+from store.flags import in_range
 from store.folder import Folder
 from store.progress import Progress
 from store.run import Run
@@ -154,11 +155,12 @@ def _corpora_and_model(store: Folder, options: LabelOptions) -> tuple[list[Run],
 
 def _sites(model_config: ModelConfig, options: LabelOptions) -> list[Site]:
     checkpoint = model_config.checkpoint
-    depths = [int(depth) for depth in options.depths if depth != "all"]
+    listed = [str(depth) for depth in options.depths if depth != "all"]
+    depths = [depth for text in listed for depth in in_range(text) or [int(text)]]
     if "all" in options.depths or not (options.depths or options.sites):
         depths += range(checkpoint.n_layers + 1)
     sites = sorted(checkpoint.sites(depths, options.sites), key=lambda s: (s.depth, s.name))
-    model_config.check([checkpoint.site(name) for name in options.sites if name != "mlp"])
+    model_config.check(checkpoint.sites((), [name for name in options.sites if name != "mlp"]))
     if any(s.is_residual for s in sites) and max(options.sparse, default=0) > checkpoint.d_model:
         raise UserError(f"The residual stream has {checkpoint.d_model} units. Lower --sparse.")
     return sites

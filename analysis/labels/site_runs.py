@@ -37,6 +37,10 @@ LABELS = Kind(
         ),
         Correction("near copies and templates could cross folds, and outliers swamped means"),
         Correction("with few groups, the intervals of the gain were too narrow"),
+        Correction(
+            "it did not record its training rows, which an edit must not be scored on",
+            lambda spec: bool(spec.get("split_column") or spec.get("test_on")),
+        ),
     ),
     options=LabelOptions,
     saved_if_set=("drop_outliers", "train_values", "test_values", "decimal", "at"),
@@ -84,11 +88,9 @@ def site_run(store: Folder, study: Study, site: Site, k: int | None) -> Run:
 
 
 def _method(options: LabelOptions, k: int | None) -> "ProbeMethod":
-    from analysis.methods.probe_methods.sparse import sparse
-    from analysis.methods.probes import probe_methods
+    from analysis.methods.probe_methods.sparse import method_named
 
-    method = probe_methods()[options.method]
-    return sparse(method, k) if k else method
+    return method_named(options.method, k)
 
 
 def _score(study: Study, site: Site, k: int | None, shard: Shard, seed: int) -> None:
@@ -165,4 +167,7 @@ def _direction(study: Study, site: Site, shard: Shard, k: int | None) -> dict[st
         "vector": vector_column(np.ascontiguousarray(np.atleast_2d(probe.w.T))),
     }
     shard.vectors("directions", pa.table(columns))
+    if not (dataset := study.dataset).trainable.all():  # otherwise label_predictions lists them
+        rows = dataset.rows.with_columns(seed=0, fold=dataset.fold_of(0), truth="value")
+        shard.table("fitted_rows", rows.filter(dataset.trainable))
     return {"features": features, "median_norm": median_norm(x[study.dataset.trainable])}

@@ -10,7 +10,7 @@ import polars as pl
 from analysis.labels.latents import PooledLatents
 from analysis.samples.labelled.dataset import Dataset
 from analysis.samples.labelled.options import LabelOptions
-from ingest.activations.pooling import OUTLIER, Pooled
+from ingest.activations.pooling import Pooled
 from ingest.model.sites import Site
 from ingest.text.vocabulary import detokenizer
 
@@ -53,13 +53,7 @@ class Study:
 
     def usable(self, x: np.ndarray) -> np.ndarray | None:
         """[row]: those that may be fitted on, if not all."""
-        if not self.options.drop_outliers or self.latents:
-            return None
-        norms, y = np.linalg.norm(x, axis=1), self.dataset.y
-        usual = norms <= OUTLIER * (np.median(norms[self.dataset.trainable]) or np.inf)
-        if self.dataset.target.classes:  # a class that is mostly outliers is told by being so
-            usual |= (np.bincount(y, usual) < np.bincount(y) / 2)[y]
-        return usual
+        return self.dataset.usual(x) if self.options.drop_outliers and not self.latents else None
 
     @cached_property
     def passages(self) -> pl.Series:

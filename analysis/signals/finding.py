@@ -1,9 +1,10 @@
 """What a name stands for in a store and a model, and what a run records of that."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import cache
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import polars as pl
@@ -11,14 +12,16 @@ import polars as pl
 from analysis.dictionary.stored import all_saes, find_sae_for
 from analysis.directions.stored import read_directions
 from analysis.directions.stored_probes import describe, find_for_model
+from analysis.samples.holding_out import choices_behind
 from analysis.signals import signal as kinds
-from analysis.signals.names import Name, expanded, parse, split_names
+from analysis.signals.names import Name, parse, split_names
 from analysis.signals.own_vectors import find_vectors
-from analysis.signals.signal import Direction, Scalar, Signal, require_index
+from analysis.signals.signal import Direction, Scalar, Signal, in_all_heads, require_index
 from analysis.signals.trained_subspaces import find_subspace
 from ingest.activations.positions import is_query
 from ingest.model.checkpoint import Checkpoint
 from ingest.model.config import ModelConfig
+from ingest.model.ranges import expanded
 from ingest.model.sites import Part, Site
 from store.errors import UserError
 from store.files import json_digest
@@ -27,6 +30,8 @@ from store.queries import select
 from store.run import Run
 
 log = logging.getLogger("residb")
+
+Named = TypeVar("Named", bound=Any)
 
 _PARTS = {"neuron": Part.NEURONS, "head": Part.HEADS, "attention": Part.ATTENTION, "mlp": Part.MLP}
 _PARTS |= {kind.kind: part for kind, part in kinds.HEAD_VECTORS.values()}
@@ -77,6 +82,27 @@ def listed_names(store: Folder, corpus: Run | None, typed: Sequence[str]) -> lis
     return names
 
 
+def with_choices(
+    store: Folder,
+    corpus: Run | None,
+    typed: Sequence[str],
+    resolve: Callable[[list[str]], Sequence[Named]],
+) -> list[Named]:
+    """Resolve names, and note in each result the texts on which a query chose it.
+
+    `resolve` takes names without queries, and returns signals or erasures. They come back each
+    once, in the order of their names.
+    """
+    plain = [text for text in typed if not is_query(text)]
+    found = {own.name: own for own in resolve(listed_names(store, corpus, plain))} if plain else {}
+    for query in filter(is_query, typed):
+        chosen = resolve(listed_names(store, corpus, [query]))
+        choices = choices_behind(store, corpus, query)
+        for own in chosen:
+            found[own.name] = replace(own, trainings=found.get(own.name, own).trainings + choices)
+    return [found[name] for name in sorted(found)]
+
+
 def find_signals(
     store: Folder,
     corpus: Run | None,
@@ -101,7 +127,7 @@ def find_signals(
                 return kinds.SaeError(name.text, site, sae, source=sae.run)
             require_index(name.text, index, sae.latents, f"units of {sae.name}")
             return kinds.Latent(name.text, site, index, sae, source=sae.run)
-        if name.kind == "das":
+        if name.kind in ("das", "class-mean", "class-probe"):
             return find_subspace(store, corpus, model_config, name.text, probes)
         site = site_of(name, checkpoint)
         if name.kind in ("probe", "pair"):
@@ -111,10 +137,12 @@ def find_signals(
             )
             rows, (vector,) = read_directions(run, [name.what])
             stored = kinds.Probe if name.kind == "probe" else kinds.PairCode
-            return stored(name.text, site, vector, rows["bias"][0] or 0, source=run)
+            vector = in_all_heads(site, vector, checkpoint.heads)
+            return stored(name.text, site.all_heads, vector, rows["bias"][0] or 0, source=run)
         if name.kind == "vector":
             vectors, source = find_vectors(store, name.what, site.depth)
-            return kinds.direction_or_subspace(name.text, site, vectors, source)
+            vectors = in_all_heads(site, vectors, checkpoint.heads)
+            return kinds.direction_or_subspace(name.text, site.all_heads, vectors, source)
         if name.kind in ("head", "query", "key", "value"):
             require_index(name.text, index, checkpoint.require_heads(), "heads of a block")
             if name.kind != "head":
@@ -122,11 +150,21 @@ def find_signals(
             return kinds.Head.at(site.depth, index)
         if name.kind in _BY_SITE_ALONE:
             return _BY_SITE_ALONE[name.kind](name.text, site)
+        if (head := site.head) is not None:
+            width = model_config.widths([site.name])[site.name]
+            require_index(name.text, index, width, f"units of {site.name}")
+            site, index = site.all_heads, head * width + index
         return (kinds.Neuron if name.kind == "neuron" else kinds.Unit)(name.text, site, index)
+
+    def neurons(block: int) -> int:
+        name = checkpoint.site(f"neuron:{block}.*").name
+        return model_config.widths([name])[name]
 
     listed = listed_names(store, corpus, typed)
     texts = [
-        own for text in listed for own in expanded(text, checkpoint.n_layers, checkpoint.heads)
+        own
+        for text in listed
+        for own in expanded(text, checkpoint.n_layers, checkpoint.heads, neurons)
     ]
     saes = sae_names(store) if any("/" in text for text in texts) else ()
     return [*map(find, dict.fromkeys(parse(text, depth, saes) for text in texts))]

@@ -8,7 +8,8 @@ from difflib import get_close_matches
 from store.errors import UserError
 
 _BLOCK, _INDEX = r"(?P<block>[0-9]{1,9})", r"(?P<index>[0-9]{1,9})"
-_WHERE = r"@(?P<where>[0-9]{1,9}|[a-z_]+[\w.]*)"
+_WHERE = r"@(?P<where>[0-9]{1,9}|[a-z_]+[\w.]*|[a-z]+:[0-9.*]+)"
+_SWAPPED_AT = r"@([0-9]{1,9}|[a-z]+:[0-9.]+)"
 _GRAMMAR = {
     "loss": ("loss", "loss"),
     "entropy": ("entropy", "entropy"),
@@ -22,7 +23,9 @@ _GRAMMAR = {
     "query": ("head:BLOCK.INDEX.q", rf"head:{_BLOCK}\.{_INDEX}\.q"),
     "key": ("head:BLOCK.INDEX.k", rf"head:{_BLOCK}\.{_INDEX}\.k"),
     "value": ("head:BLOCK.INDEX.v", rf"head:{_BLOCK}\.{_INDEX}\.v"),
-    "das": ("das:SPAN@DEPTH", r"das:(?P<what>.+)@([0-9]{1,9}|[a-z]+:[0-9.]+)"),
+    "das": ("das:SPAN@DEPTH", rf"das:(?P<what>.+){_SWAPPED_AT}"),
+    "class-mean": ("class-mean:LABEL:SPAN@DEPTH", rf"class-mean:(?P<what>.+){_SWAPPED_AT}"),
+    "class-probe": ("class-probe:LABEL:SPAN@DEPTH", rf"class-probe:(?P<what>.+){_SWAPPED_AT}"),
     "embedding": ("embedding", "embedding"),
     "attention": ("attention:BLOCK", rf"attention:{_BLOCK}"),
     "mlp": ("mlp:BLOCK", rf"mlp:{_BLOCK}"),
@@ -32,11 +35,6 @@ _GRAMMAR = {
 """Each kind's form for people, and its pattern."""
 _NAMED = [kind for kind, (form, _) in _GRAMMAR.items() if form.startswith(kind)]
 """The kinds that a name may start with."""
-_SEVERAL = r"\*|all|[0-9]{1,9}(?:-[0-9]{1,9})?"
-_BLOCKS = re.compile(
-    rf"(head|neuron|attention|mlp|residual):({_SEVERAL})(?:\.({_SEVERAL}))?(\.[qkv])?"
-)
-_DEPTHS = re.compile(rf"(?s)(.+)@({_SEVERAL})")
 _PROBED = ("label", "bigram", "trigram")
 """Kinds of feature whose name may stand for its probe."""
 
@@ -114,32 +112,3 @@ def is_edge(typed: str) -> bool:
     return "->" in typed and typed.startswith(
         ("embedding", "head:", "mlp:", "attention:", "logits")
     )
-
-
-def expanded(typed: str, blocks: int, heads: int) -> list[str]:
-    """The names that one with a range or a star stands for, in a model of this size.
-
-    >>> expanded("head:1-2.*", 4, 2)
-    ['head:1.0', 'head:1.1', 'head:2.0', 'head:2.1']
-    >>> expanded("label:number@all", 1, 2)
-    ['label:number@0', 'label:number@1']
-    """
-    if matched := _DEPTHS.fullmatch(typed):
-        return [f"{matched[1]}@{depth}" for depth in _numbers(matched[2], blocks + 1, typed)]
-    if not (matched := _BLOCKS.fullmatch(typed)):
-        return [typed]
-    kind, places, index, ending = matched.groups("")
-    indices = [f".{index}" if index else ""]
-    if kind == "head" and index and heads:
-        indices = [f".{head}" for head in _numbers(index, heads, typed)]
-    numbers = _numbers(places, blocks + 1 if kind == "residual" else blocks, typed)
-    return [f"{kind}:{number}{own}{ending}" for number in numbers for own in indices]
-
-
-def _numbers(text: str, count: int, typed: str) -> range:
-    if text in ("*", "all"):
-        return range(count)
-    first, dash, last = text.partition("-")
-    if dash and not int(first) <= int(last) < count:
-        raise UserError(f"The range {text} in {typed} must rise, and lie within 0 to {count - 1}.")
-    return range(int(first), int(last or first) + 1)

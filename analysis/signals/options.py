@@ -89,7 +89,7 @@ class CaptureOptions(SequenceOptions):
     depths: Annotated[tuple[int, ...], Commas] = ()
     """Depths such as 2,3. Depth s is the input of block s."""
     sites: Annotated[tuple[str, ...], Commas] = ()
-    """TransformerLens hook names, or mlp for every block's neurons."""
+    """Names such as head:7.11 or mlp:3, hook names, or mlp for every block's neurons."""
     sql: Query = None
     """A query that returns sequence and position. By default, every position."""
     at: Query = None

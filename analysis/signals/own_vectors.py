@@ -12,7 +12,7 @@ from store.kinds import Kind
 from store.run import Run
 from store.work import Shard, ensure
 
-OWN_VECTORS = Kind("own_vectors")
+OWN_VECTORS = Kind("own_vectors", latest_by=("name",), subjects=lambda _: {})
 _FILE = "vectors.safetensors"
 
 
@@ -21,15 +21,26 @@ def digest_of(vectors: np.ndarray) -> str:
 
 
 def put_vectors(store: Folder, name: str, vectors: np.ndarray, depth: int | None) -> Run:
-    """Keep a vector or a matrix, in place of any of this name and depth."""
+    """Keep a vector or a matrix, in place of any of this name and depth.
+
+    Without a depth, it takes the place of those at all depths.
+    """
     from safetensors.numpy import save
 
     def write(shard: Shard) -> None:
         shard.file(_FILE, save({"vectors": np.ascontiguousarray(vectors)}))
 
+    if depth is None:  # so that the results of the old vectors leave the views
+        for kept in _kept(store, name).keys() - {None}:
+            put_vectors(store, name, vectors, kept)
     spec = {"name": name, "depth": depth, "digest": digest_of(vectors)}
     defines = {f"vector:{name}@{depth}": digest_of(vectors)}
     return ensure(store, OWN_VECTORS, spec, {}, lambda work: work.once("vectors", write), defines)
+
+
+def _kept(store: Folder, name: str) -> dict[int | None, Run]:
+    """The runs that keep vectors of this name, by depth."""
+    return {r.spec["depth"]: r for r in store.current(OWN_VECTORS.name) if r.spec["name"] == name}
 
 
 def find_vectors(store: Folder, name: str, depth: int) -> tuple[np.ndarray, Run | None]:
@@ -39,16 +50,12 @@ def find_vectors(store: Folder, name: str, depth: int) -> tuple[np.ndarray, Run 
     """
     from safetensors.numpy import load_file
 
-    kept = {r.spec["depth"]: r for r in store.current(OWN_VECTORS.name) if r.spec["name"] == name}
-    if not kept:
+    if not (kept := _kept(store, name)):
         if not Path(name).suffix:
             raise UserError(f"The store has no vector {name!r}. Use `store.put`, or name a file.")
         return read_vector(name), None
-    run = (
-        kept.get(depth) or kept.get(None) or (next(iter(kept.values())) if len(kept) == 1 else None)
-    )
-    if run is None:
-        raise UserError(
-            f"The vector {name!r} is kept for depths {sorted(kept)}, and not for {depth}."
-        )
+    fitting = [run for own, run in kept.items() if own in (depth, None) or len(kept) == 1]
+    if not (run := max(fitting, key=lambda run: run.precedence, default=None)):
+        depths = sorted(own for own in kept if own is not None)
+        raise UserError(f"The vector {name!r} is kept for depths {depths}, and not for {depth}.")
     return load_file(run.folder / _FILE)["vectors"], run

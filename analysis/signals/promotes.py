@@ -16,6 +16,8 @@ from store.errors import UserError
 from store.execution import stop_dry_run
 from store.folder import Folder
 
+LONG = 1000
+"""A length at which the final norm's epsilon makes no difference."""
 _WRITING = (Part.INPUT, Part.OUTPUT, Part.ATTENTION, Part.MLP, Part.HEADS, Part.NEURONS)
 
 
@@ -45,19 +47,23 @@ def _texts(vocabulary: Vocabulary, ids: list[int]) -> list[str | None]:
 def _of_direction(
     model_config: ModelConfig, vocabulary: Vocabulary, signal: Scalar, k: int
 ) -> pl.DataFrame:
-    """The logits of a unit of it, at a final norm's scale of 1, less their mean."""
+    """Give the model's own logits, less their mean, for a final residual along the direction.
+
+    The lowered tokens are the likeliest under the opposite direction, with their sign turned.
+    """
     import torch
 
     model, site = model_config.load(), signal.site
     vector = model.put(torch.tensor(signal.direction(model_config.widths([site.name])[site.name])))
-    normed = model.writing.final_norm.linear(model.writing.direction(site, vector))
-    logits = model.unembedding.matrix.weight[: vocabulary.size].float() @ normed
+    written = model.writing.direction(site, vector)
+    written = LONG * torch.nn.functional.normalize(written, dim=0, eps=1e-30)
     columns = {}
-    for side, largest in (("raised", True), ("lowered", False)):
-        values, ids = (logits - logits.mean()).topk(k, largest=largest)
+    for side, sign in (("raised", 1), ("lowered", -1)):
+        logits = model.unembedding(sign * written)[: vocabulary.size]
+        values, ids = (logits - logits.mean()).topk(k)
         columns[f"{side}_token"] = ids.tolist()
         columns[f"{side}_text"] = _texts(vocabulary, ids.tolist())
-        columns[f"{side}_logit"] = values.tolist()
+        columns[f"{side}_logit"] = (sign * values).tolist()
     return pl.DataFrame(columns).with_row_index("rank", offset=1)
 
 
@@ -90,7 +96,9 @@ PROMOTES_COMMAND = Command(
     """Show the tokens that a direction raises and lowers, or a text's next tokens at each depth.
 
     Both read the residual straight through the final norm and the unembedding, so they leave out
-    what later blocks make of it.
+    what later blocks make of it. A raised token's logit is the one that the model would give it,
+    less the mean, if the direction were its whole final residual. The lowered tokens are those
+    of the opposite direction, with the sign turned.
 
     Example: `residb promotes neuron:5.100`
 

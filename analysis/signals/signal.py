@@ -6,7 +6,7 @@ added. A *component* is a whole vector that a part of the model computes.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, ClassVar, Self
@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, ClassVar, Self
 import numpy as np
 
 from analysis.dictionary.stored import StoredSae, on_device
+from analysis.samples.holding_out import Training
 from ingest.model.sites import Part, Site
 from store.errors import UserError
 from store.files import json_digest
@@ -26,6 +27,10 @@ if TYPE_CHECKING:
     from ingest.model.language_model import Model
 
 ENCODED_ROWS = 1024
+
+Folds = tuple[int, int]
+"""The folds that a fit leaves out: that of the scored documents, and for a replicate of the
+jackknife another. Otherwise the two are the same."""
 
 
 @dataclass(frozen=True)
@@ -42,6 +47,18 @@ class Signal:
     """Where it is read and edited."""
     source: Run | None = field(default=None, kw_only=True)
     """The run that its SAE or direction comes from."""
+    trainings: tuple[Training, ...] = field(default=(), kw_only=True, compare=False)
+    """The texts that it was fitted or chosen on, and that must not score it."""
+    refits: Mapping[Folds, Self] | None = field(default=None, kw_only=True, compare=False)
+    """If it is cross-fitted, the same signal as it was fitted without each pair of folds."""
+
+    @property
+    def is_cross_fitted(self) -> bool:
+        return bool(self.refits)
+
+    def without(self, folds: Folds) -> Self:
+        """Return the signal as fitted without these folds, or itself if it is not cross-fitted."""
+        return self.refits[folds] if self.refits else self
 
     @cached_property
     def meaning(self) -> str:
@@ -147,6 +164,10 @@ class Direction(Scalar):
     def require_fit(self, width: int) -> None:
         _require_width(self, len(self.vector), width)
 
+    def with_weights(self, vector: np.ndarray, bias: float) -> Self:
+        """Return the same direction as another fit found it."""
+        return replace(self, vector=vector.astype(np.float32), bias=bias)
+
     def direction(self, width: int) -> np.ndarray:
         return (self.vector / np.square(self.vector, dtype=float).sum()).astype(np.float32)
 
@@ -172,7 +193,8 @@ class Vector(Direction):
 
 
 class Component(Signal):
-    """All the activations at a site. Its value is what it adds to the next token's logit."""
+    """All the activations at a site. Its value is what it adds to the next token's logit,
+    less what it adds to the mean logit."""
 
     needs_next_token, needs_logits = True, True
 
@@ -186,8 +208,8 @@ class Component(Signal):
     ) -> Tensor:
         import torch
 
-        toward = model.writing.toward_logits(reading.at(model.final)[0], following[:, None])[0]
-        return torch.stack([(s.written(model, reading) * toward[:, 0]).sum(1) for s in signals], 1)
+        toward = model.writing.toward_centred_logits(reading.at(model.final)[0], following)
+        return torch.stack([(s.written(model, reading) * toward).sum(1) for s in signals], 1)
 
 
 class Head(Component):
@@ -208,7 +230,7 @@ class Head(Component):
         cls, signals: Sequence[Self], model: Model, reading: Reading, following: Tensor
     ) -> Tensor:
         site, final = signals[0].site.all_heads, reading.at(model.final)[0]
-        toward = model.writing.toward_logits(final, following[:, None])[0][:, 0]
+        toward = model.writing.toward_centred_logits(final, following)
         by_unit = (z := reading.at(site)[0]) * model.writing.pulled_back(site, z, toward)
         heads = reading.put(np.array([signal.site.head for signal in signals]))
         return by_unit.unflatten(1, (model.heads, -1)).sum(2)[:, heads]
@@ -331,6 +353,13 @@ def direction_or_subspace(
         raise UserError(f"{name} is all zeros, and so spans nothing.")
     _, sizes, basis = np.linalg.svd(rows / np.where(lengths > 0, lengths, 1), full_matrices=False)
     return Subspace(name, site, basis[sizes > 1e-5 * sizes[0]].astype(np.float32), source=source)
+
+
+def in_all_heads(site: Site, vectors: np.ndarray, heads: int) -> np.ndarray:
+    """Pad one head's vectors [..., width] with zeros for the others. Any other site's stay."""
+    if site.head is None:
+        return vectors
+    return np.kron(np.eye(heads, dtype=np.float32)[site.head], vectors)
 
 
 def require_index(name: str, index: int, count: int, what: str) -> None:

@@ -28,12 +28,13 @@ from ingest.text.corpus import find_corpus_and_model
 from ingest.text.retokenizing import for_each_model
 from store.cost import Cost
 from store.folder import Folder
-from store.kinds import Kind, Spec
+from store.kinds import Correction, Kind, Spec
 from store.run import Run
 from store.work import Shard, Work, ensure
 
 HOW_CHOSEN = ("split", "tokens", "sql", "seed")
 BYTES_PER_VALUE = 5
+_COMPONENTS = ("head:", "attention:", "mlp:", "residual:", "embedding")
 
 
 def _has_signals(stored: Spec, wanted: Spec) -> bool:
@@ -45,7 +46,15 @@ def _has_signals(stored: Spec, wanted: Spec) -> bool:
 
 TRACE = Kind(
     "trace",
-    (*READING, IGNORED_POSITIONS, ROUNDING),
+    (
+        *READING,
+        IGNORED_POSITIONS,
+        ROUNDING,
+        Correction(
+            "a component's value held what it adds to all logits alike",
+            lambda spec: any(name.startswith(_COMPONENTS) for name in spec["signals"]),
+        ),
+    ),
     options=SignalOptions,
     latest_by=(),
     meanings=itemgetter("signals"),

@@ -1,6 +1,7 @@
-"""Find the subspace that `interchange` trained, by a name such as das:gap.last@3."""
+"""Find a subspace that `interchange` stored, by a name such as das:gap.last@3."""
 
 import logging
+from itertools import product
 
 import numpy as np
 import polars as pl
@@ -10,12 +11,19 @@ from analysis.signals.signal import Direction, Signal, Subspace
 from ingest.model.config import ModelConfig
 from store.errors import UserError, unknown
 from store.folder import Folder
-from store.kinds import Kind
+from store.kinds import Correction, Kind
 from store.run import Run
 
 log = logging.getLogger("residb")
 
-SUBSPACES = Kind("subspaces", latest_by=(), overlapping=False)
+SUBSPACES = Kind(
+    "subspaces",
+    (Correction("the probe's and the means' subspaces had no names", lambda s: bool(s["label"])),),
+    latest_by=(),
+    subjects=lambda spec: dict.fromkeys(product(spec["places"], spec["methods"])),
+    overlapping=False,
+    row_keys=("places", "methods", "label", "classes"),
+)
 
 
 class TrainedDirection(Direction):
@@ -40,7 +48,14 @@ def find_subspace(
     runs = [run for run in runs if run.kind == SUBSPACES.name]
     axes = {run: run.read("subspace_axes") for run in runs if run.model == config.checkpoint.name}
     is_named = (pl.col("subspace") == name) | (pl.col("feature") == name)
-    latest = {run.corpus: run for run, own in axes.items() if len(own.filter(is_named))}
+    having = [run for run, own in axes.items() if len(own.filter(is_named))]
+    latest = {run.corpus: run for run in having if run.spec["bos"] == config.bos}
+    if having and not latest:
+        how, flag = ("without", "--no-bos") if config.bos else ("with", "--bos")
+        raise UserError(
+            f"{name} was found {how} a BOS token. Give {flag}, or repeat `residb interchange` in "
+            "the same way as this command."
+        )
     if not latest:
         if known := {subspace for own in axes.values() for subspace in own["subspace"]}:
             raise unknown("subspace", name, known)

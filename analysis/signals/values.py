@@ -19,7 +19,8 @@ def signal_values(model: Model, signals: Sequence[Signal], following: np.ndarray
         kind = Loss if isinstance(signal, Entropy) else type(signal)  # one softmax gives both
         groups[kind, signal.site.all_heads, getattr(signal, "sae", None)].append(signal)
     grouped = [signal for group in groups.values() for signal in group]
-    order = np.array([grouped.index(signal) for signal in signals])
+    columns = {signal: column for column, signal in enumerate(grouped)}
+    order = np.array([columns[signal] for signal in signals])
 
     def measure(kind: type[Signal], group: list[Signal], reading: Reading) -> Tensor:
         tokens = reading.for_each_row(following).long()

@@ -39,6 +39,10 @@ class Documents:
         self.rows, self.passages, self.sequences = rows, passages, sequences
         self._masks: dict[Positions, batches.Positions] = {}
 
+    def part(self, mask: np.ndarray) -> "Documents":
+        """Keep the rows of a mask [row], which must have all of a passage's rows or none."""
+        raise NotImplementedError
+
     def where(self, at: Positions) -> batches.Positions:
         """Return the function that gives the engine a mask of these positions in any batch."""
         if at not in self._masks:
@@ -86,12 +90,19 @@ class Tokens(Documents):
     `targets` [row] has the token whose probability is scored at each position.
     """
 
-    def __init__(self, rows: pl.DataFrame, passages: Passages, targets: np.ndarray) -> None:
+    def __init__(
+        self, rows: pl.DataFrame, passages: Passages, targets: np.ndarray, corpus: Run | None = None
+    ) -> None:
         sequences = np.zeros(len(passages), np.int64)
         if "sequence" in rows:
             sequences[passages.row_passages] = rows["sequence"]
         super().__init__(rows, passages, sequences)
-        self.targets = targets
+        self.targets, self.corpus = targets, corpus
+
+    def part(self, mask: np.ndarray) -> "Tokens":
+        assert self.corpus is not None
+        rows = self.rows.filter(mask)
+        return Tokens(rows, passages_of(self.corpus, rows), self.targets[mask], self.corpus)
 
     @classmethod
     def typed(cls, prompt: list[int]) -> "Tokens":
@@ -102,7 +113,7 @@ class Tokens(Documents):
     def of(cls, corpus: Run, rows: pl.DataFrame, target: int | None = None) -> "Tokens":
         """Read these rows of a corpus. Without a `target`, each row's token `next` is scored."""
         targets = rows["next"].to_numpy() if target is None else np.full(len(rows), target)
-        return cls(rows, passages_of(corpus, rows), targets)
+        return cls(rows, passages_of(corpus, rows), targets, corpus)
 
 
 class Prompts(Documents):
@@ -137,6 +148,10 @@ class Prompts(Documents):
         if is_paired:
             self.other = Prompts(task, rows, _other(role), with_text=with_text)
             self.passages = replace(self.passages, counterfactuals=self.other.passages)
+
+    def part(self, mask: np.ndarray) -> "Prompts":
+        is_paired = self.other is not None
+        return Prompts(self.task, self.rows.filter(mask), self.role, is_paired, self.with_text)
 
     def _passages(self, prompts: list[list[int]]) -> Passages:
         """Make each prompt a tree whose branches are its answers and foils."""

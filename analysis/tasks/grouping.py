@@ -10,12 +10,12 @@ import numpy as np
 import polars as pl
 import xxhash
 
-from analysis.samples.groups import EACH_ALONE, default_grouping, near_copy_links, templates_of
-from analysis.samples.labelled.split_column import sides_of
+from analysis.samples import holding_out
+from analysis.samples.copies import Texts, copies_of
+from analysis.samples.groups import EACH_ALONE, default_grouping, templates_of
 from analysis.tasks.options import HeldOutOptions
 from ingest.features.labels import document_column
 from ingest.text.documents import text_hash
-from ingest.text.kinship import kinship
 from store.errors import UserError
 from store.folder import Folder
 from store.run import Run
@@ -37,35 +37,32 @@ def with_clusters(
         cluster: The same for those, and for the documents of a group. It is the first document's
             number.
         turn: A hash of the cluster's texts, which orders the clusters whatever the file's order.
+        fold: The cluster's fold, for whatever is cross-fitted.
         group, template: The document's values in those columns of its file.
     """
     from analysis.methods.components import least_linked
 
-    documents = corpus.read("documents")
-    templates = templates_of(store, corpus) if len(documents) else None
+    templates = templates_of(store, corpus) if corpus.paths("documents") else None
+    group_by = group_by or corpus.spec.get("group_by")
     group_by = None if group_by == EACH_ALONE else group_by or default_grouping(templates)
     groups = document_column(store, corpus, group_by) if group_by else None
-    rows = rows.join(documents["document", "text_hash"], "document", "left")
-    rows = rows.with_columns(pl.coalesce("text_hash", pl.col("document").cast(pl.UInt64)))
     for name, values in (("group", groups), ("template", templates)):
         known = dict(values.rows()) if values is not None else {}
         rows = rows.with_columns(pl.Series(name, map(known.get, rows["document"]), pl.String))
 
-    def joined(links: list[pl.DataFrame]) -> np.ndarray:
-        pairs = pl.concat([rows.select("text_hash", link="text_hash"), *links])
-        return least_linked(pairs["text_hash"].to_numpy(), pairs["link"].to_numpy())[: len(rows)]
-
-    kin = [kinship(corpus, documents), near_copy_links([corpus], [rows["document"]])]
-    links = [rows.join(own, "document")["text_hash", "link"] for own in kin]
-    grouped = rows.drop_nulls("group")
-    by_group = grouped.select(
-        "text_hash", link=pl.Series(map(text_hash, grouped["group"]), dtype=pl.UInt64)
+    (copies,) = copies_of([Texts(corpus, rows)])
+    links = [
+        own if name is None else text_hash(name)
+        for own, name in zip(copies, rows["group"], strict=True)
+    ]
+    rows = rows.with_columns(
+        copies=copies, turn=least_linked(copies.to_numpy(), np.array(links, np.uint64))
     )
-    rows = rows.with_columns(copies=joined(links), turn=joined([*links, by_group]))
     rows = rows.with_columns(
         cluster=pl.col("document").min().over("turn"),
         turn=pl.Series(map(_mixed, rows["turn"]), dtype=pl.UInt64),
     )
+    rows = rows.with_columns(fold=holding_out.folds_of(rows["turn"].to_numpy(), holding_out.FOLDS))
     return rows.sort("cluster", "document", "sequence"), group_by
 
 
@@ -78,14 +75,6 @@ def _mixed(least_hash: int) -> int:
     return xxhash.xxh3_64_intdigest(least_hash.to_bytes(8, "little"))
 
 
-def folds_of(rows: pl.DataFrame, folds: int) -> np.ndarray:
-    """Deal the clusters into folds of about equal size, and return each row's fold."""
-    from analysis.methods.folds import stratified_folds
-
-    clusters = np.unique(rows["turn"].to_numpy(), return_inverse=True)[1]
-    return stratified_folds(clusters, np.zeros(len(rows), np.int64), folds)
-
-
 def held_out(
     store: Folder, corpus: Run, rows: pl.DataFrame, options: HeldOutOptions
 ) -> list[pl.DataFrame]:
@@ -96,18 +85,16 @@ def held_out(
     whether the user asked for groups, which must then not cross that column's split either.
     """
     if options.split_column:
-        sides = _by_column(store, corpus, rows, options)
+        values = document_column(store, corpus, options.split_column)
+        values = values.select(
+            "document", side=holding_out.sides_by_column(values["value"], options.split_column)
+        )
+        rows = rows.join(values, "document", "left", maintain_order="left")
+        key = "cluster" if options.group_by or corpus.spec.get("group_by") else "copies"
+        rows = holding_out.without_relatives(rows, [key], "text or group")
+        sides = [rows.filter(side=side).drop("side") for side in ("train", "test")]
     else:
-        sizes = rows.group_by("turn").len().sort("turn")
-        chosen = list[int]()
-        total = 0
-        # A cluster that would take the share far past its aim is passed over.
-        for turn, size in sizes.rows():
-            is_wanted = total + size / 2 <= options.held_out * len(rows)
-            if is_wanted or (len(chosen) < LEAST_CLUSTERS and size <= options.held_out * len(rows)):
-                chosen.append(turn)
-                total += size
-        is_held = pl.col("turn").is_in(pl.Series(chosen, dtype=pl.UInt64).implode())
+        is_held = holding_out.held_out_share(rows["turn"], options.held_out, LEAST_CLUSTERS)
         sides = [rows.filter(~is_held), rows.filter(is_held)]
     counts = [side["cluster"].n_unique() for side in sides]
     if min(counts) < LEAST_CLUSTERS:
@@ -124,24 +111,3 @@ def held_out(
             *(len(sides[1]), counts[1], advice),
         )
     return sides
-
-
-def _by_column(
-    store: Folder, corpus: Run, rows: pl.DataFrame, options: HeldOutOptions
-) -> list[pl.DataFrame]:
-    """Split the rows as a column says, and drop the test rows that have a relative in training."""
-    assert options.split_column
-    values = document_column(store, corpus, options.split_column)
-    values = values.with_columns(pl.col("value").str.strip_chars()).drop_nulls()
-    sides = sides_of(values["value"].unique().sort().to_list(), options.split_column)
-    values = values.with_columns(pl.col("value").replace_strict(sides, default=None))
-    training, test = (
-        rows.join(values.filter(value=side), "document", "semi", maintain_order="left")
-        for side in ("train", "test")
-    )
-    key = "cluster" if options.group_by else "copies"
-    unseen = test.join(training, key, "anti", maintain_order="left")
-    if len(unseen) < len(test):
-        lost = len(test) - len(unseen)
-        log.warning("%d test prompts have a copy or a group in training, and are left out.", lost)
-    return [training, unseen]

@@ -1,13 +1,15 @@
 """The documents that a command measures: a task's prompts or plain texts, in their groups."""
 
 import logging
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import polars as pl
 
+from analysis.samples.copies import Texts
+from analysis.samples.holding_out import FITTED, Training, unseen
 from analysis.tasks.grouping import with_clusters
 from analysis.tasks.noise import Noise
 from analysis.tasks.options import TaskOptions
@@ -17,6 +19,7 @@ from ingest.model.config import ModelConfig
 from ingest.text.corpus import find_corpus_and_model
 from store.errors import UserError
 from store.folder import Folder
+from store.progress import say_once
 from store.run import Run
 
 if TYPE_CHECKING:
@@ -51,6 +54,21 @@ class Task:
     way."""
     noise: Noise | None = None
     """If it is set, each counterfactual is the prompt itself with this noise."""
+    is_in_sample: bool = False
+    """Whether what is measured was chosen on these same documents. It then gets no interval."""
+
+    @property
+    def texts(self) -> Texts:
+        return Texts(self.corpus, self.rows)
+
+    @property
+    def noise_words(self) -> str | None:
+        """The span of --noise, if there is one."""
+        return self.noise.at.words if self.noise else None
+
+    @property
+    def spec_without_noise(self) -> dict[str, Any]:
+        return {key: value for key, value in self.spec.items() if key != "noise"}
 
     @property
     def has_answers(self) -> bool:
@@ -102,9 +120,8 @@ class Task:
             )
 
     def with_noise(self, noise: Noise) -> "Task":
-        """Keep the documents that have the noise's span, each as its own noisy counterfactual."""
-        rows = without_lacking(self.rows, noise.at).with_columns(counterfactual="prompt")
-        return replace(self, rows=rows, noise=noise)
+        """Make each document its own noisy counterfactual, if it has the noise's span."""
+        return replace(self, rows=self.rows.with_columns(counterfactual="prompt"), noise=noise)
 
     def having(self, positions: Iterable[Positions], is_paired: bool = False) -> "Task":
         """Keep the documents that have all these positions, and warn of how many are left out.
@@ -114,34 +131,40 @@ class Task:
         rows = self.rows
         if is_paired:
             self.require_counterfactuals()
+        if is_paired and self.noise:
+            rows = without_lacking(rows, self.noise.at)
         for at in dict.fromkeys(positions):
             rows = without_lacking(rows, at, is_paired and not self.noise)
             if is_paired and at.needs_equal_lengths:
                 rows = _of_equal_lengths(rows)
         return replace(self, rows=rows)
 
-    def without_fitted(self, sources: Iterable[Run]) -> "Task":
-        """Leave out the documents that any of these runs was trained on, and their copies.
+    def unseen_by(self, trainings: Sequence[Training]) -> "Task":
+        """Keep the documents that may score whatever was fitted or chosen on these texts.
 
-        A run leaves out nothing if it does not list its training documents, or used another corpus.
+        If a choice leaves none, all are kept, and the task is marked as in sample.
         """
         task = self
-        for source in dict.fromkeys(sources):
-            task = task._without_fitted(source)
-        return task
-
-    def _without_fitted(self, source: Run) -> "Task":
-        if source.inputs.get("corpus") != self.corpus.id or not source.paths("fitted_documents"):
-            return self
-        is_fitted = pl.col("document").is_in(source.read("fitted_documents")["document"].implode())
-        rows = self.rows.filter(~is_fitted.any().over("copies"))
-        if rows.is_empty():
-            raise UserError(f"Run {source.id} was trained on all these prompts. Choose others.")
-        if (lost := len(self.rows) - len(rows)) > 0:
-            log.warning(
-                "%d prompts are left out, since run %s was trained on them.", lost, source.id
+        for is_choice in (False, True):
+            if not (own := [*dict.fromkeys(t for t in trainings if t.is_choice == is_choice)]):
+                continue
+            rows = task.rows.filter(unseen(task.texts, own))
+            runs = "run " + ", ".join(sorted(training.run for training in own))
+            cause = (
+                f"a query chose by the results of {runs}" if is_choice else f"{runs} was trained"
             )
-        return replace(self, rows=rows)
+            if rows.is_empty() and not is_choice:
+                raise UserError(f"{cause.capitalize()} on all these prompts. Choose others.")
+            if rows.is_empty():
+                say_once(
+                    f"There is no interval and no verdict, since {cause} on all these prompts. "
+                    "Repeat that run on some of them, with --sql, and the others will be scored."
+                )
+                return replace(task, is_in_sample=True)
+            if lost := len(task.rows) - len(rows):
+                say_once(f"{lost} prompts are left out, since {cause} on them.")
+            task = replace(task, rows=rows)
+        return task
 
     def aligned(self) -> "Task":
         """Keep the prompts that are as long as their counterfactuals, and warn of the rest."""
@@ -159,8 +182,19 @@ class Task:
         return replace(self, rows=self.rows.clear())
 
     def write_clusters(self, shard: "Shard") -> None:
-        """Store which cluster, group and template each document is in."""
-        shard.table("task_clusters", self.rows.unique("document", maintain_order=True))
+        """Store which cluster, group and template each document is in.
+
+        Documents that together chose what is measured are one cluster, and so give no interval.
+        """
+        rows = self.rows.unique("document", maintain_order=True)
+        shard.table(
+            "task_clusters",
+            rows.with_columns(cluster=pl.min("cluster")) if self.is_in_sample else rows,
+        )
+
+    def write_as_training(self, shard: "Shard") -> None:
+        """Record that the run is trained or chosen on these documents."""
+        shard.table(FITTED, self.rows.select("document").unique(maintain_order=True))
 
 
 def _answer_tokens() -> pl.Expr:
@@ -177,10 +211,9 @@ def _of_equal_lengths(rows: pl.DataFrame) -> pl.DataFrame:
             "positions. Name a span, or last, with --at."
         )
     if len(kept) < len(rows):
-        log.warning(
-            "%d of %d prompts differ in length from their counterfactuals, and are left out. "
-            "With --at a span or last, none would be.",
-            *(len(rows) - len(kept), len(rows)),
+        say_once(
+            f"{len(rows) - len(kept)} of {len(rows)} prompts differ in length from their "
+            "counterfactuals, and are left out. With --at a span or last, none would be."
         )
     return kept
 

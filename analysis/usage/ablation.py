@@ -10,9 +10,17 @@ import numpy as np
 import polars as pl
 
 from analysis.experiment.declaration import Experiment
+from analysis.interventions.cross_fitting import kept_apart
 from analysis.interventions.edits import Ablation
+from analysis.interventions.finding import resolved
 from analysis.interventions.means import MEAN_TOKENS, Mean, mean_of_rows
-from analysis.interventions.measuring import INTACT, Condition, measure, with_changes
+from analysis.interventions.measuring import (
+    Condition,
+    Scored,
+    by_conditions,
+    measure,
+    with_changes,
+)
 from analysis.interventions.metrics import TOKEN_LOSS
 from analysis.interventions.requests import setting_of
 from analysis.signals.finding import (
@@ -22,9 +30,12 @@ from analysis.signals.finding import (
     inputs_of,
     require_editable,
     spec_of,
+    with_choices,
 )
 from analysis.signals.signal import Direction, Scalar, Units
 from analysis.tasks.documents import Tokens
+from analysis.tasks.grouping import with_clusters
+from analysis.tasks.task import Task
 from analysis.usage.options import AblationOptions
 from ingest.activations.passages import passages_of
 from ingest.activations.positions import PAST_FIRST, Positions
@@ -44,7 +55,7 @@ from store.cost import Cost
 from store.errors import UserError
 from store.files import json_digest
 from store.folder import Folder
-from store.kinds import Correction, Kind
+from store.kinds import RESOLVED, Correction, Kind
 from store.run import Run
 from store.work import Shard, Work, ensure
 
@@ -59,6 +70,7 @@ ABLATION = Kind(
         ),
         ROUNDING,
         Correction("one random edit stood for all, and --together edited one after another"),
+        Correction("a probe, a subspace or a queried part was scored on the texts that chose it"),
     ),
     options=AblationOptions,
     saved_if_set=("together",),
@@ -70,9 +82,6 @@ ABLATION = Kind(
 
 def ablation(store: Folder, options: AblationOptions) -> Run:
     corpus, model_config = find_corpus_and_model(store, options)
-    signals = find_signals(store, corpus, model_config, options.signals, options.probes)
-    signals.sort(key=lambda signal: signal.name)  # any order is the same run, and may resume it
-    require_editable(signals)
     sequences = choose_sequences(store, corpus, options)
     if "asked" in sequences:
         sequences = sequences.filter(pl.col("asked").list.min() < pl.col("length") - 1)
@@ -80,6 +89,16 @@ def ablation(store: Folder, options: AblationOptions) -> Run:
         sequences = sequences.filter(pl.col("length") > 2)
     if sequences.is_empty():
         raise UserError("No token follows the positions to edit, so no loss can change.")
+    resolve = partial(find_signals, store, corpus, model_config, probes=options.probes)
+    signals = with_choices(store, corpus, options.signals, resolve)
+    require_editable(signals)
+    task = Task(
+        corpus, model_config, sequences.select("sequence", "document").with_columns(fold=0), {}
+    )
+    if any(signal.source and signal.source.kind == "labels" for signal in signals):
+        task = replace(task, rows=with_clusters(store, corpus, task.rows, None)[0])
+    signals = kept_apart(store, task, signals)
+    sequences = sequences.join(task.rows["sequence", "fold"], "sequence", maintain_order="left")
     tokens, choice = int(sequences["length"].sum()), choice_of(sequences)
     setting, at = setting_of(options.to), PAST_FIRST
     if "asked" in sequences:
@@ -87,6 +106,7 @@ def ablation(store: Folder, options: AblationOptions) -> Run:
         at = Positions("--sql", None, asked.with_columns(stop=pl.col("start") + 1))
     groups = [signals] if options.together else [[signal] for signal in signals]
     ablations = [Ablation(tuple(group), setting, at=at) for group in groups]
+    unseen = {own: task.unseen_by(own) for own in dict.fromkeys(e.trainings for e in ablations)}
     training = list_sequences(corpus, "train") if setting == "mean" else None
 
     def cost() -> Cost:
@@ -104,20 +124,24 @@ def ablation(store: Folder, options: AblationOptions) -> Run:
             (values,) = work.map("means", partial(_means, corpus, model_config, units), [sample])
             arrays = [np.array(own, np.float32) for own in values]
             means = {own: Mean(mean, mean) for own, mean in zip(units, arrays, strict=True)}
-        conditions, listed = [], []
+        scored, listed = [], []
         for edit in (replace(edit, means=means) for edit in ablations):
             name = " + ".join(edit.names)
             turns = edit.turns(options.randoms, options.seed, model_config, edit.signals)
-            conditions.append(Condition(name, (edit,)))
-            conditions += [Condition(name, (own,), "random", n) for n, own in enumerate(turns)]
-            listed.append(_listed(model_config, turns[0], choice.get("positions"), options.seed))
+            randoms = [Condition(name, (own,), "random", n) for n, own in enumerate(turns)]
+            part = unseen[edit.trainings]
+            scored.append((part.rows["sequence"], [Condition(name, (edit,)), *randoms]))
+            row = _listed(model_config, turns[0], choice.get("positions"), options.seed)
+            listed.append(row | {"in_sample": part.is_in_sample})
         shards = in_shards(sequences, model_config.checkpoint.d_model)
-        work.map("ablation", partial(_ablate, corpus, model_config, conditions), shards)
+        work.map("ablation", partial(_ablate, corpus, model_config, scored), shards)
         rows = pl.DataFrame(listed, infer_schema_length=None)
         work.once("settings", lambda shard: shard.table("ablated_signals", rows))
         work.facts["tokens"] = tokens
 
     spec = ABLATION.spec(options, **spec_of(model_config, signals), to=setting, **choice)
+    if rules := resolved(task, [*unseen.values()], signals):
+        spec[RESOLVED] = rules
     inputs, defines = inputs_of(corpus, signals), model_config.checkpoint.defines
     return ensure(store, ABLATION, spec, inputs, build, defines, cost)
 
@@ -167,22 +191,28 @@ def _means(
 def _ablate(
     corpus: Run,
     model_config: ModelConfig,
-    conditions: Sequence[Condition],
+    scored: Scored,
     shard: Shard,
     sequences: pl.DataFrame,
 ) -> None:
     edited = pl.col("asked") if "asked" in sequences else pl.col("position") > 0
     rows = every_position(corpus, sequences).drop_nulls("next").with_columns(edited=edited)
     keys = ["sequence", "position", "edited"]
-    losses = measure(
-        model_config, Tokens.of(corpus, rows), [INTACT, *conditions], [TOKEN_LOSS], keys
+    losses = [
+        measure(model_config, Tokens.of(corpus, alike), conditions, [TOKEN_LOSS], keys)
+        for alike, conditions in by_conditions(rows, scored)
+        if len(conditions) > 1
+    ]
+    shard.table("read_sequences", sequences)
+    if not losses:
+        return
+    changes = pl.concat(with_changes(part, "loss") for part in losses).rename(
+        {"condition": "signal"}
     )
-    changes = with_changes(losses, "loss").rename({"condition": "signal"})
     own = changes.filter(control="none").select("signal", "sequence", "position", "change")
     randoms = changes.filter(control="random").rename({"change": "random_change"})
     on = ["signal", "sequence", "position"]
     shard.table("ablation_effects", randoms.join(own, on, maintain_order="left"))
-    shard.table("read_sequences", sequences)
 
 
 ABLATION_EXPERIMENT = Experiment(

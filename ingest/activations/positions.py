@@ -1,6 +1,5 @@
 """What --at names: all positions, the last, spans with their first and last tokens, or a query."""
 
-import logging
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -14,9 +13,8 @@ from ingest.text.spans import TURNS
 from store.errors import UserError, unknown
 from store.files import json_digest
 from store.folder import Folder
+from store.progress import say_once
 from store.run import Run
-
-log = logging.getLogger("residb")
 
 _QUERY = re.compile(r"(?is)\s*(\(|--|/\*|(select|from|with|values)\b.*\s)")
 _COLUMNS = ("sequence", "document", "start", "stop", "other_start", "other_stop")
@@ -158,7 +156,7 @@ def without_lacking(rows: pl.DataFrame, at: Positions, is_paired: bool = False) 
         raise UserError(f"No document has {at.words}{where}. The view spans shows what they have.")
     if len(kept) < len(rows):
         lost = len(rows) - len(kept)
-        log.warning("%d of %d rows lack %s%s, and are left out.", lost, len(rows), at.words, where)
+        say_once(f"{lost} of {len(rows)} rows lack {at.words}{where}, and are left out.")
     return kept
 
 

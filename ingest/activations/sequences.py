@@ -1,13 +1,16 @@
 """Choose whole sequences for a model pass, cut them into shards, and list their positions."""
 
 import re
+from functools import partial
+from typing import Any
 
 import numpy as np
 import polars as pl
 
 from ingest.activations.options import SequenceOptions
-from ingest.text.corpus import read_sequences
+from ingest.text.corpus import find_model, read_sequences
 from ingest.text.splits import require_splits
+from store.database import Database
 from store.errors import UserError
 from store.files import json_digest
 from store.folder import Folder
@@ -17,6 +20,8 @@ from store.run import Run
 
 SHARD_TOKENS = 32_768
 WIDE_FROM, WIDE_SHARDS = 2048, 8
+_OF_CONDITIONS = {"condition", "control", "draw", "edit", "norm", "noise", "change", "in_sample"}
+_OF_CONDITIONS |= {"behaviour_summary", "training_curves"}
 _ONLY_SEQUENCES = re.compile(r"(?i)\s*select\s+(distinct\s+)?(sequence|document)\s+from")
 IGNORED_POSITIONS = Correction(
     "the positions that --sql named were ignored",
@@ -32,7 +37,8 @@ def choose_sequences(store: Folder, corpus: Run, options: SequenceOptions) -> pl
     chosen = list_sequences(corpus, options.split)
     if options.sql:
         keys = (["sequence", "position"], ["sequence"], ["document"])
-        asked = whole_numbers(store, corpus, options.sql, *keys)
+        prepare = partial(_with_intact_scores, store, corpus, options)
+        asked = whole_numbers(store, corpus, options.sql, *keys, prepare=prepare)
         if "position" in asked:
             require_inside(corpus, asked)
             listed = asked.group_by("sequence").agg(asked=pl.col("position").sort())
@@ -45,6 +51,19 @@ def choose_sequences(store: Folder, corpus: Run, options: SequenceOptions) -> pl
     if chosen.is_empty():
         raise UserError(f"The query names no sequence of --split {options.split}. Loosen either.")
     return at_most(chosen, options.tokens, options.seed)
+
+
+def _with_intact_scores(
+    store: Folder, corpus: Run, options: SequenceOptions, database: Database
+) -> None:
+    """Let `FROM behaviour_scores WHERE correct` mean the prompts that the intact model gets right.
+
+    Otherwise it would also return those that are correct under some edit, or as a counterfactual.
+    """
+    words = set(re.findall(r"\w+", str(options.sql).lower()))
+    if "behaviour_scores" in words and not words & _OF_CONDITIONS:
+        model = None if "model" in words else find_model(store, corpus, options.model).name
+        database.stand_in("behaviour_scores", "intact_scores", own_model=model)
 
 
 def list_sequences(corpus: Run, split: str = "all") -> pl.DataFrame:
@@ -66,10 +85,15 @@ def at_most(sequences: pl.DataFrame, tokens: int | None, seed: int) -> pl.DataFr
     return shuffled.filter(pl.col("length").cum_sum() - pl.col("length") < tokens).sort("sequence")
 
 
-def whole_numbers(store: Folder, corpus: Run, query: str, *choices: list[str]) -> pl.DataFrame:
-    """The distinct rows of a user's query, in the first set of columns that it has."""
+def whole_numbers(
+    store: Folder, corpus: Run, query: str, *choices: list[str], **how: Any
+) -> pl.DataFrame:
+    """The distinct rows of a user's query, in the first set of columns that it has.
+
+    `how` has further arguments of `select`.
+    """
     known = [name for names in choices for name in names]
-    found = select(store, query, corpus=corpus.corpus, columns=list(dict.fromkeys(known)))
+    found = select(store, query, corpus=corpus.corpus, columns=list(dict.fromkeys(known)), **how)
     if "position" in found and "sequence" not in found:
         raise UserError("The query returns position without sequence. Select both, or neither.")
     for names in (names for names in choices if set(names) <= set(found.columns)):

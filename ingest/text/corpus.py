@@ -7,7 +7,7 @@ import polars as pl
 
 from ingest.model.checkpoint import Checkpoint, canonical, locate
 from ingest.model.config import ModelConfig
-from ingest.model.hub import DEFAULT_MODEL
+from ingest.model.hub import DEFAULT_MODEL, no_longer_in_memory
 from ingest.model.in_memory import LENT, was_in_memory
 from ingest.model.options import ModelOptions
 from ingest.text.alphabets import ALPHABETS
@@ -61,6 +61,8 @@ def find_model(store: Folder, corpus: Run, name: str | None) -> Checkpoint:
             raise UserError(f"Name a model of {game} with --model. `residb train` makes one.")
         name = _only(used if game else used | {corpus.spec["model"]})
     name = canonical(name)
+    if was_in_memory(name):
+        return _remembered(store, corpus, name)
     if not game and Vocabulary(name).fingerprint != corpus.spec["tokenizer"]:
         raise UserError(
             f"{name} has another tokenizer than {corpus.spec['model']}, for which corpus "
@@ -82,6 +84,15 @@ def find_model(store: Folder, corpus: Run, name: str | None) -> Checkpoint:
             f"sequences of {corpus.facts['longest']}. Ingest it with a lower --length."
         )
     return checkpoint
+
+
+def _remembered(store: Folder, corpus: Run, name: str) -> Checkpoint:
+    """Describe a model that was in memory, so that its results can be read. It cannot be loaded."""
+    specs = [run.spec.get("model") for run in store.current() if run.corpus == corpus.corpus]
+    spec = next((own for own in specs if isinstance(own, dict) and own["name"] == name), None)
+    if spec is None or corpus.spec.get("game"):
+        raise no_longer_in_memory(name)
+    return replace(locate(corpus.spec["model"]), **spec)
 
 
 def default_model(store: Folder) -> str:

@@ -92,7 +92,7 @@ INGEST = Kind(
         "words_column",
         *("answer", "foil", "counterfactual", "answer_ids", "no_prompt", "separator"),
         *("choices", "answer_as", "whole_numbers", "special_tokens", "sheet"),
-        *("counterfactual_template", "spans"),
+        *("counterfactual_template", "spans", "group_by"),
     ),
 )
 DOCUMENTS = Kind("documents")

@@ -107,6 +107,9 @@ class IngestOptions(JobOptions, ReadingOptions, _Sources):
     separator: Annotated[str | None, TokenText] = None
     """What goes between a prompt and its answer, such as " " or "". Its words belong to the
     prompt."""
+    group_by: str | None = None
+    """Treat the documents that share this column's value as one group in every later command,
+    unless that has a --group-by of its own."""
     game: Literal["othello", "chess"] | None = None
     """Read games: Othello as one a line (f5d6c3...), chess as PGN. Each gives one sequence."""
     reference_labels: bool = False
@@ -133,6 +136,8 @@ class IngestOptions(JobOptions, ReadingOptions, _Sources):
         self._check_spans()
         if self.reference_labels and not self.game:
             raise UserError("--reference-labels is for boards. Add --game, or leave it out.")
+        if self.game and self.group_by:
+            raise UserError("Games have no columns to group by. Leave out --group-by.")
         if self.game and self.model:
             raise UserError("A game has its own tokens. Name the --model in later commands.")
 
@@ -191,6 +196,7 @@ class IngestOptions(JobOptions, ReadingOptions, _Sources):
             "--answer": [self.answer],
             "--foil": [self.foil],
             "--choices": self.choices,
+            "--group-by": [] if self.group_by in ("document", "source") else [self.group_by],
             "--counterfactual": [self.counterfactual],
             "--template": template_fields(self.template),
             "--counterfactual-template": template_fields(self.counterfactual_template),

@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 import polars as pl
 
 from ingest.model.checkpoint import canonical, locate
+from ingest.model.in_memory import was_in_memory
 from ingest.model.options import ModelOptions
 from ingest.text.corpus import find_corpus, read_sequences
 from ingest.text.document_tables import documents_of
@@ -47,7 +48,8 @@ def for_each_model(
             raise UserError(f"--model {typed!r} names no model. Name one, or leave it out.")
         if len(models) == 1:
             return command(store, _fitted(store, replace(options, model=models[0])))
-        names = [locate(str(model)).name for model in models]  # a slip in the last costs no work
+        # All are located first, so that a slip in the last costs no work.
+        names = [name if was_in_memory(name) else locate(name).name for name in map(str, models)]
         tables = [command(store, _fitted(store, replace(options, model=name))) for name in names]
         named = [
             t.select(pl.lit(n).alias("model"), pl.all()) for n, t in zip(names, tables, strict=True)
@@ -69,7 +71,7 @@ def _fitted(store: Folder, options: Options) -> Options:
 
 def corpus_for(store: Folder, corpus: Run, model: str | None) -> Run:
     """The corpus, or its documents under the model's tokenizer, as the corpus NAME@MODEL."""
-    if not model or corpus.spec.get("game"):
+    if not model or corpus.spec.get("game") or was_in_memory(model):
         return corpus
     vocabulary = Vocabulary(canonical(model))
     if vocabulary.fingerprint == corpus.spec["tokenizer"]:

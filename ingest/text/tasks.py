@@ -3,6 +3,7 @@
 import json
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
+from operator import ne
 from typing import Any
 
 import polars as pl
@@ -48,6 +49,8 @@ class TokenizedItem:
     """Why it cannot be scored, if it cannot."""
     spans: list[list[TokenSpan]]
     """Those of the prompt, and of any counterfactual."""
+    at_fault: Answer | None = None
+    """The answer or foil that the reason is about."""
 
 
 def read_item(
@@ -155,12 +158,16 @@ def _tokenized(
     )
     count, reason = len(item.answers), item.fault
     answers, foils = _distinct(tails[0][:count]), _distinct(tails[0][count:])
-    if not all(tails[0]):
-        reason = CHANGED
-    elif tails[-1] != tails[0]:
-        reason = "its answer has other tokens after the counterfactual"
-    elif {*map(tuple, answers)} & {*map(tuple, foils)}:
-        reason = "its answer and its foil have the same tokens"
+    faults = {
+        CHANGED: [not ids for ids in tails[0]],
+        "its answer has other tokens after the counterfactual": [*map(ne, tails[0], tails[-1])],
+        "its answer and its foil have the same tokens": [
+            ids in answers and ids in foils for ids in tails[0]
+        ],
+    }
+    at_fault = None
+    if found := next((fault for fault in faults if any(faults[fault])), None):
+        reason, at_fault = found, members[faults[found].index(True)]
     named = [stem.named for stem in stems]
     if len(stems) == 2 and not (options.template or options.spans):
         named = [*spans.changed(stems[0].text, stems[1].text)]
@@ -169,7 +176,7 @@ def _tokenized(
         for stem, own_ends, own in zip(stems, ends, named, strict=True)
     ]
     other = prompts[1] if len(stems) == 2 else None
-    return TokenizedItem(prompts[0], other, answers, foils, reason, in_tokens)
+    return TokenizedItem(prompts[0], other, answers, foils, reason, in_tokens, at_fault)
 
 
 def _cut_at_joint(

@@ -20,10 +20,13 @@ from ingest.text.task_checks import count_doubts, require_no_doubt
 from ingest.text.tasks import TokenizedItem, task_rows, tokenize_items
 from ingest.text.vocabulary import Vocabulary
 from store.errors import UserError
+from store.escaping import printable
 from store.files import atomic_write
 from store.work import Shard, Work
 
 SHARD_CHARACTERS = 8_000_000
+_FAULT = "Of the first"
+"""Among a task's counts, the start of the key that says why no row of a shard can be scored."""
 _TOTALS = ("documents", "sequences", "tokens", "skipped_short", "words_without_token")
 
 
@@ -43,6 +46,9 @@ def tokenize_documents(
         counts = sum((Counter(part["task"]) for part in parts), Counter[str]())
         work.facts["left_out"] = counts["left_out"]
         require_no_doubt(counts, options)
+        if counts["left_out"] and not counts["scored"]:
+            fault = next(key for key in counts if key.startswith(_FAULT))
+            raise UserError(f"No prompt can be scored. {printable(fault)}")
     return parts
 
 
@@ -151,6 +157,11 @@ def _tokenize_task(
     ]
     counts = count_doubts(items, vocabulary, options)
     counts["left_out"] = sum(row.reason is not None for row in tokenized)
+    counts["scored"] = len(tokenized) - counts["left_out"]
+    if not counts["scored"]:
+        first = tokenized[0]
+        answer = "" if first.at_fault is None else f" The answer at fault is {first.at_fault!r}."
+        counts[f"{_FAULT}, {first.reason}.{answer} Mend the file, or try another --separator."] = 1
     return encoded, [first + second for first, second in pairs], counts
 
 

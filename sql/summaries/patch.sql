@@ -21,7 +21,8 @@ templates AS (
     ) GROUP BY cell HAVING count(*) > 1
 )
 SELECT
-    component, method, metric, from_end, span, effect, low, high, share, share_low, share_high, n, exact,
+    component, method, metric, from_end, span, effect, change_within_range(metric, low) AS low,
+    change_within_range(metric, high) AS high, share, share_low, share_high, n, exact,
     correlation, lowest_template, highest_template,
     if(given NOTNULL, median(effect / nullif(share, 0)) OVER (PARTITION BY run, from_end, span), NULL) AS gap, run
 FROM strongest LEFT JOIN checks USING (cell) LEFT JOIN templates USING (cell)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from scipy.sparse import issparse
 
-from analysis.methods.probes import Probe, ProbeMethod, TrainingSet, class_means
+from analysis.methods.probes import Probe, ProbeMethod, TrainingSet, class_means, probe_methods
 
 
 def explained_shares(rows: TrainingSet) -> np.ndarray:
@@ -40,6 +40,11 @@ def sparse(method: ProbeMethod, k: int) -> ProbeMethod:
         return replace(narrow, w=w, units=units)
 
     return ProbeMethod(f"{method.name}-k{k}", fit)
+
+
+def method_named(name: str, k: int | None) -> ProbeMethod:
+    """Look up a method, and limit it to `k` units if that is given."""
+    return sparse(probe_methods()[name], k) if k else probe_methods()[name]
 
 
 def mean_differences(rows: TrainingSet) -> np.ndarray:

@@ -10,10 +10,10 @@ import numpy as np
 import polars as pl
 import xxhash
 
+from analysis.samples.copies import Texts, copies_of
 from analysis.samples.groups import EACH_ALONE, default_grouping, templates_of
-from analysis.samples.labelled.copies import with_copies_joined
+from analysis.samples.holding_out import folds_of, sides_by_column, without_relatives
 from analysis.samples.labelled.options import LabelOptions
-from analysis.samples.labelled.split_column import sides_of
 from analysis.samples.labelled.targets import (
     FEW_VALUES,
     Target,
@@ -21,6 +21,7 @@ from analysis.samples.labelled.targets import (
     rare_classes,
     read_target,
 )
+from ingest.activations.pooling import OUTLIER
 from ingest.activations.positions import ALL, find_positions, last_turns, tokens_at, without_lacking
 from ingest.features.labels import LabelValues, label_values
 from ingest.text.documents import text_hash
@@ -70,6 +71,14 @@ class Dataset:
         classes = len(self.target.classes)
         return np.eye(classes)[self.y][:, 1:] if classes else self.y[:, None]
 
+    def usual(self, x: np.ndarray) -> np.ndarray:
+        """Say for each row whether its vector in `x` is no outlier, and so may be fitted on."""
+        norms = np.linalg.norm(x, axis=1)
+        usual = norms <= OUTLIER * (np.median(norms[self.trainable]) or np.inf)
+        if self.target.classes:  # a class that is mostly outliers is told by being so
+            usual |= (np.bincount(self.y, usual) < np.bincount(self.y) / 2)[self.y]
+        return usual
+
     def of_source(self, number: int) -> pl.DataFrame:
         return self.rows.filter(source=number)
 
@@ -83,13 +92,13 @@ class Dataset:
 
     def fold_of(self, seed: int) -> np.ndarray:
         """[row]. Each fold has about the same share of each class, or of each range of a number."""
-        from analysis.methods.folds import quantile_bins, stratified_folds
+        from analysis.methods.folds import quantile_bins
 
         if seed not in self._folds_by_seed:
-            hashes, groups = np.unique(self._hashes(seed, "fold"), return_inverse=True)
-            per_fold = len(hashes) // self.folds
+            groups = self._hashes(seed, "fold")
+            per_fold = len(np.unique(groups)) // self.folds
             strata = self.y if self.target.classes else quantile_bins(self.y, per_fold)
-            self._folds_by_seed[seed] = stratified_folds(groups, strata, self.folds)
+            self._folds_by_seed[seed] = folds_of(groups, self.folds, strata)
         return self._folds_by_seed[seed]
 
     @property
@@ -132,7 +141,12 @@ class Dataset:
 
 
 def with_default_groups(store: Folder, corpus: Run, options: LabelOptions) -> LabelOptions:
-    """Group by template, unless the rows are divided otherwise or a class would lack a fold."""
+    """Group as the corpus's ingest said, or else by template, if the user names no column.
+
+    Templates form no groups if the rows are divided otherwise, or if a class would lack a fold.
+    """
+    if corpus.spec.get("group_by") and not (options.group_by or options.test_on):
+        return replace(options, group_by=corpus.spec["group_by"])
     is_divided = options.group_by or options.split_column or options.test_on
     if is_divided or (templates := templates_of(store, corpus)) is None:
         return options
@@ -162,7 +176,9 @@ def read_dataset(store: Folder, corpora: list[Run], options: LabelOptions) -> Da
     names = list(dict.fromkeys(name for source in sources for name in source.class_names))
     values, has_classes = read_target(rows["value"], options, named=bool(names))
     rows = _without(rows.with_columns(value=values), pl.col("value").is_null(), "have no label")
-    rows = _with_sides(_with_groups(with_copies_joined(rows, sources), options), options)
+    texts = [Texts(s.corpus, rows.filter(source=n), s.documents) for n, s in enumerate(sources)]
+    rows = rows.with_columns(text_hash=pl.concat(copies_of(texts)))
+    rows = _with_sides(_with_groups(rows, options), options)
 
     trainable = pl.col("side").ne_missing("test")
     if has_classes and rows.filter(trainable)["value"].n_unique() > 1:
@@ -247,24 +263,13 @@ def _with_sides(rows: pl.DataFrame, options: LabelOptions) -> pl.DataFrame:
     if options.test_on:
         side = pl.when(source=0).then(pl.lit("train")).otherwise(pl.lit("test"))
     elif options.split_column:
-        rows = rows.with_columns(pl.col("side").str.strip_chars())
-        values = rows["side"].drop_nulls().unique().sort().to_list()
         chosen = {"train": options.train_values, "test": options.test_values}
-        sides = sides_of(values, options.split_column, chosen)
-        side = pl.col("side").replace_strict(sides, default=None)
+        side = pl.lit(sides_by_column(rows["side"], options.split_column, chosen))
     else:
         return rows.with_columns(side=pl.lit(None, pl.String))
-    rows = rows.with_columns(side=side)
-    rows = _without(
-        rows, ~pl.col("side").is_in(["train", "test"]).fill_null(False), "are of another split"
-    )
-    train = rows.filter(side="train")
-    shared = pl.col("text_hash").is_in(train["text_hash"].implode())
-    shared |= pl.col("group").is_in(train["group"].implode())
+    rows = _without(rows.with_columns(side=side), pl.col("side").is_null(), "are of another split")
     what = "text or group" if options.group_by else "text"
-    rows = _without(
-        rows, (pl.col("side") == "test") & shared, f"are test rows whose {what} is trained on"
-    )
-    if len(train) == len(rows):
+    rows = without_relatives(rows, ["text_hash", "group"], what)
+    if rows.filter(side="test").is_empty():
         raise UserError(f"No test row with a label is left whose {what} is not trained on.")
     return rows

@@ -9,7 +9,7 @@ from cyclopts import Parameter
 from analysis.experiment.controls import chosen_controls
 from ingest.model.options import ModelOptions
 from store.errors import UserError, require_at_least
-from store.flags import Commas, Query
+from store.flags import Commas, Query, in_range
 
 CONTROLS = ("baseline", "shuffled", "tokens", "random-weights")
 
@@ -27,7 +27,7 @@ class LabelOptions(ModelOptions, _Label):
     depths: Annotated[tuple[int | str, ...], Commas] = ()
     """Depths such as 1,2, or all. By default all, unless --sites is given."""
     sites: Annotated[tuple[str, ...], Commas] = ()
-    """TransformerLens hook names, or mlp for every block's neurons."""
+    """Names such as head:7.11 or mlp:3, hook names, or mlp for every block's neurons."""
     pool: Literal["last", "mean", "max"] = "last"
     """How a document's tokens become one vector."""
     at: Query = None
@@ -77,8 +77,10 @@ class LabelOptions(ModelOptions, _Label):
         require_at_least(1, sparse=min(self.sparse, default=1))
         require_at_least(0, seeds=min(self.seeds, default=-1))
         for depth in self.depths:
-            if not re.fullmatch(r"all|-?[0-9]{1,9}", str(depth)):
-                raise UserError(f"--depths takes numbers such as 1,2, or all, not {depth!r}.")
+            if not (re.fullmatch(r"all|-?[0-9]{1,9}", str(depth)) or in_range(str(depth))):
+                raise UserError(
+                    f"--depths takes numbers such as 1,2 or 1-4, or all, not {depth!r}."
+                )
         chosen_controls(self.controls, CONTROLS)
         if self.split_column and self.test_on:
             raise UserError("Give --split-column or --test-on, not both.")

@@ -1,7 +1,7 @@
 -- One document's value of a metric under one condition. A control stays when a command is repeated
 -- without it. Runs with another --bos, --dtype, --group-by or choice of documents than the latest
 -- are left out.
--- Key: corpus, model, condition, control, draw, metric, document
+-- Key: corpus, model, condition, noise, control, draw, metric, document
 -- condition: intact, counterfactual, or the edit in words, unless --name gave it a name.
 -- control: none for the result; random, one of the random edits; random-weights; or trigram-counts.
 -- draw: The number of a random edit, from 0; otherwise 0.
@@ -10,8 +10,11 @@
 -- answer_logprob, foil_logprob: Summed over an answer's tokens, and over a list's probabilities.
 --   These, margin and correct are null for a corpus without answers.
 -- margin: The one less the other, or with no foil answer_logprob.
--- correct: Whether the answer beats every foil, or with no foil whether greedy decoding gives it.
+-- correct: Whether an answer beats every foil, or with no foil whether greedy decoding gives it.
 -- edit, norm: The condition without its added vector's length, and that length.
 -- cluster: The first document of its group. Intervals are over these.
 -- group, template: Its values in the column of --group-by, and in a column named template.
+-- noise: The span of --noise, if the condition reads the counterfactual; otherwise null.
+-- in_sample: Whether a query chose the edit by results on all these documents. They then count as
+--   one group, and so give no interval.
 FROM behaviour_measurements WHERE control <> 'refit'

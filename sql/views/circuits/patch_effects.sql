@@ -38,9 +38,11 @@ counted AS (
     )
 )
 SELECT
-    run, corpus, model, component, depth, method, direction, from_end, effect, share, low, high, n,
+    run, corpus, model, component, depth, method, direction, from_end, effect, share,
+    change_within_range(metric, low) AS low, change_within_range(metric, high) AS high, n,
     share_low, share_high, kind, reason, metric, span, receivers, given, noise, blocks,
-    effect - widening * (effect - low) AS chosen_low, effect + widening * (high - effect) AS chosen_high,
+    change_within_range(metric, effect - widening * (effect - counted.low)) AS chosen_low,
+    change_within_range(metric, effect + widening * (counted.high - effect)) AS chosen_high,
     span_order, coalesce(groups, n) AS groups,
     median(effect / nullif(share, 0)) OVER (PARTITION BY run, from_end, span) AS gap
 FROM counted

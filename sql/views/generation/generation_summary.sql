@@ -11,7 +11,7 @@
 -- excess, excess_low, excess_high: In an edit's row, its change less that of the random edits. The
 --   interval includes how much those differ.
 WITH judged AS (
-    SELECT written AS run, text, judge, score FROM stored.judgements QUALIFY is_latest(precedence, written)
+    SELECT run, text, judge, score FROM judgements
 ),
 measures AS MATERIALIZED (
     UNPIVOT (
@@ -21,13 +21,14 @@ measures AS MATERIALIZED (
         FROM stored.generations LEFT JOIN judged USING (run, text)
     ) ON score, logprob, repetition, tokens, ended INTO NAME metric VALUE value
 ),
-shown AS (SELECT DISTINCT run, condition, edit, norm FROM generations),
+shown AS (SELECT DISTINCT run, condition, edit, norm, in_sample FROM generations),
 intact AS (SELECT run, document, sample, metric, value AS intact FROM measures WHERE condition = 'intact'),
 paired AS MATERIALIZED (
     SELECT
-        struct_pack(run, condition, metric, control) AS own, m.corpus, m.model, document, draw, cluster,
+        struct_pack(run, condition, metric, control) AS own, m.corpus, m.model, document, draw,
+        if(in_sample, 0, cluster) AS cluster,
         if(metric = 'score', judge, NULL) AS judge, value, value - intact AS change
-    FROM measures m SEMI JOIN shown USING (run, condition)
+    FROM measures m JOIN shown USING (run, condition)
     JOIN intact USING (run, document, sample, metric) JOIN stored.task_clusters USING (run, document)
 ),
 by_draw AS (SELECT own, cluster, draw, count(*) AS size, sum(change) AS change FROM paired GROUP BY ALL),
@@ -48,9 +49,11 @@ means AS (
     FROM paired GROUP BY own, corpus, model, judge
 )
 SELECT
-    run, corpus, model, condition, control, metric, judge, n, texts, value, low, high, change, change_low,
-    change_high, excess, excess_low, excess_high, edit, norm
-FROM means
+    run, corpus, model, condition, control, metric, judge, n, texts, value,
+    within_range(kind, low) AS low, within_range(kind, high) AS high, change,
+    change_within_range(kind, change_low) AS change_low, change_within_range(kind, change_high) AS change_high,
+    excess, excess_low, excess_high, edit, norm
+FROM (SELECT *, if(metric = 'score' AND judge LIKE '%:%', 'prob', metric) AS kind FROM means)
 JOIN shown USING (run, condition)
 LEFT JOIN mean_interval_by('of_values') USING (run, condition, metric, control)
 JOIN change_by('of_changes') USING (run, condition, metric, control)

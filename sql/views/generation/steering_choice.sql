@@ -39,7 +39,8 @@ figures AS (
 SELECT
     run, corpus, model, direction, metric, control, if(control = 'none', signal, NULL) AS signal,
     if(control = 'prompt', NULL, depth) AS depth, if(control = 'prompt', NULL, norm) AS norm, change,
-    change_low AS low, change_high AS high, excess, excess_low, excess_high, wrong_way,
+    change_within_range(metric, change_low) AS low, change_within_range(metric, change_high) AS high,
+    excess, excess_low, excess_high, wrong_way,
     if(control = 'none', kl, NULL) AS kl, max_kl, instruction,
     CASE WHEN control = 'none' THEN coalesce(
         if(aim > 0, change_low > 0 AND excess_low > 0, change_high < 0 AND excess_high < 0), false

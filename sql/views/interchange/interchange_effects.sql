@@ -1,6 +1,6 @@
 -- The mean effect of swapping one subspace, on the held-out prompts.
--- Key: corpus, model, span, component, method, rank, control, metric
--- span, component, place, method, rank, control, metric: As in interchange_scores.
+-- Key: corpus, model, label, span, component, method, rank, control, metric
+-- label, span, component, place, method, rank, control, metric: As in interchange_scores.
 -- effect, low, high: The mean change in the metric, with a 95% interval over the groups. For
 --   arbitrary, it is the mean over the choices of answers too.
 -- flipped: The share of prompts whose foil beats their answer after the swap.
@@ -45,8 +45,10 @@ selective AS (
     FROM change_by('of_sizes')
 )
 SELECT
-    run, corpus, model, span, depth, method, rank, control, metric, effect, low, high, flipped,
-    selectivity, selectivity_low, selectivity_high, probe_accuracy, n, groups, component, place
+    run, corpus, model, span, depth, method, rank, control, metric, effect,
+    change_within_range(metric, low) AS low, change_within_range(metric, high) AS high, flipped,
+    selectivity, selectivity_low, selectivity_high, probe_accuracy, n, groups, component, place, label
 FROM means
+JOIN (SELECT DISTINCT run, label FROM interchange_scores) USING (run)
 LEFT JOIN mean_interval_by('of_changes') USING (run, place, method, control, metric)
 LEFT JOIN selective USING (run, place, method, control, metric)

@@ -1,8 +1,8 @@
 -- One direction for a feature, a label, a pair or an SAE's latent, from LanceDB.
 -- Key: corpus, model, feature, site, context, negatives, kind, pool
 -- kind: logreg, a probe's weights; latent, a decoder row, whose feature is DICTIONARY/LATENT;
---   pair, a bigram's own code, whose feature is pair:A,B; das, a trained subspace or one of its
---   orthonormal rows, whose feature is its name; or
+--   pair, a bigram's own code, whose feature is pair:A,B; das, class-mean or class-probe, a subspace
+--   of `interchange` or one of its orthonormal rows, whose feature is its name; or
 --   the method of a label's latest probe, such as linear or linear-k4, whose feature is
 --   label:LABEL or label:LABEL=CLASS.
 -- vector, bias: The probe fires where the activation's dot product with vector, plus bias, is
@@ -33,9 +33,9 @@ SELECT run, s.corpus, s.model, feature, site, depth, kind, vector
 FROM (FROM stored.subspace_axes QUALIFY is_latest(precedence, corpus, model, subspace)) s
 JOIN stored.directions USING (run, feature)
 )
-SELECT *, CASE kind
-    WHEN 'latent' THEN 'latent:' || regexp_replace(feature, '/([0-9]+)$', '.\1')
-    WHEN 'das' THEN feature
+SELECT *, CASE
+    WHEN kind = 'latent' THEN 'latent:' || regexp_replace(feature, '/([0-9]+)$', '.\1')
+    WHEN kind IN ('das', 'class-mean', 'class-probe') THEN feature
     ELSE if(kind = 'pair', '', 'probe:') || feature || '@' || if(site LIKE '%hook_resid_p%', depth::VARCHAR, site)
 END AS signal
 FROM every_kind

@@ -6,8 +6,8 @@
 -- value, low, high: The result, with its 95% interval. A signal's mean has none.
 WITH stepped AS (SELECT model, series, step FROM models WHERE step NOTNULL),
 results AS (
-    SELECT run, corpus, model, metric || ', ' || condition AS measure, control, value, low, high
-    FROM behaviour_summary
+    SELECT run, corpus, model, concat_ws(', ', metric, condition, 'noise on ' || noise) AS measure, control, value, low, high
+    FROM behaviour_summary WHERE (metric, condition) <> ('kl', 'intact')
     UNION ALL
     SELECT
         max(run), corpus, model,

@@ -8,6 +8,7 @@
 -- change: How much the edit raises it, in nats.
 -- random_change: The same if every activation moves just as far, along the random direction.
 -- precedence: As in runs.
+-- in_sample: Whether a query chose the signal by results on this text. The summary then has no interval.
 WITH current AS (
     SELECT a.*, (spec ->> 'seed')::INTEGER AS seed, (left(definition, 16), round(value, 4)) AS edit
     FROM stored.ablated_signals a JOIN stored.manifests USING (run)
@@ -16,12 +17,13 @@ WITH current AS (
     QUALIFY edit = arg_max(edit, a.precedence) OVER (PARTITION BY a.corpus, a.model, a.signal, setting)
 ),
 latest AS (
-    SELECT signal, setting, seed, sequence, arg_max(run, a.precedence) AS run, any_value(value) AS value
+    SELECT signal, setting, seed, sequence, arg_max(run, a.precedence) AS run, any_value(value) AS value,
+        arg_max(coalesce(in_sample, false), a.precedence) AS in_sample
     FROM current a JOIN stored.read_sequences USING (run)
     GROUP BY a.corpus, a.model, signal, setting, seed, sequence
 )
 SELECT
     run, corpus, model, signal, setting, seed, value, sequence, position,
     coalesce(edited, position > 0) AS edited, loss, change, random_change, precedence,
-    coalesce(draw, 0) AS draw
+    coalesce(draw, 0) AS draw, in_sample
 FROM stored.ablation_effects JOIN latest USING (run, signal, sequence)

@@ -13,7 +13,7 @@ WITH by_draw AS MATERIALIZED (
     SELECT
         corpus, model, signal, setting, document, subset, seed::BIGINT * 1000 + draw AS draw,
         any_value(value) AS value, count(*) AS size, sum(loss) AS loss_sum, sum(change) AS change_sum,
-        sum(random_change) AS random_sum
+        sum(random_change) AS random_sum, bool_or(in_sample) AS in_sample
     FROM ablation_draws JOIN sequences USING (corpus, sequence)
     WHERE edited GROUP BY corpus, model, signal, setting, document, subset, seed, ablation_draws.draw
 ),
@@ -24,7 +24,8 @@ grouped AS (
 by_document AS (
     SELECT
         corpus, model, signal, setting, subset, document, any_value(value) AS value, max(size) AS size,
-        arg_max(loss_sum, size) AS loss_sum, arg_max(change_sum, size) AS change_sum, count(*) AS draws
+        arg_max(loss_sum, size) AS loss_sum, arg_max(change_sum, size) AS change_sum, count(*) AS draws,
+        bool_or(in_sample) AS in_sample
     FROM grouped GROUP BY corpus, model, signal, setting, subset, document
 ),
 terms AS (
@@ -40,10 +41,11 @@ means AS (
     SELECT
         corpus, model, signal, setting, subset, any_value(value) AS value,
         sum(size)::BIGINT AS positions, count(*) AS documents, sum(loss_sum) / sum(size) AS loss,
-        min(draws) AS draws
+        min(draws) AS draws, NOT bool_or(in_sample) AS is_fair
     FROM by_document GROUP BY corpus, model, signal, setting, subset
 )
 SELECT
-    means.* EXCLUDE (draws), change, change_low AS low, change_high AS high, random_change, excess,
-    excess_low, excess_high, means.draws
+    means.* EXCLUDE (draws, is_fair), change, if(is_fair, change_low, NULL) AS low,
+    if(is_fair, change_high, NULL) AS high, random_change, excess, if(is_fair, excess_low, NULL) AS excess_low,
+    if(is_fair, excess_high, NULL) AS excess_high, means.draws
 FROM means JOIN change_by('terms') USING (corpus, model, signal, setting, subset)
