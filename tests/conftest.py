@@ -127,6 +127,8 @@ def save_model(folder, architecture, words=WORDS, seed=7):
         "granite": ("granite", gated | {"logits_scaling": 4, "embedding_multiplier": 3}),
         "cohere": ("cohere", gated | {"logit_scale": 0.25}),
         "mistral": ("mistral", grouped),
+        "starcoder2": ("starcoder2", grouped | {"head_dim": 12}),
+        "cohere2": ("cohere2", grouped | layers | {"head_dim": 12}),
         "ministral": ("ministral", grouped | layers),
         "ministral3": ("ministral3", grouped | {"sliding_window": None, "rope_parameters": scaled}),
         "mistral3": (

@@ -10,6 +10,7 @@ import pytest
 from polars.testing import assert_frame_equal
 
 import residb
+from tests.conftest import TASK, task_rows
 
 SMALL = {"depth": 1, "windows": 6}
 SAE = {"depth": 1, "sparsity": 3, "tokens": 1280, "batch": 64}
@@ -51,6 +52,39 @@ def test_a_command_after_any_others_equals_that_command_in_a_fresh_store(store, 
         assert len(expected[name]) > 0
         rows = (own.drop("run") for own in (COMMANDS[name](store), expected[name]))
         assert_frame_equal(*rows, rel_tol=1e-6, abs_tol=1e-7)
+
+
+EDIT = {"ablate": "label:animal@2", "at": "last", "randoms": 1}
+STEER = {"neutral": "words", "neutral_tokens": 16, "norms": 2, "randoms": 1, "max_kl": 9}
+SWAP = {"depths": 2, "at": "last", "randoms": 1}
+ON_A_TASK = {
+    "probe-labels": lambda s, **o: s.probe_labels("animal", depths=2, controls="none", **o),
+    "behaviour": lambda s, **o: s.behaviour(**EDIT, **o),
+    "erase": lambda s, **o: s.behaviour(erase="label:animal@2", randoms=1, **o),
+    "generate": lambda s, **o: s.generate(**EDIT, new_tokens=2, **o),
+    "patch": lambda s, **o: s.patch(over="mlps,label:animal@2", at="last", **o),
+    "circuit": lambda s, **o: s.circuit(sizes=3, steps=1, check=1, randoms=1, **o),
+    "interchange": lambda s, **o: s.interchange("animal", **SWAP, steps=2, **o),
+    "steering": lambda s, **o: s.steering("label:animal@2", **STEER, **o),
+}
+
+
+def test_a_command_on_a_task_is_the_same_after_others_with_other_settings(store, tiny, tmp_path):
+    store.ingest(task_rows(40), **TASK, corpus="task", model=tiny["neox"])
+    ON_A_TASK["probe-labels"](store, corpus="task")
+    expected = {
+        name: command(
+            residb.open(shutil.copytree(store.folder.path, tmp_path / name)), corpus="task"
+        )
+        for name, command in ON_A_TASK.items()
+    }
+    for name, command in ON_A_TASK.items():
+        command(store, corpus="task", group_by="team")
+        if name != "probe-labels":
+            command(store, corpus="task", seed=1, sql="FROM documents WHERE document > 4")
+    for name, command in ON_A_TASK.items():
+        rows = (own.drop("run") for own in (command(store, corpus="task"), expected[name]))
+        assert_frame_equal(*rows, rel_tol=1e-5, abs_tol=1e-6)
 
 
 def test_named_runs_stand_in_and_supporting_runs_replace_nothing(store):

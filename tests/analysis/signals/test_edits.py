@@ -3,6 +3,7 @@ from itertools import count
 from operator import attrgetter
 
 import numpy as np
+import polars as pl
 import pytest
 import torch
 from numpy.testing import assert_allclose
@@ -47,7 +48,11 @@ def test_ablation_is_what_hooks_on_the_plain_model_give(case, tmp_path, to):
             target = torch.cat([case.value(kind, own[kind][1:]) for own in training]).mean()
         own, random = direction(case, kind), torch.tensor(randoms[name])
         assert random.norm() == pytest.approx(1)
-        for sequence in (0, 19):
+        scored = case.sequences.filter(pl.col("sequence") < 20)
+        if kind == "probe":
+            scored = scored.filter(pl.col("split") != "train")
+        assert set(effects.filter(signal=name)["sequence"]) == set(scored["sequence"])
+        for sequence in scored["sequence"][[0, -1]]:
             rows, tokens = (
                 effects.filter(signal=name, sequence=sequence),
                 case.sequences["tokens"][sequence],

@@ -260,7 +260,7 @@ def test_steering_takes_the_largest_change_within_the_budget_and_reports_on_othe
     assert store.behaviour(corpus="task", sql=held_out, **edit)["change"][2] == pytest.approx(
         chosen["change"], abs=1e-4
     )
-    assert store.behaviour(corpus="words", metric="kl", **edit)["value"][1] == pytest.approx(
+    assert store.behaviour(corpus="words", metric="kl", **edit)["value"].item() == pytest.approx(
         chosen["kl"], rel=0.3
     )
     nothing = store.steering("vector:toward", **settings, max_kl=0).row(0, named=True)

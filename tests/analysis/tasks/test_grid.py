@@ -79,10 +79,13 @@ def expected_values(oracle, row, hooks):
         answer, foil = (
             oracle.side(prompt, row[side], lambda _: hooks) for side in ("answers", "foils")
         )
-        best = max(oracle.side(prompt, [own], lambda _: hooks) for own in row["foils"])
+        best, rival = (
+            max(oracle.side(prompt, [own], lambda _: hooks) for own in row[side])
+            for side in ("answers", "foils")
+        )
         values |= {"margin": answer - foil, "logprob": answer, "prob": answer.exp()}
         values |= {"prob-diff": answer.exp() - foil.exp(), "kl": divergences[-1]}
-        values |= {"accuracy": answer > best, "flipped": best > answer}
+        values |= {"accuracy": best > rival, "flipped": rival > best}
     return {name: float(value) for name, value in values.items()}
 
 

@@ -67,6 +67,7 @@ def test_traced_parts_add_up_to_the_next_tokens_logit(read, tmp_path):
     )
     ids, rows = rows["token"].to_list(), rows[:-1]
     logits = oracle.model(torch.tensor([oracle.start + ids])).logits[0, int(bos) :]
+    logits -= logits.mean(1, keepdim=True)
     np.testing.assert_allclose(rows["residual:3"], logits[range(5), ids[1:]], atol=1e-4)
     np.testing.assert_allclose(
         rows["residual:2"] + rows["attention:2"] + rows["mlp:2"], rows["residual:3"], atol=1e-4
@@ -96,9 +97,8 @@ def test_promotes_is_the_logit_lens(tmp_path, tiny):
     store, oracle = residb.open(tmp_path), Oracle(tiny["llama"])
     model = oracle.model
     found = store.promotes("neuron:1.3", k=4, model=tiny["llama"])
-    logits = model.lm_head(
-        model.model.norm.weight * model.model.layers[1].mlp.down_proj.weight[:, 3]
-    )[:-9]
+    logits = model.lm_head(model.model.norm(99 * model.model.layers[1].mlp.down_proj.weight[:, 3]))
+    logits = logits[:-9]
     assert found["raised_token"].to_list() == logits.topk(4).indices.tolist()
     np.testing.assert_allclose(
         found["lowered_logit"], (logits - logits.mean()).sort().values[:4], atol=1e-4

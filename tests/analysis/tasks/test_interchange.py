@@ -197,7 +197,7 @@ def test_a_label_that_a_query_defined_is_swapped_like_its_column(make):
     query = "SELECT document, fields ->> 'animal' AS value FROM documents"
     store.probe_labels("pet", sql=query, depths=2, controls="none")
     by_query, by_column = (
-        store.interchange(label, **quick).drop("run") for label in ("pet", "animal")
+        store.interchange(label, **quick).drop("run", "label") for label in ("pet", "animal")
     )
     assert_frame_equal(by_query, by_column, rel_tol=1e-9, abs_tol=1e-12)
     store.probe_labels("pet", sql=query.replace("fields", "fields "), depths=1, controls="none")

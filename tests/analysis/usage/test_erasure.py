@@ -60,7 +60,7 @@ def test_a_random_edit_moves_each_vector_as_far():
     erasure = Erasure.of("planted", Site(1, Part.INPUT), fit_eraser(x, y)[0])
     x, moves = torch.tensor(x, dtype=torch.float32)[None], []
     for edit in (erasure, *erasure.controls(1, 0, None)):
-        moves.append(Edit(edit.site, erasing([edit], np.zeros(1, int)))(x)[0] - x[0])
+        moves.append(Edit(edit.site, erasing([edit]))(x)[0] - x[0])
     torch.testing.assert_close(*(move.norm(dim=1) for move in moves), atol=1e-4, rtol=1e-4)
     assert not torch.allclose(*moves, atol=0.01)
 
