@@ -15,6 +15,7 @@ from pathlib import Path
 from store.errors import UserError, damaged, unknown
 from store.files import read_json, write_json
 from store.history import History, disagree, kind_of
+from store.kinds import RESOLVED
 from store.run import CHOSEN, SUPPORTING, Run
 
 log = logging.getLogger("residb")
@@ -238,12 +239,11 @@ def _warn_of_hiding(run: Run, others: list[Run]) -> bool:
         and other.id != run.id
     ]
     for previous in earlier[-1:]:
-        keys = [
-            k for k in kind_of(run).shown_if_alike_in if previous.spec.get(k) != run.spec.get(k)
-        ]
+        theirs, ours = ({**own.spec, **own.spec.get(RESOLVED, {})} for own in (previous, run))
+        keys = [k for k in kind_of(run).shown_if_alike_in if theirs.get(k) != ours.get(k)]
         if keys:
             flags = {"sequences": "choice of documents", "test": "choice of held-out prompts"}
-            flags |= dict.fromkeys(("digest", "function"), "--judge")
+            flags |= dict.fromkeys(("digest", "function"), "--judge") | {"end_tokens": "end token"}
             log.warning(
                 "%s: the views now leave out the earlier results, which have another %s. Repeat "
                 "their commands in the same way as this one, or see them with --run %s.",

@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Any
 
 from store.files import json_digest
-from store.kinds import KINDS, RESOLVED, Kind, Spec
+from store.kinds import KINDS, OF_EVERY_KIND, RESOLVED, Kind, Spec
 from store.run import Run
 
 
@@ -57,7 +57,7 @@ class History:
         """Why it is outdated: a correction since it was made, or an outdated input."""
 
         def fault(run: Run, inputs: dict[str, Any]) -> str | None:
-            missed = kind_of(run).corrections[run.version - 1 :]
+            missed = (*kind_of(run).corrections[run.version - 1 :], *OF_EVERY_KIND)
             own = [c.fault for c in missed if c.affects(self.specs[run.id])]
             inherited = [run.inputs[role] for role, why in inputs.items() if why]
             return "; ".join(own or [f"it stands on {name}" for name in inherited[:1]]) or None

@@ -28,6 +28,10 @@ class Correction:
     """Whether an older run may be wrong, from its spec and those of the runs that it stands on."""
 
 
+OF_EVERY_KIND: list[Correction] = []
+"""Corrections that raise no version, since a run's spec shows whether it came before them."""
+
+
 @dataclass(frozen=True)
 class Kind:
     """A kind of run. Declaring one makes it known to every store."""

@@ -30,16 +30,18 @@ def _widened(value: Any) -> Any:
     return value.float() if isinstance(value, Tensor) and value.dtype in _HALVES else value
 
 
-def trial_logprobs(model: Any) -> Tensor:
-    """Run some fixed random tokens in float32, and return [line, position, vocabulary] on the host.
+def trial_logprobs(model: Any, tokens: Tensor | None = None) -> Tensor:
+    """Run tokens in float32, and return [line, position, vocabulary] on the host.
 
-    The model is left as it was. It runs in evaluation mode, without the user's own hooks.
+    By default they are fixed random ones. The model is left as it was. It runs in evaluation mode,
+    uncompiled, and without the user's own hooks.
     """
     config, embeddings = model.config.get_text_config(), model.get_input_embeddings().weight
-    length = min(LENGTH, getattr(config, "max_position_embeddings", None) or LENGTH)
-    generator = torch.Generator().manual_seed(0)
-    tokens = torch.randint(1, len(embeddings), (LINES, length), generator=generator)
-    with torch.no_grad(), _as_loaded(model), _InFloat32():
+    if tokens is None:
+        length = min(LENGTH, getattr(config, "max_position_embeddings", None) or LENGTH)
+        generator = torch.Generator().manual_seed(0)
+        tokens = torch.randint(1, len(embeddings), (LINES, length), generator=generator)
+    with torch.no_grad(), torch.compiler.set_stance("force_eager"), _as_loaded(model), _InFloat32():
         logits = model(input_ids=tokens.to(embeddings.device), use_cache=False).logits
     return logits.log_softmax(-1).cpu()
 

@@ -8,8 +8,10 @@ from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
-from ingest.model import quantisation
-from ingest.model.hub import fetch, fetch_adapter, fetch_model
+from ingest.model import quantisation, special_tokens
+from ingest.model.adapter_files import vocabulary_of
+from ingest.model.corrections import MERGE_CHECKED
+from ingest.model.hub import ADAPTER_CONFIG, fetch, fetch_adapter, fetch_model
 from ingest.model.in_memory import LENT
 from ingest.model.ranges import expanded
 from ingest.model.sites import Part, Site
@@ -70,8 +72,8 @@ class Checkpoint:
     @cached_property
     def added_bos(self) -> int | None:
         """The token that its own tokenizer puts before a text, if any."""
-        path = self.files() / "tokenizer.json"
-        return _added_bos(path, file_digest(path)) if path.exists() else None
+        path = self._path("tokenizer.json")
+        return special_tokens.added_bos(path) if path.exists() else None
 
     @property
     def configured_bos(self) -> int | None:
@@ -124,13 +126,24 @@ class Checkpoint:
         return sizes
 
     @property
-    def end_tokens(self) -> set[int]:
-        """Those that end a text, or a chat model's turn."""
-        paths = [self.files() / name for name in ("config.json", "generation_config.json")]
-        configs = [read_json(path) for path in paths if path.exists()]
-        named = [c.get("eos_token_id") for c in (*configs, configs[0].get("text_config") or {})]
+    def end_tokens(self) -> list[int]:
+        """List the tokens that end a text or a chat model's turn, those of the configs first."""
+        config = read_json(self.files() / "config.json")
+        configs = (config, config.get("text_config") or {}, self.generation_config)
+        named = [own.get("eos_token_id") for own in configs]
         listed = (ids if isinstance(ids, list) else [ids] for ids in named if ids is not None)
-        return {token for ids in listed for token in ids}
+        tokens = sorted({token for ids in listed for token in ids})
+        return [*dict.fromkeys([*tokens, *special_tokens.end_token(self._path("tokenizer.json"))])]
+
+    @property
+    def generation_config(self) -> dict[str, Any]:
+        """The settings with which its makers have it write."""
+        return read_json(path) if (path := self._path("generation_config.json")).exists() else {}
+
+    def _path(self, file: str) -> Path:
+        """Find one of its small files, which is the adapter's if that has one."""
+        adapter = self.adapter_files()
+        return adapter / file if adapter and (adapter / file).exists() else self.files() / file
 
     def files(self) -> Path:
         """Its folder on this machine, which may be a worker with another hub cache."""
@@ -154,7 +167,8 @@ class Checkpoint:
     def spec(self) -> dict[str, Any]:
         """What a run records of the model."""
         keys = ("name", "revision", "fingerprint", "n_layers", "d_model")
-        return {key: getattr(self, key) for key in keys}
+        checked = {MERGE_CHECKED: True} if self.adapter else {}
+        return {key: getattr(self, key) for key in keys} | checked
 
     @property
     def defines(self) -> dict[str, str]:
@@ -205,17 +219,6 @@ def _sizes_when_built(folder: Path) -> dict[str, int]:
     return {name: weight.numel() for name, weight in model.named_parameters()}
 
 
-@cache
-def _added_bos(path: Path, _digest: str) -> int | None:
-    from tokenizers import Tokenizer
-
-    tokenizer = Tokenizer.from_file(str(path))
-    tokenizer.no_padding()
-    encoding = tokenizer.encode("a")
-    added = encoding.special_tokens_mask
-    return encoding.ids[0] if added[:1] == [1] and 0 in added else None
-
-
 def canonical(name: str) -> str:
     """A hub name as it is, and a folder as an absolute path."""
     folder = Path(name).expanduser()
@@ -251,6 +254,13 @@ def locate(name: str) -> Checkpoint:
     sizes = {
         size: next(config[key] for key in keys if key in config) for size, keys in _SIZES.items()
     }
+    if adapter:
+        if read_json(adapter / ADAPTER_CONFIG).get("layer_replication"):
+            raise UserError(
+                f"The adapter of {name} repeats blocks, and so cannot be merged into the model "
+                "that it names. Load it with peft, and give that object as `model` in Python."
+            )
+        sizes["vocabulary"] = _adapted_vocabulary(name, adapter, sizes["vocabulary"])
     files = [
         folder / "config.json",
         *weights,
@@ -259,6 +269,8 @@ def locate(name: str) -> Checkpoint:
     digests = [] if lent else [file_digest(file) for file in files if file.is_file()]
     if method:  # results from before its weights were dequantised must not be reused
         digests.append("dequantised")
+    if adapter:  # nor must those from before its merge was checked
+        digests.append(MERGE_CHECKED)
     return Checkpoint(
         name,
         folder,
@@ -270,6 +282,19 @@ def locate(name: str) -> Checkpoint:
         names_bos=config.get("bos_token_id", 0) is not None,  # if absent, the family has a default
         heads=next((config[key] for key in _HEADS if config.get(key)), 0),
     )
+
+
+def _adapted_vocabulary(name: str, adapter: Path, rows: int) -> int:
+    """Count the tokens of a model with an adapter, whose base has this many."""
+    rows = vocabulary_of(adapter) or rows
+    if (path := adapter / "tokenizer.json").exists() and (
+        size := special_tokens.vocabulary_size(path)
+    ) > rows:
+        raise UserError(
+            f"The tokenizer of the adapter {name} has {size:,} tokens, but only {rows:,} have "
+            "embeddings. Save the adapter with save_embedding_layers=True."
+        )
+    return rows
 
 
 def _completed(name: str, folder: Path) -> dict[str, Any]:

@@ -5,15 +5,17 @@ from pathlib import Path
 from typing import Any
 
 from store.files import read_json
-from store.kinds import Correction, Spec
+from store.kinds import OF_EVERY_KIND, Correction, Spec
 
+MERGE_CHECKED = "adapter_checked"
+"""A key of a model's spec, which says that its adapter was held to peft's own results."""
 _SCALES = ("logits_scaling", "logit_scale", "lm_head_multiplier", "logits_soft_cap")
 
 
 @cache
-def _config(name: str, revision: str | None) -> dict[str, Any] | None:
+def _config(name: str, revision: str | None, file: str = "config.json") -> dict[str, Any] | None:
     """The config of a model that a run used, if it is still on this machine."""
-    path = Path(name, "config.json")
+    path = Path(name, file)
     if revision:
         from huggingface_hub import try_to_load_from_cache
 
@@ -93,3 +95,13 @@ READING = (
     Correction("the output of a mixture of experts was taken for its neurons", _reads_experts),
 )
 """For every kind of run that reads a corpus through the model by itself."""
+
+
+def _has_unchecked_adapter(spec: Spec) -> bool:
+    model = spec.get("model")
+    if not isinstance(model, dict) or MERGE_CHECKED in model:
+        return False
+    return _config(model["name"], model["revision"], "adapter_config.json") is not None
+
+
+OF_EVERY_KIND.append(Correction("its adapter could be merged wrongly", _has_unchecked_adapter))

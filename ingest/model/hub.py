@@ -14,7 +14,11 @@ DEFAULT_MODEL = "EleutherAI/pythia-70m-deduped"
 WEIGHT_FILES = ("model.safetensors", "pytorch_model.bin")
 ADAPTER_CONFIG = "adapter_config.json"
 ADAPTER_FILES = ("adapter_model.safetensors", "adapter_model.bin")
+TOKENIZER_FILES = ("tokenizer.json", "tokenizer_config.json", "special_tokens_map.json")
+ABOUT_TOKENS = ("generation_config.json", *TOKENIZER_FILES)
+"""Optional files that say where a text starts and ends. An adapter may bring its own."""
 _WEIGHTS_OR_INDEX = [file + ending for file in WEIGHT_FILES for ending in ("", ".index.json")]
+_CONFIGS = ("config.json", ADAPTER_CONFIG)
 IN_MEMORY = re.compile(r"\+[0-9a-f]{8}$")
 """The ending of the name that a model in memory has in a store. No name on the hub has a plus."""
 
@@ -50,8 +54,13 @@ def fetch(name: str, needed: str, *optional: str) -> Path:
 def fetch_model(name: str) -> Path:
     """As `fetch`, for the config, the tokenizer and the weights, which may be in several files."""
     if (adapter := fetch_adapter(name)) and not any(_has(name, file) for file in _WEIGHTS_OR_INDEX):
-        return fetch_model(base_of(adapter))
-    folder = fetch(name, "config.json", "generation_config.json", "tokenizer.json")
+        if fetch_adapter(base := base_of(adapter)):
+            raise UserError(
+                f"The adapter {name} was trained on {base}, which has an adapter of its own. Merge "
+                "that one with peft, and name the result as base_model_name_or_path."
+            )
+        return fetch_model(base)
+    folder = fetch(name, "config.json", *ABOUT_TOKENS)
     if Path(name).is_dir():
         return folder
     pinned = _pinned(name, folder)
@@ -75,15 +84,18 @@ def fetch_adapter(name: str) -> Path | None:
     pinned = name if Path(name).is_dir() else _pinned(name, folder)
     if not any(_has(pinned, file) for file in ADAPTER_FILES):
         raise UserError(f"{name} has an {ADAPTER_CONFIG}, but lacks {ADAPTER_FILES[0]}.")
+    for file in ABOUT_TOKENS:
+        _has(pinned, file)
     return folder
 
 
 def base_of(adapter: Path) -> str:
-    """The name of the model that an adapter was trained on."""
-    base = read_json(adapter / ADAPTER_CONFIG).get("base_model_name_or_path")
+    """The name of the model that an adapter was trained on, at the revision that it names."""
+    config = read_json(adapter / ADAPTER_CONFIG)
+    base, revision = config.get("base_model_name_or_path"), config.get("revision")
     if not base or Path(base).resolve() == adapter.resolve():
         raise UserError(f"Give {adapter / ADAPTER_CONFIG} its base_model_name_or_path.")
-    return base
+    return f"{base}@{revision}" if revision and not Path(base).is_dir() else base
 
 
 def _has(name: str, file: str) -> bool:
@@ -100,7 +112,6 @@ def _pinned(name: str, folder: Path) -> str:
 def _download(name: str, file: str, is_needed: bool) -> Path | None:
     """The folder that holds the file, or None if the hub gives no such file and none is needed."""
     from huggingface_hub import hf_hub_download
-    from huggingface_hub.errors import EntryNotFoundError
 
     from store.progress import Progress
 
@@ -110,10 +121,29 @@ def _download(name: str, file: str, is_needed: bool) -> Path | None:
     try:
         path = hf_hub_download(repository, file, revision=revision or None, tqdm_class=Progress)
     except Exception as error:  # each of the hub's transports raises types of its own
-        if isinstance(error, EntryNotFoundError) and not is_needed:
+        if not is_needed and _is_absent(error, repository, revision or None, file):
             return None
         raise download_failure(f"{file} of the model {repository!r}", error) from error
     return Path(path).parent
+
+
+def _is_absent(error: Exception, repository: str, revision: str | None, file: str) -> bool:
+    """Decide whether a failed download means that the repository has no such file.
+
+    If the hub cannot be reached, or wants a login for a model that is in the cache, the cache is
+    taken to be whole. An answer such as 503 says nothing about the file.
+    """
+    from huggingface_hub import try_to_load_from_cache
+    from huggingface_hub.errors import EntryNotFoundError
+
+    if try_to_load_from_cache(repository, file, revision=revision) is not None:
+        return True  # the cache notes the files that a commit lacks
+    response = getattr(error, "response", getattr(error.__cause__, "response", None))
+    status = getattr(response, "status_code", None)
+    if status in (401, 403):
+        cached = (try_to_load_from_cache(repository, own, revision=revision) for own in _CONFIGS)
+        return any(isinstance(path, str) for path in cached)
+    return isinstance(error, EntryNotFoundError) and status in (None, 404)
 
 
 def download_failure(what: str, error: Exception) -> UserError:

@@ -8,14 +8,17 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path, PurePath
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from weakref import WeakValueDictionary
 
 import xxhash
 
-from ingest.model.hub import IN_MEMORY, fetch
+from ingest.model.hub import IN_MEMORY, TOKENIZER_FILES, fetch
 from store.errors import UserError
 from store.files import json_digest, read_json
+
+if TYPE_CHECKING:
+    from ingest.model.adapters import Unmerged
 
 log = logging.getLogger("residb")
 
@@ -31,6 +34,8 @@ class Lent:
     """The hub name or folder that the tokenizer comes from."""
     model: Any
     """A transformers model with any adapter merged. It may share its weights with the user's."""
+    unmerged: "Unmerged | None"
+    """What the user's model predicts with its adapter, if it has one."""
 
 
 LENT: dict[str, Lent] = {}
@@ -55,12 +60,13 @@ def was_in_memory(name: str) -> bool:
 @contextmanager
 def lending(model: Any, corpus_tokenizer: Callable[[], str]) -> Iterator[str]:
     """For the block, the model has a name. One that came with no tokenizer gets the corpus's."""
+    given, model = model, getattr(model, "_orig_mod", model)  # what `torch.compile` wraps
     if not hasattr(model, "generation_config"):
         raise UserError(
             f"model takes a causal model of transformers, not a {type(model).__name__}."
         )
     _warn_of_hooks(model)
-    plain, source = _without_adapters(model), getattr(model, "name_or_path", "")
+    (plain, unmerged), source = _without_adapters(model), getattr(model, "name_or_path", "")
     weights = _weights_digest(plain)
     _require_plain(plain)
     tokenizer = source if source and _has_tokenizer(source) else corpus_tokenizer()
@@ -68,11 +74,13 @@ def lending(model: Any, corpus_tokenizer: Callable[[], str]) -> Iterator[str]:
         folder = Path(temporary)
         copy.deepcopy(plain.config).to_json_file(folder / "config.json")
         plain.generation_config.to_json_file(folder / "generation_config.json")
-        shutil.copy(fetch(tokenizer, "tokenizer.json") / "tokenizer.json", folder)
+        for path in map(fetch(tokenizer, *TOKENIZER_FILES).joinpath, TOKENIZER_FILES):
+            if path.exists():
+                shutil.copy(path, folder)
         fingerprint = json_digest([read_json(folder / "config.json"), weights])
         name = f"{PurePath(source).name or plain.config.model_type}+{fingerprint[:8]}"
-        LENT[name] = Lent(folder, fingerprint, tokenizer, plain)
-        NAMED[name] = model
+        LENT[name] = Lent(folder, fingerprint, tokenizer, plain, unmerged)
+        NAMED[name] = given
         try:
             yield name
         finally:
@@ -131,21 +139,24 @@ def _warn_of_hooks(model: Any) -> None:
         )
 
 
-def _without_adapters(model: Any) -> Any:
-    """A PEFT model's copy with its adapters merged. Only the layers that they change are copied."""
+def _without_adapters(model: Any) -> tuple[Any, "Unmerged | None"]:
+    """Copy a PEFT model with its adapters merged. Only the layers that they change are copied."""
+    from ingest.model.adapters import merged
+
     layers = [module for module in model.modules() if hasattr(module, "get_base_layer")]
     if not (layers or hasattr(model, "peft_config")):
-        return model
-    if not hasattr(model, "merge_and_unload"):
-        raise UserError(
-            "This model's adapter cannot be merged. Give a PeftModel with LoRA or its like."
-        )
+        return model, None
     changed = {id(weight) for layer in layers for weight in layer.parameters()}
     shared = {id(weight): weight for weight in model.parameters() if id(weight) not in changed}
-    own = copy.deepcopy(model, shared)
-    return (
-        own.unload() if all(layer.disable_adapters for layer in layers) else own.merge_and_unload()
-    )
+    # Views of the weights, since peft switches their gradients on and off.
+    own = copy.deepcopy(model, {key: _alias(weight) for key, weight in shared.items()})
+    if hasattr(own, "unload") and all(layer.disable_adapters for layer in layers):
+        return own.unload(), None
+    return merged(own, "this model")
+
+
+def _alias(weight: Any) -> Any:
+    return type(weight)(weight.detach(), weight.requires_grad)
 
 
 def _weights_digest(model: Any) -> str:

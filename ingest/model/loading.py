@@ -87,7 +87,7 @@ def _load(
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     try:
-        plain = plain_model(checkpoint, placement, reduced, random_seed)
+        plain, unrounded = plain_model(checkpoint, placement, reduced, random_seed)
         with computing(device, reduced):
             logits, expected = _reference(plain, checkpoint.n_layers, device)  # before rewiring
         # Unlike `boot_transformers`, this never runs pip to fetch what a vision tower needs.
@@ -131,11 +131,11 @@ def _load(
         )
         return bridge, stepper, reason
 
-    def logits_of(tokens: Tensor, rounded: bool) -> Tensor:
-        return unembedding(_final(bridge, tokens, device, rounded)[0].to(device))
+    def logits_of(tokens: Tensor) -> Tensor:
+        return unembedding(_final(bridge, tokens, device, reduced)[0].to(device))
 
-    is_checked = reduced and random_seed is None
-    if is_checked and (nats := rounding_error(checkpoint, bridge.blocks, logits_of)) > MOST_NATS:
+    nats = 0 if unrounded is None else rounding_error(checkpoint, unrounded, logits_of)
+    if nats > MOST_NATS:
         reason = (
             f"In bfloat16, rounding moves the log-probabilities of {checkpoint.name} by about "
             f"{nats:.1f} nats, so residb gives no figure that rests on them. Use --dtype float32."

@@ -43,6 +43,9 @@ def _with_constant_scale(module: nn.Module, inputs: tuple, output: Tensor) -> Te
     x = inputs[0].float()
     if not x.requires_grad:
         return output
+    if len(inputs) > 1:  # an RMSNorm with a gate. Multiplying by its divisor cancels that gradient
+        size = (x.square().mean(-1, keepdim=True) + getattr(module, "variance_epsilon", 0)).sqrt()
+        return _with_gradient_of(output, output * size / size.detach())
     if "_frozen" not in vars(module):
         plain: Any = getattr(module, "original_component", module)
         vars(module)["_frozen"] = FrozenNorm(plain.forward, x.shape[-1], x.device)

@@ -2,10 +2,12 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from ingest.model.agreement import trial_logprobs
 from ingest.model.checkpoint import Checkpoint
 from ingest.model.device import is_out_of_memory
 
@@ -14,24 +16,30 @@ MOST_NATS = 0.1
 """GPT-2 and SmolLM2 lie far below it, and the small Pythias far above."""
 
 
-@torch.no_grad()
-def rounding_error(
-    checkpoint: Checkpoint, blocks: nn.ModuleList, logits_of: Callable[[Tensor, bool], Tensor]
-) -> float:
-    """By how many nats the likely tokens' log-probabilities move, at the median of some positions.
-
-    `logits_of` takes tokens, and whether to use bfloat16. The result is 0 if float32 does not fit.
-    """
+def _tokens(checkpoint: Checkpoint) -> Tensor:
     shape, generator = (LINES, min(LENGTH, checkpoint.context)), torch.Generator().manual_seed(0)
-    tokens = torch.randint(1, min(1000, checkpoint.vocabulary), shape, generator=generator)
+    return torch.randint(1, min(1000, checkpoint.vocabulary), shape, generator=generator)
+
+
+def before_rounding(checkpoint: Checkpoint, model: Any) -> Tensor | None:
+    """Predict some tokens in float32 from the weights as they were saved, if memory allows."""
     try:
-        with in_float32_one_at_a_time(blocks):
-            exact = logits_of(tokens, False).log_softmax(-1)
+        return trial_logprobs(model, _tokens(checkpoint))
     except RuntimeError as error:
         if not is_out_of_memory(error):
             raise
-        return 0  # a block of many experts may not fit in float32
-    moved = (logits_of(tokens, True).log_softmax(-1) - exact).abs()
+        return None  # the experts of one block may not fit in float32
+
+
+@torch.no_grad()
+def rounding_error(
+    checkpoint: Checkpoint, exact: Tensor, logits_of: Callable[[Tensor], Tensor]
+) -> float:
+    """By how many nats the likely tokens' log-probabilities move, at the median of some positions.
+
+    `exact` comes from `before_rounding`, and `logits_of` runs tokens in bfloat16.
+    """
+    moved = (logits_of(_tokens(checkpoint)).log_softmax(-1).cpu() - exact).abs()
     return (exact.exp() * moved).sum(-1).median().item()
 
 

@@ -1,9 +1,6 @@
 """Put a checkpoint's weights, or freshly drawn ones, on their devices in their precision."""
 
 from collections.abc import Callable
-from contextlib import ExitStack
-from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 import torch
@@ -13,11 +10,13 @@ from torch.nn.modules.module import register_module_parameter_registration_hook
 from torch.utils._python_dispatch import TorchDispatchMode
 from transformers.pytorch_utils import Conv1D
 
-from ingest.model import quantisation
+from ingest.model import adapters, quantisation
+from ingest.model.adapter_files import without_adapter
 from ingest.model.checkpoint import Checkpoint
 from ingest.model.default_dtype import default_dtype_of_this_thread
 from ingest.model.in_memory import LENT
 from ingest.model.placement import Placement
+from ingest.model.rounding import before_rounding
 from store.errors import UserError
 
 _SETTINGS = {"attn_implementation": "eager"}
@@ -25,10 +24,14 @@ _SETTINGS = {"attn_implementation": "eager"}
 
 def plain_model(
     checkpoint: Checkpoint, placement: Placement, reduced: bool, random_seed: int | None
-) -> Any:
-    """Hugging Face's model. If `reduced`, the blocks' matrices are in bfloat16, and only those."""
+) -> tuple[Any, torch.Tensor | None]:
+    """Load Hugging Face's model. If `reduced`, the blocks' matrices alone are in bfloat16.
+
+    Returns:
+        The model, and the result of `before_rounding` if trained weights were reduced.
+    """
     config = transformers.AutoConfig.from_pretrained(checkpoint.files())
-    factory = _factory_for(config)
+    factory, unrounded, unmerged = _factory_for(config), None, None
     device_map = _device_map(factory, config, placement)
     if random_seed is None:
         settings = _SETTINGS | {
@@ -38,6 +41,7 @@ def plain_model(
         with default_dtype_of_this_thread():
             if lent := LENT.get(checkpoint.name):
                 plain, loading = _rebuilt(lent.model, config, settings)
+                unmerged = lent.unmerged
             else:
                 plain, loading = _from_files(checkpoint, config, settings)
         if missing := sorted(loading["missing_keys"]):  # transformers would make them up
@@ -45,7 +49,15 @@ def plain_model(
                 f"{checkpoint.name} lacks weights such as {missing[0]}. "
                 "Save the whole causal language model, with its head."
             )
+        if adapter := checkpoint.adapter_files():
+            adapters.resize_embeddings(plain, checkpoint.vocabulary)
+            plain = adapters.attached(plain, adapter, checkpoint.name)
+        if reduced:
+            unrounded = before_rounding(checkpoint, plain)
+        if adapter:
+            plain, unmerged = adapters.merged(plain, checkpoint.name, reduced)
     else:
+        config.get_text_config().vocab_size = checkpoint.vocabulary  # an adapter may add tokens
         device = torch.device("cpu") if placement.blocks else placement.home
         with (
             torch.random.fork_rng([]),
@@ -71,7 +83,9 @@ def plain_model(
             if isinstance(layer, Conv1D) and layer.weight.is_cpu:
                 # Emulated bfloat16 is 20 times as fast with the layout of `nn.Linear`.
                 layer.weight.data = layer.weight.data.T.contiguous().T
-    return plain.eval()
+        if unmerged:
+            unmerged.require_kept(plain, checkpoint.name)
+    return plain.eval(), unrounded
 
 
 def _factory_for(config: Any) -> Any:
@@ -81,28 +95,16 @@ def _factory_for(config: Any) -> Any:
 
 
 def _from_files(checkpoint: Checkpoint, config: Any, settings: dict[str, Any]) -> tuple[Any, dict]:
-    """With any quantisation undone and any adapter merged, so that each layer is one matrix."""
+    """Load the model without its adapter, and with any quantisation undone."""
     if method := checkpoint.quantisation:
         quantisation.require_known(checkpoint.name, method)
         quantisation.ask_for_plain_weights(config)
-    with ExitStack() as stack:
-        folder, adapter = checkpoint.files(), checkpoint.adapter_files()
-        if folder == adapter:  # transformers would attach the adapter, and leave it unmerged
-            folder = Path(stack.enter_context(TemporaryDirectory(prefix="residb-")))
-            for path in set(adapter.iterdir()) - set(adapter.glob("adapter_*")):
-                (folder / path.name).symlink_to(path)
+    with without_adapter(checkpoint.files()) as folder:
         plain, loading = _factory_for(config).from_pretrained(
             str(folder), config=config, output_loading_info=True, **settings
         )
     if method:
         plain = quantisation.with_plain_weights(checkpoint.name, plain, method)
-    if adapter:
-        import peft
-
-        adapted = peft.PeftModel.from_pretrained(plain, str(adapter))
-        if not hasattr(adapted, "merge_and_unload"):
-            raise UserError(f"The adapter of {checkpoint.name} cannot be merged into its weights.")
-        plain = adapted.merge_and_unload()
     return plain, loading
 
 

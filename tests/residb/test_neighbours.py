@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import huggingface_hub
 import pytest
@@ -89,6 +90,35 @@ def test_a_sharded_model_comes_from_a_hub_that_lists_no_files(tiny, tmp_path, mo
         store.ingest(task_rows(4), model=model, **TASK)
         margins.append(store.behaviour(model=model)["margin"][0])
     assert margins[0] == margins[1]
+
+
+def answered(status):
+    response = SimpleNamespace(status_code=status, headers={}, request=None)
+    return errors.HfHubHTTPError(str(status), response=response)
+
+
+@pytest.mark.parametrize("status", [401, 404, 503])
+def test_only_an_answer_about_the_file_shows_that_it_is_absent(tiny, tmp_path, monkeypatch, status):
+    home = tmp_path / f"models--owner--m{status}"
+    shutil.copytree(tiny["neox"], snapshot := home / "snapshots" / ("a" * 40))
+    (snapshot / "generation_config.json").unlink()
+    (home / "refs").mkdir()
+    (home / "refs/main").write_text("a" * 40)
+    monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path))
+
+    def download(_, file, **__):
+        if (snapshot / file).exists():
+            return snapshot / file
+        if status == 401:
+            raise answered(status)
+        raise errors.LocalEntryNotFoundError(file) from answered(status)
+
+    monkeypatch.setattr(huggingface_hub, "hf_hub_download", download)
+    if status == 503:
+        with pytest.raises(residb.UserError, match="503"):
+            checkpoint.locate(f"owner/m{status}")
+    else:
+        assert checkpoint.locate(f"owner/m{status}").folder == snapshot
 
 
 @pytest.mark.parametrize(

@@ -25,6 +25,8 @@ class Sampling:
     temperature: float = 0
     """The softmax's temperature. At 0, the likeliest token is taken."""
     seed: int = 0
+    top_p: float = 1
+    """Only the likeliest tokens that together have this much probability may be sampled."""
 
 
 class Sampler:
@@ -41,7 +43,7 @@ class Sampler:
         prompts: Sequence[np.ndarray],
         samples: np.ndarray,
     ) -> None:
-        self.temperature, self.put = sampling.temperature, network.put
+        self.temperature, self.top_p, self.put = sampling.temperature, sampling.top_p, network.put
         barred = np.full(network.checkpoint.vocabulary, -np.inf, np.float32)
         barred[sampling.tokens[sampling.tokens < len(barred)]] = 0
         self.barred = self.put(barred)
@@ -60,11 +62,21 @@ class Sampler:
         """Choose the next token [line] of some lines, from their logits [line, vocabulary]."""
         scores = logits + self.barred
         if self.temperature:
+            if self.top_p < 1:
+                scores = _nucleus(scores, self.temperature, self.top_p)
             keys, shared = np.unique(self.keys[lines, step], return_inverse=True)
             bits = _mixed(self.mixed_ids ^ self.put(keys)[:, None]) >> 9
             uniform = (bits.float() + 0.5) / 2**23
             scores = scores - self.temperature * (-uniform.log()).log()[self.put(shared)]
         return scores.argmax(1)
+
+
+def _nucleus(scores: Tensor, temperature: float, top_p: float) -> Tensor:
+    """Bar each token whose likelier rivals together have a probability of `top_p` or more."""
+    ordered = scores.sort(1, descending=True).values
+    shares = (ordered / temperature).softmax(1)
+    kept = (shares.cumsum(1) - shares < top_p).sum(1, keepdim=True)
+    return scores.masked_fill(scores < ordered.gather(1, kept - 1), -np.inf)
 
 
 def _mixed(x: Tensor) -> Tensor:

@@ -196,3 +196,17 @@ def test_after_running_out_of_memory_later_batches_start_smaller(tiny, monkeypat
         Passages.of(TOKENS.repeat(80, 1).numpy()), INTACT, [Readout([model.final], reduce)]
     )
     assert failures == [8, 4]
+
+
+def test_relevance_holds_the_scale_of_a_gated_norm_fixed(tmp_path):
+    from transformers.models.qwen3_next.modeling_qwen3_next import Qwen3NextRMSNormGated
+
+    from ingest.model.relevance import _with_constant_scale
+
+    norm, gate = Qwen3NextRMSNormGated(8), torch.randn(3, 8, generator=torch.manual_seed(0))
+    x = torch.randn(3, 8, requires_grad=True)
+    (gradient,) = torch.autograd.grad(_with_constant_scale(norm, (x, gate), norm(x, gate)).sum(), x)
+    assert_allclose(gradient, (norm(x, gate) / x).detach(), rtol=1e-3, atol=1e-5)
+    store = residb.open(tmp_path / "store")
+    store.ingest(task_rows(4), **TASK, model=save_model(tmp_path / "model", "qwen3_next"))
+    assert store.patch(over="mlps", method="relevance", check=0)["effect"].abs().min() > 0
