@@ -34,6 +34,8 @@ CREATE TABLE spans (
     document BIGINT, side VARCHAR, span VARCHAR, start INTEGER, stop INTEGER, text VARCHAR,
     first_character BIGINT, kind VARCHAR
 );
+-- Under --chat-template, unless the corpus is a task. Both columns hold JSON.
+CREATE TABLE conversations (document BIGINT, turns VARCHAR, tools VARCHAR);
 -- Games only. Bit s of `squares` says that square s (a1, b1, ... h8) holds the piece.
 CREATE TABLE boards (sequence BIGINT, position INTEGER, piece INTEGER, squares UBIGINT);
 CREATE TABLE board_names (piece INTEGER, square INTEGER, property VARCHAR);

@@ -1,5 +1,6 @@
 """Find texts that are the same but for small changes, such as a capital letter or one word."""
 
+import unicodedata
 from collections.abc import Sequence
 from itertools import pairwise
 
@@ -26,6 +27,7 @@ def near_copies(texts: Sequence[str]) -> np.ndarray:
     >>> near_copies(["It was a fine film.", "We left early.", "it was a fine film"]).tolist()
     [0, 1, 0]
     """
+    texts = [unicodedata.normalize("NFC", text) for text in texts]
     plain = [" ".join(WORD.findall(text.casefold().rstrip(" \n.!"))) or text for text in texts]
     distinct, first, index = np.unique(np.array(plain, object), True, True)
     vectorizer = CountVectorizer(analyzer=_word_pairs, binary=True, dtype=np.int32)

@@ -1,5 +1,6 @@
-"""Read a vector or a matrix from a user's file. No pickle is ever loaded."""
+"""Read a vector or a matrix from a user's file. No code in it is ever run."""
 
+import warnings
 from pathlib import Path
 from typing import Any
 
@@ -7,17 +8,18 @@ import numpy as np
 
 from store.errors import UserError
 
-_ADVICE = "Save the vector with `numpy.save` or safetensors."
+_ADVICE = "Save the vector as one plain tensor, with `torch.save`, `numpy.save` or safetensors."
 
 
 def read_vector(name: str) -> np.ndarray:
     path = Path(name).expanduser()
-    if (suffix := path.suffix.lower()) not in (".npy", ".safetensors"):
-        raise UserError(f"{name} is no .npy or .safetensors file, and may be a pickle. {_ADVICE}")
+    readers = {".npy": _from_npy, ".safetensors": _from_safetensors}
+    readers |= dict.fromkeys((".pt", ".pth"), _from_torch)
+    if not (read := readers.get(path.suffix.lower())):
+        raise UserError(f"{name} is no .npy, .pt or .safetensors file. {_ADVICE}")
     if not path.is_file():
         raise UserError(f"There is no file {name}. Check the path.")
-    array = _from_npy(path) if suffix == ".npy" else _from_safetensors(path)
-    return checked_vectors(array, name)
+    return checked_vectors(read(path), name)
 
 
 def checked_vectors(array: Any, name: str) -> np.ndarray:
@@ -45,6 +47,23 @@ def _from_npy(path: Path) -> np.ndarray:
         raise UserError(
             f"{path} is damaged, or is a pickle, which is never loaded. {_ADVICE}"
         ) from error
+
+
+def _from_torch(path: Path) -> Any:
+    import torch
+
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            saved = torch.load(path, "cpu", weights_only=True)
+    except Exception as error:  # a file that is no archive of torch's fails in many ways
+        raise UserError(
+            f"{path} is damaged, or is a pickle of objects, which is never loaded. {_ADVICE}"
+        ) from error
+    if isinstance(saved, dict) and len(saved) == 1:
+        (saved,) = saved.values()
+    if not isinstance(saved, torch.Tensor):
+        raise UserError(f"{path} holds a {type(saved).__name__}. {_ADVICE}")
+    return saved
 
 
 def _from_safetensors(path: Path) -> Any:

@@ -35,7 +35,7 @@ DEFINE = Kind(
         ),
     ),
     options=ReadingOptions,
-    saved_if_set=("input_format", "no_header", "skip_lines", "quotes"),
+    saved_if_set=("input_format", "no_header", "skip_lines", "quotes", "records"),
     only_names_rows=True,
 )
 

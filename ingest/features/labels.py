@@ -10,7 +10,7 @@ import polars as pl
 
 from ingest.features.position_files import in_lower_case
 from ingest.text.document_tables import documents_of
-from ingest.text.records import column
+from ingest.text.nesting import column
 from store.errors import UserError
 from store.export import to_jsonable
 from store.folder import Folder

@@ -8,8 +8,9 @@ from typing import Any
 
 import polars as pl
 
+from ingest.text.nesting import column
 from ingest.text.options import ReadingOptions
-from ingest.text.records import column, read_records
+from ingest.text.records import read_records
 from store.errors import UserError
 
 COLUMNS = ("feature", "sequence", "position", "label")

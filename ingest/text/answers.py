@@ -1,14 +1,15 @@
 """Read a row's answers and foils: as texts, as token ids, or as one of several choices."""
 
 import json
+import re
 from collections import Counter
 from collections.abc import Iterable
 from string import ascii_uppercase
 from typing import Any
 
 from ingest.text.cells import as_list
+from ingest.text.nesting import cell_of, leaves
 from ingest.text.options import IngestOptions
-from ingest.text.records import cell_of
 from store.errors import UserError
 
 Answer = str | list[int]
@@ -18,8 +19,10 @@ READINGS = {
     "letter": "a letter",
     "index": "an index from 0",
     "number": "a number from 1",
+    "label": "one of the row's own labels",
 }
 """The ways in which an answer may name one of the choices."""
+_LABELS = re.compile(r"(?i)(.*[._ ])?(label|letter|key|id)s?")
 
 
 def read_answers(
@@ -39,11 +42,16 @@ def read_answers(
     given = cell_of(record, options.answer)
     if options.choices:
         choices = _choices(record, options, is_typed)
-        if (index := _chosen(given, choices, str(options.answer_as))) is None:
+        if (index := _chosen(record, given, choices, str(options.answer_as))) is None:
             reading = READINGS[str(options.answer_as)]
             raise ValueError(f"its answer {given!r} names none of its choices as {reading}")
         right = choices[index]
-        wrong = [choice for choice in choices if choice.strip() not in ("", right.strip())]
+        others = [n for n, own in enumerate(choices) if own.strip() not in ("", right.strip())]
+        if options.score_letters:
+            if len(choices) > len(ascii_uppercase):
+                raise ValueError("it has more choices than there are letters")
+            choices = [*ascii_uppercase]
+        right, wrong = choices[index], [choices[number] for number in others]
         return _members([right], "answer", options, size), _members(wrong, "foil", options, size)
     answers = _members(_listed(given, "answer", options, is_typed), "answer", options, size)
     if not options.foil:
@@ -116,17 +124,28 @@ def _choices(record: dict[str, Any], options: IngestOptions, is_typed: bool) -> 
     return ["" if cell is None else _text(cell, "choice") for cell in cells]
 
 
-def _chosen(answer: Any, choices: list[str], reading: str) -> int | None:
+def _chosen(record: dict[str, Any], answer: Any, choices: list[str], reading: str) -> int | None:
     """The index of the choice that the answer names, if it is read in this way."""
     text = str(answer).strip()
     if reading == "text":
         named = [choice.strip() for choice in choices]
+    elif reading == "label":
+        named = _own_labels(record, len(choices))
     elif reading == "letter":
         text, named = text.strip("().").upper(), [*ascii_uppercase[: len(choices)]]
     else:
         first = int(reading == "number")
         text, named = text.removesuffix(".0"), [str(first + n) for n in range(len(choices))]
     return named.index(text) if text in named and choices[named.index(text)].strip() else None
+
+
+def _own_labels(record: dict[str, Any], count: int) -> list[str]:
+    """Find the labels that a row lists for its choices, as in `choices.label`."""
+    for name, value in leaves(record):
+        labels = as_list(value) if _LABELS.fullmatch(name) else None
+        if labels and len({*labels}) == count and all(isinstance(own, str) for own in labels):
+            return [own.strip() for own in labels]
+    return []
 
 
 def reading_of(records: Iterable[tuple[dict[str, Any], bool]], options: IngestOptions) -> str:
@@ -141,10 +160,10 @@ def reading_of(records: Iterable[tuple[dict[str, Any], bool]], options: IngestOp
         except ValueError:  # reading the row itself will say so
             continue
         answer = cell_of(record, options.answer)
-        outcomes[tuple(_chosen(answer, choices, reading) for reading in READINGS)] += 1
-    names = [*READINGS]
-    fits = [sum(n for row, n in outcomes.items() if row[way] is not None) for way in range(4)]
-    best, *rivals = [way for way in range(4) if fits[way] == max(fits)]
+        outcomes[tuple(_chosen(record, answer, choices, reading) for reading in READINGS)] += 1
+    names, ways = [*READINGS], range(len(READINGS))
+    fits = [sum(n for row, n in outcomes.items() if row[way] is not None) for way in ways]
+    best, *rivals = [way for way in ways if fits[way] == max(fits)]
     for rival in rivals:
         if any(row[rival] != row[best] for row in outcomes):
             raise UserError(

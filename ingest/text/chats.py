@@ -5,9 +5,9 @@ from collections.abc import Callable
 from contextlib import suppress
 from datetime import datetime
 from functools import cache
-from typing import Any, NamedTuple
+from typing import Any
 
-from ingest.model.hub import fetch
+from ingest.model.hub import TOKENIZER_FILES, fetch
 from ingest.text.cells import as_records
 from ingest.text.spans import Span
 from store.errors import UserError
@@ -18,10 +18,7 @@ Turns = list[dict[str, Any]]
 TODAY = datetime(2024, 7, 26)
 """What a template gets for the date, so that a corpus is the same on any day. It is the one that
 Llama 3's templates fall back on."""
-TOKENIZER_FILES = (
-    *("tokenizer.json", "tokenizer_config.json", "special_tokens_map.json", "config.json"),
-    *("chat_template.jinja", "chat_template.json"),
-)
+_FILES = (*TOKENIZER_FILES, "config.json", "chat_template.jinja", "chat_template.json")
 _ROLE_KEYS, _CONTENT_KEYS = ("role", "from", "speaker"), ("content", "value", "text")
 _SPANS = {"system": "system", "user": "user", "assistant": "reply"}
 _ANSWER, _WORDS = "\ue000", "\ue001"
@@ -79,7 +76,7 @@ def as_text(turns: Turns) -> str:
 def chat_tokenizer(model: str) -> Any:
     from transformers import AutoTokenizer
 
-    tokenizer = AutoTokenizer.from_pretrained(fetch(model, *TOKENIZER_FILES))
+    tokenizer = AutoTokenizer.from_pretrained(fetch(model, *_FILES))
     if not tokenizer.chat_template:
         raise UserError(f"{model} has no chat template. Leave out --chat-template.")
     return tokenizer
@@ -119,7 +116,7 @@ def rendered(turns: Turns, model: str, tools: Any = None, reply: bool = False) -
         raise ValueError(f"the chat template refuses it ({error})") from error
 
 
-def before_answer(turns: Turns, model: str) -> str:
+def before_answer(turns: Turns, model: str, tools: Any = None) -> str:
     """A conversation up to where the template's own finished reply would go on with an answer.
 
     That may lie past the start of a generation: after a channel's name, or an empty thought. If the
@@ -129,7 +126,7 @@ def before_answer(turns: Turns, model: str) -> str:
         marked = [*turns[:-1], turns[-1] | {"content": turns[-1]["content"] + _ANSWER}]
     else:
         marked = [*turns, {"role": "assistant", "content": _ANSWER}]
-    before, mark, _ = rendered(marked, model).rpartition(_ANSWER)
+    before, mark, _ = rendered(marked, model, tools).rpartition(_ANSWER)
     if not mark:
         raise ValueError("the chat template leaves out the words of a reply")
     return before
@@ -157,19 +154,12 @@ def turn_spans(turns: Turns, render: Callable[[Turns], str], text: str) -> list[
     return sorted(spans, key=lambda span: span.start)
 
 
-class TurnEndings(NamedTuple):
-    closing: list[int]
-    """The tokens that follow the words of a conversation's last turn."""
-    before_reply: list[int]
-    """Those between the user's words and the first that the model writes."""
+def to_continue(turns: Turns, model: str, tools: Any = None) -> list[int]:
+    """Give the ids of a conversation up to where the assistant writes next.
 
-
-def turn_endings(model: str) -> TurnEndings:
-    def after_words(turns: Turns, reply: bool) -> list[int]:
-        text = rendered(turns, model, reply=reply).rpartition(_WORDS)[2]
+    After another's turn a reply is opened. A last turn of the assistant's is left unfinished.
+    """
+    if turns[-1]["role"] == "assistant":
+        text = before_answer(turns, model, tools)
         return chat_tokenizer(model)(text, add_special_tokens=False)["input_ids"]
-
-    asked = [{"role": "user", "content": _WORDS}]
-    answered = [*asked, {"role": "assistant", "content": _WORDS}]
-    closings = [after_words(turns, reply=False) for turns in (asked, answered)]
-    return TurnEndings(max(closings, key=len), after_words(asked, reply=True))
+    return templated(turns, model, tools, reply=True)

@@ -12,8 +12,10 @@ from typing import Any
 
 from ingest.text.cells import as_list
 from ingest.text.chats import turns_of
+from ingest.text.nesting import cell_of, column, leaves, lifted
 from ingest.text.options import IngestOptions
-from ingest.text.records import column, format_of, lifted, read_records
+from ingest.text.records import format_of, read_records
+from ingest.text.spans import template_fields
 from ingest.text.words import WORDS
 from store.errors import UserError
 from store.progress import say_once
@@ -46,6 +48,8 @@ class Choice:
     """With --words-column, the columns of lists that label the words."""
     others: tuple[str, ...] = ()
     """Further columns of text, each of which gives a document of its own."""
+    request: str | None = None
+    """With --reply, the column of the request. The other names are then those of the replies."""
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -54,10 +58,23 @@ class Choice:
 
 def choose_column(path: Path, options: IngestOptions, special_tokens: Container[int]) -> Choice:
     """The column that the flags name, or the only one that can be the text. Otherwise an error."""
-    columns = _sample(path, options)
-    listed = ", ".join(map(repr, _with_nested_names(columns)))
+    choice = _choose_text(path, options, special_tokens)
+    if not options.reply:
+        return choice
+    if choice.others or (options.answer and options.reply[1:]):
+        raise UserError("--reply takes one --text-column, and a task takes one --reply.")
+    first, *others = options.reply
+    return Choice(first, choice.guessed, others=tuple(others), request=choice.name)
+
+
+def _choose_text(path: Path, options: IngestOptions, special_tokens: Container[int]) -> Choice:
+    records = _sample(path, options)
+    columns = _columns_of(records)
+    listed = ", ".join(map(repr, _with_nested_names(records)))
     delimited = format_of(path, options) in ("csv", "tsv", "xlsx") and not options.no_header
     header = ""
+    if format_of(path, options) == "json" and not options.records:
+        header = " If the records lie in another list, name that with --records."
     if delimited:
         header = " Its first line was taken for the header; see --no-header and --skip-lines."
         if all(" " not in str(v) for values in columns.values() for v in values):
@@ -71,7 +88,7 @@ def choose_column(path: Path, options: IngestOptions, special_tokens: Container[
             raise UserError(
                 f"{path} has no column {wanted!r}. Give {task_flag} one of {listed}.{header}"
             )
-    _refuse_unnamed_choices(columns, options)
+    _refuse_unnamed_choices(records, options)
     if options.template:
         return Choice(None)
     if options.no_prompt:
@@ -117,49 +134,69 @@ def choose_column(path: Path, options: IngestOptions, special_tokens: Container[
     )
 
 
-def _refuse_unnamed_choices(columns: dict[str, list[Any]], options: IngestOptions) -> None:
-    """Small whole numbers as answers, beside a column of lists, are the indices of choices."""
-    if (
-        not options.answer
-        or options.choices
-        or options.answer_as
-        or options.answer_ids
-        or options.foil
-    ):
+def _refuse_unnamed_choices(records: list[dict[str, Any]], options: IngestOptions) -> None:
+    """Stop if each answer is a digit or a letter that could count among the row's other cells."""
+    is_settled = options.choices or options.answer_as or options.answer_ids or options.foil
+    if not options.answer or is_settled:
         return
-    answers = [str(value) for value in columns[str(column(columns, options.answer))]]
-    if not answers or not all(re.fullmatch("[0-9]", answer) for answer in answers):
+    records = [own for own in records if cell_of(own, options.answer) not in (None, "")]
+    answers = [str(cell_of(own, options.answer)).strip(" ()").removesuffix(".0") for own in records]
+    are_letters = all(re.fullmatch("[A-Ja-j]", answer) for answer in answers)
+    if not answers or not (are_letters or all(re.fullmatch("[0-9]", own) for own in answers)):
         return
-    for name, values in columns.items():
-        lists = [*map(as_list, values)]
-        if lists and all(own and isinstance(own[0], str) and len(own) > 1 for own in lists):
-            raise UserError(
-                f"The answers look like places in the lists of {name!r}. Give --choices {name} to "
-                "score those choices, or --answer-as text to score the digits themselves."
-            )
+    places = [ord(own.upper()) - ord("A") + 1 if are_letters else int(own) for own in answers]
+    names, first = dict[str, None](), int(0 not in places)
+    for record, place in zip(records, places, strict=True):
+        spare = _spare_cells(record, options, are_letters)
+        if len(spare) < max(2, place + 1 - first):
+            return
+        names |= dict.fromkeys(spare)
+    raise UserError(
+        f"The answers could be places among other cells, of {', '.join(map(repr, names))}. Name "
+        "the choices with --choices, or give --answer-as text to score the answers as they stand."
+    )
 
 
-def _sample(path: Path, options: IngestOptions) -> dict[str, list[Any]]:
-    """The values of each column in the first records, with nulls left out."""
-    columns: dict[str, list[Any]] = {}
-    named = options.named_columns
+def _spare_cells(record: dict[str, Any], options: IngestOptions, is_lettered: bool) -> list[str]:
+    """Name the column of each value that could be a choice, once for each item of a list.
+
+    A letter is rightly scored as it stands if the prompt lists the choices, so those do not count.
+    """
+    texts = [*options.text_columns, *template_fields(options.template) * is_lettered]
+    shown = " ".join(str(cell_of(record, name) or "") for name in texts) * is_lettered
+    taken = {column(record, str(name)) for name in (*texts, options.answer, options.counterfactual)}
+    return [
+        name
+        for name, value in leaves({key: record[key] for key in record if key not in taken})
+        if isinstance(value, list) or not _describes(name)
+        for item in as_list(value) or [value]
+        if item not in (None, "") and str(item) not in shown
+    ]
+
+
+def _sample(path: Path, options: IngestOptions) -> list[dict[str, Any]]:
+    """Read the first sound records."""
     with closing(read_records(path, options)) as records:  # type: ignore[type-var]
-        for _, record in islice(records, SAMPLE_RECORDS):
-            for key, value in lifted(record, named).items() if isinstance(record, dict) else ():
-                long_text = isinstance(value, str) and not value.startswith("[")
-                values = [] if key == WORDS else columns.setdefault(key, [])
-                values += [] if value is None else [value[:1000] if long_text else value]
-    return columns
+        return [
+            {
+                key: value[:5000] if isinstance(value, str) and not value.startswith("[") else value
+                for key, value in lifted(record, options.named_columns).items()
+                if key != WORDS
+            }
+            for _, record in islice(records, SAMPLE_RECORDS)
+            if isinstance(record, dict)
+        ]
 
 
-def _with_nested_names(columns: dict[str, list[Any]]) -> list[str]:
-    names = []
-    for name, values in columns.items():
-        if inner := next((value for value in values if isinstance(value, dict)), None):
-            names += _with_nested_names({f"{name}.{key}": [value] for key, value in inner.items()})
-        else:
-            names.append(name)
-    return names
+def _columns_of(records: list[dict[str, Any]]) -> dict[str, list[Any]]:
+    """Gather the values of each column, with nulls left out."""
+    names = dict.fromkeys(key for record in records for key in record)
+    return {name: [own[name] for own in records if own.get(name) is not None] for name in names}
+
+
+def _with_nested_names(records: list[dict[str, Any]]) -> list[str]:
+    flat = ({k: "" if turns_of(v) else v for k, v in record.items()} for record in records)
+    return [*dict.fromkeys(name for record in flat for name, _ in leaves(record))]
 
 
 def _describes(name: str) -> bool:

@@ -42,7 +42,7 @@ def has_spaced_delimiters(line: str) -> bool:
 
 def _is_total(record: dict[str, str]) -> bool:
     cells = [cell.strip() for cell in record.values() if cell.strip()]
-    words = [cell for cell in cells if not re.fullmatch(r"[-−+\d.,%\s]+", cell)]
+    words = [*{cell for cell in cells if not re.fullmatch(r"[-−+\d.,%\s]+", cell)}]
     return len(record) > 1 and len(words) == 1 and bool(_TOTAL.fullmatch(words[0]))
 
 

@@ -16,8 +16,9 @@ from ingest.text.cells import as_list, is_abridged
 from ingest.text.chats import Turns, as_text, rendered, templated, turn_spans, turns_of
 from ingest.text.columns import MASK, Choice
 from ingest.text.marking import Marked, from_template, with_named_spans
+from ingest.text.nesting import cell_of, column, lifted
 from ingest.text.options import IngestOptions
-from ingest.text.records import MAX_CHARACTERS, column, is_typed, lifted, read_records
+from ingest.text.records import MAX_CHARACTERS, is_typed, read_records
 from ingest.text.spans import TokenSpan, in_tokens
 from ingest.text.tasks import Item, read_item
 from ingest.text.vocabulary import Vocabulary
@@ -45,6 +46,8 @@ class Document:
     """A hash that decides its split in place of its tokens, so that a record's texts share one."""
     spans: Sequence[TokenSpan] = ()
     """Unless it is a task's prompt, whose spans come from its `item`."""
+    conversation: tuple[str, str] | None = None
+    """Its turns and its tools as JSON, if it went through a chat template and is no prompt."""
 
 
 def text_hash(text: str) -> int:
@@ -67,6 +70,8 @@ class DocumentReader:
                 if isinstance(record, str):
                     raise ValueError(record)
                 record = lifted(record, nested)
+                if self.options.reply:
+                    record = _with_replies(record, choice)
                 if self.options.words_column:
                     record = _with_words(record, choice.names[0], choice.word_labels)
                 documents = [
@@ -122,7 +127,14 @@ class DocumentReader:
             fields["text_column" if column(fields, "column") else "column"] = name
         listed, words = json.dumps(to_jsonable(fields)), record.get(WORDS)
         about = _subset(record), identity, path, number, listed
-        return Document(content, *about, words, item, spans=spans)
+        conversation = None
+        if marked and self.options.chat_template:
+            turns = marked.turns or [{"role": "user", "content": marked.text}]
+            conversation = (
+                json.dumps(to_jsonable(turns)),
+                json.dumps(to_jsonable(record.get("tools"))),
+            )
+        return Document(content, *about, words, item, spans=spans, conversation=conversation)
 
     def _as_read(self, marked: Marked, tools: Any) -> tuple[str | list[int], list[TokenSpan]]:
         """The text, or under --chat-template its tokens; and its spans."""
@@ -183,6 +195,22 @@ class DocumentReader:
 def _text_of(item: Item) -> str:
     """A task's document is its prompt, or with no prompt its first answer."""
     return _text(item.prompt.rstrip(" ") or str(next(iter(item.answers), "")))
+
+
+def _with_replies(record: dict[str, Any], choice: Choice) -> dict[str, Any]:
+    """The record without its request, and with each reply as a conversation that starts with it."""
+    if all(value in (None, "") for value in record.values()):
+        return record
+    if (asked := cell_of(record, choice.request)) in (None, "", []):
+        raise ValueError(f"its {choice.request!r} is empty")
+    turns = turns_of(asked) or [{"role": "user", "content": _text(asked)}]
+    rest = {k: v for k, v in record.items() if k != column(record, str(choice.request))}
+    for name in choice.names:
+        if said := cell_of(record, name):
+            replies = turns_of(said) or [{"role": "assistant", "content": _text(said)}]
+            is_whole = replies[: len(turns)] == turns  # as sets of preferences often save them
+            rest[str(column(record, name))] = replies if is_whole else turns + replies
+    return rest
 
 
 def _with_words(record: dict[str, Any], name: str, labels: tuple[str, ...]) -> dict[str, Any]:

@@ -15,6 +15,7 @@ from ingest.text.columns import Choice, choose_column
 from ingest.text.corpus import default_model
 from ingest.text.documents import DocumentReader
 from ingest.text.files import COMPRESSED, find_files, suffix_of
+from ingest.text.nesting import lifted
 from ingest.text.options import IngestOptions
 from ingest.text.records import (
     COLUMN_FILES,
@@ -23,7 +24,6 @@ from ingest.text.records import (
     format_of,
     is_spaced,
     is_typed,
-    lifted,
     read_records,
 )
 from ingest.text.tokenization import number_sequences, tokenize_documents
@@ -79,6 +79,25 @@ INGEST = Kind(
             "a CoNLL-2012 file had its document's id read as every word",
             lambda spec: spec.get("input_format") == "conll" and spec["skip_bad"],
         ),
+        Correction(
+            "a workbook's merged cells, formulas and errors could be misread",
+            lambda spec: (
+                spec.get("input_format") == "xlsx" or bool(_suffixes(spec) & {".xlsx", ".xlsm"})
+            ),
+        ),
+        Correction(
+            "an answer could lack its space, or be a choice's number",
+            lambda spec: (
+                bool(spec.get("answer"))
+                and not spec.get("no_prompt")
+                and (spec.get("separator") is None or not (spec.get("foil") or spec.get("choices")))
+            ),
+        ),
+        Correction(
+            "its conversations' turns were not kept",
+            lambda spec: bool(spec.get("chat_template")) and not spec.get("answer"),
+        ),
+        Correction("an empty word left two spaces", lambda spec: bool(spec.get("words_column"))),
     ),
     options=IngestOptions,
     unsaved=("template",),  # that key holds the digest of a chat template
@@ -92,7 +111,7 @@ INGEST = Kind(
         "words_column",
         *("answer", "foil", "counterfactual", "answer_ids", "no_prompt", "separator"),
         *("choices", "answer_as", "whole_numbers", "special_tokens", "sheet"),
-        *("counterfactual_template", "spans", "group_by"),
+        *("counterfactual_template", "spans", "group_by", "reply", "records", "score_letters"),
     ),
 )
 DOCUMENTS = Kind("documents")

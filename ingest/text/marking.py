@@ -7,8 +7,8 @@ from typing import Any
 
 from ingest.text import spans
 from ingest.text.chats import Turns, as_text, turn_spans
+from ingest.text.nesting import cell_of
 from ingest.text.options import IngestOptions
-from ingest.text.records import cell_of
 from ingest.text.spans import Span
 
 

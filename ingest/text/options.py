@@ -31,6 +31,9 @@ class ReadingOptions:
     header is found without this."""
     sheet: str | None = None
     """The sheet of a workbook, if several could be meant."""
+    records: str | None = None
+    """The list that holds the records, in nested data, such as items.conditions. Each record also
+    gets the plain values of the objects around it."""
     quotes: Literal["csv", "text"] | None = None
     """csv: quote marks enclose fields. text: they are characters like any other. By default csv,
     but a TSV file in which that would join rows is refused."""
@@ -38,6 +41,11 @@ class ReadingOptions:
     @property
     def needed_columns(self) -> list[str]:
         """Those that a table's header must have."""
+        return []
+
+    @property
+    def text_columns(self) -> list[str]:
+        """Those that hold one text for each record."""
         return []
 
 
@@ -65,8 +73,12 @@ class IngestOptions(JobOptions, ReadingOptions, _Sources):
     """Stop after this many documents."""
     text_column: str | None = None
     """Column that holds the text or the conversation. By default `text`, or the only one that
-    can. A nested one is written as outer.inner. With several, as good,bad, a record gives a
-    document for each, and the label `column` says which."""
+    can. A nested one is written as outer.inner, and a field of a list's objects as list.field.
+    With several, as good,bad, a record gives a document for each, and the label `column` says
+    which."""
+    reply: Annotated[tuple[str, ...], Commas] = ()
+    """Column that holds the assistant's reply to the text, which makes the two a conversation. With
+    several, a record gives a document for each."""
     template: Annotated[str | None, TokenText] = None
     """Build the text from columns instead, as in "Q: {question}\\nA:". Each field is a span."""
     spans: Annotated[tuple[str, ...], Commas] = ()
@@ -91,9 +103,11 @@ class IngestOptions(JobOptions, ReadingOptions, _Sources):
     choices: Annotated[tuple[str, ...], Commas] = ()
     """Columns that hold the choices, or one that holds lists of them. --answer then names the right
     one, and the others are the foils."""
-    answer_as: Literal["text", "letter", "index", "number"] | None = None
+    answer_as: Literal["text", "letter", "index", "number", "label"] | None = None
     """How an answer names its choice, if the file leaves that open. An index counts from 0, and a
-    number from 1."""
+    number from 1. A label is one that the row itself lists for its choices."""
+    score_letters: bool = False
+    """Score the choices' letters, A, B and so on, in place of their texts."""
     whole_numbers: Annotated[bool | None, Parameter(negative="--no-whole-numbers")] = None
     """Read an answer such as 5.0 as 5, or as it stands."""
     counterfactual: str | None = None
@@ -132,6 +146,11 @@ class IngestOptions(JobOptions, ReadingOptions, _Sources):
             raise UserError("--pad-token goes with --tokens-column.")
         if self.chat_template and (self.tokens_column or self.words_column or self.game):
             raise UserError("--chat-template is for texts and conversations. Leave it out.")
+        is_built = self.template or self.tokens_column or self.words_column or self.no_prompt
+        if self.reply and (is_built or self.game or self.counterfactual):
+            raise UserError("--reply follows a plain --text-column, without a counterfactual.")
+        if self.score_letters and not self.choices:
+            raise UserError("--score-letters needs --choices, to know how many there are.")
         self._check_task()
         self._check_spans()
         if self.reference_labels and not self.game:
@@ -194,6 +213,7 @@ class IngestOptions(JobOptions, ReadingOptions, _Sources):
         """Each column that a flag names beside the text's, with that flag."""
         named: dict[str, Iterable[str | None]] = {
             "--answer": [self.answer],
+            "--reply": self.reply,
             "--foil": [self.foil],
             "--choices": self.choices,
             "--group-by": [] if self.group_by in ("document", "source") else [self.group_by],
@@ -203,6 +223,11 @@ class IngestOptions(JobOptions, ReadingOptions, _Sources):
             "--spans": [*self.span_columns, *self.counterfactual_span_columns.values()],
         }
         return [(flag, name) for flag, names in named.items() for name in names if name]
+
+    @property
+    def text_columns(self) -> list[str]:
+        is_listed = self.tokens_column or self.words_column or self.template
+        return [] if is_listed else [*map(str.strip, (self.text_column or "text").split(","))]
 
     @property
     def needed_columns(self) -> list[str]:

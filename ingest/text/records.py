@@ -2,8 +2,7 @@
 
 import io
 import json
-from collections.abc import Iterable, Iterator
-from contextlib import suppress
+from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
 from typing import IO, Any
@@ -15,6 +14,7 @@ from ingest.text.class_names import ClassNames, class_names
 from ingest.text.conll import has_word_lines, read_columns, read_conllu
 from ingest.text.delimited import delimited_rows, has_spaced_delimiters, read_table
 from ingest.text.files import naming_faults, open_text, suffix_of
+from ingest.text.nesting import cell_of, column, inner_records
 from ingest.text.options import ReadingOptions
 from ingest.text.spreadsheets import sheet_rows
 from store.errors import UserError
@@ -58,6 +58,19 @@ def is_typed(path: Path, options: ReadingOptions) -> bool:
 
 def read_records(path: Path, options: ReadingOptions) -> Iterator[Record]:
     """Stream a file. One of no known format is plain text: a single record with a `text`."""
+    for place, record in _outer_records(path, options):
+        if not options.records or isinstance(record, str) or not any(record.values()):
+            yield place, record
+            continue
+        try:
+            inner = [*inner_records(record, options.records.split("."))]
+        except ValueError as problem:
+            yield place, str(problem)
+        else:
+            yield from ((f"{place}, item {n}", own) for n, own in enumerate(inner, 1))
+
+
+def _outer_records(path: Path, options: ReadingOptions) -> Iterator[Record]:
     kind = format_of(path, options)
     if kind != "text" and suffix_of(path) in _UNREAD:
         raise UserError(f"{path} {_UNREAD[suffix_of(path)]}.")
@@ -168,6 +181,10 @@ def _unwrapped(value: Any, options: ReadingOptions) -> list:
     """The records of an array, or of an object that holds an array, columns or keyed records."""
     if not isinstance(value, dict):
         return value if isinstance(value, list) else [value]
+    if options.records and column(value, options.records.partition(".")[0]):
+        return [value]
+    if rows_of_lists := _from_lists(value, options):
+        return rows_of_lists
     parts = list(value.values())
     rows = list(parts[0]) if parts and isinstance(parts[0], dict) else []
     if "".join(rows).isdigit() and all(isinstance(p, dict) and list(p) == rows for p in parts):
@@ -178,6 +195,15 @@ def _unwrapped(value: Any, options: ReadingOptions) -> list:
     is_chat = any({"role", "from"} & array[0].keys() for array in arrays)
     wraps = len(arrays) == 1 and not is_chat and not isinstance(value.get("text"), str)
     return arrays[0] if wraps else [value]
+
+
+def _from_lists(value: dict[str, Any], options: ReadingOptions) -> list[dict]:
+    """Make a record of each text in a list that the flags name, with any lists as long."""
+    texts = cell_of(value, next(iter(options.text_columns), None))
+    if not (isinstance(texts, list) and texts and all(isinstance(text, str) for text in texts)):
+        return []
+    lists = {k: v for k, v in value.items() if isinstance(v, list) and len(v) == len(texts)}
+    return [dict(zip(lists, cells, strict=True)) for cells in zip(*lists.values(), strict=True)]
 
 
 def _has_keyed_records(value: dict[str, Any], options: ReadingOptions) -> bool:
@@ -201,44 +227,6 @@ def _as_record(value: Any) -> dict[str, Any] | str:
     if isinstance(value, str):
         return {"text": value}
     return value if isinstance(value, dict) else "it is not a JSON object"
-
-
-def column(record: dict[str, Any], name: str) -> str | None:
-    """The record's key for a column name, whatever its letter case and padding."""
-    if name in record:
-        return name
-    return next((key for key in record if key.strip().lower() == name.strip().lower()), None)
-
-
-def cell_of(record: dict[str, Any], name: str | None) -> Any:
-    """The record's value in a column, or None."""
-    return record.get(column(record, name) or name) if name else None
-
-
-def lifted(record: dict[str, Any], names: Iterable[str]) -> dict[str, Any]:
-    """The record, with each nested value that a name such as `fact.prompt` means as a column."""
-    for name in names:
-        if "." in name and column(record, name) is None:
-            with suppress(LookupError):
-                value, rest = _taken(record, name.split("."))
-                record = rest | {name: value}
-    return record
-
-
-def _taken(outer: Any, path: list[str]) -> tuple[Any, Any]:
-    """The value at a path, and a copy of what held it without it."""
-    if isinstance(outer, list) and path[0].isdigit():
-        return (
-            _taken(outer[int(path[0])], path[1:])[0] if path[1:] else outer[int(path[0])]
-        ), outer
-    if outer is None:
-        return None, None
-    if not isinstance(outer, dict) or (key := column(outer, path[0])) is None:
-        raise KeyError(path[0])
-    if not path[1:]:
-        return outer[key], {name: value for name, value in outer.items() if name != key}
-    value, rest = _taken(outer[key], path[1:])
-    return value, outer | {key: rest}
 
 
 def is_spaced(path: Path, options: ReadingOptions) -> bool:

@@ -84,9 +84,7 @@ def corpus_for(store: Folder, corpus: Run, model: str | None) -> Run:
         )
     name = _name_for(store, corpus, vocabulary.name)
     say_once(f"{vocabulary.name} has another tokenizer, so it reads the corpus {name!r}.")
-    saved: dict[str, Any] = {f.name: spec[f.name] for f in fields(IngestOptions) if f.name in spec}
-    saved["template"] = spec.get("text_template")
-    options = replace(IngestOptions(**saved), tokens_column=None, pad_token=None, min_length=1)
+    options = replace(options_of(corpus), tokens_column=None, pad_token=None, min_length=1)
     if options.answer and options.special_tokens is None:  # the first tokenizer saw plain text
         options = replace(options, special_tokens=options.chat_template)
     if options.answer:  # a prompt is never cut, and may now have more tokens
@@ -105,6 +103,14 @@ def corpus_for(store: Folder, corpus: Run, model: str | None) -> Run:
     return ensure(
         store, INGEST, spec, {}, build, {f"corpus:{name}": INGEST.definition_digest(spec)}
     )
+
+
+def options_of(corpus: Run) -> IngestOptions:
+    """Rebuild the options that a corpus was ingested with."""
+    spec = corpus.spec
+    saved: dict[str, Any] = {f.name: spec[f.name] for f in fields(IngestOptions) if f.name in spec}
+    saved["template"] = spec.get("text_template")
+    return IngestOptions(**saved)
 
 
 def _name_for(store: Folder, corpus: Run, model: str) -> str:

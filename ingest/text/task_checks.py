@@ -1,6 +1,8 @@
 """Stop the ingest of a task whose file could be read in two ways, until a flag says which."""
 
 import logging
+import re
+import unicodedata
 from collections import Counter
 from collections.abc import Mapping, Sequence
 
@@ -13,7 +15,7 @@ from store.errors import UserError
 
 log = logging.getLogger("residb")
 
-_BEFORE_A_SPACE = ":;,.?!"
+_WORD_START = re.compile(r"[-(\[$]?\w")
 
 
 def count_doubts(items: Sequence[Item], vocabulary: Vocabulary, options: IngestOptions) -> Counter:
@@ -31,15 +33,25 @@ def count_doubts(items: Sequence[Item], vocabulary: Vocabulary, options: IngestO
 
 
 def _lacks_a_space(item: Item, options: IngestOptions) -> bool:
-    """Whether the answer starts with a letter or a digit where a space usually comes."""
+    """Whether the answer starts with a word or a number where a space may be missing."""
     prompt, answer = item.prompt, item.answers[0] if item.answers else ""
     if options.chat_template:
         last_turn = (turns_of(prompt) or [{}])[-1]
         prompt = last_turn["content"] if last_turn.get("role") == "assistant" else ""
-    if not (isinstance(answer, str) and answer[:1].isalnum() and prompt[-1:].strip()):
+    if not (isinstance(answer, str) and _WORD_START.match(answer) and prompt[-1:].strip()):
         return False
-    mark = prompt[-1]
-    return mark.isalnum() or mark in _BEFORE_A_SPACE or (mark in "=>" and f" {mark}" in prompt)
+    if prompt[-1].isalnum():
+        return answer[0].isalnum()
+    return not _takes_no_space(prompt)
+
+
+def _takes_no_space(prompt: str) -> bool:
+    """Whether the prompt itself shows that no space follows the mark that it ends in."""
+    before, mark, kind = prompt[:-1], prompt[-1], unicodedata.category(prompt[-1])
+    opens = kind in ("Ps", "Pi", "Sc") or (mark in "\"'`" and not before[-1:].strip())
+    ends_a_sum = kind == "Sm" and before[-1:].isdigit()
+    uses = re.findall(rf"{re.escape(mark)}(.)", before, re.DOTALL) if kind != "Po" else []
+    return opens or (all(map(str.isalnum, uses)) if uses else ends_a_sum)
 
 
 def _has_two_spaces(item: Item) -> bool:

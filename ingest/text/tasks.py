@@ -12,8 +12,8 @@ from ingest.text import spans
 from ingest.text.answers import Answer, read_answers, whole_text
 from ingest.text.chats import as_text, before_answer, turn_spans, turns_of
 from ingest.text.marking import Marked, from_template, with_named_spans
+from ingest.text.nesting import cell_of
 from ingest.text.options import IngestOptions
-from ingest.text.records import cell_of
 from ingest.text.spans import Span, TokenSpan
 from ingest.text.vocabulary import Vocabulary
 

@@ -110,6 +110,12 @@ def _tokenize(
         if rows and rows[-1][0] == number:
             described.append(Tokenized(number, document, split, len(tokens)))
     write_documents(shard, described, root, options.longest)
+    if chats := [
+        (n, *d.conversation) for n, d in zip(numbers, documents, strict=True) if d.conversation
+    ]:
+        shard.table(
+            "conversations", pl.DataFrame(chats, ["document", "turns", "tools"], orient="row")
+        )
     lost = write_words(shard, described, vocabulary)
     schema = {"document": int, "start": int, "source": str, "subset": str, "split": str}
     frame = pl.DataFrame(rows, schema, orient="row").with_columns(

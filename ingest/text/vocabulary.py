@@ -5,7 +5,6 @@ import json
 import re
 from collections.abc import Callable, Iterable
 from functools import cached_property, lru_cache
-from pathlib import Path
 
 import polars as pl
 from tokenizers import Encoding, Tokenizer, models
@@ -13,17 +12,16 @@ from tokenizers import Encoding, Tokenizer, models
 from ingest.model.checkpoint import canonical
 from ingest.model.hub import fetch
 from ingest.model.in_memory import LENT
+from ingest.model.special_tokens import read_tokenizer
 from ingest.text.alphabets import ALPHABETS, PREFIX
 from store.errors import UserError
-from store.files import file_digest, json_digest
+from store.files import json_digest
 
 
 class Vocabulary:
     def __init__(self, model: str) -> None:
         self.name = model = canonical(LENT[model].tokenizer) if model in LENT else model
         self.tokenizer = _of_game(model) if model.startswith(PREFIX) else _of_model(model)
-        self.tokenizer.no_padding()
-        self.tokenizer.no_truncation()
         # So that "<|endoftext|>" inside a document is spelled out like any other text.
         self.tokenizer.encode_special_tokens = True
         self.ids: dict[str, int] = _ids(self.tokenizer)
@@ -146,7 +144,7 @@ def _of_model(model: str) -> Tokenizer:
     path = fetch(model, "tokenizer.json") / "tokenizer.json"
     if not path.exists():
         raise UserError(f"{model} has no tokenizer.json. Save a fast tokenizer beside it.")
-    return _read(path, file_digest(path))
+    return read_tokenizer(path)
 
 
 @lru_cache(maxsize=2)
@@ -165,15 +163,6 @@ def _described(tokenizer: Tokenizer) -> tuple[str, bool]:
     settings = json.loads(tokenizer.to_str())
     fingerprint = json_digest([_ids(tokenizer), settings["model"].get("merges")])
     return fingerprint, "ByteLevel" in json.dumps(settings["decoder"])
-
-
-@lru_cache(maxsize=4)
-def _read(path: Path, _digest: str) -> Tokenizer:
-    """Most commands need the tokenizer several times, and a large one takes a second to read."""
-    try:
-        return Tokenizer.from_file(str(path))
-    except Exception as error:  # the library raises nothing more specific
-        raise UserError(f"{path} cannot be read ({error}). Save the model again.") from error
 
 
 def _of_game(name: str) -> Tokenizer:

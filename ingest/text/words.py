@@ -27,8 +27,8 @@ def from_lists(texts: list, columns: dict[str, Any]) -> tuple[str, list[Word]]:
     for name, items in lists.items():
         if items is None or len(items) != len(texts):
             raise ValueError(f"it has {len(texts)} words, and {len(items or [])} items of {name!r}")
-    ends = accumulate(len(text) + 1 for text in texts)
-    return " ".join(texts), [
+    ends = accumulate(len(text) + bool(text) for text in texts)
+    return " ".join(filter(None, texts)), [
         Word(
             text,
             end - 1 if text else None,

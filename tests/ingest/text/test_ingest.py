@@ -13,8 +13,9 @@ from backports import zstd
 
 import residb
 from ingest.text import documents, records, tokenization
+from ingest.text.nesting import column
 from ingest.text.options import ReadingOptions
-from ingest.text.records import column, read_records
+from ingest.text.records import read_records
 from tests.conftest import make_texts, write_jsonl
 
 TEXTS = [*make_texts(5), 'a "quoted", line\nand ünï©ode 😀', "<|endoftext|> stays text"]
