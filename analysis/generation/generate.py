@@ -1,5 +1,6 @@
 """Continue a corpus of prompts: intact, under edits, and under their random controls."""
 
+import logging
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -27,12 +28,15 @@ from analysis.interventions.measuring import INTACT
 from analysis.interventions.requests import Request
 from analysis.tasks.task import READING, Task, find_task
 from ingest.activations.positions import ALL, REPLY
+from ingest.model.checkpoint import Checkpoint
 from ingest.model.engine.batches import Batch
 from ingest.text.retokenizing import for_each_model
 from store.errors import UserError
 from store.folder import Folder
 from store.kinds import RESOLVED, Correction, Kind
 from store.work import Work, ensure
+
+log = logging.getLogger("residb")
 
 GENERATION = Kind(
     "generation",
@@ -42,11 +46,20 @@ GENERATION = Kind(
             "answers' tokens",
             lambda spec: bool(spec["interventions"]),
         ),
+        Correction("a text could run past its end token, and a prompt could lose a character"),
     ),
     latest_by=(),
     subjects=lambda spec: {words: edits for (words, edits), _ in spec["interventions"]},
     overlapping=False,
-    shown_if_alike_in=(*READING, "new_tokens", "samples", "temperature", "seed"),
+    shown_if_alike_in=(
+        *READING,
+        "new_tokens",
+        "samples",
+        "temperature",
+        "top_p",
+        "seed",
+        "end_tokens",
+    ),
     row_keys=("interventions", "instruction", RESOLVED),
 )
 SHARD_TEXTS = 512
@@ -66,6 +79,9 @@ def generate(store: Folder, options: GenerateOptions) -> pl.DataFrame:
     sampling = {
         key: getattr(options, key) for key in ("new_tokens", "samples", "temperature", "seed")
     }
+    sampling |= {"top_p": options.top_p} if options.top_p < 1 else {}
+    rules = {**rules, "end_tokens": (ends := config.checkpoint.end_tokens)}
+    _say_if_sampled_otherwise(config.checkpoint, options)
     instruction = options.versus_prompt and f"asked: {options.versus_prompt.strip()}"
     if options.versus_prompt:
         require_room(asked := instructed(task, options.versus_prompt), options.new_tokens)
@@ -75,8 +91,10 @@ def generate(store: Folder, options: GenerateOptions) -> pl.DataFrame:
     )
 
     def build(work: Work) -> None:
+        if judge:
+            judge.try_out()
         names = [name for name in (INTACT.name, instruction) if name]
-        parts, listed = [], [unedited(name, [task.spec, sampling]) for name in names]
+        parts, listed = [], [unedited(name, [task.spec, sampling, ends]) for name in names]
         for scored, own in groups:
             conditions, named = conditions_of(work, scored, own, options.randoms, options.seed)
             parts.append((scored.rows["sequence"], [c for c in conditions if c.control != "refit"]))
@@ -96,12 +114,26 @@ def generate(store: Folder, options: GenerateOptions) -> pl.DataFrame:
     spec = task.spec | sampling | nonce_for(edits, [])
     spec |= {"interventions": [[own.spec, own.norms] for own in interventions]}
     spec |= {"instruction": instruction, "randoms": options.randoms if edits else 0}
-    spec |= {RESOLVED: rules} if rules else {}
+    spec |= {RESOLVED: rules}
     inputs = inputs_of(task, edits)
     runs = [ensure(store, GENERATION, spec, inputs, build, config.checkpoint.defines, cost)]
     if judge:
         runs.append(judged(store, runs[0], judge))
     return summary(store, *runs)
+
+
+def _say_if_sampled_otherwise(checkpoint: Checkpoint, options: GenerateOptions) -> None:
+    """Name the model's own settings for writing that differ from those that are used."""
+    theirs = checkpoint.generation_config
+    ours: dict[str, float] = {"repetition_penalty": 1, "no_repeat_ngram_size": 0, "num_beams": 1}
+    if theirs.get("do_sample"):
+        theirs = {"temperature": 1.0} | theirs
+        ours |= {"temperature": options.temperature, "top_p": options.top_p, "top_k": 0, "min_p": 0}
+    if differing := [f"{k} {theirs[k]}" for k in ours if theirs.get(k) not in (None, ours[k])]:
+        log.warning(
+            "%s comes with %s, which residb does not apply. See --temperature and --top-p.",
+            *(checkpoint.name, ", ".join(differing)),
+        )
 
 
 def _interventions(store: Folder, task: Task, options: GenerateOptions) -> list[Intervention]:

@@ -13,12 +13,19 @@ from analysis.interventions.functions import describe_function
 from ingest.model.classifier import Classifier
 from store.errors import UserError
 from store.folder import Folder
-from store.kinds import Kind
+from store.kinds import Correction, Kind
 from store.run import Run
 from store.work import NONCE, Shard, Work, ensure
 
 JUDGEMENT = Kind(
     "judgement",
+    (
+        Correction(
+            "padding, a missing tokenizer or a lost adapter could change a classifier's scores, "
+            "and a reward model's were squashed",
+            lambda spec: "digest" in spec,
+        ),
+    ),
     latest_by=(),
     subjects=lambda _: {},
     shown_if_alike_in=("judge", "digest", "function"),
@@ -33,11 +40,16 @@ class Judge:
     score: Callable[[list[str]], Any]
     """From texts to one number for each."""
 
+    def try_out(self) -> None:
+        """Let a classifier show that it works, before time is spent on writing texts for it."""
+        if "digest" in self.spec:
+            self.score(["It was a fine day.", "No."])
+
 
 def find_judge(asked: str | Callable, device_names: str | None) -> Judge:
     if isinstance(asked, str):
         classifier = Classifier.named(asked)
-        score = partial(classifier.probabilities, device_names=device_names)
+        score = partial(classifier.scores, device_names=device_names)
         return Judge(classifier.name, {"digest": classifier.digest}, score)
     described = describe_function(asked)
     return Judge(described["name"], {"function": described, NONCE: uuid.uuid4().hex}, asked)

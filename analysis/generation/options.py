@@ -37,9 +37,11 @@ class GenerateOptions(TaskOptions, _Asking, EditOptions):
     """Texts for each prompt and condition."""
     temperature: float = 0.0
     """0 takes the likeliest token."""
+    top_p: float = 1.0
+    """Sample only among the likeliest tokens that together have this much probability."""
     judge: Annotated[str | Callable | None, Parameter(converter=lambda _, t: t[0].value)] = None
-    """A Hugging Face text classifier and one of its classes, as MODEL:CLASS. In Python, also a
-    function from a list of texts to their scores."""
+    """A Hugging Face text classifier and one of its classes, as MODEL:CLASS, or a reward model.
+    In Python, also a function from a list of texts to their scores."""
     randoms: int = 5
     """Random edits to compare with."""
 
@@ -51,6 +53,10 @@ class GenerateOptions(TaskOptions, _Asking, EditOptions):
         require_randoms(self.randoms)
         if self.samples > MOST_SAMPLES:
             raise UserError(f"--samples must be {MOST_SAMPLES:,} at most.")
+        if not 0 < self.top_p <= 1:
+            raise UserError("--top-p must be above 0, and at most 1.")
+        if self.top_p < 1 and not self.temperature:
+            raise UserError("--top-p narrows sampling. Give it with a --temperature.")
         if self.samples > 1 and not self.temperature:
             raise UserError("Greedy samples are all alike. With --samples, give a --temperature.")
 

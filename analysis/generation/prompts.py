@@ -1,12 +1,14 @@
 """The texts that are continued: a corpus's prompts, perhaps after an instruction."""
 
+import json
 from dataclasses import replace
 
 import polars as pl
 
 from analysis.tasks.task import Task
-from ingest.text.chats import turn_endings
-from ingest.text.spans import TURNS
+from ingest.text.chats import Turns, to_continue, turns_of
+from ingest.text.retokenizing import options_of
+from ingest.text.tasks import Item, tokenize_items
 from ingest.text.vocabulary import Vocabulary
 from store.errors import UserError
 
@@ -45,44 +47,64 @@ def require_room(task: Task, new_tokens: int) -> None:
         )
 
 
-def _last_turns(task: Task, names: tuple[str, ...]) -> dict[int, tuple[str, int, int]]:
-    """By document: the name, start and stop of the last of its turns that have these names."""
-    spans = task.corpus.read("spans").filter(pl.col("span").is_in(names), side="prompt")
-    rows = spans.sort("start")["document", "span", "start", "stop"].rows()
-    return {document: (name, start, stop) for document, name, start, stop in rows}
+def instructed(task: Task, instruction: str) -> Task:
+    """The same documents, with an instruction on a line of its own before the prompt's words."""
+    line, spec = f"{instruction.strip()}\n", task.corpus.spec
+    vocabulary = Vocabulary(spec["model"])
+    if task.has_answers:
+        return _with_prompts(task, _task_prompts_after(task, line, vocabulary))
+    if spec.get("chat_template"):
+        return _with_replies_opened(task, line)
+    bos, prompts = task.model_config.checkpoint.added_bos, []
+    for tokens in task.rows["prompt"].to_list():
+        start = int(tokens[0] == bos)
+        text = vocabulary.tokenizer.decode(tokens[start:], skip_special_tokens=False)
+        is_special = not vocabulary.special_tokens.isdisjoint(tokens[start:])
+        prompts.append(tokens[:start] + vocabulary.encode([line + text], is_special)[0])
+    return _with_prompts(task, prompts)
 
 
-def _with_replies_opened(task: Task) -> Task:
-    """After a user's turn a reply is opened, and a last turn of the assistant's is continued."""
-    model = task.corpus.spec["model"]
-    endings, turns, prompts = turn_endings(model), _last_turns(task, tuple(TURNS)), []
-    for document, tokens in task.rows["document", "prompt"].rows():
-        name, _, stop = turns.get(document, ("", 0, 0))
-        # A turn's closing may merge with its last characters, or follow some white space.
-        is_last = len(tokens) - stop <= len(endings.closing) + 2
-        if name == "reply" and is_last:
-            prompts.append(tokens[:stop])
-        elif name == "user" and is_last:
-            prompts.append(tokens[:stop] + endings.before_reply)
-        else:
+def _with_replies_opened(task: Task, line: str = "") -> Task:
+    """Render each conversation anew, up to where the assistant writes, and after any `line`."""
+    if not task.corpus.paths("conversations"):
+        raise UserError(f"Corpus {task.corpus.corpus!r} lacks its turns. Repeat its ingest.")
+    stored = task.corpus.read("conversations")
+    rows, prompts = task.rows.select("document").join(stored, "document", maintain_order="left"), []
+    for document, turns, tools in rows.select("document", "turns", "tools").rows():
+        turns = _after(line, json.loads(turns))
+        if turns[-1]["role"] == "system":
             raise UserError(
                 f"Conversation {document} ends in neither the user's words nor the assistant's, so "
                 "it has no place to go on from. Add a turn, or leave it out with --sql."
             )
+        try:
+            prompts.append(to_continue(turns, task.corpus.spec["model"], json.loads(tools)))
+        except ValueError as problem:
+            raise UserError(f"Conversation {document} cannot go on: {problem}.") from problem
     return _with_prompts(task, prompts)
 
 
-def instructed(task: Task, instruction: str) -> Task:
-    """The same documents, with an instruction on a line of its own before the prompt's words."""
-    vocabulary = Vocabulary(task.corpus.spec["model"])
-    is_chat = task.corpus.spec.get("chat_template")
-    (added,), prompts = vocabulary.encode([f"{instruction.strip()}\n"]), []
-    turns = _last_turns(task, ("user",)) if is_chat else {}
-    for document, tokens in task.rows["document", "prompt"].rows():
-        start = int(tokens[0] == task.model_config.checkpoint.added_bos)
-        start = turns[document][1] if document in turns else start
-        prompts.append(tokens[:start] + added + tokens[start:])
-    return _with_prompts(task, prompts)
+def _task_prompts_after(task: Task, line: str, vocabulary: Vocabulary) -> list[list[int]]:
+    """Tokenize a task's prompts as its ingest did, but after this line."""
+    given, items = dict(task.corpus.read("task_items")["document", "given"].rows()), []
+    options = options_of(task.corpus)
+    for document in task.rows["document"]:
+        item = Item(**json.loads(given[document]))
+        if options.chat_template and (turns := turns_of(item.prompt)):
+            text = json.dumps(_after(line, turns))
+        else:  # a BOS token that the file spells out stays first
+            first = task.model_config.checkpoint.added_bos
+            bos = "" if first is None else vocabulary.tokenizer.id_to_token(first) or ""
+            start = len(bos) * item.prompt.startswith(bos)
+            text = item.prompt[:start] + line + item.prompt[start:]
+        items.append(Item(text, None, item.answers, item.foils))
+    return [own.prompt for own in tokenize_items(items, vocabulary, options)]
+
+
+def _after(line: str, turns: Turns) -> Turns:
+    """Put a line before the words of the user's last turn, or else of the first turn."""
+    last = max((n for n, turn in enumerate(turns) if turn["role"] == "user"), default=0)
+    return [t | {"content": line + t["content"]} if n == last else t for n, t in enumerate(turns)]
 
 
 def _with_prompts(task: Task, prompts: list[list[int]]) -> Task:

@@ -37,7 +37,14 @@ log = logging.getLogger("residb")
 
 STEERING = Kind(
     "steering",
-    (Correction("a probe was fitted on the held-out prompts, and norms held the answers' tokens"),),
+    (
+        Correction(
+            "a probe was fitted on the held-out prompts, and norms held the answers' tokens"
+        ),
+        Correction(
+            "--versus-prompt could move a space", lambda spec: bool(spec.get("versus_prompt"))
+        ),
+    ),
     latest_by=("direction", "metric"),
     overlapping=False,
 )

@@ -30,6 +30,7 @@ class Writing:
     samples: int
     temperature: float
     seed: int
+    top_p: float = 1
 
     def write(self, shard: Shard, rows: pl.DataFrame) -> None:
         table = Vocabulary(self.task.corpus.spec["model"]).table()
@@ -67,10 +68,11 @@ class Writing:
         sampling = Sampling(
             self.new_tokens,
             table["token"].to_numpy(),
-            sorted(config.checkpoint.end_tokens),
+            config.checkpoint.end_tokens,
             self.samples,
             self.temperature,
             self.seed,
+            self.top_p,
         )
         lines, listed = generate(config.load(), passages, edits, sampling), []
         total = len(rows) * len(conditions) * self.samples

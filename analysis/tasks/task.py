@@ -262,7 +262,7 @@ def _scored_items(corpus: Run, chosen: pl.DataFrame) -> pl.DataFrame:
 def _start_token(model_config: ModelConfig) -> int:
     """Choose the token after which a whole sentence is read: the BOS token, or an end token."""
     checkpoint = model_config.checkpoint
-    candidates = [checkpoint.added_bos, checkpoint.configured_bos, *sorted(checkpoint.end_tokens)]
+    candidates = [checkpoint.added_bos, checkpoint.configured_bos, *checkpoint.end_tokens]
     if (token := next((token for token in candidates if token is not None), None)) is None:
         raise UserError(f"{checkpoint.name} has no token to start a sentence with. Give prompts.")
     return token

@@ -66,7 +66,7 @@ def _continuations(
     from ingest.model.engine.generation import generate
     from ingest.model.engine.sampling import Sampling
 
-    table, stops = vocabulary.table(), sorted(config.checkpoint.end_tokens)
+    table, stops = vocabulary.table(), config.checkpoint.end_tokens
     sampling = Sampling(
         options.generate or 0,
         table["token"].to_numpy(),

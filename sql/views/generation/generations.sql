@@ -1,5 +1,5 @@
 -- One text that the model wrote. Runs with other prompts, or another --new-tokens, --samples,
--- --temperature or --seed than the latest, are left out.
+-- --temperature, --top-p, --seed or end token than the latest, are left out.
 -- Key: corpus, model, document, condition, control, draw, sample
 -- condition: intact, the edit in words or its --name, or the instruction after "asked: ".
 -- control: none for the result, or random for one of the random edits.
