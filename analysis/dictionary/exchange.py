@@ -6,8 +6,14 @@ from pathlib import Path, PurePath
 
 import polars as pl
 
+from analysis.dictionary.formats import scaled
 from analysis.dictionary.options import ExportOptions, ImportOptions
-from analysis.dictionary.sites import fit_to_raw_weights, site_for
+from analysis.dictionary.sites import (
+    TOKEN_EMBEDDINGS,
+    embedding_multiplier,
+    fit_to_raw_weights,
+    site_for,
+)
 from analysis.dictionary.stored import SAE, find_sae
 from analysis.experiment.declaration import Command, Experiment
 from ingest.text.corpus import find_corpus_and_model
@@ -42,6 +48,8 @@ def import_sae(store: Folder, options: ImportOptions) -> Run:
                 f"{options.source} takes vectors of width {external.sae.shape.d_in}, and "
                 f"{checkpoint.name} has {width} at {site.name}. Choose its own --model."
             )
+        if external.site == TOKEN_EMBEDDINGS and (by := embedding_multiplier(model_config)) != 1:
+            scaled(external, 1 / by)
         fit_to_raw_weights(model_config, external, site)
         note = {
             "source": options.source,

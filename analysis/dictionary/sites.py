@@ -4,6 +4,8 @@ import re
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from ingest.model.config import ModelConfig
 from ingest.model.sites import Part, Site
 from store.errors import UserError
@@ -24,14 +26,17 @@ _OF_MODULES = {
 """By what follows the block's number. Not every module's own output joins the residual."""
 
 
+TOKEN_EMBEDDINGS = "embed.hook_out"
+
+
 def hook_name(name: str) -> str:
     """TransformerLens's name for a module of Hugging Face's. Any other name stays as it is.
 
     >>> hook_name("model.layers.1"), hook_name("model.layers.3.self_attn.o_proj.input")
     ('blocks.1.hook_resid_post', 'blocks.3.attn.hook_z')
     """
-    if re.fullmatch(r"(?:\w+\.)*(?:embed_in|embed_tokens)", name):
-        return f"blocks.0.{Part.INPUT}"
+    if re.fullmatch(r"(?:\w+\.)*(?:embed_in|embed_tokens|wte|word_embeddings)", name):
+        return TOKEN_EMBEDDINGS
     if block := re.fullmatch(r"(?:\w+\.)*(?:layers|h)\.(\d+)\.?(.*?)\.?(?:output)?", name):
         for pattern, part in _OF_MODULES.items():
             if re.fullmatch(pattern, block[2]):
@@ -60,10 +65,37 @@ def site_for(
 def _usual_site(config: ModelConfig, where: int | str) -> Site:
     """A module's output has its usual name in a model that adds it to the residual unchanged."""
     site = config.checkpoint.site(hook_name(where) if isinstance(where, str) else where)
+    if site.name == TOKEN_EMBEDDINGS:
+        return _of_token_embeddings(config, site)
     usual = re.sub(r"\.(mlp|attn)\.hook_out$", r".hook_\1_out", site.name)
     if usual == site.name:
         return site
     return config.checkpoint.site(config.load().usual_name(site.name, usual))
+
+
+def _of_token_embeddings(config: ModelConfig, site: Site) -> Site:
+    """They are the residual at depth 0, unless the model adds positions to them, or the like."""
+    from ingest.model.engine.passages import Passages
+    from ingest.model.engine.readouts import activation
+
+    first = config.checkpoint.site(0)
+    readouts = [activation(site), activation(first)]
+    own, residual = config.load().collect(Passages.of([[1, 2]]), [[]], readouts)
+    return first if own.shape == residual.shape and own.allclose(residual) else site
+
+
+def embedding_multiplier(config: ModelConfig) -> float:
+    """Measure by how much TransformerLens's token embeddings exceed the output of their module."""
+    import torch
+
+    from ingest.model.engine.passages import Passages
+    from ingest.model.engine.readouts import activation
+
+    model, tokens = config.load(), [1, 2, 3]
+    passage = Passages.of([tokens], (np.zeros(3, int), np.arange(3)))
+    (hooked,) = model.collect(passage, [[]], [activation(config.checkpoint.site(TOKEN_EMBEDDINGS))])
+    plain = model.bridge.embed.original_component(model.put(torch.tensor(tokens)))
+    return round(hooked.norm().item() / plain.norm().item(), 5)
 
 
 def fit_to_raw_weights(config: ModelConfig, external: "ExternalSae", site: Site) -> None:

@@ -36,6 +36,10 @@ SAE = Kind(
             lambda spec: "files" in spec,
         ),
         Correction("a few positions with huge norms swamped its training and its scores"),
+        Correction(
+            "an SAE of the token embeddings read the first residual, which a model may scale",
+            lambda spec: "files" in spec and spec["site"] == "blocks.0.hook_resid_pre",
+        ),
     ),
     options=TrainOptions,
     unsaved=(SiteOptions, "sparsity", "anneal", "seeds"),

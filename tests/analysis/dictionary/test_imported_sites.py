@@ -98,6 +98,20 @@ def test_a_hugging_face_module_names_a_site(store, tmp_path):
     assert store.sql("SELECT site FROM dictionaries").item() == "blocks.2.hook_resid_pre"
 
 
+@pytest.mark.parametrize("family", ["granite", "opt", "llama"])
+def test_an_sae_of_the_token_embeddings_reads_that_modules_output(store, tmp_path, family):
+    model = plain_model(folder := save_model(tmp_path / "model", family))
+    saelens_folder(tmp_path / "sae", hook_name="model.embed_tokens")
+    name = store.sae.import_(tmp_path / "sae", model=folder)["dictionary"][0]
+    rows = store.trace(*(f"latent:{name}.{n}" for n in range(9)), text=" the cat sat", model=folder)
+    embedded = model.get_input_embeddings()(torch.tensor(rows["token"].to_list()))
+    saelens_folder(tmp_path / "as_saved")
+    name = store.sae.import_(tmp_path / "as_saved", model=folder)["dictionary"][0]
+    expected = find_sae(store.folder, name).load().encode(embedded)[:, :9].detach()
+    assert expected.any()
+    np.testing.assert_allclose(rows[:, -9:], expected, atol=1e-4)
+
+
 @pytest.mark.parametrize("subtracts", [True, False])
 def test_an_sae_of_heads_with_folded_value_biases_reads_the_raw_model(store, tmp_path, subtracts):
     model = plain_model(folder := save_model(tmp_path / "model", "gpt2"))
