@@ -294,19 +294,20 @@ class Methods:
     def ingest(
         self, *sources: Any | Iterable[Any], encoding: _Text = ..., input_format: Literal['jsonl',
         'json', 'csv', 'tsv', 'xlsx', 'parquet', 'arrow', 'conllu', 'conll', 'text'] | None = ...,
-        no_header: bool = ..., skip_lines: int = ..., sheet: _Text | None = ..., quotes:
-        Literal['csv', 'text'] | None = ..., scheduler: _Text | None = ..., dry_run: bool = ...,
-        corpus: _Text | None = ..., model: _Text | None | Iterable[_Text] = ..., length: int | None
-        = ..., cut: Literal['chunks', 'head'] = ..., min_length: int = ..., max_documents: int |
-        None = ..., text_column: _Text | None = ..., template: _Text | None = ..., spans: _Text |
-        Iterable[_Text] = ..., chat_template: bool = ..., special_tokens: bool | None = ...,
-        tokens_column: _Text | None = ..., words_column: _Text | None = ..., pad_token: int | None =
-        ..., answer: _Text | None = ..., foil: _Text | None = ..., choices: _Text | Iterable[_Text]
-        = ..., answer_as: Literal['text', 'letter', 'index', 'number'] | None = ..., whole_numbers:
-        bool | None = ..., counterfactual: _Text | None = ..., counterfactual_template: _Text | None
-        = ..., answer_ids: bool = ..., no_prompt: bool = ..., separator: _Text | None = ...,
-        group_by: _Text | None = ..., game: Literal['othello', 'chess'] | None = ...,
-        reference_labels: bool = ..., skip_bad: bool = ...
+        no_header: bool = ..., skip_lines: int = ..., sheet: _Text | None = ..., records: _Text |
+        None = ..., quotes: Literal['csv', 'text'] | None = ..., scheduler: _Text | None = ...,
+        dry_run: bool = ..., corpus: _Text | None = ..., model: _Text | None | Iterable[_Text] =
+        ..., length: int | None = ..., cut: Literal['chunks', 'head'] = ..., min_length: int = ...,
+        max_documents: int | None = ..., text_column: _Text | None = ..., reply: _Text |
+        Iterable[_Text] = ..., template: _Text | None = ..., spans: _Text | Iterable[_Text] = ...,
+        chat_template: bool = ..., special_tokens: bool | None = ..., tokens_column: _Text | None =
+        ..., words_column: _Text | None = ..., pad_token: int | None = ..., answer: _Text | None =
+        ..., foil: _Text | None = ..., choices: _Text | Iterable[_Text] = ..., answer_as:
+        Literal['text', 'letter', 'index', 'number', 'label'] | None = ..., score_letters: bool =
+        ..., whole_numbers: bool | None = ..., counterfactual: _Text | None = ...,
+        counterfactual_template: _Text | None = ..., answer_ids: bool = ..., no_prompt: bool = ...,
+        separator: _Text | None = ..., group_by: _Text | None = ..., game: Literal['othello',
+        'chess'] | None = ..., reference_labels: bool = ..., skip_bad: bool = ...
     ) -> pl.DataFrame:
         """Tokenize documents or games into a corpus."""
     def count(
@@ -317,8 +318,8 @@ class Methods:
         self, name: _Text, *, scheduler: _Text | None = ..., dry_run: bool = ..., corpus: _Text |
         None = ..., encoding: _Text = ..., input_format: Literal['jsonl', 'json', 'csv', 'tsv',
         'xlsx', 'parquet', 'arrow', 'conllu', 'conll', 'text'] | None = ..., no_header: bool = ...,
-        skip_lines: int = ..., sheet: _Text | None = ..., quotes: Literal['csv', 'text'] | None =
-        ..., sql: _Text | None = ..., labels: _Text | None = ...
+        skip_lines: int = ..., sheet: _Text | None = ..., records: _Text | None = ..., quotes:
+        Literal['csv', 'text'] | None = ..., sql: _Text | None = ..., labels: _Text | None = ...
     ) -> pl.DataFrame:
         """Define a feature by the positions where it is present."""
     def games(
@@ -461,8 +462,9 @@ class Methods:
         ..., device: _Text | None = ..., dtype: Literal['float32', 'bfloat16'] = ..., bos: bool |
         None = ..., split: Literal['train', 'validation', 'test', 'all'] = ..., tokens: int | None =
         ..., sql: _Text | None = ..., seed: int = ..., group_by: _Text | None = ..., new_tokens: int
-        = ..., samples: int = ..., temperature: float = ..., judge: _Text | Callable | None = ...,
-        randoms: int = ..., seeds: int = ..., norm: float | Iterable[float] = ...
+        = ..., samples: int = ..., temperature: float = ..., top_p: float = ..., judge: _Text |
+        Callable | None = ..., randoms: int = ..., seeds: int = ..., norm: float | Iterable[float] =
+        ...
     ) -> pl.DataFrame:
         """Continue each prompt or conversation: intact, under an edit, and under random edits."""
     def steering(
