@@ -6,7 +6,6 @@ from pathlib import Path, PurePath
 
 import polars as pl
 
-from analysis.dictionary.formats import scaled
 from analysis.dictionary.options import ExportOptions, ImportOptions
 from analysis.dictionary.sites import (
     TOKEN_EMBEDDINGS,
@@ -49,6 +48,8 @@ def import_sae(store: Folder, options: ImportOptions) -> Run:
                 f"{checkpoint.name} has {width} at {site.name}. Choose its own --model."
             )
         if external.site == TOKEN_EMBEDDINGS and (by := embedding_multiplier(model_config)) != 1:
+            from analysis.dictionary.formats import scaled
+
             scaled(external, 1 / by)
         fit_to_raw_weights(model_config, external, site)
         note = {
