@@ -12,10 +12,10 @@ from typing import Any
 import torch
 import transformers
 from torch import Tensor
-from transformer_lens.model_bridge.sources import build_bridge_from_module
 
 from ingest.model.attention import Layout
 from ingest.model.checkpoint import Checkpoint
+from ingest.model.deferred_imports import deferring
 from ingest.model.device import find_device, is_out_of_memory
 from ingest.model.family import family_of
 from ingest.model.placement import Placement, held_bytes, place, weight_bytes
@@ -26,6 +26,10 @@ from ingest.model.stepper import Step, Stepper
 from ingest.model.unembedding import Unembedding
 from ingest.model.weights import blocks_of, plain_model
 from store.errors import UserError
+
+_DATASETS = ("datasets", "datasets.arrow_dataset", "datasets.iterable_dataset", "datasets.load")
+with deferring(*_DATASETS, "pandas", hidden="pytest"):
+    from transformer_lens.model_bridge.sources import build_bridge_from_module
 
 log = logging.getLogger("residb")
 
