@@ -11,12 +11,13 @@ from typing import Any, Literal, TypeVar, get_args, get_origin, get_type_hints
 import numpy as np
 from pydantic import TypeAdapter, ValidationError
 
+from analysis.interventions.requests import positions_in_words
 from store.errors import UserError, unknown
 from store.flags import Commas, Signed, split_at_commas
 from store.spellings import usual_spelling
 
 T = TypeVar("T")
-_JOINED = ("model", "test_on", "text_column", "at", "keys")
+_JOINED = ("model", "test_on", "text_column")
 """Options that are one string, of which a list is written with commas."""
 
 
@@ -48,6 +49,8 @@ def _shaped(name: str, value: Any, hint: Any, is_respelled: bool) -> Any:
         return container(value if is_several else [value])
     if is_several and is_respelled and len(value) == 1:
         return value[0]
+    if name in ("at", "keys") and hint == str | None and value is not None:
+        return positions_in_words(value)
     if is_several and name in _JOINED and all(isinstance(item, str) for item in value):
         return ",".join(value)
     return value

@@ -15,8 +15,8 @@ import docstring_parser
 
 from analysis.experiment.declaration import Command
 from analysis.experiment.registry import entries
+from analysis.look.steer import hook
 from analysis.usage.options import HookOptions
-from analysis.usage.steering_edits import hook
 from ingest.model.in_memory import NAMED, is_model, lending
 from ingest.model.options import ModelOptions
 from ingest.model.torch_state import ONE_COMMAND, plain_torch
@@ -106,6 +106,8 @@ def _with_models_named(command: Command, folder: Folder, keywords: dict) -> Iter
         raise UserError("A cluster cannot see a model in memory. Save it, and give its folder.")
 
     def corpus_tokenizer() -> str:
+        if not (keywords.get("corpus") or folder.current("ingest")):
+            raise UserError("This model names no tokenizer. Set its `name_or_path` to one's name.")
         is_task = getattr(command.options, "needs_task", False)
         return find_corpus(folder, keywords.get("corpus"), is_task).spec["model"]
 

@@ -6,6 +6,7 @@ from typing import Any, Literal, overload
 import polars as pl
 
 from analysis.interventions.requests import Request
+from analysis.look.seen import Seen
 
 _Text = str | PathLike[str]
 
@@ -88,6 +89,17 @@ class _Sae:
         """Train SAEs on one stream of activations, at depth 2 unless told otherwise."""
 
 class _Usage:
+    def steer(
+        self, prompt: _Text, *, scheduler: _Text | None = ..., dry_run: bool = ..., corpus: _Text |
+        None = ..., model: _Text | None | Iterable[_Text] = ..., device: _Text | None = ..., dtype:
+        Literal['float32', 'bfloat16'] = ..., bos: bool | None = ..., bigram: Iterable[_Text] | None
+        = ..., feature: _Text | None = ..., signal: _Text | None = ..., depth: int = ..., erase:
+        bool = ..., norm: float | None = ..., to: float | None = ..., everywhere: bool = ..., run:
+        _Text | None = ..., chat_template: bool = ..., special_tokens: bool = ..., k: int = ...,
+        generate: int | None = ..., temperature: float = ..., seed: int = ..., depths: int = ...,
+        seeds: int = ..., norms: float | None = ...
+    ) -> pl.DataFrame:
+        """Show the next tokens of a prompt, or continue it, with and without an edit."""
     def ablation(
         self, *signals: _Text | Iterable[_Text], scheduler: _Text | None = ..., dry_run: bool = ...,
         corpus: _Text | None = ..., model: _Text | None | Iterable[_Text] = ..., device: _Text |
@@ -167,15 +179,16 @@ class _Usage:
         ..., depths: int = ..., seeds: int = ...
     ) -> pl.DataFrame:
         """Erase a feature at one depth. Do later blocks make it readable again?"""
-    def steer(
-        self, prompt: _Text, *, scheduler: _Text | None = ..., dry_run: bool = ..., corpus: _Text |
-        None = ..., model: _Text | None | Iterable[_Text] = ..., device: _Text | None = ..., dtype:
-        Literal['float32', 'bfloat16'] = ..., bos: bool | None = ..., bigram: Iterable[_Text] | None
-        = ..., feature: _Text | None = ..., signal: _Text | None = ..., depth: int = ..., erase:
-        bool = ..., norm: float | None = ..., to: float | None = ..., everywhere: bool = ..., run:
-        _Text | None = ..., chat_template: bool = ..., special_tokens: bool = ..., k: int = ...,
-        generate: int | None = ..., temperature: float = ..., seed: int = ..., depths: int = ...,
-        seeds: int = ..., norms: float | None = ...
+    @overload
+    def __call__(
+        self, name: Literal['steer'], /, prompt: _Text, *, scheduler: _Text | None = ..., dry_run:
+        bool = ..., corpus: _Text | None = ..., model: _Text | None | Iterable[_Text] = ..., device:
+        _Text | None = ..., dtype: Literal['float32', 'bfloat16'] = ..., bos: bool | None = ...,
+        bigram: Iterable[_Text] | None = ..., feature: _Text | None = ..., signal: _Text | None =
+        ..., depth: int = ..., erase: bool = ..., norm: float | None = ..., to: float | None = ...,
+        everywhere: bool = ..., run: _Text | None = ..., chat_template: bool = ..., special_tokens:
+        bool = ..., k: int = ..., generate: int | None = ..., temperature: float = ..., seed: int =
+        ..., depths: int = ..., seeds: int = ..., norms: float | None = ...
     ) -> pl.DataFrame:
         """Show the next tokens of a prompt, or continue it, with and without an edit."""
     @overload
@@ -267,18 +280,6 @@ class _Usage:
         ..., later: int | None = ..., depths: int = ..., seeds: int = ...
     ) -> pl.DataFrame:
         """Erase a feature at one depth. Do later blocks make it readable again?"""
-    @overload
-    def __call__(
-        self, name: Literal['steer'], /, prompt: _Text, *, scheduler: _Text | None = ..., dry_run:
-        bool = ..., corpus: _Text | None = ..., model: _Text | None | Iterable[_Text] = ..., device:
-        _Text | None = ..., dtype: Literal['float32', 'bfloat16'] = ..., bos: bool | None = ...,
-        bigram: Iterable[_Text] | None = ..., feature: _Text | None = ..., signal: _Text | None =
-        ..., depth: int = ..., erase: bool = ..., norm: float | None = ..., to: float | None = ...,
-        everywhere: bool = ..., run: _Text | None = ..., chat_template: bool = ..., special_tokens:
-        bool = ..., k: int = ..., generate: int | None = ..., temperature: float = ..., seed: int =
-        ..., depths: int = ..., seeds: int = ..., norms: float | None = ...
-    ) -> pl.DataFrame:
-        """Show the next tokens of a prompt, or continue it, with and without an edit."""
     @overload
     def __call__(
         self, *, top: int | None = ..., spread: int | None = ..., bigram: Iterable[_Text] |
@@ -400,9 +401,9 @@ class Methods:
     ) -> pl.DataFrame:
         """Show how many features are read out, against the dimension d and the controls."""
     def behaviour(
-        self, *, ablate: _Text | Iterable[_Text] = ..., to: _Text | float | int = ..., noise: _Text
-        | None = ..., edits: Request | Iterable[Request] = ..., probes: _Text | None = ..., keep:
-        _Text | Iterable[_Text] = ..., add: _Text | Iterable[_Text] = ..., norms: float |
+        self, *, ablate: _Text | Iterable[_Text] = ..., to: _Text | float | int | None = ..., noise:
+        _Text | None = ..., edits: Request | Iterable[Request] = ..., probes: _Text | None = ...,
+        keep: _Text | Iterable[_Text] = ..., add: _Text | Iterable[_Text] = ..., norms: float |
         Iterable[float] = ..., erase: _Text | Iterable[_Text] = ..., knockout: _Text |
         Iterable[_Text] = ..., keys: _Text | None = ..., at: _Text | None = ..., each: bool = ...,
         name: _Text | None = ..., metric: _Text | Callable | Iterable[_Text | Callable] = ...,
@@ -436,13 +437,13 @@ class Methods:
     ) -> pl.DataFrame:
         """Find the few nodes or edges that do a task alone, and test them on other prompts."""
     def patch(
-        self, *, ablate: _Text | Iterable[_Text] = ..., to: _Text | float | int = ..., noise: _Text
-        | None = ..., edits: Request | Iterable[Request] = ..., probes: _Text | None = ..., metric:
-        _Text | Callable | Iterable[_Text | Callable] = ..., scheduler: _Text | None = ..., dry_run:
-        bool = ..., corpus: _Text | None = ..., model: _Text | None | Iterable[_Text] = ..., device:
-        _Text | None = ..., dtype: Literal['float32', 'bfloat16'] = ..., bos: bool | None = ...,
-        split: Literal['train', 'validation', 'test', 'all'] = ..., tokens: int | None = ..., sql:
-        _Text | None = ..., seed: int = ..., group_by: _Text | None = ..., over: _Text |
+        self, *, ablate: _Text | Iterable[_Text] = ..., to: _Text | float | int | None = ..., noise:
+        _Text | None = ..., edits: Request | Iterable[Request] = ..., probes: _Text | None = ...,
+        metric: _Text | Callable | Iterable[_Text | Callable] = ..., scheduler: _Text | None = ...,
+        dry_run: bool = ..., corpus: _Text | None = ..., model: _Text | None | Iterable[_Text] =
+        ..., device: _Text | None = ..., dtype: Literal['float32', 'bfloat16'] = ..., bos: bool |
+        None = ..., split: Literal['train', 'validation', 'test', 'all'] = ..., tokens: int | None =
+        ..., sql: _Text | None = ..., seed: int = ..., group_by: _Text | None = ..., over: _Text |
         Iterable[_Text] = ..., sae: _Text | Iterable[_Text] = ..., by: Literal['position', 'span'] |
         None = ..., at: _Text | None = ..., window: int = ..., into: _Text | Iterable[_Text] = ...,
         through: Literal['mlps'] | None = ..., method: Literal['exact', 'attribution', 'integrated',
@@ -452,9 +453,9 @@ class Methods:
         """Find the heads, MLPs, neurons or latents that carry a task, by patching each in turn."""
     sae: _Sae
     def generate(
-        self, *, ablate: _Text | Iterable[_Text] = ..., to: _Text | float | int = ..., noise: _Text
-        | None = ..., edits: Request | Iterable[Request] = ..., probes: _Text | None = ..., keep:
-        _Text | Iterable[_Text] = ..., add: _Text | Iterable[_Text] = ..., norms: float |
+        self, *, ablate: _Text | Iterable[_Text] = ..., to: _Text | float | int | None = ..., noise:
+        _Text | None = ..., edits: Request | Iterable[Request] = ..., probes: _Text | None = ...,
+        keep: _Text | Iterable[_Text] = ..., add: _Text | Iterable[_Text] = ..., norms: float |
         Iterable[float] = ..., erase: _Text | Iterable[_Text] = ..., knockout: _Text |
         Iterable[_Text] = ..., keys: _Text | None = ..., at: _Text | None = ..., each: bool = ...,
         name: _Text | None = ..., versus_prompt: _Text | None = ..., scheduler: _Text | None = ...,
@@ -541,6 +542,43 @@ class Methods:
         int | Iterable[int] = ...
     ) -> pl.DataFrame:
         """Probe a label of the documents or their words at every depth, beside its controls."""
+    def promotes(
+        self, signal: _Text | None = ..., *, scheduler: _Text | None = ..., dry_run: bool = ...,
+        corpus: _Text | None = ..., model: _Text | None | Iterable[_Text] = ..., device: _Text |
+        None = ..., dtype: Literal['float32', 'bfloat16'] = ..., bos: bool | None = ...,
+        chat_template: bool = ..., special_tokens: bool = ..., probes: _Text | None = ..., text:
+        _Text | None = ..., k: int = ...
+    ) -> pl.DataFrame:
+        """Show the tokens that a direction raises and lowers, or a text's next tokens at each depth."""
+    def look(
+        self, prompt: _Text, *, show: Literal['next', 'tokens', 'lens', 'attention', 'units',
+        'parts', 'text'] = ..., of: _Text | Iterable[_Text] = ..., k: int | None = ..., answer:
+        _Text | Iterable[_Text] = ..., foil: _Text | Iterable[_Text] = ..., counterfactual: _Text |
+        None = ..., sae: _Text | Iterable[_Text] = ..., lens: _Text | None = ..., method:
+        Literal['exact', 'attribution', 'integrated', 'relevance', 'direct'] = ..., new_tokens: int
+        = ..., temperature: float = ..., seed: int = ..., out: _Text | None = ..., ablate: _Text |
+        Iterable[_Text] = ..., to: _Text | float | int | None = ..., noise: _Text | None = ...,
+        edits: Request | Iterable[Request] = ..., probes: _Text | None = ..., keep: _Text |
+        Iterable[_Text] = ..., add: _Text | Iterable[_Text] = ..., norms: float | Iterable[float] =
+        ..., erase: _Text | Iterable[_Text] = ..., knockout: _Text | Iterable[_Text] = ..., keys:
+        _Text | None = ..., at: _Text | None = ..., each: bool = ..., name: _Text | None = ...,
+        metric: _Text | Callable | Iterable[_Text | Callable] = ..., chat_template: bool = ...,
+        special_tokens: bool = ..., scheduler: _Text | None = ..., dry_run: bool = ..., corpus:
+        _Text | None = ..., model: _Text | None | Iterable[_Text] = ..., device: _Text | None = ...,
+        dtype: Literal['float32', 'bfloat16'] = ..., bos: bool | None = ..., seeds: int = ..., norm:
+        float | Iterable[float] = ...
+    ) -> Seen:
+        """Look at one prompt under any edits: what comes next, and how the model gets there."""
+    def trace(
+        self, *signals: _Text | Iterable[_Text], scheduler: _Text | None = ..., dry_run: bool = ...,
+        corpus: _Text | None = ..., model: _Text | None | Iterable[_Text] = ..., device: _Text |
+        None = ..., dtype: Literal['float32', 'bfloat16'] = ..., bos: bool | None = ..., split:
+        Literal['train', 'validation', 'test', 'all'] = ..., tokens: int | None = ..., sql: _Text |
+        None = ..., seed: int = ..., probes: _Text | None = ..., chat_template: bool = ...,
+        special_tokens: bool = ..., text: _Text | None = ..., out: _Text | None = ..., seeds: int =
+        ...
+    ) -> pl.DataFrame:
+        """Store the loss, heads, neurons or probes at every position, for the view `signals`."""
     def pairs(
         self, *, top: int | None = ..., spread: int | None = ..., bigram: Iterable[_Text] |
         Iterable[Iterable[_Text]] = ..., trigram: Iterable[_Text] | Iterable[Iterable[_Text]] = ...,
@@ -592,14 +630,6 @@ class Methods:
         int = ..., seeds: int = ...
     ) -> pl.DataFrame:
         """Measure every attention head's habits: which look back one token, or at repeated text?"""
-    def promotes(
-        self, signal: _Text | None = ..., *, scheduler: _Text | None = ..., dry_run: bool = ...,
-        corpus: _Text | None = ..., model: _Text | None | Iterable[_Text] = ..., device: _Text |
-        None = ..., dtype: Literal['float32', 'bfloat16'] = ..., bos: bool | None = ...,
-        chat_template: bool = ..., special_tokens: bool = ..., probes: _Text | None = ..., text:
-        _Text | None = ..., k: int = ...
-    ) -> pl.DataFrame:
-        """Show the tokens that a direction raises and lowers, or a text's next tokens at each depth."""
     def top(
         self, *, scheduler: _Text | None = ..., dry_run: bool = ..., corpus: _Text | None = ...,
         model: _Text | None | Iterable[_Text] = ..., device: _Text | None = ..., dtype:
@@ -610,16 +640,6 @@ class Methods:
         Iterable[_Text] = ..., seeds: int = ...
     ) -> pl.DataFrame:
         """Find the strongest positions of every neuron or latent, with each one's statistics."""
-    def trace(
-        self, *signals: _Text | Iterable[_Text], scheduler: _Text | None = ..., dry_run: bool = ...,
-        corpus: _Text | None = ..., model: _Text | None | Iterable[_Text] = ..., device: _Text |
-        None = ..., dtype: Literal['float32', 'bfloat16'] = ..., bos: bool | None = ..., split:
-        Literal['train', 'validation', 'test', 'all'] = ..., tokens: int | None = ..., sql: _Text |
-        None = ..., seed: int = ..., probes: _Text | None = ..., chat_template: bool = ...,
-        special_tokens: bool = ..., text: _Text | None = ..., out: _Text | None = ..., seeds: int =
-        ...
-    ) -> pl.DataFrame:
-        """Store the loss, heads, neurons or probes at every position, for the view `signals`."""
     usage: _Usage
     def steer(
         self, prompt: _Text, *, scheduler: _Text | None = ..., dry_run: bool = ..., corpus: _Text |

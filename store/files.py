@@ -2,9 +2,11 @@
 
 import json
 import os
+import time
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import lru_cache
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any, cast
@@ -19,6 +21,19 @@ def file_digest(path: Path) -> str:
         while block := file.read(1 << 20):
             digest.update(block)
     return digest.hexdigest()
+
+
+def remembered_digest(path: Path) -> str:
+    """Give a file's digest, without reading it again if this process has and it is unchanged."""
+    status = path.stat()
+    if time.time() - status.st_ctime < 2:  # a second change this soon might not show in its times
+        return file_digest(path)
+    return _digest_at(path, (status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns))
+
+
+@lru_cache(maxsize=1024)
+def _digest_at(path: Path, _stamp: tuple) -> str:
+    return file_digest(path)
 
 
 def json_digest(value: Any) -> str:

@@ -35,7 +35,8 @@ class Folder:
         named = path or os.environ.get("RESIDB_STORE") or "residb-store"
         self.path = Path(named).expanduser().resolve()
         self.target = self.path
-        """Where new runs go: the store itself, or a temporary folder during a dry run."""
+        """Where new runs go: the store itself, or a temporary folder if it must stay unaltered."""
+        self.is_dry_run = False
         self.supporting = False
         """Whether the runs made through this object only support another result."""
         self._warned: set[str] | None = None
@@ -66,16 +67,12 @@ class Folder:
             write_json(self.target / MARKER, {"format": FORMAT})
 
     @contextmanager
-    def dry_run(self) -> Iterator["Folder"]:
+    def unaltered(self, is_dry_run: bool = False) -> Iterator["Folder"]:
         """This store, but whatever is written to it goes to a temporary folder."""
         with tempfile.TemporaryDirectory(prefix="residb-") as temporary:
             overlay = copy.copy(self)
-            overlay.target = Path(temporary)
+            overlay.target, overlay.is_dry_run = Path(temporary), is_dry_run or self.is_dry_run
             yield overlay
-
-    @property
-    def is_dry_run(self) -> bool:
-        return self.target != self.path
 
     def for_support(self) -> "Folder":
         """This store, for making runs on the way to a result.
@@ -139,7 +136,7 @@ class Folder:
 
         One that only supports another result moves ahead of its like alone.
         """
-        if self.is_dry_run:
+        if self.target != self.path:
             return run
         kind = kind_of(run)
 

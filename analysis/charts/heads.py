@@ -3,14 +3,13 @@
 from typing import Any
 
 import altair as alt
-import numpy as np
 import polars as pl
 
 from analysis.charts.options import ChartOptions
 from analysis.experiment.figure import figure
+from analysis.look.options import LookOptions
+from analysis.look.seen import look
 from analysis.signals.names import parse, split_names
-from analysis.signals.options import TraceOptions
-from analysis.signals.text import MOST_DRAWN_TOKENS, read_text
 from store.errors import UserError
 from store.folder import Folder
 
@@ -113,29 +112,29 @@ def attention(base: alt.Chart) -> Any:
     )
 
 
+MOST_DRAWN_TOKENS = 200
+"""The longest typed text whose attention is drawn."""
+
+
 def attention_on_text(store: Folder, options: ChartOptions) -> pl.DataFrame:
     """Rows for `attention`, from a text that the user typed."""
     names = tuple(split_names(options.feature or ""))
     if not names or any(parse(name).kind != "head" for name in names):
         raise UserError("With --text, name the heads to draw, as in --feature head:4.11.")
-    asked = TraceOptions(names, text=options.text, model=options.model, corpus=options.corpus)
-    config, tokens, _, patterns = read_text(store, asked)
+    asked = LookOptions(str(options.text), model=options.model, corpus=options.corpus)
+    seen = look(store, asked)
+    tokens = seen.prompt.texts(seen.prompt.tokens)["text"]
     if len(tokens) > MOST_DRAWN_TOKENS:
         raise UserError(f"The text has {len(tokens)} tokens. Shorten it to {MOST_DRAWN_TOKENS}.")
-    texts, rows = [f"{text} {n}" for n, text in enumerate(tokens["text"])], []
-    for name, pattern in patterns.items():
-        sources = ["BOS"] * (pattern.shape[1] - len(texts)) + texts
-        for position, source in np.argwhere(pattern > 0).tolist():
-            rows.append(
-                (
-                    name,
-                    position,
-                    source,
-                    texts[position],
-                    sources[source],
-                    float(pattern[position, source]),
-                )
-            )
-    columns = ["component", "position", "source", "position_text", "source_text", "weight"]
-    named = {"corpus": pl.lit(None, pl.String), "model": pl.lit(config.checkpoint.name)}
-    return pl.DataFrame(rows, columns, orient="row").with_columns(**named)
+    texts = {-1: "BOS"} | {n: f"{text} {n}" for n, text in enumerate(tokens)}
+    rows = seen.attention(*names).filter(pl.col("weight") > 0)
+    return rows.select(
+        "component",
+        "position",
+        source=pl.col("key") - pl.min("key"),
+        position_text=pl.col("position").replace_strict(texts),
+        source_text=pl.col("key").replace_strict(texts),
+        weight=pl.col("weight").cast(pl.Float64),
+        corpus=pl.lit(None, pl.String),
+        model=pl.lit(seen.prompt.config.checkpoint.name),
+    )

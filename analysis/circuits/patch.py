@@ -154,7 +154,7 @@ def patch(store: Folder, options: PatchOptions) -> pl.DataFrame:
         _require_plain_residual(subject, given)
         unseen = task.unseen_by(subject.trainings)
         for metric in metrics:
-            _require_fit(subject, metric, options)
+            require_fit(subject.method, subject.kinds, subject.named, metric, options)
             is_aligned = is_patched and (options.method == "integrated" or "text" in metric.needs)
             scored = unseen.aligned() if is_aligned else unseen
             scored, places = find_places(store, scored, options, is_patched)
@@ -230,20 +230,24 @@ def _subjects(store: Folder, task: Task, options: PatchOptions) -> list[_Subject
     return [replace(subject, receivers=receivers, choices=choices) for subject in subjects]
 
 
-def _require_fit(subject: _Subject, metric: Metric, options: PatchOptions) -> None:
+def require_fit(
+    method: str,
+    kinds: Sequence[str],
+    named: Sequence[Signal],
+    metric: Metric,
+    options: PatchOptions,
+) -> None:
     """Refuse a method that does not work with this metric, or with these parts."""
-    if subject.method == "direct" and metric.name != "margin":
+    if method == "direct" and metric.name != "margin":
         raise UserError("Direct effects add up to the margin alone. Leave out --metric.")
-    if subject.method not in ("exact", "direct"):
-        metric.require_gradient(
-            subject.method, subject.method != "integrated" and options.direction == "corrupt"
-        )
-    has_edges = any(signal.kind == "edge" for signal in subject.named)
-    if subject.method != "exact" and has_edges:
+    if method not in ("exact", "direct"):
+        metric.require_gradient(method, method != "integrated" and options.direction == "corrupt")
+    has_edges = any(signal.kind == "edge" for signal in named)
+    if method != "exact" and has_edges:
         raise UserError("Named edges are patched exactly. `residb circuit` estimates them all.")
-    is_written = not has_edges and all(signal.site.part in _WRITTEN for signal in subject.named)
-    is_written &= not {"queries", "keys", "values"} & {*subject.kinds}
-    if (options.into or subject.method == "direct") and not is_written:
+    is_written = not has_edges and all(signal.site.part in _WRITTEN for signal in named)
+    is_written &= not {"queries", "keys", "values"} & {*kinds}
+    if (options.into or method == "direct") and not is_written:
         raise UserError("--into and --method direct take parts that write to the residual.")
 
 

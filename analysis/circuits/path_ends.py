@@ -22,7 +22,7 @@ def find_into(
     if not typed:
         return ()
     graph = Graph.of(task.model_config)
-    names = listed_names(store, task.corpus, typed)
+    names = listed_names(store, task.stored_corpus, typed)
     if not any("@" in name for name in names):
         return tuple(sorted({target for name in names for target in find_receivers(graph, name)}))
     if len(names) > 1 or len(signals := find_names(store, task, names, probes)) > 1:
@@ -54,7 +54,7 @@ def find_over(store: Folder, task: Task, typed: Sequence[str], probes: str | Non
                     signals += _edges(Graph.of(task.model_config), sender, name)
         return signals
 
-    return with_choices(store, task.corpus, typed, resolve)
+    return with_choices(store, task.stored_corpus, typed, resolve)
 
 
 def _edges(graph: Graph, sender: Signal, receivers: str) -> Iterator[SubspaceEdge]:

@@ -53,6 +53,8 @@ class Sweep:
     through_mlps: bool = False
     means: Mapping[Positions, Mapping[Units, Mean]] = field(default_factory=dict)
     """What parts are set to if the task has no counterfactuals."""
+    to: str = "mean"
+    """For one prompt, which has no mean, what they are set to instead."""
 
     @property
     def is_patched(self) -> bool:
@@ -191,7 +193,8 @@ class Sweep:
     def _ablation(self, signals: Sequence[Signal], place: Place) -> Ablation:
         if self.is_patched:
             return Ablation(tuple(signals), "counterfactual", _NO_MEANS, at=place.at)
-        return Ablation(tuple(signals), "mean", self.means[place.mean_at], at=place.at)
+        means = self.means[place.mean_at] if self.to == "mean" else _NO_MEANS
+        return Ablation(tuple(signals), self.to, means, at=place.at)
 
     def _edit(self, place: int, part: int) -> Edit:
         """Build the edit that patches one part at one place, with any neighbours or receivers."""

@@ -1,5 +1,7 @@
 """Turn the declared commands into a command line, and report a user's mistake in one line."""
 
+import atexit
+import gc
 import logging
 import os
 import sys
@@ -74,7 +76,7 @@ class OutputOrPage(Output):
 
 
 _SECTIONS = {
-    "Start here": "demo ingest",
+    "Start here": "look demo ingest",
     "What does the model represent?": "probe-labels top examples explain trace sae similar capture",
     "What does it do, and what does an edit change?": "behaviour promotes usage",
     "Through which heads, paths and subspaces?": "patch circuit heads interchange",
@@ -139,7 +141,13 @@ def _function(command: "Command") -> Callable:
         if output.is_page:
             chosen, output = replace(chosen, out=str(output.out)), replace(output, out=None)
         result = command.answer(Folder(store), chosen or command.options())
-        if hasattr(result, "write_parquet"):
+        if hasattr(result, "picture") and (output.format or output.out):
+            output.show(result.rows())
+        elif hasattr(result, "picture"):
+            from rich.console import Console
+
+            Console(highlight=False, markup=False, emoji=False).print(result.picture())
+        elif hasattr(result, "write_parquet"):
             is_job = isinstance(chosen or command.options(), JobOptions)
             output.show(_for_people(command, result) if is_job and output.is_table else result)
         elif result is not None and not chosen.out:
@@ -193,6 +201,10 @@ def respelled(typed: Sequence[str]) -> list[str]:
 
 def main(arguments: Sequence[str] | None = None) -> None:
     """Run a command. A user's mistake gives one line on standard error and exit status 2."""
+    if arguments is None:  # the process is ours
+        # Imports leave a million lasting objects, which each collection would walk, also at exit.
+        gc.set_threshold(200_000, 20, 50)
+        atexit.register(gc.freeze)
     log = logging.getLogger("residb")
     log.addHandler(handler := logging.StreamHandler())
     log.setLevel(logging.INFO)

@@ -62,7 +62,7 @@ class Command:
             return self.start(store, options)
         if options.dry_run:
             try:
-                with store.dry_run() as overlay:
+                with store.unaltered(is_dry_run=True) as overlay:
                     self.start(overlay, options)
             except DryRunError as stop:
                 return pl.DataFrame([stop.estimate])

@@ -19,7 +19,7 @@ from analysis.interventions.edits import (
     in_words,
 )
 from analysis.interventions.functions import describe_function, parameters_of
-from analysis.interventions.label_eraser import cross_fitted_erasure
+from analysis.interventions.label_eraser import cross_fitted_erasure, whole_erasure
 from analysis.interventions.lengths import BOTH_WAYS, median_norm_at, rounded
 from analysis.interventions.means import require_several_prompts, sample_of
 from analysis.interventions.metrics import Metric
@@ -310,7 +310,7 @@ def _edits_of(
             }
             return [_erasure(store, task, name, at, probes) for name in sorted(names)]
 
-        erasures = with_choices(store, task.corpus, request.names, resolve)
+        erasures = with_choices(store, task.stored_corpus, request.names, resolve)
         return [[erasure] for erasure in erasures] if request.is_each else [erasures]
     signals = find_names(store, task, request.names, probes)
     if request.vectors is not None:
@@ -326,14 +326,14 @@ def _edit(
     config = task.model_config
     kinds = {signal.kind for signal in signals}
     if request.kind == "ablate":
-        return [Ablation(signals, request.to, at=at)]
+        return [Ablation(signals, request.to or "mean", at=at)]
     if request.kind == "add":
         return [Addition.of(with_directions(signals), None, at, config)]
     if request.kind == "keep":
         if not (kinds == {"edge"} or kinds <= {"head", "attention", "mlp", "embedding"}):
             raise UserError("--keep takes heads and MLPs, or else edges, and does not mix the two.")
         config.checkpoint.require_heads()
-        return [Keeping.of(signals, request.to, at, config)]
+        return [Keeping.of(signals, request.to or "mean", at, config)]
     if request.kind == "knockout":
         if not kinds <= {"head", "attention"}:
             raise UserError("--knockout takes heads, or a whole block's as in attention:9.")
@@ -395,11 +395,14 @@ def _erasure(
         raise UserError(f"--erase takes a label, as label:NAME@DEPTH. For {typed}, use --ablate.")
     site = site_of(name, config.checkpoint)
     short = name.text.removeprefix("probe:")
+    if name.what.startswith(LABEL_PREFIX) and task.is_typed:
+        return whole_erasure(store, task, short, name.what, site, at, probes)
     if name.what.startswith(LABEL_PREFIX):
         return cross_fitted_erasure(
             store.for_support(), task, short, label_of(name.what), site, at, probes
         )
-    run = find_for_model(store, config, task.corpus, name.what, site, None, eraser=True)
+    named = probes if probes and store.get(probes).kind == "erasure" else None
+    run = find_for_model(store, config, task.stored_corpus, name.what, site, named, eraser=True)
     return Erasure.of(
         short,
         site,

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from analysis.directions.erasers import eraser_row
+from analysis.directions.erasers import eraser_row, load_eraser
 from analysis.directions.stored_probes import LABEL_PREFIX, label_of
 from analysis.interventions.cross_fitting import Arrays, fit_without_folds, with_folds
 from analysis.interventions.edits import Erasure, factors_of
@@ -20,6 +20,7 @@ from ingest.activations.positions import ALL, LAST, Positions, find_positions, t
 from ingest.model.config import ModelConfig
 from ingest.model.engine.batches import Batch
 from ingest.model.sites import Site
+from ingest.text.corpus import find_corpus
 from store.errors import UserError
 from store.files import json_digest
 from store.folder import Folder
@@ -73,6 +74,34 @@ def label_eraser(
     return LabelEraser(
         ensure(store, LABEL_ERASURE, spec, {"pooled": vectors.run}, build), name, site
     )
+
+
+def whole_erasure(
+    store: Folder,
+    task: Task,
+    name: str,
+    feature: str,
+    site: Site,
+    at: Positions | None,
+    probes: str | None,
+) -> Erasure:
+    """Build the edit of a typed prompt from the eraser of all the labelled rows.
+
+    The arguments are those of `cross_fitted_erasure`. The store keeps nothing that it lacked.
+    """
+    labelled = {
+        run.corpus for run in store.current("labels") if run.spec["label"] == label_of(feature)
+    }
+    corpus = task.stored_corpus or find_corpus(
+        store, labelled.pop() if len(labelled) == 1 else None
+    )
+    (source,) = labelled_rows(store, corpus, label_of(feature), probes).sources
+    with store.unaltered() as overlay:
+        stored = label_eraser(
+            overlay.for_support(), corpus, task.model_config, feature, site, probes
+        )
+        eraser = load_eraser(stored.run, stored.feature)
+    return Erasure.of(name, site, eraser, at=at or (LAST if source.of_documents else ALL))
 
 
 def cross_fitted_erasure(

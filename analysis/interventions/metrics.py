@@ -150,28 +150,6 @@ def _target_and_rank(model: Model, tokens: Tokens) -> Readout:
     return of_log_probs(model, of_target)
 
 
-def _token_kl(model: Model, _: Tokens) -> Readout:
-    from analysis.interventions.answers import divergence
-    from ingest.model.engine.readouts import Readout
-
-    def reduce(reading: Reading) -> Tensor:
-        intact = reading.cells.intact(model.final)[reading.cells.window.rows]
-        finals = intact, reading.at(model.final)
-        return divergence(*(model.unembedding(x).log_softmax(-1) for x in finals))
-
-    return Readout([model.final], reduce, intact_sites=[model.final])
-
-
-def _next_token(model: Model, _: Tokens) -> Readout:
-    from ingest.model.engine.readouts import of_log_probs
-
-    return of_log_probs(model, lambda logprobs: logprobs)
-
-
-TOKEN_KL = Metric("kl", _token_kl)
-"""For a few `Tokens`: KL(intact ‖ edited) of the token after each row."""
-NEXT_TOKEN = Metric("logprobs", _next_token)
-"""For a few `Tokens`: the log-probability of every token after each row."""
 TOKEN_LOSS = Metric("loss", _token_loss)
 """For `Tokens`: the loss on each row's target."""
 TARGET = Metric("target", _target_and_rank, ("logprob", "rank"))
@@ -234,6 +212,8 @@ def _columns(store: Folder, task: Task) -> pl.DataFrame:
     """Read the columns that the task's file has beside the text, with a column `document`."""
     import json
 
+    if task.is_typed:
+        return task.rows.select("document")
     rows = select(store, "SELECT document, fields FROM documents", corpus=task.corpus.corpus)
     fields = [json.loads(own or "{}") | {"document": number} for number, own in rows.rows()]
     return pl.DataFrame(fields, infer_schema_length=None, strict=False)

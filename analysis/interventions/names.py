@@ -31,15 +31,15 @@ def find_names(
 
     def resolve(names: list[str]) -> list[Signal]:
         nodes = [name for name in names if not is_edge(name)]
-        signals = find_signals(store, task.corpus, config, nodes, probes)
+        signals = find_signals(store, task.stored_corpus, config, nodes, probes)
         require_editable(signals)
         check_widths(config, signals)
         if edges := [name for name in names if is_edge(name)]:
             graph = Graph.of(config)
             signals += [edge for name in edges for edge in _edges(graph, name)]
-        return kept_apart(store, task, signals)
+        return signals if task.is_typed else kept_apart(store, task, signals)
 
-    return with_choices(store, task.corpus, typed, resolve)
+    return with_choices(store, task.stored_corpus, typed, resolve)
 
 
 def find_receivers(graph: Graph, typed: str) -> list[int]:

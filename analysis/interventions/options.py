@@ -45,8 +45,9 @@ class AblateOptions:
 
     ablate: Names = field(default_factory=list)
     """Components, signals, subspaces or edges to set, such as head:9.9,head:9.6."""
-    to: Annotated[str | float | int, TokenText] = "mean"
-    """What they are set to: mean, that of the task; zero; counterfactual; or a number."""
+    to: Annotated[str | float | int | None, TokenText] = None
+    """What they are set to: mean, that of the task, which is the default; zero; counterfactual; or
+    a number."""
     noise: str | None = None
     """Make each counterfactual the prompt itself, with noise on this span's embeddings."""
     edits: Annotated[tuple[Request, ...], Parameter(parse=False)] = ()
@@ -57,7 +58,7 @@ class AblateOptions:
     @property
     def requests(self) -> list[Request]:
         """The edits that the flags and `edits` ask for."""
-        if self.to != "mean" and not self.ablate:
+        if self.to not in (None, "mean") and not self.ablate:
             raise UserError("--to goes with --ablate.")
         listed = [requests.ablate(self.ablate, to=self.to)] if self.ablate else []
         return [*listed, *self._noise, *self.edits]
@@ -85,8 +86,9 @@ class EditOptions(AblateOptions):
     keys: Query = None
     """The positions that --knockout bars."""
     at: Query = None
-    """Where to edit: all, last, SPAN, SPAN.first or SPAN.last, several of these, or a query that
-    returns sequence and position. By default all, but a label is erased where it sits."""
+    """Where to edit: all, last, SPAN, SPAN.first, SPAN.last or a number such as 3 or -2, several
+    of these, or a query that returns sequence and position. By default all, but a label is erased
+    where it sits."""
     each: bool = False
     """Make one condition for each name, in place of editing all together."""
     name: str | None = None
@@ -99,7 +101,7 @@ class EditOptions(AblateOptions):
             listed.append(requests.ablate(self.ablate, to=self.to, at=self.at))
         if self.keep:
             listed.append(requests.keep(self.keep, to=self.to, at=self.at))
-        if self.to != "mean" and not listed:
+        if self.to not in (None, "mean") and not listed:
             raise UserError("--to goes with --ablate or --keep.")
         if self.erase:
             listed.append(requests.erase(self.erase, at=self.at))

@@ -8,7 +8,7 @@ import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from math import isfinite
-from numbers import Real
+from numbers import Integral, Real
 from typing import Any, Literal
 
 from store.errors import UserError
@@ -16,6 +16,7 @@ from store.errors import UserError
 NUMBER = r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]{1,2})?"
 """The pattern of the numbers that --to takes."""
 Names = str | Iterable[str]
+At = str | int | Iterable[str | int] | None
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,8 +25,10 @@ class Request:
 
     kind: Literal["ablate", "keep", "erase", "add", "knockout", "edit", "noise"]
     names: tuple[str, ...]
-    at: str | None = None
-    to: str = "mean"
+    at: Any = None
+    """The positions, which become a string as --at takes it."""
+    to: str | None = None
+    """By default the mean, where there are several prompts to take one over."""
     norms: tuple[float, ...] = ()
     keys: str = ""
     vectors: Any = None
@@ -39,23 +42,26 @@ class Request:
     def __post_init__(self) -> None:
         if not self.names or not all(isinstance(name, str) for name in self.names):
             raise UserError(f"{self.kind} takes one or more names, each as a string.")
-        if not isinstance(self.at, str | None) or not isinstance(self.keys, str):
-            raise UserError(f"The positions of {self.kind} must be a string, such as 'last'.")
+        if self.at is not None:
+            object.__setattr__(self, "at", positions_in_words(self.at))
 
 
 def ablate(
-    names: Any, site: Names | None = None, *, to: str | float = "mean", at: str | None = None
+    names: Any, site: Names | None = None, *, to: str | float | None = None, at: At = None
 ) -> Request:
     """Set components, signals, subspaces or edges to `to`: mean, zero, counterfactual or a number.
 
     In place of names it takes a vector, or a matrix whose rows span a subspace, with its `site`.
+    By default `to` is the mean. In `look` it is the counterfactual if there is one, or else zero.
     """
-    return Request("ablate", at=at, to=setting_of(to), **_named_or_given(names, site))
+    return Request(
+        "ablate", at=at, to=None if to is None else setting_of(to), **_named_or_given(names, site)
+    )
 
 
-def keep(names: Names, *, to: str | float = "mean", at: str | None = None) -> Request:
+def keep(names: Names, *, to: str | float | None = None, at: At = None) -> Request:
     """Ablate all the heads and MLPs but these, or all the edges but these."""
-    return Request("keep", _listed(names), at, setting_of(to))
+    return Request("keep", _listed(names), at, None if to is None else setting_of(to))
 
 
 def add(
@@ -63,7 +69,7 @@ def add(
     site: Names | None = None,
     *,
     norm: float | Iterable[float] = (),
-    at: str | None = None,
+    at: At = None,
 ) -> Request:
     """Add a named direction, or your own vector at a `site` such as residual:5.
 
@@ -79,14 +85,14 @@ def add(
     return Request("add", at=at, norms=lengths, **_named_or_given(direction, site))
 
 
-def erase(names: Names, *, at: str | None = None) -> Request:
+def erase(names: Names, *, at: At = None) -> Request:
     """Remove what a linear probe could read of a label, as in label:number@3, with LEACE."""
     return Request("erase", _listed(names), at)
 
 
-def knockout(heads: Names, keys: str, *, at: str | None = None) -> Request:
+def knockout(heads: Names, keys: At, *, at: At = None) -> Request:
     """In these heads, bar the positions `at` from attending to the positions `keys`."""
-    return Request("knockout", _listed(heads), at, keys=keys)
+    return Request("knockout", _listed(heads), at, keys=positions_in_words(keys))
 
 
 def noise(span: str) -> Request:
@@ -94,7 +100,7 @@ def noise(span: str) -> Request:
     return Request("noise", _listed(span))
 
 
-def edit(site: Names, function: Callable, *, at: str | None = None, whole: bool = False) -> Request:
+def edit(site: Names, function: Callable, *, at: At = None, whole: bool = False) -> Request:
     """Change a component's activations with a function of your own.
 
     It gets `x` [token, width] for the chosen tokens of many prompts, in no promised order, and
@@ -110,6 +116,14 @@ def each(request: Request) -> Request:
     if not isinstance(request, Request):
         raise UserError('each takes an edit, as in residb.each(residb.ablate("head:9.*")).')
     return replace(request, is_each=True)
+
+
+def positions_in_words(positions: Any) -> str:
+    """Spell positions as --at takes them. In Python they may also be numbers, or a list."""
+    items = _listed(positions)
+    if not all(isinstance(item, str | Integral) and not isinstance(item, bool) for item in items):
+        raise UserError(f"Positions are names such as 'last', or numbers, not {positions!r}.")
+    return ",".join(map(str, items))
 
 
 def setting_of(to: str | float) -> str:

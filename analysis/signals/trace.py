@@ -8,12 +8,10 @@ import numpy as np
 import polars as pl
 import pyarrow as pa
 
-from analysis.experiment.declaration import Experiment
 from analysis.experiment.summaries import summary
 from analysis.signals.finding import check_widths, described, find_signals, inputs_of, spec_of
-from analysis.signals.options import SignalOptions, TraceOptions
+from analysis.signals.options import SignalOptions
 from analysis.signals.signal import Head, Signal
-from analysis.signals.text import trace_text
 from ingest.activations.passages import passages_of
 from ingest.activations.sequences import (
     IGNORED_POSITIONS,
@@ -25,7 +23,6 @@ from ingest.activations.sequences import (
 from ingest.model.config import ModelConfig
 from ingest.model.corrections import READING, ROUNDING
 from ingest.text.corpus import find_corpus_and_model
-from ingest.text.retokenizing import for_each_model
 from store.cost import Cost
 from store.folder import Folder
 from store.kinds import Correction, Kind, Spec
@@ -65,10 +62,7 @@ TRACE = Kind(
 )
 
 
-@for_each_model
-def trace(store: Folder, options: TraceOptions) -> pl.DataFrame:
-    if options.text is not None:
-        return trace_text(store, options)
+def trace_corpus(store: Folder, options: SignalOptions) -> pl.DataFrame:
     corpus, model_config = find_corpus_and_model(store, options)
     signals = find_signals(store, corpus, model_config, options.signals, options.probes)
     run = traced(store, corpus, model_config, signals, options)
@@ -161,18 +155,3 @@ def _attention(rows: pl.DataFrame, head: Head, sources: np.ndarray) -> pl.DataFr
         signal=pl.lit(head.name), source=positions.astype(int), weight=weights
     )
     return named.filter(pl.col("weight") > 0)
-
-
-TRACE_EXPERIMENT = Experiment(
-    "trace",
-    """Store the loss, heads, neurons or probes at every position, for the view `signals`.
-
-    Its summary includes position 0. With --text it stores nothing. It gives each token's values,
-    and with `--out page.html` a page of shaded tokens. A head also gives its attention.
-    --model takes several.
-
-    Example: `residb trace loss neuron:2.100 --tokens 200000`""",
-    TraceOptions,
-    trace,
-    charts=("signal_distribution", "attention"),
-)

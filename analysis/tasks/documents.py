@@ -105,11 +105,6 @@ class Tokens(Documents):
         return Tokens(rows, passages_of(self.corpus, rows), self.targets[mask], self.corpus)
 
     @classmethod
-    def typed(cls, prompt: list[int]) -> "Tokens":
-        """Read a text that the user typed, which is in no corpus, and score its last position."""
-        return cls(pl.DataFrame({"sequence": [0]}), Passages.of([prompt]), np.zeros(1, np.int64))
-
-    @classmethod
     def of(cls, corpus: Run, rows: pl.DataFrame, target: int | None = None) -> "Tokens":
         """Read these rows of a corpus. Without a `target`, each row's token `next` is scored."""
         targets = rows["next"].to_numpy() if target is None else np.full(len(rows), target)

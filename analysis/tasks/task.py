@@ -17,6 +17,7 @@ from ingest.activations.positions import ALL, Positions, without_lacking
 from ingest.activations.sequences import choose_sequences, digest_of
 from ingest.model.config import ModelConfig
 from ingest.text.corpus import find_corpus_and_model
+from ingest.text.typed_prompt import TypedPrompt
 from store.errors import UserError
 from store.folder import Folder
 from store.progress import say_once
@@ -56,6 +57,16 @@ class Task:
     """If it is set, each counterfactual is the prompt itself with this noise."""
     is_in_sample: bool = False
     """Whether what is measured was chosen on these same documents. It then gets no interval."""
+
+    @property
+    def is_typed(self) -> bool:
+        """Whether it is one typed prompt, which is in no store and gets no verdict."""
+        return isinstance(self.corpus, TypedPrompt)
+
+    @property
+    def stored_corpus(self) -> Run | None:
+        """The corpus whose probes and results its names mean first."""
+        return self.corpus.beside if isinstance(self.corpus, TypedPrompt) else self.corpus
 
     @property
     def texts(self) -> Texts:
@@ -241,7 +252,7 @@ def find_task(store: Folder, options: TaskOptions) -> Task:
     rows, group_by = with_clusters(store, corpus, rows, options.group_by)
     if corpus.spec.get("no_prompt"):
         rows = rows.with_columns(prompt=pl.lit([_start_token(model_config)], _IDS))
-    _require_room(rows, model_config)
+    require_room(rows, model_config)
     spec = model_config.spec | {"group_by": group_by, "sequences": digest_of(chosen)}
     return Task(corpus, model_config, rows, spec)
 
@@ -268,7 +279,7 @@ def _start_token(model_config: ModelConfig) -> int:
     return token
 
 
-def _require_room(rows: pl.DataFrame, model_config: ModelConfig) -> None:
+def require_room(rows: pl.DataFrame, model_config: ModelConfig) -> None:
     """Refuse a prompt that is too long for the model, or whose answers have too many tokens."""
     members = pl.concat_list("answers", "foils").list.eval(pl.element().list.len()).list.max()
     prompt = pl.max_horizontal(pl.col("prompt", "counterfactual").list.len())

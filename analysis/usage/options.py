@@ -166,9 +166,8 @@ class HookOptions(ModelOptions):
     erase: bool = False
     """Apply its stored eraser at every position, instead of adding its direction at the last."""
     norm: float | None = None
-    """Length of the added vector; negative subtracts. By default, `steer` takes the longest that
-    moves the predictions of training text by at most half a nat, and `hook` the site's median
-    norm."""
+    """Length of the added vector; negative subtracts. By default, `steer` takes half of the
+    prompt's median norm at the site, and `hook` the median norm of training text."""
     to: float | None = None
     """Set the signal, or the probe's logit, to this value, instead of adding a vector."""
     everywhere: bool = False

@@ -1,4 +1,4 @@
-"""What --at names: all positions, the last, spans with their first and last tokens, or a query."""
+"""What --at names: all positions, the last, numbers, spans and their ends, or a query."""
 
 import re
 from collections.abc import Sequence
@@ -17,6 +17,7 @@ from store.progress import say_once
 from store.run import Run
 
 _QUERY = re.compile(r"(?is)\s*(\(|--|/\*|(select|from|with|values)\b.*\s)")
+_NUMBERS = re.compile(r"(-|[0-9]{1,9}-)?[0-9]{1,9}")
 _COLUMNS = ("sequence", "document", "start", "stop", "other_start", "other_stop")
 
 
@@ -86,6 +87,8 @@ def is_query(typed: str) -> bool:
 def find_positions(store: Folder, corpus: Run, typed: str) -> Positions:
     """The positions of a list such as `subject.last,last`, or of a query."""
     if is_query(typed):
+        if not corpus.corpus:
+            raise UserError("A query names positions of a corpus. Give the prompt's by number.")
         return _queried(store, corpus, typed)
     items = [*dict.fromkeys(filter(None, map(str.strip, typed.split(","))))]
     if not items:
@@ -102,10 +105,14 @@ def find_positions(store: Folder, corpus: Run, typed: str) -> Positions:
 def of_items(corpus: Run, items: Sequence[str]) -> Positions:
     """With a table, even if the only item is `last`."""
     sequences, spans = _sequences(corpus), corpus.read("spans")
+
+    def stretches(item: str) -> pl.DataFrame:
+        if item == "last" or (_NUMBERS.fullmatch(item) and item not in spans["span"]):
+            return _numbered(corpus, sequences, "-1" if item == "last" else item)
+        return _of_span(spans, sequences, item, corpus)
+
     parts = [
-        (_last(corpus, sequences) if item == "last" else _of_span(spans, sequences, item, corpus))
-        .select(pl.col(_COLUMNS).cast(pl.Int64), item=pl.lit(item))
-        .sort("sequence")
+        stretches(item).select(pl.col(_COLUMNS).cast(pl.Int64), item=pl.lit(item)).sort("sequence")
         for item in items
     ]
     return Positions(",".join(items), None, pl.concat(parts), tuple(items))
@@ -166,22 +173,39 @@ def _sequences(corpus: Run) -> pl.DataFrame:
     return listed.collect()
 
 
-def _last(corpus: Run, sequences: pl.DataFrame) -> pl.DataFrame:
+def _numbered(corpus: Run, sequences: pl.DataFrame, item: str) -> pl.DataFrame:
+    """Find a position from 0, a range of them, or a negative one that counts from the end.
+
+    The same numbers give the counterfactual's positions. A text that is too short has none.
+    """
+    numbers = [*map(int, [item] if item.startswith("-") else item.split("-"))]
     others = corpus.scan("task_items").select(
-        "document", other_stop=pl.col("counterfactual").list.len().cast(pl.Int64)
+        "document", other_length=pl.col("counterfactual").list.len().cast(pl.Int64)
     )
-    return sequences.join(others.collect(), "document", "left").with_columns(
-        start=pl.col("length") - 1, stop="length", other_start=pl.col("other_stop") - 1
-    )
+    found = sequences.join(others.collect(), "document", "left")
+    for side in ("", "other_"):
+        length = pl.col(f"{side}length")
+        start, last = (length * (number < 0) + number for number in (numbers[0], numbers[-1]))
+        fits = pl.when(start >= 0, start <= last, last < length)
+        ends = {f"{side}start": fits.then(start), f"{side}stop": fits.then(last + 1)}
+        found = found.with_columns(**ends)
+    if not found["start"].count():
+        raise UserError(
+            f"There is no position {item}: the longest text has {found['length'].max()!s} tokens, "
+            "which count from 0, or back from -1."
+        )
+    return found.drop_nulls("start")
 
 
 def _of_span(spans: pl.DataFrame, sequences: pl.DataFrame, item: str, corpus: Run) -> pl.DataFrame:
     name, _, end = item.rpartition(".") if item.endswith((".first", ".last")) else (item, "", "")
     if (chosen := spans.filter(span=name)).is_empty():
         if spans.is_empty():
+            named = f"corpus {corpus.corpus!r}" if corpus.corpus else "the prompt"
+            advice = " Ingest it with --spans or --template to give it some." * bool(corpus.corpus)
             raise UserError(
-                f"Positions are all, last, a span or a query, and corpus {corpus.corpus!r} has no "
-                f"span {name!r}. Ingest it with --spans or --template to give it some."
+                f"Positions are all, last, numbers, spans or a query, and {named} has no "
+                f"span {name!r}.{advice}"
             )
         raise unknown("span", name, {*spans["span"], "all", "last"})
     if end == "first":

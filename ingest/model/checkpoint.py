@@ -16,7 +16,7 @@ from ingest.model.in_memory import LENT
 from ingest.model.ranges import expanded
 from ingest.model.sites import Part, Site
 from store.errors import UserError
-from store.files import file_digest, json_digest, read_json
+from store.files import json_digest, read_json, remembered_digest
 
 UNLIMITED = 2**20
 """The context of a model that sets no limit, as BLOOM and Mamba do not."""
@@ -266,7 +266,7 @@ def locate(name: str) -> Checkpoint:
         *weights,
         *sorted(adapter.glob("adapter_*") if adapter else ()),
     ]
-    digests = [] if lent else [file_digest(file) for file in files if file.is_file()]
+    digests = [] if lent else [remembered_digest(file) for file in files if file.is_file()]
     if method:  # results from before its weights were dequantised must not be reused
         digests.append("dequantised")
     if adapter:  # nor must those from before its merge was checked

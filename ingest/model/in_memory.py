@@ -4,6 +4,7 @@ import copy
 import logging
 import shutil
 import tempfile
+import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -25,10 +26,12 @@ log = logging.getLogger("residb")
 
 @dataclass(frozen=True)
 class Lent:
-    """A model, for as long as one command lasts."""
+    """A model in memory, with the files that describe it."""
 
     folder: Path
-    """It has the model's config and tokenizer, and no weights."""
+    """It has the model's config and tokenizer, and no weights. It goes when this object does."""
+    weights: str
+    """The digest of its weights when it was lent."""
     fingerprint: str
     tokenizer: str
     """The hub name or folder that the tokenizer comes from."""
@@ -36,6 +39,9 @@ class Lent:
     """A transformers model with any adapter merged. It may share its weights with the user's."""
     unmerged: "Unmerged | None"
     """What the user's model predicts with its adapter, if it has one."""
+
+    def __post_init__(self) -> None:
+        weakref.finalize(self, shutil.rmtree, self.folder, ignore_errors=True)
 
 
 LENT: dict[str, Lent] = {}
@@ -70,20 +76,36 @@ def lending(model: Any, corpus_tokenizer: Callable[[], str]) -> Iterator[str]:
     weights = _weights_digest(plain)
     _require_plain(plain)
     tokenizer = source if source and _has_tokenizer(source) else corpus_tokenizer()
-    with tempfile.TemporaryDirectory(prefix="residb-") as temporary:
-        folder = Path(temporary)
-        copy.deepcopy(plain.config).to_json_file(folder / "config.json")
-        plain.generation_config.to_json_file(folder / "generation_config.json")
-        for path in map(fetch(tokenizer, *TOKENIZER_FILES).joinpath, TOKENIZER_FILES):
-            if path.exists():
-                shutil.copy(path, folder)
-        fingerprint = json_digest([read_json(folder / "config.json"), weights])
-        name = f"{PurePath(source).name or plain.config.model_type}+{fingerprint[:8]}"
-        LENT[name] = Lent(folder, fingerprint, tokenizer, plain, unmerged)
-        NAMED[name] = given
-        try:
-            yield name
-        finally:
+    folder = Path(tempfile.mkdtemp(prefix="residb-"))
+    copy.deepcopy(plain.config).to_json_file(folder / "config.json")
+    plain.generation_config.to_json_file(folder / "generation_config.json")
+    for path in map(fetch(tokenizer, *TOKENIZER_FILES).joinpath, TOKENIZER_FILES):
+        if path.exists():
+            shutil.copy(path, folder)
+    fingerprint = json_digest([read_json(folder / "config.json"), weights])
+    name = f"{PurePath(source).name or plain.config.model_type}+{fingerprint[:8]}"
+    NAMED[name] = given
+    with _listed(name, Lent(folder, weights, fingerprint, tokenizer, plain, unmerged)):
+        yield name
+
+
+@contextmanager
+def lending_again(name: str, lent: Lent) -> Iterator[None]:
+    """Use a model again after its command has ended, if its weights are as they were."""
+    if _weights_digest(lent.model) != lent.weights:
+        raise UserError(f"The weights of {name} have changed since. Repeat the command.")
+    with _listed(name, lent):
+        yield
+
+
+@contextmanager
+def _listed(name: str, lent: Lent) -> Iterator[None]:
+    is_outermost = name not in LENT
+    LENT.setdefault(name, lent)
+    try:
+        yield
+    finally:
+        if is_outermost:
             LENT.pop(name, None)
 
 

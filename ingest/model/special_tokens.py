@@ -6,7 +6,7 @@ from pathlib import Path
 from tokenizers import Tokenizer
 
 from store.errors import UserError
-from store.files import file_digest, read_json
+from store.files import read_json, remembered_digest
 
 
 def added_bos(path: Path) -> int | None:
@@ -32,7 +32,7 @@ def vocabulary_size(path: Path) -> int:
 
 def read_tokenizer(path: Path) -> Tokenizer:
     """Read a tokenizer.json. It neither pads nor cuts, and all callers share it."""
-    return _read(path, file_digest(path))
+    return _read(path, remembered_digest(path))
 
 
 @lru_cache(maxsize=4)

@@ -11,8 +11,6 @@ from ingest.model.hub import DEFAULT_MODEL, no_longer_in_memory
 from ingest.model.in_memory import LENT, was_in_memory
 from ingest.model.options import ModelOptions
 from ingest.text.alphabets import ALPHABETS
-from ingest.text.chats import templated
-from ingest.text.options import PromptOptions
 from ingest.text.vocabulary import Vocabulary
 from store.errors import UserError, unknown
 from store.folder import Folder
@@ -151,29 +149,3 @@ def _configured(checkpoint: Checkpoint, options: ModelOptions) -> ModelConfig:
     model_config = ModelConfig(checkpoint, settled)
     model_config.check()
     return model_config
-
-
-def typed_tokens(
-    vocabulary: Vocabulary, model_config: ModelConfig, text: str, how: PromptOptions, more: int = 0
-) -> list[int]:
-    """The tokens of a user's text, if the model can read them and `more` after them."""
-    if not (text := text.encode(errors="replace").decode()):
-        raise UserError("The text is empty. Give some.")
-    if how.chat_template:
-        try:
-            tokens = templated([{"role": "user", "content": text}], vocabulary.name, reply=True)
-        except ValueError as problem:
-            raise UserError(f"The text cannot be a user's turn: {problem}.") from problem
-    else:
-        tokens = vocabulary.encode([text], how.special_tokens)[0]
-        if not how.special_tokens and vocabulary.spells_special_token(text):
-            say_once("The text spells a special token. --special-tokens would read it as one.")
-    if not tokens:
-        raise UserError("The text has no token. Give some.")
-    checkpoint = model_config.checkpoint
-    if len(tokens) + more > (room := checkpoint.context - model_config.bos):
-        raise UserError(
-            f"{checkpoint.name} reads at most {room} tokens, and the text has {len(tokens)}"
-            + (f", with {more} to generate. Shorten either." if more else ". Shorten it.")
-        )
-    return tokens

@@ -17,6 +17,12 @@ from ingest.text.alphabets import ALPHABETS, PREFIX
 from store.errors import UserError
 from store.files import json_digest
 
+_PRINTABLE = [*range(33, 127), *range(161, 173), *range(174, 256)]
+_BYTE_OF = {chr(byte): byte for byte in _PRINTABLE} | {
+    chr(256 + n): byte for n, byte in enumerate(sorted({*range(256)} - {*_PRINTABLE}))
+}
+"""Byte-level vocabularies write printable bytes as themselves, and the rest from U+0100 on."""
+
 
 class Vocabulary:
     def __init__(self, model: str) -> None:
@@ -25,7 +31,7 @@ class Vocabulary:
         # So that "<|endoftext|>" inside a document is spelled out like any other text.
         self.tokenizer.encode_special_tokens = True
         self.ids: dict[str, int] = _ids(self.tokenizer)
-        self.size = max(self.ids.values()) + 1
+        self.size = _size(self.tokenizer)
 
     def __reduce__(self) -> tuple:
         """A worker loads its own, since a pickled tokenizer forgets `encode_special_tokens`."""
@@ -33,7 +39,7 @@ class Vocabulary:
 
     @property
     def fingerprint(self) -> str:
-        return _described(self.tokenizer)[0]
+        return _fingerprint(self.tokenizer)
 
     @cached_property
     def special_tokens(self) -> set[int]:
@@ -106,21 +112,28 @@ class Vocabulary:
 
     @cached_property
     def _spelled(self) -> dict[int, bytes]:
-        added = self.tokenizer.get_added_tokens_decoder()
-        byte_level = _described(self.tokenizer)[1]
-        # Byte-level vocabularies write printable bytes as themselves, the rest from U+0100 on.
-        plain = [*range(33, 127), *range(161, 173), *range(174, 256)]
-        hidden = sorted(set(range(256)) - set(plain))
-        alphabet = {chr(b): b for b in plain} | {chr(256 + i): b for i, b in enumerate(hidden)}
+        return dict(zip(self.ids.values(), self.spellings(self.ids.values()), strict=True))
 
-        def spell(piece: str, token: int) -> bytes:
+    def spellings(self, tokens: Iterable[int]) -> list[bytes]:
+        """Give each token's bytes. An id that the tokenizer lacks has none."""
+        added = self.tokenizer.get_added_tokens_decoder()
+        byte_level = _is_byte_level(self.tokenizer)
+
+        def spell(token: int) -> bytes:
+            piece = self.tokenizer.id_to_token(token) or ""
             if byte_level and token not in added:
-                return bytes(alphabet[character] for character in piece)
+                return bytes(_BYTE_OF[character] for character in piece)
             if len(piece) == 6 and piece.startswith("<0x"):
                 return bytes.fromhex(piece[3:5])
             return piece.replace("▁", " ").encode()
 
-        return {token: spell(piece, token) for piece, token in self.ids.items()}
+        return [*map(spell, tokens)]
+
+    def texts(self, tokens: pl.Series) -> pl.Series:
+        """Give each token's text as `table` has it, without spelling the whole vocabulary."""
+        distinct = tokens.unique()
+        texts = [raw.decode(errors="backslashreplace") for raw in self.spellings(distinct)]
+        return tokens.replace_strict(distinct, texts, return_dtype=pl.String).alias("text")
 
     def table(self) -> pl.DataFrame:
         """Each token's bytes, and its text with any partial character as `\\xNN`."""
@@ -158,11 +171,17 @@ def _ids(tokenizer: Tokenizer) -> dict[str, int]:
 
 
 @lru_cache(maxsize=4)
-def _described(tokenizer: Tokenizer) -> tuple[str, bool]:
-    """Its fingerprint, and whether it works on bytes."""
-    settings = json.loads(tokenizer.to_str())
-    fingerprint = json_digest([_ids(tokenizer), settings["model"].get("merges")])
-    return fingerprint, "ByteLevel" in json.dumps(settings["decoder"])
+def _size(tokenizer: Tokenizer) -> int:
+    return max(_ids(tokenizer).values()) + 1
+
+
+@lru_cache(maxsize=4)
+def _fingerprint(tokenizer: Tokenizer) -> str:
+    return json_digest([_ids(tokenizer), json.loads(tokenizer.to_str())["model"].get("merges")])
+
+
+def _is_byte_level(tokenizer: Tokenizer) -> bool:
+    return "ByteLevel" in repr(tokenizer.decoder)
 
 
 def _of_game(name: str) -> Tokenizer:

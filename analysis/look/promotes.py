@@ -3,14 +3,15 @@
 import polars as pl
 
 from analysis.experiment.declaration import Command
+from analysis.look import reading
+from analysis.look.seen import preset
 from analysis.signals.finding import check_widths, find_signals, with_directions
 from analysis.signals.options import PromotesOptions
 from analysis.signals.signal import Scalar
 from analysis.signals.trained_subspaces import axes_of, by_axis
 from ingest.model.config import ModelConfig
-from ingest.model.engine.passages import Passages
 from ingest.model.sites import Part
-from ingest.text.corpus import find_model_for_text, typed_tokens
+from ingest.text.corpus import find_model_for_text
 from ingest.text.vocabulary import Vocabulary
 from store.errors import UserError
 from store.execution import stop_dry_run
@@ -22,12 +23,10 @@ _WRITING = (Part.INPUT, Part.OUTPUT, Part.ATTENTION, Part.MLP, Part.HEADS, Part.
 
 
 def promotes(store: Folder, options: PromotesOptions) -> pl.DataFrame:
-    corpus, model_config, vocabulary = find_model_for_text(store, options)
-    k, layers = min(options.k, vocabulary.size), model_config.checkpoint.n_layers
     if options.text is not None:
-        ids = typed_tokens(vocabulary, model_config, options.text, options)
-        stop_dry_run(store, "promotes", model_config.cost(len(ids), layers, layers + 1))
-        return _by_depth(model_config, vocabulary, ids, k)
+        return _by_depth(store, options)
+    corpus, model_config, vocabulary = find_model_for_text(store, options)
+    k = min(options.k, vocabulary.size)
     signals = find_signals(store, corpus, model_config, [str(options.signal)], options.probes)
     if len(signals) > 1:
         raise UserError(f"{options.signal} names {len(signals)} signals. Name one.")
@@ -37,11 +36,6 @@ def promotes(store: Folder, options: PromotesOptions) -> pl.DataFrame:
     check_widths(model_config, signals)
     stop_dry_run(store, "promotes", model_config.cost(0, 0, 1))
     return by_axis([_of_direction(model_config, vocabulary, axis, k) for axis in axes])
-
-
-def _texts(vocabulary: Vocabulary, ids: list[int]) -> list[str | None]:
-    texts = dict(vocabulary.table().select("token", "text").iter_rows())
-    return [texts.get(token) for token in ids]
 
 
 def _of_direction(
@@ -62,33 +56,16 @@ def _of_direction(
         logits = model.unembedding(sign * written)[: vocabulary.size]
         values, ids = (logits - logits.mean()).topk(k)
         columns[f"{side}_token"] = ids.tolist()
-        columns[f"{side}_text"] = _texts(vocabulary, ids.tolist())
+        columns[f"{side}_text"] = vocabulary.texts(pl.Series(ids.tolist())).to_list()
         columns[f"{side}_logit"] = (sign * values).tolist()
     return pl.DataFrame(columns).with_row_index("rank", offset=1)
 
 
-def _by_depth(
-    model_config: ModelConfig, vocabulary: Vocabulary, ids: list[int], k: int
-) -> pl.DataFrame:
-    import torch
-
-    from ingest.model.engine.readouts import activation
-    from ingest.model.language_model import INTACT
-
-    model = model_config.load()
-    sites = [model.checkpoint.site(depth) for depth in range(model.checkpoint.n_layers + 1)]
-    residuals = torch.cat(model.collect(Passages.of([ids]), INTACT, [*map(activation, sites)]))
-    logprobs, tokens = model.log_probs(residuals[:, 0])[:, : vocabulary.size].topk(k)
-    listed = tokens.flatten().tolist()
-    return pl.DataFrame(
-        {
-            "depth": [site.depth for site in sites for _ in range(k)],
-            "rank": [*range(1, k + 1)] * len(sites),
-            "token": listed,
-            "text": _texts(vocabulary, listed),
-            "probability": logprobs.exp().flatten().tolist(),
-        }
-    )
+def _by_depth(store: Folder, options: PromotesOptions) -> pl.DataFrame:
+    """Give the view lens of `look`, at the last position."""
+    prompt = preset(store, str(options.text), options).prompt
+    rows = reading.lens(prompt, options.k, None, is_last_only=True)
+    return rows.drop("position").rename({"prob": "probability"})
 
 
 PROMOTES_COMMAND = Command(

@@ -1,0 +1,1 @@
+"""One typed prompt under any edits, seen in several views. Nothing here is stored."""

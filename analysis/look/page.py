@@ -1,0 +1,112 @@
+"""Put the views of `look` on one page, on which `pictures.js` draws each from its data."""
+
+import base64
+import json
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from importlib.resources import files
+from typing import TYPE_CHECKING, Any, get_args
+
+import jinja2
+import numpy as np
+import polars as pl
+
+from analysis.look import reading
+from analysis.look.options import View
+from analysis.look.wording import about_parts
+from analysis.signals.signal import Head
+from ingest.model.sites import Part, Site
+from store.errors import UserError
+from store.escaping import for_people, printable, visible
+from store.export import to_jsonable
+
+if TYPE_CHECKING:
+    from analysis.look.seen import Seen
+
+MOST_WEIGHTS = 4_000_000
+"""The most attention weights on a page. Each takes a byte."""
+MOST_PATCHED, MOST_LENSED = 64, 256
+"""The most tokens for which a page draws the views parts and lens unasked."""
+
+
+def page_of(seen: "Seen", views: Sequence[str] = get_args(View), heads: Sequence[Head] = ()) -> str:
+    """Draw these views. One that cannot be had says why, and `heads` narrows that of attention."""
+    prompt, folder = seen.prompt, files("analysis.look")
+    if len(views) == len(get_args(View)):
+        prompt.read_ahead(_usual_sites(seen))
+    data = {
+        "tokens": [*map(visible, prompt.texts(prompt.tokens)["text"])],
+        "pieces": ["\n".join(map(printable, piece.split("\n"))) for piece in prompt.pieces],
+        "views": {view: view_data(seen, view, heads) for view in views},
+    }
+    sources = {
+        name: folder.joinpath(name).read_text("utf-8")
+        for name in ("page.html", "pictures.js", "pictures.css")
+    }
+    return (
+        jinja2.Environment(autoescape=True)
+        .from_string(sources["page.html"])
+        .render(
+            model=prompt.config.checkpoint.name,
+            prompt=seen.options.prompt,
+            condition=prompt.edits and prompt.condition,
+            data=json.dumps(to_jsonable(data)).replace("<", "\\u003c"),
+            script=sources["pictures.js"],
+            style=sources["pictures.css"],
+        )
+    )
+
+
+def view_data(seen: "Seen", view: str, heads: Sequence[Head] = ()) -> dict[str, Any]:
+    """Give what `pictures.js` needs to draw one view, or the `reason` why there is none."""
+    limit = {"parts": MOST_PATCHED, "lens": MOST_LENSED}.get(view)
+    if limit and len(seen.prompt.tokens) > limit and seen.options.show != view:
+        return {"reason": f"The prompt has over {limit} tokens. --show {view} adds this view."}
+    makers: dict[str, Callable[[], dict]] = {
+        "attention": lambda: _attention(seen, heads),
+        "next": lambda: _rows(seen.next()) | _scores(seen),
+        "parts": lambda: _rows(seen.parts()) | {"about": printable(about_parts(seen.prompt))},
+        "text": lambda: {"rows": seen.text().to_dicts()},
+    }
+    try:
+        return makers.get(view, lambda: _rows(getattr(seen, view)()))()
+    except UserError as error:
+        if view == seen.options.show or (view == "tokens" and seen.options.of):
+            raise
+        return {"reason": str(error)}
+
+
+def _rows(rows: pl.DataFrame) -> dict[str, Any]:
+    rounded = rows.with_columns(pl.selectors.float().cast(pl.Float64).round_sig_figs(4))
+    return {"rows": for_people(rounded).to_dicts(), "columns": rows.columns}
+
+
+def _scores(seen: "Seen") -> dict[str, Any]:
+    is_wanted = seen.options.answer or seen.options.metric
+    scores = _rows(seen.scores())["rows"] if is_wanted else []
+    return {"scores": scores, "isEdited": bool(seen.prompt.edits)}
+
+
+def _attention(seen: "Seen", heads: Sequence[Head]) -> dict[str, Any]:
+    named = seen.options.of if seen.options.show == "attention" else ()
+    heads = heads or reading.named_heads(seen.prompt, named)
+    if len(heads) * len(seen.prompt.tokens) ** 2 > MOST_WEIGHTS:
+        return {"reason": "There are too many weights. Name some heads with --show attention --of."}
+    weights = reading.patterns(seen.prompt, heads)
+    return {
+        "heads": [head.name for head in heads],
+        "keys": weights.shape[2],
+        "weights": base64.b64encode((255 * weights).round().astype(np.uint8).tobytes()).decode(),
+    }
+
+
+def _usual_sites(seen: "Seen") -> list[Site]:
+    """List the residuals, attention patterns and neurons that the model has."""
+    model, checkpoint = seen.prompt.model, seen.prompt.config.checkpoint
+    sites = [*map(checkpoint.site, range(checkpoint.n_layers + 1))]
+    for block in range(checkpoint.n_layers):
+        for site in (Site(block, Part.PATTERN), Site(block, Part.NEURONS)):
+            with suppress(UserError):
+                model.require(site)
+                sites.append(site)
+    return sites

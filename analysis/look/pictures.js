@@ -1,0 +1,214 @@
+// Draws each view of `look` from its data, as `view_data` in page.py makes it.
+// `pictures.section(view, data, prompt)` returns an element. Whatever stands for a part of the model
+// has its name in `data-component`, and whatever stands for a token has `data-position`.
+const pictures = (() => {
+  const BLUE = "0 114 178", ORANGE = "213 94 0";
+
+  function make(tag, attributes, ...children) {
+    const element = document.createElement(tag);
+    for (const [name, value] of Object.entries(attributes)) element.setAttribute(name, value);
+    element.append(...children.flat());
+    return element;
+  }
+
+  const number = (value) => (value === null ? "" : String(Number(value.toPrecision(3))));
+  const note = (text) => make("p", { class: "note" }, text);
+  const label = (prompt, position) => `${position} ${prompt.tokens[position]}`;
+  const largest = (values) => values.reduce((most, v) => Math.max(most, Math.abs(v ?? 0)), 0) || 1;
+
+  function shade(share, colour = BLUE) {
+    const alpha = Math.min(Math.abs(share), 1);
+    return `background: rgb(${colour} / ${alpha.toFixed(2)}); color: ${alpha > 0.75 ? "white" : "black"}`;
+  }
+
+  const signed = (value, scale) => shade((value ?? 0) / scale, value > 0 ? ORANGE : BLUE);
+
+  function table(kind, headings, rows) {
+    const head = make("tr", {}, headings.map((heading) => make("th", {}, String(heading))));
+    const body = rows.map((cells) => make("tr", {}, cells));
+    return make("div", { class: "scrolling" }, make("table", { class: kind }, head, body));
+  }
+
+  function groupBy(rows, key) {
+    const groups = new Map();
+    for (const row of rows) groups.has(key(row)) ? groups.get(key(row)).push(row) : groups.set(key(row), [row]);
+    return groups;
+  }
+
+  function shaded(prompt, values, scale) {
+    const spans = prompt.pieces.map((piece, position) => {
+      const title = `${label(prompt, position)}: ${number(values[position] ?? null)}`;
+      const attributes = { title, style: signed(values[position], scale), "data-position": position };
+      return make("span", attributes, piece.replaceAll("\n", "\\n\n"));
+    });
+    return make("p", { class: "tokens" }, spans);
+  }
+
+  function next({ rows, scores, isEdited }) {
+    const bar = (p, colour) =>
+      make("td", {}, make("span", { class: "bar", style: `width: ${10 * p}rem; background: ${colour}` }), number(p));
+    const lines = rows.map((row) => [
+      make("td", {}, row.text),
+      bar(row.prob, `rgb(${BLUE})`),
+      ...(isEdited ? [bar(row.intact_prob, "#999")] : []),
+    ]);
+    const headings = isEdited ? ["Token", "Probability with the edit", "Without it"] : ["Token", "Probability"];
+    const cell = (v) => (typeof v === "number" ? make("td", { class: "number" }, number(v)) : make("td", {}, v ?? ""));
+    const scored = scores.length
+      ? [make("h3", {}, "The answer"), table("", Object.keys(scores[0]), scores.map((row) => Object.values(row).map(cell)))]
+      : [];
+    return [table("bars", headings, lines), ...scored];
+  }
+
+  function tokens({ rows, columns }, prompt) {
+    const about = {
+      loss: "loss, in predicting the token after each",
+      entropy: "entropy, of that prediction",
+    };
+    const parts = columns.slice(3).flatMap((name) => {
+      const values = rows.map((row) => row[name]);
+      // Position 0 is often an outlier, and would wash out the rest.
+      const scale = largest(values.slice(values.length > 2 ? 1 : 0));
+      return [make("h3", {}, `${about[name] ?? name} (darkest from ${number(scale)})`), shaded(prompt, values, scale)];
+    });
+    return [note("Orange is above 0, and blue below. Point at a token for its value."), ...parts];
+  }
+
+  function lens({ rows }, prompt) {
+    const depths = [...new Set(rows.map((row) => row.depth))];
+    const lines = [...groupBy(rows, (row) => row.position)].map(([position, own]) => [
+      make("th", { "data-position": position }, label(prompt, position)),
+      ...[...groupBy(own, (row) => row.depth).values()].map((ranked) => {
+        const title = ranked.map((row) => `${row.text} ${number(row.prob)}`).join("\n");
+        return make("td", { title, style: shade(ranked[0].prob) }, ranked[0].text);
+      }),
+    ]);
+    return [
+      note("Each cell is the likeliest next token, as read from the residual stream there. Darker is likelier. The last column is the model's own output."),
+      table("lens", ["After", `Depth ${depths[0]}`, ...depths.slice(1)], lines),
+    ];
+  }
+
+  // Lays heads out as blocks by indices. `cell` gets a head's name, and returns a table's cell.
+  function headGrid(kind, names, cell, extra = () => []) {
+    const place = (name) => name.slice("head:".length).split(".").map(Number);
+    const sorted = (axis) => [...new Set(names.map((name) => place(name)[axis]))].sort((a, b) => a - b);
+    const lines = sorted(0).map((block) => [
+      make("th", {}, String(block)),
+      ...sorted(1).map((index) => (names.includes(`head:${block}.${index}`) ? cell(`head:${block}.${index}`) : make("td", {}))),
+      ...extra(block),
+    ]);
+    const headings = ["Block", ...sorted(1), ...(extra(0).length ? ["MLP"] : [])];
+    return table(kind, headings, lines);
+  }
+
+  function attention({ heads, keys, weights }, prompt) {
+    const bytes = Uint8Array.from(atob(weights), (character) => character.charCodeAt(0));
+    const length = prompt.tokens.length;
+    const pattern = (name) => bytes.subarray(heads.indexOf(name) * length * keys).subarray(0, length * keys);
+    const labels = prompt.tokens.map((_, position) => label(prompt, position));
+    const columns = keys > length ? ["BOS", ...labels] : labels;
+    const detail = make("div", {});
+
+    function image(name) {
+      const canvas = make("canvas", { width: keys, height: length });
+      const pixels = new ImageData(keys, length);
+      pattern(name).forEach((weight, cell) => pixels.data.set([0, 114, 178, weight], 4 * cell));
+      canvas.getContext("2d").putImageData(pixels, 0, 0);
+      return canvas;
+    }
+
+    function open(name) {
+      const own = pattern(name);
+      const line = (from, position) => [
+        make("th", {}, from),
+        ...columns.map((to, key) => {
+          const weight = own[position * keys + key] / 255;
+          return make("td", { title: `${from} → ${to}: ${weight.toFixed(2)}`, style: shade(weight) });
+        }),
+      ];
+      const drawn = length <= 200 ? table("matrix pattern", ["", ...columns], labels.map(line)) : image(name);
+      detail.replaceChildren(make("h3", {}, `Attention of ${name}`), drawn);
+      for (const button of grid.querySelectorAll("button")) {
+        button.setAttribute("aria-pressed", button.dataset.component === name);
+      }
+    }
+
+    const grid = headGrid("heads", heads, (name) => {
+      const button = make("button", { title: name, "aria-label": name, "data-component": name }, image(name));
+      button.addEventListener("click", () => open(name));
+      return make("td", {}, button);
+    });
+    open(heads[0]);
+    return [
+      note("Choose a head. Each row of its pattern is a token, and the darker cells are the tokens that it attends to."),
+      make("div", { class: "beside" }, grid, detail),
+    ];
+  }
+
+  function units({ rows }, prompt) {
+    const later = rows.filter((row) => row.position > 0);
+    const scale = largest((later.length ? later : rows).map((row) => row.value));
+    const lines = [...groupBy(rows, (row) => row.position)].map(([position, own]) => [
+      make("th", { "data-position": position }, label(prompt, position)),
+      ...own.map((row) =>
+        make("td", { style: signed(row.value / 2, scale), "data-component": row.component }, `${row.component} `, make("b", {}, number(row.value))),
+      ),
+    ]);
+    const ranks = [...new Set(rows.map((row) => row.rank))];
+    return [table("", ["Token", ...ranks.map((rank) => (rank === 1 ? "Strongest" : rank))], lines)];
+  }
+
+  function parts({ rows, about }, prompt) {
+    const inputs = rows.filter((row) => row.position !== null);
+    const whole = rows.filter((row) => row.position === null);
+    const effects = new Map(whole.map((row) => [row.component, row.effect]));
+    const heads = [...effects.keys()].filter((name) => /^head:\d+\.\d+$/.test(name));
+    const scale = largest(heads.map((name) => effects.get(name)));
+    const cell = (name) =>
+      make("td", { title: `${name}: ${number(effects.get(name) ?? null)}`, style: signed(effects.get(name), scale), "data-component": name });
+    const strongest = whole.toSorted((a, b) => Math.abs(b.effect) - Math.abs(a.effect)).slice(0, 12);
+    const listed = strongest.map((row) => [
+      make("td", { "data-component": row.component }, row.component),
+      make("td", { class: "number" }, number(row.effect)),
+    ]);
+    const byToken = Object.fromEntries(inputs.map((row) => [row.position, row.effect]));
+    const reach = largest(Object.values(byToken));
+    const mlp = (block) => (effects.has(`mlp:${block}`) ? [cell(`mlp:${block}`)] : []);
+    const titled = (title, element) => make("div", {}, make("h3", {}, title), element);
+    return [
+      note(`${about} Blue is below 0, and orange above.`),
+      ...(inputs.length ? [titled(`Input tokens (darkest from ${number(reach)})`, shaded(prompt, byToken, reach))] : []),
+      make(
+        "div",
+        { class: "beside" },
+        heads.length ? [titled(`Heads (darkest from ${number(scale)})`, headGrid("matrix", heads, cell, mlp))] : [],
+        listed.length ? [titled("The strongest", table("", ["Part", "Effect"], listed))] : [],
+      ),
+    ];
+  }
+
+  function text({ rows }) {
+    return rows.flatMap((row) => [
+      make("h3", {}, row.condition),
+      make("p", { class: "written" }, row.text || make("i", {}, "It writes nothing.")),
+    ]);
+  }
+
+  const views = {
+    next: ["What comes next?", next],
+    tokens: ["Where is it surprised?", tokens],
+    lens: ["What would it say at each depth?", lens],
+    attention: ["Where do its heads look?", attention],
+    units: ["Which units fire?", units],
+    parts: ["Which parts make the answer?", parts],
+    text: ["What does it write?", text],
+  };
+
+  function section(view, data, prompt) {
+    const [question, draw] = views[view];
+    return make("section", { id: view }, make("h2", {}, question), data.reason ? note(data.reason) : draw(data, prompt));
+  }
+
+  return { section };
+})();
