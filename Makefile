@@ -32,12 +32,11 @@ lint: install site
 	$(BIN)/lint-imports
 
 # `make bench SOURCE=pile/ LABELS="sst2.csv:target ewt.conllu:upos" TASK=ioi.csv SWAPS=filler_gap_obj.csv`,
-# with ONLY=text for one of them.
+# with ONLY=text for one of them. Each input adds the benchmarks that need it.
 ON_TEXT := text capture search probing scoring precision dictionary sweep generation signals pairs geometry report many_runs scale estimates gpu
 ON_TASK := behaviour edits patching paths task_precision
-BENCHMARKS := $(if $(SOURCE),$(ON_TEXT)) $(if $(LABELS),labels wide) $(if $(TASK),$(ON_TASK)) $(if $(SWAPS),interchange)
+BENCHMARKS := look $(if $(SOURCE),$(ON_TEXT)) $(if $(LABELS),labels wide) $(if $(TASK),$(ON_TASK)) $(if $(SWAPS),interchange)
 bench: install
-	$(if $(SOURCE)$(LABELS)$(TASK)$(SWAPS),,$(error Name the text to measure on, as in `make bench SOURCE=pile/`))
 	set -e; for name in $(or $(ONLY),$(BENCHMARKS)); do \
 		case $$name in labels|wide) data="$(LABELS)";; interchange) data="$(SWAPS)";; \
 			behaviour|edits|patching|paths|task_precision) data="$(TASK)";; *) data="$(SOURCE)";; esac; \

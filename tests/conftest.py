@@ -401,3 +401,16 @@ def predict(model, tokens):
     """The engine's log-probabilities [line, vocabulary] of the token after each line."""
     readout = of_log_probs(model, lambda logprobs: logprobs)
     return model.collect(Passages.of(tokens.cpu().numpy()), [()], [readout])[0][0]
+
+
+BROWSER = shutil.which("chromium") or shutil.which("chromium-browser")
+
+
+@pytest.fixture(scope="module")
+def browser():
+    from playwright.sync_api import sync_playwright
+
+    if not BROWSER and not os.environ.get("RESIDB_NEEDS_BROWSER"):
+        pytest.skip("Chromium is not installed")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=BROWSER or "chromium")

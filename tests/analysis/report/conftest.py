@@ -1,13 +1,9 @@
-import os
-import shutil
 from types import SimpleNamespace
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from analysis.report import page as report
-
-BROWSER = shutil.which("chromium") or shutil.which("chromium-browser")
 
 
 @pytest.fixture(scope="session")
@@ -25,14 +21,6 @@ def written(study, arcade, labelled, tasked, tmp_path_factory):
         for name, store in stores.items():
             store.report(folder / f"{name}.html")
     return SimpleNamespace(folder=folder, sections=sections)
-
-
-@pytest.fixture(scope="module")
-def browser():
-    if not BROWSER and not os.environ.get("RESIDB_NEEDS_BROWSER"):
-        pytest.skip("Chromium is not installed")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=BROWSER or "chromium")
 
 
 @pytest.fixture

@@ -1,5 +1,5 @@
+import json
 import pickle
-from html.parser import HTMLParser
 
 import numpy as np
 import polars as pl
@@ -53,10 +53,10 @@ def test_a_page_needs_no_store_and_keeps_text_as_text(cli, tiny, tmp_path):
     text, page = "<img src=x> café &amp; 猫", tmp_path / "page.html"
     line = ["trace", "loss", "--text", text, "--model", tiny["neox"], "--store", tmp_path / "none"]
     assert cli(*line, "--out", page)[0] == 0
-    tags, pieces, parser = [], [], HTMLParser()
-    parser.handle_starttag, parser.handle_data = lambda tag, _: tags.append(tag), pieces.append
-    parser.feed(page.read_text(encoding="utf-8"))
-    assert ("img" in tags, text in "".join(pieces)) == (False, True)
+    written = page.read_text(encoding="utf-8")
+    assert "<img" not in written
+    data = json.loads(written.partition('id="data">')[2].partition("</script>")[0])
+    assert "".join(data["pieces"]) == text
     assert not (tmp_path / "none").exists()
 
 
