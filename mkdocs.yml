@@ -19,6 +19,7 @@ nav:
       - docs/other-tools.md
       - docs/agents.md
   - Guides:
+      - What does it do with this prompt?: docs/look.md
       - What does it represent?: docs/labels.md
       - What does a unit respond to?: docs/signals.md
       - How do I pose a task?: docs/tasks.md

@@ -5,6 +5,7 @@ from inspect import Signature, cleandoc, signature
 from pathlib import Path
 
 import residb
+from analysis.look.seen import Seen
 from docs.commands_page import commands_page
 from docs.stubs import stub
 from docs.views_page import views_page
@@ -23,12 +24,16 @@ def python_page() -> Iterator[str]:
         "any iterable, a single item or a string with commas will do. Sub-commands are written as "
         "`store.usage.addition(...)` and `store.sae.train(...)`, and `sae import` is "
         "`store.sae.import_(...)`. `store.chart(...)` returns the Altair object. "
-        "[The guide](python.md) has examples. These methods and functions are Python's own:"
+        "[The guide](python.md) has examples. These methods and functions are Python's own. "
+        "`seen` stands for what `store.look` returns."
     )
     own = {name: method for name, method in vars(Store).items() if not name.startswith("_")}
     own["hook"] = Store("unused").hook
     listed = {f"store.{name}": method for name, method in own.items()}
     listed |= {f"residb.{name}": getattr(residb, name) for name in EDITS}
+    for name, method in vars(Seen).items():
+        if not name.startswith("_") and name not in ("running", "picture"):
+            listed[f"seen.{name}"] = method
     for name, method in listed.items():
         parameters = [p for p in signature(method).parameters.values() if p.name != "self"]
         bare = Signature([p.replace(annotation=p.empty) for p in parameters])

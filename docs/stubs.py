@@ -19,10 +19,15 @@ from typing import Any, Literal, overload
 import polars as pl
 
 from analysis.interventions.requests import Request
+from analysis.look.seen import Seen
 
 _Text = str | PathLike[str]
 """
-RETURNS = {"chart": "Any", "hook": "tuple[str, Callable[..., Any]]", "demo": "pl.DataFrame"}
+RETURNS = {"look": "Seen"} | {
+    "chart": "Any",
+    "hook": "tuple[str, Callable[..., Any]]",
+    "demo": "pl.DataFrame",
+}
 
 
 def _accepted(hint: Any) -> str:

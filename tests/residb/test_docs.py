@@ -117,8 +117,11 @@ def test_the_readme_and_the_tutorial_run(cli, tiny, shard, tmp_path, monkeypatch
             if arguments[0] == "ingest":  # each part of a page starts with an empty store
                 shutil.rmtree("residb-store", ignore_errors=True)
             own = ["--model", tiny["neox"], "--length", 64] if arguments[0] == "ingest" else []
+            own += ["--model", tiny["neox"]] * (arguments[0] == "look")
             own += ["--target", " the", "--windows", 10] * (arguments[0] == "usage")
-            smaller = ["12" if word in ("30", "600", "1980") else word for word in arguments]
+            swaps = {"30": "12", "600": "12", "head:5.5": "head:1.0"}
+            swaps |= {"The pilot near the car": "The pilotz near the car"}  # equally long here too
+            smaller = [swaps.get(word, word) for word in arguments]
             if arguments[0] != "report":
                 status, _, errors = cli(*smaller, *own)
                 assert status == 0, (arguments, errors)
