@@ -48,7 +48,7 @@ def test_ablation_is_what_hooks_on_the_plain_model_give(case, tmp_path, to):
             target = torch.cat([case.value(kind, own[kind][1:]) for own in training]).mean()
         own, random = direction(case, kind), torch.tensor(randoms[name])
         assert random.norm() == pytest.approx(1)
-        scored = case.sequences.filter(pl.col("sequence") < 20)
+        scored = case.sequences.filter(pl.col("sequence") < 20, pl.col("tokens").list.len() > 2)
         if kind == "probe":
             scored = scored.filter(pl.col("split") != "train")
         assert set(effects.filter(signal=name)["sequence"]) == set(scored["sequence"])

@@ -73,7 +73,8 @@ def test_traced_parts_add_up_to_the_next_tokens_logit(read, tmp_path):
         rows["residual:2"] + rows["attention:2"] + rows["mlp:2"], rows["residual:3"], atol=1e-4
     )
     np.testing.assert_allclose(rows.select(heads).sum_horizontal(), rows["attention:2"], atol=1e-4)
-    assert "Attention of head:2.0" in page.read_text()
+    assert '"attention"' in page.read_text()
+    assert "head:2.0" in page.read_text()
     drawn = store.chart("attention", text=text, feature="head:1.1").to_dict()
     assert len(next(iter(drawn["datasets"].values()))) == 21
 

@@ -201,5 +201,5 @@ def test_a_label_that_a_query_defined_is_swapped_like_its_column(make):
     )
     assert_frame_equal(by_query, by_column, rel_tol=1e-9, abs_tol=1e-12)
     store.probe_labels("pet", sql=query.replace("fields", "fields "), depths=1, controls="none")
-    with pytest.raises(residb.UserError, match="several queries"):
+    with pytest.raises(residb.UserError, match="several definitions"):
         store.interchange("pet", **quick)
