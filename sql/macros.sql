@@ -255,9 +255,6 @@ CREATE MACRO student_quantile(tail, df) AS
 CREATE MACRO widening_for(count, df) AS
     student_quantile(0.025 / count, greatest(df, 2)) / student_quantile(0.025, greatest(df, 2));
 
--- Another name for mean_interval_by.
-CREATE MACRO bootstrap_by(relation) AS TABLE FROM mean_interval_by(relation);
-
 -- The end of an interval, moved into the range that a metric's mean can have, or its change.
 CREATE MACRO within_range(metric, x) AS CASE
     WHEN x > 1 AND metric IN ('prob', 'prob-diff', 'accuracy', 'flipped', 'repetition', 'ended') THEN 1

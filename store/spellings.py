@@ -7,6 +7,7 @@ SPELLINGS = (
     ("sites", "site"),
     ("seeds", "seed"),
     ("norms", "norm"),
+    ("feature", "signal"),
 )
 """An option is named in the plural where it takes a list."""
 

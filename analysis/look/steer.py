@@ -64,7 +64,7 @@ def hook(store: Folder, options: HookOptions) -> tuple[str, Callable]:
 def _request(store: Folder, options: HookOptions, at: str) -> requests.Request:
     """Spell the edit as `look` takes it. `at` has its positions, unless it is made everywhere."""
     corpus, config, vocabulary = find_model_for_text(store, options)
-    typed = options.feature or options.signal or ""
+    typed = options.feature or ""
     if options.bigram:
         typed = "bigram:{},{}".format(*map(vocabulary.token, options.bigram))
     name = parse(typed, options.depth, sae_names(store))

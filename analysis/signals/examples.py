@@ -25,9 +25,7 @@ def examples(store: Folder, options: ExamplesOptions) -> pl.DataFrame:
         return nearest_activations(store, options, options.at, options.exact)
     if options.feature and not (options.nearest or is_feature(options.feature, sae_names(store))):
         return _strongest(store, options, options.feature)
-    if options.signal is None:
-        return probe_examples(store, options, options.nearest, options.exact)
-    return _strongest(store, options, options.signal)
+    return probe_examples(store, options, options.nearest, options.exact)
 
 
 def _strongest(store: Folder, options: ExamplesOptions, typed: str) -> pl.DataFrame:

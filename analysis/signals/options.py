@@ -107,8 +107,6 @@ class CaptureOptions(SequenceOptions):
 
 @dataclass(frozen=True, kw_only=True)
 class ExamplesOptions(TargetOptions):
-    signal: Annotated[str | None, Parameter(show=False)] = None
-    """Another spelling of feature, for a signal."""
     k: int = 5
     """How many rows of each kind to give."""
     nearest: bool = False
@@ -120,11 +118,8 @@ class ExamplesOptions(TargetOptions):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        feature = self.texts or self.ids or self.feature
-        if sum(map(bool, (feature, self.at, self.signal))) > 1:
-            raise UserError("Give a feature or --at or --signal, not both.")
-        if self.signal and (self.nearest or self.site or self.depth is not None):
-            raise UserError("--nearest, --depth and --site do not go with --signal.")
+        if self.at and (self.texts or self.ids or self.feature):
+            raise UserError("Give a feature or --at, not both.")
 
 
 @dataclass(frozen=True, kw_only=True)

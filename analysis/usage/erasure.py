@@ -37,7 +37,7 @@ MIN_ROWS = 5
 ERASURE = Kind(
     "erasure",
     options=EraserOptions,
-    unsaved=("depth", "seed", "positives", "context"),
+    unsaved=("seed", "positives", "context"),
     latest_by=("site",),
     row_keys=("curve",),
     covers=lambda stored, _, wanted: stored == {**wanted, "curve": True},  # it has the same erasers

@@ -13,7 +13,7 @@ from analysis.interventions.metrics import TOKEN_LOSS
 from analysis.samples.sets import natural_rows, presence
 from analysis.tasks.documents import Tokens
 from analysis.usage.erasure import Erasures, fit_erasers
-from analysis.usage.options import EraserOptions, LossOptions
+from analysis.usage.options import EraserOptions, LossOptions, OneDepth
 from analysis.usage.preparation import list_features
 from ingest.model.corrections import LOG_PROBABILITIES, ROUNDING
 from ingest.text.corpus import read_sequences
@@ -34,7 +34,7 @@ LOSS = Kind(
 
 
 def loss(store: Folder, options: LossOptions) -> Run:
-    erasures = fit_erasers(store.for_support(), options, options.depths or [options.depth])
+    erasures = fit_erasers(store.for_support(), options, options.depths or [OneDepth.depth])
     natural = erasures.natural_sample(store, options.tokens, options.seed)
     inputs = {site.name: run for site, run in erasures.runs.items()} | {"natural": natural}
 

@@ -5,8 +5,6 @@ import re
 from dataclasses import dataclass
 from typing import Annotated, Literal
 
-from cyclopts import Parameter
-
 from analysis.directions.pair_codes.options import CodeOptions
 from analysis.interventions.options import require_randoms
 from analysis.interventions.requests import NUMBER
@@ -23,9 +21,13 @@ VECTORS = ("logreg", "xmeanpos", "latvec", "latvec2", "other")
 
 
 @dataclass(frozen=True, kw_only=True)
-class UsageOptions(ModelOptions, FeatureOptions):
+class OneDepth:
     depth: int = 2
     """Depth of the intervention. Depth s is the input of block s."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class _FeaturesInModel(ModelOptions, FeatureOptions):
     seed: int = 0
     """Seed of every random choice."""
 
@@ -33,6 +35,11 @@ class UsageOptions(ModelOptions, FeatureOptions):
         ModelOptions.__post_init__(self)
         FeatureOptions.__post_init__(self)
         require_at_least(0, seed=self.seed)
+
+
+@dataclass(frozen=True, kw_only=True)
+class UsageOptions(OneDepth, _FeaturesInModel):
+    pass
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -83,7 +90,7 @@ class AdditionOptions(TargetedOptions):
 
 
 @dataclass(frozen=True, kw_only=True)
-class EraserOptions(UsageOptions):
+class EraserOptions(_FeaturesInModel):
     positives: int = 800
     """Most training positives of a feature. Each kind of negative gets twice as many rows."""
     retrain_rows: int = 2000
@@ -97,13 +104,13 @@ class EraserOptions(UsageOptions):
 
 
 @dataclass(frozen=True, kw_only=True)
-class ErasureOptions(EraserOptions):
+class ErasureOptions(EraserOptions, UsageOptions):
     curve: bool = False
     """Also fit erasers on 125, 250, 500, ... rows. Raise --positives for a longer curve."""
 
 
 @dataclass(frozen=True, kw_only=True)
-class RecoveryOptions(EraserOptions):
+class RecoveryOptions(EraserOptions, UsageOptions):
     tokens: int = 120_000
     """Test positions for the scores at natural frequency."""
     later: int | None = None
@@ -116,8 +123,6 @@ class RecoveryOptions(EraserOptions):
 
 @dataclass(frozen=True, kw_only=True)
 class LossOptions(EraserOptions):
-    depth: Annotated[int, Parameter(show=False)] = UsageOptions.depth
-    """Another spelling of one depth."""
     depths: Annotated[tuple[int, ...], Commas] = ()
     """The depths at which to erase, such as 1,2,3. By default, 2."""
     tokens: int = 20_000
@@ -129,8 +134,6 @@ class LossOptions(EraserOptions):
         super().__post_init__()
         require_randoms(self.randoms, 1)
         require_at_least(1, tokens=self.tokens)
-        if self.depths and self.depth != UsageOptions.depth:
-            log.warning("--depths takes the place of --depth, which changes nothing beside it.")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -159,8 +162,6 @@ class HookOptions(ModelOptions):
     """The feature, as the texts of a bigram's two tokens."""
     feature: str | None = None
     """A feature or any direction by name, instead, such as label:LABEL or neuron:2.100."""
-    signal: Annotated[str | None, Parameter(show=False)] = None
-    """Another spelling of feature."""
     depth: int = 2
     """Depth of the intervention. Depth s is the input of block s. A signal has its own."""
     erase: bool = False
@@ -177,8 +178,8 @@ class HookOptions(ModelOptions):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if sum(map(bool, (self.bigram, self.feature, self.signal))) != 1:
-            raise UserError("Name the feature with either --bigram or --feature or --signal.")
+        if bool(self.bigram) == bool(self.feature):
+            raise UserError("Name the feature with either --bigram or --feature.")
         if self.erase and self.norm is not None:
             raise UserError("--norm is for adding a direction. Leave it out with --erase.")
         if self.erase and self.to is not None:

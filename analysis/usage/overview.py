@@ -26,8 +26,11 @@ def run_all(store: Folder, options: UsageOptions) -> pl.DataFrame:
             for key, value in (experiment.small or {}).items()
             if key != "top" or not named
         }
+        settings = small | given
+        if hasattr(experiment.options, "depths"):
+            settings["depths"] = (settings.pop("depth"),)
         try:
-            runs.append(experiment.start(store, experiment.options(**small | given)))
+            runs.append(experiment.start(store, experiment.options(**settings)))
         except UserError as error:  # one experiment's lack of rows need not stop the others
             failures[experiment.name] = error
     if not runs:

@@ -41,7 +41,7 @@ Key = tuple[str, str, Site]
 RECOVERY = Kind(
     "recovery",
     options=RecoveryOptions,
-    unsaved=(EraserOptions, "tokens", "later"),
+    unsaved=(EraserOptions, "depth", "tokens", "later"),
     latest_by=("site",),
 )
 

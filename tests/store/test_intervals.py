@@ -52,11 +52,10 @@ def test_the_t_quantile_equals_scipys(df):
     assert scalar(f"student_975({df})") == pytest.approx(stats.t.ppf(0.975, df), rel=3e-3)
 
 
-@pytest.mark.parametrize("macro", ["mean_interval_by", "bootstrap_by"])
-def test_the_interval_of_symmetric_values_is_students(macro):
+def test_the_interval_of_symmetric_values_is_students():
     x = np.array([[1.0, 2, 4, 6, 7]])
     expected = stats.ttest_1samp(x[0], 0).confidence_interval()
-    np.testing.assert_allclose(by_study(macro, x=x).row(0)[1:], expected, rtol=2e-3)
+    np.testing.assert_allclose(by_study("mean_interval_by", x=x).row(0)[1:], expected, rtol=2e-3)
 
 
 @pytest.mark.parametrize("n", [3, 5, 10, 60])

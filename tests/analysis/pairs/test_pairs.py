@@ -160,7 +160,7 @@ def test_codes_serve_as_directions(store):
     )
     added = store.hook(feature=name, depth=1, norm=2)[1](torch.zeros(1, 1, 48))
     assert_allclose(added[0, 0], 2 * units[0], atol=1e-6)
-    assert len(store.steer(" the cat", signal=f"{name}@1")) == 10
+    assert len(store.steer(" the cat", feature=f"{name}@1")) == 10
     options = {"depth": 1, "target": " the", "windows": 10, "vectors": "logreg", "pairs": run}
     assert "pair" in store.usage("addition", feature=name, **options)["vector_kind"]
 

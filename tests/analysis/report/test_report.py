@@ -145,7 +145,7 @@ def test_units_sort_and_page_and_show_their_strongest_text(reports, visit, study
     detail = page.locator("#explorer-detail")
     assert (
         detail.locator("mark").all_text_contents()
-        == study.examples(signal="neuron:1.3", k=8)["text"].to_list()
+        == study.examples(feature="neuron:1.3", k=8)["text"].to_list()
     )
     assert {"trigram", "a random edit"} <= set(detail.locator(".scores td").all_inner_texts())
     assert detail.locator(".snippet span:not([style='--shade: 0'])").count()

@@ -103,11 +103,11 @@ def test_sampling_draws_the_same_numbers_with_and_without_the_edit(counted):
 
 def test_a_hook_sets_a_signal_or_adds_the_sites_median_norm(cases):
     case, x = cases[False], torch.randn(2, 3, 48)
-    site, edit = case.store.hook(signal=case.names["probe"], to=2.5, everywhere=True)
+    site, edit = case.store.hook(feature=case.names["probe"], to=2.5, everywhere=True)
     assert site == "blocks.2.hook_resid_pre"
     assert_allclose(case.value("probe", edit(x).flatten(0, 1)), 2.5, atol=1e-4)
     found = [case.run(t)[1]["vector"][1:] for t in case.sequences.filter(split="train")["tokens"]]
-    added = case.store.hook(signal=case.names["vector"])[1](x) - x
+    added = case.store.hook(feature=case.names["vector"])[1](x) - x
     median = np.median(torch.cat(found).norm(dim=1))
     assert_allclose(added.norm(dim=2), [[0, 0, median]] * 2, rtol=0.02)
 
@@ -140,4 +140,4 @@ def test_an_edit_after_the_last_block_is_refused(counted):
     with pytest.raises(residb.UserError, match="after the last block"):
         counted.usage.ablation("unit:0@ln_final.hook_normalized", to=50)
     with pytest.raises(residb.UserError, match="after the last block"):
-        counted.steer(" the", signal="unit:0@unembed.hook_in", to=50)
+        counted.steer(" the", feature="unit:0@unembed.hook_in", to=50)

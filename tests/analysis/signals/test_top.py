@@ -47,8 +47,8 @@ def test_examples_from_top_and_from_a_trace_agree(cases, tmp_path):
     first.top(depth=2)
     first.trace("unit:5@2", tokens=100)
     second.trace("unit:5@2")
-    rows = first.examples(signal="unit:5@2")
-    assert_frame_equal(rows, second.examples(signal="unit:5@2"), abs_tol=1e-4)
+    rows = first.examples(feature="unit:5@2")
+    assert_frame_equal(rows, second.examples(feature="unit:5@2"), abs_tol=1e-4)
     for row in rows.to_dicts():
         (around,) = first.sql("SELECT context(?, ?, 4)", [row["sequence"], row["position"]]).row(0)
         assert "{before}[{text}]{after}".format(**row).endswith(around)
@@ -77,7 +77,7 @@ def test_pooled_moments_survive_a_large_mean():
 
 def test_examples_come_from_the_most_text_that_was_read_alike(store):
     def strongest():
-        return store.examples(signal="neuron:1.5", k=5)["value"].to_list()
+        return store.examples(feature="neuron:1.5", k=5)["value"].to_list()
 
     store.top(site="blocks.1.mlp.hook_post", k=3, tokens=3000)
     found = strongest()

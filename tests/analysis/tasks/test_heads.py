@@ -55,7 +55,7 @@ def test_habits_and_attention_are_hugging_faces(read):
     weights, columns = pattern_of(oracle, texts[0])[9 + bos].topk(3)
     assert sources["source"].to_list() == (columns - int(bos)).tolist()
     np.testing.assert_allclose(sources["weight"], weights, atol=1e-4)
-    assert len(store.examples(signal="head:1.1", k=3)) == 3
+    assert len(store.examples(feature="head:1.1", k=3)) == 3
 
 
 def test_traced_parts_add_up_to_the_next_tokens_logit(read, tmp_path):
