@@ -76,7 +76,8 @@ def import_sae(store: Folder, options: ImportOptions) -> Run:
 
 
 def export_sae(store: Folder, options: ExportOptions) -> pl.DataFrame:
-    from analysis.dictionary.formats import ExternalSae, as_saelens
+    from analysis.dictionary.external import ExternalSae
+    from analysis.dictionary.formats import as_saelens
 
     stored, folder = find_sae(store, options.dictionary), Path(options.folder).expanduser()
     spec = stored.run.spec

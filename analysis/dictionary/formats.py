@@ -4,7 +4,7 @@ import json
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 from zipfile import BadZipFile
@@ -13,6 +13,7 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file, save
 from torch import Tensor
 
+from analysis.dictionary.external import ExternalSae
 from analysis.dictionary.sites import hook_name
 from analysis.methods.sae import NORMALISATIONS, Sae, SaeConfig
 from store.errors import UserError
@@ -22,21 +23,6 @@ _PROCESSING = ("center_writing_weights", "center_unembed", "fold_ln", "fold_valu
 """TransformerLens's changes to a model's weights, for which an SAE can be corrected."""
 _SAME_AFTER_FOLDING = re.compile(r"hook_(resid_\w+|attn_out|mlp_out|embed|z|pre|post)$")
 _OUTSIDE_SCALE = (True, "expected_average_only_in")
-
-
-@dataclass(frozen=True)
-class ExternalSae:
-    """An SAE, and what its files say of where it belongs."""
-
-    sae: Sae
-    site: str | None = None
-    model: str | None = None
-    bos: bool | None = None
-    block: int | None = None
-    """The block that it reads, if its files say that much but not the site."""
-    processing: frozenset[str] = frozenset()
-    """The changes to the weights of the model that it was trained on."""
-    is_centred_by_user: bool = False
 
 
 @contextmanager

@@ -6,7 +6,8 @@ import pickle
 from importlib.util import find_spec
 from unittest.mock import patch
 
-from analysis.dictionary.formats import ExternalSae, from_saelens, reading
+from analysis.dictionary.external import ExternalSae
+from analysis.dictionary.formats import from_saelens, reading
 from store.errors import UserError, unknown
 
 log = logging.getLogger("residb")

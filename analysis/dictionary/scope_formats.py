@@ -12,7 +12,8 @@ import torch
 from safetensors.torch import load_file
 from torch import Tensor
 
-from analysis.dictionary.formats import ExternalSae, from_saelens, scaled
+from analysis.dictionary.external import ExternalSae
+from analysis.dictionary.formats import from_saelens, scaled
 from ingest.model.sites import Part
 from store.errors import UserError, unknown
 from store.files import read_json

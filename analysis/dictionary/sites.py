@@ -11,7 +11,7 @@ from ingest.model.sites import Part, Site
 from store.errors import UserError
 
 if TYPE_CHECKING:
-    from analysis.dictionary.formats import ExternalSae
+    from analysis.dictionary.external import ExternalSae
 
 _ATTENTION = "(?:attention|attn|self_attn|self_attention)"
 _OF_MODULES = {

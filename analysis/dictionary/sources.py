@@ -7,7 +7,8 @@ import xxhash
 from safetensors.torch import save
 
 from analysis.dictionary import registry
-from analysis.dictionary.formats import ExternalSae, read_folder, reading, scaled
+from analysis.dictionary.external import ExternalSae
+from analysis.dictionary.formats import read_folder, reading, scaled
 from analysis.dictionary.options import ImportOptions
 from analysis.dictionary.scope_formats import READERS
 from ingest.model.hub import download_failure

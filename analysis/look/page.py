@@ -5,7 +5,7 @@ import json
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from importlib.resources import files
-from typing import TYPE_CHECKING, Any, get_args
+from typing import Any, get_args
 
 import jinja2
 import numpy as np
@@ -13,6 +13,7 @@ import polars as pl
 
 from analysis.look import reading
 from analysis.look.options import View
+from analysis.look.views import Views
 from analysis.look.wording import about_parts
 from analysis.signals.signal import Head
 from ingest.model.sites import Part, Site
@@ -20,16 +21,13 @@ from store.errors import UserError
 from store.escaping import for_people, printable, visible
 from store.export import to_jsonable
 
-if TYPE_CHECKING:
-    from analysis.look.seen import Seen
-
 MOST_WEIGHTS = 4_000_000
 """The most attention weights on a page. Each takes a byte."""
 MOST_PATCHED, MOST_LENSED = 64, 256
 """The most tokens for which a page draws the views parts and lens unasked."""
 
 
-def page_of(seen: "Seen", views: Sequence[str] = get_args(View), heads: Sequence[Head] = ()) -> str:
+def page_of(seen: Views, views: Sequence[str] = get_args(View), heads: Sequence[Head] = ()) -> str:
     """Draw these views. One that cannot be had says why, and `heads` narrows that of attention."""
     prompt, folder = seen.prompt, files("analysis.look")
     if len(views) == len(get_args(View)):
@@ -57,7 +55,7 @@ def page_of(seen: "Seen", views: Sequence[str] = get_args(View), heads: Sequence
     )
 
 
-def view_data(seen: "Seen", view: str, heads: Sequence[Head] = ()) -> dict[str, Any]:
+def view_data(seen: Views, view: str, heads: Sequence[Head] = ()) -> dict[str, Any]:
     """Give what `pictures.js` needs to draw one view, or the `reason` why there is none."""
     limit = {"parts": MOST_PATCHED, "lens": MOST_LENSED}.get(view)
     if limit and len(seen.prompt.tokens) > limit and seen.options.show != view:
@@ -81,13 +79,13 @@ def _rows(rows: pl.DataFrame) -> dict[str, Any]:
     return {"rows": for_people(rounded).to_dicts(), "columns": rows.columns}
 
 
-def _scores(seen: "Seen") -> dict[str, Any]:
+def _scores(seen: Views) -> dict[str, Any]:
     is_wanted = seen.options.answer or seen.options.metric
     scores = _rows(seen.scores())["rows"] if is_wanted else []
     return {"scores": scores, "isEdited": bool(seen.prompt.edits)}
 
 
-def _attention(seen: "Seen", heads: Sequence[Head]) -> dict[str, Any]:
+def _attention(seen: Views, heads: Sequence[Head]) -> dict[str, Any]:
     named = seen.options.of if seen.options.show == "attention" else ()
     heads = heads or reading.named_heads(seen.prompt, named)
     if len(heads) * len(seen.prompt.tokens) ** 2 > MOST_WEIGHTS:
@@ -100,7 +98,7 @@ def _attention(seen: "Seen", heads: Sequence[Head]) -> dict[str, Any]:
     }
 
 
-def _usual_sites(seen: "Seen") -> list[Site]:
+def _usual_sites(seen: Views) -> list[Site]:
     """List the residuals, attention patterns and neurons that the model has."""
     model, checkpoint = seen.prompt.model, seen.prompt.config.checkpoint
     sites = [*map(checkpoint.site, range(checkpoint.n_layers + 1))]

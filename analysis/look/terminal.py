@@ -1,19 +1,17 @@
 """Draw a view of `look` for a terminal. Without colours, the same figures still stand there."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import polars as pl
 from rich.console import Group
 from rich.table import Table
 from rich.text import Text
 
+from analysis.look.views import Views
 from analysis.look.wording import about_parts
 from store.escaping import printable, visible
 from store.export import table_text
-
-if TYPE_CHECKING:
-    from analysis.look.seen import Seen
 
 BLUE, ORANGE = (0, 114, 178), (213, 94, 0)
 LENS_COLUMNS = 8
@@ -22,7 +20,7 @@ MOST_LISTED = 12
 """The most parts that are listed, and the most heads that get a line for each position."""
 
 
-def picture_of(seen: "Seen") -> Any:
+def picture_of(seen: Views) -> Any:
     draw: dict[str, Callable] = {
         "next": _next,
         "tokens": _tokens,
@@ -36,7 +34,7 @@ def picture_of(seen: "Seen") -> Any:
     return Group(*parts)
 
 
-def _next(seen: "Seen", rows: pl.DataFrame) -> list:
+def _next(seen: Views, rows: pl.DataFrame) -> list:
     shown = rows if seen.prompt.edits else rows.drop("intact_prob")
     header, *lines = table_text(shown).splitlines()
     bars = [
@@ -47,13 +45,13 @@ def _next(seen: "Seen", rows: pl.DataFrame) -> list:
     return [Text(header), *bars, *([Text(), _plain(seen.scores())] if wanted else [])]
 
 
-def _tokens(seen: "Seen", rows: pl.DataFrame) -> list:
+def _tokens(seen: Views, rows: pl.DataFrame) -> list:
     named = rows.columns[5:] or ["loss"]
     lines = [_shaded(seen, rows[name], f"{printable(name)}: ") for name in named[:MOST_LISTED]]
     return [*lines, Text(), _plain(rows)]
 
 
-def _lens(seen: "Seen", rows: pl.DataFrame) -> list:
+def _lens(seen: Views, rows: pl.DataFrame) -> list:
     """A row for each position, and a column for each of some evenly spaced depths."""
     depths = rows["depth"].unique().sort().to_list()
     step = -(-(len(depths) - 1) // LENS_COLUMNS) or 1
@@ -67,7 +65,7 @@ def _lens(seen: "Seen", rows: pl.DataFrame) -> list:
     return [grid, Text("Each cell is the likeliest next token there. Darker is likelier.", "dim")]
 
 
-def _attention(seen: "Seen", rows: pl.DataFrame) -> list:
+def _attention(seen: Views, rows: pl.DataFrame) -> list:
     """For a few heads, where each position looks. For many, only where the last one does."""
     labels, last = _labels(seen), len(seen.prompt.tokens) - 1
     is_brief = rows["component"].n_unique() > MOST_LISTED
@@ -84,7 +82,7 @@ def _attention(seen: "Seen", rows: pl.DataFrame) -> list:
     return [grid, *[Text(note, "dim")] * is_brief]
 
 
-def _units(seen: "Seen", rows: pl.DataFrame) -> list:
+def _units(seen: Views, rows: pl.DataFrame) -> list:
     grid, labels = _grid("token", "units that fire most"), _labels(seen)
     for (position,), own in rows.group_by("position", maintain_order=True):
         listed = (
@@ -94,7 +92,7 @@ def _units(seen: "Seen", rows: pl.DataFrame) -> list:
     return [grid]
 
 
-def _parts(seen: "Seen", rows: pl.DataFrame) -> list:
+def _parts(seen: Views, rows: pl.DataFrame) -> list:
     inputs = dict(rows.drop_nulls("position")["position", "effect"].rows())
     effects = pl.Series([inputs.get(n) for n in range(len(seen.prompt.tokens))], dtype=pl.Float64)
     strongest = rows.sort(pl.col("effect").abs(), descending=True, maintain_order=True)[
@@ -119,7 +117,7 @@ def _parts(seen: "Seen", rows: pl.DataFrame) -> list:
     ]
 
 
-def _text(_: "Seen", rows: pl.DataFrame) -> list:
+def _text(_: Views, rows: pl.DataFrame) -> list:
     return [
         Text(f"{printable(name)}:\n", "dim").append(
             "\n".join(map(printable, text.split("\n"))), "not dim"
@@ -136,12 +134,12 @@ def _grid(*headings: str) -> Table:
     return Table(*headings, box=None, pad_edge=False, padding=(0, 1, 0, 0))
 
 
-def _labels(seen: "Seen") -> list[Text]:
+def _labels(seen: Views) -> list[Text]:
     texts = seen.prompt.texts(seen.prompt.tokens)["text"]
     return [Text(f"{position:>2} {visible(text)}") for position, text in enumerate(texts)]
 
 
-def _shaded(seen: "Seen", values: pl.Series, label: str) -> Text:
+def _shaded(seen: Views, values: pl.Series, label: str) -> Text:
     """The prompt, with each token on orange for a value above 0, and on blue for one below."""
     # Position 0 is often an outlier, and would wash out the rest.
     scale = max(values[len(values) > 2 :].fill_null(0).abs()) or 1

@@ -3,12 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
-
-if TYPE_CHECKING:
-    from ingest.model.engine.edits import Edit
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,8 +37,9 @@ class Passages:
     whole_lengths: np.ndarray | None = None
     """[passage]: if a passage is the start of a longer text, the length of that text. Some models
     choose their rotary frequencies by it."""
-    edits: "Sequence[Edit]" = ()
-    """Edits that are made under every condition, even the one that counts as intact."""
+    edits: Sequence[Any] = ()
+    """Edits that are made under every condition, even the one that counts as intact. Passages only
+    carry them to the pass."""
 
     @classmethod
     def of(
