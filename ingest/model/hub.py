@@ -134,8 +134,10 @@ def _is_absent(error: Exception, repository: str, revision: str | None, file: st
     taken to be whole. An answer such as 503 says nothing about the file.
     """
     from huggingface_hub import try_to_load_from_cache
-    from huggingface_hub.errors import EntryNotFoundError
+    from huggingface_hub.errors import EntryNotFoundError, HFValidationError
 
+    if isinstance(error, HFValidationError):
+        return False
     if try_to_load_from_cache(repository, file, revision=revision) is not None:
         return True  # the cache notes the files that a commit lacks
     response = getattr(error, "response", getattr(error.__cause__, "response", None))

@@ -49,6 +49,7 @@ def test_a_worker_takes_a_hub_model_from_its_own_cache(tiny, tmp_path, monkeypat
     monkeypatch.setattr(
         checkpoint, "fetch_model", lambda name: {"owner/model@abc": Path(tiny[held])}[name]
     )
+    monkeypatch.setattr(checkpoint, "fetch_adapter", lambda _: None)
     held = "neox"
     assert sent.files() == Path(tiny["neox"])
     held = "gpt2"

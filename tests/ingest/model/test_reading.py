@@ -67,7 +67,7 @@ def test_generation_ends_with_the_models_turn(tmp_path):
     assert store.steer(" the cat", generate=5, **options)["continuation"][0]
     (tmp_path / "model/generation_config.json").write_text(json.dumps({"eos_token_id": [7, first]}))
     assert store.steer(" the cat", generate=5, **options)["continuation"].to_list() == ["", ""]
-    assert store.steer(" the cat", dry_run=True, **options)["next_run"].item() == "steer"
+    assert store.steer(" the cat", dry_run=True, **options)["next_run"].item() == "look"
 
 
 def resaved(folder, model_type, **settings):
