@@ -15,7 +15,7 @@ from torch.nn.utils.rnn import pad_sequence
 import residb
 from analysis.interchange.das import trained_bases
 from analysis.interchange.options import InterchangeOptions
-from analysis.interchange.places import Place, find_places
+from analysis.interchange.places import SwapPlace, find_places
 from analysis.tasks.task import find_task
 from ingest.model.engine.training import Schedule
 
@@ -32,7 +32,7 @@ class Plain:
         self.model.eval().requires_grad_(False)
         self.rows = rows
 
-    def batch(self, place: Place, members: np.ndarray) -> tuple[torch.Tensor, ...]:
+    def batch(self, place: SwapPlace, members: np.ndarray) -> tuple[torch.Tensor, ...]:
         """The prompts and counterfactuals after a BOS token, the columns to swap, the last columns,
         the answers and the foils."""
         rows = self.rows[members].join(place.at.stretches, "sequence", maintain_order="left")
@@ -44,7 +44,7 @@ class Plain:
         ends = (torch.tensor(rows[side].to_list()).flatten() for side in ("answers", "foils"))
         return *texts, *columns, rows["prompt"].list.len().to_torch().long(), *ends
 
-    def logits(self, place: Place, batch: tuple, unit: torch.Tensor) -> torch.Tensor:
+    def logits(self, place: SwapPlace, batch: tuple, unit: torch.Tensor) -> torch.Tensor:
         prompts, others, own, partner, last, _, _ = batch
         body, lines, seen = self.model.gpt_neox, torch.arange(len(prompts)), []
         block = body.layers[place.component.site.depth - 1]
@@ -66,25 +66,25 @@ class Plain:
             final = body(prompts, use_cache=False).last_hidden_state[lines, last]
         return self.model.get_output_embeddings()(final)
 
-    def train(self, place: Place) -> torch.Tensor:
+    def train(self, place: SwapPlace) -> torch.Tensor:
         row = torch.tensor(place.random_basis(1, SCHEDULE.seed, "start")[0], requires_grad=True)
         descend(
             [row], lambda members: self.loss(place, self.batch(place, members), row), len(self.rows)
         )
         return (row / row.norm()).detach()
 
-    def loss(self, place: Place, batch: tuple, row: torch.Tensor) -> torch.Tensor:
+    def loss(self, place: SwapPlace, batch: tuple, row: torch.Tensor) -> torch.Tensor:
         return torch.nn.functional.cross_entropy(
             self.logits(place, batch, row / row.norm()), batch[-1]
         )
 
-    def effect(self, place: Place, unit: torch.Tensor) -> float:
+    def effect(self, place: SwapPlace, unit: torch.Tensor) -> float:
         """On the margin of the first prompts."""
         batch = self.batch(place, np.arange(16))
         moved = self.logits(place, batch, unit) - self.logits(place, batch, 0 * unit)
         return (moved[range(16), batch[-2]] - moved[range(16), batch[-1]]).mean().item()
 
-    def train_with_pyvene(self, place: Place) -> None:
+    def train_with_pyvene(self, place: SwapPlace) -> None:
         import pyvene
 
         swap = pyvene.LowRankRotatedSpaceIntervention(embed_dim=place.width, low_rank_dimension=1)
@@ -116,7 +116,10 @@ if __name__ == "__main__":
         texts = {"template": TEMPLATE, "counterfactual_template": other}
         store.ingest(sys.argv[1], model=MODEL, answer="answer", foil="foil", **texts)
         task = find_task(store.folder, options := InterchangeOptions(bos=True))
-        places, plain = find_places(store.folder, task, options), Plain(task.rows)
+        places, plain = (
+            find_places(store.folder, task, options.depths, options.over, options.at),
+            Plain(task.rows),
+        )
         task.model_config.load()
         found, ours = timed(lambda: trained_bases(task, places, 1, SCHEDULE))
         expected, baseline = timed(lambda: [*map(plain.train, places)])

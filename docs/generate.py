@@ -6,6 +6,7 @@ from pathlib import Path
 
 import residb
 from analysis.look.seen import Seen
+from analysis.look.views import Views
 from docs.commands_page import commands_page
 from docs.stubs import stub
 from docs.views_page import views_page
@@ -31,7 +32,7 @@ def python_page() -> Iterator[str]:
     own["hook"] = Store("unused").hook
     listed = {f"store.{name}": method for name, method in own.items()}
     listed |= {f"residb.{name}": getattr(residb, name) for name in EDITS}
-    for name, method in vars(Seen).items():
+    for name, method in (vars(Views) | vars(Seen)).items():
         if not name.startswith("_") and name not in ("running", "picture"):
             listed[f"seen.{name}"] = method
     for name, method in listed.items():

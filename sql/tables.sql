@@ -150,10 +150,6 @@ CREATE TABLE ablated_signals (
     signal VARCHAR, kind VARCHAR, site VARCHAR, depth INTEGER, definition VARCHAR, setting VARCHAR,
     value DOUBLE, random_direction FLOAT[], source VARCHAR, in_sample BOOLEAN
 );
-CREATE TABLE ablation_effects (
-    signal VARCHAR, sequence BIGINT, position INTEGER, loss FLOAT, change FLOAT, random_change FLOAT,
-    edited BOOLEAN, draw INTEGER
-);
 
 -- pair_design. `beside` names the bigram for which an unattested pair was drawn.
 CREATE TABLE pair_references (role VARCHAR, item INTEGER, tokens INTEGER[]);
@@ -272,11 +268,18 @@ CREATE TABLE latent_counts (
     linked_clean BIGINT
 );
 
--- behaviour. `edit` is the condition without its norm.
-CREATE TABLE behaviour_scores (
-    document BIGINT, condition VARCHAR, control VARCHAR, draw INTEGER, answer_logprob DOUBLE,
-    foil_logprob DOUBLE, margin DOUBLE, correct BOOLEAN, metric VARCHAR, value DOUBLE
+-- behaviour, patch, circuit, interchange, steering and ablation: a metric's value for one document
+-- under one condition, and its change from the intact model. The columns from `sequence` on are null
+-- in the kinds of run that lack them. `size` is a circuit's number of parts, or a subspace's rank.
+CREATE TABLE effects (
+    condition VARCHAR, control VARCHAR, draw INTEGER, metric VARCHAR, document BIGINT, value DOUBLE,
+    change DOUBLE, sequence BIGINT, position INTEGER, edited BOOLEAN, component VARCHAR,
+    depth INTEGER, span VARCHAR, from_end INTEGER, place INTEGER, method VARCHAR, size INTEGER,
+    answer_logprob DOUBLE, foil_logprob DOUBLE, margin DOUBLE, correct BOOLEAN, flipped BOOLEAN,
+    is_read BOOLEAN
 );
+
+-- behaviour. `edit` is the condition without its norm.
 CREATE TABLE behaviour_conditions (
     condition VARCHAR, edit VARCHAR, norm DOUBLE, definition VARCHAR, noise VARCHAR, in_sample BOOLEAN
 );
@@ -307,33 +310,18 @@ CREATE TABLE patch_effects (
     low DOUBLE, high DOUBLE, share DOUBLE, share_low DOUBLE, share_high DOUBLE, n BIGINT,
     reason VARCHAR, checked VARCHAR, span VARCHAR, span_order INTEGER, groups BIGINT
 );
-CREATE TABLE patch_documents (
-    component VARCHAR, method VARCHAR, from_end INTEGER, document BIGINT, sequence BIGINT,
-    position INTEGER, effect FLOAT, span VARCHAR
-);
 
 -- ranking
 CREATE TABLE circuit_parts (
     part INTEGER, source VARCHAR, target VARCHAR, input VARCHAR, score DOUBLE, rank INTEGER
 );
--- circuit. The exact effects of some of its ranking's parts, and the metric with the circuit `alone`, and with it `removed`.
+-- circuit. The exact effects of some of its ranking's parts.
 CREATE TABLE circuit_checks (part INTEGER, exact DOUBLE, checked VARCHAR);
-CREATE TABLE circuit_margins (
-    size INTEGER, control VARCHAR, draw INTEGER, document BIGINT, intact DOUBLE,
-    counterfactual DOUBLE, alone DOUBLE, removed DOUBLE
-);
 
 -- subspaces, beside a file of bases for each control, and the trained ones in `directions`
 CREATE TABLE subspace_axes (feature VARCHAR, subspace VARCHAR, site VARCHAR, depth INTEGER);
 -- subspaces, ranking and steering
 CREATE TABLE fitted_documents (document BIGINT);
-
--- interchange
-CREATE TABLE interchange_scores (
-    span VARCHAR, component VARCHAR, depth INTEGER, place INTEGER, method VARCHAR, rank INTEGER,
-    control VARCHAR, draw INTEGER, metric VARCHAR, document BIGINT, value DOUBLE, change DOUBLE,
-    flipped BOOLEAN, is_read BOOLEAN
-);
 
 -- generation
 CREATE TABLE generations (
@@ -354,5 +342,28 @@ CREATE TABLE steering_trials (
 );
 CREATE TABLE steering_choices (
     signal VARCHAR, depth INTEGER, norm DOUBLE, kl DOUBLE, depths INTEGER, aim INTEGER
+);
+
+-- Runs of earlier releases have these in place of `effects`. The queries of sql/older read them.
+CREATE TABLE ablation_effects (
+    signal VARCHAR, sequence BIGINT, position INTEGER, loss FLOAT, change FLOAT, random_change FLOAT,
+    edited BOOLEAN, draw INTEGER
+);
+CREATE TABLE behaviour_scores (
+    document BIGINT, condition VARCHAR, control VARCHAR, draw INTEGER, answer_logprob DOUBLE,
+    foil_logprob DOUBLE, margin DOUBLE, correct BOOLEAN, metric VARCHAR, value DOUBLE
+);
+CREATE TABLE patch_documents (
+    component VARCHAR, method VARCHAR, from_end INTEGER, document BIGINT, sequence BIGINT,
+    position INTEGER, effect FLOAT, span VARCHAR
+);
+CREATE TABLE circuit_margins (
+    size INTEGER, control VARCHAR, draw INTEGER, document BIGINT, intact DOUBLE,
+    counterfactual DOUBLE, alone DOUBLE, removed DOUBLE
+);
+CREATE TABLE interchange_scores (
+    span VARCHAR, component VARCHAR, depth INTEGER, place INTEGER, method VARCHAR, rank INTEGER,
+    control VARCHAR, draw INTEGER, metric VARCHAR, document BIGINT, value DOUBLE, change DOUBLE,
+    flipped BOOLEAN, is_read BOOLEAN
 );
 CREATE TABLE steering_changes (document BIGINT, control VARCHAR, draw INTEGER, change DOUBLE);

@@ -44,6 +44,11 @@ def text(name: str) -> str:
     return (_files(folder)[stem] if folder else _FOLDER / f"{stem}.sql").read_text(encoding="utf-8")
 
 
+def older_effects() -> dict[str, str]:
+    """The queries that read the tables of earlier releases as rows of `effects`, by table."""
+    return {table: text(f"older/{table}") for table in _files("older")}
+
+
 def summary(kind: str) -> str:
     """The query that sums up a kind of run: its file in `summaries`, or else its view."""
     return text(f"summaries/{kind}") if kind in _files("summaries") else f"FROM {kind}"

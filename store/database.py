@@ -144,10 +144,15 @@ class Database:
             # The offset keeps filters from being pushed into Lance, which fails on many of them.
             scan = f"(FROM _{table}_{index} OFFSET 0)"
             parts.append(f"SELECT * REPLACE (vector::FLOAT[] AS vector) FROM {scan}")
-        self.connection.execute(
-            f"CREATE VIEW stored.{table} AS SELECT t.*, m.corpus, m.model, m.precedence "
+        rows = (
+            "SELECT t.*, m.corpus, m.model, m.precedence "
             f"FROM ({' UNION ALL BY NAME '.join(parts)}) t JOIN stored.manifests m USING (run)"
         )
+        for older, query in catalog.older_effects().items() if table == "effects" else ():
+            if older in self._files:
+                self.prepare(query)
+                rows += f" UNION ALL BY NAME ({query})"
+        self.connection.execute(f"CREATE VIEW stored.{table} AS {rows}")
 
     def _parquet(self, table: str, files: list[tuple[Run, str]]) -> str:
         """Many small files are read once, since each query would open them all several times."""

@@ -1,11 +1,18 @@
-"""Measure a shard of a task under each condition, as rows of `behaviour_scores`."""
+"""Measure a shard of a task under each condition, as rows of `effects`."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import polars as pl
 
-from analysis.interventions.measuring import INTACT, Condition, Scored, by_conditions, measure
+from analysis.interventions.measuring import (
+    INTACT,
+    Condition,
+    Scored,
+    by_conditions,
+    measure,
+    write_effects,
+)
 from analysis.interventions.metrics import SCORES, Metric, prompts_for
 from analysis.tasks.documents import Role
 from analysis.tasks.task import Task
@@ -26,13 +33,16 @@ class Plan:
 
 def score_shard(plan: Plan, shard: Shard, rows: pl.DataFrame) -> None:
     """Measure each row intact and under its conditions in one pass, and then its counterfactual."""
-    parts = [_measure(plan, *part, "prompt") for part in by_conditions(rows, plan.edited)]
+    parts = [
+        _measure(plan, alike, [INTACT, *conditions], "prompt")
+        for alike, conditions in by_conditions(rows, plan.edited)
+    ]
     sequences = rows["sequence"]
     if plan.paired is not None and len(
         paired := rows.filter(sequences.is_in(plan.paired.implode()))
     ):
         parts.append(_measure(plan, paired, [COUNTERFACTUAL], "counterfactual"))
-    shard.table("behaviour_scores", score_rows(plan, pl.concat(parts)))
+    write_effects(shard, score_rows(plan, pl.concat(parts)))
 
 
 def score_untrained(plan: Plan, shard: Shard, rows: pl.DataFrame) -> None:
@@ -40,7 +50,7 @@ def score_untrained(plan: Plan, shard: Shard, rows: pl.DataFrame) -> None:
         plan, task=replace(plan.task, model_config=plan.task.model_config.untrained())
     )
     measured = _measure(untrained, rows, [replace(INTACT, control="random-weights")], "prompt")
-    shard.table("behaviour_scores", score_rows(plan, measured))
+    write_effects(shard, score_rows(plan, measured))
 
 
 def _measure(

@@ -6,6 +6,7 @@ import numpy as np
 import polars as pl
 
 from analysis.behaviour.scoring import Plan, score_rows
+from analysis.interventions.measuring import write_effects
 from analysis.interventions.metrics import SCORES, all_scores
 from store.run import Run
 from store.work import Shard
@@ -44,7 +45,7 @@ def score_by_counts(counts: Run, plan: Plan, shard: Shard, rows: pl.DataFrame) -
     members, is_greedy = np.full(shape, -np.inf), np.zeros(shape, bool)
     for slot, logprob in logprobs.items():
         members[slot], is_greedy[slot] = logprob, slot not in missed
-    shard.table("behaviour_scores", score_rows(plan, _measured(plan, rows, members, is_greedy)))
+    write_effects(shard, score_rows(plan, _measured(plan, rows, members, is_greedy)))
 
 
 def _measured(

@@ -9,17 +9,18 @@ import polars as pl
 
 from analysis.circuits.options import CircuitOptions
 from analysis.circuits.places import changeable
-from analysis.circuits.ranking import ranking
+from analysis.circuits.ranking import RankingMethod, ranking
 from analysis.experiment.declaration import Experiment
 from analysis.experiment.summaries import summary
-from analysis.interventions.edits import Ablation, swapping_prompts
+from analysis.interventions.edits import Ablation, Keeping, swapping_prompts
 from analysis.interventions.graph import Graph
-from analysis.interventions.measuring import INTACT, Condition, measured
+from analysis.interventions.measuring import Condition, effects_of, write_effects
 from analysis.interventions.metrics import Metric, find_metrics, prompts_for
 from analysis.interventions.options import warn_of_few_randoms
 from analysis.tasks.grouping import held_out
 from analysis.tasks.task import Task, find_task
 from ingest.activations.options import SequenceOptions
+from ingest.activations.positions import ALL
 from ingest.activations.sequences import digest_of
 from ingest.text.retokenizing import for_each_model
 from store.errors import UserError
@@ -37,7 +38,13 @@ JUDGED_PROMPTS, CHECKED_PROMPTS, NAMED_PARTS = 32, 64, 5
 
 CIRCUIT = Kind(
     "circuit",
-    (Correction("the empty circuit was not 0, and intervals ignored skew and near copies"),),
+    (
+        Correction("the empty circuit was not 0, and intervals ignored skew and near copies"),
+        Correction(
+            "its random circuits were not those of --keep, and could repeat",
+            lambda spec: spec["randoms"] > 0,
+        ),
+    ),
     options=CircuitOptions,
     unsaved=(SequenceOptions, "held_out"),
     latest_by=("level", "metric"),
@@ -75,7 +82,13 @@ def circuit(store: Folder, options: CircuitOptions) -> pl.DataFrame:
 def _run(store: Folder, training: Task, test: Task, metric: Metric, options: CircuitOptions) -> Run:
     """Rank the parts for one metric, judge a circuit of each size, and check the ranking."""
     config = test.model_config
-    ranked = ranking(store, training, metric, options)
+    steps = options.steps if options.method == "integrated" else None
+    ranked = ranking(
+        store,
+        training,
+        metric,
+        RankingMethod(options.level, options.method, options.ranking, steps),
+    )
     parts = ranked.read("circuit_parts").sort("part")
     usual_sizes = sorted({max(1, round(share * len(parts))) for share in SHARES})
     sizes = sorted(set(options.sizes)) or usual_sizes
@@ -83,8 +96,10 @@ def _run(store: Folder, training: Task, test: Task, metric: Metric, options: Cir
     def build(work: Work) -> None:
         from analysis.circuits.summing import to_check
 
-        judge = _Judge(test.unbatched(), metric, options.level)
-        circuits = _circuits(parts["rank"].to_numpy(), sizes, options)
+        judge = _Circuits(test.unbatched(), metric, options.level == "edges")
+        circuits = judge.of_each_size(
+            parts["rank"].to_numpy(), sizes, options.randoms, options.seed
+        )
         work.map("circuit", partial(judge.judge, circuits), test.shards(JUDGED_PROMPTS))
         work.once("clusters", test.write_clusters)
         work.facts["has_usual_sizes"] = sizes == usual_sizes
@@ -121,85 +136,72 @@ def _run(store: Folder, training: Task, test: Task, metric: Metric, options: Cir
     return run
 
 
-def _circuits(
-    ranks: np.ndarray, sizes: list[int], options: CircuitOptions
-) -> dict[tuple, np.ndarray]:
-    """Build a mask [part] for the top circuit of each size, and for each of its random controls.
-
-    The keys are the size, the control and the draw. Every circuit of nodes includes the embedding,
-    since a random one would otherwise have no chance.
-    """
-    rng = np.random.default_rng(options.seed)
-    fixed = 1 if options.level == "nodes" else 0
-    orders = {("none", 0): ranks}
-    for draw in range(options.randoms):
-        orders["random", draw] = np.append(ranks[:fixed], rng.permutation(ranks[fixed:]))
-    return {(size, *name): order <= size for size in sizes for name, order in orders.items()}
-
-
 @dataclass(frozen=True)
-class _Judge:
-    """Measures circuits on one shard of prompts at a time. `level` is nodes or edges."""
+class _Circuits:
+    """Measures circuits on one shard of prompts at a time."""
 
     task: Task
     metric: Metric
-    level: str
+    has_edges: bool
+
+    def of_each_size(
+        self, ranks: np.ndarray, sizes: list[int], randoms: int, seed: int
+    ) -> dict[tuple, np.ndarray]:
+        """Give a mask [part] for the top circuit of each size, and for each of its controls.
+
+        The keys are the size, the control and the draw.
+        """
+        config, graph, masks = self.task.model_config, self._graph, {}
+        for size in sizes:
+            top = Keeping.of_mask(ranks <= size, graph, self.has_edges, "counterfactual", ALL)
+            masks[size, "none", 0] = ranks <= size
+            for draw, control in enumerate(top.controls(randoms, seed, config)):
+                masks[size, "random", draw] = control.inside(graph) & (size > 0)
+        return masks
 
     def judge(self, circuits: dict[tuple, np.ndarray], shard: Shard, rows: pl.DataFrame) -> None:
-        """Store the metric with each circuit alone, and with it removed.
+        """Store the metric on the counterfactual, with each circuit alone, and with it removed.
 
         The embedding is never removed, since the model would then simply read the counterfactual.
         """
         removable = np.ones_like(next(iter(circuits.values())))
-        removable[0] = self.level == "edges"
-        pairs = {key: (~inside, inside & removable) for key, inside in circuits.items()}
-        # Circuits that hold the same parts, as all of full size do, run once.
-        masks = {mask.tobytes(): mask for pair in pairs.values() for mask in pair}
-        intact, other, *values = self._values(rows, [np.ones_like(removable), *masks.values()])
-        by_mask = dict(zip(masks, values, strict=True))
-        ends = rows.select("document", intact=intact, counterfactual=other)
-        tables = [
-            ends.with_columns(
-                size=size,
-                control=pl.lit(control),
-                draw=draw,
-                alone=by_mask[outside.tobytes()],
-                removed=by_mask[inside.tobytes()],
-            )
-            for (size, control, draw), (outside, inside) in pairs.items()
-        ]
-        shard.table("circuit_margins", pl.concat(tables))
+        patched = {("counterfactual", None, "none", 0): removable.copy()}
+        removable[0] = self.has_edges
+        for (size, *control), inside in circuits.items():
+            patched[f"keep {size}", size, *control] = ~inside
+            patched[f"remove {size}", size, *control] = inside & removable
+        effects = self._effects(rows, [*patched.values()])
+        names = pl.DataFrame([*patched], ["condition", "size", "control", "draw"], orient="row")
+        write_effects(shard, names.with_row_index("mask").join(effects, "mask"))
 
     def check(self, parts: np.ndarray, _: Shard, rows: pl.DataFrame) -> list[float]:
         """Patch each of these parts alone, and return its exact effect summed over the prompts."""
-        graph = Graph.of(self.task.model_config, self.level == "edges")
-        numbers = np.arange(graph.exists.sum() if self.level == "edges" else len(graph.writers))
-        values = self._values(rows, [numbers == part for part in parts])
-        return (values[1:] - values[0]).sum(1, dtype=float).tolist()
+        graph = self._graph
+        numbers = np.arange(graph.exists.sum() if self.has_edges else len(graph.writers))
+        effects = self._effects(rows, [numbers == part for part in parts])
+        return effects.group_by("mask").agg(pl.sum("change")).sort("mask")["change"].to_list()
 
-    def _values(self, rows: pl.DataFrame, masks: list[np.ndarray]) -> np.ndarray:
-        """Measure the metric with each mask's parts taken from the counterfactual.
+    @property
+    def _graph(self) -> Graph:
+        return Graph.of(self.task.model_config, self.has_edges)
 
-        The result is [1 + mask, prompt], and its first row is that of the intact model.
-        """
-        config = self.task.model_config
+    def _effects(self, rows: pl.DataFrame, masks: list[np.ndarray]) -> pl.DataFrame:
+        """Take each mask's parts from the counterfactual. The column `mask` has its number."""
+        config, at = self.task.model_config, changeable(None, True)
         prompts = prompts_for(self.task, rows, [self.metric], is_paired=True)
-        graph = Graph.of(config, self.level == "edges")
-        at = changeable(None, True)
 
         def patching(mask: np.ndarray) -> Ablation:
-            if mask.all() or (self.level == "nodes" and mask[0]):
+            if mask.all() or (mask[0] and not self.has_edges):
                 return swapping_prompts(config, prompts.with_text)
-            if self.level == "nodes":
-                return Ablation(
-                    tuple(graph.nodes[n] for n in np.flatnonzero(mask)), "counterfactual", at=at
-                )
-            edges = np.zeros_like(graph.exists)
-            edges[graph.exists] = mask
-            return Ablation((), "counterfactual", edges=edges, at=at)
+            return Keeping.of_mask(~mask, self._graph, self.has_edges, "counterfactual", at)
 
-        conditions = [INTACT, *(Condition("patch", (patching(mask),)) for mask in masks)]
-        return measured(config, prompts, conditions, [self.metric])[0]
+        # Masks that hold the same parts run once, under the number of the first.
+        firsts: dict[bytes, int] = {}
+        names = [str(firsts.setdefault(mask.tobytes(), n)) for n, mask in enumerate(masks)]
+        conditions = [Condition(str(n), (patching(masks[n]),)) for n in firsts.values()]
+        effects = effects_of(config, prompts, conditions, [self.metric]).drop("control", "draw")
+        numbered = pl.DataFrame({"condition": names}).with_row_index("mask")
+        return numbered.join(effects, "condition", maintain_order="left_right").drop("condition")
 
 
 def _table(rows: pl.DataFrame) -> pl.DataFrame:

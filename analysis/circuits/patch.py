@@ -157,7 +157,7 @@ def patch(store: Folder, options: PatchOptions) -> pl.DataFrame:
             require_fit(subject.method, subject.kinds, subject.named, metric, options)
             is_aligned = is_patched and (options.method == "integrated" or "text" in metric.needs)
             scored = unseen.aligned() if is_aligned else unseen
-            scored, places = find_places(store, scored, options, is_patched)
+            scored, places = find_places(store, scored, options.at, options.by, is_patched)
             rules = resolved(whole, [scored], [subject, *given])
             sweeps.append((scored, options, subject, metric, places, given, rules))
     runs = [_run(store, *sweep) for sweep in sweeps]

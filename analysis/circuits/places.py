@@ -6,7 +6,6 @@ from functools import partial
 import numpy as np
 import polars as pl
 
-from analysis.circuits.options import PatchOptions
 from analysis.tasks.documents import Role
 from analysis.tasks.task import Task
 from ingest.activations.positions import ALL, Positions, find_positions, of_items, span_names
@@ -58,16 +57,16 @@ def changeable(from_end: int | None, is_patched: bool) -> Positions:
 
 
 def find_places(
-    store: Folder, task: Task, options: PatchOptions, is_patched: bool
+    store: Folder, task: Task, typed: str | None, by: str | None, is_patched: bool
 ) -> tuple[Task, list[Place]]:
-    """Work out a sweep's places from --at and --by.
+    """Work out a sweep's places from --at, which is `typed`, and --by.
 
     Returns:
         The task without the prompts that cannot be patched there, and the places.
     """
-    at = find_positions(store, task.corpus, options.at or "all")
-    if options.by == "span":
-        items = at.items or [at.words] if options.at else span_names(task.corpus)
+    at = find_positions(store, task.corpus, typed or "all")
+    if by == "span":
+        items = at.items or [at.words] if typed else span_names(task.corpus)
         if not items or items == ["all"]:
             raise UserError(
                 "--by span needs spans. Ingest with --spans or --template, or give --at last."
@@ -77,7 +76,7 @@ def find_places(
     task = task.having([at], is_patched)
     if at != ALL:
         return task, [Place(at, span=at.words)]
-    if not options.by:
+    if not by:
         return task, [Place(changeable(None, is_patched))]
     if not task.has_prompts:
         raise UserError(

@@ -1,11 +1,11 @@
 """Rank all nodes or all edges by their estimated effects on the training prompts."""
 
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 import polars as pl
 
-from analysis.circuits.options import CircuitOptions
 from analysis.circuits.parts import Parts
 from analysis.circuits.places import changeable
 from analysis.interventions.edits import Ablation
@@ -21,6 +21,18 @@ from store.kinds import Correction, Kind
 from store.run import Run
 from store.work import SCRATCH, Shard, Work, ensure
 
+
+@dataclass(frozen=True)
+class RankingMethod:
+    """What is ranked, and how. The fields are the flags of `circuit` that have these names."""
+
+    level: str
+    method: str
+    ranking: str
+    steps: int | None
+    """It is None unless the method is integrated."""
+
+
 RANKING = Kind(
     "ranking",
     (
@@ -28,35 +40,39 @@ RANKING = Kind(
         Correction("the embedding was no node, and far from a fifth could be held out"),
         Correction("it did not record the prompts that it was made from"),
     ),
+    options=RankingMethod,
 )
 
 
-def ranking(store: Folder, training: Task, metric: Metric, options: CircuitOptions) -> Run:
+def ranking(store: Folder, training: Task, metric: Metric, how: RankingMethod) -> Run:
     """Estimate every part's effect on the training prompts, and store it with the part's rank."""
     config = training.model_config
-    steps = options.steps if options.method == "integrated" else None
 
     def build(work: Work) -> None:
-        graph = Graph.of(config, options.level == "edges")
-        job = partial(_estimate, training.unbatched(), graph, metric, options)
+        graph = Graph.of(config, how.level == "edges")
+        job = partial(_estimate, training.unbatched(), graph, metric, how)
         results = work.map("rank", job, training.shards())
         scores = sum(np.load(work.scratch / name) for name, _ in results) / len(training.rows)
         towards_other = np.sign(sum(gap for _, gap in results)) or -1
-        is_signed = options.ranking == "signed"
+        is_signed = how.ranking == "signed"
         strengths = np.array(scores * towards_other if is_signed else np.abs(scores))
-        if options.level == "nodes":
+        if how.level == "nodes":
             strengths[0] = np.inf  # without the embedding, no circuit does anything
         ranks = 1 + np.argsort(np.argsort(-strengths, kind="stable"))
-        parts = graph.parts(options.level).with_columns(score=scores, rank=ranks)
+        parts = graph.parts(how.level).with_columns(score=scores, rank=ranks)
         work.once("parts", lambda shard: shard.table("circuit_parts", parts.with_row_index("part")))
         work.once("training", training.write_as_training)
         work.facts |= {"parts": len(parts), "prompts": len(training.rows), "sign": towards_other}
 
-    passes = 2 + 3 * (steps or 1) * training.differing_share
+    passes = 2 + 3 * (how.steps or 1) * training.differing_share
     cost = config.cost(training.tokens * passes, config.checkpoint.n_layers)
-    spec = training.spec | nonce_for([], [metric])
-    spec |= {key: getattr(options, key) for key in ("level", "method", "ranking")}
-    spec |= {"steps": steps, "metric": metric.spec, "training": digest_of(training.rows)}
+    spec = RANKING.spec(
+        how,
+        **training.spec,
+        **nonce_for([], [metric]),
+        metric=metric.spec,
+        training=digest_of(training.rows),
+    )
     inputs, defines = {"corpus": training.corpus}, defines_of(training, [metric])
     return ensure(store, RANKING, spec, inputs, build, defines, cost)
 
@@ -65,7 +81,7 @@ def _estimate(
     task: Task,
     graph: Graph,
     metric: Metric,
-    options: CircuitOptions,
+    how: RankingMethod,
     shard: Shard,
     rows: pl.DataFrame,
 ) -> tuple[str, float]:
@@ -80,8 +96,8 @@ def _estimate(
 
     model = task.model_config.load()
     prompts = prompts_for(task, rows, [metric], is_paired=True)
-    estimator = Estimator(model, metric.readout(model, prompts), options.method, options.steps)
-    if options.level == "edges":
+    estimator = Estimator(model, metric.readout(model, prompts), how.method, how.steps or 1)
+    if how.level == "edges":
         readout = estimator.of_edges(graph)
     else:
         spans = {site: graph.writers_at(site) for site in graph.writing_sites}
@@ -92,6 +108,6 @@ def _estimate(
         prompts.passages, estimator.conditions, [readout, estimator.gaps()]
     )
     mean = effects.double().mean(0).numpy()
-    scores = mean[graph.exists] if options.level == "edges" else mean.sum((0, 1))
+    scores = mean[graph.exists] if how.level == "edges" else mean.sum((0, 1))
     write_array(shard.folder / SCRATCH / f"{shard.name}.npy", scores)
     return f"{shard.name}.npy", gaps[0].sum().item()

@@ -13,6 +13,7 @@ import polars as pl
 from scipy.special import stdtrit
 
 from analysis.circuits.sweeps import Sweep
+from analysis.interventions.measuring import write_effects
 from analysis.methods.cluster_sums import cluster_sums, ratio_with_interval
 from analysis.tasks.task import SHARD_PROMPTS, Task
 from store.files import write_arrays
@@ -162,7 +163,7 @@ def _sweep_shard(kept: np.ndarray, job: _Job, shard: Shard, rows: pl.DataFrame) 
         for member, of_prompt in zip(members, effects, strict=True):
             summed[clusters[member]] += of_prompt * has_place[member, :, None]
     if len(kept) and job.left_out is None:
-        shard.table("patch_documents", _document_rows(sweep, sweep.method, kept, rows, of_kept))
+        write_effects(shard, _document_rows(sweep, sweep.method, kept, rows, of_kept))
     return _save_sums(shard, rows, summed, has_place, job.totals, gaps)
 
 
@@ -182,7 +183,7 @@ def _check_shard(
             for members, effects, _ in sweep.effects(rows):
                 estimates[members] = effects[:, unkept[:, 0], unkept[:, 1]]
             tables.append(_document_rows(sweep, sweep.method, unkept, rows, estimates))
-        shard.table("patch_documents", pl.concat(tables))
+        write_effects(shard, pl.concat(tables))
     has_place = sweep.has_place(rows)[:, cells[:, 0]]
     summed = (_membership(rows) @ (exact * has_place))[..., None]
     return _save_sums(shard, rows, summed, has_place, job.totals[cells[:, 0]], gaps)
@@ -191,17 +192,23 @@ def _check_shard(
 def _document_rows(
     sweep: Sweep, method: str, cells: np.ndarray, rows: pl.DataFrame, effects: np.ndarray
 ) -> pl.DataFrame:
-    """Turn effects [prompt, cell] into rows of the table `patch_documents`."""
+    """Turn effects [prompt, cell] into rows of the table `effects`."""
     prompt, cell = np.nonzero(sweep.has_place(rows)[:, cells[:, 0]])
     places = _places(sweep)[cells[cell, 0]]
-    return rows[prompt].select(
-        "document",
-        "sequence",
-        *places,
-        component=sweep.components["component"].gather(cells[cell, 1]),
-        method=pl.lit(method),
-        position=pl.col(sweep.role).list.len() - places["from_end"],
-        effect=effects[prompt, cell],
+    return (
+        rows[prompt]
+        .select(
+            "document",
+            "sequence",
+            *places,
+            component=sweep.components["component"].gather(cells[cell, 1]),
+            method=pl.lit(method),
+            position=pl.col(sweep.role).list.len() - places["from_end"],
+            change=effects[prompt, cell].astype(np.float32),
+        )
+        .with_columns(
+            condition="component", control=pl.lit("none"), draw=0, metric=pl.lit(sweep.metric.name)
+        )
     )
 
 

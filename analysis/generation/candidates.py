@@ -1,13 +1,12 @@
 """What `steering` chooses among, and the neutral text on which it measures the cost."""
 
-import re
 from dataclasses import replace
 from functools import partial
 
 import polars as pl
 
-from analysis.generation.options import SteeringOptions
 from analysis.signals.finding import check_widths, find_signals, with_choices, with_directions
+from analysis.signals.names import has_place
 from analysis.signals.signal import Scalar
 from analysis.tasks.options import TaskOptions
 from analysis.tasks.task import Task, find_task
@@ -22,11 +21,7 @@ TEXT_TOKENS = 32
 def at_each_depth(store: Folder, task: Task, typed: str, probes: str | None) -> list[Scalar]:
     """The directions that a name stands for. One without a depth gets each depth that has it."""
     config, signals, refusals = task.model_config, [], []
-    if (
-        is_query(typed)
-        or "@" in typed
-        or re.match("(neuron|latent|head|mlp|attention|residual):", typed)
-    ):
+    if is_query(typed) or has_place(typed):
         resolve = partial(find_signals, store, task.corpus, config, probes=probes)
         signals = sorted(
             with_choices(store, task.corpus, [typed], resolve), key=lambda s: s.site.depth
@@ -46,20 +41,23 @@ def at_each_depth(store: Folder, task: Task, typed: str, probes: str | None) -> 
     return directions
 
 
-def neutral_texts(store: Folder, task: Task, options: SteeringOptions) -> tuple[Task, Task]:
-    """The starts of some documents to choose on, and of as many others to report on."""
-    how = {key: getattr(options, key) for key in ("device", "dtype", "seed")}
-    config, wanted = task.model_config, -(-options.neutral_tokens // TEXT_TOKENS)
+def neutral_texts(
+    store: Folder, task: Task, corpus: str, tokens: int, seed: int
+) -> tuple[Task, Task]:
+    """Take about `tokens` from the starts of documents to choose on, and as many to report on."""
+    config, wanted = task.model_config, -(-tokens // TEXT_TOKENS)
     chosen = TaskOptions(
-        corpus=options.neutral,
+        corpus=corpus,
         model=config.checkpoint.name,
         bos=config.bos,
-        tokens=max(100_000, 200 * options.neutral_tokens),
-        **how,
+        device=config.options.device,
+        dtype=config.options.dtype,
+        tokens=max(100_000, 200 * tokens),
+        seed=seed,
     )
     neutral = find_task(store, chosen)
     if neutral.has_answers:
-        raise UserError(f"{options.neutral!r} is a task. Give --neutral a corpus of ordinary text.")
+        raise UserError(f"{corpus!r} is a task. Give --neutral a corpus of ordinary text.")
     starts = neutral.rows.sort("turn", "sequence").unique(
         "cluster", keep="first", maintain_order=True
     )

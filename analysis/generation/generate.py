@@ -26,6 +26,7 @@ from analysis.interventions.finding import (
 )
 from analysis.interventions.measuring import INTACT
 from analysis.interventions.requests import Request
+from analysis.tasks.options import TaskOptions
 from analysis.tasks.task import READING, Task, find_task
 from ingest.activations.positions import ALL, REPLY
 from ingest.model.checkpoint import Checkpoint
@@ -48,6 +49,9 @@ GENERATION = Kind(
         ),
         Correction("a text could run past its end token, and a prompt could lose a character"),
     ),
+    options=GenerateOptions,
+    unsaved=(TaskOptions, "judge", "versus_prompt"),
+    saved_if_set=("top_p",),
     latest_by=(),
     subjects=lambda spec: {words: edits for (words, edits), _ in spec["interventions"]},
     overlapping=False,
@@ -111,10 +115,16 @@ def generate(store: Folder, options: GenerateOptions) -> pl.DataFrame:
     cost = config.cost(
         2 * (per_prompt * task.tokens + written), config.checkpoint.n_layers, 2 * written
     )
-    spec = task.spec | sampling | nonce_for(edits, [])
-    spec |= {"interventions": [[own.spec, own.norms] for own in interventions]}
-    spec |= {"instruction": instruction, "randoms": options.randoms if edits else 0}
-    spec |= {RESOLVED: rules}
+    spec = GENERATION.spec(
+        options,
+        **task.spec,
+        **nonce_for(edits, []),
+        interventions=[[one.spec, one.norms] for one in interventions],
+        instruction=instruction,
+        randoms=options.randoms if edits else 0,
+        seed=options.seed,
+        **{RESOLVED: rules},
+    )
     inputs = inputs_of(task, edits)
     runs = [ensure(store, GENERATION, spec, inputs, build, config.checkpoint.defines, cost)]
     if judge:

@@ -17,13 +17,13 @@ from analysis.generation.prompts import instructed, require_room
 from analysis.interventions.cross_fitting import kept_apart
 from analysis.interventions.edits import Addition
 from analysis.interventions.finding import defines_of, inputs_of, nonce_for, resolved
-from analysis.interventions.lengths import median_norm_at, rounded
-from analysis.interventions.means import sample_of
-from analysis.interventions.measuring import INTACT, Condition, measured
+from analysis.interventions.lengths import SHARES, median_norm_on, rounded
+from analysis.interventions.measuring import INTACT, Condition, effects_of, measure, write_effects
 from analysis.interventions.metrics import NAMED, Metric, find_metrics, prompts_for
 from analysis.samples.holding_out import training_of
 from analysis.signals.finding import with_directions
 from analysis.tasks.grouping import held_out
+from analysis.tasks.options import HeldOutOptions
 from analysis.tasks.task import Task, find_task
 from ingest.activations.positions import ALL, find_positions
 from ingest.activations.sequences import digest_of
@@ -45,11 +45,11 @@ STEERING = Kind(
             "--versus-prompt could move a space", lambda spec: bool(spec.get("versus_prompt"))
         ),
     ),
+    options=SteeringOptions,
+    unsaved=(HeldOutOptions, "neutral", "at", "probes"),
     latest_by=("direction", "metric"),
     overlapping=False,
 )
-SHARES = (-1 / 2, -1 / 4, -1 / 8, -1 / 16, 1 / 16, 1 / 8, 1 / 4, 1 / 2)
-"""The usual norms, as shares of a depth's median norm."""
 
 
 @for_each_model
@@ -72,7 +72,9 @@ def steering(store: Folder, options: SteeringOptions) -> pl.DataFrame:
     apart = kept_apart(store, replace(task, rows=sides), signals, folds=1)
     refitted = with_directions([signal.without((0, 0)) for signal in apart])
     additions = [Addition.of([signal], None, at, config) for signal in refitted]
-    choosing, reporting = neutral_texts(store, task, options)
+    choosing, reporting = neutral_texts(
+        store, task, options.neutral, options.neutral_tokens, options.seed
+    )
     if options.versus_prompt:
         require_room(instructed(test, options.versus_prompt), 1)
 
@@ -114,19 +116,16 @@ def steering(store: Folder, options: SteeringOptions) -> pl.DataFrame:
     trials = len(additions) * len(options.norms or SHARES)
     tokens = trials * (training.tokens + choosing.tokens) / 2 + options.randoms * test.tokens
     cost = config.cost(tokens, config.checkpoint.n_layers, trials * choosing.tokens)
-    spec = (
-        task.spec
-        | nonce_for([], [metric])
-        | {
-            "direction": options.direction,
-            "additions": [Addition.of([signal], None, at, config).spec for signal in signals],
-            "metric": metric.name,
-            "function": metric.function,
-            "sides": [digest_of(side.rows) for side in (training, test, choosing, reporting)],
-        }
+    spec = STEERING.spec(
+        options,
+        **task.spec,
+        **nonce_for([], [metric]),
+        additions=[Addition.of([signal], None, at, config).spec for signal in signals],
+        metric=metric.name,
+        function=metric.function,
+        sides=[digest_of(side.rows) for side in (training, test, choosing, reporting)],
+        seed=options.seed,
     )
-    saved = ("norms", "max_kl", "neutral_tokens", "versus_prompt", "randoms", "seed")
-    spec |= {key: getattr(options, key) for key in saved}
     if rules := resolved(whole, [test], [*signals, *apart]):
         spec[RESOLVED] = rules
     inputs = inputs_of(task, additions) | {"neutral": choosing.corpus}
@@ -163,62 +162,67 @@ def _try(
     shard: Shard,
     addition: Addition,
 ) -> list[list[float]]:
-    """For one depth: each norm, with its change on the training prompts and its KL."""
-    config, (signal,) = training.model_config, addition.signals
-    sample = sample_of(training, with_text=not training.has_answers)
-    median = median_norm_at(config.load(), sample.passages, signal.site)
-    norms = sorted(set(norms)) or rounded(median, SHARES, 2)
+    """Try each norm at one depth, and return it with its change on the prompts and its KL."""
+    (signal,) = addition.signals
+    median = median_norm_on(training, signal.site)
+    norms = sorted(set(norms)) or rounded(median, SHARES)
     edits = [replace(addition, norm=norm) for norm in norms]
-    conditions = [Condition("steered", (edit,)) for edit in edits]
-    changes = np.hstack(
-        [_changes(training, rows, metric, conditions) for rows in training.shards()]
-    )
+    conditions = [Condition(str(edit.norm), (edit,)) for edit in edits]
+    effects = pl.concat(_effects(training, metric, conditions, rows) for rows in training.shards())
+    means = effects.group_by("condition", maintain_order=True).agg(pl.mean("change"))
     rows = pl.DataFrame(
-        {"norm": norms, "change": changes.mean(1, float), "kl": _neutral_kl(neutral, edits)}
+        {"norm": norms, "change": means["change"], "kl": _neutral_kl(neutral, edits)}
     )
     listed = rows.with_columns(
-        signal=pl.lit(signal.name), depth=signal.site.depth, median_norm=median, n=changes.shape[1]
+        signal=pl.lit(signal.name),
+        depth=signal.site.depth,
+        median_norm=median,
+        n=len(training.rows),
     )
     shard.table("steering_trials", listed)
     return [list(row) for row in rows.rows()]
 
 
-def _changes(
-    task: Task, rows: pl.DataFrame, metric: Metric, conditions: Sequence[Condition]
-) -> np.ndarray:
-    """[condition, prompt]"""
-    prompts = prompts_for(task, rows, [metric])
-    (values,) = measured(task.model_config, prompts, [INTACT, *conditions], [metric])
-    return values[1:] - values[0]
+def _effects(
+    task: Task, metric: Metric, conditions: Sequence[Condition], rows: pl.DataFrame
+) -> pl.DataFrame:
+    return effects_of(task.model_config, prompts_for(task, rows, [metric]), conditions, [metric])
 
 
 def _neutral_kl(neutral: Task, edits: Sequence[Addition]) -> np.ndarray:
-    """[edit]: the mean KL divergence over the texts' positions, with the edit made at all."""
+    """Make each edit everywhere, and return its mean KL divergence over the texts' positions."""
     conditions = [Condition("steered", (replace(edit, at=ALL),)) for edit in edits]
-    texts = prompts_for(neutral, neutral.rows, [NAMED["kl"]])
-    (by_text,) = measured(neutral.model_config, texts, conditions, [NAMED["kl"]])
-    return np.average(by_text, 1, neutral.rows["prompt"].list.len().to_numpy())
+    by_text = _effects(neutral, NAMED["kl"], conditions, neutral.rows)["value"].to_numpy()
+    lengths = neutral.rows["prompt"].list.len().to_numpy()
+    return np.average(by_text.reshape(len(edits), -1), 1, lengths)
 
 
 def _report(
     task: Task, metric: Metric, conditions: Sequence[Condition], shard: Shard, rows: pl.DataFrame
 ) -> None:
-    tables = [
-        rows.select("document", control=pl.lit(own.control), draw=own.draw, change=changes)
-        for own, changes in zip(conditions, _changes(task, rows, metric, conditions), strict=True)
-    ]
-    shard.table("steering_changes", pl.concat(tables))
+    write_effects(shard, _effects(task, metric, conditions, rows))
 
 
 def _ask(task: Task, metric: Metric, instruction: str, shard: Shard, rows: pl.DataFrame) -> None:
+    """Store what the instruction changes for each prompt, as the control `prompt`."""
     if metric.name == "loss":
         raise UserError("An instruction changes the text whose loss is taken. Use another metric.")
     plain, asked = (
-        measured(task.model_config, prompts_for(task, own, [metric]), [INTACT], [metric])[0][0]
-        for own in (rows, instructed(replace(task, rows=rows), instruction).rows)
+        measure(
+            task.model_config, prompts_for(task, texts, [metric]), [INTACT], [metric], ["document"]
+        )
+        for texts in (rows, instructed(replace(task, rows=rows), instruction).rows)
     )
-    changes = rows.select("document", control=pl.lit("prompt"), draw=0, change=asked - plain)
-    shard.table("steering_changes", changes)
+    effects = asked.select(
+        "document",
+        "draw",
+        condition=pl.lit("asked"),
+        control=pl.lit("prompt"),
+        metric=pl.lit(metric.name),
+        value=metric.name,
+        change=asked[metric.name] - plain[metric.name],
+    )
+    write_effects(shard, effects)
 
 
 STEERING_EXPERIMENT = Experiment(

@@ -6,7 +6,14 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from analysis.interventions.measuring import Condition, Scored, by_conditions, by_fold, measured
+from analysis.interventions.measuring import (
+    INTACT,
+    Condition,
+    Scored,
+    by_conditions,
+    by_fold,
+    measured,
+)
 from analysis.interventions.metrics import TOKEN_LOSS
 from analysis.tasks.documents import Documents, Tokens
 from analysis.tasks.task import Task
@@ -37,7 +44,7 @@ class Writing:
         parts = [
             self._continued(alike.filter(mask), "prompt", of_fold, table)
             for alike, conditions in by_conditions(rows, self.edited)
-            for mask, of_fold in by_fold(alike, conditions)
+            for mask, of_fold in by_fold(alike, [INTACT, *conditions])
         ]
         if self.instruction:
             parts.append(self._continued(rows, INSTRUCTED, [Condition(self.instruction)], table))

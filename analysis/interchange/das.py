@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from analysis.interchange.places import Place
+from analysis.interchange.places import SwapPlace
 from analysis.interventions.metrics import FOIL_LOSS
 from analysis.interventions.setting import orthonormal
 from analysis.tasks.documents import Prompts
@@ -18,9 +18,13 @@ from ingest.model.engine.windows import Cells
 
 
 def trained_bases(
-    task: Task, places: Sequence[Place], rank: int, schedule: Schedule, saved_at: Path | None = None
+    task: Task,
+    places: Sequence[SwapPlace],
+    rank: int,
+    schedule: Schedule,
+    saved_at: Path | None = None,
 ) -> list[np.ndarray]:
-    """For each place, orthonormal rows [rank, width] whose swap makes the foil likely."""
+    """Train orthonormal rows [rank, width] for each place, whose swap makes the foil likely."""
     model, prompts = task.model_config.load(), Prompts(task, task.rows, is_paired=True)
     starts = [place.random_basis(rank, schedule.seed, "start") for place in places]
     parameters = [model.put(start).clone().requires_grad_() for start in starts]
@@ -30,7 +34,7 @@ def trained_bases(
     return [orthonormal(rows.numpy()) for rows in trained]
 
 
-def swap(prompts: Prompts, place: Place, rows: Tensor) -> Edit:
+def swap(prompts: Prompts, place: SwapPlace, rows: Tensor) -> Edit:
     """Take from the counterfactual the part of an activation that lies in the span of `rows`."""
     site, partners = place.component.site, prompts.partners(place.at)
 

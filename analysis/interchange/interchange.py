@@ -3,19 +3,21 @@
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import product
 
 import numpy as np
 import polars as pl
 
+from analysis.experiment.controls import chosen_controls
 from analysis.experiment.declaration import Experiment
 from analysis.experiment.summaries import summary
-from analysis.interchange.options import InterchangeOptions
-from analysis.interchange.places import Place, find_places
-from analysis.interchange.subspaces import Arm, arms_of, find_subspaces
+from analysis.interchange.options import CONTROLS, InterchangeOptions
+from analysis.interchange.places import SwapPlace, find_places
+from analysis.interchange.subspaces import Arm, Bases, Search, arms_of, find_subspaces
 from analysis.interchange.variable import with_label
 from analysis.interventions.edits import Ablation
 from analysis.interventions.finding import defines_of, nonce_for
-from analysis.interventions.measuring import INTACT, Condition, measured
+from analysis.interventions.measuring import Condition, effects_of, write_effects
 from analysis.interventions.metrics import NAMED, Metric, find_metrics, prompts_for
 from analysis.interventions.options import warn_of_few_randoms
 from analysis.signals.signal import Subspace
@@ -49,23 +51,32 @@ INTERCHANGE = Kind(
 
 @for_each_model
 def interchange(store: Folder, options: InterchangeOptions) -> pl.DataFrame:
+    """Run the command `residb interchange`, and return each method's strongest place."""
     task = find_task(store, options)
     task.require_answers()
     task.require_counterfactuals()
     if not task.has_foils:
         raise UserError("A swap aims at the counterfactual's answer. Ingest that with --foil.")
-    metrics, places = find_metrics(store, task, options.metric), find_places(store, task, options)
+    metrics = find_metrics(store, task, options.metric)
+    places = find_places(store, task, options.depths, options.over, options.at)
+    for place in places:
+        if options.rank > place.width:
+            name, width = place.component.name, place.width
+            raise UserError(f"{name} has {width} dimensions. Lower --rank to that.")
     task = task.having([place.at for place in places], is_paired=True)
     if options.label:
         task = with_label(store, task, options.label, options.probes)
     sides = held_out(store, task.corpus, task.rows, options)
     training, test = (replace(task, rows=rows) for rows in sides)
-    test = test.unseen_by([own for place in places for own in place.component.trainings])
+    test = test.unseen_by([seen for place in places for seen in place.component.trainings])
     warn_of_few_randoms(options.randoms)
-    arms = arms_of(training, test, options)
-    found, config = find_subspaces(store, arms, places, options), task.model_config
+    untrained = bool(chosen_controls(options.controls, CONTROLS))
+    arms = arms_of(training, test, options.randoms, options.seed, untrained)
+    schedule = options.steps, options.batch, options.rate, options.seed
+    search = Search(options.chosen_methods, options.label, options.rank, *schedule)
+    subspaces, config = find_subspaces(store, arms, places, search), task.model_config
     classes = training.rows["class"].unique().sort().to_list() if options.label else []
-    scorer = _Scorer(found, places, options.chosen_methods, metrics, classes)
+    scorer = _Scorer(subspaces, places, options.chosen_methods, metrics, classes)
 
     def build(work: Work) -> None:
         shards = [
@@ -79,11 +90,16 @@ def interchange(store: Folder, options: InterchangeOptions) -> pl.DataFrame:
 
     conditions = len(arms) * len(places) * len(options.chosen_methods)
     cost = config.cost(test.tokens * conditions / 4, config.checkpoint.n_layers)
-    spec = task.spec | nonce_for([], metrics)
-    spec |= {"test": digest_of(test.rows), "metrics": [metric.spec for metric in metrics]}
-    spec[RESOLVED] = {"label": options.label, "in_sample": test.is_in_sample}
+    spec = INTERCHANGE.spec(
+        options,
+        **task.spec,
+        **nonce_for([], metrics),
+        test=digest_of(test.rows),
+        metrics=[metric.spec for metric in metrics],
+        **{RESOLVED: {"label": options.label, "in_sample": test.is_in_sample}},
+    )
     defines = defines_of(task, metrics)
-    run = ensure(store, INTERCHANGE, spec, {"subspaces": found}, build, defines, cost)
+    run = ensure(store, INTERCHANGE, spec, {"subspaces": subspaces}, build, defines, cost)
     table = summary(store, run)
     strongest = table.filter(method="das", control="none")["span", "component"].rows()[:1]
     for place in places:
@@ -94,67 +110,63 @@ def interchange(store: Folder, options: InterchangeOptions) -> pl.DataFrame:
 
 @dataclass(frozen=True)
 class _Scorer:
-    found: Run
-    places: Sequence[Place]
+    """Swaps each method's subspace at each place, on one shard of an arm at a time."""
+
+    subspaces: Run
+    places: Sequence[SwapPlace]
     methods: Sequence[str]
     metrics: Sequence[Metric]
     classes: list[str]
+    """The label's classes in the order of its probes' outputs. It is empty without a label."""
 
     def score(self, shard: Shard, arm: Arm) -> None:
         """Store what each swap changes for each of the arm's test prompts."""
         from safetensors.numpy import load_file
 
-        task, arrays = arm.test, load_file(self.found.folder / arm.file)
-        if arm.control == "arbitrary":
-            arrays = (
-                load_file(self.found.folder / replace(arm, control="none", draw=0).file) | arrays
-            )
-        swaps, conditions = [], [INTACT]
-        for number, place in enumerate(self.places):
-            for method in self.methods:
-                basis = None if method == "whole" else arrays[f"{method} {place.name}"]
-                conditions.append(Condition(method, _swapping(place, basis)))
-                rank = place.width if basis is None else len(basis)
-                site = place.component.site
-                swaps.append(
-                    (place.at.words, place.component.name, site.depth, number, method, rank)
-                )
-        columns = ["span", "component", "depth", "place", "method", "rank"]
-        listed = pl.DataFrame(swaps, columns, orient="row")
-        rows = listed.join(task.rows.select("document"), how="cross", maintain_order="left_right")
-        rows = rows.with_columns(control=pl.lit(arm.control), draw=arm.draw)
+        task, folder = arm.test, self.subspaces.folder
+        bases = load_file(folder / arm.file)
+        if arm.control == "arbitrary":  # only its trained subspaces differ from the experiment's
+            bases = load_file(folder / replace(arm, control="none", draw=0).file) | bases
+        swaps, conditions = [], []
+        for (number, place), method in product(enumerate(self.places), self.methods):
+            basis = None if method == "whole" else bases[f"{method} {place.name}"]
+            name, part = f"{method} {number}", place.component
+            conditions.append(Condition(name, _swapping(place, basis), arm.control, arm.draw))
+            rank = place.width if basis is None else len(basis)
+            swaps.append((name, place.at.words, part.name, part.site.depth, number, method, rank))
+        columns = ["condition", "span", "component", "depth", "place", "method", "size"]
 
         metrics = [*self.metrics, NAMED["flipped"]]
         prompts = prompts_for(task, task.rows, metrics, is_paired=True)
-        *values, flipped = measured(task.model_config, prompts, conditions, metrics)
-        is_read = np.repeat(self._is_read(arm, arrays), len(self.methods), axis=0).ravel()
-        rows = rows.with_columns(
-            flipped=flipped[1:].ravel() > 0, is_read=pl.Series(is_read.tolist(), dtype=pl.Boolean)
+        effects = effects_of(task.model_config, prompts, conditions, metrics)
+        last = len(conditions) * len(task.rows)
+        is_read = np.repeat(self._is_read(arm, bases), len(self.methods), axis=0).ravel()
+        beside = effects[-last:].select(
+            "condition",
+            "document",
+            flipped=pl.col("value") > 0,
+            is_read=pl.Series(is_read.tolist(), dtype=pl.Boolean),
         )
-        tables = [
-            rows.with_columns(
-                metric=pl.lit(metric.name), value=own[1:].ravel(), change=(own[1:] - own[0]).ravel()
-            )
-            for metric, own in zip(self.metrics, values, strict=True)
-        ]
-        shard.table("interchange_scores", pl.concat(tables))
+        beside = beside.join(pl.DataFrame(swaps, columns, orient="row"), "condition")
+        keys = ["condition", "document"]
+        write_effects(shard, effects[:-last].join(beside, keys, maintain_order="left"))
 
-    def _is_read(self, arm: Arm, arrays: dict[str, np.ndarray]) -> np.ndarray:
-        """[place, prompt]: whether the probe names the prompt's class, or None without a probe."""
+    def _is_read(self, arm: Arm, bases: Bases) -> np.ndarray:
+        """Say for each [place, prompt] whether the probe names the class, or None with no probe."""
         from analysis.interchange.reading import class_numbers, vectors_at
 
         task = arm.test
         if not self.classes or arm.control == "arbitrary":
             return np.full((len(self.places), len(task.rows)), None)
-        said = []
+        predicted = []
         for place, x in zip(self.places, vectors_at(task, task.rows, self.places), strict=True):
-            scores = x @ arrays[f"weights {place.name}"] + arrays[f"bias {place.name}"]
-            said.append(scores.argmax(1) if scores.ndim == 2 else scores > 0)
-        return np.array(said) == class_numbers(task.rows, self.classes)
+            scores = x @ bases[f"weights {place.name}"] + bases[f"bias {place.name}"]
+            predicted.append(scores.argmax(1) if scores.ndim == 2 else scores > 0)
+        return np.array(predicted) == class_numbers(task.rows, self.classes)
 
 
-def _swapping(place: Place, basis: np.ndarray | None) -> tuple[Ablation, ...]:
-    """The edit that swaps a subspace, or with no basis the whole vector."""
+def _swapping(place: SwapPlace, basis: np.ndarray | None) -> tuple[Ablation, ...]:
+    """Build the edit that swaps a subspace, or with no basis the whole vector."""
     signal = place.component
     if basis is not None:
         if not len(basis):

@@ -68,6 +68,7 @@ class InterchangeOptions(HeldOutOptions, MetricOptions, _Label):
 
     @property
     def chosen_methods(self) -> list[str]:
+        """The methods to run, in their usual order."""
         possible = [method for method in METHODS if self.label or method not in OF_A_LABEL]
         asked = set(self.methods or possible)
         if "das" in asked:

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 import polars as pl
 
-from analysis.interchange.places import Place
+from analysis.interchange.places import SwapPlace
 from analysis.methods.probes import Probe, TrainingSet, class_means, probe_methods
 from analysis.samples.holding_out import folds_of
 from analysis.tasks.documents import Prompts, Role
@@ -17,18 +17,19 @@ from store.errors import UserError
 
 INNER_FOLDS = 3
 MOST_FITTED = 5000
-"""Of more training prompts, evenly spaced ones are read."""
+"""The most training prompts that a probe or a mean is fitted on."""
 
 
 def fitted_rows(task: Task) -> pl.DataFrame:
+    """Take all of a task's rows, or evenly spaced ones if there are more than `MOST_FITTED`."""
     count = min(len(task.rows), MOST_FITTED)
     return task.rows[np.linspace(0, len(task.rows) - 1, count).round().astype(int)]
 
 
 def vectors_at(
-    task: Task, rows: pl.DataFrame, places: Sequence[Place], role: Role = "prompt"
+    task: Task, rows: pl.DataFrame, places: Sequence[SwapPlace], role: Role = "prompt"
 ) -> list[np.ndarray]:
-    """For each place, [prompt, width]: the mean of the activations at its tokens."""
+    """Read an array [prompt, width] for each place, as the mean over the place's tokens."""
     model, prompts, vectors = task.model_config.load(), Prompts(task, rows, role), {}
     batch = prompts.whole_batch
     for at in dict.fromkeys(place.at for place in places):
@@ -43,12 +44,12 @@ def vectors_at(
 
 
 def class_numbers(rows: pl.DataFrame, classes: list[str]) -> np.ndarray:
-    """[prompt]: each one's index among the classes, or −1 for another class."""
+    """Give each prompt the index of its class among `classes`, or −1 if it has another."""
     return rows["class"].replace_strict(classes, range(len(classes)), default=-1).to_numpy()
 
 
 def fit_probe(x: np.ndarray, rows: pl.DataFrame, classes: list[str]) -> Probe:
-    """The linear probe of `probe-labels`, whose penalty is chosen on folds of these prompts."""
+    """Fit the linear probe of `probe-labels`, and choose its penalty on folds of these prompts."""
     if len(classes) < 2:
         raise UserError("All the training prompts have one class. Add prompts of another.")
     folds = folds_of(rows["turn"].to_numpy(), INNER_FOLDS)
@@ -58,16 +59,18 @@ def fit_probe(x: np.ndarray, rows: pl.DataFrame, classes: list[str]) -> Probe:
 
 
 def probe_basis(probe: Probe, rank: int) -> np.ndarray:
+    """Find the orthonormal rows along which a probe's weights for the classes differ most."""
     weights = probe.w.T if probe.w.ndim == 2 else np.stack([-probe.w, probe.w])
     return _main_axes(weights, rank)
 
 
 def mean_basis(x: np.ndarray, y: np.ndarray, rank: int) -> np.ndarray:
+    """Find the orthonormal rows along which the classes' mean activations differ most."""
     return _main_axes(class_means(x, y, y.max() + 1)[0], rank)
 
 
 def _main_axes(by_class: np.ndarray, rank: int) -> np.ndarray:
-    """Up to `rank` orthonormal rows along which the vectors [class, width] differ most.
+    """Find up to `rank` orthonormal rows along which the vectors [class, width] differ most.
 
     If the classes do not differ at all, as before the first changed token, there are no rows.
     """
@@ -78,6 +81,6 @@ def _main_axes(by_class: np.ndarray, rank: int) -> np.ndarray:
 
 
 def turned_to_differences(basis: np.ndarray, differences: np.ndarray) -> np.ndarray:
-    """The same subspace, with its rows in the order of how much these vectors vary along them."""
+    """Turn a basis within its span, so that the differences vary most along its first rows."""
     turning = np.linalg.eigh(basis @ differences.T @ differences @ basis.T)[1][:, ::-1]
     return (turning.T @ basis).astype(np.float32)

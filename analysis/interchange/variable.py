@@ -39,7 +39,10 @@ def with_label(store: Folder, task: Task, label: str, probes: str | None) -> Tas
 
 
 def _class_of_counterfactuals(rows: pl.DataFrame) -> pl.Series:
-    """That of the prompt with the same text, or else of the prompts that the foil answers."""
+    """Find each counterfactual's class, or null if nothing says what it is.
+
+    It is the class of the prompt with the same text, or else of the prompts that the foil answers.
+    """
 
     def looked_up(own: str, other: str) -> pl.Expr:
         known = rows.group_by(key=_as_text(own)).agg(pl.col("class").unique())
@@ -53,12 +56,12 @@ def _class_of_counterfactuals(rows: pl.DataFrame) -> pl.Series:
 
 
 def _as_text(column: str) -> pl.Expr:
-    """Token ids, or lists of them, as a key."""
+    """Spell a column of token ids, or of lists of them, as texts that can serve as keys."""
     return pl.struct(ids=column).struct.json_encode()
 
 
 def _keys(rows: pl.DataFrame) -> list[pl.Series]:
-    """For each prompt and for its counterfactual: the class, or with no label the answer."""
+    """Give the prompts' classes and their counterfactuals', or with no label their answers."""
     if "class" not in rows:
         return rows.select(own=_as_text("answers"), other=_as_text("foils")).get_columns()
     other, classes = _class_of_counterfactuals(rows), rows["class"].unique().sort().to_list()
@@ -70,7 +73,7 @@ def _keys(rows: pl.DataFrame) -> list[pl.Series]:
 
 
 def with_arbitrary_answers(training: Task, test: Task, seed: int, draw: int) -> list[Task]:
-    """Both tasks, after each class's answers are replaced by one token that the task lacks.
+    """Return both tasks, with each class's answers replaced by one token that the task lacks.
 
     The tokens of the training prompts follow from those prompts alone.
     """
@@ -91,7 +94,7 @@ def with_arbitrary_answers(training: Task, test: Task, seed: int, draw: int) -> 
 
 
 def _unrelated_tokens(task: Task, rng: np.random.Generator) -> list[int]:
-    """Common words in a random order, and then all other tokens. None occurs in the task."""
+    """List the tokens that the task lacks in a random order, with the common words first."""
     vocabulary, rows = Vocabulary(task.corpus.spec["model"]), task.rows
     used = {*rows["prompt"].explode(), *rows["counterfactual"].explode()}
     used |= {*pl.concat([rows["answers"], rows["foils"]]).explode().explode()}

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
+from itertools import compress
 from typing import Any, Self
 
 import numpy as np
@@ -122,6 +123,8 @@ class Ablation(Edit):
     vectors."""
     edges: np.ndarray | None = None
     """A mask [target, source] of the edges to ablate, for when they are too many to name."""
+    has_peers: bool = True
+    """If it is false, every signal is turned in the controls, even a head or a neuron."""
 
     @property
     def action(self) -> str:
@@ -166,23 +169,19 @@ class Ablation(Edit):
 
     def controls(self, count: int, seed: int, config: ModelConfig) -> list[Self]:
         """Replace heads, neurons, latents and edges by random peers, and turn all other signals."""
-        draws = peers_of(self.signals, count, seed, config)
+        draws = peers_of(self.signals, count, seed, config) if self.has_peers else []
         lone = [signal for signal in self.signals if not draws or signal not in draws[0]]
         if any(isinstance(signal, Edge) for signal in lone):  # too few others are left to draw
             return []
+        units = random_units(lone, count, seed, config)
         return [
-            replace(turned, signals=tuple(draw.get(signal, signal) for signal in self.signals))
-            for draw, turned in zip(
-                draws or [{}] * count, self.turns(count, seed, config, lone), strict=False
+            replace(
+                self,
+                signals=tuple(peers.get(signal, signal) for signal in self.signals),
+                turned={signal: vectors[draw] for signal, vectors in units.items()},
             )
+            for draw, peers in enumerate(draws or [{}] * count)
         ]
-
-    def turns(
-        self, count: int, seed: int, config: ModelConfig, signals: Iterable[Signal]
-    ) -> list[Self]:
-        """Draw controls in which these signals move the activation as far, in random directions."""
-        units = random_units(signals, count, seed, config)
-        return [replace(self, turned={s: own[n] for s, own in units.items()}) for n in range(count)]
 
 
 def swapping_prompts(config: ModelConfig, with_text: bool) -> Ablation:
@@ -200,23 +199,47 @@ def swapping_prompts(config: ModelConfig, with_text: bool) -> Ablation:
 class Keeping(Ablation):
     """Keep some nodes or edges, and ablate all others.
 
-    `kept` has the circuit. The inherited `signals` has the nodes outside it, which are ablated.
+    The inherited `signals` and `edges` have the parts outside the circuit, which are ablated.
     """
 
     kept: tuple[Signal, ...] = ()
+    """The circuit's parts, if they were named."""
 
     @classmethod
     def of(cls, kept: Iterable[Signal], to: str, at: Positions, config: ModelConfig) -> Self:
-        """Build the edit that keeps a circuit, and sets all other nodes or edges to `to`.
+        """Build the edit that keeps these nodes or edges, and sets all others to `to`."""
+        kept = tuple(kept)
+        edges = [signal for signal in kept if isinstance(signal, Edge)]
+        graph = Graph.of(config, bool(edges))
+        if edges:
+            inside = graph.mask_of(edges)[graph.exists]
+        else:
+            whole = {signal.site.depth for signal in kept if signal.kind == "attention"}
+            inside = np.array(
+                [n in kept or (n.kind == "head" and n.site.depth in whole) for n in graph.nodes]
+            )
+        return replace(cls.of_mask(inside, graph, bool(edges), to, at), kept=kept)
+
+    @classmethod
+    def of_mask(
+        cls, inside: np.ndarray, graph: Graph, has_edges: bool, to: str, at: Positions
+    ) -> Self:
+        """Build the edit that keeps the nodes or edges of a mask [part].
 
         A circuit of nodes always includes the embedding, since it could do nothing without it.
         """
-        kept = tuple(kept)
-        has_edges = any(isinstance(signal, Edge) for signal in kept)
-        nodes = [] if has_edges else Graph.of(config, with_edges=False).nodes[1:]
-        whole = {signal.site.depth for signal in kept if signal.kind == "attention"}
-        nodes = [node for node in nodes if not (node.kind == "head" and node.site.depth in whole)]
-        return cls(tuple(node for node in nodes if node not in kept), to, kept=kept, at=at)
+        if not has_edges:
+            return cls(tuple(compress(graph.nodes[1:], ~inside[1:])), to, at=at)
+        outside = graph.exists.copy()
+        outside[graph.exists] = ~inside
+        return cls((), to, edges=outside, at=at)
+
+    def inside(self, graph: Graph) -> np.ndarray:
+        """Return the mask [part] of the nodes or edges that are kept."""
+        if self.edges is not None:
+            return ~self.edges[graph.exists]
+        ablated = set(self.signals)
+        return np.array([node not in ablated for node in graph.nodes])
 
     @property
     def action(self) -> str:
@@ -230,28 +253,17 @@ class Keeping(Ablation):
     def trainings(self) -> tuple[Training, ...]:
         return tuple(own for signal in self.kept for own in signal.trainings)
 
-    @property
-    def has_edges(self) -> bool:
-        return any(isinstance(signal, Edge) for signal in self.kept)
-
-    def edge_mask(self, graph: Graph) -> np.ndarray:
-        return graph.exists & ~graph.mask_of(s for s in self.kept if isinstance(s, Edge))
-
     def controls(self, count: int, seed: int, config: ModelConfig) -> list[Self]:
         """Draw up to `count` different random circuits of the same size."""
-        rng = np.random.default_rng(seed)
-        graph = Graph.of(config, self.has_edges)
-        size = len(self.kept) if self.has_edges else len(graph.nodes) - 1 - len(self.signals)
-        nodes = graph.nodes[1:]
-        circuits = {}
-        for _ in range(20 * count):
-            if self.has_edges:
-                chosen = np.sort(rng.choice(np.flatnonzero(graph.exists), size, replace=False))
-                receivers, senders = np.unravel_index(chosen, graph.exists.shape)
-                kept: list[Signal] = [*map(graph.edge, senders.tolist(), receivers.tolist())]
-            else:
-                kept = [nodes[n] for n in np.sort(rng.choice(len(nodes), size, replace=False))]
-            circuits[tuple(kept)] = self.of(kept, self.to, self.at, config)
+        rng, graph = np.random.default_rng(seed), Graph.of(config, self.has_edges)
+        kept, fixed = self.inside(graph), 0 if self.has_edges else 1
+        size, parts = int(kept[fixed:].sum()), len(kept) - fixed
+        circuits: dict[bytes, Self] = {}
+        for _ in range(20 * count if 0 < size < parts else min(count, 1)):
+            inside = np.zeros_like(kept)
+            inside[fixed + rng.choice(parts, size, replace=False)] = True
+            circuit = self.of_mask(inside, graph, self.has_edges, self.to, self.at)
+            circuits[inside.tobytes()] = circuit
             if len(circuits) == count:
                 break
         return [*circuits.values()]

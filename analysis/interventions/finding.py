@@ -20,8 +20,8 @@ from analysis.interventions.edits import (
 )
 from analysis.interventions.functions import describe_function, parameters_of
 from analysis.interventions.label_eraser import cross_fitted_erasure, whole_erasure
-from analysis.interventions.lengths import BOTH_WAYS, median_norm_at, rounded
-from analysis.interventions.means import require_several_prompts, sample_of
+from analysis.interventions.lengths import BOTH_WAYS, median_norm_on, rounded
+from analysis.interventions.means import require_several_prompts
 from analysis.interventions.metrics import Metric
 from analysis.interventions.names import find_names
 from analysis.interventions.requests import Request
@@ -107,13 +107,9 @@ class Intervention:
             return
 
         def median(_: object) -> float:
-            model = task.model_config.load()
-            site = swept[0].vectors[0][0]
-            return median_norm_at(
-                model, sample_of(task, with_text=not task.has_answers).passages, site
-            )
+            return median_norm_on(task, swept[0].vectors[0][0])
 
-        norms = self.norms or rounded(work.once(stage, median), BOTH_WAYS, 2)
+        norms = self.norms or rounded(work.once(stage, median), BOTH_WAYS)
         for norm in norms:
             edits = self.at_norm(norm)
             name = f"{self.label} with norm {norm:g}" if len(norms) > 1 else self.label

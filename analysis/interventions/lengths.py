@@ -6,7 +6,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from analysis.interventions.means import sample_of
 from analysis.methods.geometry import median_norm
+from analysis.tasks.task import Task
 from ingest.model.engine.passages import Passages
 from ingest.model.sites import Site
 
@@ -16,6 +18,8 @@ if TYPE_CHECKING:
 
 BOTH_WAYS = (-0.5, -0.25, 0.25, 0.5)
 """The default lengths, as shares of the site's median norm. `look` takes the last alone."""
+SHARES = (-1 / 2, -1 / 4, -1 / 8, -1 / 16, 1 / 16, 1 / 8, 1 / 4, 1 / 2)
+"""The shares that `steering` chooses among."""
 
 
 def median_norm_at(model: Model, passages: Passages, site: Site) -> float:
@@ -26,6 +30,12 @@ def median_norm_at(model: Model, passages: Passages, site: Site) -> float:
     return median_norm(model.collect(passages, [[]], [lengths])[0][0].numpy())
 
 
-def rounded(median: float, shares: np.ndarray | tuple[float, ...], digits: int) -> list[float]:
+def median_norm_on(task: Task, site: Site) -> float:
+    """Measure a site's median norm on a task's prompts, without their answers."""
+    sample = sample_of(task, with_text=not task.has_answers)
+    return median_norm_at(task.model_config.load(), sample.passages, site)
+
+
+def rounded(median: float, shares: np.ndarray | tuple[float, ...], digits: int = 2) -> list[float]:
     """Multiply a median norm by each share, and round the products to some significant digits."""
     return [float(f"{median * share:.{digits}g}") for share in shares]

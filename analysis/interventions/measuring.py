@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from copy import copy
 from dataclasses import dataclass, replace
 from itertools import compress
 
@@ -16,6 +17,8 @@ from analysis.samples.holding_out import FOLDS
 from analysis.tasks.documents import Documents
 from ingest.activations.positions import Positions
 from ingest.model.config import ModelConfig
+from store import catalog
+from store.work import Shard
 
 
 @dataclass(frozen=True)
@@ -57,15 +60,12 @@ Scored = Sequence[tuple[pl.Series, Sequence[Condition]]]
 def by_conditions(
     rows: pl.DataFrame, scored: Scored
 ) -> Iterator[tuple[pl.DataFrame, list[Condition]]]:
-    """Divide rows by which conditions they may score, and yield each part with those conditions.
-
-    The intact condition always comes first, so that a change is measured within one pass.
-    """
+    """Divide rows by which conditions they may score, and yield each part with those conditions."""
     may = np.array([rows["sequence"].is_in(own.implode()) for own, _ in scored], bool)
     may = may.reshape(len(scored), len(rows)).T
     for pattern in {row.tobytes(): row for row in may}.values():
         conditions = [condition for _, own in compress(scored, pattern) for condition in own]
-        yield rows.filter((may == pattern).all(1)), [INTACT, *conditions]
+        yield rows.filter((may == pattern).all(1)), conditions
 
 
 def by_fold(
@@ -176,13 +176,37 @@ def measure(
     return rows.filter((pl.col("control") != "refit") | (pl.col("draw") != folds))
 
 
-def with_changes(rows: pl.DataFrame, column: str) -> pl.DataFrame:
-    """Compare each edited condition of a frame from `measure` with the intact one.
+def effects_of(
+    config: ModelConfig,
+    documents: Documents,
+    conditions: Sequence[Condition],
+    metrics: Sequence[Metric],
+    keys: Sequence[str] = ("document",),
+) -> pl.DataFrame:
+    """Measure how far each condition moves each metric from the intact model's value.
 
-    The intact condition must come first, and its rows are dropped. In the rows that remain,
-    `column` holds the intact model's value, and a new column `change` holds how far the condition
-    moves it.
+    The arguments are those of `measure`. The intact model runs in the same pass.
+
+    Returns:
+        The rows of `measure` for each metric in turn, with the columns metric, value and change in
+        place of one column for each metric.
     """
-    count = len(rows.filter(condition=INTACT.name))
-    intact = np.tile(rows[column][:count], len(rows) // count - 1)
-    return rows[count:].with_columns(pl.Series(column, intact), change=pl.col(column) - intact)
+    numbered = copy(documents)
+    numbered.rows = documents.rows.with_columns(_row=pl.int_range(pl.len()))
+    rows = measure(config, numbered, [INTACT, *conditions], metrics, [*keys, "_row"])
+    intact, edited = rows[: len(documents.rows)], rows[len(documents.rows) :]
+    return pl.concat(
+        edited.select(
+            *("condition", "control", "draw", *keys),
+            metric=pl.lit(metric.name),
+            value=(values := edited[metric.name].cast(pl.Float64)),
+            change=values - intact[metric.name].gather(edited["_row"]),
+        )
+        for metric in metrics
+    )
+
+
+def write_effects(shard: Shard, rows: pl.DataFrame) -> None:
+    """Store rows in the table `effects`, with nulls in the columns that they lack."""
+    lacking = set(catalog.schema("effects").names) - {"run", *rows.columns}
+    shard.table("effects", rows.with_columns(**dict.fromkeys(lacking)))

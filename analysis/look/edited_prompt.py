@@ -87,7 +87,7 @@ class EditedPrompt:
         rows = np.arange(not self.config.bos and len(self.tokens) > 1, len(self.tokens))
         site = intervention.swept[0].vectors[0][0]
         median = median_norm_at(self.model, Passages.of([self.tokens], (0 * rows, rows)), site)
-        norm = rounded(median, BOTH_WAYS, 2)[-1]
+        norm = rounded(median, BOTH_WAYS)[-1]
         log.info("The added vector has a norm of %g, half this prompt's median there.", norm)
         return intervention.at_norm(norm)
 

@@ -86,6 +86,16 @@ def _name(text: str, kind: str, parts: dict[str, str]) -> Name:
     return Name(text, kind, **parts | numbers)  # type: ignore[arg-type]
 
 
+def has_place(typed: str) -> bool:
+    """Whether a name says where it lies, or needs a depth to complete it.
+
+    >>> has_place("neuron:2.*"), has_place("label:mood@3-8"), has_place("label:mood")
+    (True, True, False)
+    """
+    form = _GRAMMAR.get(typed.partition(":")[0], ("@",))[0]
+    return "@" in typed or (":" in typed and "@" not in form)
+
+
 def is_feature(typed: str, saes: Container[str] = ()) -> bool:
     """Whether a name is that of a set of positions, such as a bigram, and not of a direction."""
     kind = typed.partition(":")[0] if ":" in typed else None

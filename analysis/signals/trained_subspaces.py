@@ -1,7 +1,6 @@
 """Find a subspace that `interchange` stored, by a name such as das:gap.last@3."""
 
 import logging
-from itertools import product
 
 import numpy as np
 import polars as pl
@@ -11,19 +10,9 @@ from analysis.signals.signal import Direction, Signal, Subspace
 from ingest.model.config import ModelConfig
 from store.errors import UserError, unknown
 from store.folder import Folder
-from store.kinds import Correction, Kind
 from store.run import Run
 
 log = logging.getLogger("residb")
-
-SUBSPACES = Kind(
-    "subspaces",
-    (Correction("the probe's and the means' subspaces had no names", lambda s: bool(s["label"])),),
-    latest_by=(),
-    subjects=lambda spec: dict.fromkeys(product(spec["places"], spec["methods"])),
-    overlapping=False,
-    row_keys=("places", "methods", "label", "classes"),
-)
 
 
 class TrainedDirection(Direction):
@@ -44,8 +33,8 @@ def find_subspace(
     store: Folder, corpus: Run | None, config: ModelConfig, name: str, run_id: str | None
 ) -> Signal:
     """That of the named run, or else the corpus's latest, or else that of the only other corpus."""
-    runs = [store.get(run_id)] if run_id else store.current(SUBSPACES.name)
-    runs = [run for run in runs if run.kind == SUBSPACES.name]
+    runs = [store.get(run_id)] if run_id else store.current("subspaces")
+    runs = [run for run in runs if run.kind == "subspaces"]
     axes = {run: run.read("subspace_axes") for run in runs if run.model == config.checkpoint.name}
     is_named = (pl.col("subspace") == name) | (pl.col("feature") == name)
     having = [run for run, own in axes.items() if len(own.filter(is_named))]

@@ -18,8 +18,8 @@ from analysis.interventions.measuring import (
     Condition,
     Scored,
     by_conditions,
-    measure,
-    with_changes,
+    effects_of,
+    write_effects,
 )
 from analysis.interventions.metrics import TOKEN_LOSS
 from analysis.interventions.requests import setting_of
@@ -105,7 +105,7 @@ def ablation(store: Folder, options: AblationOptions) -> Run:
         asked = sequences.select("sequence", start="asked").explode("start")
         at = Positions("--sql", None, asked.with_columns(stop=pl.col("start") + 1))
     groups = [signals] if options.together else [[signal] for signal in signals]
-    ablations = [Ablation(tuple(group), setting, at=at) for group in groups]
+    ablations = [Ablation(tuple(group), setting, has_peers=False, at=at) for group in groups]
     unseen = {own: task.unseen_by(own) for own in dict.fromkeys(e.trainings for e in ablations)}
     training = list_sequences(corpus, "train") if setting == "mean" else None
 
@@ -126,12 +126,12 @@ def ablation(store: Folder, options: AblationOptions) -> Run:
             means = {own: Mean(mean, mean) for own, mean in zip(units, arrays, strict=True)}
         scored, listed = [], []
         for edit in (replace(edit, means=means) for edit in ablations):
-            name = " + ".join(edit.names)
-            turns = edit.turns(options.randoms, options.seed, model_config, edit.signals)
-            randoms = [Condition(name, (own,), "random", n) for n, own in enumerate(turns)]
+            named = Condition(" + ".join(edit.names), (edit,))
+            conditions = named.with_controls(options.randoms, options.seed, model_config)
             part = unseen[edit.trainings]
-            scored.append((part.rows["sequence"], [Condition(name, (edit,)), *randoms]))
-            row = _listed(model_config, turns[0], choice.get("positions"), options.seed)
+            scored.append((part.rows["sequence"], conditions))
+            (control,) = edit.controls(options.randoms, options.seed, model_config)[:1]
+            row = _listed(model_config, control, choice.get("positions"), options.seed)
             listed.append(row | {"in_sample": part.is_in_sample})
         shards = in_shards(sequences, model_config.checkpoint.d_model)
         work.map("ablation", partial(_ablate, corpus, model_config, scored), shards)
@@ -197,22 +197,15 @@ def _ablate(
 ) -> None:
     edited = pl.col("asked") if "asked" in sequences else pl.col("position") > 0
     rows = every_position(corpus, sequences).drop_nulls("next").with_columns(edited=edited)
-    keys = ["sequence", "position", "edited"]
-    losses = [
-        measure(model_config, Tokens.of(corpus, alike), conditions, [TOKEN_LOSS], keys)
+    keys = ["document", "sequence", "position", "edited"]
+    effects = [
+        effects_of(model_config, Tokens.of(corpus, alike), conditions, [TOKEN_LOSS], keys)
         for alike, conditions in by_conditions(rows, scored)
-        if len(conditions) > 1
+        if conditions
     ]
     shard.table("read_sequences", sequences)
-    if not losses:
-        return
-    changes = pl.concat(with_changes(part, "loss") for part in losses).rename(
-        {"condition": "signal"}
-    )
-    own = changes.filter(control="none").select("signal", "sequence", "position", "change")
-    randoms = changes.filter(control="random").rename({"change": "random_change"})
-    on = ["signal", "sequence", "position"]
-    shard.table("ablation_effects", randoms.join(own, on, maintain_order="left"))
+    if effects:
+        write_effects(shard, pl.concat(effects))
 
 
 ABLATION_EXPERIMENT = Experiment(

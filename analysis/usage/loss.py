@@ -8,7 +8,7 @@ import polars as pl
 from analysis.directions.erasers import load_eraser
 from analysis.experiment.declaration import Experiment
 from analysis.interventions.edits import Erasure
-from analysis.interventions.measuring import INTACT, Condition, measure, with_changes
+from analysis.interventions.measuring import Condition, effects_of
 from analysis.interventions.metrics import TOKEN_LOSS
 from analysis.samples.sets import natural_rows, presence
 from analysis.tasks.documents import Tokens
@@ -73,12 +73,13 @@ def _measure(
 
     tokens, results = Tokens.of(erasures.corpus, rows), []
     for site, run in erasures.runs.items():
-        conditions = [INTACT]
+        conditions = []
         for name in names:
             erased = Condition(name, (Erasure.of(name, site, load_eraser(run, name)),))
             conditions += erased.with_controls(options.randoms, options.seed, config)
-        losses = measure(config, tokens, conditions, [TOKEN_LOSS], ["document", "sequence"])
-        changes = with_changes(losses.cast({"loss": float}), "loss").with_columns(
+        effects = effects_of(config, tokens, conditions, [TOKEN_LOSS], ["document", "sequence"])
+        changes = effects.with_columns(
+            loss=pl.col("value") - pl.col("change"),
             own=present.repeat(1 + options.randoms, axis=0).ravel(),
             edit=pl.col("control").replace("none", "erased"),
         )

@@ -10,7 +10,7 @@ from analysis.directions.pair_codes.runs import codes_for
 from analysis.directions.stored import read_directions
 from analysis.experiment.declaration import Experiment
 from analysis.interventions.edits import Addition
-from analysis.interventions.measuring import INTACT, Condition, measure, with_changes
+from analysis.interventions.measuring import Condition, effects_of
 from analysis.interventions.metrics import TOKEN_LOSS
 from analysis.methods.geometry import random_directions
 from analysis.methods.neighbours import unit
@@ -96,13 +96,14 @@ def removed_vectors(codes: Run, windows: pl.DataFrame, seed: int) -> dict[str, n
 def _remove(
     model_config: ModelConfig, codes: Run, seed: int, shard: Shard, windows: pl.DataFrame
 ) -> None:
-    site, conditions = Site.of(codes.spec["site"]), [INTACT]
+    site, conditions = Site.of(codes.spec["site"]), []
     for edit, vectors in removed_vectors(codes, windows, seed).items():
         conditions.append(Condition(edit, (Addition(((site, vectors),), -1, at=LAST),)))
     tokens = Tokens(windows, Passages.of(windows["tokens"].to_list()), windows["next"].to_numpy())
     keys = ["feature", "document", "sequence", "position"]
-    losses = measure(model_config, tokens, conditions, [TOKEN_LOSS], keys)
-    shard.table("pair_removals", with_changes(losses, "loss").rename({"condition": "edit"}))
+    effects = effects_of(model_config, tokens, conditions, [TOKEN_LOSS], keys)
+    loss = pl.col("value") - pl.col("change")
+    shard.table("pair_removals", effects.with_columns(loss=loss, edit="condition"))
 
 
 PAIR_REMOVAL_EXPERIMENT = Experiment(

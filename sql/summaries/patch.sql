@@ -15,8 +15,8 @@ checks AS (
 templates AS (
     SELECT cell, min(effect) AS lowest_template, max(effect) AS highest_template
     FROM (
-        SELECT (run, component, method, coalesce(from_end, -1), coalesce(span, '')) AS cell, avg(effect) AS effect
-        FROM stored.patch_documents JOIN stored.task_clusters USING (run, document)
+        SELECT (run, component, method, coalesce(from_end, -1), coalesce(span, '')) AS cell, avg(change) AS effect
+        FROM stored.effects JOIN stored.task_clusters USING (run, document)
         WHERE template IS DISTINCT FROM "group" AND template NOTNULL GROUP BY cell, template
     ) GROUP BY cell HAVING count(*) > 1
 )

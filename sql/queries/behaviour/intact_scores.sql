@@ -2,8 +2,10 @@
 -- by the intact model, whichever documents later runs took. Where the command's own model has any
 -- scores, those of other models are left out.
 WITH intact AS (
-    SELECT * REPLACE (coalesce(metric, 'margin') AS metric, coalesce(value, margin) AS value)
-    FROM stored.behaviour_scores WHERE condition = 'intact' AND control = 'none'
+    SELECT
+        run, corpus, model, precedence, document, condition, control, draw, answer_logprob,
+        foil_logprob, margin, correct, metric, value
+    FROM stored.effects WHERE condition = 'intact' AND control = 'none'
     QUALIFY model = getvariable('own_model')
         OR NOT coalesce(bool_or(model = getvariable('own_model')) OVER (), false)
 )

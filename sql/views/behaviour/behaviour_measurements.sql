@@ -11,10 +11,7 @@ agreeing AS (
     FROM stored.behaviour_conditions SEMI JOIN alike USING (run)
     QUALIFY definition = arg_max(definition, precedence) OVER (PARTITION BY corpus, model, coalesce(edit, condition), noise)
 ),
-scores AS (
-    SELECT * REPLACE (coalesce(metric, 'margin') AS metric, coalesce(value, margin) AS value)
-    FROM stored.behaviour_scores
-),
+scores AS (FROM stored.effects SEMI JOIN alike USING (run)),
 latest AS (
     SELECT run, condition, control, metric, edit, norm, noise, coalesce(in_sample, false) AS in_sample
     FROM agreeing JOIN (SELECT DISTINCT run, condition, control, metric FROM scores) USING (run, condition)

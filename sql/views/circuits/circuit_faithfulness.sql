@@ -14,7 +14,7 @@
 -- n: The held-out prompts.
 -- reason: Why the figures are null.
 WITH margins AS (
-    FROM stored.circuit_margins SEMI JOIN circuit_runs USING (run) JOIN stored.task_clusters USING (run, document)
+    FROM circuit_margins SEMI JOIN circuit_runs USING (run) JOIN stored.task_clusters USING (run, document)
 ),
 by_draw AS MATERIALIZED (
     SELECT

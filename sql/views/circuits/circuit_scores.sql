@@ -15,7 +15,7 @@ curves AS (
     SELECT
         run, size / max(size) OVER (PARTITION BY run) AS share,
         sum(alone - counterfactual) / nullif(sum(intact - counterfactual), 0) AS faithfulness
-    FROM stored.circuit_margins SEMI JOIN latest USING (run) WHERE control = 'none' GROUP BY run, size
+    FROM circuit_margins SEMI JOIN latest USING (run) WHERE control = 'none' GROUP BY run, size
 ),
 trapezoids AS (
     SELECT

@@ -4,8 +4,9 @@
 -- position: The one that was patched, under --by position; otherwise null.
 -- effect: The change in the metric, or its estimate.
 SELECT
-    d.run, d.corpus, d.model, d.component, d.method, direction, document, sequence, position, d.effect,
-    d.from_end, metric, d.span, receivers, given, noise, blocks
-FROM stored.patch_documents d
+    d.run, d.corpus, d.model, d.component, d.method, direction, document, sequence, position,
+    d.change::FLOAT AS effect,
+    d.from_end, e.metric, d.span, receivers, given, noise, blocks
+FROM stored.effects d
 JOIN patch_effects e ON (e.run, e.component, e.method) = (d.run, d.component, d.method)
     AND e.from_end IS NOT DISTINCT FROM d.from_end AND e.span IS NOT DISTINCT FROM d.span

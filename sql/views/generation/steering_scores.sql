@@ -7,6 +7,6 @@
 -- change, wrong_way: The change in the metric, and whether it goes against the aim.
 -- cluster: The first document of its group. Intervals are over these.
 SELECT
-    run, r.corpus, r.model, direction, metric, control, draw, document, change,
+    run, r.corpus, r.model, direction, r.metric, control, draw, document, change,
     aim * change < 0 AS wrong_way, cluster
-FROM steering_runs r JOIN stored.steering_changes USING (run) JOIN stored.task_clusters USING (run, document)
+FROM steering_runs r JOIN stored.effects USING (run) JOIN stored.task_clusters USING (run, document)

@@ -13,7 +13,7 @@ WITH effects AS MATERIALIZED (
             OVER (PARTITION BY corpus, model, label, span, component, control, metric) AS whole
     FROM interchange_effects WHERE control <> 'arbitrary'
 ),
-draws AS (SELECT run, max(draw) + 1 AS draws FROM stored.interchange_scores GROUP BY run),
+draws AS (SELECT run, max(draw) + 1 AS draws FROM interchange_scores GROUP BY run),
 best AS (
     SELECT
         *, count(*) OVER same AS places, widening_for(places, groups - 1) AS wider,

@@ -15,19 +15,19 @@
 WITH alike AS (
     SELECT run, (SELECT s.spec ->> 'label' FROM stored.manifests s WHERE s.run = subspaces) AS label FROM (
         SELECT *, inputs ->> 'subspaces' AS subspaces, json_extract(spec, ['$.dtype', '$.bos', '$.test', '$.group_by']) AS reading
-        FROM runs WHERE run IN (SELECT run FROM stored.interchange_scores)
+        FROM runs WHERE kind = 'interchange' AND shown
     ) QUALIFY reading = arg_max(reading, precedence) OVER (PARTITION BY corpus, model)
 ),
 latest AS (
     FROM (
-        SELECT DISTINCT run, corpus, model, precedence, label, span, component, method, rank, metric
-        FROM stored.interchange_scores JOIN alike USING (run) WHERE control = 'none'
+        SELECT DISTINCT run, corpus, model, precedence, label, span, component, method, size AS rank, metric
+        FROM stored.effects JOIN alike USING (run) WHERE control = 'none'
     ) QUALIFY is_latest(precedence, corpus, model, label, span, component, method, rank, metric)
 )
 SELECT
-    run, s.corpus, s.model, span, component, depth, place, method, rank, control, draw, metric, document,
+    run, s.corpus, s.model, span, component, depth, place, method, size AS rank, control, draw, metric, document,
     value, change, flipped, is_read, cluster, label
-FROM stored.interchange_scores s
+FROM stored.effects s
 SEMI JOIN latest l ON (l.run, l.span, l.component, l.method, l.metric) = (s.run, s.span, s.component, s.method, s.metric)
 JOIN alike USING (run)
 JOIN stored.task_clusters USING (run, document)

@@ -21,9 +21,14 @@ latest AS (
         arg_max(coalesce(in_sample, false), a.precedence) AS in_sample
     FROM current a JOIN stored.read_sequences USING (run)
     GROUP BY a.corpus, a.model, signal, setting, seed, sequence
+),
+measured AS (
+    SELECT e.* EXCLUDE (value), signal, setting, seed, l.value, in_sample, e.value - change AS loss
+    FROM stored.effects e JOIN latest l ON (l.run, l.signal, l.sequence) = (e.run, e.condition, e.sequence)
 )
 SELECT
-    run, corpus, model, signal, setting, seed, value, sequence, position,
-    coalesce(edited, position > 0) AS edited, loss, change, random_change, precedence,
-    coalesce(draw, 0) AS draw, in_sample
-FROM stored.ablation_effects JOIN latest USING (run, signal, sequence)
+    run, e.corpus, e.model, signal, setting, e.seed, e.value, sequence, position, e.edited,
+    e.loss::FLOAT AS loss, e.change::FLOAT AS change, r.change::FLOAT AS random_change, e.precedence,
+    r.draw, e.in_sample
+FROM (FROM measured WHERE control = 'none') e
+JOIN (FROM measured WHERE control = 'random') r USING (run, signal, setting, sequence, position)

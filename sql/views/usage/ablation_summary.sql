@@ -5,6 +5,7 @@
 -- positions, documents: Those that were scored.
 -- loss: The mean with no edit.
 -- change, low, high: The mean change, with a 95% interval over documents, if there are 3 or more.
+--   For a label's probe, the interval includes the fit.
 -- random_change: That of an equally large edit along a random direction, as a mean over the draws.
 -- draws: How many random edits every position has.
 -- excess, excess_low, excess_high: change less random_change. Its interval includes how much random
@@ -16,6 +17,14 @@ WITH by_draw AS MATERIALIZED (
         sum(random_change) AS random_sum, bool_or(in_sample) AS in_sample
     FROM ablation_draws JOIN sequences USING (corpus, sequence)
     WHERE edited GROUP BY corpus, model, signal, setting, document, subset, seed, ablation_draws.draw
+),
+refits AS (
+    SELECT corpus, model, signal, setting, document, subset, draw, sum(change) AS x, count(*) AS size
+    FROM (
+        SELECT run, condition AS signal, sequence, draw, change FROM stored.effects WHERE control = 'refit' AND edited
+    )
+    JOIN (SELECT DISTINCT run, corpus, model, signal, setting, sequence FROM ablation_draws) USING (run, signal, sequence)
+    JOIN (SELECT corpus, sequence, document, subset FROM sequences) USING (corpus, sequence) GROUP BY ALL
 ),
 grouped AS (
     SELECT * REPLACE ('all' AS subset) FROM by_draw
@@ -36,6 +45,9 @@ terms AS (
     UNION ALL
     SELECT struct_pack(corpus, model, signal, setting, subset), document, 'random', draw, random_sum, size
     FROM grouped
+    UNION ALL
+    SELECT struct_pack(corpus, model, signal, setting, subset := part), document, 'refit', draw, x, size
+    FROM refits, unnest(list_distinct(['all', subset])) t(part)
 ),
 means AS (
     SELECT

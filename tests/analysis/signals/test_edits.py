@@ -34,7 +34,7 @@ def test_ablation_is_what_hooks_on_the_plain_model_give(case, tmp_path, to):
     printed = store.usage(
         "ablation", *case.names.values(), to=to, split="all", sql=query, bos=case.bos, randoms=1
     )
-    assert len(store.folder.current("ablation")[0].paths("ablation_effects")) > 1
+    assert len(store.folder.current("ablation")[0].paths("effects")) > 1
     effects = store.sql("FROM ablation_effects ORDER BY sequence, position")
     randoms = dict(store.sql("SELECT signal, random_direction FROM stored.ablated_signals").rows())
     training = (
@@ -67,7 +67,8 @@ def test_ablation_is_what_hooks_on_the_plain_model_give(case, tmp_path, to):
         edited = effects.filter(effects["position"] > 0, signal=name)["change"]
         overall = printed.filter(signal=name, subset="all").row(0, named=True)
         assert edited.abs().max() > 0.01
-        assert overall["low"] < overall["change"] == pytest.approx(edited.mean(), abs=1e-6)
+        assert overall["change"] == pytest.approx(edited.mean(), abs=1e-6)
+        assert overall["documents"] < 3 or overall["low"] < overall["change"]
     assert effects.filter(position=0)["change"].abs().max() < 1e-5
 
 

@@ -198,7 +198,7 @@ def test_edges_add_up_to_their_nodes_and_all_or_none_give_the_two_runs(make, tmp
     into_mlp = 0 if family in ("neox", "gptj") else heads
     count = sum(3 * heads * n + n + into_mlp for n in before[:3]) + before[3]
     store.circuit(level="edges", sizes=[0, count], method="attribution", randoms=0)
-    ends = store.sql("FROM stored.circuit_margins ORDER BY document")
+    ends = store.sql("FROM circuit_margins ORDER BY document")
     np.testing.assert_allclose(
         ends.filter(size=0)["alone"], ends.filter(size=0)["counterfactual"], atol=1e-3
     )
@@ -224,7 +224,7 @@ def test_one_patched_edge_is_hugging_faces_with_shared_keys(make, tmp_path):
         "FROM circuit_parts WHERE (source, target, input) = ('mlp:0', 'head:2.1', 'key')"
     )
     rows = {row["document"]: row for row in prompts_of(store)}
-    held = set(store.sql("FROM stored.circuit_margins")["document"])
+    held = set(store.sql("FROM circuit_margins")["document"])
     block, estimates = oracle.model.model.layers[2], []
     for row in (row for document, row in rows.items() if document not in held):
         moved = oracle.activations(row["counterfactual"], "mlp:0") - oracle.activations(
@@ -250,13 +250,13 @@ def test_the_held_out_prompts_change_no_rank(make):
     store.circuit(sizes=3)
     ranks, before = (
         store.sql("SELECT source, score, rank FROM circuit_parts ORDER BY rank"),
-        store.sql("FROM stored.circuit_margins"),
+        store.sql("FROM circuit_margins"),
     )
     held = pl.int_range(pl.len()).is_in(before["document"].implode())
     store = make(rows.with_columns(answer=pl.when(held).then(pl.lit(" red")).otherwise("answer")))
     store.circuit(sizes=3)
     assert store.sql("SELECT source, score, rank FROM circuit_parts ORDER BY rank").equals(ranks)
-    assert store.sql("FROM stored.circuit_margins")["intact"].sum() != before["intact"].sum()
+    assert store.sql("FROM circuit_margins")["intact"].sum() != before["intact"].sum()
 
 
 def test_neurons_and_latents_come_with_their_check_and_their_error(make, tiny, caplog):

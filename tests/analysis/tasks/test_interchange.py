@@ -37,7 +37,10 @@ def test_gradients_are_plain_autograds(make, tmp_path, family):
     store = make(rows, folder, text_column=None, counterfactual=None, **TEMPLATES)
     options = InterchangeOptions(at="who,end.last", depths=(0, 1, 2, 3), over=["head:1.1"])
     task, oracle, spans = find_task(store.folder, options), Oracle(folder), spans_of(store)
-    places, model = find_places(store.folder, task, options), task.model_config.load()
+    places, model = (
+        find_places(store.folder, task, options.depths, options.over, options.at),
+        task.model_config.load(),
+    )
     prompts = Prompts(task, task.rows, is_paired=True)
     starts = [torch.randn(2, place.width, generator=torch.manual_seed(0)) for place in places]
     ours = [start.clone().requires_grad_() for start in starts]

@@ -99,7 +99,7 @@ def test_a_circuit_from_a_query_is_scored_on_its_held_out_prompts(make, tmp_path
         query = "FROM circuit_parts WHERE rank <= 6"
         found += claims(edits_of(store.behaviour(keep=query, to="counterfactual", randoms=5)))
     scored = store.sql("SELECT DISTINCT document FROM behaviour_scores WHERE edit NOTNULL")
-    held_out = store.sql("SELECT DISTINCT document FROM stored.circuit_margins")
+    held_out = store.sql("SELECT DISTINCT document FROM circuit_margins")
     assert set(scored["document"]) == set(held_out["document"])
     assert np.mean(found) <= MOST_CLAIMS
 

@@ -1,0 +1,1 @@
+SELECT * RENAME (rank AS size), method || ' ' || place AS condition FROM stored.interchange_scores
