@@ -266,3 +266,96 @@ CREATE MACRO change_within_range(metric, x) AS CASE
     WHEN abs(x) > 1 AND metric IN ('prob', 'accuracy', 'flipped', 'repetition', 'ended') THEN sign(x)
     WHEN abs(x) > 2 AND metric = 'prob-diff' THEN 2 * sign(x)
     ELSE x END;
+
+-- Whether an interval lies wholly on the side of 0 that the sign of `aim` names.
+CREATE MACRO clears_zero(aim, low, high) AS coalesce(aim * low > 0 AND aim * high > 0, false);
+
+-- One control of a claim: its name and value, and the claim's lead over it with a 95% interval.
+CREATE MACRO a_control(name, value, lead, low, high, draws := NULL, is_nothing := false) AS struct_pack(
+    name := name, value := value::DOUBLE, lead := lead::DOUBLE, low := least(low, high)::DOUBLE,
+    high := greatest(low, high)::DOUBLE, draws := draws::BIGINT, is_nothing := is_nothing
+);
+-- The control that changes nothing, and the two controls of an edit.
+CREATE MACRO no_change(name, change, low, high) AS a_control(name, 0, change, low, high, is_nothing := true);
+CREATE MACRO edit_controls(change, low, high, excess, excess_low, excess_high, draws) AS [
+    no_change('no edit', change, low, high),
+    a_control('random edits', change - excess, excess, excess_low, excess_high, draws := draws)
+];
+-- A control that is not paired with the claim, so that their two intervals add in squares.
+CREATE MACRO unpaired_control(name, x, x_low, x_high, y, y_low, y_high) AS a_control(
+    name, y, x - y,
+    x - y - sqrt((x - x_low) ** 2 + (y_high - y) ** 2), x - y + sqrt((x_high - x) ** 2 + (y - y_low) ** 2)
+);
+
+-- The words for a number, a change, a metric, a control, a site, a part and an item of --at.
+CREATE MACRO number_words(x) AS CASE WHEN abs(x) < 1e-6 THEN '0.00' WHEN abs(x) < 0.095 THEN format('{:.2g}', x) ELSE format('{:.2f}', x) END;
+CREATE MACRO change_words(change) AS if(change < 0, 'lowers', 'raises');
+CREATE MACRO metric_words(metric) AS CASE metric
+    WHEN 'kl' THEN 'KL divergence' WHEN 'logprob' THEN 'log-probability' WHEN 'prob' THEN 'probability'
+    WHEN 'prob-diff' THEN 'difference in probability' WHEN 'flipped' THEN 'share of flipped answers'
+    WHEN 'f1' THEN 'F1' WHEN 'r2' THEN 'R²' ELSE metric END;
+CREATE MACRO control_words(control) AS CASE control
+    WHEN 'baseline' THEN 'the best constant guess' WHEN 'shuffled' THEN 'shuffled labels'
+    WHEN 'tokens' THEN 'the tokens alone' WHEN 'token' THEN 'the token alone'
+    WHEN 'random-weights' THEN 'an untrained model' WHEN 'trigram-counts' THEN 'trigram counts'
+    WHEN 'additive' THEN 'an additive code of the two tokens' WHEN 'depth-0' THEN 'the embedding alone'
+    ELSE control END;
+CREATE MACRO site_name(site, depth) AS if(site LIKE '%hook_resid_p%', depth::VARCHAR, site);
+CREATE MACRO site_words(site, depth) AS if(site LIKE '%hook_resid_p%', 'depth ' || depth, site);
+CREATE MACRO part_words(part) AS part
+    .regexp_replace('^(head|neuron):([0-9]+[.][0-9]+)$', '\1 \2')
+    .regexp_replace('^mlp:([0-9]+)$', 'the MLP of block \1')
+    .regexp_replace('^attention:([0-9]+)$', 'the attention of block \1')
+    .regexp_replace('^residual:([0-9]+)$', 'the residual at depth \1');
+CREATE MACRO span_words(span) AS CASE span
+    WHEN 'last' THEN 'the last token' WHEN 'changed' THEN 'the tokens that the counterfactual changes'
+    WHEN 'changed.last' THEN 'the last token that the counterfactual changes'
+    ELSE regexp_replace(span, '^([^,. ]+)[.](first|last)$', 'the \2 token of \1') END;
+
+-- The one rule for verdicts. A row of the relation `asserts` that its `value` of a `quantity` lies
+-- beyond each of its `controls`, on the side that `aim` names. Each lead's interval is widened for
+-- the number of `choices` that the row is one of, and the claim is shown if all then clear 0.
+-- Of the rows that share a `claim`, as the depths of one label do, the one with the most `merit`
+-- stands for all, and one that is shown comes first. `turn` orders the claims of a question, and
+-- `units` says what its `groups` are.
+CREATE MACRO verdicts(relation) AS TABLE
+WITH _controls AS (
+    SELECT * EXCLUDE (controls), unnest(if(len(controls) > 0, controls, [NULL])) AS c FROM query_table(relation)
+),
+_widening AS (
+    SELECT *, widening_for(choices, df) AS wider
+    FROM (SELECT * REPLACE (coalesce(choices, 1) AS choices), least(groups, c.draws) - 1 AS df FROM _controls)
+),
+_leads AS (
+    SELECT *, clears_zero(aim, low, high) AS is_clear FROM (
+        SELECT *, c.lead AS lead, c.lead - wider * (c.lead - c.low) AS low, c.lead + wider * (c.high - c.lead) AS high
+        FROM _widening
+    )
+),
+-- The strongest control decides, unless the claim beats it and fails against another.
+_decided AS (
+    SELECT
+        *, if(lead ISNULL, NULL, c.name) AS control,
+        CASE WHEN is_clear THEN 'shown' WHEN low ISNULL OR groups < 10 OR c.draws < 3 THEN 'too few'
+            ELSE 'not shown' END AS verdict
+    FROM _leads
+    QUALIFY 1 = row_number() OVER (
+        PARTITION BY question, corpus, model, run, claim, subject, quantity
+        ORDER BY is_clear, c.is_nothing, aim * lead NULLS FIRST, c.name
+    )
+)
+SELECT
+    question, corpus, model, run, subject, quantity, value, control, c.value AS control_value, lead, low, high,
+    groups, verdict,
+    CASE WHEN verdict = 'shown' THEN 'Shown' WHEN verdict = 'not shown' THEN 'Not shown'
+        WHEN groups < 10 AND (control NOTNULL OR groups < 3) THEN 'Too few ' || coalesce(units, 'groups') || ' to show'
+        ELSE 'Too few controls to show' END
+    || ' that ' || asserts || '. The ' || quantity
+    || coalesce(' is ' || number_words(value), ' could not be measured')
+    || coalesce(', against ' || number_words(c.value) || ' for ' || control, '') || '.' AS sentence,
+    chart, coalesce(turn, 0) AS turn, coalesce(merit, aim * value) AS merit
+FROM _decided
+QUALIFY 1 = row_number() OVER (
+    PARTITION BY question, corpus, model, coalesce(claim, concat_ws(' ', run, subject, quantity))
+    ORDER BY is_clear DESC, coalesce(_decided.merit, aim * value) DESC, subject
+);

@@ -10,6 +10,14 @@ CREATE TABLE manifests (
     correction VARCHAR
 );
 
+-- Not on disk: what the queries of sql/claims give the macro `verdicts`, which explains the columns.
+CREATE TABLE claims (
+    question VARCHAR, chart VARCHAR, claim VARCHAR, subject VARCHAR, asserts VARCHAR,
+    quantity VARCHAR, value DOUBLE, aim DOUBLE, merit DOUBLE, turn INTEGER, choices BIGINT,
+    groups BIGINT, units VARCHAR,
+    controls STRUCT(name VARCHAR, value DOUBLE, lead DOUBLE, low DOUBLE, high DOUBLE, draws BIGINT, is_nothing BOOLEAN)[]
+);
+
 -- ingest
 CREATE TABLE sequences (
     sequence BIGINT, document BIGINT, start INTEGER, source VARCHAR, subset VARCHAR,

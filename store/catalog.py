@@ -44,9 +44,9 @@ def text(name: str) -> str:
     return (_files(folder)[stem] if folder else _FOLDER / f"{stem}.sql").read_text(encoding="utf-8")
 
 
-def older_effects() -> dict[str, str]:
-    """The queries that read the tables of earlier releases as rows of `effects`, by table."""
-    return {table: text(f"older/{table}") for table in _files("older")}
+def queries_in(folder: str) -> dict[str, str]:
+    """Read the SELECTs of a folder such as `claims`, by the names of their files."""
+    return {name: without_comments(text(f"{folder}/{name}")) for name in _files(folder)}
 
 
 def summary(kind: str) -> str:
@@ -110,11 +110,15 @@ def views() -> dict[str, View]:
     return {name: _view(name, text(f"views/{name}"), path.parent.name) for name, path in files}
 
 
-@cache
 def dependencies(view: str) -> list[str]:
-    """What a view reads and calls, without its column names, which may be other views' names."""
+    return named_by(views()[view].sql, view)
+
+
+@cache
+def named_by(select: str, view: str) -> list[str]:
+    """What a SELECT reads and calls, without its column names, which may be other views' names."""
     with _scratch().cursor() as connection:
-        query = connection.execute("SELECT json_serialize_sql(?::VARCHAR)", [views()[view].sql])
+        query = connection.execute("SELECT json_serialize_sql(?::VARCHAR)", [select])
         tree = json.loads(query.fetchall()[0][0])
     if tree["error"]:
         raise ValueError(f"The view {view} is no SELECT: {tree['error_message']}")

@@ -41,6 +41,8 @@ class Database:
         self.connection = connection
         self.may_be_altered = False
         """Whether a user's statement other than a SELECT has run."""
+        self.is_lazy = False
+        """Whether views are set up that no query may ever read, so that none is computed yet."""
         self._shown, self._files = shown, dict[str, list[tuple[Run, str]]]()
         """By the folder in its run that a file lies in."""
         for run in shown:
@@ -106,6 +108,7 @@ class Database:
                 self._stored(name)
         named = set(re.findall(r"\w+", STORED.sub("", query.lower())))
         if named & _LISTS_THE_CATALOG:
+            self.is_lazy = True
             named |= catalog.views().keys() | self.own_tables.keys()
         for name in self._new(sorted(named & self.own_tables.keys() - catalog.views().keys())):
             path = duckdb.ConstantExpression(
@@ -114,7 +117,7 @@ class Database:
             scan = f"FROM read_parquet({path}, hive_partitioning = false)"
             self.connection.execute(f'CREATE VIEW "{name}" AS {scan}')
         for name in self._new(sorted(named & catalog.macros().keys())):
-            self.prepare(catalog.macros()[name])
+            self.prepare(re.sub(r"'[^']*'", "", catalog.macros()[name]))  # its texts name nothing
             self.connection.execute(catalog.macros()[name])
         for name in self._new(sorted(named & catalog.views().keys())):
             self.prepare(" ".join(catalog.dependencies(name)))
@@ -148,11 +151,29 @@ class Database:
             "SELECT t.*, m.corpus, m.model, m.precedence "
             f"FROM ({' UNION ALL BY NAME '.join(parts)}) t JOIN stored.manifests m USING (run)"
         )
-        for older, query in catalog.older_effects().items() if table == "effects" else ():
-            if older in self._files:
-                self.prepare(query)
-                rows += f" UNION ALL BY NAME ({query})"
+        further = {"effects": self._older_effects, "claims": self._claims}.get(table, list)()
+        rows = " UNION ALL BY NAME ".join([rows, *further])
         self.connection.execute(f"CREATE VIEW stored.{table} AS {rows}")
+
+    def _older_effects(self) -> list[str]:
+        """Set up the queries that read the tables of earlier releases as rows of `effects`."""
+        older = catalog.queries_in("older")
+        queries = [query for table, query in older.items() if table in self._files]
+        self.prepare(" ".join(queries))
+        return [f"({query})" for query in queries]
+
+    def _claims(self) -> list[str]:
+        """Work out the claims of each kind of run that is shown.
+
+        DuckDB would take longer to plan them all as one query than to run them one by one.
+        """
+        kinds, queries = {run.kind for run in self._shown}, catalog.queries_in("claims")
+        relation = "VIEW" if self.is_lazy else "TABLE"
+        self.connection.execute("CREATE SCHEMA claims")
+        for kind in (present := sorted(kinds & queries.keys())):
+            self.prepare(" ".join(catalog.named_by(queries[kind], kind)))
+            self.connection.execute(f"CREATE {relation} claims.{kind} AS {queries[kind]}")
+        return [f"FROM claims.{kind}" for kind in present]
 
     def _parquet(self, table: str, files: list[tuple[Run, str]]) -> str:
         """Many small files are read once, since each query would open them all several times."""
@@ -234,6 +255,7 @@ def attach(store: Folder, connection: duckdb.DuckDBPyConnection) -> duckdb.DuckD
     try:
         database = Database(connection, store.runs(), store.current())
         database.set(SETTINGS)
+        database.is_lazy = True
         database.prepare(" ".join([*catalog.views(), *catalog.macros(), *database.own_tables]))
     finally:
         connection.execute(f"USE {own}")

@@ -19,6 +19,7 @@ def describe_view(store: Folder, options: DescribeOptions) -> pl.DataFrame:
         raise unknown("view", name, catalog.views())
     view, meanings = catalog.views()[name], catalog.meanings(name)
     with connect(store) as database:
+        database.is_lazy = True
         relation = database.sql(f"FROM {name}")
         pairs = zip(relation.columns, relation.types, strict=True)
     rows = [(column, str(kind), column in view.key, meanings.get(column)) for column, kind in pairs]

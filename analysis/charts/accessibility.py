@@ -53,24 +53,6 @@ def _curves(base: alt.Chart, score: str, color: alt.Color) -> Any:
         JOIN (SELECT DISTINCT corpus, model, control FROM probe_summary) USING (corpus, model)
         LEFT JOIN probe_summary
             USING (corpus, model, kind, context, negatives, site, depth, control)""",
-    answer="""SELECT own.*, other.f1 AS additive, CASE
-            WHEN own.f1 >= 0.9 THEN 'Linear probes read these features well'
-            WHEN own.f1 >= 0.5 THEN 'Linear probes read these features in part'
-            ELSE 'Linear probes hardly read these features' END AS verdict,
-            CASE WHEN additive >= own.f1 OR other.high >= own.low
-                    THEN 'So a high score cannot tell whether the model has a feature for the '
-                        || 'pair itself. Pair codes test that'
-                WHEN own.low > other.high THEN 'The model does better' END AS caution
-        FROM probe_summary own LEFT JOIN (FROM probe_summary WHERE control = 'additive') other
-            USING (corpus, model, kind, site, context, negatives)
-        WHERE own.control = 'none'
-        ORDER BY additive IS NULL, own.depth, corpus, model, kind, negatives""",
-    says="{verdict}: over {n} of them, the mean F1 is {f1:.2f}"
-    "[[ (95% interval {low:.2f} to {high:.2f})]].[[ "
-    "The additive control, a random vector for each of the two tokens, reaches {additive:.2f}.]]"
-    "[[ {caution}.]]",
-    is_finding=True,
-    gist="{verdict}, with a mean F1 of {f1:.2f}.",
 )
 def probe_depth(base: alt.Chart) -> Any:
     """How well can the bigrams, or other features, be read from the model?"""
@@ -97,14 +79,13 @@ def probe_depth(base: alt.Chart) -> Any:
     panels=("corpus", "model", "kind", "context", "metric"),
     query=f"""SELECT *, {PLACE}, {MARKS}
         FROM rank_performance WHERE control = 'none' {CURVE} {THINNED}""",
-    answer="""SELECT *, counted <= d AS unanswered, CASE
-            WHEN unanswered THEN format('{:,} features cannot answer a question about {:,} '
-                || 'dimensions; probe more than that', counted, d)
-            WHEN d_prime > d THEN 'Yes' ELSE 'No' END AS verdict
+    answer="""SELECT *, counted <= d AS unanswered,
+            if(unanswered, format('{:,} features cannot answer a question about {:,} dimensions',
+                counted, d), NULL) AS caution
         FROM superposition WHERE metric = 'f1' AND threshold = 0.9 AND control = 'none'
         ORDER BY corpus, model, site, context, negatives""",
-    says="{verdict}. Of {counted} features, {d_prime} reach an F1 of 0.9 in {d} dimensions.[[ "
-    "The F1 at rank d + 1 is {score_at_d_plus_1:.3f}, and d′/d is {ratio:.2f}.]]",
+    says="Of {counted} features, {d_prime} reach an F1 of 0.9 in {d} dimensions.[[ {caution}.]]"
+    "[[ The F1 at rank d + 1 is {score_at_d_plus_1:.3f}, and d′/d is {ratio:.2f}.]]",
 )
 def rank_performance(base: alt.Chart) -> Any:
     """Are more bigrams read out than the residual stream has dimensions?"""
@@ -119,13 +100,12 @@ def rank_performance(base: alt.Chart) -> Any:
             FROM rank_performance WHERE metric = 'f1'
             QUALIFY bool_or(control <> 'none') OVER (PARTITION BY corpus, model, site, context)
         ) {CURVE} {THINNED}""",
-    answer="""SELECT c.*, m.d_prime AS in_model,
-            if(c.d_prime >= in_model, 'does as well as the model', 'does worse') AS verdict
+    answer="""SELECT c.*, m.d_prime AS in_model
         FROM superposition c JOIN superposition m
             USING (corpus, model, site, context, negatives, kind, metric, threshold)
         WHERE metric = 'f1' AND threshold = 0.9 AND c.control <> 'none' AND m.control = 'none'
         ORDER BY ALL""",
-    says="The {control} control {verdict}: {d_prime} of {counted} features reach an F1 of 0.9, "
+    says="With the {control} control, {d_prime} of {counted} features reach an F1 of 0.9, "
     "against {in_model} in the model.",
 )
 def controls(base: alt.Chart) -> Any:
@@ -164,7 +144,7 @@ def superposition(base: alt.Chart) -> Any:
     answer="""SELECT DISTINCT corpus, model, site, context, negatives, kind, spearman, p_value, n,
             mixed
         FROM score_by_frequency ORDER BY ALL""",
-    says="F1 {follows} how often a feature occurs ({evidence}).",
+    says="F1 and how often a feature occurs have {correlation}.",
 )
 def score_frequency(base: alt.Chart) -> Any:
     """Are frequent features read out better?"""

@@ -16,21 +16,12 @@ NAMED = """SELECT * REPLACE (
     CASE control WHEN 'none' THEN 'the model' WHEN 'random' THEN 'random edits'
         ELSE control END AS reader,
     CASE condition WHEN 'intact' THEN 0 WHEN 'counterfactual' THEN 1 ELSE 2 END AS turn,
-    if(metric IN ('margin', 'logprob', 'kl', 'loss'), ' nats', '') AS units,
-    'Mean ' || metric || if(units = '', '', ' (nats)') AS x_title
+    'Mean ' || metric || if(metric IN ('margin', 'logprob', 'kl', 'loss'), ' (nats)', '')
+        AS x_title,
+    CASE WHEN control = 'none' THEN format(
+        if(turn = 1, 'the original answer wins in {:.0f}%', '{:.0f}% right'), 100 * accuracy
+    ) END AS note
     FROM behaviour_summary"""
-VERDICT = """CASE WHEN in_sample THEN 'There is no verdict, since these prompts chose the edit'
-    WHEN excess IS NULL THEN 'No random edit was run beside it'
-    WHEN change_low IS NULL THEN 'There are too few prompts to judge by'
-    WHEN excess_low IS NULL THEN 'There are too few different random edits to judge by'
-    WHEN change_high < 0 AND excess_high < 0
-        THEN 'The edit lowers the ' || metric || ', and stands out among random edits'
-    WHEN change_low > 0 AND excess_low > 0
-        THEN 'The edit raises the ' || metric || ', and stands out among random edits'
-    ELSE 'The edit does not stand out among random edits' END"""
-DOES_THE_TASK = """CASE WHEN metric <> 'margin' OR low ISNULL THEN 'Intact'
-    WHEN low > 0 THEN 'The model does the task' WHEN high < 0 THEN 'The model prefers the foil'
-    ELSE 'The model does not clearly do the task' END"""
 BY_BLOCK = "regexp_matches(condition, '^knock out attention:[0-9]+ from')"
 
 
@@ -40,20 +31,11 @@ BY_BLOCK = "regexp_matches(condition, '^knock out attention:[0-9]+ from')"
     panels=("corpus", "model", "metric"),
     apart=("metric",),
     query=f"FROM ({NAMED}) WHERE norm ISNULL AND NOT {BY_BLOCK} ORDER BY turn, condition",
-    answer=f"""SELECT *, change - excess AS random_change, metric AS measure,
-            CASE turn WHEN 2 THEN {VERDICT} WHEN 1 THEN 'On the counterfactuals'
-                ELSE {DOES_THE_TASK} END AS verdict,
-            if(turn = 1, NULL, accuracy) AS share_right,
-            if(turn = 0 AND metric = 'margin' AND low NOTNULL, accuracy, NULL) AS intact_right,
-            if(turn = 2, condition, NULL) AS edit_made, if(turn = 2, change, NULL) AS moved
-        FROM ({NAMED}) WHERE control = 'none' AND norm ISNULL AND NOT {BY_BLOCK}
-        ORDER BY corpus, model, metric <> 'margin', metric, turn = 1, turn DESC, abs(change) DESC,
-            condition""",
-    says="{verdict}[[ ({edit_made})]]: the {measure} is {value:.2f}{units} ([[95% interval "
-    "{low:.2f} to {high:.2f}, ]]n = {n}).[[ That is a change of {moved:.2f}, against "
-    "{random_change:.2f} for random edits.]][[ It is right on {share_right:.0%} of the prompts.]]",
-    is_finding=True,
-    gist="{verdict}: it is right on {intact_right:.0%} of the prompts.",
+    answer=f"""SELECT corpus, model, metric, metric_words(metric) AS words, value, n,
+            if(turn = 0, 'With no edit', 'On the counterfactuals') AS run_on
+        FROM ({NAMED}) WHERE control = 'none' AND turn < 2 AND (metric, turn) <> ('kl', 0)
+        ORDER BY corpus, model, metric <> 'margin', metric, turn""",
+    says="{run_on}, the mean {words} is {value:.2f} (n = {n}).",
 )
 def behaviour(base: alt.Chart) -> Any:
     """Does the model do the task, and does an edit change that?"""
@@ -66,12 +48,8 @@ def behaviour(base: alt.Chart) -> Any:
     spread = placed.mark_rule(strokeWidth=2).encode(alt.X("low:Q"), alt.X2("high:Q"))
     zero = base.mark_rule(color=GREY).encode(x=alt.datum(0))
     dots = placed.mark_circle(size=60, opacity=1).encode(alt.X("value:Q"))
-    right = (
-        placed.transform_filter("isValid(datum.accuracy) && datum.control == 'none'")
-        .transform_calculate(words="format(datum.accuracy, '.0%') + ' right'")
-        .mark_text(dy=-9, fontSize=10)
-        .encode(alt.X("value:Q"), text="words:N")
-    )
+    right = placed.transform_filter("isValid(datum.note)").mark_text(dy=-9, fontSize=10)
+    right = right.encode(alt.X("value:Q"), text="note:N")
     return spread + dots + right + zero
 
 
@@ -91,12 +69,6 @@ def _changes_along(base: alt.Chart, x: alt.X) -> Any:
     panels=("corpus", "model", "edit", "metric"),
     apart=("metric",),
     query=f"FROM ({CHANGES}) WHERE norm NOTNULL",
-    answer=f"""SELECT corpus, model, edit, metric, norm AS length, change, change_low, change_high,
-            n, units, change - excess AS random_change, {VERDICT} AS verdict
-        FROM ({NAMED}) WHERE control = 'none' AND norm NOTNULL
-        ORDER BY corpus, model, edit, metric, norm""",
-    says="{verdict}: at a norm of {length:g} it changes by {change:.2f}{units} ([[95% interval "
-    "{change_low:.2f} to {change_high:.2f}, ]]n = {n})[[, against {random_change:.2f}]].",
 )
 def behaviour_norm(base: alt.Chart) -> Any:
     """How does the model follow the length of an added direction?"""
@@ -114,12 +86,6 @@ KNOCKOUTS = f"""SELECT *, regexp_extract(condition, '[0-9]+')::INTEGER AS block,
     panels=("corpus", "model", "barred", "metric"),
     apart=("metric",),
     query=KNOCKOUTS,
-    answer=f"""SELECT *, change - excess AS random_change FROM ({KNOCKOUTS}) WHERE control = 'none'
-        QUALIFY 1 = row_number() OVER (PARTITION BY corpus, model, barred, metric
-            ORDER BY abs(change) DESC, block)
-        ORDER BY corpus, model, barred, metric""",
-    says="The largest change is {change:.2f}{units}, in block {block} (n = {n}).[[ Barring as many "
-    "other positions there gives {random_change:.2f}.]]",
 )
 def knockout_blocks(base: alt.Chart) -> Any:
     """In which block does the model need to attend to these positions?"""

@@ -10,11 +10,8 @@ from analysis.experiment.figure import figure
 
 KEYS = "corpus, model, level, metric"
 MOST_DRAWN = {"nodes": 40, "edges": 60}
-NAMED_CIRCUIT = f"""FROM (
-        SELECT *, max(faithfulness) FILTER (control = 'random')
-            OVER (PARTITION BY {KEYS}, size) AS random
-        FROM circuit_faithfulness WHERE size > 0 QUALIFY control = 'none'
-    ) QUALIFY 1 = row_number()
+NAMED_CIRCUIT = f"""FROM circuit_faithfulness WHERE size > 0 AND control = 'none'
+    QUALIFY 1 = row_number()
         OVER (PARTITION BY {KEYS} ORDER BY least(faithfulness, 0.8) DESC, size)"""
 """The smallest circuit that does 80% of the task, or else the best."""
 
@@ -30,18 +27,6 @@ NAMED_CIRCUIT = f"""FROM (
             unnest([faithfulness, "left"]) AS value,
             unnest([low, NULL]) AS low, unnest([high, NULL]) AS high
         FROM circuit_faithfulness WHERE size > 0 AND faithfulness NOTNULL""",
-    answer=f"""SELECT *, level AS parts, if(faithfulness >= 0.8,
-            'Of the sizes that were tried, the smallest that does 80% of the task',
-            'No size that was tried does 80% of the task. The best') AS lead,
-            CASE WHEN "left" < 0.005 THEN 'nothing' END AS nothing,
-            if(nothing ISNULL, "left", NULL) AS rest
-        FROM ({NAMED_CIRCUIT}) ORDER BY {KEYS}""",
-    says="{lead} has {size} {parts}. Its faithfulness on held-out prompts is {faithfulness:.2f} "
-    "([[95% interval {low:.2f} to {high:.2f}, ]]n = {n})[[, against {random:.2f} for the mean of "
-    "{draws} random circuits]].[[ Without it, {rest:.2f} of the task is left.]][[ Without it, "
-    "{nothing} of the task is left.]]",
-    is_finding=True,
-    gist="A circuit of {size} {parts} does {faithfulness:.0%} of the task by itself.",
 )
 def circuit_faithfulness(base: alt.Chart) -> Any:
     """How few parts are enough to do the task?"""
@@ -77,7 +62,8 @@ DRAWN = f"""SELECT *, count(*) OVER (PARTITION BY {KEYS}) AS drawn,
             string_agg(replace(component, '->', ' → '), ', ' ORDER BY rank)
                 FILTER (rank <= if(level = 'nodes', 12, 3)) AS strongest
         FROM ({DRAWN}) GROUP BY ALL ORDER BY ALL""",
-    says="By their estimated effects, the first {parts} are {strongest}.",
+    says="By their estimated effects, the first {parts} are {strongest}. A number in brackets is "
+    "the estimated change in the metric if that part alone is patched.",
 )
 def circuit_graph(base: alt.Chart) -> Any:
     """Where do the circuit's parts lie?"""

@@ -50,7 +50,7 @@ def rank_frequency(base: alt.Chart) -> Any:
         QUALIFY row_number() OVER (PARTITION BY corpus, x.model, other, measure ORDER BY x.rank)
             <= 2000""",
     answer="FROM advantage_agreement ORDER BY ALL",
-    says="The model's {measure} advantage {follows} that from {other} ({evidence}).",
+    says="The model's {measure} advantage and that from {other} have {correlation}.",
 )
 def advantage(base: alt.Chart) -> Any:
     """Do the model and the counts agree on which bigrams tell most of the next token?"""

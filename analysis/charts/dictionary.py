@@ -54,19 +54,6 @@ _MEANS = f"""WITH covered AS (
     query=f"""{_MEANS}
         SELECT s.*, low, high FROM ({AGAINST_L0}) s
         LEFT JOIN means USING ({", ".join(TRIAL)}, kind, dictionary)""",
-    answer=f"""{_MEANS},
-        baselines AS (
-            SELECT {", ".join(TRIAL)},
-                string_agg(format('{{}} {{:.3f}}', kind, mean), ', ' ORDER BY mean DESC)
-                    AS baselines
-            FROM means WHERE kind <> 'sae' GROUP BY ALL
-        )
-        SELECT * EXCLUDE (dictionary) FROM means LEFT JOIN baselines USING ({", ".join(TRIAL)})
-        WHERE kind = 'sae' ORDER BY ALL""",
-    says="Over {n} features, the SAE that is best on validation documents has a coverage of "
-    "{mean:.3f}[[ (95% interval {low:.3f} to {high:.3f})]].[[ The baselines: {baselines}.]]",
-    is_finding=True,
-    gist="On average, a feature's best latent detects it with an F1 of {mean:.2f}.",
 )
 def coverage(base: alt.Chart) -> Any:
     """Does an SAE have one latent for each known feature?"""
@@ -147,7 +134,7 @@ def _by_tenth(base: alt.Chart, title: str, scale: alt.Scale) -> Any:
     query=_in_tenths("count"),
     answer="""FROM coverage_correlations WHERE against = 'count' AND measure = 'f1'
         ORDER BY ALL""",
-    says="For {dictionary}, F1 {follows} how often a bigram occurs ({evidence}).",
+    says="For {dictionary}, F1 and how often a bigram occurs have {correlation}.",
 )
 def coverage_frequency(base: alt.Chart) -> Any:
     """Do SAEs find frequent bigrams first?"""
@@ -161,7 +148,7 @@ def coverage_frequency(base: alt.Chart) -> Any:
     query=_in_tenths("unweighted"),
     answer="""FROM coverage_correlations WHERE against = 'unweighted' AND measure = 'f1'
         ORDER BY ALL""",
-    says="For {dictionary}, F1 {follows} advantage ({evidence}).",
+    says="For {dictionary}, F1 and advantage have {correlation}.",
 )
 def coverage_advantage(base: alt.Chart) -> Any:
     """Do SAEs find high-advantage bigrams first?"""

@@ -9,7 +9,7 @@ import altair as alt
 import polars as pl
 
 from analysis.charts.circuits import circuit_graph
-from analysis.charts.data import chart_data
+from analysis.charts.data import chart_data, escape_js_builtin
 from analysis.charts.export import save
 from analysis.charts.heads import attention_on_text
 from analysis.charts.layered import as_dot
@@ -23,7 +23,7 @@ from ingest.model.checkpoint import canonical
 from store.database import Database, connect
 from store.discovery import declared_in
 from store.errors import UserError, unknown
-from store.escaping import for_people
+from store.escaping import for_people, printable
 from store.export import write_file
 from store.folder import Folder
 from store.queries import select
@@ -85,6 +85,8 @@ def chart(store: Folder, options: ChartOptions) -> alt.TopLevelMixin | pl.DataFr
         write_file(Path(options.out).expanduser(), as_dot(rows).encode())
         return draw(store, options)
     drawn = draw(store, options)
+    if options.title is not None:
+        drawn = drawn.properties(title=escape_js_builtin(printable(options.title)))
     if options.out:
         save(drawn, Path(options.out).expanduser())
     return drawn

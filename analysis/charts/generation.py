@@ -22,23 +22,6 @@ WRITTEN = """SELECT *, if(control = 'none', 'the model', 'random edits') AS read
     panels=("corpus", "model", "measure"),
     apart=("measure",),
     query=f"{WRITTEN} ORDER BY turn, edit, norm",
-    answer=f"""SELECT * EXCLUDE (norm), if(turn = 0, NULL, change) AS moved,
-            change - excess AS random_change,
-            CASE WHEN turn = 0 THEN 'Intact'
-                WHEN change_low ISNULL THEN 'There are too few prompts'
-                WHEN change_low * change_high <= 0 THEN 'The texts do not clearly change'
-                WHEN excess_low ISNULL THEN 'The texts change'
-                WHEN excess_low * excess_high > 0 AND excess * change > 0
-                    THEN 'The texts change, and the edit stands out among random edits'
-                ELSE 'The texts change, but as under random edits' END AS verdict,
-            if(turn = 0, NULL, condition) AS edit_made
-        FROM ({WRITTEN}) WHERE control = 'none'
-        ORDER BY corpus, model, metric <> 'score', metric, turn DESC, abs(change) DESC,
-            condition""",
-    says="{verdict}[[ ({edit_made})]]: the mean {measure} is {value:.2f} ([[95% interval {low:.2f} "
-    "to {high:.2f}, ]]n = {n}).[[ That is a change of {moved:.2f}.]][[ Random edits change it by "
-    "{random_change:.2f}.]]",
-    is_finding=True,
     texts="""SELECT own.condition AS Condition,
             if(len(prompt) > 90, '…', '') || right(prompt, 90) AS Prompt,
             intact.text AS "Intact, it goes on", own.text AS "Under the condition"
@@ -71,16 +54,6 @@ SWEEP = ("corpus", "model", "direction", "metric")
     panels=SWEEP,
     apart=("metric",),
     query="SELECT *, greatest(kl, 1e-5) AS cost, norm > 0 AS is_added FROM steering_sweep",
-    answer="""SELECT * RENAME (depth AS chosen_depth, norm AS length), metric AS measure,
-            CASE WHEN norm ISNULL THEN 'No depth and norm keeps within the budget'
-                WHEN stands_out THEN 'The direction steers, and stands out among random ones'
-                ELSE 'The direction does not stand out among random ones' END AS verdict
-        FROM steering_choice WHERE control = 'none' ORDER BY corpus, model, direction, metric""",
-    says="{verdict}.[[ At depth {chosen_depth} and a norm of {length:g}, it changes the {measure} "
-    "of other prompts by {change:.2f} (n = {n}), and {wrong_way:.0%} of them move the wrong way. "
-    "That costs a KL of {kl:.3f} on neutral text.]] The budget is {max_kl:g}.",
-    is_finding=True,
-    gist="{verdict}.[[ The best setting is a norm of {length:g} at depth {chosen_depth}.]]",
 )
 def steering_frontier(base: alt.Chart) -> Any:
     """What does steering gain at each depth, and what does it cost?"""

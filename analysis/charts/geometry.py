@@ -58,7 +58,7 @@ def _scatter(base: alt.Chart, x: alt.X) -> Any:
     query=f"""FROM dimensionality WHERE rank IS NOT NULL {SOME}""",
     answer="""FROM dimensionality_correlations
         WHERE estimate = 'normalised' AND against = 'count' ORDER BY ALL""",
-    says="Dimensionality {follows} how often a bigram occurs ({evidence}).",
+    says="Dimensionality and how often a bigram occurs have {correlation}.",
 )
 def dimensionality_rank(base: alt.Chart) -> Any:
     """Do frequent bigrams get more of a dimension to themselves?"""
@@ -73,7 +73,7 @@ def dimensionality_rank(base: alt.Chart) -> Any:
         ON a_norm AS "first token", b_norm AS "second token" INTO NAME token VALUE norm""",
     answer=f"""FROM ({CORRELATIONS})
         WHERE estimate = 'normalised' AND code LIKE '%norm' ORDER BY ALL""",
-    says="Dimensionality {follows} {against} ({evidence}).",
+    says="Dimensionality and {against} have {correlation}.",
 )
 def dimensionality_norm(base: alt.Chart) -> Any:
     """Does dimensionality follow the norm of a token's embedding?"""
@@ -92,7 +92,7 @@ def dimensionality_norm(base: alt.Chart) -> Any:
         )""",
     answer="""FROM dimensionality_correlations
         WHERE estimate = 'normalised' AND against LIKE '%weighted' ORDER BY ALL""",
-    says="Dimensionality {follows} {against} advantage ({evidence}).",
+    says="Dimensionality and {against} advantage have {correlation}.",
 )
 def dimensionality_advantage(base: alt.Chart) -> Any:
     """Do bigrams with more advantage get more of a dimension to themselves?"""
@@ -104,7 +104,7 @@ def dimensionality_advantage(base: alt.Chart) -> Any:
     command="residb geometry",
     panels=PROBES,
     answer=f"""FROM ({CORRELATIONS}) WHERE estimate = 'equal-size' ORDER BY ALL""",
-    says="At equal sizes, dimensionality {follows} {against} ({evidence}).",
+    says="At equal sizes, dimensionality and {against} have {correlation}.",
     query=f"""FROM ({CORRELATIONS})""",
 )
 def dimensionality_correlations(base: alt.Chart) -> Any:

@@ -85,12 +85,13 @@ FIRST_TEXT = """SELECT corpus, model, component, sequence, position, source, wei
     command="residb trace head:0.0",
     panels=("corpus", "model", "component"),
     query=FIRST_TEXT,
-    answer=f"""SELECT corpus, model, component, any_value(sequence) AS sequence,
-            mode(position - source) AS back
-        FROM (FROM ({FIRST_TEXT}) QUALIFY weight = max(weight)
-            OVER (PARTITION BY corpus, model, component, position))
-        GROUP BY ALL ORDER BY ALL""",
-    says="At the start of sequence {sequence}, its strongest source most often lies {back} back.",
+    answer=f"""SELECT corpus, model, component, count(DISTINCT position) AS n,
+            coalesce(sum(weight) FILTER (source = position), 0) / n AS itself,
+            coalesce(sum(weight) FILTER (source = position - 1), 0) / n AS before,
+            1 - itself - before AS rest
+        FROM ({FIRST_TEXT}) WHERE position > 0 GROUP BY ALL ORDER BY ALL""",
+    says="After the first token of this text, its mean weight is {itself:.2f} on the token itself, "
+    "{before:.2f} on the one before, and {rest:.2f} on all others (n = {n}).",
 )
 def attention(base: alt.Chart) -> Any:
     """Where does a head look?"""

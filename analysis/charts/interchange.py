@@ -4,12 +4,12 @@ from typing import Any
 
 import altair as alt
 
-from analysis.charts.patching import WORSE_IF_HIGHER, heat_map
+from analysis.charts.patching import heat_map
+from analysis.charts.theme import PALETTE
 from analysis.experiment.figure import figure
-from analysis.tasks.grouping import ENOUGH_CLUSTERS
 
 METHODS = ["whole", "das", "probe", "mean", "random"]
-NAMED = f"""SELECT *, if({WORSE_IF_HIGHER}, effect, -effect) AS size,
+NAMED = f"""SELECT *, effect AS size,
         list_position({METHODS}, method) AS turn,
         method || if(max(rank) OVER (PARTITION BY run, method) > 1 AND method <> 'whole',
             ' of rank ' || max(rank) OVER (PARTITION BY run, method), '')
@@ -17,25 +17,6 @@ NAMED = f"""SELECT *, if({WORSE_IF_HIGHER}, effect, -effect) AS size,
             ELSE ', with random weights' END AS swapped,
         if(component LIKE 'residual:%', 'depth ' || depth, component) AS level
     FROM interchange_effects"""
-VERDICT = f"""CASE WHEN chosen_low ISNULL THEN 'There are too few prompts to judge by'
-    WHEN chosen_low * chosen_high <= 0 AND groups < {ENOUGH_CLUSTERS}
-        THEN format('The {{}} held-out groups of prompts are too few to tell', groups)
-    WHEN chosen_low * chosen_high <= 0
-        THEN 'Swapping ' || subject || ' does not clearly change the ' || metric
-    WHEN method = 'whole' THEN 'Swapping the whole vector changes the ' || metric
-    WHEN method IN ('probe', 'mean') AND effect * whole > 0 THEN format(
-        'Swapping {{}} has {{:.0f}}% of the whole vector''s effect', subject, 100 * effect / whole)
-    WHEN chosen_selectivity_low > 0
-        THEN 'Swapping ' || subject || ' moves these answers more than unrelated ones'
-    ELSE 'Swapping ' || subject || ' moves the answers, but not clearly more than unrelated ones'
-    END"""
-TRUST = """CASE WHEN method = 'das' AND chosen_selectivity_low > 0 THEN 0
-    WHEN method IN ('probe', 'mean') THEN 1 WHEN method = 'das' THEN 2 WHEN method = 'whole' THEN 3
-    ELSE 4 END"""
-"""The order of the answers. A trained subspace leads only if it has passed its control."""
-SUBJECT = """CASE method WHEN 'whole' THEN 'the whole vector' WHEN 'das' THEN 'a trained subspace'
-    WHEN 'probe' THEN 'the probe''s subspace' WHEN 'mean' THEN 'the difference of means'
-    ELSE 'a random subspace' END"""
 
 
 @figure(
@@ -44,18 +25,6 @@ SUBJECT = """CASE method WHEN 'whole' THEN 'the whole vector' WHEN 'das' THEN 'a
     panels=("corpus", "model", "label", "metric", "swapped"),
     query=f"""FROM ({NAMED}) WHERE control <> 'arbitrary' OR method = 'das'
         ORDER BY control <> 'none', turn""",
-    answer=f"""SELECT * RENAME (span AS place_name), {SUBJECT} AS subject, {VERDICT} AS verdict,
-            method AS swapped, if(method = 'das', abs(effect) - selectivity, NULL) AS unrelated,
-            if(component LIKE 'residual:%', 'depth ' || component[10:], component) AS level_name,
-            if(method = 'whole', NULL, whole) AS of_whole
-        FROM interchange_best WHERE control = 'none'
-        ORDER BY corpus, model, label, metric, {TRUST}, abs(effect) DESC, rank""",
-    says="{verdict}. The largest effect of {subject} is {effect:.2f}, at {level_name} and "
-    "{place_name} ([[95% interval {chosen_low:.2f} to {chosen_high:.2f}, which allows for choosing "
-    "it, ]]n = {n}).[[ Swapping the whole vector there gives {of_whole:.2f}.]][[ Trained on "
-    "unrelated answers, it moves those by {unrelated:.2f}.]]",
-    is_finding=True,
-    gist="{verdict}. After the swap, the foil wins in {flipped:.0%} of the prompts.",
 )
 def interchange(base: alt.Chart) -> Any:
     """Do a few directions carry what the prompt and its counterfactual differ in?"""
@@ -65,9 +34,9 @@ def interchange(base: alt.Chart) -> Any:
     ends = [
         alt.Tooltip(f"{end}:Q", format=".3f") for end in ("effect", "low", "high", "selectivity")
     ]
-    return heat_map(
-        base, x, y, "span:N", "component:N", *ends, key=["Shift towards the", "counterfactual"]
-    )
+    shades = alt.Scale(range=[PALETTE[0], "white", PALETTE[1]], domainMid=0, interpolate="rgb")
+    key = ["Change in the metric", "by the swap"]
+    return heat_map(base, x, y, "span:N", "component:N", *ends, key=key, shades=shades)
 
 
 READ = f"FROM ({NAMED}) WHERE control = 'none' AND probe_accuracy NOTNULL"

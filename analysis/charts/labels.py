@@ -26,30 +26,20 @@ MEANS = f"""SELECT {KEYS}, site, depth, k, metric, n, groups, group_by, mixed, {
         avg(difference_high) AS difference_high
     FROM label_scores WHERE value NOTNULL GROUP BY ALL"""
 TITLED = f"SELECT *, 'Held-out ' || {METRIC.replace('AS metric', 'AS y_title')} FROM ({MEANS})"
-WIDENING = f"""widening_for(
-    count(DISTINCT (site, k)) OVER (PARTITION BY {KEYS}, metric, k ISNULL), groups - 1)"""
-"""A sentence names the best site, so the interval of its lead allows for the choice among them."""
-BESIDE = f"""SELECT *,
-        string_agg(format('{{}} {{:.3f}}', reader, value), ', ' ORDER BY reader)
-            FILTER (reader <> 'the model') OVER beside AS controls,
-        min(difference) OVER beside AS gain,
-        arg_min(chosen_low, difference) OVER beside AS gain_low,
-        arg_min(chosen_high, difference) OVER beside AS gain_high,
-        max(value) FILTER (reader <> 'the model') OVER beside AS rival,
-        CASE WHEN rival IS NULL THEN 'No control was run'
-            WHEN min(chosen_low) OVER beside > 0 THEN 'The model beats every control'
-            WHEN gain > 0 THEN 'The model does not clearly beat its best control'
-            ELSE 'The model does no better than its best control' END AS verdict
+WITH_LEADS = f"""SELECT *, 'scores' AS shows
+        FROM ({TITLED}) WHERE k ISNULL AND metric IN ('accuracy', 'r2')
+    UNION ALL BY NAME SELECT * REPLACE (
+            'the model' AS reader, difference AS value,
+            difference - wider * (difference - difference_low) AS low,
+            difference + wider * (difference_high - difference) AS high
+        ), 'the lead over the strongest control' AS shows, 0 AS level
     FROM (
-        SELECT *, {WIDENING} AS widening,
-            difference - widening * (difference - difference_low) AS chosen_low,
-            difference + widening * (difference_high - difference) AS chosen_high
-        FROM ({MEANS})
-    ) WINDOW beside AS (PARTITION BY {KEYS}, site, k, metric)"""
-GAIN = (
-    "[[ Its lead over the strongest is {gain:.3f} ({gain_low:.3f} to {gain_high:.3f}, "
-    "allowing for the choice of site).]]"
-)
+        SELECT *, widening_for(count(*) OVER (PARTITION BY {KEYS}), groups - 1) AS wider FROM (
+            FROM ({TITLED}) WHERE k ISNULL AND metric IN ('accuracy', 'r2') AND difference NOTNULL
+            QUALIFY 1 = row_number() OVER (PARTITION BY {KEYS}, site ORDER BY difference, reader)
+        )
+    )"""
+"""The lead's interval is paired by document, and allows for choosing the best site."""
 
 
 def _beside_controls(base: alt.Chart, x: alt.X) -> Any:
@@ -71,22 +61,16 @@ def _best_site(view: str, score: str, condition: str = "true") -> str:
 @figure(
     "label_scores",
     command="residb probe-labels LABEL",
-    panels=(*STUDY, "stream", "metric"),
-    query=f"{TITLED} WHERE k IS NULL AND metric IN ('accuracy', 'r2')",
-    answer=f"""SELECT * REPLACE ({METRIC}),
-            count(*) OVER (PARTITION BY {KEYS}) AS sites
-        FROM ({BESIDE}) WHERE k IS NULL AND metric IN ('accuracy', 'r2') AND reader = 'the model'
-        QUALIFY 1 = row_number() OVER (PARTITION BY {KEYS} ORDER BY value DESC, depth)""",
-    says="{verdict}: at the best of {sites} sites, {metric} is {value:.3f} ([[95% interval "
-    "{low:.3f} to {high:.3f}, ]]n = {n}).[[ Texts with the same “{group_by}” were held out "
-    "together, in {groups} groups.]][[ The controls: {controls}.]]" + GAIN,
-    is_finding=True,
-    gist="A linear probe reads the label {label} with an {metric} of {value:.2f}[[, where the best "
-    "control reaches {rival:.2f}]]. {verdict}.",
+    panels=(*STUDY, "stream", "metric", "shows"),
+    apart=("shows",),
+    query=f"""SELECT *, dense_rank() OVER (ORDER BY {KEYS}, stream, shows) AS panel_order
+        FROM ({WITH_LEADS})""",
 )
 def label_depth(base: alt.Chart) -> Any:
     """At which depths can the label be read out, and better than by its controls?"""
-    return _beside_controls(base, alt.X("depth:O", title="Depth", axis={"labelAngle": 0}))
+    x = alt.X("depth:O", title="Depth", axis={"labelAngle": 0})
+    zero = base.transform_filter("datum.level === 0").mark_rule(color=GREY).encode(y="level:Q")
+    return zero + _beside_controls(base, x)
 
 
 CONFUSION = _best_site("label_confusion", "sum(rows * (truth = predicted)::INTEGER) OVER own")
@@ -157,13 +141,6 @@ def label_fit(base: alt.Chart) -> Any:
                 OVER (PARTITION BY {KEYS}, k) AS best
             FROM ({TITLED}) WHERE k NOTNULL AND metric IN ('f1', 'r2')
         ) QUALIFY bool_or(site = best) OVER (PARTITION BY {KEYS}, site)""",
-    answer=f"""SELECT * REPLACE ({METRIC})
-        FROM ({BESIDE}) WHERE k NOTNULL AND metric IN ('f1', 'r2') AND reader = 'the model'
-        QUALIFY 1 = row_number() OVER (PARTITION BY {KEYS}, k ORDER BY value DESC, depth)
-        ORDER BY {KEYS}, k""",
-    says="{verdict}: with k = {k}, the best {metric} is {value:.3f} ([[95% interval {low:.3f} to "
-    "{high:.3f}, ]]n = {n}).[[ The controls: {controls}.]]" + GAIN,
-    is_finding=True,
 )
 def label_sparsity(base: alt.Chart) -> Any:
     """How few units are enough to read the label?"""

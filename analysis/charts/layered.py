@@ -36,7 +36,7 @@ def _layer(name: str) -> float:
 
 
 def _label(name: str, score: float | None = None) -> str:
-    label = name.replace("head:", "").replace("mlp:", "MLP ")
+    label = name.replace("head:", "head ").replace("mlp:", "MLP ")
     return label if score is None else f"{label} ({score:.2f})".replace("-", "−")
 
 

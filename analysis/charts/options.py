@@ -24,6 +24,8 @@ class _Named:
 class ChartOptions(ScoreThresholds, _Named):
     out: str | None = None
     """The file to write: .html, .svg, .png, .pdf or .json, and for circuit_graph also .dot."""
+    title: Annotated[str | None, TokenText] = None
+    """The title, in place of the chart's question. An empty one leaves it out, as for a paper."""
     list: bool = False
     """List the charts."""
     corpus: str | None = None

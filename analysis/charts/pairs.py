@@ -53,15 +53,6 @@ def pair_variance(base: alt.Chart) -> Any:
     command="residb pairs",
     panels=("corpus", "model"),
     query=f"SELECT *, {WEIGHTS} FROM pair_summary WHERE ratio NOTNULL",
-    answer=f"""SELECT *, CASE WHEN low IS NULL THEN 'There are too few bigrams to judge by'
-            WHEN low > 1 THEN 'Real bigrams have the larger codes'
-            WHEN high < 1 THEN 'Real bigrams have the smaller codes'
-            ELSE 'Real bigrams and unattested pairs do not clearly differ' END AS verdict
-        FROM ({BESIDE}) ORDER BY corpus, model, depth""",
-    says="{verdict}: a bigram's code is {ratio:.2f} times as long as that of a pair that never "
-    "occurs ([[95% interval {low:.2f} to {high:.2f}, ]]n = {bigrams})[[, against "
-    "{random_ratio:.2f} times with random weights]].",
-    is_finding=True,
 )
 def pair_norms(base: alt.Chart) -> Any:
     """Are the codes of real bigrams larger than those of pairs that never occur?"""
@@ -86,22 +77,6 @@ def pair_norms(base: alt.Chart) -> Any:
     query="""SELECT * REPLACE (CASE edit WHEN 'own' THEN 'its own code'
             WHEN 'other' THEN 'another bigram''s code' ELSE 'a random vector' END AS edit)
         FROM pair_usage WHERE edit NOT LIKE 'own less%'""",
-    answer="""SELECT corpus, model, site, max(bigrams) AS bigrams, max(windows) AS windows,
-            max(change) FILTER (edit = 'own') AS own, max(change) FILTER (edit = 'other') AS other,
-            max(change) FILTER (edit = 'random') AS random,
-            max(low) FILTER (edit = 'own less random') AS least,
-            max(high) FILTER (edit = 'own less random') AS most,
-            CASE WHEN least IS NULL THEN 'There are too few documents to judge by'
-                WHEN min(low) FILTER (edit LIKE 'own%') > 0 THEN 'The model uses the codes'
-                WHEN most < 0 THEN 'The codes matter less than random vectors'
-                ELSE 'There is no clear sign that the model uses the codes' END AS verdict
-        FROM pair_usage GROUP BY corpus, model, site, depth ORDER BY corpus, model, depth""",
-    says="{verdict}: removing a bigram's code changes the next token's loss by {own:.3f} nats[[, "
-    "another bigram's code by {other:.3f},]] and a random vector as long by {random:.3f} "
-    "([[95% interval of the gap to random: {least:.3f} to {most:.3f}; ]]{windows} "
-    "occurrences of {bigrams} bigrams).",
-    is_finding=True,
-    gist="A bigram's code is what the model holds for the pair beyond its two tokens. {verdict}.",
 )
 def pair_removal(base: alt.Chart) -> Any:
     """Does the model use the pairs' codes?"""
@@ -128,7 +103,7 @@ def pair_removal(base: alt.Chart) -> Any:
         FROM pair_correlations c
         WHERE control = 'none' AND among = 'all bigrams' AND measure <> 'cost'
         ORDER BY corpus, model, depth, measure DESC, against""",
-    says="{what} {follows} the bigram's {against} ({evidence}).[[ Among bigrams with the same "
+    says="{what} and the bigram's {against} have {correlation}.[[ Among bigrams with the same "
     "first token, the correlation is {inside}.]]",
 )
 def pair_correlations(base: alt.Chart) -> Any:
@@ -154,13 +129,11 @@ def pair_correlations(base: alt.Chart) -> Any:
     panels=("corpus", "model", "site"),
     query="""SELECT * REPLACE (if(control = 'none', codes, 'attested, random weights') AS codes)
         FROM pair_superposition WHERE control = 'none' OR codes = 'attested'""",
-    answer=f"""SELECT *, bigrams <= d AS unanswered, CASE
-            WHEN distinct_codes > d THEN 'More codes than dimensions stand out, as in superposition'
-            WHEN unanswered THEN 'So few bigrams cannot show more codes than dimensions'
-            ELSE 'No more codes than dimensions stand out' END AS verdict
+    answer=f"""SELECT *, bigrams <= d AS unanswered,
+            if(unanswered, 'So few bigrams cannot show more codes than dimensions', NULL) AS caution
         FROM ({BESIDE}) ORDER BY corpus, model, depth""",
-    says="{verdict}: {distinct_codes} of {bigrams} are reliable and longer than 95% of the "
-    "unattested ones, in {d} dimensions.[[ With random weights, {random_distinct} are.]]",
+    says="{distinct_codes} of {bigrams} codes are reliable and longer than 95% of the unattested "
+    "ones, in {d} dimensions.[[ With random weights, {random_distinct} are.]][[ {caution}.]]",
 )
 def pair_superposition(base: alt.Chart) -> Any:
     """Are the pairs' codes in superposition?"""

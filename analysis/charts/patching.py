@@ -6,7 +6,6 @@ import altair as alt
 
 from analysis.charts.theme import GREY, PALETTE
 from analysis.experiment.figure import figure
-from analysis.tasks.grouping import ENOUGH_CLUSTERS
 
 SWEEP = (
     "corpus",
@@ -44,7 +43,9 @@ def _swept(view: str, where: str) -> str:
             OVER (PARTITION BY {KEYS.replace("method, ", "")}, kind)"""
 
 
-def heat_map(base: alt.Chart, x: alt.X, y: alt.Y, *tooltip: Any, key: Any = KEY) -> Any:
+def heat_map(
+    base: alt.Chart, x: alt.X, y: alt.Y, *tooltip: Any, key: Any = KEY, shades: alt.Scale = SHADES
+) -> Any:
     """Shade the column `size`, on a scale that reaches at least to any column `reach`.
 
     Unseen marks keep the scale even about 0, so that a small loss is as pale as a small gain.
@@ -54,7 +55,7 @@ def heat_map(base: alt.Chart, x: alt.X, y: alt.Y, *tooltip: Any, key: Any = KEY)
         highest="max(abs(datum.size), datum.reach || 0)", lowest="-datum.highest"
     ).mark_point(size=0, opacity=1, aria=False)
     drawn = cells.mark_rect(stroke="#eee", strokeWidth=0.5).encode(
-        alt.Fill("size:Q", title=key, scale=SHADES),
+        alt.Fill("size:Q", title=key, scale=shades),
         tooltip=[*tooltip, alt.Tooltip("size:Q", format=".3f", title="Shown")],
     )
     ends = [extent.encode(alt.Fill(f"{end}:Q", title=key)) for end in ("lowest", "highest")]
@@ -81,7 +82,6 @@ HEADS = _swept("patch_effects", "kind = 'head' AND from_end ISNULL AND receivers
         GROUP BY {KEYS}, span
         ORDER BY corpus, model, given NOTNULL, span NOTNULL, method <> 'exact', {KEYS}, span""",
     says="The strongest heads, each with its {measure}, are {strongest} (n = {n}).",
-    is_finding=True,
 )
 def patch_heads(base: alt.Chart) -> Any:
     """Which attention heads carry the task?"""
@@ -101,23 +101,6 @@ def _strongest(where: str) -> str:
             ORDER BY abs(effect) DESC, component) <= 14"""
 
 
-def _first_of(strongest: str) -> str:
-    return f"""SELECT *, metric AS measure,
-            if(method IN ('exact', 'direct'), 'effect', 'estimated effect') AS noun,
-            CASE WHEN chosen_low * chosen_high <= 0 OR metric <> 'margin' OR share ISNULL THEN NULL
-                WHEN share > 0 THEN 'works for the answer' ELSE 'works against the answer'
-            END AS role,
-            CASE WHEN chosen_low ISNULL THEN 'There are too few prompts to judge by'
-                WHEN chosen_low * chosen_high <= 0 AND groups < {ENOUGH_CLUSTERS}
-                    THEN format('{{}} groups of prompts are too few to tell', groups)
-                WHEN chosen_low * chosen_high <= 0 THEN 'No part clearly matters'
-                WHEN method = 'direct' THEN 'A part adds to the margin itself'
-                ELSE 'Patching one part changes the ' || metric END AS verdict
-        FROM ({strongest})
-        QUALIFY 1 = row_number() OVER (PARTITION BY {KEYS}, span, family ORDER BY abs(effect) DESC)
-        ORDER BY corpus, model, given NOTNULL, {KEYS}, span, family"""
-
-
 def _with_intervals(base: alt.Chart) -> Any:
     order = alt.EncodingSortField("strength", "max", "descending")
     placed = base.encode(alt.Y("component:N", title=None, sort=order, axis={"labelLimit": 220}))
@@ -128,11 +111,6 @@ def _with_intervals(base: alt.Chart) -> Any:
     return widened + plain + dots + base.mark_rule(color=GREY).encode(x=alt.datum(0))
 
 
-SAYS_STRONGEST = (
-    "{verdict}: {component} has the largest {noun} on the {measure}, {effect:.2f} ([[95% interval "
-    "{chosen_low:.2f} to {chosen_high:.2f}, which allows for choosing it, ]]n = {n}).[[ So it "
-    "{role}.]]"
-)
 STRONGEST = _strongest("receivers ISNULL AND span ISNULL AND kind <> 'edge'")
 SENDERS = _strongest("(receivers NOTNULL OR kind = 'edge')")
 
@@ -143,10 +121,6 @@ SENDERS = _strongest("(receivers NOTNULL OR kind = 'edge')")
     panels=(*SWEEP, "family"),
     apart=("metric",),
     query=STRONGEST,
-    answer=_first_of(STRONGEST),
-    says=SAYS_STRONGEST,
-    is_finding=True,
-    gist="The part that matters most is {component}, which {role}.",
 )
 def patch_strongest(base: alt.Chart) -> Any:
     """Which parts matter most, and how surely? Thin lines allow for choosing among them."""
@@ -159,8 +133,6 @@ def patch_strongest(base: alt.Chart) -> Any:
     panels=(*SWEEP, "span", "family"),
     apart=("metric",),
     query=SENDERS,
-    answer=_first_of(SENDERS),
-    says=SAYS_STRONGEST,
 )
 def patch_senders(base: alt.Chart) -> Any:
     """Which paths carry the task? Thin lines allow for choosing among them."""
@@ -233,16 +205,10 @@ CHECKED = ("corpus", "model", "method", "direction", "metric", "given", "noise")
     command="residb patch --method attribution",
     panels=CHECKED,
     apart=("metric",),
-    answer=f"""SELECT *,
-            CASE WHEN r >= 0.9 AND slope BETWEEN 0.8 AND 1.25 THEN 'The estimates hold'
-                WHEN r >= 0.9 THEN 'The estimates have the right order, but not the right size'
-                ELSE 'The estimates are rough' END AS verdict
-        FROM (
-            SELECT {", ".join(CHECKED)}, count(*) AS n, corr(exact, estimate) AS r,
-                regr_slope(exact, estimate) AS slope
-            FROM patch_checks GROUP BY ALL
-        ) WHERE isfinite(r) ORDER BY ALL""",
-    says="{verdict}: over {n} checked parts their correlation with exact patching is {r:.3f}, "
+    answer=f"""SELECT {", ".join(CHECKED)}, count(*) AS n, corr(exact, estimate) AS r,
+            regr_slope(exact, estimate) AS slope
+        FROM patch_checks GROUP BY ALL HAVING isfinite(r) ORDER BY ALL""",
+    says="Over {n} checked parts, the estimates' correlation with exact patching is {r:.3f}, "
     "and the slope is {slope:.2f}.",
 )
 def patch_check(base: alt.Chart) -> Any:

@@ -83,19 +83,12 @@ def unit_activity(base: alt.Chart) -> Any:
             max(r2) FILTER (explained_by = 'bigram') AS bigram,
             max(r2) FILTER (explained_by = 'trigram') AS trigram,
             max(low) FILTER (explained_by = 'trigram') AS trigram_low,
-            max(high) FILTER (explained_by = 'trigram') AS trigram_high,
-            CASE
-                WHEN token >= 0.9 THEN 'It is little more than a detector of tokens'
-                WHEN bigram >= 0.9 THEN 'It is little more than a detector of bigrams'
-                WHEN trigram >= 0.5 THEN 'The last three tokens account for most of it'
-                ELSE 'On this much text, the last three tokens leave most of it unexplained'
-            END AS verdict
+            max(high) FILTER (explained_by = 'trigram') AS trigram_high
         FROM signal_ngrams WHERE r2 NOTNULL GROUP BY corpus, model, signal
         ORDER BY corpus, model, signal""",
-    says="{verdict}: R² is {token:.2f} from the token, {bigram:.2f} from the bigram and "
+    says="R² is {token:.2f} from the token, {bigram:.2f} from the bigram and "
     "{trigram:.2f} from the trigram ([[95% interval {trigram_low:.2f} to "
     "{trigram_high:.2f}, ]]{documents} test documents).",
-    is_finding=True,
 )
 def signal_ngrams(base: alt.Chart) -> Any:
     """Is a signal only an n-gram detector?"""
@@ -119,18 +112,6 @@ def signal_ngrams(base: alt.Chart) -> Any:
     command="residb usage ablation neuron:0.0",
     panels=("corpus", "model", "signal", "setting"),
     query=_first_signals("ablation_summary", "signal, setting"),
-    answer="""SELECT *, excess_low IS NULL AS unanswered,
-            CASE WHEN unanswered THEN 'There are too few documents to judge by'
-            WHEN excess_low > 0 AND low > 0 THEN 'The model relies on it'
-            WHEN excess_high < 0 THEN 'It matters less than a random direction'
-            WHEN high < 0 THEN 'The model does better without it'
-            ELSE 'It matters no more clearly than a random direction' END AS verdict
-        FROM ablation_summary WHERE subset = 'all' ORDER BY corpus, model, change DESC""",
-    says="{verdict}: the edit changes the loss by {change} nats per token ([[95% interval {low} "
-    "to {high}, ]]{documents} documents), and an equally large random edit by "
-    "{random_change}.",
-    is_finding=True,
-    gist="The unit {signal} was set to {setting}. {verdict}.",
 )
 def ablation(base: alt.Chart) -> Any:
     """What does it cost the model to lose a neuron, latent or direction, and on which text?"""

@@ -55,17 +55,6 @@ def addition(base: alt.Chart) -> Any:
     command="residb usage addition",
     panels=ADDITIONS,
     query=f"FROM ({WITH_N}) WHERE vector_kind <> 'random'",
-    answer=f"""SELECT *, {VECTOR}, CASE
-            WHEN gain_vs_random_low > 0 THEN 'promotes'
-            WHEN gain_vs_random_high < 0 THEN 'does less than a random vector to promote'
-            ELSE 'does not clearly promote' END AS verdict
-        FROM addition_summary WHERE vector_kind <> 'random'
-        ORDER BY vector_kind <> 'logreg', vector_kind, corpus, model, depth, norm""",
-    says="Adding {vector} {verdict} the token that usually follows. That token's log-probability "
-    "rises by {gain_vs_random:.2f} nats more than with random vectors as "
-    "long ([[95% interval {gain_vs_random_low:.2f} to {gain_vs_random_high:.2f}, ]]"
-    "n = {features}).",
-    is_finding=True,
 )
 def addition_gain(base: alt.Chart) -> Any:
     """By how much does an added vector raise the next token's log-probability?"""
@@ -167,7 +156,7 @@ def recovery(base: alt.Chart) -> Any:
             FROM recovery
             WHERE read_depth = depth + 1 AND eval_set = 'natural' AND condition = 'erased'
         ) FROM spearman_by('pairs') ORDER BY ALL""",
-    says="The recovered F1 {follows} how often a bigram occurs ({evidence}).",
+    says="The recovered F1 and how often a bigram occurs have {correlation}.",
 )
 def recovery_rank(base: alt.Chart) -> Any:
     """Do frequent bigrams recover better?"""
@@ -278,12 +267,6 @@ def lens_ratio(base: alt.Chart) -> Any:
     query="""FROM loss_effects
         QUALIFY row_number() OVER (PARTITION BY corpus, model, site ORDER BY change DESC) <= 15
         ORDER BY change DESC""",
-    answer="""SELECT corpus, model, site, count(*) AS n, median(change) AS change,
-            median(random_change) AS random, count(*) FILTER (excess_low > 0) AS above,
-            bool_or(mixed) AS mixed
-        FROM loss_effects GROUP BY ALL ORDER BY ALL""",
-    says="The median erasure costs {change} nats per token, and a random edit {random}. For "
-    "{above} of {n} features the difference is surely above 0.",
 )
 def loss(base: alt.Chart) -> Any:
     """Whose erasure costs the model most?"""

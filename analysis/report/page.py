@@ -16,8 +16,8 @@ from analysis.report.explorer.heads import head_collections
 from analysis.report.explorer.labels import label_collections
 from analysis.report.explorer.probes import probe_collections
 from analysis.report.explorer.units import unit_collections
-from analysis.report.findings import findings, in_short
-from analysis.report.sections import section
+from analysis.report.findings import findings_by_chart, in_short
+from analysis.report.sections import Section, section
 from analysis.report.terms import terms_in
 from store.database import connect
 from store.errors import UserError
@@ -26,6 +26,10 @@ from store.export import write_file
 from store.folder import Folder
 from store.run import Run
 
+MOST_OPEN = 12
+BESIDE_FINDINGS = ("patch_heads", "circuit_graph", "represented_and_used")
+"""The charts that are open though no finding names them, since they show where findings lie."""
+
 
 def write_report(store: Folder, options: ReportOptions) -> None:
     store.require()
@@ -33,11 +37,14 @@ def write_report(store: Folder, options: ReportOptions) -> None:
     pieces = Pieces(store)
     finders = (probe_collections, label_collections, head_collections, unit_collections)
     with connect(store) as database:
-        sections = [own for figure in figures() if (own := section(database, current, figure))]
+        collections = [c for find in finders for c in find(store, database, pieces)]
+        by_chart = findings_by_chart(database, figures(), collections)
+        made = (section(database, current, one, by_chart.get(one.name, [])) for one in figures())
+        sections = [*filter(None, made)]
         if not sections:
             raise UserError("The store has nothing to report. Run `residb count` or `residb demo`.")
-        collections = [c for find in finders for c in find(store, database, pieces)]
-        themes = findings(database, sections, collections)
+        opening = in_short(by_chart, [one.figure for one in sections])
+        opened = _opened(sections)
         faults = database.history.outdated_reasons
         corpora = database.rows("FROM corpora ORDER BY corpus").to_dicts()
         tasks = database.query("task_examples").pl().to_dicts()
@@ -52,22 +59,14 @@ def write_report(store: Folder, options: ReportOptions) -> None:
                 if isinstance(run.spec.get("model"), dict)
             },
             tasks=tasks,
-            themes=themes,
-            in_short=in_short(themes),
+            in_short=opening,
             finding_terms=terms_in(
-                text
-                for listed in themes.values()
-                for one in listed
-                for text in (
-                    one.section.figure.question,
-                    one.answer.subject,
-                    one.answer.text,
-                    one.gist or "",
-                )
+                finding.row["sentence"] for listed in opening.values() for finding in listed
             ),
             outdated=sorted({run.kind for run in current if faults[run.id]}),
-            answered=[own for own in sections if own.is_answered],
-            unanswered=[own for own in sections if not own.is_answered],
+            opened=opened,
+            folded=[one for one in sections if one.is_answered and one not in opened],
+            unanswered=[one for one in sections if not one.is_answered],
             explorer=collections
             and {"pieces": [*pieces.numbers], "collections": [_for_page(c) for c in collections]},
             runs=store.lineage(*(run.id for run in current)),
@@ -75,6 +74,15 @@ def write_report(store: Folder, options: ReportOptions) -> None:
         )
     )
     write_file(Path(options.out).expanduser(), page.encode())
+
+
+def _opened(sections: list[Section]) -> list[Section]:
+    """Choose the few sections that are not folded: those with findings, or else the first."""
+    answered = [one for one in sections if one.is_answered]
+    leading = [one for one in answered if one.findings]
+    beside = [one for one in answered if one.figure.name in BESIDE_FINDINGS]
+    names = [one.figure.name for one in ([*leading, *beside] if leading else answered)[:MOST_OPEN]]
+    return [one for one in answered if one.figure.name in names]
 
 
 def _for_page(collection: dict[str, Any]) -> dict[str, Any]:
@@ -92,6 +100,7 @@ def _environment() -> jinja2.Environment:
     environment = jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True)
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "ensure_ascii": False}
     environment.filters |= {"printable": printable, "settings": _settings, "name": _name}
+    environment.filters["figure"] = lambda x: f"{x:z.2f}" if abs(x) >= 0.095 else f"{x:z.2g}"
     environment.globals["source"] = lambda name: loader.get_source(environment, name)[0]
     return environment
 

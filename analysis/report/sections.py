@@ -1,4 +1,4 @@
-"""One section of the report for each chart that has rows: its answers, chart, terms and sources."""
+"""One section of the report for each chart that has rows: its findings, captions and sources."""
 
 import json
 from collections.abc import Iterator
@@ -10,6 +10,7 @@ import polars as pl
 
 from analysis.charts.drawing import chart_of, with_legal_move_rate, with_panels
 from analysis.experiment.figure import Figure
+from analysis.report.findings import Finding
 from analysis.report.terms import terms_in
 from analysis.report.wording import sentence
 from store import catalog
@@ -38,21 +39,22 @@ _ONLY_AS_PANELS = (
 
 @dataclass(frozen=True)
 class Answer:
+    """One caption of a chart."""
+
     lead: str
     """What sets it apart from the section's other answers."""
     text: str
-    subject: str
-    """The label or signal that it is about, if any, with its depth."""
     settles: bool
     """False if it says that the data cannot answer the question."""
     row: dict[str, Any]
     """The numbers that it was made from."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Section:
     figure: Figure
     about: str
+    findings: list[Finding]
     answers: list[Answer]
     more: int
     mixed: bool
@@ -63,19 +65,26 @@ class Section:
 
     @property
     def is_answered(self) -> bool:
-        return any(answer.settles for answer in self.answers)
+        return bool(self.findings) or not self.answers or any(a.settles for a in self.answers)
 
     @property
     def queries(self) -> list[str]:
-        return [cleandoc(self.figure.query), cleandoc(self.figure.answer)]
+        verdicts = self.findings and f"FROM findings WHERE chart = '{self.figure.name}'"
+        return [
+            cleandoc(query) for query in (self.figure.query, self.figure.answer, verdicts) if query
+        ]
 
 
-def section(database: Database, current: list[Run], figure: Figure) -> Section | None:
+def section(
+    database: Database, current: list[Run], figure: Figure, findings: list[Finding]
+) -> Section | None:
     if (drawn := database.rows(figure.query)).is_empty():
         return None
-    spec = _lean(chart_of(figure, with_legal_move_rate(database, drawn)).to_dict(validate=False))
-    rows = for_people(with_legal_move_rate(database, database.rows(figure.answer)))
-    about, answers = "", []
+    drawn = with_legal_move_rate(database, drawn)
+    spec = _lean(chart_of(figure, drawn).to_dict(validate=False))
+    rows = database.rows(figure.answer) if figure.answer else pl.DataFrame()
+    rows, answers = for_people(with_legal_move_rate(database, rows)), []
+    about = with_panels(for_people(drawn), figure.panels)[1]
     if len(rows):
         keys = [
             k
@@ -85,17 +94,17 @@ def section(database: Database, current: list[Run], figure: Figure) -> Section |
         rows, about = with_panels(rows, tuple(keys))
         for row in rows.to_dicts():
             if text := sentence(figure.says, row):
-                answers.append(
-                    Answer(row["panel"], text, _subject(row), not row.get("unanswered"), row)
-                )
+                answers.append(Answer(row["panel"], text, not row.get("unanswered"), row))
     shown = answers[:MAX_SENTENCES]
     said = [figure.question, about, *(part for own in shown for part in (own.lead, own.text))]
+    said += [finding.row["sentence"] for finding in findings]
     return Section(
         figure,
         about,
+        findings,
         shown,
         more=len(answers) - len(shown),
-        mixed="mixed" in rows and bool(rows["mixed"].any()),
+        mixed=any("mixed" in table and table["mixed"].any() for table in (drawn, rows)),
         spec=spec,
         terms=terms_in([*said, *_labels(spec)]),
         runs=_runs_behind(database, current, figure.view),
@@ -114,11 +123,6 @@ def _runs_behind(database: Database, current: list[Run], view: str) -> list[Run]
         return runs
     shown = {run for (run,) in rows.select("run").distinct().fetchall()}
     return [run for run in runs if run.id in shown] or runs
-
-
-def _subject(row: dict[str, Any]) -> str:
-    own = {key: row[key] for key in ("label", "signal", "setting", "site") if key in row}
-    return with_panels(pl.DataFrame([own]), tuple(own))[1] if own else ""
 
 
 def _lean(spec: dict[str, Any]) -> dict[str, Any]:

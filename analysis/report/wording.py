@@ -1,10 +1,8 @@
-"""Turn a row of numbers into a sentence that follows them."""
+"""Fill a chart's caption with a row of numbers."""
 
 import re
 from string import Formatter
 from typing import Any
-
-SIGNIFICANCE, WEAK = 0.05, 0.3
 
 
 class _MissingValueError(Exception):
@@ -38,11 +36,7 @@ def sentence(says: str, row: dict[str, Any]) -> str | None:
 
 def _correlation(row: dict[str, Any]) -> dict[str, str | None]:
     if row["spearman"] is None or row.get("p_value") is None:
-        return {"follows": None, "evidence": None}
-    follows = "does not clearly follow"
-    if row["p_value"] < SIGNIFICANCE:
-        verb = "rises" if row["spearman"] > 0 else "falls"
-        follows = f"{verb} weakly with" if abs(row["spearman"]) < WEAK else f"{verb} with"
+        return {"correlation": None}
     p = "p < 0.001" if row["p_value"] < 0.001 else "p = {p_value:.2g}"
-    evidence = f"Spearman's correlation {{spearman:.2f}}, {p}, n = {{n}}"
-    return {"follows": follows, "evidence": _Numbers().format(evidence, **row)}
+    words = f"a Spearman's correlation of {{spearman:.2f}} ({p}, n = {{n}})"
+    return {"correlation": _Numbers().format(words, **row)}

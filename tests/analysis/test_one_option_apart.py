@@ -163,7 +163,9 @@ def fault_of(before, after):
     """Say whether rows went or changed, or whether new ones differ from them only in figures."""
     figures = cs.float() - cs.by_name(OF_THE_ROW, require_all=False)
     # These number a row within its run, or are widened for the number of rows to choose from.
-    relative = cs.matches("^(run|row|slot|chosen_.*)$") | (cs.matches("^sample$") & cs.string())
+    relative = cs.matches("^(run|row|slot|choices|chosen_.*)$") | (
+        cs.matches("^sample$") & cs.string()
+    )
     shown = ~relative & ~cs.nested()
     old, new = (
         rows.select(shown).with_columns(cs.float().round(3)).unique() for rows in (before, after)

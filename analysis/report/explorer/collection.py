@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from functools import cache
 from pathlib import PurePath
-from typing import Any, TypedDict
+from typing import Any, NotRequired, TypedDict
 
 import numpy as np
 import polars as pl
@@ -30,6 +30,8 @@ class View(TypedDict):
     """Whether its score rests on too few rows to count."""
     summary: str
     lists: dict[str, list[Snippet]]
+    totals: NotRequired[dict[str, int]]
+    """For a list that may be a sample, how many there are in all."""
     near: list[tuple[int, float]]
 
 

@@ -34,6 +34,7 @@ def label_collections(
 ) -> Iterator[dict[str, Any]]:
     scores, examples = (database.query(f"explored_label_{n}").pl() for n in ("scores", "examples"))
     lists: dict[str, dict] = {}
+    mistakes = dict(examples.filter(list="Mistakes")["run", "total"].rows())
     notes = notes_by_name(database)
     examples = examples.with_columns(pl.col("note").map_elements(printable, pl.String))
     for (corpus, title), part in examples.partition_by("corpus", "list", as_dict=True).items():
@@ -55,7 +56,7 @@ def label_collections(
             "Labels",
             owner,
             ["Rows", "Score", "Best control"],
-            _entries(rows, lists, meanings),
+            _entries(rows, lists, mistakes, meanings),
             scores="Accuracy or R², with a 95% interval",
             near="Nearest labels, by cosine",
             note="The label was read at the marked token, whose shade is the probe's confidence. "
@@ -67,7 +68,9 @@ def view_name(row: dict[str, Any]) -> str:
     return place(row["site"], row.get("depth", 0)) + (f", k = {row['k']}" if row.get("k") else "")
 
 
-def _entries(rows: pl.DataFrame, lists: dict[str, dict], meanings: dict[str, str]) -> list[Entry]:
+def _entries(
+    rows: pl.DataFrame, lists: dict[str, dict], mistakes: dict[str, int], meanings: dict[str, str]
+) -> list[Entry]:
     entries: dict[str, Entry] = {}
     vectors: dict[str, dict[str, list[float]]] = {}
     for row in rows.to_dicts():
@@ -83,6 +86,7 @@ def _entries(rows: pl.DataFrame, lists: dict[str, dict], meanings: dict[str, str
                 "summary": METRICS[row["metric"]]
                 + " {value:.3f} on {n:,} held-out rows.".format(**row),
                 "lists": lists.get(row["run"], {}),
+                "totals": {"Mistakes": mistakes.get(row["run"], 0)},
                 "near": [],
             }
             if row["vector"]:

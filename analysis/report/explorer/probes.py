@@ -111,6 +111,10 @@ def _view(row: dict[str, Any], lists: dict, near: list[tuple[int, float]]) -> Vi
         "weak": not row["supported"],
         "summary": summary.format(score, **row),
         "lists": lists,
+        "totals": {
+            "False positives": row["false_positives"],
+            "Misses": row["positives"] - row["true_positives"],
+        },
         "near": near,
     }
 

@@ -13,6 +13,7 @@ WITH judged AS (
 )
 SELECT
     run, corpus, sequence, position, note, sureness, if(hit, 'Surest hits', 'Mistakes') AS list,
+    count(*) OVER (PARTITION BY run, hit) AS total,
     row_number() OVER (
         PARTITION BY run, hit ORDER BY if(task = 'number', if(hit, error, -error), -sureness), sequence, position
     ) AS turn

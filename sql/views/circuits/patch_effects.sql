@@ -17,6 +17,7 @@
 --   direct effect is what the part adds to the margin.
 -- chosen_low, chosen_high: That interval, widened so that it holds for whichever of the sweep's
 --   effects you choose after seeing them, such as the strongest.
+-- choices: How many effects those are.
 -- share, share_low, share_high: The effect over the mean change from swapping the whole prompt, or
 --   for a direct effect over the mean margin. Null without a counterfactual.
 -- gap: What the share is of. Under `given`, it is that of the edited model.
@@ -28,10 +29,9 @@ WITH latest AS (
     QUALIFY is_latest(precedence, e.corpus, e.model, component, method, from_end, span, sweep)
 ),
 counted AS (
-    SELECT *, widening_for(
-        max(rivals) OVER (PARTITION BY corpus, model, sweep, from_end ISNULL, span ISNULL, kind IN ('neuron', 'latent')),
-        coalesce(groups, n) - 1
-    ) AS widening
+    SELECT
+        *, max(rivals) OVER (PARTITION BY corpus, model, sweep, from_end ISNULL, span ISNULL, kind IN ('neuron', 'latent')) AS choices,
+        widening_for(choices, coalesce(groups, n) - 1) AS widening
     FROM (
         SELECT *, count(*) OVER (PARTITION BY corpus, model, sweep, method, from_end ISNULL, span ISNULL, kind IN ('neuron', 'latent')) AS rivals
         FROM latest
@@ -44,5 +44,5 @@ SELECT
     change_within_range(metric, effect - widening * (effect - counted.low)) AS chosen_low,
     change_within_range(metric, effect + widening * (counted.high - effect)) AS chosen_high,
     span_order, coalesce(groups, n) AS groups,
-    median(effect / nullif(share, 0)) OVER (PARTITION BY run, from_end, span) AS gap
+    median(effect / nullif(share, 0)) OVER (PARTITION BY run, from_end, span) AS gap, choices
 FROM counted

@@ -8,7 +8,7 @@
 --   directions. The interval includes how much those differ, and is widened for the number of depths
 --   that the choice was made among.
 -- wrong_way: The share of the prompts that move against the aim.
--- stands_out: Whether both intervals lie on the side of the aim.
+-- stands_out: Whether both intervals lie on the side of the aim, so that its finding is shown.
 -- n: The prompts.
 WITH by_draw AS MATERIALIZED (
     SELECT run, control, draw, cluster, count(*) AS size, sum(change) AS change FROM steering_scores GROUP BY ALL
@@ -42,8 +42,6 @@ SELECT
     change_within_range(metric, change_low) AS low, change_within_range(metric, change_high) AS high,
     excess, excess_low, excess_high, wrong_way,
     if(control = 'none', kl, NULL) AS kl, max_kl, instruction,
-    CASE WHEN control = 'none' THEN coalesce(
-        if(aim > 0, change_low > 0 AND excess_low > 0, change_high < 0 AND excess_high < 0), false
-    ) END AS stands_out,
+    if(control = 'none', clears_zero(aim, change_low, change_high) AND clears_zero(aim, excess_low, excess_high), NULL) AS stands_out,
     n
 FROM figures

@@ -1,11 +1,11 @@
 // The explorer's state as the end of the page's address: #explorer?kind=...&view=...&pick=...
 const EXPLORER = "#explorer?";
 
+const stateIn = (ending) =>
+  (ending.startsWith(EXPLORER) ? Object.fromEntries(new URLSearchParams(ending.slice(EXPLORER.length))) : null);
+
 /** The state that the address names, or null if it names a chart. No ending is the first state. */
-function addressed() {
-  if (location.hash.startsWith(EXPLORER)) return Object.fromEntries(new URLSearchParams(location.hash.slice(EXPLORER.length)));
-  return location.hash ? null : {};
-}
+const addressed = () => (location.hash ? stateIn(location.hash) : {});
 
 function addressOf(state) {
   const given = Object.entries(state).filter(([, value]) => value);

@@ -1,12 +1,13 @@
 // The explorer's state: a collection, a view of it, a search and a pick. The address keeps them.
 const { pieces, collections } = JSON.parse(document.getElementById("explorer-data").textContent);
 const ui = new Proxy({}, { get: (_, name) => document.getElementById(`explorer-${name}`) });
-const table = new Table(ui.table, ui.previous, ui.next, ui.status, pick);
+const table = new Table(ui.table, ui.previous, ui.next, ui.status, pick, () => { kept = shown; });
 const scatter = new Scatter(ui.plot, pick, select);
 let collection, rows, picked, shown;
+let kept; // the entry that was shown unpicked when the table was sorted, and that stays shown
 
-/** Text as a search sees it: without case, the bar between tokens, or kinds of quotes and spaces. */
-const plain = (text) => text.normalize("NFKC").toLowerCase()
+/** Text as a search sees it: without case, the colon of a name, the bar between tokens, or kinds of quotes and spaces. */
+const plain = (text) => text.normalize("NFKC").toLowerCase().replace(/^([a-z]{3,}):\s*(?=\w)/, "$1 ")
   .replace(/[‘’ʼ]/g, "'").replace(/[“”]/g, '"').replace(/[·\s]+/g, " ").replace(/(?<=.)\|(?=.)/, "");
 
 function offer(menu, choices, wanted) {
@@ -33,25 +34,27 @@ function foundElsewhere() {
     .toSorted((a, b) => exactness(b) - exactness(a));
 }
 
-function openElsewhere({ kind, name }) {
-  restore({ kind, pick: name });
+function go(wanted) {
+  restore(wanted);
   history.pushState(null, "", addressOf(state()));
 }
 
-function complain(text, others = []) {
+const openElsewhere = ({ kind, name }) => go({ kind, pick: name });
+
+function complain(text, others = [], heading = "Not found") {
   table.mark(-1);
   scatter.mark(-1);
   const offered = others.slice(0, Table.PAGE).map((own) =>
     element("li", {}, element("button", { onclick: () => openElsewhere(own) }, own.name), ` (${own.title})`));
   ui.detail.replaceChildren(
-    element("h3", { tabindex: -1 }, "Not found"), element("p", { class: "warning" }, text),
-    ...(offered.length ? [element("h4", {}, "Of other kinds"), element("ul", {}, ...offered)] : []),
+    element("h3", { tabindex: -1 }, offered.length ? "Found among other kinds" : heading),
+    offered.length ? element("ul", {}, ...offered) : element("p", { class: "warning" }, text),
   );
 }
 
 function openCollection(view) {
   collection = collections.find((own) => own.key === ui.kind.value);
-  table.order = null;
+  table.order = kept = null;
   scatter.select(null);
   offer(ui.view, collection.views.map((own) => [own, own]), view ?? collection.start);
   ui.about.textContent = `${collection.about}. ${collection.note}`;
@@ -86,17 +89,18 @@ function showFound() {
 }
 
 function select(box) {
+  kept = null;
   scatter.select(box);
   showFound();
 }
 
 /** Show the entry that was picked, or else the table's first. */
 function showPanel() {
-  shown = picked ? collection.entries.findIndex((entry) => entry.name === picked) : table.rows[0]?.index;
+  shown = picked ? collection.entries.findIndex((entry) => entry.name === picked) : kept ?? table.rows[0]?.index;
   if (shown < 0) return complain(`This report has no “${picked}” among its ${collection.title.toLowerCase()}.`);
   if (!found().length) return complain(`No name here holds “${ui.search.value}”.`, foundElsewhere());
-  if (!table.rows.length) return complain("No dot is selected. Clear the selection, or drag over some dots.");
-  table.mark(shown);
+  if (!table.rows.length) return complain("Clear the selection, or drag over some dots.", [], "No dot is selected");
+  table.mark(shown, Boolean(picked));
   scatter.mark(shown);
   const actions = { onPick: pick, onBack: () => table.focus(), onCopy: copyLink };
   ui.detail.replaceChildren(...panel(collection, collection.entries[shown], ui.view.value, pieces, actions));
@@ -105,14 +109,18 @@ function showPanel() {
 const state = () => ({ kind: ui.kind.value, view: ui.view.value, search: ui.search.value, pick: picked });
 
 /** Put the state into the address. Leaving a pick adds a step, so that Back returns to it. */
-function remember() {
+function remember(isSearch) {
   const earlier = addressed()?.pick;
-  history[earlier && earlier !== picked ? "pushState" : "replaceState"](null, "", addressOf(state()));
+  if (earlier && earlier !== picked) history.pushState({ isSearch }, "", addressOf(state()));
+  else history.replaceState(history.state, "", addressOf(state()));
 }
 
 async function copyLink(status) {
-  const link = addressOf({ ...state(), search: "", pick: collection.entries[shown].name });
-  if (await copy(link)) announce(status, "Copied.");
+  const address = addressOf({ ...state(), search: "", pick: collection.entries[shown].name });
+  // The folders of a file are the sender's own, and mean nothing to whoever gets the link.
+  const isFile = location.protocol === "file:";
+  const link = isFile ? location.pathname.split("/").pop() + new URL(address).hash : address;
+  if (await copy(link)) announce(status, isFile ? "Copied. Paste it into the search of any copy of this report." : "Copied.");
   else status.textContent = link;
 }
 
@@ -127,9 +135,8 @@ function pick(index) {
   const isNew = picked !== (picked = collection.entries[index].name);
   table.turnToRow(index);
   showPanel();
-  // A search that led to this pick is no step of its own.
-  const isSearch = !addressed()?.pick && addressed()?.search;
-  history[isNew && !isSearch ? "pushState" : "replaceState"](null, "", addressOf(state()));
+  // A search that led from one pick to this one is no step of its own.
+  history[isNew && !history.state?.isSearch ? "pushState" : "replaceState"](null, "", addressOf(state()));
   revealPanel();
 }
 
@@ -151,8 +158,13 @@ function restore({ kind, view, search = "", pick: name }) {
 
 ui.kind.onchange = () => { [picked, ui.search.value] = [undefined, ""]; openCollection(); remember(); };
 ui.view.onchange = () => { openView(); remember(); };
-ui.search.oninput = () => { picked = undefined; showFound(); };
-ui.search.onchange = remember;
+ui.search.oninput = () => {
+  const pasted = stateIn(ui.search.value.trim().replace(/^[^#]*/, ""));
+  if (pasted) return go(pasted);
+  picked = undefined;
+  select(null);
+};
+ui.search.onchange = () => remember(true);
 ui.search.onkeydown = ({ key }) => {
   const [first, second] = table.rows;
   if (key !== "Enter") return;

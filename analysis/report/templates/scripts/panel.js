@@ -1,6 +1,5 @@
 // The explorer's page for one entry: its scores, its text and its neighbours.
 const MOST_SCORES = 12;
-const SAMPLED = ["False positives", "Misses", "Mistakes"];
 
 function scoreTable(scores) {
   return element("table", { class: "scores" }, ...scores.map(([place, what, value, low, high], row) => element(
@@ -49,7 +48,7 @@ function panel(collection, entry, viewName, pieces, { onPick, onBack, onCopy }) 
     ...(entry.scores.length ? part(collection.scores, scoreTable(isLong ? here : entry.scores)) : []),
     ...(isLong ? [element("details", {}, element("summary", {}, "The scores everywhere else"), scoreGrid(entry.scores))] : []),
     ...Object.entries(view?.lists ?? {}).flatMap(([title, snippets]) =>
-      part(SAMPLED.includes(title) ? `${title} (only a few of them)` : title, element("ul", { "aria-label": title }, ...snippets.map((own) => snippet(own, pieces))))),
+      part(view.totals?.[title] > snippets.length ? `${title} (${snippets.length} of ${number(view.totals[title])})` : title, element("ul", { "aria-label": title }, ...snippets.map((own) => snippet(own, pieces))))),
     ...(view?.near.length ? part(collection.near, element("ul", { class: "near" }, ...view.near.map(neighbour))) : []),
     element("p", { class: "controls" }, element("button", { onclick: onBack }, "Back to the table")),
   ];

@@ -6,6 +6,8 @@ class Scatter {
   constructor(svg, onPick, onSelect) {
     Object.assign(this, { svg, onPick, onSelect, box: null, selected: null });
     svg.onpointerdown = (down) => this.follow(down);
+    // A pick scrolls the page. Before the click, that would put something else under the finger.
+    svg.onclick = () => this.tapped && this.onPick(Number(this.tapped));
   }
 
   /** The axes span `all` rows, whatever is searched for. A selection outlasts them, but its box does not. */
@@ -73,6 +75,7 @@ class Scatter {
     const { left, top } = this.svg.getBoundingClientRect();
     const before = this.box;
     let dragged = false;
+    this.tapped = null;
     this.svg.setPointerCapture(down.pointerId);
     this.svg.onpointermove = ({ clientX, clientY }) => {
       const [width, height] = [Math.abs(clientX - down.clientX), Math.abs(clientY - down.clientY)];
@@ -84,7 +87,7 @@ class Scatter {
       this.svg.onpointermove = this.svg.onpointerup = this.svg.onpointercancel = null;
       if (end.type === "pointercancel") this.setBox(before); // the finger scrolls the page
       else if (dragged) this.onSelect(this.box);
-      else if (down.target.dataset.index) this.onPick(Number(down.target.dataset.index));
+      else this.tapped = down.target.dataset.index;
     };
   }
 }

@@ -2,8 +2,8 @@
 class Table {
   static PAGE = 20;
 
-  constructor(table, previous, next, status, onPick) {
-    Object.assign(this, { table, previous, next, status, onPick });
+  constructor(table, previous, next, status, onPick, onSort) {
+    Object.assign(this, { table, previous, next, status, onPick, onSort });
     previous.onclick = () => this.turnTo(this.page - 1);
     next.onclick = () => this.turnTo(this.page + 1);
   }
@@ -19,6 +19,7 @@ class Table {
 
   sortBy(place) {
     this.order = { place, sign: this.order?.place === place ? -this.order.sign : -1 };
+    this.onSort();
     this.show(this.rows, this.total, this.exactness);
   }
 
@@ -45,12 +46,16 @@ class Table {
     this.status.textContent =
       `${number(this.rows.length)} of ${number(this.total)}${pages > 1 ? `, page ${this.page + 1} of ${pages}` : ""}`;
     const shown = this.rows.slice(this.page * Table.PAGE, (this.page + 1) * Table.PAGE);
-    this.table.tBodies[0].replaceChildren(...shown.map((row) => element(
+    this.table.tBodies[0].replaceChildren(...shown.map((row) => this.line(row)));
+    this.mark(this.picked, this.isPinned);
+  }
+
+  line(row) {
+    return element(
       "tr", { class: row.weak && "weak", "data-index": row.index },
       element("td", {}, element("button", { onclick: () => this.onPick(row.index) }, row.name)),
       ...this.columns.map(([, place]) => element("td", {}, number(row.cells[place]))),
-    )));
-    this.mark(this.picked);
+    );
   }
 
   /** Turn to the page that has this entry, if the table has it. */
@@ -59,9 +64,13 @@ class Table {
     if (place >= 0) this.turnTo(Math.floor(place / Table.PAGE));
   }
 
-  mark(index) {
-    this.picked = index;
-    for (const row of this.table.tBodies[0].rows) row.setAttribute("aria-current", row.dataset.index === `${index}`);
+  /** Highlight a row. One that is pinned stays in sight, below any page that lacks it. */
+  mark(index, isPinned = false) {
+    Object.assign(this, { picked: index, isPinned });
+    const isOnPage = this.table.tBodies[0].querySelector(`[data-index="${index}"]`);
+    const pinned = isPinned && !isOnPage ? this.rows.filter((row) => row.index === index) : [];
+    this.table.createTFoot().replaceChildren(...pinned.map((row) => this.line(row)));
+    for (const row of this.table.querySelectorAll("[data-index]")) row.setAttribute("aria-current", row.dataset.index === `${index}`);
   }
 
   focus() {
