@@ -5,36 +5,32 @@ from random import Random
 
 import polars as pl
 
-SUBJECTS = (
-    "pilot",
-    "farmer",
-    "doctor",
-    "teacher",
-    "student",
-    "driver",
-    "painter",
-    "officer",
-    "singer",
-    "lawyer",
-)
+SUBJECTS = """pilot farmer doctor teacher student driver painter officer singer lawyer author artist
+    soldier worker player writer manager leader reader owner actor dancer engineer editor agent
+    banker builder captain client customer designer director employee expert friend guard guest
+    hunter judge king member minister neighbor nurse parent partner patient poet priest prisoner
+    professor reporter scientist senator sister speaker tourist visitor voter winner"""
 PLACES = ("near the", "behind the", "beside the", "from the")
 OBJECTS = ("car", "house", "table", "window", "garden", "river", "building", "door")
 
 
 def agreement_task(count: int = 160) -> pl.DataFrame:
-    """Prompts such as "The pilots near the car", whose verb must agree with the first noun.
+    """Make prompts such as "The pilots near the car", whose verb must agree with the first noun.
 
-    The columns are prompt, answer, foil, counterfactual and number. In the counterfactual, the
-    subject has the other number. There are up to 640 rows.
+    The columns are prompt, answer, foil, counterfactual, number and noun. In the counterfactual,
+    the subject has the other number. The 60 nouns take turns, each in both numbers, and there are
+    up to 3,840 rows.
     """
-    choices, rows = [*product(SUBJECTS, PLACES, OBJECTS, ("", "s"))], []
-    for n, (subject, place, noun, ending) in enumerate(Random(0).sample(choices, count)):
+    rng, nouns, rows = Random(0), SUBJECTS.split(), []
+    endings = {noun: rng.sample([*product(PLACES, OBJECTS, ("", "s"))], 64) for noun in nouns}
+    for n in range(count):
+        turn, noun = n // len(nouns), nouns[n % len(nouns)]
+        ending = "{} {}{}".format(*endings[noun][turn])
         versions = [
-            (f"The {subject} {place} {noun}{ending}", " is", "singular"),
-            (f"The {subject}s {place} {noun}{ending}", " are", "plural"),
+            (f"The {noun} {ending}", " is", "singular"),
+            (f"The {noun}s {ending}", " are", "plural"),
         ]
-        (prompt, answer, number), (counterfactual, foil, _) = versions[n % 2], versions[1 - n % 2]
-        rows.append((prompt, answer, foil, counterfactual, number))
-    return pl.DataFrame(
-        rows, ["prompt", "answer", "foil", "counterfactual", "number"], orient="row"
-    )
+        (prompt, answer, number), (counterfactual, foil, _) = versions[:: (-1) ** (n + turn)]
+        rows.append((prompt, answer, foil, counterfactual, number, noun))
+    columns = ["prompt", "answer", "foil", "counterfactual", "number", "noun"]
+    return pl.DataFrame(rows, columns, orient="row")

@@ -18,8 +18,8 @@ NAMED = """SELECT * REPLACE (
     CASE condition WHEN 'intact' THEN 0 WHEN 'counterfactual' THEN 1 ELSE 2 END AS turn,
     'Mean ' || metric || if(metric IN ('margin', 'logprob', 'kl', 'loss'), ' (nats)', '')
         AS x_title,
-    CASE WHEN control = 'none' THEN format(
-        if(turn = 1, 'the original answer wins in {:.0f}%', '{:.0f}% right'), 100 * accuracy
+    CASE WHEN control = 'none' THEN if(turn = 1,
+        format('{:.0f}% flipped', 100 - 100 * accuracy), format('{:.0f}% right', 100 * accuracy)
     ) END AS note
     FROM behaviour_summary"""
 BY_BLOCK = "regexp_matches(condition, '^knock out attention:[0-9]+ from')"
@@ -45,7 +45,9 @@ def behaviour(base: alt.Chart) -> Any:
         alt.YOffset("reader:N", sort=READERS, scale={"paddingOuter": 1}),
         READER,
     )
-    spread = placed.mark_rule(strokeWidth=2).encode(alt.X("low:Q"), alt.X2("high:Q"))
+    spread = placed.mark_rule(strokeWidth=2).encode(
+        alt.X("low:Q", scale={"padding": 30}), alt.X2("high:Q")
+    )
     zero = base.mark_rule(color=GREY).encode(x=alt.datum(0))
     dots = placed.mark_circle(size=60, opacity=1).encode(alt.X("value:Q"))
     right = placed.transform_filter("isValid(datum.note)").mark_text(dy=-9, fontSize=10)

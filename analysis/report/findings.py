@@ -13,8 +13,13 @@ from analysis.report.themes import THEMES, Theme, theme_of
 from store.database import Database
 from store.escaping import printable
 
-IN_SHORT = 8
+IN_SHORT = 9
 """The most findings that the report opens with."""
+_WITH_SCALES = """SELECT
+        *, least(0, min(low) OVER alike) AS left, greatest(0, max(high) OVER alike) AS right
+    FROM findings WINDOW alike AS (PARTITION BY chart, quantity)
+    ORDER BY rank, corpus, model, question DESC"""
+"""The findings of one chart and quantity are drawn on one scale."""
 
 
 @dataclass(frozen=True)
@@ -35,11 +40,11 @@ class Finding:
 
     @property
     def strip(self) -> dict[str, float] | None:
-        """Where 0, the lead and its interval lie on a line from 0 to 100 that holds them all."""
+        """Where 0, the lead and its interval lie on a line from 0 to 100."""
         marks = {"zero": 0.0} | {key: self.row[key] for key in ("lead", "low", "high")}
         if None in marks.values():
             return None
-        left, right = min(marks.values()), max(marks.values())
+        left, right = self.row["left"], self.row["right"]
         return {key: round(100 * (x - left) / (right - left or 1), 1) for key, x in marks.items()}
 
 
@@ -47,7 +52,7 @@ def findings_by_chart(
     database: Database, figures: Sequence[Figure], collections: list[dict[str, Any]]
 ) -> dict[str, list[Finding]]:
     """Read the store's findings, and list those of each chart by their rank."""
-    rows = database.rows("FROM findings ORDER BY rank, corpus, model, question DESC")
+    rows = database.rows(_WITH_SCALES)
     notes, themes = notes_by_name(database), {figure.name: theme_of(figure) for figure in figures}
     varying = [key for key in ("corpus", "model") if rows[key].n_unique() > 1]
     by_chart: dict[str, list[Finding]] = {}

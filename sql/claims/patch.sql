@@ -14,7 +14,7 @@ strongest AS (
 SELECT
     CASE WHEN receivers NOTNULL OR kind = 'edge' THEN 'Which paths carry the task?'
         WHEN from_end NOTNULL OR span NOTNULL THEN 'Where in the prompt is the task carried?'
-        ELSE 'Which parts carry the task?' END AS question,
+        WHEN kind = 'head' THEN 'Which heads carry the task?' ELSE 'Which MLPs or other parts carry the task?' END AS question,
     CASE WHEN from_end NOTNULL THEN 'patch_positions' WHEN receivers NOTNULL OR kind = 'edge' THEN 'patch_senders'
         WHEN span NOTNULL THEN 'patch_spans' ELSE 'patch_strongest' END AS chart,
     corpus, model, run,
