@@ -8,13 +8,13 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import MISSING, Field, fields
 from functools import cache
 from inspect import Parameter, Signature, cleandoc
-from keyword import iskeyword
 from typing import Any, get_args, get_origin, get_type_hints
 
 import docstring_parser
 
 from analysis.experiment.declaration import Command
 from analysis.experiment.registry import entries
+from analysis.experiment.spelling import python_name
 from analysis.look.steer import hook
 from analysis.usage.options import HookOptions
 from ingest.model.in_memory import NAMED, is_model, lending
@@ -33,10 +33,6 @@ def _hook_command() -> Command:
     """A method of `Store` that the command line has no use for."""
     about = "A stored direction or eraser as an item of TransformerLens's `fwd_hooks`."
     return Command("hook", about, HookOptions, hook)
-
-
-def python_name(word: str) -> str:
-    return f"{word}_" if iskeyword(word) else word.replace("-", "_")
 
 
 def signature_of(command: Command) -> Signature:

@@ -1,4 +1,4 @@
-"""The options of `residb demo`, `residb sql` and `residb export`."""
+"""The options of `residb demo`, `sql`, `export` and `runs`."""
 
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Annotated
@@ -49,3 +49,9 @@ class SqlOptions(ScoreThresholds, _Query):
 class ExportOptions(SqlOptions):
     out: Annotated[str, Parameter(show_default=False)]
     """The file to write: .npy, .pt or .safetensors. Its name plus .parquet gets the rows."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunsOptions:
+    out: Annotated[str | None, Parameter(parse=False)] = None
+    """A .sh or .py file, for a script of the commands that made what the views show."""

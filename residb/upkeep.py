@@ -1,8 +1,12 @@
 """The commands that list, check and remove a store's runs."""
 
+from pathlib import Path
+
 import polars as pl
 
 from analysis.experiment.declaration import Command
+from residb.options import RunsOptions
+from residb.study_script import write_script
 from store import catalog
 from store.folder import Folder
 from store.options import NoOptions, RemoveOptions
@@ -10,7 +14,10 @@ from store.queries import select
 from store.upkeep import collect_garbage, remove, verify
 
 
-def runs(store: Folder, _: object) -> pl.DataFrame:
+def runs(store: Folder, options: RunsOptions) -> pl.DataFrame | None:
+    if options.out:
+        write_script(store, Path(options.out).expanduser())
+        return None
     return select(store, catalog.text("summaries/runs"))
 
 
@@ -40,11 +47,15 @@ INFO_COMMAND = Command(
 
 RUNS_COMMAND = Command(
     "runs",
-    """List the runs, with their inputs and sizes.
+    """List the runs, with their inputs, their sizes and the commands that asked for them.
 
-    Example: `residb runs`""",
-    NoOptions,
+    With `--out study.sh` or `--out study.py`, it writes those commands as a script that repeats the
+    study in another store, or on another model.
+
+    Example: `residb runs --out study.sh`""",
+    RunsOptions,
     runs,
+    writes=(".sh", ".py"),
 )
 
 

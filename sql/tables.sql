@@ -7,7 +7,7 @@ CREATE TABLE manifests (
     kind VARCHAR, version INTEGER, corpus VARCHAR, model VARCHAR, spec JSON, inputs JSON,
     facts JSON, bytes BIGINT, created_at TIMESTAMP, chosen_at TIMESTAMP, supporting BOOLEAN,
     precedence BIGINT, settings VARCHAR, bos BOOLEAN, dtype VARCHAR, shown BOOLEAN,
-    correction VARCHAR
+    correction VARCHAR, command VARCHAR
 );
 
 -- Not on disk: what the queries of sql/claims give the macro `verdicts`, which explains the columns.

@@ -12,6 +12,7 @@ import duckdb
 import polars as pl
 
 from store import catalog
+from store.asking import commands_of
 from store.folder import Folder
 from store.frames import to_polars
 from store.history import History
@@ -205,6 +206,7 @@ def _manifest_row(run: Run, history: History) -> dict[str, Any]:
         "bos": spec.get("bos"),
         "dtype": spec.get("dtype"),
         "correction": history.outdated_reasons[run.id],
+        "command": next((command["line"] for command in reversed(commands_of(run))), None),
     }
 
 

@@ -1,4 +1,4 @@
-"""Rows as a table for people, as CSV for spreadsheets, or as exact data for programs."""
+"""Write rows: for people, as CSV for spreadsheets, or as exact data for programs."""
 
 import csv
 import io
@@ -13,13 +13,11 @@ from typing import Any
 import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
-from rich.cells import cell_len
 
 from store.errors import UserError
-from store.escaping import for_people
 from store.options import format_for
+from store.tables_for_people import latex_text, markdown_text, table_text
 
-LIST_ITEMS = 8
 _CONTROL = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f]")
 
 
@@ -35,28 +33,6 @@ def write_rows(frame: pl.DataFrame, form: str | None, out: Path | None) -> None:
 def write_file(path: Path, content: bytes) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_bytes(content)
-
-
-def table_text(frame: pl.DataFrame) -> str:
-    """Aligned columns, with numbers on the right and tokens made visible."""
-    columns = []
-    for series in for_people(frame):
-        cells = [_cell(series.name), *map(_cell, series.to_list())]
-        width = max(map(cell_len, cells))
-        padding = [" " * (width - cell_len(cell)) for cell in cells]
-        pairs = zip(cells, padding, strict=True)
-        columns.append([pad + c if series.dtype.is_numeric() else c + pad for c, pad in pairs])
-    return "".join("  ".join(line).rstrip() + "\n" for line in zip(*columns, strict=True))
-
-
-def _cell(value: Any) -> str:
-    if isinstance(value, float):
-        return f"{value:z.4g}" if abs(value) < 1e4 else f"{value:.0f}"
-    if isinstance(value, list):
-        more = f", ... {len(value)} in all" if len(value) > LIST_ITEMS else ""
-        return f"[{', '.join(map(_cell, value[:LIST_ITEMS]))}{more}]"
-    text = "null" if value is None else str(value)
-    return text if text.isprintable() else ascii(text)
 
 
 def to_jsonable(value: Any) -> Any:
@@ -116,4 +92,6 @@ _WRITERS = {
     "exact-csv": lambda frame: _csv(frame, exact=True),
     "json": _json,
     "parquet": _parquet,
+    "latex": lambda frame: latex_text(frame).encode(),
+    "markdown": lambda frame: markdown_text(frame).encode(),
 }

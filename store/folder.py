@@ -12,6 +12,7 @@ from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from pathlib import Path
 
+from store.asking import note_asked
 from store.errors import UserError, damaged, unknown
 from store.files import read_json, write_json
 from store.history import History, disagree, kind_of
@@ -139,6 +140,11 @@ class Folder:
         if self.target != self.path:
             return run
         kind = kind_of(run)
+        note_asked(
+            run,
+            self.supporting,
+            has_moved=run.supporting and not self.supporting and kind.latest_by is not None,
+        )
 
         def view_key(other: Run) -> tuple:
             return other.corpus, other.model, *map(other.spec.get, kind.latest_by or ())
@@ -251,6 +257,7 @@ def _warn_of_hiding(run: Run, others: list[Run]) -> bool:
 
 
 def _choose(run: Run) -> None:
+    note_asked(run, has_moved=True)
     with _unless_read_only(run):
         write_json(run.folder / CHOSEN, now())
 

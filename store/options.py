@@ -2,19 +2,21 @@
 
 from dataclasses import KW_ONLY, dataclass, fields
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal
 
 from store.errors import UserError
 
-_ENDINGS = {".csv": "csv", ".json": "json", ".parquet": "parquet", ".txt": "table", "": "table"}
+Format = Literal["table", "csv", "exact-csv", "json", "parquet", "latex", "markdown"]
+_ENDINGS = {".csv": "csv", ".json": "json", ".parquet": "parquet", ".tex": "latex"}
+_ENDINGS |= {".md": "markdown", ".txt": "table", "": "table"}
 
 
 def format_for(out: Path | None) -> str:
     """How rows are written to a file of this name."""
     if (ending := out.suffix.lower() if out else "") not in _ENDINGS:
         raise UserError(
-            f"Rows cannot be saved as {ending}. End --out in .csv, .json, .parquet or .txt, "
-            "or give --format."
+            f"Rows cannot be saved as {ending}. End --out in .csv, .json, .parquet, .tex, .md "
+            "or .txt, or give --format."
         )
     return _ENDINGS[ending]
 

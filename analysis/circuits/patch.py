@@ -374,6 +374,7 @@ PATCH_EXPERIMENT = Experiment(
     PatchOptions,
     patch,
     table=_table,
+    all_rows="patch_effects",
     charts=(
         "patch_heads",
         "patch_strongest",

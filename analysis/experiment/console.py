@@ -12,13 +12,13 @@ from importlib.metadata import version
 from inspect import cleandoc
 from operator import getitem
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any
 
 from cyclopts import App, CycloptsError, Group, Parameter
 
 from analysis.experiment.registry import entries, experiments
 from store.errors import UserError, unknown
-from store.options import JobOptions, format_for
+from store.options import Format, JobOptions, format_for
 from store.spellings import usual_spelling
 
 if TYPE_CHECKING:
@@ -37,42 +37,27 @@ StorePath = Annotated[
 
 @dataclass(frozen=True, kw_only=True)
 class Output:
-    format: Literal["table", "csv", "exact-csv", "json", "parquet"] | None = None
+    format: Format | None = None
     """How to write the rows. By default that of --out's suffix, or else a table. csv is safe
     to open in a spreadsheet, and exact-csv keeps every text as it is."""
     out: Path | None = None
-    """Write to this file instead of standard output."""
+    """Write to this file instead of standard output. Some commands also take a page or a script."""
 
-    def __post_init__(self) -> None:
-        if not (self.format or self.is_page):
-            format_for(self.out)  # refuse an unknown ending before any work
+    def check(self) -> None:
+        """Refuse before any work what could not be written after it."""
+        if not self.format:
+            format_for(self.out)
         if self.format == "parquet" and not self.out and sys.stdout.isatty():
             raise UserError("Parquet is no text. Name a file with --out.")
 
     @property
-    def is_page(self) -> bool:
-        return False
-
-    @property
-    def is_table(self) -> bool:
-        return (self.format or format_for(self.out)) == "table"
+    def is_for_people(self) -> bool:
+        return (self.format or format_for(self.out)) in ("table", "latex", "markdown")
 
     def show(self, frame: "pl.DataFrame") -> None:
         from store.export import write_rows
 
         write_rows(frame, self.format, self.out)
-
-
-@dataclass(frozen=True, kw_only=True)
-class OutputOrPage(Output):
-    """For a command that gives rows, and whose own option `out` takes the name of a page."""
-
-    out: Path | None = None
-    """Write the rows to this file instead of standard output, or a page if it ends in .html."""
-
-    @property
-    def is_page(self) -> bool:
-        return self.out is not None and self.out.suffix.lower() == ".html"
 
 
 _SECTIONS = {
@@ -128,19 +113,22 @@ def _for_people(command: "Command", rows: "pl.DataFrame") -> "pl.DataFrame":
 def _function(command: "Command") -> Callable:
     """The function that cyclopts calls. Its three arguments spread into the command's flags."""
     names = [field.name for field in fields(command.options)]
-    output_flags = OutputOrPage if "out" in names else Output
     needed = any(f.default is f.default_factory is MISSING for f in fields(command.options))
-    table, hidden = output_flags(), Parameter(parse=False)
+    table, hidden = Output(), Parameter(parse=False)
     options_type: Any = Annotated[command.options if needed else command.options | None, Flags]
-    output_type: Any = Annotated[output_flags, hidden if command.gives == "file" else Flags]
+    output_type: Any = Annotated[Output, hidden if command.gives == "file" else Flags]
 
     def run(chosen: Any, store: Path | None, output: Output) -> None:
+        from store.asking import runs_asked_for
         from store.folder import Folder
 
-        experiments()
-        if output.is_page:
+        chosen = chosen or command.options()
+        if "out" in names and output.out and output.out.suffix.lower() in command.writes:
             chosen, output = replace(chosen, out=str(output.out)), replace(output, out=None)
-        result = command.answer(Folder(store), chosen or command.options())
+        output.check()
+        experiments()
+        with runs_asked_for() as asked:
+            result = command.answer(folder := Folder(store), chosen)
         if hasattr(result, "picture") and (output.format or output.out):
             output.show(result.rows())
         elif hasattr(result, "picture"):
@@ -148,8 +136,15 @@ def _function(command: "Command") -> Callable:
 
             Console(highlight=False, markup=False, emoji=False).print(result.picture())
         elif hasattr(result, "write_parquet"):
-            is_job = isinstance(chosen or command.options(), JobOptions)
-            output.show(_for_people(command, result) if is_job and output.is_table else result)
+            is_job = isinstance(chosen, JobOptions)
+            output.show(_for_people(command, result) if is_job and output.is_for_people else result)
+            runs = [one.run for one in asked.values() if not one.is_support]
+            if runs and output.format in (None, "table") and not output.out:
+                from analysis.experiment.closing import closing_lines
+
+                if lines := [*closing_lines(folder, runs, len(result), command.all_rows)]:
+                    sys.stdout.buffer.write("\n".join(["", *lines, ""]).encode())
+                    sys.stdout.buffer.flush()
         elif result is not None and not chosen.out:
             raise UserError("Name the file to write with --out.")
         if command.gives == "faults":

@@ -1,5 +1,6 @@
 """Declare a command or an experiment. Its flags, Python method and help all follow from that."""
 
+import os
 from collections.abc import Callable, Mapping
 from contextlib import nullcontext
 from dataclasses import dataclass, field
@@ -8,13 +9,15 @@ from typing import Any, Literal
 import polars as pl
 
 from analysis.experiment.figure import Figure
+from analysis.experiment.spelling import Call
 from analysis.experiment.summaries import summary
 from ingest.model.options import ModelOptions
 from ingest.model.torch_state import ONE_COMMAND, plain_torch
 from store import catalog
+from store.asking import record_command, runs_asked_for
 from store.errors import UserError, require_storable_numbers
 from store.execution import DryRunError, executing
-from store.folder import Folder
+from store.folder import Folder, now
 from store.options import JobOptions, NoOptions
 from store.progress import SAID
 from store.run import Run
@@ -40,6 +43,10 @@ class Command:
     """Rows are printed, and so are faults, which fail the command. A file is named by --out."""
     table: Callable[[pl.DataFrame], pl.DataFrame] = lambda rows: rows
     """What a table for people shows of its rows. Python and the other formats get them whole."""
+    all_rows: str | None = None
+    """If it gives only some rows, such as the strongest, the view that has them all."""
+    writes: tuple[str, ...] = (".html",)
+    """If it has an option `out` of its own, the endings of --out that are meant for that."""
 
     def start(self, store: Folder, options: Any) -> Any:
         if self.run is None:
@@ -49,13 +56,29 @@ class Command:
 
     def answer(self, store: Folder, options: Any) -> Any:
         """What the user gets: for a job, the summary of its runs, or a dry run's estimate."""
-        said = SAID.set(set())
+        said, started = SAID.set(set()), now()
         try:
             turn = ONE_COMMAND if isinstance(options, ModelOptions) else nullcontext()
-            with turn, naming_damage(store), plain_torch():
-                return self._answer(store, options)
+            with turn, naming_damage(store), plain_torch(), runs_asked_for() as asked:
+                result = self._answer(store, options)
         finally:
             SAID.reset(said)
+        if asked:
+            record = self._record(options, [one.run for one in asked.values()]) | {"at": started}
+            for one in asked.values():
+                record_command(one, record)
+        return result
+
+    def _record(self, options: Any, runs: list[Run]) -> dict[str, Any]:
+        """Describe this command for the runs that it asked for. `model` is the one that it used."""
+        call = Call.of(self.name, options)
+        tokenizers = {run.spec.get("model") for run in runs if run.kind == "ingest"}
+        models = ({run.model for run in runs} - {None}) or tokenizers
+        return vars(call) | {
+            "line": call.line(self.options),
+            "model": models.pop() if len(models) == 1 else None,
+            "folder": os.getcwd() if call.names_relative_paths else None,
+        }
 
     def _answer(self, store: Folder, options: Any) -> Any:
         if not isinstance(options, JobOptions):

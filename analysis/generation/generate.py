@@ -195,5 +195,6 @@ GENERATE_EXPERIMENT = Experiment(
     Example: `residb generate --add label:mood@3 --norms 8 --samples 4 --temperature 0.8`""",
     GenerateOptions,
     generate,
+    all_rows="generation_summary",
     charts=("generation",),
 )

@@ -193,5 +193,6 @@ INTERCHANGE_EXPERIMENT = Experiment(
     InterchangeOptions,
     interchange,
     table=_table,
+    all_rows="interchange_effects",
     charts=("interchange", "represented_and_used"),
 )

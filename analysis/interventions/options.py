@@ -2,8 +2,8 @@
 
 import logging
 from collections.abc import Callable
-from dataclasses import dataclass, field
-from typing import Annotated, ClassVar
+from dataclasses import dataclass, field, replace
+from typing import Annotated, Any, ClassVar, Self
 
 from cyclopts import Parameter
 
@@ -62,6 +62,21 @@ class AblateOptions:
             raise UserError("--to goes with --ablate.")
         listed = [requests.ablate(self.ablate, to=self.to)] if self.ablate else []
         return [*listed, *self._noise, *self.edits]
+
+    def with_edits_as_flags(self) -> Self:
+        """Return options that ask for the same with no `edits`, or these if no flags can."""
+        flags: dict[str, Any] = {"edits": ()}
+        for edit in self.edits:
+            flags[edit.kind] = ",".join(edit.names) if edit.kind == "noise" else [*edit.names]
+            given = {key: getattr(edit, key) for key in ("to", "at", "norms", "keys")}
+            flags |= {key: value for key, value in given.items() if value}
+            flags |= {"each": True} if edit.is_each else {}
+        try:
+            spelled = replace(self, **flags)
+            ours, theirs = (sorted(map(repr, options.requests)) for options in (self, spelled))
+        except (TypeError, UserError):
+            return self
+        return spelled if ours == theirs else self
 
     @property
     def _noise(self) -> list[Request]:

@@ -45,6 +45,16 @@ class Request:
         if self.at is not None:
             object.__setattr__(self, "at", positions_in_words(self.at))
 
+    def as_call(self) -> dict[str, Any]:
+        """Name the function of `residb` that gives this request, with its arguments."""
+        first, keywords = self.names, {"at": self.at, "to": self.to, "function": self.function}
+        keywords |= {"norm": self.norms or None, "keys": self.keys or None}
+        keywords["whole"] = self.is_whole or None
+        if self.vectors is not None:
+            first, keywords["site"] = self.vectors, self.names
+        given = {key: value for key, value in keywords.items() if value is not None}
+        return {"function": self.kind, "first": first, "keywords": given, "each": self.is_each}
+
 
 def ablate(
     names: Any, site: Names | None = None, *, to: str | float | None = None, at: At = None

@@ -11,7 +11,7 @@ from rich.text import Text
 from analysis.look.views import Views
 from analysis.look.wording import about_parts
 from store.escaping import printable, visible
-from store.export import table_text
+from store.tables_for_people import table_text
 
 BLUE, ORANGE = (0, 114, 178), (213, 94, 0)
 LENS_COLUMNS = 8

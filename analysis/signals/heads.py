@@ -124,5 +124,6 @@ HEADS_EXPERIMENT = Experiment(
     Example: `residb heads --tokens 20000`""",
     HeadsOptions,
     heads,
+    all_rows="head_statistics",
     charts=("head_habits", "attention_spans"),
 )

@@ -18,7 +18,9 @@
 -- supporting: True if it was only made on the way to another result.
 -- precedence: Where runs overlap, the views show the highest. It goes by chosen_at, with
 --   supporting runs below all others.
+-- command: The line that last asked for it, also if that was in Python. Null for what `store.put`
+--   kept, and for a run of an earlier release until its command is repeated.
 SELECT
     run, kind, corpus, model, spec, inputs, facts, bytes, created_at, chosen_at, settings, shown,
-    version, correction IS NOT NULL AS outdated, correction, supporting, precedence, bos, dtype
+    version, correction IS NOT NULL AS outdated, correction, supporting, precedence, bos, dtype, command
 FROM stored.manifests
