@@ -11,7 +11,7 @@ from torch.nn.functional import normalize
 from analysis.dictionary.stored import all_saes
 from ingest.activations.passages import passages_of
 from ingest.model.engine.readouts import activation
-from ingest.model.language_model import INTACT
+from ingest.model.language_model import UNEDITED
 from ingest.model.options import ModelOptions
 from ingest.text.corpus import find_corpus_and_model
 from residb.api import Store
@@ -39,7 +39,7 @@ def main(store: Store) -> None:
     corpus, model_config = find_corpus_and_model(store.folder, ModelOptions(device="cpu"))
     model, sae = model_config.load(), all_saes(store.folder)[0].load()
     rows = store.folder.current("sample")[0].read("rows")
-    batches = model.run(passages_of(corpus, rows), INTACT, [activation(SITE)])
+    batches = model.run(passages_of(corpus, rows), UNEDITED, [activation(SITE)])
     latents = (sae.encode(x[0]) for _, (x,) in batches)
     fired, baseline = timed(lambda: sum(int(f.count_nonzero()) for f in latents))
     require(len(rows) > 0.99 * POSITIONS, f"the text gives only {len(rows):,} positions.")

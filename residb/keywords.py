@@ -31,7 +31,9 @@ def options_from(kind: type[T], keywords: Mapping[str, Any]) -> T:
         if name in values:
             raise UserError(f"The option {name} is given twice, in two spellings. Keep one.")
         shaped = _shaped(name, _plain(value), hints[name], name != typed)
-        if any(own in (Commas, Signed) for own in getattr(declared[name].type, "__metadata__", ())):
+        if any(
+            note in (Commas, Signed) for note in getattr(declared[name].type, "__metadata__", ())
+        ):
             shaped = tuple(piece for item in shaped for piece in _as_a_flag(hints[name], item))
         values[name] = _validated(name, shaped, hints[name])
     for name, field in declared.items():

@@ -201,9 +201,9 @@ FROM spread;
 -- control would fall. It is null with fewer than two controls.
 CREATE MACRO change_by(relation) AS TABLE
 WITH _given AS MATERIALIZED (FROM query_table(relation) WHERE weight > 0),
-_edited AS (SELECT study, cluster, x AS own, weight AS size FROM _given WHERE control = 'none'),
+_edited AS (SELECT study, cluster, x AS edited, weight AS size FROM _given WHERE control = 'none'),
 _random AS (
-    SELECT study, cluster, draw, x, weight, own * weight / size - x AS lead
+    SELECT study, cluster, draw, x, weight, edited * weight / size - x AS lead
     FROM _given JOIN _edited USING (study, cluster) WHERE control = 'random'
 ),
 _draws AS (
@@ -221,7 +221,7 @@ _refits AS (
     GROUP BY study
 ),
 _terms AS (
-    SELECT struct_pack(subject := study, is_excess := false) AS study, own AS x, size AS weight FROM _edited
+    SELECT struct_pack(subject := study, is_excess := false) AS study, edited AS x, size AS weight FROM _edited
     UNION ALL
     SELECT struct_pack(subject := r.study, is_excess := true), avg(lead), avg(weight)
     FROM _random r GROUP BY r.study, cluster

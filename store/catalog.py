@@ -145,8 +145,8 @@ def _named_in(node: Any, steps: frozenset[str]) -> Iterator[str]:
 def stored_tables(view: str) -> set[str]:
     """The tables behind a view."""
     names = set(dependencies(view)) - {view}
-    own = {name.removeprefix("stored.") for name in names if name.startswith("stored.")}
-    return own.union(*(stored_tables(name) for name in names & views().keys()))
+    direct = {name.removeprefix("stored.") for name in names if name.startswith("stored.")}
+    return direct.union(*(stored_tables(name) for name in names & views().keys()))
 
 
 @cache
@@ -164,11 +164,11 @@ def meanings(view: str) -> dict[str, str]:
     known = shared_columns()
     if source := re.match(r"SELECT \* EXCLUDE \(\w+\) FROM (\w+)", views()[view].sql):
         known = meanings(source[1])
-    own = dict(views()[view].columns)
-    for column, note in own.items():
+    notes = dict(views()[view].columns)
+    for column, note in notes.items():
         if reference := re.match(r"As in (\w+)\.", note):
-            own[column] = meanings(reference[1])[column] + note[reference.end() :]
-    return known | own
+            notes[column] = meanings(reference[1])[column] + note[reference.end() :]
+    return known | notes
 
 
 def _view(name: str, sql: str, area: str = "") -> View:

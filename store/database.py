@@ -251,8 +251,8 @@ def attach(store: Folder, connection: duckdb.DuckDBPyConnection) -> duckdb.DuckD
     """Set everything up in an in-memory catalog `residb`, which leaves the user's file alone."""
     store.require()
     home = connection.sql("SELECT current_database(), current_schema()").fetchall()[0]
-    own = ".".join('"{}"'.format(name.replace('"', '""')) for name in home)
-    connection.execute(f"SET search_path = ''; USE {own}; DETACH DATABASE IF EXISTS residb")
+    quoted_home = ".".join('"{}"'.format(name.replace('"', '""')) for name in home)
+    connection.execute(f"SET search_path = ''; USE {quoted_home}; DETACH DATABASE IF EXISTS residb")
     connection.execute("ATTACH ':memory:' AS residb; USE residb")
     try:
         database = Database(connection, store.runs(), store.current())
@@ -260,6 +260,6 @@ def attach(store: Folder, connection: duckdb.DuckDBPyConnection) -> duckdb.DuckD
         database.is_lazy = True
         database.prepare(" ".join([*catalog.views(), *catalog.macros(), *database.own_tables]))
     finally:
-        connection.execute(f"USE {own}")
-    connection.execute("SET search_path = ?", [f"{own},residb.main"])
+        connection.execute(f"USE {quoted_home}")
+    connection.execute("SET search_path = ?", [f"{quoted_home},residb.main"])
     return connection

@@ -77,7 +77,7 @@ def local_workers(count: int) -> Iterator[None]:
 
     They are threads, so the first shares its model with whatever runs between the shards.
     """
-    if count == 1 or is_clustered():
+    if count == 1 or has_scheduler():
         yield
         return
     from distributed import Client, LocalCluster
@@ -96,12 +96,12 @@ def local_workers(count: int) -> Iterator[None]:
             _SETTING.reset(token)
 
 
-def is_clustered() -> bool:
+def has_scheduler() -> bool:
     setting = _SETTING.get()
     return bool(setting and setting.executor)
 
 
-def on_cluster(tasks: Iterable[Callable[[], None]]) -> Iterator[None]:
+def on_workers(tasks: Iterable[Callable[[], None]]) -> Iterator[None]:
     """Do the tasks on the present cluster. Yields as each one ends."""
     setting = _SETTING.get()
     assert setting
@@ -174,7 +174,7 @@ def stop_dry_run(store: Folder, name: str, cost: Cost) -> None:
     """For a job that stores nothing: it has no shards to spread, and a dry run must not do it."""
     if store.is_dry_run:
         check_cost(store, name, name, cost)
-    if is_clustered():
+    if has_scheduler():
         log.warning("This is one pass of the model, so it runs here and not on --scheduler.")
 
 

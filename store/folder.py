@@ -242,7 +242,7 @@ def _warn_of_hiding(run: Run, others: list[Run]) -> bool:
         and other.id != run.id
     ]
     for previous in earlier[-1:]:
-        theirs, ours = ({**own.spec, **own.spec.get(RESOLVED, {})} for own in (previous, run))
+        theirs, ours = ({**one.spec, **one.spec.get(RESOLVED, {})} for one in (previous, run))
         keys = [k for k in kind_of(run).shown_if_alike_in if theirs.get(k) != ours.get(k)]
         if keys:
             flags = {"sequences": "choice of documents", "test": "choice of held-out prompts"}

@@ -58,9 +58,9 @@ class History:
 
         def fault(run: Run, inputs: dict[str, Any]) -> str | None:
             missed = (*kind_of(run).corrections[run.version - 1 :], *OF_EVERY_KIND)
-            own = [c.fault for c in missed if c.affects(self.specs[run.id])]
+            faults = [c.fault for c in missed if c.affects(self.specs[run.id])]
             inherited = [run.inputs[role] for role, why in inputs.items() if why]
-            return "; ".join(own or [f"it stands on {name}" for name in inherited[:1]]) or None
+            return "; ".join(faults or [f"it stands on {name}" for name in inherited[:1]]) or None
 
         return self._each(fault)
 
@@ -69,9 +69,9 @@ class History:
         """The ids of the outdated runs that have been computed again."""
 
         def request(run: Run, inputs: dict[str, Any]) -> str:
-            own = {r: value for r, value in inputs.items() if r not in kind_of(run).once_borrowed}
+            fixed = {r: value for r, value in inputs.items() if r not in kind_of(run).once_borrowed}
             return json_digest(
-                [run.kind, {k: v for k, v in run.spec.items() if k != RESOLVED}, own]
+                [run.kind, {k: v for k, v in run.spec.items() if k != RESOLVED}, fixed]
             )
 
         asked = self._each(request)

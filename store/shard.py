@@ -85,10 +85,10 @@ class Shard:
             ) as writer,
         ):
             for batch in pa.RecordBatchReader.from_stream(rows):
-                own = pa.DictionaryArray.from_arrays(
+                run_ids = pa.DictionaryArray.from_arrays(
                     np.zeros(len(batch), np.int8), [self.folder.name]
                 )
-                stored = batch.append_column(run, own).select(schema.names).cast(schema)
+                stored = batch.append_column(run, run_ids).select(schema.names).cast(schema)
                 writer.write(_finite(name, stored))
 
     def _lance(self, name: str, rows: pa.Table) -> None:

@@ -19,7 +19,7 @@ from filelock import FileLock
 from store import vectors
 from store.cost import Cost
 from store.errors import UserError
-from store.execution import DryRunError, check_cost, is_clustered, local_workers, on_cluster
+from store.execution import DryRunError, check_cost, has_scheduler, local_workers, on_workers
 from store.files import file_digest, read_json, write_json
 from store.folder import MARKER, Folder, now
 from store.history import History
@@ -85,8 +85,8 @@ class Work:
                     yield shard, item
 
         with Progress(None, stage, total, unit="shard") as bar:
-            if distributed and is_clustered():
-                done = on_cluster(partial(fill, shard, job, x) for shard, x in unfinished(bar))
+            if distributed and has_scheduler():
+                done = on_workers(partial(fill, shard, job, x) for shard, x in unfinished(bar))
             else:
                 done = fill_in_turn(job, unfinished(bar))
             for _ in done:

@@ -25,7 +25,7 @@ from analysis.interventions.finding import (
 )
 from analysis.interventions.metrics import find_metrics
 from analysis.interventions.options import warn_of_few_randoms
-from analysis.tasks.task import READING, find_task
+from analysis.tasks.task import COMPARED_BY, find_task
 from ingest.activations.options import SequenceOptions
 from ingest.model.corrections import ROUNDING
 from ingest.text.corpus import find_corpus
@@ -70,7 +70,7 @@ BEHAVIOUR = Kind(
     subjects=_conditions,
     row_keys=("interventions", "metrics", "controls", "noise", RESOLVED),
     overlapping=False,
-    shown_if_alike_in=READING,
+    shown_if_alike_in=COMPARED_BY,
 )
 
 
@@ -80,14 +80,14 @@ def behaviour(store: Folder, options: BehaviourOptions) -> pl.DataFrame:
     task = with_noise(store, find_task(store, options), requests, options.seed)
     config, metrics = task.model_config, find_metrics(store, task, options.metric)
     interventions = find_interventions(store, task, requests, options.probes, options.name)
-    groups, edits = by_documents(task, interventions), edits_of(interventions)
+    by_task, edits = by_documents(task, interventions), edits_of(interventions)
     paired = task.having([], is_paired=True) if task.has_counterfactuals else None
     if [metric.name for metric in metrics] == ["kl"] and not (edits or paired):
         raise UserError(
             "kl compares a model under an edit with the same model intact, and never two models. "
             "Add an edit, or choose another --metric."
         )
-    rules = resolved(task, [scored for scored, _ in groups], edits)
+    rules = resolved(task, [scored for scored, _ in by_task], edits)
     inputs, controls = inputs_of(task, edits), chosen_controls(options.controls, CONTROLS)
     warn_of_few_randoms(options.randoms)
     if options.counts:
@@ -102,8 +102,8 @@ def behaviour(store: Folder, options: BehaviourOptions) -> pl.DataFrame:
         parts, listed = [], [unedited("intact", task.spec_without_noise)]
         if paired:
             listed.append(unedited("counterfactual", task.spec, task.noise_words))
-        for scored, own in groups:
-            conditions, named = conditions_of(work, scored, own, options.randoms, options.seed)
+        for scored, alike in by_task:
+            conditions, named = conditions_of(work, scored, alike, options.randoms, options.seed)
             parts.append((scored.rows["sequence"], conditions))
             listed.append(named)
         plan = Plan(ready.unbatched(), parts, paired.rows["sequence"] if paired else None, metrics)
@@ -118,7 +118,10 @@ def behaviour(store: Folder, options: BehaviourOptions) -> pl.DataFrame:
         work.once("clusters", task.write_clusters)
         work.facts |= config.checkpoint.facts
         randoms = [
-            own.edits[0] for _, conditions in parts for own in conditions if own.control == "random"
+            condition.edits[0]
+            for _, conditions in parts
+            for condition in conditions
+            if condition.control == "random"
         ]
         work.facts["randoms"] = [edit.names for edit in randoms[: options.randoms]]
 
@@ -130,7 +133,7 @@ def behaviour(store: Folder, options: BehaviourOptions) -> pl.DataFrame:
         options,
         **task.spec,
         **nonce_for(edits, metrics),
-        interventions=[[own.spec, own.norms] for own in interventions],
+        interventions=[[one.spec, one.norms] for one in interventions],
         metrics=[metric.spec for metric in metrics],
         controls=controls,
         seed=options.seed,

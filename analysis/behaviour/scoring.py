@@ -57,7 +57,9 @@ def _measure(
     plan: Plan, rows: pl.DataFrame, conditions: Sequence[Condition], role: Role
 ) -> pl.DataFrame:
     task, metrics = plan.task, [SCORES, *plan.metrics] if plan.task.has_answers else plan.metrics
-    is_paired = any(edit.reads_counterfactual for own in conditions for edit in own.edits)
+    is_paired = any(
+        edit.reads_counterfactual for condition in conditions for edit in condition.edits
+    )
     rows = rows.with_columns(length=pl.col(role).list.len())
     prompts = prompts_for(task, rows, metrics, role, is_paired)
     keys = ["document", "sequence", "length"]

@@ -64,8 +64,10 @@ def figures() -> list[Figure]:
         area = figure.draw.__module__.rpartition(".")[2]
         return _FIRST.index(area) if area in _FIRST else len(_FIRST)
 
-    own = [c for experiment in experiments() for c in experiment.charts if isinstance(c, Figure)]
-    return sorted(declared_in("analysis.charts", Figure), key=place) + own
+    declared = [
+        c for experiment in experiments() for c in experiment.charts if isinstance(c, Figure)
+    ]
+    return sorted(declared_in("analysis.charts", Figure), key=place) + declared
 
 
 def list_charts() -> pl.DataFrame:
@@ -159,7 +161,10 @@ def _wrapped(titles: list[str]) -> dict[str, str]:
     """Break panels' titles into equally many lines, so that the panels stay level."""
     lines = {title: wrap(title, TITLE_WIDTH) or [""] for title in titles}
     most = max(map(len, lines.values()))
-    return {title: "\n".join([" "] * (most - len(own)) + own) for title, own in lines.items()}
+    return {
+        title: "\n".join([" "] * (most - len(wrapped)) + wrapped)
+        for title, wrapped in lines.items()
+    }
 
 
 def _numeric_axes(chart: Any) -> set[str]:

@@ -22,10 +22,10 @@ WRITTEN = """SELECT *, if(control = 'none', 'the model', 'random edits') AS read
     panels=("corpus", "model", "measure"),
     apart=("measure",),
     query=f"{WRITTEN} ORDER BY turn, edit, norm",
-    texts="""SELECT own.condition AS Condition,
+    texts="""SELECT edited.condition AS Condition,
             if(len(prompt) > 90, '…', '') || right(prompt, 90) AS Prompt,
-            intact.text AS "Intact, it goes on", own.text AS "Under the condition"
-        FROM generations own
+            intact.text AS "Intact, it goes on", edited.text AS "Under the condition"
+        FROM generations edited
         JOIN (SELECT corpus, model, document, sample, text FROM generations
             WHERE condition = 'intact') intact USING (corpus, model, document, sample)
         WHERE condition <> 'intact' AND control = 'none' AND sample = 0

@@ -53,8 +53,8 @@ READ = f"FROM ({NAMED}) WHERE control = 'none' AND probe_accuracy NOTNULL"
             NULL AS low, NULL AS high, 0 AS lowest, 1 AS highest {READ}
         UNION ALL SELECT corpus, model, label, metric, span, component, depth, level, place,
             'used: the effect of a swap', swapped, turn, effect, low, high,
-            min(least(low, effect, 0)) OVER own, max(greatest(high, effect, 0)) OVER own {READ}
-        WINDOW own AS (PARTITION BY corpus, model, label, metric)""",
+            min(least(low, effect, 0)) OVER study, max(greatest(high, effect, 0)) OVER study {READ}
+        WINDOW study AS (PARTITION BY corpus, model, label, metric)""",
     answer=f"""SELECT corpus, model, label, metric, count(*) AS places,
             count(*) FILTER (probe_accuracy >= 0.9) AS readable,
             count(*) FILTER (probe_accuracy >= 0.9 AND abs(effect) >= strongest / 2) AS used

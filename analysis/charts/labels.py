@@ -54,7 +54,7 @@ def _best_site(view: str, score: str, condition: str = "true") -> str:
     """The rows of one run and seed for each study: those with the highest score."""
     return f"""SELECT * EXCLUDE (fit) FROM (
             SELECT *, {score} AS fit FROM {view} WHERE {condition}
-            WINDOW own AS (PARTITION BY run, seed)
+            WINDOW one_fit AS (PARTITION BY run, seed)
         ) QUALIFY 1 = dense_rank() OVER (PARTITION BY {KEYS} ORDER BY fit DESC, run, seed)"""
 
 
@@ -73,7 +73,7 @@ def label_depth(base: alt.Chart) -> Any:
     return zero + _beside_controls(base, x)
 
 
-CONFUSION = _best_site("label_confusion", "sum(rows * (truth = predicted)::INTEGER) OVER own")
+CONFUSION = _best_site("label_confusion", "sum(rows * (truth = predicted)::INTEGER) OVER one_fit")
 
 
 @figure(
@@ -104,7 +104,7 @@ def label_confusion(base: alt.Chart) -> Any:
 
 FIT = _best_site(
     "label_predictions",
-    "-avg((try_cast(truth AS DOUBLE) - score) ** 2) OVER own",
+    "-avg((try_cast(truth AS DOUBLE) - score) ** 2) OVER one_fit",
     "task = 'number'",
 )
 

@@ -84,7 +84,7 @@ def _graph(parts: pl.DataFrame) -> Any:
 
 def as_dot(parts: pl.DataFrame) -> str:
     """A graph in Graphviz's language for each circuit among rows of `circuit_parts`."""
-    return "".join(_graph(own).string() for own in parts.partition_by(_PANEL))
+    return "".join(_graph(circuit).string() for circuit in parts.partition_by(_PANEL))
 
 
 def laid_out(parts: pl.DataFrame) -> pl.DataFrame:

@@ -11,11 +11,11 @@ DEPTH = alt.X("depth:O", title="Depth", axis={"labelAngle": 0})
 WEIGHTS = "if(control = 'none', 'trained', 'random') AS weights"
 DASHES = alt.StrokeDash("weights:N", sort=["trained", "random"], legend=None)
 SHAPE = alt.Shape("weights:N", sort=["trained", "random"], title="Weights (dashed: random)")
-BESIDE = """SELECT own.*, other.pair_share AS random_share, other.ratio AS random_ratio,
+BESIDE = """SELECT trained.*, other.pair_share AS random_share, other.ratio AS random_ratio,
         other.distinct_codes AS random_distinct
-    FROM pair_summary own LEFT JOIN (FROM pair_summary WHERE control <> 'none') other
+    FROM pair_summary trained LEFT JOIN (FROM pair_summary WHERE control <> 'none') other
         USING (corpus, model, site)
-    WHERE own.control = 'none' AND own.depth > 0"""
+    WHERE trained.control = 'none' AND trained.depth > 0"""
 
 
 @figure(

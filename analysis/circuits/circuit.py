@@ -63,7 +63,7 @@ def circuit(store: Folder, options: CircuitOptions) -> pl.DataFrame:
         metric.require_gradient(options.method, options.method != "integrated")
     task.model_config.checkpoint.require_heads()
     training, test = (
-        replace(task, rows=own) for own in held_out(store, task.corpus, task.rows, options)
+        replace(task, rows=side) for side in held_out(store, task.corpus, task.rows, options)
     )
     warn_of_few_randoms(options.randoms)
     if options.sizes:
@@ -165,7 +165,7 @@ class _Circuits:
         The embedding is never removed, since the model would then simply read the counterfactual.
         """
         removable = np.ones_like(next(iter(circuits.values())))
-        patched = {("counterfactual", None, "none", 0): removable.copy()}
+        patched: dict[tuple, np.ndarray] = {("counterfactual", None, "none", 0): removable.copy()}
         removable[0] = self.has_edges
         for (size, *control), inside in circuits.items():
             patched[f"keep {size}", size, *control] = ~inside

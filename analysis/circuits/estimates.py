@@ -13,7 +13,7 @@ from analysis.interventions.graph import Graph
 from analysis.interventions.setting import Goal
 from analysis.tasks.documents import Prompts
 from ingest.model.engine import batches
-from ingest.model.engine.edits import Condition, Edit
+from ingest.model.engine.edits import Edit, EditList
 from ingest.model.engine.readouts import Reading, Readout
 from ingest.model.engine.windows import Cells
 from ingest.model.language_model import Model
@@ -36,7 +36,7 @@ class Estimator:
     """The number of gradients that the method integrated averages."""
 
     @property
-    def conditions(self) -> list[Condition]:
+    def conditions(self) -> list[EditList]:
         """The conditions under which gradients are taken. The caller averages over them.
 
         For integrated, they are the midpoints of `steps` equal steps from the prompt's embeddings
@@ -71,7 +71,7 @@ class Estimator:
         There is a goal for each place. It has the place's positions, and the values that the parts
         would be set to.
         """
-        sites = [*dict.fromkeys(own.site for own in parts)]
+        sites = [*dict.fromkeys(family.site for family in parts)]
         is_edited = self.method == "integrated"
         wheres = [prompts.where(goal.ablation.at) for goal in goals]
         alike: dict[tuple, list[int]] = {}
@@ -90,8 +90,8 @@ class Estimator:
                 x = cells.intact(family.site) if is_edited else reading.everywhere(family.site)[0]
                 gradient = reading.gradient(family.site)
                 by_place = [
-                    own @ family.effects(x, gradient, goals[places[0]], cells, self.model.heads)
-                    for own, places in zip(weights, alike.values(), strict=True)
+                    weight @ family.effects(x, gradient, goals[places[0]], cells, self.model.heads)
+                    for weight, places in zip(weights, alike.values(), strict=True)
                 ]
                 by_part.append(torch.cat(by_place, dim=2))
             by_line = torch.cat(by_part, dim=-1)[:, :, cells.constant(order)]
@@ -170,8 +170,10 @@ class Estimator:
                 rows = x[reading.cells.window.rows][None]
                 return self.metric.reduce(replace(reading, at_rows={final: rows}))
 
-            own = value(reading.cells.intact(final)) if is_edited else self.metric.reduce(reading)
-            return (value(reading.cells.counterfactual(final)) - own).expand(
+            result = (
+                value(reading.cells.intact(final)) if is_edited else self.metric.reduce(reading)
+            )
+            return (value(reading.cells.counterfactual(final)) - result).expand(
                 len(reading.conditions), -1
             )
 

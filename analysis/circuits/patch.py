@@ -15,7 +15,7 @@ from analysis.circuits.places import Place, find_places
 from analysis.dictionary.stored import StoredSae, find_sae_for
 from analysis.experiment.declaration import Experiment
 from analysis.experiment.summaries import summary
-from analysis.interventions.edits import Ablation, Addition, Edit, in_words
+from analysis.interventions.edits import Ablation, Addition, NamedEdit, in_words
 from analysis.interventions.finding import (
     defines_of,
     editable,
@@ -33,7 +33,7 @@ from analysis.interventions.metrics import Metric, find_metrics
 from analysis.interventions.paths import Receiver, SubspaceEdge, receivers_after
 from analysis.samples.holding_out import Training, choices_behind
 from analysis.signals.signal import Signal
-from analysis.tasks.task import READING, Task, find_task
+from analysis.tasks.task import COMPARED_BY, Task, find_task
 from ingest.activations.options import SequenceOptions
 from ingest.activations.positions import is_query
 from ingest.model.corrections import ROUNDING
@@ -93,7 +93,7 @@ PATCH = Kind(
     subjects=_cells,
     row_keys=("over", "sae", "places", "noise", RESOLVED),
     overlapping=False,
-    shown_if_alike_in=READING,
+    shown_if_alike_in=COMPARED_BY,
 )
 _FROM_ONE_GRADIENT = {"neurons": "attribution", "latents": "relevance"}
 """The default estimates for when the prompts cannot be interpolated. Each is the one that agreed
@@ -117,7 +117,7 @@ class _Subject:
 
     @property
     def signals(self) -> list[Signal]:
-        return [own for own in (*self.named, *self.receivers) if isinstance(own, Signal)]
+        return [part for part in (*self.named, *self.receivers) if isinstance(part, Signal)]
 
     @property
     def sources(self) -> list[Run]:
@@ -126,7 +126,10 @@ class _Subject:
 
     @property
     def trainings(self) -> tuple[Training, ...]:
-        return (*self.choices, *(own for signal in self.signals for own in signal.trainings))
+        return (
+            *self.choices,
+            *(training for signal in self.signals for training in signal.trainings),
+        )
 
     @property
     def is_cross_fitted(self) -> bool:
@@ -171,14 +174,18 @@ def patch(store: Folder, options: PatchOptions) -> pl.DataFrame:
     return summary(store, *runs)
 
 
-def _given(store: Folder, task: Task, options: PatchOptions) -> tuple[Edit, ...]:
+def _given(store: Folder, task: Task, options: PatchOptions) -> tuple[NamedEdit, ...]:
     """Resolve the edits under which the whole sweep runs, and refuse those that it cannot make."""
     interventions = find_interventions(store, task, options.requests, options.probes)
-    if len(interventions) > 1 or any(own.swept and len(own.norms) != 1 for own in interventions):
+    if len(interventions) > 1 or any(
+        intervention.swept and len(intervention.norms) != 1 for intervention in interventions
+    ):
         raise UserError(
             "A sweep runs in one edited model. Give an addition one norm, and no `each`."
         )
-    edits = next((own.at_norm(*own.norms[:1]) for own in interventions), ())
+    edits = next(
+        (intervention.at_norm(*intervention.norms[:1]) for intervention in interventions), ()
+    )
     if options.direction == "restore" and any(edit.reads_counterfactual for edit in edits):
         raise UserError("--direction restore runs the counterfactual. Ablate --to mean or zero.")
     parts = {signal.site.part for edit in edits for signal in getattr(edit, "signals", ())}
@@ -190,9 +197,11 @@ def _given(store: Folder, task: Task, options: PatchOptions) -> tuple[Edit, ...]
     return edits
 
 
-def _require_plain_residual(subject: _Subject, given: Sequence[Edit]) -> None:
+def _require_plain_residual(subject: _Subject, given: Sequence[NamedEdit]) -> None:
     """Refuse to follow paths through a residual stream that the given edits change."""
-    has_paths = subject.receivers or any(isinstance(own, SubspaceEdge) for own in subject.named)
+    has_paths = subject.receivers or any(
+        isinstance(signal, SubspaceEdge) for signal in subject.named
+    )
     if has_paths and any(isinstance(e, Ablation | Addition) and e.is_on_residual for e in given):
         raise UserError(
             "--into follows the residual's own paths, as an edge from a subspace does. Ablate "
@@ -218,7 +227,7 @@ def _subjects(store: Folder, task: Task, options: PatchOptions) -> list[_Subject
         config.checkpoint.require_heads()
     saes = [find_sae_for(store, name, config) for name in sorted(set(options.sae))]
     subjects = [
-        _Subject(m, own, saes if "latents" in own else [], ()) for m, own in by_method.items()
+        _Subject(m, kinds, saes if "latents" in kinds else [], ()) for m, kinds in by_method.items()
     ]
     alike: dict[tuple, list[Signal]] = {}
     for signal in find_over(store, task, options.names, options.probes):
@@ -226,7 +235,9 @@ def _subjects(store: Folder, task: Task, options: PatchOptions) -> list[_Subject
     subjects += [_Subject(options.method or "exact", (), (), named) for named in alike.values()]
     receivers = find_into(store, task, options.into, options.probes)
     queries = filter(is_query, options.into)
-    choices = tuple(own for query in queries for own in choices_behind(store, task.corpus, query))
+    choices = tuple(
+        choice for query in queries for choice in choices_behind(store, task.corpus, query)
+    )
     return [replace(subject, receivers=receivers, choices=choices) for subject in subjects]
 
 
@@ -258,7 +269,7 @@ def _run(
     subject: _Subject,
     metric: Metric,
     places: Sequence[Place],
-    given: tuple[Edit, ...],
+    given: tuple[NamedEdit, ...],
     rules: dict,
 ) -> Run:
     """Run one sweep and its check, or find the stored run that has done so.
@@ -275,7 +286,11 @@ def _run(
         ready = with_noise_scale(task, work)
         parts = [*find_parts(config, subject.kinds, subject.saes), *map(Parts.of, subject.named)]
         if receivers:
-            parts = [own for own in parts if receivers_after(Graph.of(config), own.site, receivers)]
+            parts = [
+                family
+                for family in parts
+                if receivers_after(Graph.of(config), family.site, receivers)
+            ]
             if not parts:
                 raise UserError(f"Nothing in --over comes before {into}. Name later receivers.")
         sweep = Sweep(

@@ -33,7 +33,10 @@ def find_into(
 def into_in_words(task: Task, receivers: Sequence[Receiver]) -> str:
     """Name the receivers for the column `receivers`."""
     targets = Graph.of(task.model_config).targets
-    return ", ".join(own.name if isinstance(own, Signal) else targets[own] for own in receivers)
+    return ", ".join(
+        receiver.name if isinstance(receiver, Signal) else targets[receiver]
+        for receiver in receivers
+    )
 
 
 def find_over(store: Folder, task: Task, typed: Sequence[str], probes: str | None) -> list[Signal]:

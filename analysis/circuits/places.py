@@ -71,7 +71,7 @@ def find_places(
             raise UserError(
                 "--by span needs spans. Ingest with --spans or --template, or give --at last."
             )
-        places = [Place(own, span=own.words) for own in of_items(task.corpus, items).each()]
+        places = [Place(item, span=item.words) for item in of_items(task.corpus, items).each()]
         return task, _that_occur(task, places, is_patched and not task.noise)
     task = task.having([at], is_patched)
     if at != ALL:

@@ -123,7 +123,10 @@ def to_check(
 
 def _places(sweep: Sweep) -> pl.DataFrame:
     """Describe each place of a sweep by the columns that the views have for it."""
-    rows = [(own.from_end, own.span, n if own.span else None) for n, own in enumerate(sweep.places)]
+    rows = [
+        (place.from_end, place.span, n if place.span else None)
+        for n, place in enumerate(sweep.places)
+    ]
     return pl.DataFrame(rows, {"from_end": int, "span": str, "span_order": int}, orient="row")
 
 

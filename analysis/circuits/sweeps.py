@@ -14,7 +14,7 @@ from analysis.circuits.estimates import Estimator
 from analysis.circuits.parts import Parts
 from analysis.circuits.places import Place
 from analysis.interventions.applying import engine_edits
-from analysis.interventions.edits import Ablation, Edit, swapping_prompts
+from analysis.interventions.edits import Ablation, NamedEdit, swapping_prompts
 from analysis.interventions.graph import Graph
 from analysis.interventions.means import Mean, means_at, sample_of
 from analysis.interventions.measuring import INTACT, Condition, measured
@@ -44,7 +44,7 @@ class Sweep:
     role: Role = "prompt"
     """Which text is run. The patched parts are taken from the other one."""
     steps: int = 1
-    given: Sequence[Edit] = ()
+    given: Sequence[NamedEdit] = ()
     """Edits under which both texts are read throughout."""
     blocks: int = 1
     """How many neighbouring blocks are patched together."""
@@ -65,15 +65,19 @@ class Sweep:
     def is_cross_fitted(self) -> bool:
         """Whether a part, a receiver or a given edit has a version for each fold."""
         named = [*(family.named for family in self.parts), *self.receivers, *self.given]
-        return any(own.is_cross_fitted for own in named if isinstance(own, Signal | Edit))
+        return any(part.is_cross_fitted for part in named if isinstance(part, Signal | NamedEdit))
 
     def without(self, folds: Folds) -> "Sweep":
         """Return the sweep with the directions that were fitted without these folds."""
         return replace(
             self,
-            parts=[Parts.of(own.named.without(folds)) if own.named else own for own in self.parts],
+            parts=[
+                Parts.of(family.named.without(folds)) if family.named else family
+                for family in self.parts
+            ],
             receivers=tuple(
-                own.without(folds) if isinstance(own, Signal) else own for own in self.receivers
+                receiver.without(folds) if isinstance(receiver, Signal) else receiver
+                for receiver in self.receivers
             ),
             given=[edit.without(folds) for edit in self.given],
         )
@@ -196,15 +200,17 @@ class Sweep:
         means = self.means[place.mean_at] if self.to == "mean" else _NO_MEANS
         return Ablation(tuple(signals), self.to, means, at=place.at)
 
-    def _edit(self, place: int, part: int) -> Edit:
+    def _edit(self, place: int, part: int) -> NamedEdit:
         """Build the edit that patches one part at one place, with any neighbours or receivers."""
         number = int(self._starts.searchsorted(part, "right")) - 1
         family = self.parts[number]
         signals = [family.signal(int(part - self._starts[number]))]
         if self.blocks > 1:
             first = family.site.depth - self.blocks // 2
-            near = [own for own in self.parts if first <= own.site.depth < first + self.blocks]
-            signals = [own.signal(0) for own in near if own.kind == family.kind]
+            near = [
+                other for other in self.parts if first <= other.site.depth < first + self.blocks
+            ]
+            signals = [other.signal(0) for other in near if other.kind == family.kind]
         ablation = self._ablation([*map(_sender, signals)], self.places[place])
         receivers = self.receivers
         if isinstance(family.named, SubspaceEdge):

@@ -90,12 +90,12 @@ def count_latents(
         parts.append(pl.DataFrame(chosen | counts).with_columns(split=pl.lit(split)))
     shard.table("latent_counts", pl.concat(parts).with_columns(pl.col("latent").replace(-1, None)))
     # `outcomes` is now that of the last split, the test documents.
-    own = {
+    arrays = {
         "sae": dictionary.weights.name if isinstance(dictionary.weights, StoredSae) else None,
         "sample": sample.id,
         "board_f1": outcomes.board_f1 / outcomes.boards if outcomes.boards else None,
     }
-    shard.table("coverage_settings", pl.DataFrame([spec | own]))
+    shard.table("coverage_settings", pl.DataFrame([spec | arrays]))
 
 
 def _latents(sample: Run, dictionary: Dictionary, device: torch.device) -> _Latents:
@@ -109,8 +109,8 @@ def _latents(sample: Run, dictionary: Dictionary, device: torch.device) -> _Late
         encode, width = sae.encode, sae.shape.d_sae
     elif weights:
         probes, matrix = read_directions(weights)
-        own = probes["feature"].is_in(sample.spec["features"]).to_numpy()
-        parts = (matrix[own], probes["bias"].to_numpy()[own])
+        is_sampled = probes["feature"].is_in(sample.spec["features"]).to_numpy()
+        parts = (matrix[is_sampled], probes["bias"].to_numpy()[is_sampled])
         w, b = (torch.tensor(part).float().to(device) for part in parts)
         width = len(w)
 

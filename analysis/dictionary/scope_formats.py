@@ -78,7 +78,7 @@ def _gemma_scope(path: Path, _: int | None) -> ExternalSae:
 
 
 def _gemma_scope_2(path: Path, _: int | None) -> ExternalSae:
-    config = read_json(own) if (own := path.with_name("config.json")).exists() else {}
+    config = read_json(beside) if (beside := path.with_name("config.json")).exists() else {}
     read, tensors = config.get("hf_hook_point_in"), _renamed(load_file(path))
     writes_elsewhere = config.get("hf_hook_point_out") not in (None, read)
     _require_no_transcoder(path, writes_elsewhere or "affine_skip_connection" in tensors)

@@ -80,8 +80,8 @@ def _of_token_embeddings(config: ModelConfig, site: Site) -> Site:
 
     first = config.checkpoint.site(0)
     readouts = [activation(site), activation(first)]
-    own, residual = config.load().collect(Passages.of([[1, 2]]), [[]], readouts)
-    return first if own.shape == residual.shape and own.allclose(residual) else site
+    embedded, residual = config.load().collect(Passages.of([[1, 2]]), [[]], readouts)
+    return first if embedded.shape == residual.shape and embedded.allclose(residual) else site
 
 
 def embedding_multiplier(config: ModelConfig) -> float:

@@ -70,7 +70,7 @@ def _download(source: str, repository: str, revision: str, inside: str) -> Path:
 
 def _read(path: Path, options: ImportOptions) -> tuple[ExternalSae, list[str] | None]:
     config, *weights = (path / name for name in FILES)
-    if config.exists() and (found := [own for own in weights if own.exists()]):
+    if config.exists() and (found := [file for file in weights if file.exists()]):
         external = read_folder(config, found[0], bool(options.scale or options.normalize))
         return external, [*map(file_digest, (config, found[0]))]
     for pattern, read in READERS.items():

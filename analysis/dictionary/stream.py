@@ -10,7 +10,7 @@ from torch import Tensor
 from ingest.activations.passages import passages_of
 from ingest.activations.pooling import OUTLIER
 from ingest.model.engine.readouts import activation
-from ingest.model.language_model import INTACT, Model
+from ingest.model.language_model import UNEDITED, Model
 from ingest.text.splits import shuffled
 from store.run import Run
 
@@ -44,7 +44,7 @@ def training_parts(corpus: Run, sizes: list[int]) -> list[pl.DataFrame]:
 def activations(model: Model, corpus: Run, sequences: pl.DataFrame, site: str) -> Iterator[Tensor]:
     """Batches [position, width], in no particular order."""
     passages = passages_of(corpus, positions_of(sequences))
-    return (x[0] for _, (x,) in model.run(passages, INTACT, [activation(site)]))
+    return (x[0] for _, (x,) in model.run(passages, UNEDITED, [activation(site)]))
 
 
 def outlier_norm(model: Model, corpus: Run, site: str, split: str) -> float:

@@ -58,7 +58,7 @@ def _train(
 
     model = model_config.load()
     width, steps = model.site_widths([site.name])[site.name], options.tokens // options.batch
-    recipes = [Recipe(options.architecture, options.latents or 8 * width, *own) for own in each]
+    recipes = [Recipe(options.architecture, options.latents or 8 * width, *part) for part in each]
     if options.architecture == "topk" and recipes[-1].sparsity > recipes[-1].latents:
         raise UserError(f"k cannot exceed the {recipes[-1].latents} latents. Lower --sparsity.")
     trainers = [Trainer(recipe, width, steps, options.rate, model.device) for recipe in recipes]

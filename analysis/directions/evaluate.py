@@ -83,20 +83,22 @@ def score_probing(
     """Scores from each probe's logits on its own validation and test rows."""
 
     def side(split: str) -> tuple[np.ndarray, tuple[np.ndarray, np.ndarray]]:
-        positive = _padded([own[split].labels for own in sets], False, bool).nonzero()
-        return _padded([own[split] for own in logits], np.nan, np.float32), positive  # type: ignore[return-value]
+        positive = _padded(
+            [probing_set[split].labels for probing_set in sets], False, bool
+        ).nonzero()
+        return _padded([z[split] for z in logits], np.nan, np.float32), positive  # type: ignore[return-value]
 
     validation = Histogram.on_grid(len(sets))
     validation.add(*side("validation"))
-    tests = [own["test"] for own in sets]
+    tests = [probing_set["test"] for probing_set in sets]
     test = ScoreAccumulator(
         [z["test"][t.labels][:KNOTS] for z, t in zip(logits, tests, strict=True)]
     )
     test.add(*side("test"), _padded([t.documents for t in tests], 0, np.int64))
 
     held_out = [
-        np.concatenate([z[split][own[split].labels] for split in ("validation", "test")])
-        for z, own in zip(logits, sets, strict=True)
+        np.concatenate([z[split][probing_set[split].labels] for split in ("validation", "test")])
+        for z, probing_set in zip(logits, sets, strict=True)
     ]
     return _scores("probing", validation, test).with_columns(
         documents=pl.Series([len(set(t.documents[t.labels])) for t in tests]),

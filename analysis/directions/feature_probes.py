@@ -102,9 +102,9 @@ def probes_for(
     site: Site,
     selection: Selection,
     named: str | None,
-    **own: Any,
+    **settings: Any,
 ) -> Run:
-    """The probes that another command reads: the run `named`, or else those of `own` options.
+    """The probes that another command reads: the run `named`, or else those of these settings.
 
     No other stored run stands in, since its seed, sizes or features would change the numbers.
     """
@@ -127,7 +127,7 @@ def probes_for(
                 "model, --dtype and --bos. Name another, or leave out --probes."
             )
         return run
-    new: dict[str, Any] = vars(model_config.options) | own
+    new: dict[str, Any] = vars(model_config.options) | settings
     wanted = ProbeOptions(**new, feature=selection.names, sites=(site.name,))
     run = probe(store.for_support(), wanted)[0]
     for other in [r for r in store.current(PROBE.name) if fits(r) and not r.supporting][-1:]:

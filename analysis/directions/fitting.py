@@ -49,7 +49,11 @@ class _Task:
 
     @property
     def rows(self) -> list[np.ndarray]:
-        return [*(own.rows for own in self.sets.values()), self.mined, self.natural_positives]
+        return [
+            *(probing_set.rows for probing_set in self.sets.values()),
+            self.mined,
+            self.natural_positives,
+        ]
 
 
 def fit_and_score(work: Work, recipe: Recipe) -> None:
@@ -77,8 +81,8 @@ def _block(recipe: Recipe, scratch: Path, shard: Shard, features: pl.DataFrame) 
     plain = pa.table(directions.to_arrow(compat_level=pl.CompatLevel.oldest()))
     shard.vectors("directions", plain.append_column("vector", vector_column(w)))
     fits = {
-        "positives": [own["train"].labels.sum() for own in sets],
-        "negatives": [(~own["train"].labels).sum() for own in sets],
+        "positives": [probing_set["train"].labels.sum() for probing_set in sets],
+        "negatives": [(~probing_set["train"].labels).sum() for probing_set in sets],
         "mined": [len(rows) for rows in mined],
     } | {key: [getattr(p, key) for p in probes] for key in ("iterations", "converged", "loss")}
     shard.table("fits", named.hstack(pl.DataFrame(fits)))
@@ -106,7 +110,7 @@ def _mine(
             logits, first, (upload(positive[0], block.device), upload(positive[1], block.device))
         )
     pairs = zip(hardest.result(), sets, strict=True)
-    return [np.setdiff1d(rows, own["train"].rows) for rows, own in pairs]
+    return [np.setdiff1d(rows, probing_set["train"].rows) for rows, probing_set in pairs]
 
 
 def _fit_in_groups(

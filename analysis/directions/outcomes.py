@@ -37,9 +37,9 @@ def surest_outcomes(
         inside = found["position"].to_numpy()[:, None] > back  # the sample lacks position 0
         rows = found["row"].to_numpy()[:, None] - back * inside
         logits = [
-            np.einsum("rw,rw->r", source.take(own), w[probe]) + b[probe]
-            for own in rows.T
-            if len(own)
+            np.einsum("rw,rw->r", source.take(column), w[probe]) + b[probe]
+            for column in rows.T
+            if len(column)
         ]
         chances = expit(np.reshape(logits, rows.T.shape).T) * inside
         parts.append(

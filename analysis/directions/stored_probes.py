@@ -147,8 +147,12 @@ def find_for_model(
     having = [
         r for r in runs if feature in (r.read("erasers")["feature"] if eraser else probed_in(r))
     ]
-    own = [run for run in having if model_config.checkpoint.defines.items() <= run.pins.items()]
-    if fitting := sparse_first([run for run in own if specs[run.id]["bos"] == model_config.bos]):
+    of_model = [
+        run for run in having if model_config.checkpoint.defines.items() <= run.pins.items()
+    ]
+    if fitting := sparse_first(
+        [run for run in of_model if specs[run.id]["bos"] == model_config.bos]
+    ):
         fitting.sort(key=lambda run: corpus is not None and run.corpus == corpus.corpus)
         return _taken(fitting, feature)
     if not having:
@@ -166,7 +170,11 @@ def find_for_model(
         f"{f'Run {named}' if named else 'The store'} has no {what} for {feature} at "
         f"{f'depth {site.depth}' if site.is_residual else site.name} "
         f"{'with' if model_config.bos else 'without'} --bos"
-        + (f", but only one of another model, {having[-1].model}. " if having and not own else ". ")
+        + (
+            f", but only one of another model, {having[-1].model}. "
+            if having and not of_model
+            else ". "
+        )
         + (
             "Name another."
             if named

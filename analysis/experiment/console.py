@@ -93,11 +93,11 @@ def command_line(typed: Sequence[str] | None = None) -> App:
         return typed is None or list(typed[: len(words)]) == words
 
     for place, entry in enumerate(sorted(entries().values(), key=lambda e: e.name.count(" "))):
-        *parents, own = words = entry.name.split()
+        *parents, last_word = words = entry.name.split()
         if is_typed(parents):
-            section = () if parents else sections[_ORDER.get(own, "More")]
-            place = [*_ORDER, own].index(own) if not parents else place
-            app = App(own, help=cleandoc(entry.help), group=section, sort_key=place)
+            section = () if parents else sections[_ORDER.get(last_word, "More")]
+            place = [*_ORDER, last_word].index(last_word) if not parents else place
+            app = App(last_word, help=cleandoc(entry.help), group=section, sort_key=place)
             reduce(getitem, parents, root).command(app)
             if is_typed(words) and (command := entry.load()).run:
                 app.default(_function(command))

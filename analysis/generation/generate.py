@@ -12,9 +12,9 @@ from analysis.experiment.summaries import summary
 from analysis.generation.judging import find_judge, judged
 from analysis.generation.options import GenerateOptions
 from analysis.generation.prompts import instructed, ready_to_continue, require_room
-from analysis.generation.writing import INSTRUCTED, Writing
+from analysis.generation.writing import INSTRUCTED, Continuations
 from analysis.interventions.conditions import conditions_of, count_conditions, unedited
-from analysis.interventions.edits import Edit, Erasure
+from analysis.interventions.edits import Erasure, NamedEdit
 from analysis.interventions.finding import (
     Intervention,
     by_documents,
@@ -27,7 +27,7 @@ from analysis.interventions.finding import (
 from analysis.interventions.measuring import INTACT
 from analysis.interventions.requests import Request
 from analysis.tasks.options import TaskOptions
-from analysis.tasks.task import READING, Task, find_task
+from analysis.tasks.task import COMPARED_BY, Task, find_task
 from ingest.activations.positions import ALL, REPLY
 from ingest.model.checkpoint import Checkpoint
 from ingest.model.engine.batches import Batch
@@ -56,7 +56,7 @@ GENERATION = Kind(
     subjects=lambda spec: {words: edits for (words, edits), _ in spec["interventions"]},
     overlapping=False,
     shown_if_alike_in=(
-        *READING,
+        *COMPARED_BY,
         "new_tokens",
         "samples",
         "temperature",
@@ -74,11 +74,11 @@ def generate(store: Folder, options: GenerateOptions) -> pl.DataFrame:
     task = ready_to_continue(find_task(store, options), options.new_tokens)
     judge = find_judge(options.judge, options.device) if options.judge is not None else None
     interventions = _interventions(store, task, options)
-    groups, edits = by_documents(task, interventions), edits_of(interventions)
-    rules = resolved(task, [scored for scored, _ in groups], edits)
+    by_task, edits = by_documents(task, interventions), edits_of(interventions)
+    rules = resolved(task, [scored for scored, _ in by_task], edits)
     config = task.model_config
-    if groups:  # a prompt that no condition may edit is not continued at all
-        wanted = pl.concat(scored.rows["sequence"] for scored, _ in groups)
+    if by_task:  # a prompt that no condition may edit is not continued at all
+        wanted = pl.concat(scored.rows["sequence"] for scored, _ in by_task)
         task = replace(task, rows=task.rows.filter(pl.col("sequence").is_in(wanted.implode())))
     sampling = {
         key: getattr(options, key) for key in ("new_tokens", "samples", "temperature", "seed")
@@ -99,11 +99,11 @@ def generate(store: Folder, options: GenerateOptions) -> pl.DataFrame:
             judge.try_out()
         names = [name for name in (INTACT.name, instruction) if name]
         parts, listed = [], [unedited(name, [task.spec, sampling, ends]) for name in names]
-        for scored, own in groups:
-            conditions, named = conditions_of(work, scored, own, options.randoms, options.seed)
+        for scored, alike in by_task:
+            conditions, named = conditions_of(work, scored, alike, options.randoms, options.seed)
             parts.append((scored.rows["sequence"], [c for c in conditions if c.control != "refit"]))
             listed.append(named)
-        writing = Writing(task.unbatched(), parts, instruction, **sampling)
+        writing = Continuations(task.unbatched(), parts, instruction, **sampling)
         work.map("generate", writing.write, task.shards(max(1, SHARD_TEXTS // per_prompt)))
         work.once(
             "conditions", lambda shard: shard.table("generation_conditions", pl.concat(listed))
@@ -148,7 +148,7 @@ def _say_if_sampled_otherwise(checkpoint: Checkpoint, options: GenerateOptions) 
 
 def _interventions(store: Folder, task: Task, options: GenerateOptions) -> list[Intervention]:
     """As in `behaviour`, but an edit that names no positions reaches the new tokens too."""
-    requests = [replace(own, at=own.at or "all") for own in options.requests]
+    requests = [replace(request, at=request.at or "all") for request in options.requests]
     for request in requests:
         _require_no_counterfactual(request)
         if "reply" in str(request.at).replace(" ", "").split(",") and request.at != "reply":
@@ -156,7 +156,10 @@ def _interventions(store: Folder, task: Task, options: GenerateOptions) -> list[
     found = find_interventions(store, task, requests, options.probes, options.name, [REPLY])
     if any(edit.reads_counterfactual for edit in edits_of(found)):
         raise UserError(_NO_COUNTERFACTUAL)
-    return [replace(own, edits=_reaching_new_tokens(own.edits)) for own in found]
+    return [
+        replace(intervention, edits=_reaching_new_tokens(intervention.edits))
+        for intervention in found
+    ]
 
 
 _NO_COUNTERFACTUAL = (
@@ -174,7 +177,7 @@ def _past_bos(batch: Batch) -> np.ndarray:
     return batch.positions >= 0
 
 
-def _reaching_new_tokens(edits: Sequence[Edit]) -> tuple[Edit, ...]:
+def _reaching_new_tokens(edits: Sequence[NamedEdit]) -> tuple[NamedEdit, ...]:
     """Elsewhere, an erasure at all positions stops at the prompt's end."""
     return tuple(
         replace(edit, at=replace(ALL, rule=_past_bos))

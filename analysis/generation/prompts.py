@@ -98,7 +98,7 @@ def _task_prompts_after(task: Task, line: str, vocabulary: Vocabulary) -> list[l
             start = len(bos) * item.prompt.startswith(bos)
             text = item.prompt[:start] + line + item.prompt[start:]
         items.append(Item(text, None, item.answers, item.foils))
-    return [own.prompt for own in tokenize_items(items, vocabulary, options)]
+    return [item.prompt for item in tokenize_items(items, vocabulary, options)]
 
 
 def _after(line: str, turns: Turns) -> Turns:

@@ -61,7 +61,9 @@ def steering(store: Folder, options: SteeringOptions) -> pl.DataFrame:
     at = find_positions(store, task.corpus, options.at) if options.at else ALL
     signals = at_each_depth(store, task, options.direction, options.probes)
     trainings = [
-        own for signal in signals for own in (*signal.trainings, *training_of(store, signal.source))
+        training
+        for signal in signals
+        for training in (*signal.trainings, *training_of(store, signal.source))
     ]
     whole, task = task, task.unseen_by(trainings).having([at])
     training, test = (
@@ -86,8 +88,8 @@ def steering(store: Folder, options: SteeringOptions) -> pl.DataFrame:
             for addition, rows in zip(additions, by_depth, strict=True)
             for row in rows
         ]
-        within = [own for own in tried if own.kl <= options.max_kl]
-        best = max(within, key=lambda own: aim_of(metric) * own.change, default=None)
+        within = [attempt for attempt in tried if attempt.kl <= options.max_kl]
+        best = max(within, key=lambda attempt: aim_of(metric) * attempt.change, default=None)
         choice: dict[str, Any] = {"signal": None, "depth": None, "norm": None, "kl": None}
         if best:
             (signal,), edit = best.addition.signals, replace(best.addition, norm=best.norm)
@@ -107,7 +109,7 @@ def steering(store: Folder, options: SteeringOptions) -> pl.DataFrame:
         if options.versus_prompt:
             asking = partial(_ask, test.unbatched(), metric, options.versus_prompt)
             work.map("asked", asking, test.shards())
-        choice |= {"depths": len({own.addition for own in within}), "aim": aim_of(metric)}
+        choice |= {"depths": len({attempt.addition for attempt in within}), "aim": aim_of(metric)}
         work.once("choice", lambda shard: shard.table("steering_choices", pl.DataFrame([choice])))
         work.once("clusters", test.write_clusters)
         work.once("training", training.write_as_training)

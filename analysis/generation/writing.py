@@ -28,7 +28,7 @@ _COLUMNS = {"document": int, "condition": str, "control": str, "draw": int, "sam
 
 
 @dataclass(frozen=True)
-class Writing:
+class Continuations:
     task: Task
     edited: Scored
     instruction: str | None
@@ -84,9 +84,9 @@ class Writing:
         lines, listed = generate(config.load(), passages, edits, sampling), []
         total = len(rows) * len(conditions) * self.samples
         for line, text in Progress(lines, "writing", total, unit="text"):
-            own, document = conditions[line.condition], rows["document"][line.passage]
+            made, document = conditions[line.condition], rows["document"][line.passage]
             listed.append(
-                (document, own.name, own.control, own.draw, line.sample, text.tokens, text.ended)
+                (document, made.name, made.control, made.draw, line.sample, text.tokens, text.ended)
             )
         schema = _COLUMNS | {"ids": pl.List(pl.Int32), "ended": bool}
         return pl.DataFrame(listed, schema, orient="row")  # type: ignore[arg-type]

@@ -23,8 +23,8 @@ def refit_halves(
     names, directions = [], []
     for group in probed_features(sample).iter_slices(GROUP):
         sets, wanted = probing_sets(sample, group["slot"].to_list()), []
-        for feature, kind, own in zip(group["feature"], group["kind"], sets, strict=True):
-            if halves := _split(own["train"], positives, kind):
+        for feature, kind, probing_set in zip(group["feature"], group["kind"], sets, strict=True):
+            if halves := _split(probing_set["train"], positives, kind):
                 names.append(feature)
                 wanted += halves
         if wanted:

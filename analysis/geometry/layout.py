@@ -62,9 +62,9 @@ def geometry(store: Folder, options: GeometryOptions) -> list[Run] | pl.DataFram
         if run.spec["k"] is None or options.run:
             by_site.setdefault(run.spec["site"], {})[run.spec["label"]] = run
     labelled = [
-        [*own.values()]
-        for own in by_site.values()
-        if sum(len(probed_in(r)) for r in own.values()) > 1
+        [*at_site.values()]
+        for at_site in by_site.values()
+        if sum(len(probed_in(r)) for r in at_site.values()) > 1
     ]
     found = matching_runs(store, options, "probe")
     coded = {run.spec["site"]: run for run in matching_runs(store, options, "pairs")}
@@ -74,10 +74,10 @@ def geometry(store: Folder, options: GeometryOptions) -> list[Run] | pl.DataFram
         )
     runs = by_probe_count(found if labelled or coded else find_probes(store, options))
     widest = {tuple(_keys(run).values()): run for run in [*runs, *coded.values()]}
-    for probes in [*widest.values(), *(run for own in labelled for run in own)]:
+    for probes in [*widest.values(), *(run for at_site in labelled for run in at_site)]:
         log.info("Using the probes of run %s: %s", probes.id, describe(probes))
     done = [geometry_of(store, probes, options) for probes in widest.values()]
-    of_labels = [_geometry_of_labels(store, own, options) for own in labelled]
+    of_labels = [_geometry_of_labels(store, probes, options) for probes in labelled]
     return done + of_labels if done else summary(store, *of_labels, name="label_geometry")
 
 

@@ -12,7 +12,7 @@ from analysis.samples.holding_out import folds_of
 from analysis.tasks.documents import Prompts, Role
 from analysis.tasks.task import Task
 from ingest.model.engine.readouts import activation
-from ingest.model.language_model import INTACT
+from ingest.model.language_model import UNEDITED
 from store.errors import UserError
 
 INNER_FOLDS = 3
@@ -33,12 +33,12 @@ def vectors_at(
     model, prompts, vectors = task.model_config.load(), Prompts(task, rows, role), {}
     batch = prompts.whole_batch
     for at in dict.fromkeys(place.at for place in places):
-        own = [place for place in places if place.at == at]
+        here = [place for place in places if place.at == at]
         lines, positions = np.nonzero(batch.mask(prompts.where(at)))
         passages = replace(prompts.passages, row_passages=lines, row_positions=positions)
-        results = model.collect(passages, INTACT, [activation(p.component.site) for p in own])
+        results = model.collect(passages, UNEDITED, [activation(p.component.site) for p in here])
         firsts, counts = np.unique(lines, return_index=True, return_counts=True)[1:]
-        for place, (x,) in zip(own, results, strict=True):
+        for place, (x,) in zip(here, results, strict=True):
             vectors[place] = np.add.reduceat(x.numpy(), firsts) / counts[:, None].astype(np.float32)
     return [vectors[place] for place in places]
 

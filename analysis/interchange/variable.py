@@ -44,8 +44,8 @@ def _class_of_counterfactuals(rows: pl.DataFrame) -> pl.Series:
     It is the class of the prompt with the same text, or else of the prompts that the foil answers.
     """
 
-    def looked_up(own: str, other: str) -> pl.Expr:
-        known = rows.group_by(key=_as_text(own)).agg(pl.col("class").unique())
+    def looked_up(key_column: str, other: str) -> pl.Expr:
+        known = rows.group_by(key=_as_text(key_column)).agg(pl.col("class").unique())
         known = known.filter(pl.col("class").list.len() == 1).explode("class")
         return _as_text(other).replace_strict(
             dict(known.rows()), default=None, return_dtype=pl.String
@@ -63,7 +63,7 @@ def _as_text(column: str) -> pl.Expr:
 def _keys(rows: pl.DataFrame) -> list[pl.Series]:
     """Give the prompts' classes and their counterfactuals', or with no label their answers."""
     if "class" not in rows:
-        return rows.select(own=_as_text("answers"), other=_as_text("foils")).get_columns()
+        return rows.select(prompt=_as_text("answers"), other=_as_text("foils")).get_columns()
     other, classes = _class_of_counterfactuals(rows), rows["class"].unique().sort().to_list()
     if len(classes) == 2:
         other = rows["class"].replace_strict(classes, classes[::-1])

@@ -121,9 +121,9 @@ class Predictions:
         steps, put = self.steps, self.reading.put
         logprobs, missed = [], []
         for rows in self._in_chunks(np.flatnonzero(self._past_last >= 0)):
-            own = slice(*steps.rows.searchsorted([rows[0], rows[-1] + 1]))
-            index = put(rows.searchsorted(steps.rows[own]))
-            tokens = put(steps.tokens[own])
+            in_batch = slice(*steps.rows.searchsorted([rows[0], rows[-1] + 1]))
+            index = put(rows.searchsorted(steps.rows[in_batch]))
+            tokens = put(steps.tokens[in_batch])
             logits = self.model.unembedding(self.final[:, put(rows)])
             logprobs.append(logits.log_softmax(-1)[:, index, tokens])
             missed.append(logits.detach().argmax(-1)[:, index] != tokens)

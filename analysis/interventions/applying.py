@@ -12,7 +12,7 @@ import numpy as np
 import torch
 
 from analysis.interventions.edges import edge_edits
-from analysis.interventions.edits import Ablation, Addition, Edit, Erasure, Knockout, UserEdit
+from analysis.interventions.edits import Ablation, Addition, Erasure, Knockout, NamedEdit, UserEdit
 from analysis.interventions.erasing import erasing
 from analysis.interventions.graph import Graph
 from analysis.interventions.knockout import knockout_edits
@@ -30,7 +30,7 @@ T = TypeVar("T")
 
 
 def engine_edits(
-    config: ModelConfig, documents: Documents, edits: Sequence[Edit]
+    config: ModelConfig, documents: Documents, edits: Sequence[NamedEdit]
 ) -> list[engine.Edit]:
     """Build the list of engine edits that makes all these edits together in these documents.
 
@@ -69,19 +69,19 @@ def engine_edits(
             later += edit.engine_edits(config.load(), documents)
     ablating = [
         _ablating(config, site, together, where)
-        for site, own in targets.items()
-        for together, where in _by_overlap(documents, own)
+        for site, placed in targets.items()
+        for together, where in _by_overlap(documents, placed)
     ]
     erased = [
         engine.Edit(site, erasing(together), where, is_pointwise=True)
-        for site, own in erasures.items()
-        for together, where in _by_overlap(documents, own)
+        for site, placed in erasures.items()
+        for together, where in _by_overlap(documents, placed)
     ]
     return [*receiving, *ablating, *erased, *additions, *later, *noting]
 
 
 def _ablating(
-    config: ModelConfig, site: Site, targets: list[Target], where: batches.Positions
+    config: ModelConfig, site: Site, targets: list[Target], where: batches.Mask
 ) -> engine.Edit:
     """Make the one engine edit that sets all these signals of a site at these positions."""
     distinct = {(signal.name, signal in goal.ablation.turned) for signal, goal in targets}
@@ -96,7 +96,7 @@ def _ablating(
 
 def _by_overlap(
     documents: Documents, placed: Sequence[tuple[Positions, T]]
-) -> Iterator[tuple[list[T], batches.Positions]]:
+) -> Iterator[tuple[list[T], batches.Mask]]:
     """Divide the positions by which of the items apply there.
 
     Args:
@@ -119,8 +119,8 @@ def _by_overlap(
         yield items, partial(_exactly, masks, pattern)
 
 
-def _exactly(
-    masks: list[batches.Positions], pattern: np.ndarray, batch: batches.Batch
-) -> np.ndarray:
+def _exactly(masks: list[batches.Mask], pattern: np.ndarray, batch: batches.Batch) -> np.ndarray:
     """Choose the positions that lie in the masks for which `pattern` is true, and in no other."""
-    return np.all([batch.mask(where) == own for where, own in zip(masks, pattern, strict=True)], 0)
+    return np.all(
+        [batch.mask(where) == is_inside for where, is_inside in zip(masks, pattern, strict=True)], 0
+    )

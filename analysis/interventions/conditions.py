@@ -68,5 +68,8 @@ def unedited(name: str, definition: object, noise: str | None = None) -> pl.Data
 
 def count_conditions(interventions: Sequence[Intervention], randoms: int) -> int:
     """Estimate how many conditions `conditions_of` will give, for the cost of a run."""
-    lengths = (len(own.norms or BOTH_WAYS) if own.swept else 1 for own in interventions)
+    lengths = (
+        len(intervention.norms or BOTH_WAYS) if intervention.swept else 1
+        for intervention in interventions
+    )
     return sum(lengths) * (1 + randoms)

@@ -63,8 +63,10 @@ def peers_of(
             key = type(signal), signal.site.all_heads, getattr(signal, "sae", None)
             families.setdefault(key, []).append(signal)
     named = set(signals)
-    rng = np.random.default_rng([seed, *(int(own[0].meaning, 16) for own in families.values())])
-    pools = [(own, _pool(own, named, count, rng, config)) for own in families.values()]
+    rng = np.random.default_rng(
+        [seed, *(int(family[0].meaning, 16) for family in families.values())]
+    )
+    pools = [(family, _pool(family, named, count, rng, config)) for family in families.values()]
     pools = [(members, pool) for members, pool in pools if len(pool) >= len(members)]
     turns = [_in_turn(pool, rng) for _, pool in pools]
     draws: dict[frozenset, dict[Signal, Signal]] = {}
@@ -130,9 +132,9 @@ def _rings(
             yield [graph.edge(sender, receiver) for receiver, sender in chosen]
     else:
         model = config.load()
-        own = first.site.depth
+        depth = first.site.depth
         for distance in range(checkpoint.n_layers):
-            near = {own - distance, own + distance} & {*range(checkpoint.n_layers)}
+            near = {depth - distance, depth + distance} & {*range(checkpoint.n_layers)}
             blocks = [block for block in sorted(near) if model.has(Head.at(block, 0).site)]
             heads = (
                 [_like(first, block, head) for head in range(checkpoint.heads)] for block in blocks

@@ -19,7 +19,7 @@ three copies of the residual."""
 
 
 def edge_edits(
-    model: Model, graph: Graph, ablated: np.ndarray, goal: Goal, where: batches.Positions
+    model: Model, graph: Graph, ablated: np.ndarray, goal: Goal, where: batches.Mask
 ) -> tuple[list[Edit], list[Edit]]:
     """Build the engine edits that ablate some edges.
 
@@ -41,9 +41,9 @@ def edge_edits(
     weights = ablated[:, senders].astype(np.float32)
     key = object()
     slots = {
-        site: slice(*senders.searchsorted([own.start, own.stop]))
+        site: slice(*senders.searchsorted([writers.start, writers.stop]))
         for site in graph.writing_sites
-        if ablated[:, (own := graph.writers_at(site))].any()
+        if ablated[:, (writers := graph.writers_at(site))].any()
     }
     # Behind a norm of their sum, what some heads write depends on the others.
     normed = [site for site in slots if site.part == Part.HEADS and writing.has_output_norm(site)]
@@ -81,11 +81,13 @@ def edge_edits(
             with torch.autocast(x.device.type, enabled=False):
                 total = cells.constant(linear)[reader.targets, :count] @ shifts[:, :, :count]
                 for site in behind_norms:
-                    own = (
+                    written = (
                         cells.constant(weights)[reader.targets, slots[site]]
                         @ shifts[:, :, slots[site]]
                     )
-                    total = total + writing.through_output_norm(site, cells.notes[key, site], own)
+                    total = total + writing.through_output_norm(
+                        site, cells.notes[key, site], written
+                    )
             return x + total.flatten(2)
 
         return Edit(reader.site, change, where, **linked)  # type: ignore[arg-type]

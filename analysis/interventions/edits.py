@@ -27,8 +27,8 @@ from store.run import Run
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Edit:
-    """The base of all kinds of edit. `at` has the positions at which it is made."""
+class NamedEdit:
+    """The base of all edits in a user's names. `at` has the positions at which one is made."""
 
     at: Positions = ALL
 
@@ -55,7 +55,9 @@ class Edit:
     @property
     def trainings(self) -> tuple[Training, ...]:
         """The texts that its parts were fitted or chosen on, and that must not score it."""
-        return tuple(own for signal in getattr(self, "signals", ()) for own in signal.trainings)
+        return tuple(
+            training for signal in getattr(self, "signals", ()) for training in signal.trainings
+        )
 
     @property
     def is_cross_fitted(self) -> bool:
@@ -92,7 +94,7 @@ class Edit:
         return [self.action, self.meaning, self.at.spec]
 
 
-def in_words(edits: Iterable[Edit]) -> str:
+def in_words(edits: Iterable[NamedEdit]) -> str:
     """Describe edits for the column `condition`. Adjacent edits name shared positions once."""
     listed = [*edits]
     parts = []
@@ -109,7 +111,7 @@ def _names(signals: Iterable[Signal]) -> str:
 
 
 @dataclass(frozen=True, eq=False)
-class Ablation(Edit):
+class Ablation(NamedEdit):
     """Set signals, components, subspaces or edges to a value."""
 
     signals: tuple[Signal, ...]
@@ -160,12 +162,16 @@ class Ablation(Edit):
 
     def units(self, config: ModelConfig) -> list[Units]:
         """List the sets of units whose means must be measured before this ablation can run."""
-        own = [Units(signal.site.all_heads, getattr(signal, "sae", None)) for signal in self.nodes]
+        needed = [
+            Units(signal.site.all_heads, getattr(signal, "sae", None)) for signal in self.nodes
+        ]
         if self.has_edges:
             graph = Graph.of(config)
             is_sender = self.edge_mask(graph).sum(0) > 0
-            own += [Units(s) for s in graph.writing_sites if is_sender[graph.writers_at(s)].any()]
-        return own
+            needed += [
+                Units(s) for s in graph.writing_sites if is_sender[graph.writers_at(s)].any()
+            ]
+        return needed
 
     def controls(self, count: int, seed: int, config: ModelConfig) -> list[Self]:
         """Replace heads, neurons, latents and edges by random peers, and turn all other signals."""
@@ -251,7 +257,7 @@ class Keeping(Ablation):
 
     @property
     def trainings(self) -> tuple[Training, ...]:
-        return tuple(own for signal in self.kept for own in signal.trainings)
+        return tuple(training for signal in self.kept for training in signal.trainings)
 
     def controls(self, count: int, seed: int, config: ModelConfig) -> list[Self]:
         """Draw up to `count` different random circuits of the same size."""
@@ -270,7 +276,7 @@ class Keeping(Ablation):
 
 
 @dataclass(frozen=True, eq=False)
-class Addition(Edit):
+class Addition(NamedEdit):
     """Add a vector at each of some sites. All are multiplied by the same norm."""
 
     vectors: tuple[tuple[Site, np.ndarray], ...]
@@ -334,7 +340,7 @@ def factors_of(eraser: Any) -> dict[str, np.ndarray]:
 
 
 @dataclass(frozen=True, eq=False)
-class Erasure(Edit):
+class Erasure(NamedEdit):
     """Remove what a linear probe could read, with LEACE: x − (x − bias) rightᵀ leftᵀ."""
 
     name: str
@@ -383,7 +389,7 @@ class Erasure(Edit):
 
 
 @dataclass(frozen=True, eq=False)
-class Knockout(Edit):
+class Knockout(NamedEdit):
     """In some heads, bar the positions `at` from attending to the positions `keys`."""
 
     signals: tuple[Signal, ...]
@@ -407,7 +413,7 @@ class Knockout(Edit):
 
 
 @dataclass(frozen=True, eq=False)
-class UserEdit(Edit):
+class UserEdit(NamedEdit):
     """Replace a component's activations by what a user's function makes of them."""
 
     signal: Signal

@@ -20,9 +20,9 @@ def erasing(erasures: Sequence[Erasure]) -> Change:
     """
     ordered = sorted(erasures, key=lambda erasure: erasure.name)
     factors = [erasure.factors for erasure in ordered]
-    left = np.concatenate([own["left"] for own in factors], axis=1)
-    right = np.concatenate([own["right"] for own in factors])
-    offset = np.concatenate([own["right"] @ own["bias"] for own in factors])
+    left = np.concatenate([factor["left"] for factor in factors], axis=1)
+    right = np.concatenate([factor["right"] for factor in factors])
+    offset = np.concatenate([factor["right"] @ factor["bias"] for factor in factors])
     if len(ordered) > 1:
         left = left @ np.linalg.pinv(right @ left, 1e-6)
     if turned := [erasure.turned for erasure in ordered if erasure.turned is not None]:

@@ -11,10 +11,10 @@ from analysis.directions.stored_probes import LABEL_PREFIX, find_for_model, labe
 from analysis.interventions.edits import (
     Ablation,
     Addition,
-    Edit,
     Erasure,
     Keeping,
     Knockout,
+    NamedEdit,
     UserEdit,
     in_words,
 )
@@ -62,7 +62,7 @@ _ORDER = ("ablate", "keep", "erase", "add", "knockout", "edit")
 class Intervention:
     """Edits that are made together, at one or more lengths of what they add."""
 
-    edits: tuple[Edit, ...]
+    edits: tuple[NamedEdit, ...]
     norms: tuple[float, ...] = ()
     """The norms to try for the additions that have none of their own. If it is empty, defaults are
     chosen from the site's median norm."""
@@ -88,14 +88,14 @@ class Intervention:
         """The additions that have no norm of their own, and so are tried at each of `norms`."""
         return [edit for edit in self.edits if isinstance(edit, Addition) and edit.norm is None]
 
-    def at_norm(self, norm: float | None = None) -> tuple[Edit, ...]:
+    def at_norm(self, norm: float | None = None) -> tuple[NamedEdit, ...]:
         """Return its edits, giving this norm to the additions that have none of their own."""
         lengths = {edit: replace(edit, norm=norm) for edit in self.swept}
         return tuple(lengths.get(edit, edit) for edit in self.edits)  # type: ignore[call-overload]
 
     def at_each_norm(
         self, task: Task, work: Work, stage: str
-    ) -> Iterator[tuple[str, float | None, tuple[Edit, ...]]]:
+    ) -> Iterator[tuple[str, float | None, tuple[NamedEdit, ...]]]:
         """Yield the name, the norm and the edits of each condition that this intervention gives.
 
         With no swept addition there is one condition, whose norm is None. If default norms are
@@ -121,7 +121,9 @@ def with_noise(store: Folder, task: Task, requests: Sequence[Request], seed: int
 
     The noise has no scale yet. `with_noise_scale` measures that, since it needs the model.
     """
-    if not (spans := [name for own in requests if own.kind == "noise" for name in own.names]):
+    if not (
+        spans := [name for request in requests if request.kind == "noise" for name in request.names]
+    ):
         return task
     at = find_positions(store, task.corpus, ",".join(spans))
     at = of_items(task.corpus, ["last"]) if at.words == "last" else at
@@ -170,17 +172,20 @@ def find_interventions(
     for place, request in enumerate(ordered):
         at = None if request.at is None else positions(request.at)
         keys = positions(request.keys) if request.kind == "knockout" else ALL
-        groups = _edits_of(store, task, request, at, keys, probes)
+        edit_lists = _edits_of(store, task, request, at, keys, probes)
         if request.kind == "add" and request.norms != norms:
-            groups = [[replace(edit, norm=request.norms[0]) for edit in own] for own in groups]  # type: ignore[call-arg]
+            fixed: dict[str, Any] = {"norm": request.norms[0]}
+            edit_lists = [[replace(edit, **fixed) for edit in listed] for listed in edit_lists]
         if request.is_each:
-            alternatives += [[(place, edit) for edit in own] for own in groups]
+            alternatives += [[(place, edit) for edit in listed] for listed in edit_lists]
         else:
-            common += [(place, edit) for edit in groups[0]]
+            common += [(place, edit) for edit in edit_lists[0]]
     interventions = []
-    for own in alternatives or [[]]:
-        placed = sorted([*own, *common], key=lambda pair: _rank(pair[0], pair[1], ordered))
-        label = f"{name}: {in_words(edit for _, edit in own)}" if name and own else name
+    for alternative in alternatives or [[]]:
+        placed = sorted([*alternative, *common], key=lambda pair: _rank(pair[0], pair[1], ordered))
+        label = (
+            f"{name}: {in_words(edit for _, edit in alternative)}" if name and alternative else name
+        )
         interventions.append(Intervention(tuple(edit for _, edit in placed), norms, label))
     if any(isinstance(e, Ablation) and e.to == "mean" for e in edits_of(interventions)):
         require_several_prompts(task)
@@ -199,18 +204,18 @@ def _swept_norms(requests: Sequence[Request]) -> tuple[float, ...]:
     return lists.pop() if lists else ()
 
 
-def _rank(place: int, edit: Edit, requests: Sequence[Request]) -> tuple:
+def _rank(place: int, edit: NamedEdit, requests: Sequence[Request]) -> tuple:
     """Give the key by which edits are sorted. Only a user's functions keep their given order."""
     kind = requests[place].kind
     return _ORDER.index(kind), place if kind == "edit" else 0, edit.action, edit.at.words
 
 
-def edits_of(interventions: Sequence[Intervention]) -> list[Edit]:
+def edits_of(interventions: Sequence[Intervention]) -> list[NamedEdit]:
     """List the edits of all these interventions."""
     return [edit for intervention in interventions for edit in intervention.edits]
 
 
-def editable(task: Task, edits: Sequence[Edit]) -> Task:
+def editable(task: Task, edits: Sequence[NamedEdit]) -> Task:
     """Narrow a task to the documents in which these edits can be made and fairly scored.
 
     A document must have all the positions that the edits need, and nothing in them may have been
@@ -228,7 +233,7 @@ def by_documents(
 ) -> list[tuple[Task, list[Intervention]]]:
     """Give each intervention the documents that it would have alone, and join those that agree."""
     by_need: dict[tuple, Task] = {}
-    groups: dict[tuple, tuple[Task, list[Intervention]]] = {}
+    by_rows: dict[tuple, tuple[Task, list[Intervention]]] = {}
     for intervention in interventions:
         need = tuple(
             (
@@ -244,8 +249,8 @@ def by_documents(
             by_need[need] = editable(task, intervention.edits)
         narrowed = by_need[need]
         key = digest_of(narrowed.rows), narrowed.is_in_sample
-        groups.setdefault(key, (narrowed, []))[1].append(intervention)
-    return [*groups.values()]
+        by_rows.setdefault(key, (narrowed, []))[1].append(intervention)
+    return [*by_rows.values()]
 
 
 def resolved(whole: Task, scored: Sequence[Task], edits: Sequence[Any]) -> dict[str, Any]:
@@ -254,13 +259,16 @@ def resolved(whole: Task, scored: Sequence[Task], edits: Sequence[Any]) -> dict[
     `scored` has the parts of the `whole` task that are measured. The result is empty if none of
     the edits, signals or sweeps in `edits` was fitted or chosen on any text.
     """
-    if not any(own.trainings or own.is_cross_fitted for own in edits):
+    if not any(edit.trainings or edit.is_cross_fitted for edit in edits):
         return {}
     folds = json_digest(whole.rows["fold"].to_list())
-    return {"folds": folds, "scored": [[digest_of(own.rows), own.is_in_sample] for own in scored]}
+    return {
+        "folds": folds,
+        "scored": [[digest_of(task.rows), task.is_in_sample] for task in scored],
+    }
 
 
-def inputs_of(task: Task, edits: Sequence[Edit]) -> dict[str, Run]:
+def inputs_of(task: Task, edits: Sequence[NamedEdit]) -> dict[str, Run]:
     """Name the runs that an experiment with these edits stands on.
 
     The corpus comes first, because a run belongs to the corpus of its first input.
@@ -275,7 +283,7 @@ def defines_of(task: Task, metrics: Sequence[Metric]) -> dict[str, str]:
     return task.model_config.checkpoint.defines | functions
 
 
-def nonce_for(edits: Sequence[Edit], metrics: Sequence[Metric]) -> dict[str, Any]:
+def nonce_for(edits: Sequence[NamedEdit], metrics: Sequence[Metric]) -> dict[str, Any]:
     """Return a random entry for a run's spec if an edit or a metric is a user's function.
 
     A function may depend on anything, so such a run must never be reused.
@@ -291,7 +299,7 @@ def _edits_of(
     at: Positions | None,
     keys: Positions,
     probes: str | None,
-) -> list[list[Edit]]:
+) -> list[list[NamedEdit]]:
     """Resolve one request into lists of edits.
 
     A request that is marked `each` gives a list for each of its names, and any other gives one
@@ -300,9 +308,9 @@ def _edits_of(
     config = task.model_config
     if request.kind == "erase":
 
-        def resolve(listed: list[str]) -> list[Edit]:
+        def resolve(listed: list[str]) -> list[NamedEdit]:
             names = {
-                own for text in listed for own in expanded(text, config.checkpoint.n_layers, 0)
+                name for text in listed for name in expanded(text, config.checkpoint.n_layers, 0)
             }
             return [_erasure(store, task, name, at, probes) for name in sorted(names)]
 
@@ -311,13 +319,13 @@ def _edits_of(
     signals = find_names(store, task, request.names, probes)
     if request.vectors is not None:
         signals = _own_vectors(request, _whole_vectors(signals, "An array"), task)
-    groups = [[signal] for signal in signals] if request.is_each else [signals]
-    return [_edit(task, request, tuple(own), at or ALL, keys) for own in groups]
+    edit_lists = [[signal] for signal in signals] if request.is_each else [signals]
+    return [_edit(task, request, tuple(together), at or ALL, keys) for together in edit_lists]
 
 
 def _edit(
     task: Task, request: Request, signals: tuple[Signal, ...], at: Positions, keys: Positions
-) -> list[Edit]:
+) -> list[NamedEdit]:
     """Build the edits that a request makes of these signals, and refuse signals of a wrong kind."""
     config = task.model_config
     kinds = {signal.kind for signal in signals}

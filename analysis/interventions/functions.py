@@ -55,7 +55,10 @@ def describe_function(function: Callable) -> dict[str, str]:
 
 def _compiled(code: CodeType) -> list:
     """List what a function's code does, without the file and the line that it stands in."""
-    constants = [_compiled(own) if isinstance(own, CodeType) else own for own in code.co_consts]
+    constants = [
+        _compiled(constant) if isinstance(constant, CodeType) else constant
+        for constant in code.co_consts
+    ]
     return [code.co_code, code.co_names, constants]
 
 

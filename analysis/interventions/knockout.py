@@ -47,7 +47,7 @@ def knockout_edits(model: Model, documents: Documents, knockout: Knockout) -> li
     return [*map(barring, heads)]
 
 
-def _others(documents: Documents, knockout: Knockout) -> batches.Positions:
+def _others(documents: Documents, knockout: Knockout) -> batches.Mask:
     """Draw the positions that a control bars in place of the knockout's keys.
 
     Each passage gets as many as it has keys, from among those that the edited positions can see.
@@ -61,18 +61,18 @@ def _others(documents: Documents, knockout: Knockout) -> batches.Positions:
     lengths = passages.lengths if passages.prompt_lengths is None else passages.prompt_lengths
     chosen = np.zeros(len(keys), bool)
     for start, length in zip(passages.starts, lengths, strict=True):
-        own = slice(start, start + length)
-        seen = np.flatnonzero(queries[own]).max(initial=-1) + 1
-        free = 1 + np.flatnonzero(~keys[own][1:seen])
-        rng = np.random.default_rng([*knockout.draw, *passages.tokens[own]])
-        chosen[start + rng.permutation(free)[: keys[own][:seen].sum()]] = True
+        in_passage = slice(start, start + length)
+        seen = np.flatnonzero(queries[in_passage]).max(initial=-1) + 1
+        free = 1 + np.flatnonzero(~keys[in_passage][1:seen])
+        rng = np.random.default_rng([*knockout.draw, *passages.tokens[in_passage]])
+        chosen[start + rng.permutation(free)[: keys[in_passage][:seen].sum()]] = True
     return batches.chosen(chosen)
 
 
 def _require_a_key(
     batch: batches.Batch,
-    queries: batches.Positions,
-    keys: batches.Positions,
+    queries: batches.Mask,
+    keys: batches.Mask,
     firsts: tuple[int, ...],
     documents: Documents,
 ) -> None:

@@ -38,13 +38,13 @@ class Mean:
     first: np.ndarray | None
     rest: np.ndarray | None
 
-    def in_place_of(self, own: Tensor, cells: Cells) -> Tensor:
-        """Return the means that take the place of the values `own` [line, column, unit]."""
+    def in_place_of(self, values: Tensor, cells: Cells) -> Tensor:
+        """Return the means that take the place of the `values` [line, column, unit]."""
         import torch
 
-        first, rest = (own if v is None else cells.constant(v) for v in (self.first, self.rest))
+        first, rest = (values if v is None else cells.constant(v) for v in (self.first, self.rest))
         is_first = cells.window.mask(_first_token)
-        return (first if is_first is None else torch.where(is_first, first, rest)).expand_as(own)
+        return (first if is_first is None else torch.where(is_first, first, rest)).expand_as(values)
 
 
 def _first_token(batch: Batch) -> np.ndarray:
@@ -89,16 +89,22 @@ def means_at(
         rows = {"row_passages": lines, "row_positions": batch.positions[lines, columns]}
         passages = replace(documents.passages, **rows)
         by_role.append(mean_of_rows(model, passages, units) if len(lines) else [None] * len(units))
-    return {own: Mean(first, rest) for own, first, rest in zip(units, *by_role, strict=True)}
+    return {
+        unit_set: Mean(first, rest) for unit_set, first, rest in zip(units, *by_role, strict=True)
+    }
 
 
 def mean_of_rows(model: Model, passages: Passages, units: Sequence[Units]) -> list:
     """Measure the mean [unit] of each set of units over the rows of the passages."""
     from ingest.model.engine.readouts import Readout
-    from ingest.model.language_model import INTACT
+    from ingest.model.language_model import UNEDITED
 
-    def summed(own: Units) -> Readout:
-        return Readout([own.site], lambda seen: own.with_error(seen.at(own.site)).sum(1), "batch")
+    def summed(unit_set: Units) -> Readout:
+        return Readout(
+            [unit_set.site],
+            lambda seen: unit_set.with_error(seen.at(unit_set.site)).sum(1),
+            "batch",
+        )
 
-    sums = model.collect(passages, INTACT, [*map(summed, units)])
+    sums = model.collect(passages, UNEDITED, [*map(summed, units)])
     return [(total[0].numpy() / len(passages.row_passages)).astype(np.float32) for total in sums]

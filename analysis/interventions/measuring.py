@@ -10,7 +10,7 @@ from itertools import compress
 import numpy as np
 import polars as pl
 
-from analysis.interventions.edits import Ablation, Edit
+from analysis.interventions.edits import Ablation, NamedEdit
 from analysis.interventions.means import means_at
 from analysis.interventions.metrics import Metric
 from analysis.samples.holding_out import FOLDS
@@ -26,7 +26,7 @@ class Condition:
     """A named set of edits that are made together, or one of its controls."""
 
     name: str
-    edits: tuple[Edit, ...] = ()
+    edits: tuple[NamedEdit, ...] = ()
     control: str = "none"
     """It is none for the result itself, and random for a random control. It is refit for one
     replicate of the jackknife over a probe's or an eraser's fit."""
@@ -61,10 +61,10 @@ def by_conditions(
     rows: pl.DataFrame, scored: Scored
 ) -> Iterator[tuple[pl.DataFrame, list[Condition]]]:
     """Divide rows by which conditions they may score, and yield each part with those conditions."""
-    may = np.array([rows["sequence"].is_in(own.implode()) for own, _ in scored], bool)
+    may = np.array([rows["sequence"].is_in(sequences.implode()) for sequences, _ in scored], bool)
     may = may.reshape(len(scored), len(rows)).T
     for pattern in {row.tobytes(): row for row in may}.values():
-        conditions = [condition for _, own in compress(scored, pattern) for condition in own]
+        conditions = [condition for _, listed in compress(scored, pattern) for condition in listed]
         yield rows.filter((may == pattern).all(1)), conditions
 
 
@@ -79,7 +79,10 @@ def by_fold(
         yield np.ones(len(rows), bool), conditions
         return
     for fold in rows["fold"].unique().sort():
-        yield (rows["fold"] == fold).to_numpy(), [own.for_fold(fold) for own in conditions]
+        yield (
+            (rows["fold"] == fold).to_numpy(),
+            [condition.for_fold(fold) for condition in conditions],
+        )
 
 
 def with_means(
@@ -93,12 +96,16 @@ def with_means(
     for edit in (edit for condition in conditions for edit in condition.edits):
         if isinstance(edit, Ablation) and edit.to == "mean":
             needed.setdefault(edit.at, {}).update(dict.fromkeys(edit.units(config)))
-    means = {at: means_at(config.load(), sample, at, [*own]) for at, own in needed.items() if own}
+    means = {
+        at: means_at(config.load(), sample, at, [*units]) for at, units in needed.items() if units
+    }
 
-    def completed(edit: Edit) -> Edit:
+    def completed(edit: NamedEdit) -> NamedEdit:
         return replace(edit, means=means.get(edit.at, {})) if isinstance(edit, Ablation) else edit
 
-    return [replace(own, edits=tuple(map(completed, own.edits))) for own in conditions]
+    return [
+        replace(condition, edits=tuple(map(completed, condition.edits))) for condition in conditions
+    ]
 
 
 def measured(
@@ -115,8 +122,8 @@ def measured(
         return _measured_together(config, documents, conditions, metrics)
     masks, versions = zip(*by_fold(documents.rows, conditions), strict=True)
     parts = [
-        _measured_together(config, documents.part(mask), own, metrics)
-        for mask, own in zip(masks, versions, strict=True)
+        _measured_together(config, documents.part(mask), version, metrics)
+        for mask, version in zip(masks, versions, strict=True)
     ]
     order = np.argsort(np.concatenate([np.flatnonzero(mask) for mask in masks]))
     return [np.concatenate(values, axis=1)[:, order] for values in zip(*parts, strict=True)]
@@ -134,7 +141,7 @@ def _measured_together(
     model = config.load()
     edits = [engine_edits(config, documents, condition.edits) for condition in conditions]
     readouts = [metric.readout(model, documents) for metric in metrics]
-    if any(edit.shares_notes for own in edits for edit in own):
+    if any(edit.shares_notes for listed in edits for edit in listed):
         readouts[0] = replace(readouts[0], weight=WEIGHT)
     return [values.numpy() for values in model.collect(documents.passages, edits, readouts)]
 

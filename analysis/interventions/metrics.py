@@ -215,7 +215,7 @@ def _columns(store: Folder, task: Task) -> pl.DataFrame:
     if task.is_typed:
         return task.rows.select("document")
     rows = select(store, "SELECT document, fields FROM documents", corpus=task.corpus.corpus)
-    fields = [json.loads(own or "{}") | {"document": number} for number, own in rows.rows()]
+    fields = [json.loads(given or "{}") | {"document": number} for number, given in rows.rows()]
     return pl.DataFrame(fields, infer_schema_length=None, strict=False)
 
 

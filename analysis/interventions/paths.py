@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Self
 
-from analysis.interventions.edits import Ablation, Edit
+from analysis.interventions.edits import Ablation, NamedEdit
 from analysis.interventions.graph import Graph
 from analysis.signals.signal import Direction, Folds, Signal, Subspace
 from analysis.tasks.documents import Documents
@@ -74,7 +74,7 @@ def receivers_after(graph: Graph, sender: Site, receivers: Iterable[Receiver]) -
 
 
 @dataclass(frozen=True, eq=False)
-class PathPatch(Edit):
+class PathPatch(NamedEdit):
     """Ablate one component, but let only some receivers see the change.
 
     Each receiver reads the intact residual, plus the change that the ablation makes to the sender's
@@ -117,8 +117,8 @@ class PathPatch(Edit):
             """
             key = self, cells.window
             if key not in cells.notes:
-                own = cells.intact(site)
-                moved = model.writing.moved(site, own, change(own, cells))
+                intact = cells.intact(site)
+                moved = model.writing.moved(site, intact, change(intact, cells))
                 mask = cells.window.mask(where)
                 cells.notes[key] = first_mlp, moved if mask is None else moved * mask
             reached, moved = cells.notes[key]

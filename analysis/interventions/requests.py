@@ -88,10 +88,10 @@ def add(
     """
     is_list = isinstance(norm, Iterable) and getattr(norm, "ndim", 1) != 0
     norms: list[Any] = [*norm] if is_list else [norm]  # type: ignore[misc]
-    norms = [own.item() if hasattr(own, "item") else own for own in norms]
-    if not all(isinstance(own, Real) and isfinite(own) for own in norms):
+    norms = [item.item() if hasattr(item, "item") else item for item in norms]
+    if not all(isinstance(item, Real) and isfinite(item) for item in norms):
         raise UserError(f"norm takes a finite number, or several, not {norm!r}.")
-    lengths = tuple(sorted({float(own) for own in norms}))
+    lengths = tuple(sorted({float(item) for item in norms}))
     return Request("add", at=at, norms=lengths, **_named_or_given(direction, site))
 
 

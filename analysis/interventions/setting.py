@@ -49,17 +49,17 @@ class Goal:
         to = self.ablation.to
         return None if to in ("mean", "zero", "counterfactual") else float(to)
 
-    def of(self, units: Units, own: Tensor, cells: Cells) -> Tensor:
+    def of(self, units: Units, values: Tensor, cells: Cells) -> Tensor:
         """Return the values that the units are set to.
 
-        `own` has their present values, as `units.with_error` gives them. The result has the same
+        `values` has their present ones, as `units.with_error` gives them. The result has the same
         shape.
         """
         if self.ablation.to == "counterfactual":
             return units.with_error(cells.counterfactual(units.site, partners=self.partners))
         if self.ablation.to == "mean":
-            return self.ablation.means[units].in_place_of(own, cells)
-        return own.new_full((), self.number or 0).expand_as(own)
+            return self.ablation.means[units].in_place_of(values, cells)
+        return values.new_full((), self.number or 0).expand_as(values)
 
 
 Target = tuple[Signal, Goal]
@@ -115,7 +115,8 @@ def _exact(targets: Sequence[Target], width: int, heads: int) -> Change:
     if fixed.max() > 1:
         raise UserError(f"Two ablations set the same units of {targets[0][0].site.name}. Keep one.")
     shifts = [
-        _latent_shift([*own]) for _, own in groupby(sorted(of_saes, key=_sae_name), _sae_name)
+        _latent_shift([*of_one_sae])
+        for _, of_one_sae in groupby(sorted(of_saes, key=_sae_name), _sae_name)
     ]
     solve = _smallest_change(directions, fixed == 0) if directions else None
 
@@ -142,15 +143,15 @@ def _latent_shift(targets: list) -> Change:
     for signal, goal in targets:
         if isinstance(signal, Latent):
             indices[goal].append(signal.index)
-    arrays = {goal: np.array(own, np.int64) for goal, own in indices.items()}
+    arrays = {goal: np.array(numbers, np.int64) for goal, numbers in indices.items()}
     errors = {goal for signal, goal in targets if isinstance(signal, SaeError)}
 
     def shift(x: Tensor, cells: Cells) -> Tensor:
         sae = on_device(stored, x.device)
-        own = units.with_error(x)
+        present = units.with_error(x)
         total = torch.zeros_like(x)
         for goal, chosen in arrays.items():
-            gaps = goal.of(units, own, cells) - own
+            gaps = goal.of(units, present, cells) - present
             index = cells.constant(chosen)
             total = total + gaps[..., index] @ sae.decoder_rows(index) * sae.normaliser(x)[1]
             if goal in errors:
@@ -219,9 +220,9 @@ def orthonormal(rows: np.ndarray) -> np.ndarray:
 def _turned_directions(targets: list[Target], width: int, heads: int) -> Change:
     """Make a function that gives the shift from setting directions, rotated into a random span."""
     exact = _exact(targets, width, heads)
-    own = orthonormal(np.concatenate([rows_of(signal, width) for signal, _ in targets]))
+    basis = orthonormal(np.concatenate([rows_of(signal, width) for signal, _ in targets]))
     random = orthonormal(np.concatenate([goal.ablation.turned[signal] for signal, goal in targets]))
-    return lambda x, cells: (exact(x, cells) - x) @ cells.constant(own).T @ cells.constant(random)
+    return lambda x, cells: (exact(x, cells) - x) @ cells.constant(basis).T @ cells.constant(random)
 
 
 def _turned_vector(target: Target, width: int, heads: int) -> Change:

@@ -11,7 +11,7 @@ import torch
 from scipy.sparse import csr_array
 from scipy.special import log_softmax
 
-from analysis.methods.label_metrics import Estimate, Sampling, class_metrics, number_metrics
+from analysis.methods.label_metrics import Dependence, Estimate, class_metrics, number_metrics
 from analysis.methods.probes import Fold, ProbeMethod, probe_methods
 from analysis.samples.labelled.dataset import Dataset
 from analysis.samples.labelled.targets import Target
@@ -32,7 +32,7 @@ class Predictions:
     rows: np.ndarray
     """Indices into the data set."""
     folds: list[int | None]
-    sampling: Sampling
+    sampling: Dependence
     truth: np.ndarray
     scores: np.ndarray
     """[row], or for more than two classes their log-probabilities [row, class]."""
@@ -50,7 +50,7 @@ class Predictions:
         return number_metrics(self.truth, self.scores, self.sampling, self.training_means)
 
 
-def score_rows(by_control: dict[str, Metrics], sampling: Sampling) -> pl.DataFrame:
+def score_rows(by_control: dict[str, Metrics], sampling: Dependence) -> pl.DataFrame:
     """Rows of `label_scores`. A control's row also has the result's lead over it."""
     rows = []
     for control, metrics in by_control.items():
@@ -77,7 +77,7 @@ def cross_validate(
         for number, part in enumerate(scorer([split[1:] for split in splits], y)):
             whole[fold_numbers == number] = log_softmax(part, axis=1) if classes > 2 else part
     clusters = np.unique(dataset.rows["group"].to_numpy()[rows], return_inverse=True)[1]
-    sampling = Sampling(clusters, fold_numbers)
+    sampling = Dependence(clusters, fold_numbers)
     folds = [splits[number][0] for number in fold_numbers]
 
     def training_means(y: np.ndarray) -> np.ndarray | None:

@@ -89,7 +89,7 @@ def _encode(
     from analysis.methods.sparse_rows import sparse_rows
     from ingest.activations.pooled_readout import pooled_activation
     from ingest.model.engine.readouts import Readout
-    from ingest.model.language_model import INTACT
+    from ingest.model.language_model import UNEDITED
 
     assert units.sae
     model, read = model_config.load(), rows
@@ -102,7 +102,9 @@ def _encode(
     numbers = []
 
     def pieces() -> Iterator["Tensor"]:
-        for batch, ((latents,),) in model.run(passages_of(labels.corpus, read), INTACT, [readout]):
+        for batch, ((latents,),) in model.run(
+            passages_of(labels.corpus, read), UNEDITED, [readout]
+        ):
             numbers.append(batch.rows if pool == "last" else batch.members)
             yield latents
 

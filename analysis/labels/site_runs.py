@@ -66,8 +66,8 @@ def site_run(store: Folder, study: Study, site: Site, k: int | None) -> Run:
     # The corpus that is trained on comes first, which makes it the run's own.
     inputs = {
         f"{control} {n}": part.run
-        for control, own in study.vectors.items()
-        for n, part in enumerate(own)
+        for control, vectors in study.vectors.items()
+        for n, part in enumerate(vectors)
     }
     if study.latents:
         name = study.latents[0].run.spec["sae"]
@@ -158,7 +158,9 @@ def _direction(study: Study, site: Site, shard: Shard, k: int | None) -> dict[st
     x, name = study.x("none", site), f"{LABEL_PREFIX}{study.options.label}"
     probe = _fit_to_all(study, x, k, 0)
     features = (
-        [f"{name}={own}" for own in study.dataset.target.classes] if probe.w.ndim == 2 else [name]
+        [f"{name}={value}" for value in study.dataset.target.classes]
+        if probe.w.ndim == 2
+        else [name]
     )
     columns = {
         "feature": features,

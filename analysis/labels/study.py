@@ -62,9 +62,9 @@ class Study:
         source = self.dataset.sources[0]
         spell, tokens = detokenizer(source.corpus.read("tokens")), tokens_of(self.dataset)
         if source.of_documents:
-            return pl.Series([spell(own.tolist()) for own in tokens])
+            return pl.Series([spell(ids.tolist()) for ids in tokens])
         return pl.Series(
-            f"{spell(own[max(0, at - BEFORE) : at])}[{spell(own[at : at + 1])}]"
-            f"{spell(own[at + 1 : at + 1 + AFTER])}"
-            for own, at in zip(tokens, self.dataset.rows["position"], strict=True)
+            f"{spell(ids[max(0, at - BEFORE) : at])}[{spell(ids[at : at + 1])}]"
+            f"{spell(ids[at + 1 : at + 1 + AFTER])}"
+            for ids, at in zip(tokens, self.dataset.rows["position"], strict=True)
         )

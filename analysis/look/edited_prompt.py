@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import polars as pl
 
-from analysis.interventions.edits import Edit, in_words
+from analysis.interventions.edits import NamedEdit, in_words
 from analysis.interventions.finding import Intervention, find_interventions, with_noise
 from analysis.interventions.lengths import BOTH_WAYS, median_norm_at, rounded
 from analysis.interventions.requests import Request
@@ -63,7 +63,7 @@ class EditedPrompt:
         self.task = with_noise(store, task, requests, options.seed)
         requests = [*map(self._with_setting, requests)]
         found = find_interventions(store, self.task, requests, options.probes, None, [REPLY])
-        if len(found) > 1 or any(len(own.norms) > 1 for own in found):
+        if len(found) > 1 or any(len(edit.norms) > 1 for edit in found):
             raise UserError(
                 "`look` shows one condition at a time. Give one norm and no `each`, or try them "
                 "all on a task with `behaviour`."
@@ -79,7 +79,7 @@ class EditedPrompt:
         return self.config.load()
 
     @cached_property
-    def edits(self) -> tuple[Edit, ...]:
+    def edits(self) -> tuple[NamedEdit, ...]:
         intervention = self._intervention
         if intervention.norms or not intervention.swept:
             return intervention.at_norm(*intervention.norms)

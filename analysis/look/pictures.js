@@ -76,9 +76,9 @@ const pictures = (() => {
 
   function lens({ rows }, prompt) {
     const depths = [...new Set(rows.map((row) => row.depth))];
-    const lines = [...groupBy(rows, (row) => row.position)].map(([position, own]) => [
+    const lines = [...groupBy(rows, (row) => row.position)].map(([position, members]) => [
       make("th", { "data-position": position }, label(prompt, position)),
-      ...[...groupBy(own, (row) => row.depth).values()].map((ranked) => {
+      ...[...groupBy(members, (row) => row.depth).values()].map((ranked) => {
         const title = ranked.map((row) => `${row.text} ${number(row.prob)}`).join("\n");
         return make("td", { title, style: shade(ranked[0].prob) }, ranked[0].text);
       }),
@@ -119,11 +119,11 @@ const pictures = (() => {
     }
 
     function open(name) {
-      const own = pattern(name);
+      const weights = pattern(name);
       const line = (from, position) => [
         make("th", {}, from),
         ...columns.map((to, key) => {
-          const weight = own[position * keys + key] / 255;
+          const weight = weights[position * keys + key] / 255;
           return make("td", { title: `${from} → ${to}: ${weight.toFixed(2)}`, style: shade(weight) });
         }),
       ];
@@ -149,9 +149,9 @@ const pictures = (() => {
   function units({ rows }, prompt) {
     const later = rows.filter((row) => row.position > 0);
     const scale = largest((later.length ? later : rows).map((row) => row.value));
-    const lines = [...groupBy(rows, (row) => row.position)].map(([position, own]) => [
+    const lines = [...groupBy(rows, (row) => row.position)].map(([position, members]) => [
       make("th", { "data-position": position }, label(prompt, position)),
-      ...own.map((row) =>
+      ...members.map((row) =>
         make("td", { style: signed(row.value / 2, scale), "data-component": row.component }, `${row.component} `, make("b", {}, number(row.value))),
       ),
     ]);

@@ -42,11 +42,11 @@ def next_tokens(prompt: EditedPrompt, k: int, is_edited: bool = True) -> pl.Data
 
     model, size = prompt.model, prompt.vocabulary.size
     last = Readout([model.final], lambda r: model.unembedding(r.at(model.final)[:, -1]).softmax(1))
-    (own,) = prompt.results([last], is_edited)
-    (intact,) = prompt.results([last], False) if prompt.edits and is_edited else (own,)
-    ids = torch.from_numpy(own[:size]).topk(min(k, size, len(own))).indices.numpy()
+    (logprobs,) = prompt.results([last], is_edited)
+    (intact,) = prompt.results([last], False) if prompt.edits and is_edited else (logprobs,)
+    ids = torch.from_numpy(logprobs[:size]).topk(min(k, size, len(logprobs))).indices.numpy()
     columns = {"rank": np.arange(1, len(ids) + 1), **prompt.texts(ids)}
-    return pl.DataFrame(columns | {"prob": own[ids], "intact_prob": intact[ids]})
+    return pl.DataFrame(columns | {"prob": logprobs[ids], "intact_prob": intact[ids]})
 
 
 def token_values(prompt: EditedPrompt, names: Sequence[str]) -> pl.DataFrame:
@@ -55,7 +55,9 @@ def token_values(prompt: EditedPrompt, names: Sequence[str]) -> pl.DataFrame:
 
     signals, tokens = named_signals(prompt, names), prompt.tokens
     (values,) = prompt.results([signal_values(prompt.model, signals, np.roll(tokens, -1))])
-    columns = [pl.Series(signal.name, own) for signal, own in zip(signals, values.T, strict=True)]
+    columns = [
+        pl.Series(signal.name, column) for signal, column in zip(signals, values.T, strict=True)
+    ]
     for signal, column in zip(signals, columns, strict=True):
         if signal.needs_next_token:
             column.scatter(len(tokens) - 1, None)
@@ -124,8 +126,8 @@ def named_heads(prompt: EditedPrompt, names: Sequence[str]) -> list[Head]:
     for signal in named_signals(prompt, names):
         if signal.kind not in ("head", "attention"):
             raise UserError(f"{signal.name} has no attention. Name heads, such as head:0.*.")
-        own = every if signal.site.head is None else [signal.site.head]
-        heads += [Head.at(signal.site.depth, index) for index in own]
+        asked = every if signal.site.head is None else [signal.site.head]
+        heads += [Head.at(signal.site.depth, index) for index in asked]
     return [*dict.fromkeys(heads)]
 
 
@@ -145,7 +147,7 @@ def patterns(prompt: EditedPrompt, heads: Sequence[Head]) -> np.ndarray:
         return reading.at(site).unflatten(2, (reading.network.heads, -1))[:, :, indices]
 
     found = prompt.results([_early(site, of_block) for site in by_block])
-    listed = [head for own in by_block.values() for head in own]
+    listed = [head for in_block in by_block.values() for head in in_block]
     return np.concatenate(found, 1).swapaxes(0, 1)[[*map(listed.index, heads)]]
 
 
@@ -171,7 +173,7 @@ def named_units(prompt: EditedPrompt, names: Sequence[str], saes: Sequence[str])
     stored = [find_sae_for(prompt.store, name, config) for name in saes]
     units = [Units(checkpoint.site(sae.run.spec["site"]), sae) for sae in stored]
     listed = listed_names(prompt.store, prompt.task.stored_corpus, names or ["mlp:*"] * (not saes))
-    for name in (own for text in listed for own in expanded(text, checkpoint.n_layers, 0)):
+    for name in (name for text in listed for name in expanded(text, checkpoint.n_layers, 0)):
         if (site := checkpoint.site(name)).part not in (Part.MLP, Part.NEURONS):
             raise UserError(f"{name} has no neurons. Name blocks, as in mlp:0-2, or an --sae.")
         units.append(Units(Site(site.block, Part.NEURONS)))
@@ -182,24 +184,27 @@ def strongest_units(prompt: EditedPrompt, units: Sequence[Units], k: int) -> pl.
     """List the units with the highest values at each position. A latent that is off is left out."""
     import torch
 
-    def strongest(own: Units, _: Site, reading: Reading) -> Tensor:
-        values = own.of(reading.at(own.site)[0])
+    def strongest(unit_set: Units, _: Site, reading: Reading) -> Tensor:
+        values = unit_set.of(reading.at(unit_set.site)[0])
         values, indices = values.topk(min(k, values.shape[1]))
         return torch.stack([values, indices.float()], -1)[None]
 
-    found = prompt.results([_early(own.site, partial(strongest, own)) for own in units])
+    found = prompt.results(
+        [_early(unit_set.site, partial(strongest, unit_set)) for unit_set in units]
+    )
     owners = np.arange(len(units)).repeat([part.shape[1] for part in found])
     values, indices = np.concatenate(found, 1).transpose(2, 0, 1)
     order = np.argsort(-values, axis=1, kind="stable")[:, :k]
     chosen = [units[owner] for owner in owners[order].ravel().tolist()]
     numbers = np.take_along_axis(indices, order, 1).astype(int).ravel().tolist()
     names = [
-        unit_name(u.site, u.sae and u.sae.name, n) for u, n in zip(chosen, numbers, strict=True)
+        unit_name(u.site, u.sae.name if u.sae else None, n)
+        for u, n in zip(chosen, numbers, strict=True)
     ]
     keys = _grid(position=range(len(order)), rank=range(1, order.shape[1] + 1))
     values = np.take_along_axis(values, order, 1).ravel()
     rows = pl.DataFrame(keys | {"component": names, "value": values})
-    return rows.filter((values != 0) | np.array([own.sae is None for own in chosen]))
+    return rows.filter((values != 0) | np.array([item.sae is None for item in chosen]))
 
 
 def activations(prompt: EditedPrompt, name: int | str) -> Tensor:

@@ -77,7 +77,7 @@ def parts(prompt: EditedPrompt, options: PatchOptions) -> pl.DataFrame:
         length = len(prompt.tokens)
         chosen = Documents(task.rows, Passages.of([prompt.tokens]), np.zeros(1, int)).token_mask(at)
         positions = np.flatnonzero(chosen)
-        places = [Place(_alone(at, int(own), length, is_patched)) for own in positions]
+        places = [Place(_alone(at, int(position), length, is_patched)) for position in positions]
         embedding = Parts.of(Embedding("embedding", config.checkpoint.site(0)))
         ((_, effects, _),) = replace(sweep, parts=[embedding], places=places).effects(task.rows)
         rows = {"component": "embedding", "position": positions, "effect": effects.ravel()}

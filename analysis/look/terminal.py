@@ -58,10 +58,12 @@ def _lens(seen: Views, rows: pl.DataFrame) -> list:
     depths = depths[::-step][::-1]
     grid = _grid("after", *(f"depth {depths[0]}", *map(str, depths[1:])))
     firsts = rows.filter(pl.col("depth").is_in(depths), rank=1).sort("position", "depth")
-    for label, (_, own) in zip(
+    for label, (_, at_position) in zip(
         _labels(seen), firsts.group_by("position", maintain_order=True), strict=True
     ):
-        grid.add_row(label, *(Text(visible(t), _shade(p)) for t, p in own["text", "prob"].rows()))
+        grid.add_row(
+            label, *(Text(visible(t), _shade(p)) for t, p in at_position["text", "prob"].rows())
+        )
     return [grid, Text("Each cell is the likeliest next token there. Darker is likelier.", "dim")]
 
 
@@ -72,10 +74,10 @@ def _attention(seen: Views, rows: pl.DataFrame) -> list:
     if is_brief:
         rows = rows.filter(position=last)
     grid = _grid("head", "from", "looks most at")
-    for (head, position), own in rows.group_by("component", "position", maintain_order=True):
+    for (head, position), weights in rows.group_by("component", "position", maintain_order=True):
         cells = [
             Text(f"{labels[key].plain.strip() if key >= 0 else 'BOS'} {weight:.2f}", _shade(weight))
-            for key, weight in own.sort("weight", descending=True)[:3, ["key", "weight"]].rows()
+            for key, weight in weights.sort("weight", descending=True)[:3, ["key", "weight"]].rows()
         ]
         grid.add_row(head, labels[position], Text("  ").join(cells))
     note = "This shows the last position. Name some heads with --of to see every position."
@@ -84,9 +86,10 @@ def _attention(seen: Views, rows: pl.DataFrame) -> list:
 
 def _units(seen: Views, rows: pl.DataFrame) -> list:
     grid, labels = _grid("token", "units that fire most"), _labels(seen)
-    for (position,), own in rows.group_by("position", maintain_order=True):
+    for (position,), at_position in rows.group_by("position", maintain_order=True):
         listed = (
-            f"{printable(name)} {value:.3g}" for name, value in own["component", "value"].rows()
+            f"{printable(name)} {value:.3g}"
+            for name, value in at_position["component", "value"].rows()
         )
         grid.add_row(labels[position], Text("  ".join(listed)))
     return [grid]

@@ -22,7 +22,9 @@ def trace(store: Folder, options: TraceOptions) -> pl.DataFrame:
     names = [*options.signals]
     seen = preset(store, options.text, options, show="tokens", of=names, probes=options.probes)
     rows = reading.token_values(seen.prompt, names)
-    heads = [own for own in reading.named_signals(seen.prompt, names) if isinstance(own, Head)]
+    heads = [
+        signal for signal in reading.named_signals(seen.prompt, names) if isinstance(signal, Head)
+    ]
     for head in heads:
         (weights,) = reading.patterns(seen.prompt, [head])
         source = weights.argmax(1) - (weights.shape[1] - len(rows))

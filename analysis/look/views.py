@@ -112,7 +112,7 @@ class Views:
 
     def _of(self, view: str, names: tuple) -> list[str]:
         """Take the names that a method was given, or else those of --of if they are this view's."""
-        given = [own for name in names for own in ([name] if isinstance(name, str) else name)]
+        given = [item for name in names for item in ([name] if isinstance(name, str) else name)]
         if not all(isinstance(name, str) for name in given):
             raise UserError(f"{view} takes names, each as a string.")
         shown = self.options.show if self.options.show in _NAMING else "tokens"

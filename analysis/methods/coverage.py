@@ -69,8 +69,8 @@ class LatentSelection:
         best, links = [], []
         tp, on = np.zeros((len(peaks), features)), np.zeros((len(peaks), 1))
         for level in range(len(THRESHOLDS), 0, -1):  # a latent is on at all lower thresholds too
-            own = slice(level * len(peaks), (level + 1) * len(peaks))
-            tp, on = tp + hits[own], on + fired[own, None]
+            at_level = slice(level * len(peaks), (level + 1) * len(peaks))
+            tp, on = tp + hits[at_level], on + fired[at_level, None]
             f1 = tp / np.maximum(on + positives, 1)
             best.append(np.where(f1.any(axis=0), f1.argmax(axis=0), -1))
             precise = tp / np.maximum(on, 1) >= MIN_PRECISION
@@ -80,7 +80,9 @@ class LatentSelection:
     @classmethod
     def join(cls, parts: list["LatentSelection"]) -> "LatentSelection":
         """From the choices for consecutive blocks of features."""
-        links = [hstack(own, "csr") for own in zip(*(part.links for part in parts), strict=True)]
+        links = [
+            hstack(links, "csr") for links in zip(*(part.links for part in parts), strict=True)
+        ]
         return cls(parts[0].peaks, np.hstack([part.best for part in parts]), links)
 
 

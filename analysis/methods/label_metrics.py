@@ -33,7 +33,7 @@ class Estimate:
         return iter((self.value, self.low, self.high))
 
 
-class Sampling:
+class Dependence:
     """How the test rows depend on each other: by their cluster and fold, which count from 0."""
 
     def __init__(self, clusters: np.ndarray, folds: np.ndarray | None = None) -> None:
@@ -72,7 +72,7 @@ def _jackknife(
         return value, statistic(*(column.sum() - column for column in sums)) - value
 
 
-def _as_share(value: float, shifts: np.ndarray, sampling: Sampling, fewest: int) -> Estimate:
+def _as_share(value: float, shifts: np.ndarray, sampling: Dependence, fewest: int) -> Estimate:
     """The interval on the logit scale, no surer of perfection than `fewest` clusters allow."""
     if fewest < MIN_DOCUMENTS:
         return Estimate(value, np.nan, np.nan, shifts)
@@ -86,7 +86,7 @@ def _as_share(value: float, shifts: np.ndarray, sampling: Sampling, fewest: int)
 
 
 def class_metrics(
-    truth: np.ndarray, predicted: np.ndarray, scores: np.ndarray, sampling: Sampling
+    truth: np.ndarray, predicted: np.ndarray, scores: np.ndarray, sampling: Dependence
 ) -> dict[str, Estimate]:
     """`scores` is [row] for the second of two classes, or [row, class].
 
@@ -108,14 +108,14 @@ def _f1(hits: np.ndarray, both: np.ndarray) -> np.ndarray:
     return 2 * hits / np.maximum(both, 1)
 
 
-def _binary_f1(truth: np.ndarray, predicted: np.ndarray, sampling: Sampling) -> Estimate:
+def _binary_f1(truth: np.ndarray, predicted: np.ndarray, sampling: Dependence) -> Estimate:
     hits, present, fired = sampling.sums(truth * predicted, truth, predicted)
     value, shifts = _jackknife(_f1, [hits, present + fired])
     low, high = f1_interval(hits, fired - hits, present - hits, sampling.inflation)
     return Estimate(value, float(low), float(high), shifts)
 
 
-def _macro_f1(truth: np.ndarray, predicted: np.ndarray, sampling: Sampling) -> Estimate:
+def _macro_f1(truth: np.ndarray, predicted: np.ndarray, sampling: Dependence) -> Estimate:
     shape = (sampling.count, max(truth.max(), predicted.max()) + 1)
 
     def counted(classes: np.ndarray, weights: np.ndarray) -> csr_array:
@@ -130,7 +130,7 @@ def _macro_f1(truth: np.ndarray, predicted: np.ndarray, sampling: Sampling) -> E
     return _as_share(each.sum() / seen, shifts, sampling, sampling.count)
 
 
-def _auc(truth: np.ndarray, by_class: dict[int, np.ndarray], sampling: Sampling) -> Estimate:
+def _auc(truth: np.ndarray, by_class: dict[int, np.ndarray], sampling: Dependence) -> Estimate:
     """From each row's share of the other side that it is ranked rightly against (DeLong, 1988)."""
     areas, shifts = [], np.zeros(sampling.count)
     positives, negatives = np.zeros((2, len(truth)), bool)
@@ -161,7 +161,7 @@ def _auc(truth: np.ndarray, by_class: dict[int, np.ndarray], sampling: Sampling)
 def number_metrics(
     truth: np.ndarray,
     predicted: np.ndarray,
-    sampling: Sampling,
+    sampling: Dependence,
     training_means: np.ndarray | None = None,
 ) -> dict[str, Estimate]:
     """R² sets the squared errors against those of `training_means` [row], if these are given.
@@ -187,7 +187,7 @@ def number_metrics(
     return {"r2": r2, "spearman": _spearman(truth, predicted, sampling)}
 
 
-def _spearman(truth: np.ndarray, predicted: np.ndarray, sampling: Sampling) -> Estimate:
+def _spearman(truth: np.ndarray, predicted: np.ndarray, sampling: Dependence) -> Estimate:
     """Its interval is on Fisher's z. A fold whose predictions are all equal counts as 0."""
     u, v, weights, caution = np.zeros((4, len(truth)))
     for rows in sampling.folds:

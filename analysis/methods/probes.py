@@ -109,5 +109,5 @@ def fit_probe(
 def class_means(x: np.ndarray, y: np.ndarray, classes: int) -> tuple[np.ndarray, np.ndarray]:
     """Each class's mean [class, width], which is 0 if it has no rows, and its number of rows."""
     counts = np.bincount(y, minlength=classes)
-    sums = np.stack([x[y == own].sum(axis=0, dtype=np.float64) for own in range(classes)])
+    sums = np.stack([x[y == number].sum(axis=0, dtype=np.float64) for number in range(classes)])
     return sums / np.maximum(counts, 1)[:, None], counts

@@ -96,7 +96,11 @@ def section(
             if text := sentence(figure.says, row):
                 answers.append(Answer(row["panel"], text, not row.get("unanswered"), row))
     shown = answers[:MAX_SENTENCES]
-    said = [figure.question, about, *(part for own in shown for part in (own.lead, own.text))]
+    said = [
+        figure.question,
+        about,
+        *(part for answer in shown for part in (answer.lead, answer.text)),
+    ]
     said += [finding.row["sentence"] for finding in findings]
     return Section(
         figure,

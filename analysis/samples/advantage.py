@@ -103,13 +103,13 @@ def _from_model(
 ) -> None:
     from ingest.model.engine.passages import Passages
     from ingest.model.engine.readouts import of_log_probs
-    from ingest.model.language_model import INTACT
+    from ingest.model.language_model import UNEDITED
 
     model, tokens = model_config.load(), pairs.to_numpy()
     readouts = [of_log_probs(model, lambda logprobs: logprobs)]
     # In float64, because the divergence is a sum of 50,000 terms of both signs.
     both, second = (
-        model.collect(Passages.of(texts), INTACT, readouts)[0][0].double()
+        model.collect(Passages.of(texts), UNEDITED, readouts)[0][0].double()
         for texts in (tokens, tokens[:, 1:])
     )
     ratio = both - second

@@ -91,8 +91,8 @@ def corpus_of(store: Folder, run: Run) -> Run:
 
 def unseen(scored: Texts, trainings: Iterable[Training]) -> pl.Series:
     """Say for each row of `scored` whether it is neither a training text nor a copy of one."""
-    own, *others = copies_of([scored, *(training.texts for training in trainings)])
-    return ~own.is_in(pl.concat(others).implode())
+    ours, *others = copies_of([scored, *(training.texts for training in trainings)])
+    return ~ours.is_in(pl.concat(others).implode())
 
 
 def folds_of(groups: np.ndarray, folds: int, strata: np.ndarray | None = None) -> np.ndarray:

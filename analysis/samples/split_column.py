@@ -50,7 +50,7 @@ def sides_of(
         "Training on %s, and testing on %s.",
         *(printable(_listed(named[side])) for side in ("train", "test")),
     )
-    return {value: side for side, own in named.items() for value in own}
+    return {value: side for side, listed in named.items() for value in listed}
 
 
 def _split_named_in(value: str, column: str, advice: str) -> str | None:

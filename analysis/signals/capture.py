@@ -61,8 +61,8 @@ def _chosen_rows(store: Folder, corpus: Run, options: CaptureOptions) -> Run:
             start, stop = asked["sequence"].search_sorted(
                 part["sequence"].to_numpy()[[0, -1]] + [0, 1]
             )
-            own = asked[start:stop]
-            rows = rows.join(own, own.columns, "semi", maintain_order="left")
+            in_shard = asked[start:stop]
+            rows = rows.join(in_shard, in_shard.columns, "semi", maintain_order="left")
         rows = rows.with_row_index("row", part["first"][0])
         whole = {"start": 0, "swap_position": None, "swap_token": None}
         shard.table("rows", rows.with_columns(**whole, in_sample=False, a="previous", b="token"))

@@ -66,19 +66,19 @@ def listed_names(store: Folder, corpus: Run | None, typed: Sequence[str]) -> lis
     names = []
     for text in typed:
         if not is_query(text):
-            own = split_names(text)
+            of_text = split_names(text)
         else:
             found = select(
                 store, text, corpus=corpus.corpus if corpus else None, columns=["component"]
             )
             if found.columns != ["component"] or found["component"].dtype != pl.String:
                 raise UserError("A query of names must return them in a column `component`.")
-            own = found["component"].drop_nulls().to_list()
-        if not own:
+            of_text = found["component"].drop_nulls().to_list()
+        if not of_text:
             raise UserError(
                 f"{text!r} names nothing. Name a part such as head:0.0, or leave it out."
             )
-        names += own
+        names += of_text
     return names
 
 
@@ -94,12 +94,16 @@ def with_choices(
     once, in the order of their names.
     """
     plain = [text for text in typed if not is_query(text)]
-    found = {own.name: own for own in resolve(listed_names(store, corpus, plain))} if plain else {}
+    found = (
+        {name.name: name for name in resolve(listed_names(store, corpus, plain))} if plain else {}
+    )
     for query in filter(is_query, typed):
         chosen = resolve(listed_names(store, corpus, [query]))
         choices = choices_behind(store, corpus, query)
-        for own in chosen:
-            found[own.name] = replace(own, trainings=found.get(own.name, own).trainings + choices)
+        for choice in chosen:
+            found[choice.name] = replace(
+                choice, trainings=found.get(choice.name, choice).trainings + choices
+            )
     return [found[name] for name in sorted(found)]
 
 
@@ -162,9 +166,9 @@ def find_signals(
 
     listed = listed_names(store, corpus, typed)
     texts = [
-        own
+        name
         for text in listed
-        for own in expanded(text, checkpoint.n_layers, checkpoint.heads, neurons)
+        for name in expanded(text, checkpoint.n_layers, checkpoint.heads, neurons)
     ]
     saes = sae_names(store) if any("/" in text for text in texts) else ()
     return [*map(find, dict.fromkeys(parse(text, depth, saes) for text in texts))]

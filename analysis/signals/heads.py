@@ -62,7 +62,7 @@ def _measure(
     corpus: Run, model_config: ModelConfig, spans: list[str], shard: Shard, sequences: pl.DataFrame
 ) -> None:
     from analysis.signals.patterns import between_spans, habits
-    from ingest.model.language_model import INTACT
+    from ingest.model.language_model import UNEDITED
 
     model = model_config.load()
     rows = every_position(corpus, sequences).filter("asked", pl.col("position") > 0)
@@ -76,7 +76,7 @@ def _measure(
         tokens = tokens.select("sequence", position=pl.int_ranges("length")).explode("position")
         queries, of_keys = _masks(corpus, rows, items), _masks(corpus, tokens, spans)
         readouts += [between_spans(block, queries, of_keys) for block in blocks]
-    results = model.collect(passages, INTACT, readouts)
+    results = model.collect(passages, UNEDITED, readouts)
     if spans:
         weights = np.stack([sums[0].numpy() for sums in results[len(blocks) :]])
         block, head, item, span = np.indices(weights.shape).reshape(4, -1)

@@ -54,8 +54,8 @@ def find_vectors(store: Folder, name: str, depth: int) -> tuple[np.ndarray, Run 
         if not Path(name).suffix:
             raise UserError(f"The store has no vector {name!r}. Use `store.put`, or name a file.")
         return read_vector(name), None
-    fitting = [run for own, run in kept.items() if own in (depth, None) or len(kept) == 1]
+    fitting = [run for kept_at, run in kept.items() if kept_at in (depth, None) or len(kept) == 1]
     if not (run := max(fitting, key=lambda run: run.precedence, default=None)):
-        depths = sorted(own for own in kept if own is not None)
+        depths = sorted(kept_at for kept_at in kept if kept_at is not None)
         raise UserError(f"The vector {name!r} is kept for depths {depths}, and not for {depth}.")
     return load_file(run.folder / _FILE)["vectors"], run

@@ -19,11 +19,16 @@ def habits(block: int) -> Readout:
     def reduce(reading: Reading) -> Tensor:
         batch = reading.batch
         pattern = reading.at(site)[0].unflatten(1, (reading.network.heads, -1))
-        lines, own = reading.put(batch.row_lines), reading.put(batch.row_columns)[:, None]
+        lines, queries = reading.put(batch.row_lines), reading.put(batch.row_columns)[:, None]
         tokens = reading.put(batch.tokens)[lines]
         columns = torch.arange(tokens.shape[1], device=tokens.device)
-        copies = (tokens == tokens.gather(1, own)) & (columns < own)
-        masks = [(columns == 0).expand_as(copies), columns == own - 1, copies, copies.roll(1, 1)]
+        copies = (tokens == tokens.gather(1, queries)) & (columns < queries)
+        masks = [
+            (columns == 0).expand_as(copies),
+            columns == queries - 1,
+            copies,
+            copies.roll(1, 1),
+        ]
         attended = pattern @ torch.stack(masks, dim=2).to(pattern.dtype)
         sink = (1 - pattern.sum(2, keepdim=True)).clamp(min=0) * reading.network.has_sinks
         entropy = torch.special.entr(pattern).sum(2, keepdim=True) + torch.special.entr(sink)

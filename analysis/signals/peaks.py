@@ -9,7 +9,7 @@ from torch import Tensor
 from analysis.signals.signal import Units
 from ingest.model.engine.passages import Passages
 from ingest.model.engine.readouts import Reading, Readout
-from ingest.model.language_model import INTACT, Model
+from ingest.model.language_model import UNEDITED, Model
 
 WAITING = 2**22
 """Candidates that are gathered before all but the strongest are dropped."""
@@ -92,7 +92,7 @@ def strongest_and_moments(
     `documents` [passage] must not fall as the passages' numbers rise.
     """
     tallies = [_Tally(model.put(documents), k, model.precise) for _ in groups]
-    for batch, results in model.run(passages, INTACT, [*map(_by_passage, groups)]):
+    for batch, results in model.run(passages, UNEDITED, [*map(_by_passage, groups)]):
         members = model.put(batch.members)
         for tally, (result,) in zip(tallies, results, strict=True):
             tally.add(members, result)

@@ -118,13 +118,13 @@ def _trace(
 ) -> None:
     from analysis.signals.patterns import strongest_sources
     from analysis.signals.values import signal_values
-    from ingest.model.language_model import INTACT
+    from ingest.model.language_model import UNEDITED
 
     model, rows = model_config.load(), every_position(corpus, sequences).filter("asked")
     heads = [signal for signal in signals if isinstance(signal, Head)]
     readouts = [signal_values(model, signals, rows["next"].fill_null(0).to_numpy())]
     readouts += [strongest_sources(head.pattern) for head in heads]
-    (by_row,), *sources = model.collect(passages_of(corpus, rows), INTACT, readouts)
+    (by_row,), *sources = model.collect(passages_of(corpus, rows), UNEDITED, readouts)
     values = by_row.T.contiguous().numpy()
     if heads:
         pairs = zip(heads, sources, strict=True)
@@ -134,9 +134,9 @@ def _trace(
     places = {key: rows[key].to_numpy() for key in ("sequence", "position")}
     predicts = pa.array(rows["next"].is_not_null().to_numpy())
 
-    def batch(signal: Signal, own: np.ndarray) -> pa.RecordBatch:
+    def batch(signal: Signal, column: np.ndarray) -> pa.RecordBatch:
         found = pa.record_batch(
-            {"signal": pa.repeat(signal.name, len(own)), **places, "value": own}
+            {"signal": pa.repeat(signal.name, len(column)), **places, "value": column}
         )
         return found.filter(predicts) if signal.needs_next_token else found
 

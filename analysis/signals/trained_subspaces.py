@@ -37,7 +37,7 @@ def find_subspace(
     runs = [run for run in runs if run.kind == "subspaces"]
     axes = {run: run.read("subspace_axes") for run in runs if run.model == config.checkpoint.name}
     is_named = (pl.col("subspace") == name) | (pl.col("feature") == name)
-    having = [run for run, own in axes.items() if len(own.filter(is_named))]
+    having = [run for run, rows in axes.items() if len(rows.filter(is_named))]
     latest = {run.corpus: run for run in having if run.spec["bos"] == config.bos}
     if having and not latest:
         how, flag = ("without", "--no-bos") if config.bos else ("with", "--bos")
@@ -46,7 +46,7 @@ def find_subspace(
             "the same way as this command."
         )
     if not latest:
-        if known := {subspace for own in axes.values() for subspace in own["subspace"]}:
+        if known := {subspace for rows in axes.values() for subspace in rows["subspace"]}:
             raise unknown("subspace", name, known)
         raise UserError(
             f"{config.checkpoint.name} has no {name}. Train it with `residb interchange`."
@@ -54,7 +54,7 @@ def find_subspace(
     if corpus and corpus.corpus in latest:
         latest = {corpus.corpus: latest[corpus.corpus]}
     if len(latest) > 1:
-        choices = " or ".join(f"{run.id} ({own})" for own, run in latest.items())
+        choices = " or ".join(f"{run.id} ({subspace})" for subspace, run in latest.items())
         raise UserError(f"Several tasks have a {name}. Choose one by its run: {choices}.")
     (run,) = latest.values()
     log.info("%s is that of run %s, on %s.", name, run.id, run.corpus)

@@ -16,7 +16,7 @@ from ingest.model.engine.passages import Passages
 from store.run import Run
 
 if TYPE_CHECKING:
-    from ingest.model.engine.edits import Condition
+    from ingest.model.engine.edits import EditList
 
 Role = Literal["prompt", "counterfactual"]
 """Which of a row's two texts is run and edited."""
@@ -37,13 +37,13 @@ class Documents:
 
     def __init__(self, rows: pl.DataFrame, passages: Passages, sequences: np.ndarray) -> None:
         self.rows, self.passages, self.sequences = rows, passages, sequences
-        self._masks: dict[Positions, batches.Positions] = {}
+        self._masks: dict[Positions, batches.Mask] = {}
 
     def part(self, mask: np.ndarray) -> "Documents":
         """Keep the rows of a mask [row], which must have all of a passage's rows or none."""
         raise NotImplementedError
 
-    def where(self, at: Positions) -> batches.Positions:
+    def where(self, at: Positions) -> batches.Mask:
         """Return the function that gives the engine a mask of these positions in any batch."""
         if at not in self._masks:
             self._masks[at] = at.rule or batches.chosen(self.token_mask(at))
@@ -77,8 +77,12 @@ class Documents:
         if role == "counterfactual" and "other_start" in stretches:
             swapped = {"start": "other_start", "stop": "other_stop"}
             stretches = stretches.rename(swapped | {new: old for old, new in swapped.items()})
-        own = {"sequence": self.sequences, "first": passages.starts, "length": passages.lengths}
-        found = stretches.drop_nulls("start").join(pl.DataFrame(own), "sequence")
+        passage_rows = {
+            "sequence": self.sequences,
+            "first": passages.starts,
+            "length": passages.lengths,
+        }
+        found = stretches.drop_nulls("start").join(pl.DataFrame(passage_rows), "sequence")
         found = found.with_columns(position=pl.int_ranges("start", "stop")).explode("position")
         found = found.filter(pl.col("position") < pl.col("length"))
         return found.with_columns(index=pl.col("first") + pl.col("position"))
@@ -161,7 +165,7 @@ class Prompts(Documents):
             passages, reach=np.array(reach), prompt_lengths=np.array([*map(len, prompts)])
         )
 
-    def read_under(self, edits: "Condition", other_edits: "Condition") -> None:
+    def read_under(self, edits: "EditList", other_edits: "EditList") -> None:
         """Add edits that will be made under every condition, even the intact one.
 
         `edits` apply to the texts that are run, and `other_edits` to the texts that they take
@@ -169,8 +173,8 @@ class Prompts(Documents):
         """
         other = self.passages.counterfactuals
         other = other and replace(other, edits=[*other.edits, *other_edits])
-        own = [*self.passages.edits, *edits]
-        self.passages = replace(self.passages, edits=own, counterfactuals=other)
+        joined = [*self.passages.edits, *edits]
+        self.passages = replace(self.passages, edits=joined, counterfactuals=other)
 
     def _placed(self, at: Positions, role: Role) -> pl.DataFrame:
         return super()._placed(at, "prompt" if self.task.noise else role)

@@ -52,8 +52,8 @@ def with_clusters(
 
     (copies,) = copies_of([Texts(corpus, rows)])
     links = [
-        own if name is None else text_hash(name)
-        for own, name in zip(copies, rows["group"], strict=True)
+        copy if name is None else text_hash(name)
+        for copy, name in zip(copies, rows["group"], strict=True)
     ]
     rows = rows.with_columns(
         copies=copies, turn=least_linked(copies.to_numpy(), np.array(links, np.uint64))

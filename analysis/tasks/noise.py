@@ -61,9 +61,9 @@ class Noise:
         width = model.bridge.W_E.shape[1]
         parts = []
         for start, length in zip(passages.starts, passages.prompt_lengths, strict=True):
-            own = slice(start, start + length)
-            rng = np.random.default_rng([self.seed, *passages.tokens[own]])
-            parts.append(rng.standard_normal((mask[own].sum(), width), np.float32))
+            in_passage = slice(start, start + length)
+            rng = np.random.default_rng([self.seed, *passages.tokens[in_passage]])
+            parts.append(rng.standard_normal((mask[in_passage].sum(), width), np.float32))
         vectors = self.scale * np.concatenate(parts)
         numbers = (mask.cumsum() - 1).clip(0)
 

@@ -33,7 +33,7 @@ SHARD_PROMPTS, SHARD_TOKENS = 256, 32_768
 MOST_ANSWER_TOKENS = 4096
 """The most tokens that one prompt's answers and foils may have, not counting the last of each. The
 model reads them all in one passage."""
-READING = ("bos", "dtype", "group_by", "sequences")
+COMPARED_BY = ("bos", "dtype", "group_by", "sequences")
 """The keys of a task's spec in which runs must agree, for their rows to stand in one view."""
 _IDS = pl.List(pl.Int32)
 
@@ -157,10 +157,10 @@ class Task:
         """
         task = self
         for is_choice in (False, True):
-            if not (own := [*dict.fromkeys(t for t in trainings if t.is_choice == is_choice)]):
+            if not (relevant := [*dict.fromkeys(t for t in trainings if t.is_choice == is_choice)]):
                 continue
-            rows = task.rows.filter(unseen(task.texts, own))
-            runs = "run " + ", ".join(sorted(training.run for training in own))
+            rows = task.rows.filter(unseen(task.texts, relevant))
+            runs = "run " + ", ".join(sorted(training.run for training in relevant))
             cause = (
                 f"a query chose by the results of {runs}" if is_choice else f"{runs} was trained"
             )

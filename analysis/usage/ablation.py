@@ -104,26 +104,37 @@ def ablation(store: Folder, options: AblationOptions) -> Run:
     if "asked" in sequences:
         asked = sequences.select("sequence", start="asked").explode("start")
         at = Positions("--sql", None, asked.with_columns(stop=pl.col("start") + 1))
-    groups = [signals] if options.together else [[signal] for signal in signals]
-    ablations = [Ablation(tuple(group), setting, has_peers=False, at=at) for group in groups]
-    unseen = {own: task.unseen_by(own) for own in dict.fromkeys(e.trainings for e in ablations)}
+    sets = [signals] if options.together else [[signal] for signal in signals]
+    ablations = [Ablation(tuple(together), setting, has_peers=False, at=at) for together in sets]
+    unseen = {
+        trainings: task.unseen_by(trainings)
+        for trainings in dict.fromkeys(e.trainings for e in ablations)
+    }
     training = list_sequences(corpus, "train") if setting == "mean" else None
 
     def cost() -> Cost:
         check_widths(model_config, signals)
         layers, edits = model_config.checkpoint.n_layers, 1 + options.randoms
-        blocks = layers + edits * sum(layers - min(s.site.depth for s in group) for group in groups)
-        conditions = 1 + edits * len(groups)
+        blocks = layers + edits * sum(
+            layers - min(s.site.depth for s in together) for together in sets
+        )
+        conditions = 1 + edits * len(sets)
         return model_config.cost(tokens, blocks, tokens * conditions, 7 * tokens * conditions)
 
     def build(work: Work) -> None:
         means = {}
         if training is not None:
-            units = [*dict.fromkeys(own for edit in ablations for own in edit.units(model_config))]
+            units = [
+                *dict.fromkeys(
+                    unit_set for edit in ablations for unit_set in edit.units(model_config)
+                )
+            ]
             sample = at_most(training, MEAN_TOKENS, 0)
             (values,) = work.map("means", partial(_means, corpus, model_config, units), [sample])
-            arrays = [np.array(own, np.float32) for own in values]
-            means = {own: Mean(mean, mean) for own, mean in zip(units, arrays, strict=True)}
+            arrays = [np.array(value, np.float32) for value in values]
+            means = {
+                unit_set: Mean(mean, mean) for unit_set, mean in zip(units, arrays, strict=True)
+            }
         scored, listed = [], []
         for edit in (replace(edit, means=means) for edit in ablations):
             named = Condition(" + ".join(edit.names), (edit,))
@@ -184,7 +195,8 @@ def _means(
 ) -> list[list[float]]:
     rows = every_position(corpus, sample).filter(pl.col("position") > 0)
     return [
-        own.tolist() for own in mean_of_rows(model_config.load(), passages_of(corpus, rows), units)
+        mean.tolist()
+        for mean in mean_of_rows(model_config.load(), passages_of(corpus, rows), units)
     ]
 
 

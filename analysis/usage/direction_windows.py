@@ -117,7 +117,7 @@ def _choose(
     """Keep the strongest windows as positives, and those at or below 0 in a random order."""
     from analysis.signals.values import signal_values
     from ingest.model.engine.readouts import activation
-    from ingest.model.language_model import INTACT
+    from ingest.model.language_model import UNEDITED
 
     parts = []
     for split in ("train", "test"):
@@ -127,7 +127,7 @@ def _choose(
     rows = pl.concat(parts).with_columns(start=(pl.col("position") + 1 - WINDOW).clip(0))
     model = model_config.load()
     readouts = [signal_values(model, signals, np.zeros(len(rows))), activation(signals[0].site)]
-    (values,), (x,) = model.collect(passages_of(corpus, rows), INTACT, readouts)
+    (values,), (x,) = model.collect(passages_of(corpus, rows), UNEDITED, readouts)
     chosen = []
     for signal, value in zip(signals, values.T.numpy(), strict=True):
         valued = rows.with_row_index().with_columns(value=value, feature=pl.lit(signal.name))

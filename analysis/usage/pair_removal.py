@@ -78,7 +78,7 @@ def removed_vectors(codes: Run, windows: pl.DataFrame, seed: int) -> dict[str, n
     in common. A lone bigram has no `other`.
     """
     listed, w = read_directions(codes)
-    tokens, own = listed.select("a", "b").to_numpy(), w[windows["slot"]]
+    tokens, removed = listed.select("a", "b").to_numpy(), w[windows["slot"]]
     randoms, others = [], []
     for slot, feature, count in (
         windows.group_by("slot", "feature", maintain_order=True).len().rows()
@@ -87,8 +87,11 @@ def removed_vectors(codes: Run, windows: pl.DataFrame, seed: int) -> dict[str, n
         apart = ~shared if not shared.all() else np.arange(len(w)) != slot
         randoms.append(random_directions(rng, count, w.shape[1]))
         others += [unit(w[rng.choice(np.flatnonzero(apart), count)])] if apart.any() else []
-    norms, drawn = np.linalg.norm(own, axis=1, keepdims=True), {"random": randoms, "other": others}
-    return {"own": own} | {
+    norms, drawn = (
+        np.linalg.norm(removed, axis=1, keepdims=True),
+        {"random": randoms, "other": others},
+    )
+    return {"own": removed} | {
         edit: norms * np.concatenate(parts) for edit, parts in drawn.items() if parts
     }
 

@@ -140,8 +140,8 @@ def prepare(
             "Raise --top, ingest more text, or choose other --targets or a --target."
         )
 
-    own = {"negatives": options.negatives, "seed": options.seed}
-    probes = probes_for(store, model_config, site, selection, options.probes, **own)
+    settings = {"negatives": options.negatives, "seed": options.seed}
+    probes = probes_for(store, model_config, site, selection, options.probes, **settings)
     inputs["probes"] = probes
     probe_sample, capture = (store.get(probes.inputs[role]) for role in ("sample", "capture"))
     probed = probe_sample.read("features").select("feature", probe_slot="slot", why="reason")

@@ -102,7 +102,7 @@ def recover(
             "erased": [erased],
             "erased, attention ablated": [erased, *ablations],
         }
-        edits |= {(name, condition): own for condition, own in conditions.items() if own}
+        edits |= {(name, condition): edits for condition, edits in conditions.items() if edits}
         sets = probing_sets(erasures.sample, [feature["slot"]])[0]
         retraining, test = divide(sets["train"], options)[1], sets["test"]
         rows = numbered_rows(erasures.sample, np.concatenate([retraining.rows, test.rows]))
@@ -145,8 +145,8 @@ def _firing(
     from ingest.model.engine.readouts import Readout
 
     by_kind = {kind: [probes[name, kind, site] for name in features] for kind in set(conditions)}
-    weights = {kind: np.stack([p.w for p in own], axis=1) for kind, own in by_kind.items()}
-    biases = {kind: np.array([p.b for p in own], np.float32) for kind, own in by_kind.items()}
+    weights = {kind: np.stack([p.w for p in listed], axis=1) for kind, listed in by_kind.items()}
+    biases = {kind: np.array([p.b for p in listed], np.float32) for kind, listed in by_kind.items()}
 
     def reduce(reading: "Reading") -> "Tensor":
         sent, kinds = reading.cells.constant, [conditions[n] for n in reading.conditions]

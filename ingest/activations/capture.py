@@ -153,7 +153,7 @@ def _capture(
     import torch
 
     from ingest.model.engine.readouts import Readout, activation
-    from ingest.model.language_model import INTACT
+    from ingest.model.language_model import UNEDITED
 
     model, dtype = model_config.load(), getattr(torch, storage)
     rows = sample.scan("rows").filter(pl.col("row").is_between(*span, closed="left")).collect()
@@ -164,7 +164,7 @@ def _capture(
         return torch.stack(ends, -1)
 
     readouts = [Readout(parsed, peaks), *(activation(site, dtype) for site in parsed)]
-    (highest,), *vectors = model.collect(passages_of(corpus, rows), INTACT, readouts, buffers)
+    (highest,), *vectors = model.collect(passages_of(corpus, rows), UNEDITED, readouts, buffers)
     largest = dict(zip(sites, highest.amax(0).tolist(), strict=True))
     if (site := max(sites, key=largest.__getitem__)) and largest[site] > torch.finfo(dtype).max:
         raise _OverflowError(f"The activations at {site} do not fit {storage}.")

@@ -120,12 +120,12 @@ def _pool(
 ) -> None:
     from ingest.activations.pooled_readout import pooled_activation
     from ingest.model.engine.readouts import activation
-    from ingest.model.language_model import INTACT
+    from ingest.model.language_model import UNEDITED
 
     read, readouts = rows, [*map(activation, sites)]
     if pool != "last":
         read = labels.pooled_tokens(rows)
         outlier = OUTLIER if drop_outliers else None
         readouts = [pooled_activation(Site.of(site), pool, outlier) for site in sites]
-    results = model_config.load().collect(passages_of(labels.corpus, read), INTACT, readouts)
+    results = model_config.load().collect(passages_of(labels.corpus, read), UNEDITED, readouts)
     write_activations(shard, rows, {site: x[0] for site, x in zip(sites, results, strict=True)})

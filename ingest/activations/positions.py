@@ -27,7 +27,7 @@ class Positions:
 
     words: str
     """As the user would type them."""
-    rule: batches.Positions | None = None
+    rule: batches.Mask | None = None
     """The mask, for positions that need no table."""
     stretches: pl.DataFrame | None = None
     """Otherwise a row for each stretch of a sequence: `sequence`, `document`, `start` and `stop`,
@@ -214,9 +214,11 @@ def _of_span(spans: pl.DataFrame, sequences: pl.DataFrame, item: str, corpus: Ru
         chosen = chosen.with_columns(start=pl.col("stop") - 1)
     others = chosen.filter(side="counterfactual")
     others = others.select("document", other_start="start", other_stop="stop")
-    own = chosen.filter(side="prompt").join(others, "document", "left").join(sequences, "document")
+    paired = (
+        chosen.filter(side="prompt").join(others, "document", "left").join(sequences, "document")
+    )
     inside = (pl.col("start", "stop") - pl.col("offset")).clip(0, pl.col("length"))
-    return own.with_columns(inside).filter(pl.col("start") < pl.col("stop"))
+    return paired.with_columns(inside).filter(pl.col("start") < pl.col("stop"))
 
 
 def _queried(store: Folder, corpus: Run, query: str) -> Positions:

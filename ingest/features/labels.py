@@ -59,7 +59,7 @@ def label_values(
     fields, names = _fields(documents)
 
     def field(name: str) -> pl.Series:
-        return pl.Series([_text(own.get(name)) for own in fields], dtype=pl.String)
+        return pl.Series([_text(record.get(name)) for record in fields], dtype=pl.String)
 
     for alias, asked in beside.items():
         if (name := _resolved(asked, names)) is None:
@@ -71,14 +71,14 @@ def label_values(
         .collect()
     )
     words = select(store, "FROM words", runs=[run])
-    tags = [json.loads(own) for own in words["labels"]]
-    word_labels = list(dict.fromkeys(name for own in tags for name in own))
+    tags = [json.loads(labelled) for labelled in words["labels"]]
+    word_labels = list(dict.fromkeys(name for tag in tags for name in tag))
 
     name = None
     if query:
         rows = _queried(store, corpus, query, sequences)
     elif name := _resolved(label, word_labels):
-        values = pl.Series([_text(own.get(name)) for own in tags], dtype=pl.String)
+        values = pl.Series([_text(tag.get(name)) for tag in tags], dtype=pl.String)
         rows = words.select("document", "sequence", "position", word="text", value=values)
         if lost := rows.filter(pl.col("position").is_null())["value"].count():
             log.warning(
@@ -128,7 +128,7 @@ def _fields(documents: pl.DataFrame) -> tuple[list[dict[str, Any]], list[str]]:
     fields = [
         {SOURCE: s} | dict(_flat(json.loads(f))) for s, f in documents["source", "fields"].rows()
     ]
-    return fields, list(dict.fromkeys(name for own in fields for name in own))
+    return fields, list(dict.fromkeys(name for record in fields for name in record))
 
 
 def document_columns(store: Folder, corpus: Run) -> list[str]:
@@ -142,14 +142,16 @@ def document_column(store: Folder, corpus: Run, asked: str) -> pl.DataFrame:
     fields, names = _fields(documents)
     if (name := _resolved(asked, names)) is None:
         raise _unknown("column", asked, names, corpus)
-    values = pl.Series([_text(own.get(name)) for own in fields], dtype=pl.String)
+    values = pl.Series([_text(record.get(name)) for record in fields], dtype=pl.String)
     return documents.select("document", value=values)
 
 
 def has_label(store: Folder, corpus: Run, label: str) -> bool:
     """Whether the corpus's files give this label, to its documents or to its words."""
     words = documents_of(store, corpus).scan("words").select("labels").unique().collect()
-    of_words = list(dict.fromkeys(name for own in words["labels"] for name in json.loads(own)))
+    of_words = list(
+        dict.fromkeys(name for labelled in words["labels"] for name in json.loads(labelled))
+    )
     return any(_resolved(label, names) for names in (of_words, document_columns(store, corpus)))
 
 

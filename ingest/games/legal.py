@@ -62,11 +62,11 @@ def _likeliest(
     """The likeliest token after each place [2, place]: a line's index and a position in it."""
     from ingest.model.engine.passages import Passages
     from ingest.model.engine.readouts import of_log_probs
-    from ingest.model.language_model import INTACT
+    from ingest.model.language_model import UNEDITED
 
     model, passages = model_config.load(), Passages.of(lines, (places[0], places[1]))
     likeliest = of_log_probs(model, lambda logprobs: logprobs.argmax(-1))
-    return model.collect(passages, INTACT, [likeliest])[0][0].numpy()
+    return model.collect(passages, UNEDITED, [likeliest])[0][0].numpy()
 
 
 def _othello_moves(model_config: ModelConfig, games: dict[int, np.ndarray]) -> list[tuple]:

@@ -26,11 +26,11 @@ def classes_of(adapter: Path) -> int | None:
 @contextmanager
 def without_adapter(folder: Path) -> Iterator[Path]:
     """Hide an adapter that lies beside a model's weights, which transformers would load too."""
-    if not (own := {*folder.glob("adapter_*")}):
+    if not (adapter_files := {*folder.glob("adapter_*")}):
         yield folder
         return
     with TemporaryDirectory(prefix="residb-") as temporary:
-        for path in {*folder.iterdir()} - own:
+        for path in {*folder.iterdir()} - adapter_files:
             Path(temporary, path.name).symlink_to(path.absolute())
         yield Path(temporary)
 

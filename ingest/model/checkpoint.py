@@ -130,7 +130,7 @@ class Checkpoint:
         """List the tokens that end a text or a chat model's turn, those of the configs first."""
         config = read_json(self.files() / "config.json")
         configs = (config, config.get("text_config") or {}, self.generation_config)
-        named = [own.get("eos_token_id") for own in configs]
+        named = [config.get("eos_token_id") for config in configs]
         listed = (ids if isinstance(ids, list) else [ids] for ids in named if ids is not None)
         tokens = sorted({token for ids in listed for token in ids})
         return [*dict.fromkeys([*tokens, *special_tokens.end_token(self._path("tokenizer.json"))])]
@@ -156,12 +156,12 @@ class Checkpoint:
         is_here = self.folder.is_dir() and (self.adapter is None or self.adapter.is_dir())
         if is_here or not (self.revision or self.adapter):
             return self
-        own = locate(
+        here = locate(
             f"{self.name.partition('@')[0]}@{self.revision}" if self.revision else self.name
         )
-        if own.fingerprint != self.fingerprint:
+        if here.fingerprint != self.fingerprint:
             raise UserError(f"A worker has other weights for {self.name}. Clear its hub cache.")
-        return own
+        return here
 
     @property
     def spec(self) -> dict[str, Any]:
@@ -200,7 +200,7 @@ class Checkpoint:
     def sites(self, depths: Sequence[int], names: Sequence[str]) -> list[Site]:
         """Each site once. The name mlp stands for every block's neurons."""
         neurons = [Site(block, Part.NEURONS) for block in range(self.n_layers)]
-        names = [own for name in names for own in expanded(name, self.n_layers, self.heads)]
+        names = [listed for name in names for listed in expanded(name, self.n_layers, self.heads)]
         named = [
             site for name in names for site in (neurons if name == "mlp" else [self.site(name)])
         ]

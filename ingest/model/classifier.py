@@ -41,7 +41,10 @@ class Classifier:
         config, adapter = read_json(path), fetch_adapter(model)
         outputs = classes_of(adapter) if adapter else None
         architectures = config.get("architectures") or []
-        if not (outputs or any("ForSequenceClassification" in own for own in architectures)):
+        if not (
+            outputs
+            or any("ForSequenceClassification" in architecture for architecture in architectures)
+        ):
             raise UserError(f"{model} is no text classifier. Name one that was fine-tuned as such.")
         labels = {int(n): label for n, label in (config.get("id2label") or {}).items()}
         if not labels or len(labels) != (outputs or len(labels)):
@@ -89,7 +92,7 @@ class Classifier:
         order, parts = np.argsort(lengths, kind="stable"), []
         size = 1 if config.pad_token_id is None else BATCH_TEXTS  # a decoder insists on that
         for _, alike in groupby(order, lengths.__getitem__):
-            for batch in np.array_split(own := [*alike], -(-len(own) // size)):
+            for batch in np.array_split(members := [*alike], -(-len(members) // size)):
                 inputs = {
                     key: upload(np.array([pieces[key][number] for number in batch]), device)
                     for key in tokenizer.model_input_names

@@ -50,7 +50,9 @@ class Wiring:
 def has_fixed_frequencies(config: Config) -> bool:
     """Whether the rotary angles of a position are the same however long the text is."""
     rope = config.rope_parameters
-    kinds = [own["rope_type"] for own in ([rope] if "rope_type" in rope else rope.values())]
+    kinds = [
+        settings["rope_type"] for settings in ([rope] if "rope_type" in rope else rope.values())
+    ]
     return set(kinds) <= {"default", "linear", "llama3", "yarn"}
 
 

@@ -143,7 +143,9 @@ def _is_absent(error: Exception, repository: str, revision: str | None, file: st
     response = getattr(error, "response", getattr(error.__cause__, "response", None))
     status = getattr(response, "status_code", None)
     if status in (401, 403):
-        cached = (try_to_load_from_cache(repository, own, revision=revision) for own in _CONFIGS)
+        cached = (
+            try_to_load_from_cache(repository, config, revision=revision) for config in _CONFIGS
+        )
         return any(isinstance(path, str) for path in cached)
     return isinstance(error, EntryNotFoundError) and status in (None, 404)
 

@@ -121,7 +121,9 @@ def _require_plain(model: Any) -> None:
 
     with init_empty_weights():
         twin = type(model)(copy.deepcopy(model.config))
-    theirs, ours = ({name: type(m) for name, m in own.named_modules()} for own in (model, twin))
+    theirs, ours = (
+        {name: type(m) for name, m in version.named_modules()} for version in (model, twin)
+    )
     odd = sorted(name for name in theirs | ours if theirs.get(name) is not ours.get(name))
     cause = f"The module {odd[0]} is not the one that the model's config describes" if odd else None
     if not odd:
@@ -152,8 +154,8 @@ def _warn_of_hooks(model: Any) -> None:
     hooks = [
         h
         for m in model.modules()
-        for own in (m._forward_hooks, m._forward_pre_hooks)
-        for h in own.values()
+        for hooks in (m._forward_hooks, m._forward_pre_hooks)
+        for h in hooks.values()
     ]
     if any(map(is_users, hooks)):
         log.warning(
@@ -171,10 +173,10 @@ def _without_adapters(model: Any) -> tuple[Any, "Unmerged | None"]:
     changed = {id(weight) for layer in layers for weight in layer.parameters()}
     shared = {id(weight): weight for weight in model.parameters() if id(weight) not in changed}
     # Views of the weights, since peft switches their gradients on and off.
-    own = copy.deepcopy(model, {key: _alias(weight) for key, weight in shared.items()})
-    if hasattr(own, "unload") and all(layer.disable_adapters for layer in layers):
-        return own.unload(), None
-    return merged(own, "this model")
+    duplicate = copy.deepcopy(model, {key: _alias(weight) for key, weight in shared.items()})
+    if hasattr(duplicate, "unload") and all(layer.disable_adapters for layer in layers):
+        return duplicate.unload(), None
+    return merged(duplicate, "this model")
 
 
 def _alias(weight: Any) -> Any:

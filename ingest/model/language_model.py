@@ -8,7 +8,7 @@ from torch import Tensor
 from ingest.model.engine import running
 from ingest.model.engine.batches import Batch
 from ingest.model.engine.buffers import Buffers
-from ingest.model.engine.edits import Condition
+from ingest.model.engine.edits import EditList
 from ingest.model.engine.passages import Passages
 from ingest.model.engine.readouts import Readout, activation
 from ingest.model.network import Network
@@ -16,7 +16,7 @@ from ingest.model.sites import Part, Site
 from ingest.model.writing import Writing
 from store.errors import UserError
 
-INTACT: Sequence[Condition] = ((),)
+UNEDITED: Sequence[EditList] = ((),)
 """The conditions of a pass with no edit."""
 
 
@@ -24,7 +24,7 @@ class Model(Network):
     """A loaded language model, with the methods by which experiments run it."""
 
     def run(
-        self, passages: Passages, conditions: Sequence[Condition], readouts: Sequence[Readout]
+        self, passages: Passages, conditions: Sequence[EditList], readouts: Sequence[Readout]
     ) -> Iterator[tuple[Batch, list[Tensor]]]:
         """Yield each batch with its results, which stay on the device. See `running.run`."""
         return running.run(self, passages, conditions, readouts)
@@ -32,7 +32,7 @@ class Model(Network):
     def collect(
         self,
         passages: Passages,
-        conditions: Sequence[Condition],
+        conditions: Sequence[EditList],
         readouts: Sequence[Readout],
         buffers: Buffers | None = None,
     ) -> list[Tensor]:
@@ -51,7 +51,7 @@ class Model(Network):
         """
         lines, columns = (index.cpu().numpy() for index in positions)
         passages = Passages.of(tokens.cpu().numpy(), (lines, columns))
-        results = self.collect(passages, INTACT, [*map(activation, sites)])
+        results = self.collect(passages, UNEDITED, [*map(activation, sites)])
         return {site: x[0].to(self.device) for site, x in zip(sites, results, strict=True)}
 
     def site_widths(self, sites: Sequence[str]) -> dict[str, int]:
@@ -60,7 +60,7 @@ class Model(Network):
         if new := [site for site in sites if site not in known]:
             for site in new:
                 self.require_vectors(Site.of(site))
-            results = self.collect(Passages.of([[0, 0]]), INTACT, [*map(activation, new)])
+            results = self.collect(Passages.of([[0, 0]]), UNEDITED, [*map(activation, new)])
             known |= {site: x.shape[-1] for site, x in zip(new, results, strict=True)}
         return {site: known[site] for site in sites}
 
@@ -74,14 +74,14 @@ class Model(Network):
         size = self.checkpoint.vocabulary
         ids = np.arange(size)
         alone = Passages(ids, np.ones(size, np.int64), ids, np.zeros(size, np.int64))
-        ((by_token,),) = self.collect(alone, INTACT, readouts)
+        ((by_token,),) = self.collect(alone, UNEDITED, readouts)
         if not hasattr(self.bridge, "pos_embed"):
             return by_token, None
         # Any token will do, but for the BOS token, before which no other is put.
         filler = int(self.bos == 0)
         columns = np.arange(positions)
         repeated = Passages.of([[filler] * positions], (0 * columns, columns))
-        ((along,),) = self.collect(repeated, INTACT, readouts)
+        ((along,),) = self.collect(repeated, UNEDITED, readouts)
         return by_token, along - along[0]
 
     def parts_of(self, block: int) -> list[Site]:
@@ -106,7 +106,7 @@ class Model(Network):
         heads = [site for block in blocks if self.has(site := Site(block, Part.HEADS))]
         sites = [self.checkpoint.site(0), self.final, *added, *heads]
         results = self.collect(
-            Passages.of([[1, 5, 2], [7, 3, 4]]), INTACT, [*map(activation, sites)]
+            Passages.of([[1, 5, 2], [7, 3, 4]]), UNEDITED, [*map(activation, sites)]
         )
         at = {site: x[0].to(self.device) for site, x in zip(sites, results, strict=True)}
         pairs = [(sum((at[site] for site in added), at[sites[0]]), at[self.final])]

@@ -190,7 +190,9 @@ def _reference(plain: Any, blocks: int, home: torch.device) -> tuple[Tensor, Ten
             return head.forward(inputs[0].float())
 
     with (
-        blocks_of(plain, blocks)[-1].register_forward_hook(lambda *own: outputs.append(own[2])),
+        blocks_of(plain, blocks)[-1].register_forward_hook(
+            lambda *arguments: outputs.append(arguments[2])
+        ),
         plain.get_output_embeddings().register_forward_hook(in_float32),
     ):
         logits = plain(TOKENS.to(home)).logits
@@ -202,7 +204,9 @@ def _reference(plain: Any, blocks: int, home: torch.device) -> tuple[Tensor, Ten
 def _final(bridge: Any, tokens: Tensor, home: torch.device, reduced: bool) -> list[Tensor]:
     """The last block's output, for each time that the bridge computes one."""
     finals: list[Tensor] = []
-    noting = bridge.blocks[-1].hook_out.register_forward_hook(lambda *own: finals.append(own[2]))
+    noting = bridge.blocks[-1].hook_out.register_forward_hook(
+        lambda *arguments: finals.append(arguments[2])
+    )
     with noting, computing(home, reduced):
         bridge(tokens.to(home))
     return finals

@@ -45,8 +45,8 @@ def require_known(name: str, method: str) -> None:
 
 def ask_for_plain_weights(config: Any) -> None:
     """Change a transformers config, so that its model is dequantised as it loads."""
-    for own in (config, config.get_text_config()):
-        settings = getattr(own, "quantization_config", None)
+    for part in (config, config.get_text_config()):
+        settings = getattr(part, "quantization_config", None)
         if settings and settings.get("quant_method") in ON_LOADING:
             settings["dequantize"] = True
 

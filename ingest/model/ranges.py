@@ -35,7 +35,7 @@ def expanded(
         if kind == "neuron" and neurons and index and not index.isdigit():
             count = neurons(block)
         indices = _numbers(index, count, typed) if index and count else [index]
-        names += [f"{kind}:{block}{'.' if index else ''}{own}{ending}" for own in indices]
+        names += [f"{kind}:{block}{'.' if index else ''}{number}{ending}" for number in indices]
     return names
 
 

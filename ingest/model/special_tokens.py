@@ -19,7 +19,9 @@ def added_bos(path: Path) -> int | None:
 def end_token(path: Path) -> list[int]:
     """Find the end token that the files beside a tokenizer.json name. The list may be empty."""
     for name in ("tokenizer_config.json", "special_tokens_map.json"):
-        if (own := path.with_name(name)).exists() and (text := read_json(own).get("eos_token")):
+        if (beside := path.with_name(name)).exists() and (
+            text := read_json(beside).get("eos_token")
+        ):
             spelled = text["content"] if isinstance(text, dict) else text
             token = read_tokenizer(path).token_to_id(spelled) if path.exists() else None
             return [] if token is None else [token]

@@ -118,8 +118,8 @@ class Stepper:
         else:
             projected = step.known or self._project(block, x)
         if step.taps_any(*HEAD_VECTORS):
-            own = zip(HEAD_VECTORS, self._for_each_head(projected[:3]), strict=True)
-            projected = [*(step.tap(part, vectors) for part, vectors in own), *projected[3:]]
+            by_part = zip(HEAD_VECTORS, self._for_each_head(projected[:3]), strict=True)
+            projected = [*(step.tap(part, vectors) for part, vectors in by_part), *projected[3:]]
         q, k, v = self._heads(index, x, projected[:3], step.layout)
         fed = projected[3:]
         if step.keys_values is not None:
@@ -212,7 +212,7 @@ class Stepper:
         kind = [self.config.layer_types[index]] if self.wiring.rotary_by_layer_type else []
         if (key := (*kind, x.dtype)) not in layout.angles:
             layout.angles[key] = self.bridge.rotary_emb(x, layout.steps, *kind)
-        angles = [for_copies(own.to(x.device), len(x)) for own in layout.angles[key]]
+        angles = [for_copies(angle.to(x.device), len(x)) for angle in layout.angles[key]]
         return [rotate(q, *angles), rotate(k, *angles), v]
 
     def mlp(self, index: int, x: Tensor) -> Tensor:

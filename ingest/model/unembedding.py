@@ -58,7 +58,7 @@ class Unembedding:
         """
         weight, bias = self.matrix.weight, self.matrix.bias
         size = max(256, (LOGITS_AT_A_TIME if final.is_cpu else 2**26) // max(1, len(final)))
-        own = final.new_zeros(len(final), dtype=torch.float32)
+        target_logits = final.new_zeros(len(final), dtype=torch.float32)
         peaks, masses, moments = [], [], []
         with torch.autocast(final.device.type, enabled=False), self.products:
             x = self.final_norm(final.float())
@@ -68,7 +68,7 @@ class Unembedding:
                 z = self.family.scale_logits(z, self.config)
                 inside = targets // size == start // size
                 columns = (targets - start).clamp(0, z.shape[1] - 1)
-                own = own.where(~inside, z.gather(1, columns[:, None])[:, 0])
+                target_logits = target_logits.where(~inside, z.gather(1, columns[:, None])[:, 0])
                 peaks.append(z.amax(1))
                 shifted = z.sub_(peaks[-1][:, None])
                 odds = shifted.exp() if entropy else shifted.exp_()
@@ -77,7 +77,7 @@ class Unembedding:
         highest = torch.stack(peaks).amax(0)
         offsets, mass = torch.stack(peaks) - highest, torch.stack(masses)
         total = (offsets.exp() * mass).sum(0)
-        loss = highest - own + total.log()
+        loss = highest - target_logits + total.log()
         if not entropy:
             return loss, None
         expected = (offsets.exp() * (torch.stack(moments) + offsets * mass)).sum(0) / total

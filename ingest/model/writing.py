@@ -76,8 +76,8 @@ class Writing:
     def projected_heads(self, site: Site, z: Tensor, heads: Tensor) -> Tensor:
         """[..., chosen head, d_model]: some heads' shares of the projection, before any norm."""
         weights = self.output_weights(site).unflatten(0, (self.network.heads, -1))
-        own = z.unflatten(-1, weights.shape[:2])[..., heads, :]
-        return torch.einsum("...hk,hkd->...hd", own, weights[heads]) * self._multiplier
+        by_head = z.unflatten(-1, weights.shape[:2])[..., heads, :]
+        return torch.einsum("...hk,hkd->...hd", by_head, weights[heads]) * self._multiplier
 
     def through_output_norm(self, site: Site, x: Tensor, shifts: Tensor) -> Tensor:
         """How far each shift [..., shift, d_model] of the projection of x moves the residual."""

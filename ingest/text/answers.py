@@ -46,7 +46,9 @@ def read_answers(
             reading = READINGS[str(options.answer_as)]
             raise ValueError(f"its answer {given!r} names none of its choices as {reading}")
         right = choices[index]
-        others = [n for n, own in enumerate(choices) if own.strip() not in ("", right.strip())]
+        others = [
+            n for n, choice in enumerate(choices) if choice.strip() not in ("", right.strip())
+        ]
         if options.score_letters:
             if len(choices) > len(ascii_uppercase):
                 raise ValueError("it has more choices than there are letters")
@@ -143,8 +145,8 @@ def _own_labels(record: dict[str, Any], count: int) -> list[str]:
     """Find the labels that a row lists for its choices, as in `choices.label`."""
     for name, value in leaves(record):
         labels = as_list(value) if _LABELS.fullmatch(name) else None
-        if labels and len({*labels}) == count and all(isinstance(own, str) for own in labels):
-            return [own.strip() for own in labels]
+        if labels and len({*labels}) == count and all(isinstance(label, str) for label in labels):
+            return [label.strip() for label in labels]
     return []
 
 

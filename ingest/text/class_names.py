@@ -35,5 +35,7 @@ def _of_features(feature: Any, path: tuple[str, ...] = ()) -> Iterator[tuple[str
 
 def as_metadata(names: ClassNames) -> dict[bytes, str] | None:
     """The least metadata from which `class_names` reads these again."""
-    features = {column: {"_type": "ClassLabel", "names": own} for column, own in names.items()}
+    features = {
+        column: {"_type": "ClassLabel", "names": classes} for column, classes in names.items()
+    }
     return {KEY: json.dumps({"info": {"features": features}})} if names else None

@@ -139,12 +139,16 @@ def _refuse_unnamed_choices(records: list[dict[str, Any]], options: IngestOption
     is_settled = options.choices or options.answer_as or options.answer_ids or options.foil
     if not options.answer or is_settled:
         return
-    records = [own for own in records if cell_of(own, options.answer) not in (None, "")]
-    answers = [str(cell_of(own, options.answer)).strip(" ()").removesuffix(".0") for own in records]
+    records = [record for record in records if cell_of(record, options.answer) not in (None, "")]
+    answers = [
+        str(cell_of(record, options.answer)).strip(" ()").removesuffix(".0") for record in records
+    ]
     are_letters = all(re.fullmatch("[A-Ja-j]", answer) for answer in answers)
-    if not answers or not (are_letters or all(re.fullmatch("[0-9]", own) for own in answers)):
+    if not answers or not (are_letters or all(re.fullmatch("[0-9]", answer) for answer in answers)):
         return
-    places = [ord(own.upper()) - ord("A") + 1 if are_letters else int(own) for own in answers]
+    places = [
+        ord(answer.upper()) - ord("A") + 1 if are_letters else int(answer) for answer in answers
+    ]
     names, first = dict[str, None](), int(0 not in places)
     for record, place in zip(records, places, strict=True):
         spare = _spare_cells(record, options, are_letters)
@@ -191,7 +195,9 @@ def _sample(path: Path, options: IngestOptions) -> list[dict[str, Any]]:
 def _columns_of(records: list[dict[str, Any]]) -> dict[str, list[Any]]:
     """Gather the values of each column, with nulls left out."""
     names = dict.fromkeys(key for record in records for key in record)
-    return {name: [own[name] for own in records if own.get(name) is not None] for name in names}
+    return {
+        name: [record[name] for record in records if record.get(name) is not None] for name in names
+    }
 
 
 def _with_nested_names(records: list[dict[str, Any]]) -> list[str]:
@@ -235,10 +241,10 @@ def _word_labels(columns: dict[str, list[Any]], words: str) -> tuple[str, ...]:
     }
     usual = Counter(lengths.pop(words))
     labels = []
-    for name, own in lengths.items():
-        if len(own) >= 5 and (usual & Counter(own)).total() <= len(own) / 2:
+    for name, sizes in lengths.items():
+        if len(sizes) >= 5 and (usual & Counter(sizes)).total() <= len(sizes) / 2:
             log.warning("The lists of %r are not as long as the words, so they label none.", name)
-        elif own:
+        elif sizes:
             labels.append(name)
     return tuple(labels)
 

@@ -87,7 +87,7 @@ def find_model(store: Folder, corpus: Run, name: str | None) -> Checkpoint:
 def _remembered(store: Folder, corpus: Run, name: str) -> Checkpoint:
     """Describe a model that was in memory, so that its results can be read. It cannot be loaded."""
     specs = [run.spec.get("model") for run in store.current() if run.corpus == corpus.corpus]
-    spec = next((own for own in specs if isinstance(own, dict) and own["name"] == name), None)
+    spec = next((spec for spec in specs if isinstance(spec, dict) and spec["name"] == name), None)
     if spec is None or corpus.spec.get("game"):
         raise no_longer_in_memory(name)
     return replace(locate(corpus.spec["model"]), **spec)
@@ -128,8 +128,8 @@ def find_model_for_text(
     if options.model and not options.corpus:
         texts = [run for run in corpora if not run.spec.get("game")]
         if texts or not corpora:
-            own = Vocabulary(canonical(options.model)).fingerprint
-            corpora = [run for run in texts if run.spec["tokenizer"] == own]
+            fingerprint = Vocabulary(canonical(options.model)).fingerprint
+            corpora = [run for run in texts if run.spec["tokenizer"] == fingerprint]
     if options.corpus or len(corpora) == 1:
         corpus = find_corpus(store, options.corpus or corpora[0].corpus)
         checkpoint = find_model(store, corpus, options.model)

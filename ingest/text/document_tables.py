@@ -63,8 +63,8 @@ def write_spans(
     rows = [
         (number, side, *span)
         for number, sides in zip(numbers, spans, strict=True)
-        for side, own in zip(("prompt", "counterfactual"), sides, strict=False)
-        for span in own
+        for side, of_side in zip(("prompt", "counterfactual"), sides, strict=False)
+        for span in of_side
     ]
     if rows:
         shard.table(
@@ -80,8 +80,10 @@ def write_words(shard: Shard, batch: list[Tokenized], vocabulary: Vocabulary) ->
     starts = vocabulary.token_starts([text for _, text, _ in worded])
     rows = [
         (number, index, word.text, token, json.dumps(to_jsonable(word.labels)))
-        for (number, _, words), own in zip(worded, starts, strict=True)
-        for index, (word, token) in enumerate(zip(words, last_tokens(words, own), strict=True))
+        for (number, _, words), word_starts in zip(worded, starts, strict=True)
+        for index, (word, token) in enumerate(
+            zip(words, last_tokens(words, word_starts), strict=True)
+        )
     ]
     schema = {"document": int, "word": int, "text": str, "last_token": int, "labels": str}
     frame = pl.DataFrame(rows, schema, orient="row")

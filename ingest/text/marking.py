@@ -60,8 +60,8 @@ def with_named_spans(
         span
         for span in marked.spans
         if span.name not in words
-        and all(span.stop <= own.start or own.stop <= span.start for own in found)
-        and span.name not in {own.name for own in found}
+        and all(span.stop <= stretch.start or stretch.stop <= span.start for stretch in found)
+        and span.name not in {stretch.name for stretch in found}
     ]
     return Marked(marked.text, marked.turns, [*others, *found])
 

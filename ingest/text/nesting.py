@@ -82,13 +82,13 @@ def inner_records(record: dict[str, Any], path: list[str]) -> Iterator[dict[str,
     plain = {k: v for k, v in record.items() if k != key and not isinstance(v, list | dict)}
     items = _parsed(record[key])
     for item in items if isinstance(items, list) else [] if items is None else [items]:
-        for own in inner_records(item if isinstance(item, dict) else {"text": item}, path[1:]):
+        for inner in inner_records(item if isinstance(item, dict) else {"text": item}, path[1:]):
             outer = {}
             for name, value in plain.items():
-                while name in own or name in outer:
+                while name in inner or name in outer:
                     name = f"outer.{name}"
                 outer[name] = value
-            yield own | outer
+            yield inner | outer
 
 
 def _parsed(cell: Any) -> Any:

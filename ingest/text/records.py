@@ -67,7 +67,7 @@ def read_records(path: Path, options: ReadingOptions) -> Iterator[Record]:
         except ValueError as problem:
             yield place, str(problem)
         else:
-            yield from ((f"{place}, item {n}", own) for n, own in enumerate(inner, 1))
+            yield from ((f"{place}, item {n}", nested) for n, nested in enumerate(inner, 1))
 
 
 def _outer_records(path: Path, options: ReadingOptions) -> Iterator[Record]:

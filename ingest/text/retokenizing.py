@@ -118,8 +118,8 @@ def _name_for(store: Folder, corpus: Run, model: str) -> str:
     owners = {run.corpus: run.spec["model"] for run in store.current("ingest")}
     parts = PurePath(model).parts
     names = [f"{corpus.corpus}@{'/'.join(parts[-size:])}" for size in range(1, len(parts) + 1)]
-    own = [name for name in names if owners.get(name) == model]
-    return (own or [name for name in names if name not in owners] or names[::-1])[0]
+    of_model = [name for name in names if owners.get(name) == model]
+    return (of_model or [name for name in names if name not in owners] or names[::-1])[0]
 
 
 def _stored_documents(corpus: Run, described: Run, vocabulary: Vocabulary) -> Iterator[Document]:
@@ -144,11 +144,19 @@ def _stored_documents(corpus: Run, described: Run, vocabulary: Vocabulary) -> It
             corpus.scan("spans").filter(inside).collect().partition_by("document", as_dict=True)
         )
         for row in part.iter_rows(named=True):
-            own = pieces[(number := row["document"],)]
-            ids = [token for sequence in own["sequence"] for token in tokens[sequence].tolist()]
+            of_document = pieces[(number := row["document"],)]
+            ids = [
+                token for sequence in of_document["sequence"] for token in tokens[sequence].tolist()
+            ]
             text = tokenizer.decode(ids, skip_special_tokens=False)
             yield Document(
-                *(text, own["subset"][0], row["text_hash"], _ROOT / row["source"], row["record"]),
+                *(
+                    text,
+                    of_document["subset"][0],
+                    row["text_hash"],
+                    _ROOT / row["source"],
+                    row["record"],
+                ),
                 row["fields"],
                 [*_words_in(text, words_of[number,])] if (number,) in words_of else None,
                 Item(**json.loads(items[number])) if number in items else None,
@@ -161,8 +169,8 @@ def _stored_documents(corpus: Run, described: Run, vocabulary: Vocabulary) -> It
 def _spans_in(text: str, stored: pl.DataFrame, vocabulary: Vocabulary) -> list[TokenSpan]:
     """The stored spans in the new tokens. A task's are made anew from its rows instead."""
     by_kind: dict[str, list[Span]] = {"named": [], "turn": [], "between": []}
-    for name, own, start, kind in stored["span", "text", "first_character", "kind"].rows():
-        by_kind[kind].append(Span(name, start, start + len(own)))
+    for name, span_text, start, kind in stored["span", "text", "first_character", "kind"].rows():
+        by_kind[kind].append(Span(name, start, start + len(span_text)))
     return in_tokens(text, vocabulary.token_ends(text), by_kind["named"], by_kind["turn"])
 
 

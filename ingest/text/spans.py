@@ -103,7 +103,7 @@ def located(text: str, words: Mapping[str, str]) -> list[Span]:
         places = [match.span() for match in re.finditer(before + re.escape(value) + after, text)]
         free = [(a, b) for a, b in places if all(b <= s.start or s.stop <= a for s in spans)]
         names = _numbered([name] * len(free))
-        spans += [Span(own, *place) for own, place in zip(names, free, strict=True)]
+        spans += [Span(name, *place) for name, place in zip(names, free, strict=True)]
     return sorted(spans, key=lambda span: span.start)
 
 

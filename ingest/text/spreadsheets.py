@@ -33,7 +33,7 @@ def sheet_rows(path: Path, options: ReadingOptions) -> Iterator[tuple[int, list[
                 _require_saved_values(file, sheet, header)
         if errors := len(re.findall(rb"""<(?:\w+:)?c [^>]*t=["']e["']""", xml)):
             say_once(f"{errors:,} cells of {path} hold an error such as #N/A, and count as empty.")
-    _fill_merged(rows, [own.decode() for own in _MERGED.findall(xml)], header)
+    _fill_merged(rows, [merged.decode() for merged in _MERGED.findall(xml)], header)
     table = [(number, row) for number, row in enumerate(rows[header - 1 :], header) if row]
     width = len(table[0][1]) if table else 0
     if found or options.no_header or width > 1:  # otherwise, the first row may be a title

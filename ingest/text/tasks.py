@@ -129,7 +129,7 @@ def stem_of(item: Item, side: int, vocabulary: Vocabulary, options: IngestOption
     if options.chat_template:
         turns = turns_of(text) or [{"role": "user", "content": text}]
         text = before_answer(turns, vocabulary.name)
-        places = turn_spans(turns, lambda own: before_answer(own, vocabulary.name), text)
+        places = turn_spans(turns, lambda stem: before_answer(stem, vocabulary.name), text)
         named = Marked(as_text(turns), turns, named).within(text, places)
         starts_reply = turns[-1]["role"] != "assistant" and not separator.strip(" ")
         separator = "" if starts_reply else separator
@@ -172,8 +172,8 @@ def _tokenized(
     if len(stems) == 2 and not (options.template or options.spans):
         named = [*spans.changed(stems[0].text, stems[1].text)]
     in_tokens = [
-        spans.in_tokens(stem.text, own_ends, own, stem.turns)
-        for stem, own_ends, own in zip(stems, ends, named, strict=True)
+        spans.in_tokens(stem.text, own_ends, of_stem, stem.turns)
+        for stem, own_ends, of_stem in zip(stems, ends, named, strict=True)
     ]
     other = prompts[1] if len(stems) == 2 else None
     return TokenizedItem(prompts[0], other, answers, foils, reason, in_tokens, at_fault)

@@ -175,7 +175,10 @@ def _fitted(
     document: Document, row: TokenizedItem, context: int, options: IngestOptions
 ) -> TokenizedItem:
     """The row, if the model and a sequence can hold it. Under --skip-bad, it is else left out."""
-    own, place = len(row.prompt or row.answers[0]), f"{document.path}, record {document.record + 1}"
+    length, place = (
+        len(row.prompt or row.answers[0]),
+        f"{document.path}, record {document.record + 1}",
+    )
     longest_answer = max(map(len, [*row.answers, *row.foils]), default=1)
     read = max(len(row.prompt), len(row.counterfactual or ())) + longest_answer - 1
     if read > context:
@@ -185,10 +188,10 @@ def _fitted(
         kept = min(context, options.longest)
         answers = [ids[:kept] for ids in row.answers]
         return replace(row, prompt=row.prompt[:kept], answers=answers, reason=reason, spans=[])
-    if own > options.longest:
+    if length > options.longest:
         raise UserError(
-            f"{place}: its prompt has {own:,} tokens, and is never cut. Raise --length, up to the "
-            f"model's {context:,}."
+            f"{place}: its prompt has {length:,} tokens, and is never cut. Raise --length, up to "
+            f"the model's {context:,}."
         )
     return row
 

@@ -55,7 +55,7 @@ class TypedPrompt(Run):
     def scan(self, table: str) -> pl.LazyFrame:
         if table == "spans":
             sides = zip(("prompt", "counterfactual"), self.item.spans, strict=False)
-            rows = [(0, side, *span) for side, own in sides for span in own]
+            rows = [(0, side, *span) for side, spans in sides for span in spans]
             return pl.LazyFrame(rows, _SPAN, orient="row")
         if table in ("sequences", "task_items"):
             return self.rows.lazy().with_columns(tokens="prompt", start=0)
@@ -72,7 +72,9 @@ def read_prompt(
 ) -> TokenizedItem:
     """Tokenize a typed prompt. With an answer it is cut as a task's is, and else read whole."""
     texts = [
-        own.encode(errors="replace").decode() for own in (prompt, counterfactual) if own is not None
+        text.encode(errors="replace").decode()
+        for text in (prompt, counterfactual)
+        if text is not None
     ]
     if not all((*texts, *answers, *foils)):
         raise UserError("The text is empty. Give some.")

@@ -72,5 +72,5 @@ def test_more_shards_wait_once_more_workers_have_arrived(monkeypatch):
     monkeypatch.setattr(execution, "POLL_SECONDS", 0.01)
     with execution.executing(None), Cluster(10) as cluster:
         execution._SETTING.set(execution._Setting(cluster, lambda: next(workers)))
-        assert len(list(execution.on_cluster([int] * 12))) == 12
+        assert len(list(execution.on_workers([int] * 12))) == 12
     assert {type(task) for task in sent} == {bytes}

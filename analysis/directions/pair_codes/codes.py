@@ -171,9 +171,11 @@ def _codes(
     of_second = _kept_means(shard, files["second"], b)
     overall = np.moveaxis(np.load(_means_file(shard, "overall")), 0, 2)
     codes, cosines = pair_codes(job.averaged(sums), of_first, of_second, overall, job.sizes)
-    for depth, own, reliability in zip(job.depths, codes.astype(np.float32), cosines, strict=True):
+    for depth, at_depth, reliability in zip(
+        job.depths, codes.astype(np.float32), cosines, strict=True
+    ):
         columns = {
             "reliability": pa.array(reliability, from_pandas=True),
-            "vector": vector_column(own),
+            "vector": vector_column(at_depth),
         }
         shard.vectors(f"codes_{depth}", pa.table(columns))

@@ -40,7 +40,7 @@ def design(store: Folder, corpus: Run, options: CodeOptions) -> Run:
 
     def build(work: Work) -> None:
         rows = [("context", item, tokens) for item, tokens in enumerate(contexts)]
-        rows += [(role, i, [t]) for role, own in references.items() for i, t in enumerate(own)]
+        rows += [(role, i, [t]) for role, ids in references.items() for i, t in enumerate(ids)]
         listed = pl.DataFrame(rows, ["role", "item", "tokens"], orient="row")
         work.once("references", lambda shard: shard.table("pair_references", listed))
         pairs = _with_partners(corpus, counts, bigrams, references, options.seed)

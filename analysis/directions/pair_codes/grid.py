@@ -31,12 +31,12 @@ def grid_residuals(
     import torch
 
     from ingest.model.engine.readouts import activation
-    from ingest.model.language_model import INTACT
+    from ingest.model.language_model import UNEDITED
 
     readouts = [activation(model.checkpoint.site(depth)) for depth in depths]
     for part in (slice(j, j + BRANCHES) for j in range(0, seconds.shape[1], BRANCHES)):
         passages = trees(contexts, firsts, seconds[:, part])
-        for batch, results in model.run(passages, INTACT, readouts):
+        for batch, results in model.run(passages, UNEDITED, readouts):
             residuals = torch.cat(results).unflatten(1, (len(batch), -1))
             order = np.argsort(batch.members)
             yield (

@@ -51,8 +51,8 @@ def pairs(store: Folder, options: PairOptions) -> list[Run]:
 def codes_for(store: Folder, options: CodeOptions, depth: int, named: str | None = None) -> Run:
     """The codes that another command reads: the run `named`, or else those of these options."""
     if named is None:
-        own = PairOptions(**inherited(options, CodeOptions), depths=(depth,), controls=())
-        return pairs(store.for_support(), own)[0]
+        at_one_depth = PairOptions(**inherited(options, CodeOptions), depths=(depth,), controls=())
+        return pairs(store.for_support(), at_one_depth)[0]
     run, (corpus, model_config) = store.get(named), find_corpus_and_model(store, options)
     if (run.kind, run.corpus, run.spec.get("depth")) != (
         PAIRS.name,
@@ -120,9 +120,11 @@ def _layouts(rows: pl.DataFrame, codes: np.ndarray) -> pl.DataFrame:
     found: list[tuple] = []
     for name, w in sets.items():
         if len(w) > 1:
-            own = dimensionality(w)
-            cosine = np.sqrt(max(0, (1 / own).mean() - 1) / (len(w) - 1))
-            found.append((name, len(w), effective_rank(w), float(cosine), float(np.median(own))))
+            dimensionalities = dimensionality(w)
+            cosine = np.sqrt(max(0, (1 / dimensionalities).mean() - 1) / (len(w) - 1))
+            found.append(
+                (name, len(w), effective_rank(w), float(cosine), float(np.median(dimensionalities)))
+            )
     schema = {"codes": str, "directions": int} | dict.fromkeys(
         ("effective_rank", "rms_cosine", "dimensionality"), float
     )

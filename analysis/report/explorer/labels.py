@@ -91,8 +91,10 @@ def _entries(
             }
             if row["vector"]:
                 vectors.setdefault(view, {})[name] = row["vector"]
-    for view, own in vectors.items():
-        near = neighbours(np.array([*own.values()]), [[*entries].index(name) for name in own])
-        for name, nearest in zip(own, near, strict=True):
+    for view, by_name in vectors.items():
+        near = neighbours(
+            np.array([*by_name.values()]), [[*entries].index(name) for name in by_name]
+        )
+        for name, nearest in zip(by_name, near, strict=True):
             entries[name]["views"][view]["near"] = nearest
     return [*entries.values()]

@@ -81,18 +81,19 @@ def _entries(
         pl.col("view").is_in(real["view"].unique(maintain_order=True)[:MAX_VIEWS].implode())
     )
     each = int(np.clip(snippets // (len(LISTS) * max(1, len(real))), 1, 5))
-    for (view,), own in real.partition_by("view", as_dict=True).items():
+    for (view,), in_view in real.partition_by("view", as_dict=True).items():
         vectors, lists = dict[str, np.ndarray](), dict[str, dict]()
-        for (run,), part in own.partition_by("run", as_dict=True).items():
+        for (run,), part in in_view.partition_by("run", as_dict=True).items():
             features = part["feature"].to_list()
             vectors |= dict(
                 zip(features, read_directions(store.get(run), features)[1], strict=True)
             )
             lists |= _lists(store, pieces, run, features, each)
         near = neighbours(
-            np.array([vectors[f] for f in own["feature"]]), [numbers[f] for f in own["feature"]]
+            np.array([vectors[f] for f in in_view["feature"]]),
+            [numbers[f] for f in in_view["feature"]],
         )
-        for row, nearest in zip(own.to_dicts(), near, strict=True):
+        for row, nearest in zip(in_view.to_dicts(), near, strict=True):
             entries[row["feature"]]["views"][view] = _view(row, lists[row["feature"]], nearest)
     return [*entries.values()]
 

@@ -38,11 +38,13 @@ def unit_collections(store: Folder, database: Database, pieces: Pieces) -> Itera
         .partition_by("corpus", "model", "title", as_dict=True)
         .items()
     ):
-        own = examples.filter(
+        of_kind = examples.filter(
             pl.col("signal").is_in(rows["signal"].implode()), corpus=corpus, model=model
         )
         strongest: dict[str, list[Snippet]] = {signal: [] for signal in rows["signal"]}
-        for signal, snippet in zip(own["signal"], pieces.snippets(corpus, own), strict=True):
+        for signal, snippet in zip(
+            of_kind["signal"], pieces.snippets(corpus, of_kind), strict=True
+        ):
             strongest[signal].append(snippet)
         by_decoder = title == "Latents"
         near = _by_decoder(store, rows) if by_decoder else _by_tokens([*strongest.values()])
@@ -52,8 +54,8 @@ def unit_collections(store: Folder, database: Database, pieces: Pieces) -> Itera
             (corpus, model),
             ["Share active", "Highest", "Mean", "Depth", "R² of the bigram"],
             [
-                _entry(row, strongest[row["signal"]], measured.get((row["signal"],)), own)
-                for row, own in zip(rows.to_dicts(), near, strict=True)
+                _entry(row, strongest[row["signal"]], measured.get((row["signal"],)), nearest)
+                for row, nearest in zip(rows.to_dicts(), near, strict=True)
             ],
             scores="Its measurements, with a 95% interval",
             near="Nearest latents, by cosine"
@@ -100,10 +102,10 @@ def _by_decoder(store: Folder, rows: pl.DataFrame) -> list[list]:
     )
     runs = {name: run for run in store.current("sae") for name in run.facts["shapes"]}
     found: list[list] = [[] for _ in range(len(rows))]
-    for (sae,), own in names.with_row_index("number").partition_by("sae", as_dict=True).items():
-        vectors = read_directions(runs[sae], [f"{sae}/{index}" for index in own["index"]])[1]
+    for (sae,), of_sae in names.with_row_index("number").partition_by("sae", as_dict=True).items():
+        vectors = read_directions(runs[sae], [f"{sae}/{index}" for index in of_sae["index"]])[1]
         for number, near in zip(
-            own["number"], neighbours(vectors, own["number"].to_list()), strict=True
+            of_sae["number"], neighbours(vectors, of_sae["number"].to_list()), strict=True
         ):
             found[number] = near
     return found
@@ -111,11 +113,14 @@ def _by_decoder(store: Folder, rows: pl.DataFrame) -> list[list]:
 
 def _by_tokens(snippets: list[list[Snippet]]) -> list[list]:
     """A neuron has no stored direction, so it is described by the tokens of its examples."""
-    bags = [Counter(pieces[at] for _, pieces, _, at in own) for own in snippets]
+    bags = [Counter(pieces[at] for _, pieces, _, at in listed) for listed in snippets]
     columns = {
         piece: column for column, piece in enumerate({piece for bag in bags for piece in bag})
     }
     vectors = np.zeros((len(bags), len(columns)), np.float32)
     for line, bag in zip(vectors, bags, strict=True):
         line[[columns[piece] for piece in bag]] = [*bag.values()]
-    return [[pair for pair in own if pair[1] > 0] for own in neighbours(vectors, range(len(bags)))]
+    return [
+        [pair for pair in nearest if pair[1] > 0]
+        for nearest in neighbours(vectors, range(len(bags)))
+    ]

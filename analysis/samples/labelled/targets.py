@@ -58,7 +58,7 @@ def read_target(values: pl.Series, options: LabelOptions, named: bool) -> tuple[
     numbers = _as_numbers(texts)
     if options.task != "number" and _numbers_classes_but_for_ignored(numbers):
         hidden = (numbers == IGNORED).fill_null(False)
-        values, texts, numbers = (own.set(hidden, None) for own in (values, texts, numbers))  # type: ignore[arg-type]
+        values, texts, numbers = (column.set(hidden, None) for column in (values, texts, numbers))  # type: ignore[arg-type]
     words = texts.filter(
         numbers.is_null() & ~texts.str.to_lowercase().is_in(_NO_NUMBER)
     ).drop_nulls()

@@ -63,7 +63,7 @@ class Batch:
         self.rows, self.row_lines = passages.rows_of(members)
         self.row_columns = passages.row_positions[self.rows] + self.offsets[self.row_lines]
         self.reach, self.steps = self._tree(columns)
-        self._masks: dict[Positions, np.ndarray] = {}
+        self._masks: dict[Mask, np.ndarray] = {}
 
     def __len__(self) -> int:
         return len(self.members)
@@ -82,13 +82,13 @@ class Batch:
         index = self.passages.starts[self.members, None] + self.positions
         return values[index * inside] * inside
 
-    def mask(self, where: "Positions") -> np.ndarray:
+    def mask(self, where: "Mask") -> np.ndarray:
         """Return the mask [line, column] of some positions. It is false for padding."""
         if where not in self._masks:
             self._masks[where] = where(self) & self.real
         return self._masks[where]
 
-    def first_columns(self, where: "Positions") -> np.ndarray:
+    def first_columns(self, where: "Mask") -> np.ndarray:
         """Find the first chosen column of each line. A line with none gets its last column."""
         mask = self.mask(where)
         return np.where(mask.any(1), mask.argmax(1), self.lengths - 1)
@@ -160,7 +160,7 @@ def in_batches(
             yield Batch(passages, members, bos, long_from if long and long_from else 0)
 
 
-Positions = Callable[[Batch], np.ndarray]
+Mask = Callable[[Batch], np.ndarray]
 """A function that says where an edit applies, as a mask [line, column] of a batch."""
 Partners = Callable[[Batch], np.ndarray]
 """A function that gives each cell [line, column] its *partner*, which is the column of the
@@ -210,7 +210,7 @@ def differing(batch: Batch) -> np.ndarray:
 
 
 @cache
-def from_end(count: int) -> Positions:
+def from_end(count: int) -> Mask:
     """Choose one position of each prompt by counting back, where 1 is its last token."""
     return lambda batch: batch.positions == batch.prompt_lengths[:, None] - count
 
@@ -219,11 +219,11 @@ last = from_end(1)
 
 
 @lru_cache(maxsize=256)
-def from_first(where: Positions) -> Positions:
+def from_first(where: Mask) -> Mask:
     """Choose the first of these positions in each text, and every position after it."""
     return lambda batch: np.logical_or.accumulate(batch.mask(where), axis=1)
 
 
-def chosen(mask: np.ndarray) -> Positions:
+def chosen(mask: np.ndarray) -> Mask:
     """Choose positions by a mask [token] that has an entry for each token of the passages."""
     return lambda batch: batch.padded(mask)

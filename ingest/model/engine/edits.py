@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ingest.model.engine.batches import Batch, Partners, Positions, differing, everywhere, last
+from ingest.model.engine.batches import Batch, Mask, Partners, differing, everywhere, last
 from ingest.model.engine.passages import Passages
 from ingest.model.engine.windows import Cells, Window
 from ingest.model.sites import Site
@@ -25,7 +25,7 @@ class Edit:
     """Where the edit is made. If the site names a head, the change gets and returns only that
     head's coordinates."""
     change: Change
-    where: Positions = everywhere
+    where: Mask = everywhere
     counterfactual_sites: tuple[Site, ...] = ()
     """The sites at which the change asks `Cells` for the counterfactual's activations."""
     _: KW_ONLY
@@ -55,9 +55,11 @@ class Edit:
             edited = torch.where(mask, edited, part)
         if self.site.head is None:
             return edited
-        own = head_slice(self.site, x.shape[-1], heads)
+        columns = head_slice(self.site, x.shape[-1], heads)
         # `slice_scatter` would copy all the memory that x is a view of, with every condition's.
-        return torch.cat([x[..., : own.start], edited.expand_as(part), x[..., own.stop :]], dim=-1)
+        return torch.cat(
+            [x[..., : columns.start], edited.expand_as(part), x[..., columns.stop :]], dim=-1
+        )
 
     def __call__(self, x: Tensor) -> Tensor:
         """Edit activations [batch, position, ...] of a forward pass that someone else runs."""
@@ -67,7 +69,7 @@ class Edit:
         return edited.reshape(x.shape).to(x.dtype)
 
 
-Condition = Sequence[Edit]
+EditList = Sequence[Edit]
 """Edits that are made together. Those at one site are made in the order of the list. The empty list
 stands for the intact model."""
 
@@ -79,7 +81,7 @@ def head_slice(site: Site, width: int, heads: int) -> slice:
     return slice(site.head * width // heads, (site.head + 1) * width // heads)
 
 
-def add(site: Site | str, vector: Tensor, where: Positions = last) -> Edit:
+def add(site: Site | str, vector: Tensor, where: Mask = last) -> Edit:
     """Make an edit that adds a vector, by default at each prompt's last token.
 
     `vector` is [width] if all passages get the same one, or else [passage, width].
@@ -92,9 +94,7 @@ def add(site: Site | str, vector: Tensor, where: Positions = last) -> Edit:
     return Edit(Site.of(site), change, where, is_pointwise=True)
 
 
-def set_component(
-    site: Site | str, direction: Tensor, target: float, where: Positions = last
-) -> Edit:
+def set_component(site: Site | str, direction: Tensor, target: float, where: Mask = last) -> Edit:
     """Make an edit that moves activations along a direction until they have a given value.
 
     The value is the dot product with `direction`, which need not be a unit vector.
@@ -110,14 +110,14 @@ def set_component(
 def transform(
     site: Site | str,
     function: Callable[[Tensor], Tensor],
-    where: Positions = everywhere,
+    where: Mask = everywhere,
     is_pointwise: bool = False,
 ) -> Edit:
     """Make an edit from a function of the activations alone, such as an eraser or an SAE."""
     return Edit(Site.of(site), lambda x, _: function(x), where, is_pointwise=is_pointwise)
 
 
-def set_to(site: Site | str, vector: Tensor, where: Positions = everywhere) -> Edit:
+def set_to(site: Site | str, vector: Tensor, where: Mask = everywhere) -> Edit:
     """Make an edit that replaces each chosen activation by the same vector [width]."""
 
     def change(x: Tensor, cells: Cells) -> Tensor:
@@ -126,7 +126,7 @@ def set_to(site: Site | str, vector: Tensor, where: Positions = everywhere) -> E
     return Edit(Site.of(site), change, where, is_pointwise=True)
 
 
-def patch(site: Site, where: Positions = differing) -> Edit:
+def patch(site: Site, where: Mask = differing) -> Edit:
     """Make an edit that replaces activations by those of the counterfactual."""
 
     def change(x: Tensor, cells: Cells) -> Tensor:

@@ -15,7 +15,7 @@ from torch import Tensor
 from ingest.model.attention import KeysValues, as_heads
 from ingest.model.device import download, room_for
 from ingest.model.engine.batches import Batch
-from ingest.model.engine.edits import Condition
+from ingest.model.engine.edits import EditList
 from ingest.model.engine.passages import Passages
 from ingest.model.engine.passes import Pass
 from ingest.model.engine.readouts import activation
@@ -49,7 +49,7 @@ class Continuation:
 
 
 def generate(
-    network: Network, prompts: Passages, conditions: Sequence[Condition], sampling: Sampling
+    network: Network, prompts: Passages, conditions: Sequence[EditList], sampling: Sampling
 ) -> Iterator[tuple[Line, Continuation]]:
     """Continue each prompt under each condition, a batch at a time.
 
@@ -92,7 +92,7 @@ class _Writer:
         self,
         network: Network,
         prompts: Passages,
-        conditions: Sequence[Condition],
+        conditions: Sequence[EditList],
         lines: Sequence[Line],
         sampling: Sampling,
         constants: dict,

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from ingest.model.engine.edits import Condition, Edit
+from ingest.model.engine.edits import Edit, EditList
 from ingest.model.engine.passages import Passages
 from ingest.model.engine.passes import row_sites
 from ingest.model.engine.readouts import Readout
@@ -20,7 +20,7 @@ class Job:
 
     network: Network
     passages: Passages
-    conditions: Sequence[Condition]
+    conditions: Sequence[EditList]
     readouts: Sequence[Readout]
     side_by_side: int
     """The most cells of several conditions that go through the model together."""

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from ingest.model.attention import KeysValues
-from ingest.model.engine.edits import Condition, Edit
+from ingest.model.engine.edits import Edit, EditList
 from ingest.model.engine.readouts import Reading, Readout
 from ingest.model.engine.windows import Cells, Window
 from ingest.model.network import Network
@@ -40,7 +40,7 @@ class Pass:
         self,
         network: Network,
         cells: Cells,
-        conditions: Mapping[int, Condition],
+        conditions: Mapping[int, EditList],
         readouts: Sequence[Readout],
         kept: Iterable[Site] = (),
         *,

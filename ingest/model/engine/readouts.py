@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ingest.model.engine.batches import Batch, Positions, everywhere
+from ingest.model.engine.batches import Batch, Mask, everywhere
 from ingest.model.engine.edits import head_slice
 from ingest.model.engine.windows import Cells
 from ingest.model.network import Network
@@ -83,7 +83,7 @@ class Readout:
     cell_sites: Sequence[Site] = ()
     """The sites that `reduce` reads in every cell, with `Reading.everywhere` or
     `Reading.gradient`."""
-    where: Positions = everywhere
+    where: Mask = everywhere
     """The cells that it needs at `cell_sites`. It may be given other cells too."""
     gradient_of: "Readout | None" = None
     """Another readout, such as a metric. If it is set, the pass also runs backwards, and

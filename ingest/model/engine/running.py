@@ -11,7 +11,7 @@ from torch import Tensor
 from ingest.model.device import download, free_memory, is_out_of_memory
 from ingest.model.engine.batches import Batch, in_batches, last
 from ingest.model.engine.buffers import Buffers, put_rows
-from ingest.model.engine.edits import Condition
+from ingest.model.engine.edits import EditList
 from ingest.model.engine.job import Job
 from ingest.model.engine.passages import Passages
 from ingest.model.engine.passes import row_sites
@@ -38,7 +38,7 @@ SHARING_BATCHES = 80
 def run(
     network: Network,
     passages: Passages,
-    conditions: Sequence[Condition],
+    conditions: Sequence[EditList],
     readouts: Sequence[Readout],
 ) -> Iterator[tuple[Batch, list[Tensor]]]:
     """Run the passages under each condition, a batch at a time.
@@ -76,7 +76,7 @@ def run(
 
 
 def _batch_tokens(
-    network: Network, conditions: Sequence[Condition], readouts: Sequence[Readout]
+    network: Network, conditions: Sequence[EditList], readouts: Sequence[Readout]
 ) -> int:
     """Choose the number of tokens in a batch, for this device and these readouts."""
     tokens = BATCH_TOKENS.get(network.device.type) or _fitting_tokens(network, conditions, readouts)
@@ -88,7 +88,7 @@ def _batch_tokens(
 
 
 def _fitting_tokens(
-    network: Network, conditions: Sequence[Condition], readouts: Sequence[Readout]
+    network: Network, conditions: Sequence[EditList], readouts: Sequence[Readout]
 ) -> int:
     """Choose how many tokens a batch may have in the device's free memory.
 
@@ -106,7 +106,7 @@ def _fitting_tokens(
 def collect(
     network: Network,
     passages: Passages,
-    conditions: Sequence[Condition],
+    conditions: Sequence[EditList],
     readouts: Sequence[Readout],
     buffers: Buffers | None = None,
 ) -> list[Tensor]:

@@ -14,7 +14,7 @@ from torch import Tensor
 
 from ingest.model.attention import KeysValues, as_heads
 from ingest.model.engine.batches import Batch
-from ingest.model.engine.edits import Condition
+from ingest.model.engine.edits import EditList
 from ingest.model.engine.job import Job
 from ingest.model.engine.passages import Passages
 from ingest.model.engine.passes import Pass
@@ -123,7 +123,10 @@ class _SharedPasses:
             base.reading.conditions = [number]
             yield base
 
-        past = {block: self._after_common(block, own) for block, own in (keys_values or {}).items()}
+        past = {
+            block: self._after_common(block, cached)
+            for block, cached in (keys_values or {}).items()
+        }
         if job.is_trained:
             for window in dict.fromkeys(group.window for group in groups):
                 stairs = sorted((g.block, g.numbers) for g in groups if g.window is window)
@@ -205,7 +208,7 @@ class _SharedPasses:
             past: The unedited keys and values of each block.
         """
         job = self.job
-        conditions = dict[int, Condition]()
+        conditions = dict[int, EditList]()
         streams = list[Tensor]()
         if any(edit.shares_notes for edit in job.edits):  # notes last for one pass only
             stairs = [(stairs[0][0], [number for _, numbers in stairs for number in numbers])]

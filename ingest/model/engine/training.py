@@ -14,7 +14,7 @@ from torch import Tensor
 
 from ingest.model.device import download, room_for
 from ingest.model.engine.batches import Batch, in_batches
-from ingest.model.engine.edits import Condition
+from ingest.model.engine.edits import EditList
 from ingest.model.engine.job import Job
 from ingest.model.engine.passages import Passages
 from ingest.model.engine.readouts import Reading, Readout
@@ -65,7 +65,7 @@ class Schedule:
 def train(
     network: Network,
     passages: Passages,
-    conditions: Sequence[Condition],
+    conditions: Sequence[EditList],
     parameters: Sequence[Tensor],
     loss: Readout,
     schedule: Schedule,
@@ -109,7 +109,7 @@ def add_gradients(
     network: Network,
     passages: Passages,
     members: np.ndarray,
-    conditions: Sequence[Condition],
+    conditions: Sequence[EditList],
     loss: Readout,
     constants: dict,
 ) -> None:

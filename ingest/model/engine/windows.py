@@ -10,7 +10,7 @@ from torch import Tensor
 
 from ingest.model.attention import Layout
 from ingest.model.device import upload
-from ingest.model.engine.batches import Batch, Partners, Positions, equally_far_from_end
+from ingest.model.engine.batches import Batch, Mask, Partners, equally_far_from_end
 from ingest.model.sites import Site
 
 
@@ -35,7 +35,7 @@ class Window:
     starts: np.ndarray | None = None
     """[line]: the column of the batch at which each line starts. It is None unless the window holds
     the ends of the batch's lines."""
-    _masks: dict[Positions, Tensor | None] = field(default_factory=dict)
+    _masks: dict[Mask, Tensor | None] = field(default_factory=dict)
     _partners: dict[Partners, tuple[Tensor, Tensor]] = field(default_factory=dict)
 
     @classmethod
@@ -76,8 +76,8 @@ class Window:
 
     def of_lines(self, chosen: np.ndarray) -> "Window":
         """Keep the lines of a mask [line], for an edit that is made in those alone."""
-        own = self.lines[chosen], self.columns[chosen], self.real[chosen]
-        return Window(self.batch, self.device, *own, self.row_cells, self.starts)
+        cells = self.lines[chosen], self.columns[chosen], self.real[chosen]
+        return Window(self.batch, self.device, *cells, self.row_cells, self.starts)
 
     def of(self, values: np.ndarray) -> np.ndarray:
         """Pick this window's cells from an array [line, column] of the whole batch."""
@@ -87,7 +87,7 @@ class Window:
         """Send an array to the device, without waiting for it."""
         return upload(values, self.device)
 
-    def mask(self, where: Positions) -> Tensor | None:
+    def mask(self, where: Mask) -> Tensor | None:
         """Return the mask [line, column, 1] of some positions, on the device.
 
         It is None if the positions include every cell that is not padding.

@@ -31,11 +31,11 @@ of_values AS (
 ),
 of_changes AS (
     SELECT
-        struct_pack(corpus, model, condition, noised := coalesce(noise, ''), metric, own := control) AS study, cluster,
+        struct_pack(corpus, model, condition, noised := coalesce(noise, ''), metric, of_control := control) AS study, cluster,
         'none' AS control, 0 AS draw, change AS x, size AS weight
     FROM by_cluster
     UNION ALL
-    SELECT struct_pack(corpus, model, condition, noised := coalesce(noise, ''), metric, own := 'none'), cluster, control, draw, change, size
+    SELECT struct_pack(corpus, model, condition, noised := coalesce(noise, ''), metric, of_control := 'none'), cluster, control, draw, change, size
     FROM by_draw WHERE control IN ('random', 'refit')
 ),
 means AS (
@@ -61,5 +61,5 @@ SELECT
     lowest_template, highest_template, noise, in_sample
 FROM (SELECT *, coalesce(noise, '') AS noised FROM means)
 LEFT JOIN mean_interval_by('of_values') USING (run, condition, control, metric)
-JOIN (SELECT * RENAME (own AS control) FROM change_by('of_changes')) USING (corpus, model, condition, noised, control, metric)
+JOIN (SELECT * RENAME (of_control AS control) FROM change_by('of_changes')) USING (corpus, model, condition, noised, control, metric)
 LEFT JOIN templates USING (run, condition, control, metric)

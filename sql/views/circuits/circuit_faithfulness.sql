@@ -36,12 +36,12 @@ of_gaps AS (SELECT struct_pack(run, size, control) AS study, gap AS x, prompts A
 -- To first order, the ratio is the mean of these terms.
 terms AS (
     SELECT
-        struct_pack(run, size, own := control) AS study, cluster, 'none' AS control, 0 AS draw,
+        struct_pack(run, size, of_control := control) AS study, cluster, 'none' AS control, 0 AS draw,
         (alone - ratio * gap) / mean_gap + ratio * prompts AS x, prompts AS weight
     FROM by_cluster JOIN ratios USING (run, size, control) WHERE mean_gap <> 0
     UNION ALL
     SELECT
-        struct_pack(run, size, own := 'none'), cluster, 'random', draw,
+        struct_pack(run, size, of_control := 'none'), cluster, 'random', draw,
         (alone - ratio * gap) / mean_gap + ratio * prompts, prompts
     FROM (FROM by_draw WHERE control = 'random')
     JOIN (FROM ratios WHERE control = 'none' AND mean_gap <> 0) USING (run, size)
@@ -59,7 +59,7 @@ with_gap AS (
     FROM ratios
     JOIN mean_interval_by('of_gaps') g USING (run, size, control)
     JOIN (SELECT * RENAME (run AS of_run, size AS of_size) FROM change_by('terms')) c
-        ON (of_run, of_size, own) = (run, size, control)
+        ON (of_run, of_size, of_control) = (run, size, control)
     LEFT JOIN templates USING (run, size, control)
     WHERE abs(mean_gap) > 1e-3 AND g.low * g.high > 0
 )

@@ -12,9 +12,9 @@ wide AS (
         corpus, model, site, depth, feature_set, dictionary, [a, b] AS clusters,
         f1, f1 - token_f1 AS gain, count::DOUBLE AS count, unweighted, weighted,
         count(DISTINCT v.settings) OVER study > 1
-            OR coalesce(bool_or(v.bos <> own.bos OR v.dtype <> own.dtype) OVER study, false) AS unlike
+            OR coalesce(bool_or(v.bos <> scored.bos OR v.dtype <> scored.dtype) OVER study, false) AS unlike
     FROM feature_coverage
-    JOIN (SELECT run, bos, dtype FROM runs) own USING (run)
+    JOIN (SELECT run, bos, dtype FROM runs) scored USING (run)
     LEFT JOIN advantages v USING (corpus, model, a, b)
     WHERE counted AND a IS NOT NULL
     WINDOW study AS (PARTITION BY corpus, model, site, feature_set)

@@ -25,28 +25,28 @@ shown AS (SELECT DISTINCT run, condition, edit, norm, in_sample FROM generations
 intact AS (SELECT run, document, sample, metric, value AS intact FROM measures WHERE condition = 'intact'),
 paired AS MATERIALIZED (
     SELECT
-        struct_pack(run, condition, metric, control) AS own, m.corpus, m.model, document, draw,
+        struct_pack(run, condition, metric, control) AS cell, m.corpus, m.model, document, draw,
         if(in_sample, 0, cluster) AS cluster,
         if(metric = 'score', judge, NULL) AS judge, value, value - intact AS change
     FROM measures m JOIN shown USING (run, condition)
     JOIN intact USING (run, document, sample, metric) JOIN stored.task_clusters USING (run, document)
 ),
-by_draw AS (SELECT own, cluster, draw, count(*) AS size, sum(change) AS change FROM paired GROUP BY ALL),
-of_values AS (SELECT own AS study, sum(value) AS x, count(*) AS weight FROM paired GROUP BY own, cluster),
+by_draw AS (SELECT cell, cluster, draw, count(*) AS size, sum(change) AS change FROM paired GROUP BY ALL),
+of_values AS (SELECT cell AS study, sum(value) AS x, count(*) AS weight FROM paired GROUP BY cell, cluster),
 of_changes AS (
-    SELECT own AS study, cluster, 'none' AS control, 0 AS draw, sum(change) AS x, sum(size) AS weight
-    FROM by_draw GROUP BY own, cluster
+    SELECT cell AS study, cluster, 'none' AS control, 0 AS draw, sum(change) AS x, sum(size) AS weight
+    FROM by_draw GROUP BY cell, cluster
     UNION ALL
     SELECT
-        struct_pack(run := own.run, condition := own.condition, metric := own.metric, control := 'none'),
+        struct_pack(run := cell.run, condition := cell.condition, metric := cell.metric, control := 'none'),
         cluster, 'random', draw, change, size
-    FROM by_draw WHERE own.control = 'random'
+    FROM by_draw WHERE cell.control = 'random'
 ),
 means AS (
     SELECT
-        unnest(own), corpus, model, judge, count(DISTINCT document) AS n,
+        unnest(cell), corpus, model, judge, count(DISTINCT document) AS n,
         count(*) // count(DISTINCT draw) AS texts, avg(value) AS value
-    FROM paired GROUP BY own, corpus, model, judge
+    FROM paired GROUP BY cell, corpus, model, judge
 )
 SELECT
     run, corpus, model, condition, control, metric, judge, n, texts, value,

@@ -14,10 +14,10 @@ WITH by_draw AS MATERIALIZED (
     SELECT run, control, draw, cluster, count(*) AS size, sum(change) AS change FROM steering_scores GROUP BY ALL
 ),
 of_changes AS (
-    SELECT struct_pack(run, own := control) AS study, cluster, 'none' AS control, 0 AS draw, avg(change) AS x, avg(size) AS weight
+    SELECT struct_pack(run, of_control := control) AS study, cluster, 'none' AS control, 0 AS draw, avg(change) AS x, avg(size) AS weight
     FROM by_draw GROUP BY run, by_draw.control, cluster
     UNION ALL
-    SELECT struct_pack(run, own := 'none'), cluster, control, draw, change, size FROM by_draw WHERE control = 'random'
+    SELECT struct_pack(run, of_control := 'none'), cluster, control, draw, change, size FROM by_draw WHERE control = 'random'
 ),
 counts AS (
     SELECT
@@ -29,7 +29,7 @@ listed AS (SELECT run, control FROM counts UNION SELECT run, 'none' FROM steerin
 widened AS (
     SELECT *, widening_for(greatest(depths, 1), least(groups, draws) - 1) AS wider
     FROM steering_runs JOIN listed USING (run) LEFT JOIN counts USING (run, control)
-    LEFT JOIN (SELECT * RENAME (own AS control) FROM change_by('of_changes')) USING (run, control)
+    LEFT JOIN (SELECT * RENAME (of_control AS control) FROM change_by('of_changes')) USING (run, control)
 ),
 figures AS (
     SELECT * REPLACE (

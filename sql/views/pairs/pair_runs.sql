@@ -7,11 +7,11 @@ WITH described AS (
     SELECT
         m.run, m.corpus, m.model, m.spec ->> 'site' AS site, (m.spec ->> 'depth')::INTEGER AS depth,
         m.spec ->> 'control' AS control, m.inputs ->> 'design' AS design,
-        m.inputs ->> 'advantage' AS advantage, (own.spec ->> 'contexts')::INTEGER AS contexts,
-        (own.spec ->> 'references')::INTEGER AS reference_tokens,
+        m.inputs ->> 'advantage' AS advantage, (designed.spec ->> 'contexts')::INTEGER AS contexts,
+        (designed.spec ->> 'references')::INTEGER AS reference_tokens,
         (pass.spec -> 'model' ->> 'd_model')::INTEGER AS d, m.bos, m.dtype, m.precedence
     FROM stored.manifests m
-    JOIN stored.manifests own ON own.run = (m.inputs ->> 'design')
+    JOIN stored.manifests designed ON designed.run = (m.inputs ->> 'design')
     JOIN stored.manifests pass ON pass.run = (m.inputs ->> 'pass')
     WHERE m.kind = 'pairs' AND m.shown
 ),

@@ -9,9 +9,9 @@
 -- distinct_codes: The bigrams whose code is reliable, and longer than 95% of the unattested ones.
 -- d: The width of the residual stream.
 WITH log_ratios AS (
-    SELECT struct_pack(own.run) AS study, ln(own.norm / other.norm) AS x, [own.a, own.b] AS clusters
-    FROM pair_codes own JOIN pair_codes other ON (other.run, other.beside) = (own.run, own.feature)
-    WHERE own.attested AND own.norm > 0 AND other.norm > 0
+    SELECT struct_pack(bigram.run) AS study, ln(bigram.norm / other.norm) AS x, [bigram.a, bigram.b] AS clusters
+    FROM pair_codes bigram JOIN pair_codes other ON (other.run, other.beside) = (bigram.run, bigram.feature)
+    WHERE bigram.attested AND bigram.norm > 0 AND other.norm > 0
 ),
 medians AS (
     SELECT

@@ -20,11 +20,11 @@ properties AS (
 wide AS (
     SELECT
         corpus, model, site, depth, change, own_change, excess, against, y, [a, b] AS clusters,
-        bool_or(e.mixed OR own.reading <> other.reading) OVER study
+        bool_or(e.mixed OR erased.reading <> other.reading) OVER study
             OR (against <> 'count' AND count(DISTINCT other.settings) OVER study > 1) AS mixed
     FROM loss_effects e
     JOIN properties p USING (corpus, model, site, feature)
-    JOIN provenance own ON own.run = e.run
+    JOIN provenance erased ON erased.run = e.run
     JOIN provenance other ON other.run = p.run
     WINDOW study AS (PARTITION BY corpus, model, site, against)
 ),

@@ -8,7 +8,7 @@ from sklearn.metrics import log_loss, mean_squared_error, roc_auc_score
 
 from analysis.methods import erasers, spectrum
 from analysis.methods.design import Design
-from analysis.methods.label_metrics import Sampling, class_metrics, number_metrics
+from analysis.methods.label_metrics import Dependence, class_metrics, number_metrics
 from analysis.methods.lbfgs import LOOKS
 from analysis.methods.penalised import C_GRID, fit_folds, fit_penalised
 from analysis.methods.probes import Fold
@@ -49,7 +49,7 @@ def test_the_auc_of_many_classes_is_the_mean_of_each_against_the_rest():
     rng = np.random.default_rng(0)
     y, scores = rng.integers(3, size=200), np.round(rng.normal(size=(200, 3)), 1)
     expected = np.mean([roc_auc_score(y == own, scores[:, own]) for own in range(3)])
-    found = class_metrics(y, scores.argmax(1), scores, Sampling(np.arange(200) // 3))
+    found = class_metrics(y, scores.argmax(1), scores, Dependence(np.arange(200) // 3))
     assert found["auc_roc"].value == pytest.approx(expected)
 
 
@@ -60,12 +60,12 @@ def measured(rng, classes, documents, size):
     if not classes:
         y = rng.normal(size=len(clusters))
         return number_metrics(
-            y, 0.7 * quality * y + 0.5 * rng.normal(size=len(y)), Sampling(clusters)
+            y, 0.7 * quality * y + 0.5 * rng.normal(size=len(y)), Dependence(clusters)
         )
     y = rng.integers(classes, size=len(clusters))
     scores = rng.normal(size=(len(y), classes)) + quality[:, None] * np.eye(classes)[y]
     own = scores[:, 1] - scores[:, 0] if classes == 2 else scores
-    return class_metrics(y, scores.argmax(1), own, Sampling(clusters))
+    return class_metrics(y, scores.argmax(1), own, Dependence(clusters))
 
 
 @pytest.mark.parametrize("classes", [0, 2, 3])
@@ -82,7 +82,7 @@ def test_every_interval_covers_when_documents_differ(classes, documents, size):
 
 def test_a_perfect_ranking_of_few_documents_is_not_certain():
     y = np.arange(10) % 2
-    _, low, high = class_metrics(y, y, y - 0.5, Sampling(np.arange(10)))["auc_roc"]
+    _, low, high = class_metrics(y, y, y - 0.5, Dependence(np.arange(10)))["auc_roc"]
     assert (low, high) == pytest.approx(stats.binomtest(5, 5).proportion_ci())
 
 

@@ -7,7 +7,7 @@ from scipy.stats import beta, t
 
 import residb
 from analysis.charts.drawing import figures
-from analysis.methods.label_metrics import Estimate, Sampling
+from analysis.methods.label_metrics import Dependence, Estimate
 from analysis.report.sections import section
 from store.database import connect
 from tests.conftest import task_rows
@@ -92,7 +92,7 @@ def test_with_no_share_a_part_that_works_for_the_answer_is_still_blue(make, metr
 
 
 def test_one_wrong_prompt_does_not_narrow_the_interval_of_a_gain():
-    sampling, halves = Sampling(np.arange(160) // 8, np.arange(160) // 32), []
+    sampling, halves = Dependence(np.arange(160) // 8, np.arange(160) // 32), []
     control = Estimate(0.5, 0, 1, np.zeros(20))
     for wrong in (0, 1):
         shifts = np.append(np.full(19, -wrong / 160 / 19), wrong / 160)

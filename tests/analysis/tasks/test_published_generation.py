@@ -11,7 +11,7 @@ import torch
 import transformers
 
 import residb
-from analysis.generation.writing import Writing
+from analysis.generation.writing import Continuations
 from ingest.model.classifier import Classifier
 from ingest.model.engine.sampling import Sampler, Sampling
 from ingest.text.vocabulary import Vocabulary
@@ -57,13 +57,13 @@ def test_prompts_are_the_templates_own(make, tmp_path, monkeypatch, is_task):
         "{% for m in messages %}{{ m.role }}: {{ m.content }}!{% endfor %}"
         "{% if add_generation_prompt %}assistant:{% endif %}"
     )
-    asked, read, continued = ["the cat sat.", "cat sat\n"], {}, Writing._continued
+    asked, read, continued = ["the cat sat.", "cat sat\n"], {}, Continuations._continued
 
     def noting(self, rows, column, *others):
         read[column] = rows.sort("document")[column].to_list()
         return continued(self, rows, column, *others)
 
-    monkeypatch.setattr(Writing, "_continued", noting)
+    monkeypatch.setattr(Continuations, "_continued", noting)
     rows = pl.DataFrame({"prompt": asked, "answer": " one", "foil": " two"})
     flags = {"counterfactual": None} if is_task else TEXT
     make(rows, folder, **flags, chat_template=True).generate(new_tokens=1, versus_prompt="one two")

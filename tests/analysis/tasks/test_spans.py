@@ -10,7 +10,7 @@ import residb
 from ingest.model.checkpoint import locate
 from ingest.model.engine.passages import Passages
 from ingest.model.engine.readouts import activation
-from ingest.model.language_model import INTACT, Model
+from ingest.model.language_model import UNEDITED, Model
 from ingest.model.options import ModelOptions
 from tests.analysis.tasks.oracle import Oracle, prompts_of
 from tests.conftest import WORDS
@@ -102,7 +102,7 @@ def test_a_pass_that_stops_at_the_embedding_leaves_the_next_one_alone(tiny):
     )
 
     def read(lines, site):
-        return model.collect(Passages.of([[1, 2, 3]] * lines), INTACT, [activation(site)])[0]
+        return model.collect(Passages.of([[1, 2, 3]] * lines), UNEDITED, [activation(site)])[0]
 
     expected = read(2, sites[1])
     read(3, sites[0])

@@ -20,7 +20,7 @@ from ingest.model.checkpoint import locate
 from ingest.model.engine import running
 from ingest.model.engine.passages import Passages
 from ingest.model.engine.readouts import Readout, activation
-from ingest.model.language_model import INTACT, Model
+from ingest.model.language_model import UNEDITED, Model
 from ingest.model.options import ModelOptions
 from tests.analysis.tasks.oracle import Oracle, prompts_of
 from tests.conftest import TASK, plain_model, save_model, task_rows
@@ -30,7 +30,7 @@ TOKENS = torch.tensor([[5, 9, 2, 7, 30, 11]])
 
 def final_residual(folder, dtype="float32"):
     model = Model(locate(str(folder)), ModelOptions(dtype=dtype))
-    return model.collect(Passages.of(TOKENS.numpy()), INTACT, [activation(model.final)])[0][0, 0]
+    return model.collect(Passages.of(TOKENS.numpy()), UNEDITED, [activation(model.final)])[0][0, 0]
 
 
 def with_quantisation(folder, **settings):
@@ -193,7 +193,7 @@ def test_after_running_out_of_memory_later_batches_start_smaller(tiny, monkeypat
         return reading.at(model.final)
 
     model.collect(
-        Passages.of(TOKENS.repeat(80, 1).numpy()), INTACT, [Readout([model.final], reduce)]
+        Passages.of(TOKENS.repeat(80, 1).numpy()), UNEDITED, [Readout([model.final], reduce)]
     )
     assert failures == [8, 4]
 

@@ -29,8 +29,8 @@ function exactness({ name }) {
 
 /** The entries of other kinds that the search finds, the exact ones first. */
 function foundElsewhere() {
-  return collections.filter((own) => own !== collection)
-    .flatMap((own) => own.entries.filter(({ name }) => fits(name)).map(({ name }) => ({ kind: own.key, title: own.title, name })))
+  return collections.filter((item) => item !== collection)
+    .flatMap((item) => item.entries.filter(({ name }) => fits(name)).map(({ name }) => ({ kind: item.key, title: item.title, name })))
     .toSorted((a, b) => exactness(b) - exactness(a));
 }
 
@@ -44,8 +44,8 @@ const openElsewhere = ({ kind, name }) => go({ kind, pick: name });
 function complain(text, others = [], heading = "Not found") {
   table.mark(-1);
   scatter.mark(-1);
-  const offered = others.slice(0, Table.PAGE).map((own) =>
-    element("li", {}, element("button", { onclick: () => openElsewhere(own) }, own.name), ` (${own.title})`));
+  const offered = others.slice(0, Table.PAGE).map((item) =>
+    element("li", {}, element("button", { onclick: () => openElsewhere(item) }, item.name), ` (${item.title})`));
   ui.detail.replaceChildren(
     element("h3", { tabindex: -1 }, offered.length ? "Found among other kinds" : heading),
     offered.length ? element("ul", {}, ...offered) : element("p", { class: "warning" }, text),
@@ -53,10 +53,10 @@ function complain(text, others = [], heading = "Not found") {
 }
 
 function openCollection(view) {
-  collection = collections.find((own) => own.key === ui.kind.value);
+  collection = collections.find((item) => item.key === ui.kind.value);
   table.order = kept = null;
   scatter.select(null);
-  offer(ui.view, collection.views.map((own) => [own, own]), view ?? collection.start);
+  offer(ui.view, collection.views.map((item) => [item, item]), view ?? collection.start);
   ui.about.textContent = `${collection.about}. ${collection.note}`;
   ui.terms.replaceChildren(...Object.entries(collection.terms).map(([term, meaning]) =>
     element("div", {}, element("dt", {}, term), " ", element("dd", {}, meaning))));
@@ -142,8 +142,8 @@ function pick(index) {
 
 /** Show what an address names. It keeps the order and the selection if the kind stays. */
 function restore({ kind, view, search = "", pick: name }) {
-  const alike = (own) => collections.filter((other) => other.title === own.title).length > 1;
-  offer(ui.kind, collections.map((own) => [alike(own) ? `${own.title} (${own.about})` : own.title, own.key]), kind);
+  const alike = (item) => collections.filter((other) => other.title === item.title).length > 1;
+  offer(ui.kind, collections.map((item) => [alike(item) ? `${item.title} (${item.about})` : item.title, item.key]), kind);
   [picked, ui.search.value] = [name, search];
   if (collection?.key === ui.kind.value) {
     ui.view.value = collection.views.includes(view) ? view : collection.start ?? collection.views[0];

@@ -26,8 +26,8 @@ function scoreGrid(scores) {
 }
 
 function snippet([note, numbers, shades, marked], pieces) {
-  const tokens = numbers.map((own, place) =>
-    element(place === marked ? "mark" : "span", { style: `--shade: ${shades[place] ?? 0}` }, pieces[own]));
+  const tokens = numbers.map((item, place) =>
+    element(place === marked ? "mark" : "span", { style: `--shade: ${shades[place] ?? 0}` }, pieces[item]));
   return element("li", {}, element("span", { class: "about" }, `${note} `), element("div", { class: "window" }, element("span", { class: "snippet" }, ...tokens)));
 }
 
@@ -48,7 +48,7 @@ function panel(collection, entry, viewName, pieces, { onPick, onBack, onCopy }) 
     ...(entry.scores.length ? part(collection.scores, scoreTable(isLong ? here : entry.scores)) : []),
     ...(isLong ? [element("details", {}, element("summary", {}, "The scores everywhere else"), scoreGrid(entry.scores))] : []),
     ...Object.entries(view?.lists ?? {}).flatMap(([title, snippets]) =>
-      part(view.totals?.[title] > snippets.length ? `${title} (${snippets.length} of ${number(view.totals[title])})` : title, element("ul", { "aria-label": title }, ...snippets.map((own) => snippet(own, pieces))))),
+      part(view.totals?.[title] > snippets.length ? `${title} (${snippets.length} of ${number(view.totals[title])})` : title, element("ul", { "aria-label": title }, ...snippets.map((item) => snippet(item, pieces))))),
     ...(view?.near.length ? part(collection.near, element("ul", { class: "near" }, ...view.near.map(neighbour))) : []),
     element("p", { class: "controls" }, element("button", { onclick: onBack }, "Back to the table")),
   ];

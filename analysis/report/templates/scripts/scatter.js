@@ -17,7 +17,7 @@ class Scatter {
     const across = axis(all.map((row) => row.cells[x]), left + 6, width - right);
     const up = axis(all.map((row) => row.cells[y]), height - bottom - 6, top);
     this.place = (row) => (row.cells[x] === null || row.cells[y] === null ? null : [across(row.cells[x]), up(row.cells[y])]);
-    const title = (own, column) => `${titles[column]}${own.isLog ? " (log scale)" : ""}`;
+    const title = (scale, column) => `${titles[column]}${scale.isLog ? " (log scale)" : ""}`;
     this.all = all;
     this.axes = [
       shape("text", { x: (left + width) / 2, y: height - 4, "text-anchor": "middle" }, title(across, x)),
