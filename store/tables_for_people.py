@@ -89,7 +89,8 @@ def latex_text(frame: pl.DataFrame) -> str:
 
 def markdown_text(frame: pl.DataFrame) -> str:
     def escape(text: str) -> str:
-        return re.sub(r"[\\|*`<>&~$]|(?<![^\W_])_|_(?![^\W_])|\](?=[(\[])", r"\\\g<0>", text)
+        text = re.sub(r"[\\|*`]|(?<![^\W_])_|_(?![^\W_])|\](?=[(\[])", r"\\\g<0>", text)
+        return re.sub("[<&~$]", lambda sign: f"&#{ord(sign[0])};", text)
 
     sides, heading, *body = (
         zip(*_for_print(frame, escape), strict=True) if frame.width else [(), ()]

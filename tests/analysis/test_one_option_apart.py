@@ -14,6 +14,7 @@ import residb
 from analysis.experiment.registry import entries
 from residb.methods import python_name
 from store import catalog
+from store.database import connect
 from tests.conftest import TASK, task_rows
 
 TEXT, ON_TASK = {"corpus": "words"}, {"corpus": "task"}
@@ -129,11 +130,7 @@ def test_no_option_mixes_or_loses_rows_in_silence(prepared, command, tmp_path, c
     call(store, command, base)
     made = [run for run in store.folder.runs() if run.id not in known and not run.supporting]
     tables = {path.name.removesuffix(".lance") for run in made for path in run.folder.iterdir()}
-    before = {
-        view: store.sql(f"FROM {view}")
-        for view in catalog.views()
-        if tables & catalog.stored_tables(view)
-    }
+    before = rows_of(store, [v for v in catalog.views() if tables & catalog.stored_tables(v)])
     before = {
         view: rows
         for view, rows in before.items()
@@ -152,11 +149,16 @@ def test_no_option_mixes_or_loses_rows_in_silence(prepared, command, tmp_path, c
             continue  # it does not go with the other options
         compared += 1
         if "--run" not in caplog.text:
-            for view, rows in before.items():
-                if fault := fault_of(rows, other.sql(f"FROM {view}")):
+            for view, after in rows_of(other, before).items():
+                if fault := fault_of(before[view], after):
                     faults.append((field.name, view, fault))
     assert compared > 1
     assert not faults, str(faults)
+
+
+def rows_of(store, views):
+    with connect(store.folder) as database:
+        return {view: database.rows(f"FROM {view}") for view in views}
 
 
 def fault_of(before, after):

@@ -3,9 +3,7 @@
 import json
 from pathlib import Path
 
-import duckdb
 import numpy as np
-import polars as pl
 import pytest
 import torch
 import transformers
@@ -19,9 +17,10 @@ from tests.conftest import plain_model, snapshot
 @pytest.mark.xdist_group("undisturbed")  # groups go first, and this is the longest test
 def test_the_demo_on_pythia(cli, tmp_path, monkeypatch):
     monkeypatch.setattr(demo, "TOP", 16)
-    monkeypatch.setattr(demo, "TOKENS", 10_000)
+    monkeypatch.setattr(demo, "LIBRARY_CHARACTERS", 400_000)
+    monkeypatch.setattr(demo, "STEPS", 2)
     monkeypatch.setattr(demo, "REFERENCES", 4)
-    monkeypatch.setattr(demo, "PROMPTS", 30)
+    monkeypatch.setattr(demo, "PROMPTS", 60)
     monkeypatch.setattr("ingest.activations.pooling.EVERY_POSITION_BYTES", 0)
     monkeypatch.chdir(tmp_path)
     monkeypatch.delenv("RESIDB_STORE", raising=False)
@@ -32,12 +31,16 @@ def test_the_demo_on_pythia(cli, tmp_path, monkeypatch):
     for question in (
         "probe_depth",
         "label_depth",
-        "ablation",
+        "interchange",
         "pair_removal",
         "addition",
         "patch_heads",
     ):
         assert f'id="{question}"' in page
+
+    assert "(plural or singular)" in page
+    assert cli("runs", "--out", "study.sh") == (0, "", "")
+    assert (tmp_path / "study.sh").read_text().count(DEFAULT_MODEL) == 1
 
     store, before = residb.open(), snapshot(tmp_path / "residb-store")
     monkeypatch.setattr(demo.Store, "report", lambda *_: None)
@@ -67,21 +70,6 @@ def test_the_demo_on_pythia(cli, tmp_path, monkeypatch):
     )
     similar = json.loads(cli("similar", " to", " a", "--format", "json")[1])
     assert (len(similar), similar[0]["type"], similar[0]["b_text"]) == (40, "A", " an")
-
-
-def test_the_demos_label_counts_nested_brackets():
-    tokens = ["a", ")", " f(", "g(", "x", ")", ",", "()", "),(", "y", "))", "z", "((", ")", "w"]
-    expected, depth = [], 0
-    for token in tokens:
-        for character in token:
-            depth = max(0, depth + (character == "(") - (character == ")"))
-        expected.append(depth > 0)
-    expected[-2:] = None, None  # the outer bracket is never closed
-    with duckdb.connect() as connection:
-        rows = pl.DataFrame({"text": tokens, "sequence": 0}).with_row_index("position")
-        connection.register("positions", rows)
-        query = demo.IN_BRACKETS.partition("QUALIFY")[0] + "ORDER BY position"
-        assert connection.sql(query).pl()["value"].to_list() == expected
 
 
 @pytest.mark.xdist_group("undisturbed")

@@ -14,19 +14,12 @@ from analysis.charts.drawing import figures
 from analysis.charts.layered import laid_out
 
 OF_THE_MARKS = {
-    "label_depth": "gain gain_low gain_high",
-    "label_sparsity": "gain gain_low gain_high",
     "label_fit": "error spread",
-    "behaviour": "moved random_change",
-    "interchange": "chosen_low chosen_high unrelated",
-    "generation": "moved random_change",
-    "knockout_blocks": "random_change",
-    "steering_frontier": "change wrong_way kl length",
+    "attention": "itself before rest",
     "patch_check": "r slope",
     "signal_distribution": "mean sd",
     "unit_activity": "active",
     "rank_frequency": "alpha r2",
-    "pair_removal": "least most",
     "random_cosines": "near",
     "addition_sweep": "gain",
     "erasure": "erased intact rows",
@@ -58,8 +51,6 @@ def test_each_value_and_control_that_a_sentence_cites_is_drawn(written, name):
         (rows,), fields = one.spec["datasets"].values(), set(encoded(one.spec))
         drawn = [row[field] for row in rows for field in fields & row.keys()]
         numbers, words = [x for x in drawn if isinstance(x, int | float)], " ".join(map(str, drawn))
-        if name == "interchange":  # it shades the fall in the margin
-            numbers = [-x for x in numbers]
         cited = {field for _, field, *_ in Formatter().parse(one.figure.says) if field}
         for answer in one.answers:
             for field in cited & answer.row.keys() - set(OF_THE_MARKS.get(name, "").split()):
@@ -79,8 +70,19 @@ def test_each_value_and_control_that_a_sentence_cites_is_drawn(written, name):
     assert not missing
 
 
-def test_panels_share_their_numeric_axes_unless_they_measure_different_things(study, labelled):
-    assert "y" not in labelled.chart("label_depth").to_dict()["resolve"]["scale"]
+@pytest.mark.parametrize("name", ["label_depth", "patch_strongest", "interchange", "probe_depth"])
+def test_a_chart_draws_the_value_of_its_first_finding_with_its_sign(written, name):
+    sections = [one for one in written.sections if one and one.figure.name == name and one.findings]
+    assert sections
+    for one in sections:
+        (rows,), finding = one.spec["datasets"].values(), one.findings[0].row
+        drawn = [row[field] for row in rows for field in set(encoded(one.spec)) & row.keys()]
+        for key in ("value", "lead", "low", "high") if name == "label_depth" else ("value",):
+            assert pytest.approx(finding[key], abs=1e-6) in drawn, key
+
+
+def test_panels_share_their_numeric_axes_unless_they_measure_different_things(study):
+    assert "y" not in study.chart("probe_depth").to_dict()["resolve"]["scale"]
     assert study.chart("signal_distribution").to_dict()["resolve"]["scale"]["x"] == "independent"
 
 

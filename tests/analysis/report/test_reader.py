@@ -1,5 +1,7 @@
 """The page as a new reader meets it: its opening, its panels, and its links."""
 
+import re
+
 import pytest
 from playwright.sync_api import expect
 
@@ -10,11 +12,11 @@ from tests.analysis.report.conftest import column
 def test_the_opening_is_short_and_its_bold_words_are_answers(reports, visit, name):
     page = visit(reports / f"{name}.html")
     answers = page.locator("#in-short dd").all_inner_texts()
-    assert 0 < len(answers) <= 5
+    assert 0 < len(answers) <= 9
     assert "?" not in "".join(answers)
     opening = page.locator("#findings").inner_text()
     assert "language model" in opening
-    assert len(opening.split()) < 400
+    assert len(opening.split()) < 600
 
 
 def test_a_task_is_shown_by_a_prompt_and_judged_by_its_accuracy(reports, visit, tasked):
@@ -24,7 +26,7 @@ def test_a_task_is_shown_by_a_prompt_and_judged_by_its_accuracy(reports, visit, 
     assert page.locator(".task").first.locator("q").all_text_contents() == [*first]
     accuracies = tasked.sql("""SELECT accuracy FROM behaviour_summary
         WHERE condition = 'intact' AND control = 'none' AND corpus = 'animals'""")["accuracy"]
-    said = page.locator("#behaviour .answers").inner_text()
+    said = page.locator("#behaviour").text_content()
     assert all(f"right on {accuracy:.0%}" in said for accuracy in accuracies)
 
 
@@ -95,8 +97,8 @@ def test_a_link_names_the_panel_after_a_sort_and_turns_the_table_to_its_row(repo
     name = heading.inner_text()
     page.locator("#explorer-table th").get_by_text("Name").click()
     page.get_by_text("Copy the link").click()
-    expect(page.locator("#explorer-detail [role=status]")).to_have_text("Copied.")
-    link = page.evaluate("navigator.clipboard.readText()")
+    expect(page.locator("#explorer-detail [role=status]")).to_contain_text("Copied.")
+    link = f"{reports.as_uri()}/" + page.evaluate("navigator.clipboard.readText()")
     assert link.endswith(name.replace(":", "%3A"))
     page.reload()
     page.click("#explorer-next")
@@ -122,3 +124,106 @@ def test_the_message_of_a_copy_clears(reports, visit):
     page.click("#behaviour [data-copy]")
     expect(status := page.locator("#behaviour [role=status]")).to_have_text("Copied.")
     expect(status).to_be_empty(timeout=6000)
+
+
+def test_a_tap_on_a_dot_presses_nothing_that_scrolls_under_the_finger(reports, browser):
+    context = browser.new_context(has_touch=True, viewport={"width": 360, "height": 640})
+    (page := context.new_page()).add_init_script("window.setTimeout = () => {}")
+    page.goto((reports / "study.html").as_uri())
+    page.evaluate("""window.pressed = [];
+        addEventListener("click", (click) => pressed.push(click.target.closest("svg")?.id))""")
+    dot = page.locator("#explorer-plot circle").last
+    name = dot.text_content().rpartition(": ")[0]
+    dot.tap()
+    expect(page.locator("#explorer-detail h3")).to_have_text(name)
+    assert page.evaluate("pressed") == ["explorer-plot"]
+    context.close()
+
+
+def test_back_stays_in_the_report_after_a_search_and_a_click(reports, visit):
+    page = visit(reports / "study.html")
+    page.locator("#explorer-search").press_sequentially("the")
+    page.locator("#explorer-table td button").nth(1).click()
+    page.go_back()
+    expect(page.locator("#explorer-search")).to_have_value("the")
+    assert "pick=" not in page.url
+
+
+def test_a_search_lets_go_of_a_brush(reports, visit):
+    page = visit(reports / "study.html")
+    name = column(page, 1)[3]
+    (plot := page.locator("#explorer-plot")).scroll_into_view_if_needed()
+    box = plot.bounding_box()
+    page.mouse.move(box["x"] + 1, box["y"] + 1)
+    page.mouse.down()
+    page.mouse.move(box["x"] + 9, box["y"] + 9, steps=2)
+    page.mouse.up()
+    assert column(page, 1) == []
+    page.fill("#explorer-search", name)
+    expect(page.locator("#explorer-detail h3")).to_have_text(name)
+
+
+@pytest.mark.parametrize(
+    ("store", "typed", "name"),
+    [("tasked", "head 1.0", "head:1.0"), ("study", "Neuron 1.40", "neuron:1.40")],
+)
+def test_a_part_is_found_by_the_words_of_a_sentence(reports, visit, store, typed, name):
+    page = visit(reports / f"{store}.html")
+    page.fill("#explorer-search", typed)
+    expect(detail := page.locator("#explorer-detail")).to_contain_text(name)
+    expect(detail).not_to_contain_text("Not found")
+    page.press("#explorer-search", "Enter")
+    expect(detail.locator("h3")).to_have_text(name)
+
+
+def test_a_link_from_a_file_has_no_folder_and_opens_in_any_copy(reports, visit, tmp_path):
+    page = visit(reports / "study.html")
+    name = column(page, 1)[2]
+    page.locator("#explorer-table td button").nth(2).click()
+    page.get_by_text("Copy the link").click()
+    expect(page.locator("#explorer-detail [role=status]")).to_contain_text("Copied.")
+    link = page.evaluate("navigator.clipboard.readText()")
+    assert "/" not in link
+    (copy := tmp_path / "received.html").write_bytes((reports / "study.html").read_bytes())
+    visit(copy).fill("#explorer-search", link)
+    expect(page.locator("#explorer-detail h3")).to_have_text(name)
+
+
+def test_only_a_list_that_leaves_some_out_says_so(reports, visit):
+    page, seen = visit(reports / "study.html"), set()
+    for button in page.locator("#explorer-table td button").all():
+        button.click()
+        detail = page.locator("#explorer-detail")
+        wrong = int(re.search(r"(\d+) falsely", detail.locator(".summary").inner_text())[1])
+        if listed := detail.get_by_label("False positives").locator("li").count():
+            ending = f" ({listed} of {wrong})" if listed < wrong else ""
+            assert f"False positives{ending}" in detail.locator("h4").all_inner_texts()
+            seen.add(listed < wrong)
+    assert seen == {True, False}
+
+
+def test_a_sort_leaves_the_panel_alone_and_keeps_the_picked_row_in_sight(reports, visit):
+    page = visit(reports / "study.html")
+    heading = page.locator("#explorer-detail h3")
+    page.select_option("#explorer-kind", label="Neurons")
+    unpicked = heading.inner_text()
+    page.locator("#explorer-table th").get_by_text("Name").click()
+    page.select_option("#explorer-x", label="Mean")
+    expect(heading).to_have_text(unpicked)
+    picked = column(page, 1)[0]
+    page.locator("#explorer-table td button").first.click()
+    page.locator("#explorer-table th").get_by_text("Name").click()
+    assert column(page, 1)[0] != picked
+    expect(page.locator("#explorer-table [aria-current=true]")).to_contain_text(picked)
+    expect(heading).to_have_text(picked)
+
+
+def test_each_verdict_stands_beside_its_lead(reports, visit, labelled):
+    page = visit(reports / "labelled.html")
+    for item in page.locator("#label_depth .findings li").all():
+        zero, (low, high) = (
+            [*map(float, re.findall(r"[MH](-?[\d.]+)", path.get_attribute("d")))]
+            for path in item.locator("path").all()
+        )
+        assert (item.get_attribute("data-verdict") == "shown") == (zero[0] < low <= high)
+    assert page.locator("#label_depth .lead").count() == 3

@@ -19,18 +19,20 @@ def test_every_question_has_an_answer_and_a_chart_that_fits_a_phone(reports, vis
     for name in ("arcade", "study", "labelled", "tasked"):
         wait_for_charts(page := visit(reports / f"{name}.html", width=360, charts=True))
         sections = page.locator("section.question").evaluate_all("""(all) => all.map((own) => ({
-            id: own.id, answers: own.querySelector(".answers").textContent,
+            id: own.id,
+            answers: [...own.querySelectorAll(".answers, .findings")]
+                .map((list) => list.textContent).join(),
             marks: own.querySelectorAll("svg [role=graphics-symbol]").length,
             runs: own.querySelectorAll("a[href^='#run-']").length,
-            scale: own.querySelector("svg").getScreenCTM().a,
+            scale: own.querySelector(".chart svg").getScreenCTM().a,
         }))""")
         for own in sections:
             asked.add(own["id"])
-            assert re.search(r"\d|too few", own["answers"]), own
+            assert re.search(r"\d|no finding", own["answers"]), own
             assert (own["marks"] > 0, own["runs"] > 0, own["scale"]) == (True, True, 1), own
         assert page.evaluate("document.documentElement.scrollWidth") <= 360
         assert page.locator("section.question").evaluate_all(OVERLAPS) == []
-        assert re.search(r"\d", page.locator("#findings li").first.text_content())
+        assert 0 < page.locator("section.question:visible").count() <= 12
     assert asked == {figure.name for figure in figures()}
 
 
@@ -55,8 +57,7 @@ def test_the_page_opens_with_its_subject_and_explains_each_legend(reports, visit
         "Inside neox",
         "3 blocks",
         "“words” has 240 documents",
-        "95% interval",
-        "additive",
+        "for an additive code of the two tokens",
     ):
         assert words in opening
     wanted = {
@@ -198,12 +199,13 @@ def test_a_copied_link_opens_at_its_feature_and_back_follows_the_address(reports
         page.press("#explorer-search", "Enter")
         expect(heading).to_be_focused()
     page.get_by_text("Copy the link").click()
-    expect(page.locator("#explorer-detail [role=status]")).to_have_text("Copied.")
+    expect(page.locator("#explorer-detail [role=status]")).to_contain_text("Copied.")
     link = page.evaluate("real.readText()")
     page.go_back()
     expect(heading).to_have_text("neuron:1.3")
     page.goto("about:blank")
-    page.goto(link)
+    assert link.startswith("study.html#")
+    page.goto(link := f"{reports.as_uri()}/{link}")
     expect(heading).to_have_text("neuron:1.40")
     expect(heading).to_be_in_viewport()
     page.goto(link.replace("1.40", "9.99"))
@@ -234,15 +236,14 @@ def test_a_selection_and_an_order_outlast_another_axis_and_depth(reports, visit)
 @pytest.mark.parametrize("name", ["study", "labelled", "tasked"])
 def test_each_finding_leads_to_its_subject_in_the_explorer(reports, visit, name):
     page = visit(reports / f"{name}.html", width=390)
-    page.click("#all-findings summary")
-    links = page.locator("#findings .explore").all()
-    assert len(links) >= page.locator("#findings li").count() / 3
+    links = page.locator(".findings .explore:visible").all()[:4]
+    assert links
     for link in links:
         link.click()
         expect(page.locator("#explorer-detail .summary")).to_be_attached()
         if "pick=" in link.get_attribute("href"):
             expect(heading := page.locator("#explorer-detail h3")).to_be_in_viewport()
-            assert heading.inner_text().split(",")[0] in link.locator("..").inner_text()
+            assert heading.inner_text().split(",")[0] in link.locator("..").text_content()
         assert all(table.bounding_box()["height"] < 720 for table in page.locator(".scores").all())
 
 

@@ -18,7 +18,7 @@ QUICK = {"depths": [1, 2, 3], "methods": "whole", "group_by": "team"}
 def section_of(store, name):
     (figure,) = (figure for figure in figures() if figure.name == name)
     with connect(store.folder) as database:
-        return section(database, store.folder.current(), figure)
+        return section(database, store.folder.current(), figure, [])
 
 
 def test_few_held_out_groups_are_warned_of_and_not_taken_for_no_effect(make, caplog):
@@ -27,10 +27,7 @@ def test_few_held_out_groups_are_warned_of_and_not_taken_for_no_effect(make, cap
     assert (best["n"], best["groups"]) == (12, 3)
     assert "only 3 groups" in caplog.text
     assert best["chosen_low"] < 0 < best["chosen_high"]
-    assert (
-        "3 held-out groups of prompts are too few"
-        in section_of(store, "interchange").answers[0].text
-    )
+    assert store.sql("SELECT verdict, groups FROM findings").rows() == [("too few", 3)]
     caplog.clear()
     assert store.interchange(**QUICK, held_out=0.67)["n", "groups"].row(0) == (40, 10)
     assert "groups, so" not in caplog.text
@@ -55,7 +52,9 @@ def test_the_best_depth_is_widened_by_the_groups_and_not_by_the_rows(make, caplo
     widening = (gains["chosen_high"] - gains["difference"]) / (gains["high"] - gains["difference"])
     assert np.allclose(widening, t.ppf(1 - 0.025 / 4, 5) / t.ppf(0.975, 5), rtol=0.02)
     said = section_of(store, "label_depth")
-    assert "the same “team” were held out together, in 6 groups" in said.answers[0].text
+    finding = store.sql("FROM findings").row(0, named=True)
+    (best,) = gains.filter(depth=int(finding["subject"][-1])).to_dicts()
+    assert (finding["groups"], finding["low"]) == (6, pytest.approx(best["chosen_low"]))
     assert {run.id for run in said.runs} == set(gains["run"])
 
 
@@ -101,10 +100,10 @@ def test_one_wrong_prompt_does_not_narrow_the_interval_of_a_gain():
     assert halves == pytest.approx([1 - beta.ppf(0.025, 20, 1)] * 2)
 
 
-def test_a_trained_subspace_that_fails_its_control_does_not_lead_the_report(make, caplog):
+def test_a_trained_subspace_that_fails_its_control_is_not_shown(make, caplog):
     store = make(task_rows(60))
     best = store.interchange("animal", depths=2, steps=2, randoms=2)
     assert "With --randoms 2" in caplog.text
     assert best.filter(method="das")["chosen_selectivity_low"].item() < 0
-    methods = [answer.row["method"] for answer in section_of(store, "interchange").answers]
-    assert (set(methods[:2]), methods[2]) == ({"probe", "mean"}, "das")
+    verdict = store.sql("SELECT verdict FROM findings WHERE subject LIKE 'das:%'").item()
+    assert verdict == "too few"

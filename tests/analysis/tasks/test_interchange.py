@@ -81,7 +81,7 @@ def planted(tmp_path_factory):
     embeddings[[cat, dog], 0] = torch.tensor([0.5, -0.5])
     unembedding.zero_()[[one, two], 0] = torch.tensor([1.0, -1])
     model.save_pretrained(folder / "model")
-    store.interchange("animal", depths=1, rate=0.02, randoms=3, controls="random-weights")
+    store.interchange("animal", depths=1, rate=0.02, randoms=4, controls="random-weights")
     return store
 
 
@@ -94,6 +94,7 @@ def test_a_planted_subspace_is_found(planted):
         assert effects[method] == pytest.approx(effects["whole"], rel=0.03)
     assert (flipped["das"], flipped["whole"], flipped["random"]) == (1, 1, 0)
     assert set(rows["probe_accuracy"]) == {1}
+    assert planted.sql("FROM findings")["verdict"].to_list() == ["shown"] * 4
     assert rows.filter(method="das")["selectivity_low"].item() > 0
     assert set(planted.sql("FROM interchange_effects")["control"]) == {
         "none",

@@ -5,7 +5,7 @@ import polars as pl
 import pytest
 
 import residb
-from tests.conftest import WORDS, save_model, task_rows
+from tests.conftest import WORDS, plain_model, save_model, task_rows
 
 MOST_CLAIMS = 0.1
 
@@ -24,6 +24,15 @@ def coin_rows(count, seed):
 def claims(rows, interval="excess"):
     assert rows[f"{interval}_low"].null_count() == 0
     return (rows[f"{interval}_low"] * rows[f"{interval}_high"] > 0).to_list()
+
+
+def is_shown(store, question="%"):
+    """Whether any of a store's findings, of which it must have some, is shown."""
+    verdicts = store.sql("SELECT verdict FROM findings WHERE question LIKE ?", [question])[
+        "verdict"
+    ]
+    assert set(verdicts) & {"shown", "not shown"}
+    return "shown" in verdicts
 
 
 def edits_of(table):
@@ -50,6 +59,24 @@ def test_a_random_direction_or_neuron_seldom_stands_out(make, noise_directions):
         assert np.mean(claims(rows)) <= MOST_CLAIMS, edit
 
 
+def test_the_strongest_of_twenty_noise_directions_is_seldom_shown_and_a_planted_one_is(make, tiny):
+    store = make(task_rows(12).with_columns(answer=pl.lit(" one"), foil=pl.lit(" two")))
+    for number, vector in enumerate(np.random.default_rng(0).standard_normal((200, 48))):
+        np.save(store.folder.path.with_name(f"{number}.npy"), vector)
+    names = [f"vector:{store.folder.path.with_name(f'{number}.npy')}@3" for number in range(200)]
+    ones = [store.sql("SELECT token_id(?)", [word]).item() for word in (" one", " two")]
+    one, two = plain_model(tiny["neox"]).get_output_embeddings().weight[ones]
+    store.put("planted", one - two)
+    plain = []
+    for start in range(0, 200, 20):
+        table = store.behaviour(add=names[start : start + 20], norms=1, each=True, at="last")
+        plain.append(any(claims(edits_of(table))))
+    shown = store.sql("FROM findings WHERE subject LIKE 'add%' AND verdict = 'shown'")
+    assert shown["run"].n_unique() / 10 <= MOST_CLAIMS < np.mean(plain)
+    store.behaviour(add=["vector:planted@3", *names[:19]], norms=1, each=True, at="last")
+    assert store.sql("FROM findings WHERE subject LIKE '%planted%'")["verdict"].item() == "shown"
+
+
 def test_a_head_of_a_random_model_seldom_stands_out(make, tmp_path):
     models = [save_model(tmp_path / f"model{seed}", "qwen3", seed=seed) for seed in range(3)]
     store = make(task_rows(30).with_columns(answer=pl.lit(" one"), foil=pl.lit(" two")), models[0])
@@ -63,6 +90,7 @@ def test_usage_ablation_seldom_flags_a_random_direction_neuron_or_head(store, no
     rows = store.usage.ablation(*names, to="zero", tokens=500, split="all").filter(subset="all")
     assert len(rows) == 30
     assert np.mean(claims(rows)) <= MOST_CLAIMS
+    assert set(store.sql("FROM findings")["verdict"]) <= {"not shown", "too few"}
 
 
 def test_erasing_a_coin_or_ablating_its_probe_finds_nothing(make):
@@ -81,7 +109,8 @@ def test_the_strongest_part_is_seldom_called_clear(make):
         (store := make(coin_rows(40, seed))).patch(over="head:*.*,mlp:*,neuron:2.1,neuron:2.2")
         rows = store.sql("FROM patch_effects WHERE kind <> 'neuron' ORDER BY abs(effect) DESC")
         plain.append(rows["low"][0] * rows["high"][0] > 0)
-        widened.append(claims(rows, "chosen")[0])
+        widened.append(is_shown(store))
+        assert widened[-1] >= claims(rows, "chosen")[0]
     assert np.mean(widened) <= MOST_CLAIMS
     assert np.mean(widened) <= np.mean(plain)
 
@@ -91,7 +120,7 @@ def test_the_best_depth_of_a_coin_seldom_beats_its_control(make):
     for seed in range(10):
         store = make(coin_rows(80, seed))
         store.probe_labels("coin", method="mean-difference", folds=2)
-        found.append(store.sql("SELECT max(chosen_low) > 0 FROM label_gains").item())
+        found.append(is_shown(store))
     assert np.mean(found) <= MOST_CLAIMS
 
 
@@ -145,6 +174,7 @@ def test_no_selectivity_is_claimed_in_a_random_model(make, tmp_path):
     assert np.mean((rows["low"] * rows["high"] > 0).to_list()) > 0.3
     assert np.mean((rows["selectivity_low"] > 0).to_list()) <= MOST_CLAIMS
     assert not (best["chosen_selectivity_low"] > 0).any()
+    assert not is_shown(store)
 
 
 def test_steering_seldom_claims_an_effect_of_a_random_direction(
@@ -159,3 +189,6 @@ def test_steering_seldom_claims_an_effect_of_a_random_direction(
     chosen = pl.concat(store.steering(name, **settings).filter(control="none") for name in names)
     assert (chosen["low"] > 0).mean() > 0.5
     assert chosen["stands_out"].mean() <= MOST_CLAIMS
+    findings = store.sql("FROM findings").join(chosen, "run")
+    assert len(findings) == 20
+    assert (findings["verdict"] == "shown").equals(findings["stands_out"])
