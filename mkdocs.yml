@@ -29,6 +29,7 @@ nav:
       - How can it be steered?: docs/steering.md
       - Is this SAE any good?: docs/dictionaries.md
       - docs/python.md
+      - What can I claim?: docs/findings.md
       - docs/report.md
       - docs/cookbook.md
       - docs/large-jobs.md

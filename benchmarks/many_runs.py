@@ -1,11 +1,12 @@
-"""A query and the report in a store of 1,000 runs, beside the same in one of 50."""
+"""Two queries and the report in a store of 1,000 runs, beside a trivial query there."""
 
 import tempfile
 from pathlib import Path
+from statistics import median
 
 import numpy as np
 import polars as pl
-from common import command, save_llama
+from common import command, overhead, save_llama
 
 import residb
 
@@ -17,18 +18,22 @@ if __name__ == "__main__":
         model = save_llama(
             Path(name, "model"), **shape, num_attention_heads=1, num_key_value_heads=1
         )
-        store, rng, seconds = residb.open(path := Path(name, "store")), np.random.default_rng(0), []
+        store, rng = residb.open(path := Path(name, "store")), np.random.default_rng(0)
         labels = {f"label{n}": rng.permutation(TEXTS) % 2 for n in range(LABELS)}
         store.ingest(
             pl.DataFrame({"text": [f"text {n}" for n in range(TEXTS)]} | labels), model=model
         )
-        jobs = {
-            "FROM directions": ["sql", "FROM directions"],
-            "report": ["report", "--out", f"{name}/r.html"],
-        }
-        for some in ([*labels][:1], [*labels][1:]):
-            for label in some:
-                store.probe_labels(label, method="mean-difference", folds=2)
-            seconds.append([command(*line, "--store", path)[0] for line in jobs.values()])
-        for job, few, many in zip(jobs, *seconds, strict=True):
-            print(f"{job}: {many:.1f} s, which is {many / few:.1f} times as long")
+
+        def seconds(*line: str) -> float:
+            return median(command(*line, "--store", path)[0] for _ in range(3))
+
+        alone = seconds("sql", "SELECT 1")
+        for label in labels:
+            store.probe_labels(label, method="mean-difference", folds=2)
+        trivial = seconds("sql", "SELECT 1")
+        print(f"SELECT 1: {trivial:.2f} s, and {alone:.2f} s with one run in the store")
+        for query in ("FROM directions", "FROM findings"):
+            overhead(query, seconds("sql", query), trivial, 5, f"{len(store.sql(query)):,} rows")
+        print(
+            f"The report: {command('report', '--out', f'{name}/r.html', '--store', path)[0]:.1f} s"
+        )

@@ -33,7 +33,8 @@ class _Sae:
         None = ..., depth: int | None = ..., site: _Text | None = ..., sae: _Text | Iterable[_Text]
         = ..., probes: _Text | None = ..., controls: _Text | Iterable[_Text] = ..., tokens: int |
         None = ..., variant: Literal['held-out', 'paper', 'reference'] = ..., seed: int = ...,
-        depths: int | None = ..., sites: _Text | None = ..., seeds: int = ...
+        depths: int | None = ..., sites: _Text | None = ..., seeds: int = ..., signal: _Text |
+        Iterable[_Text] = ...
     ) -> pl.DataFrame:
         """Measure how well SAEs and their baselines cover and reconstruct a set of features."""
     def train(
@@ -72,7 +73,7 @@ class _Sae:
         ..., sae: _Text | Iterable[_Text] = ..., probes: _Text | None = ..., controls: _Text |
         Iterable[_Text] = ..., tokens: int | None = ..., variant: Literal['held-out', 'paper',
         'reference'] = ..., seed: int = ..., depths: int | None = ..., sites: _Text | None = ...,
-        seeds: int = ...
+        seeds: int = ..., signal: _Text | Iterable[_Text] = ...
     ) -> pl.DataFrame:
         """Measure how well SAEs and their baselines cover and reconstruct a set of features."""
     @overload
@@ -93,11 +94,11 @@ class _Usage:
         self, prompt: _Text, *, scheduler: _Text | None = ..., dry_run: bool = ..., corpus: _Text |
         None = ..., model: _Text | None | Iterable[_Text] = ..., device: _Text | None = ..., dtype:
         Literal['float32', 'bfloat16'] = ..., bos: bool | None = ..., bigram: Iterable[_Text] | None
-        = ..., feature: _Text | None = ..., signal: _Text | None = ..., depth: int = ..., erase:
-        bool = ..., norm: float | None = ..., to: float | None = ..., everywhere: bool = ..., run:
-        _Text | None = ..., chat_template: bool = ..., special_tokens: bool = ..., k: int = ...,
-        generate: int | None = ..., temperature: float = ..., seed: int = ..., depths: int = ...,
-        seeds: int = ..., norms: float | None = ...
+        = ..., feature: _Text | None = ..., depth: int = ..., erase: bool = ..., norm: float | None
+        = ..., to: float | None = ..., everywhere: bool = ..., run: _Text | None = ...,
+        chat_template: bool = ..., special_tokens: bool = ..., k: int = ..., generate: int | None =
+        ..., temperature: float = ..., seed: int = ..., depths: int = ..., seeds: int = ..., norms:
+        float | None = ..., signal: _Text | None = ...
     ) -> pl.DataFrame:
         """Show the next tokens of a prompt, or continue it, with and without an edit."""
     def ablation(
@@ -115,12 +116,12 @@ class _Usage:
         feature: _Text | Iterable[_Text] = ..., supported: bool = ..., scheduler: _Text | None =
         ..., dry_run: bool = ..., corpus: _Text | None = ..., model: _Text | None | Iterable[_Text]
         = ..., device: _Text | None = ..., dtype: Literal['float32', 'bfloat16'] = ..., bos: bool |
-        None = ..., depth: int = ..., seed: int = ..., negatives: Literal['matched',
+        None = ..., seed: int = ..., depth: int = ..., negatives: Literal['matched',
         'half-adversarial', 'mined'] = ..., probes: _Text | None = ..., advantage: _Text | None =
         ..., targets: Literal['consequent', 'empirical'] = ..., target: _Text | None = ..., windows:
         int = ..., norms: float | Iterable[float] = ..., sweep: bool = ..., vectors: _Text |
         Iterable[_Text] = ..., pairs: _Text | None = ..., randoms: int = ..., depths: int = ...,
-        seeds: int = ..., norm: float | Iterable[float] = ...
+        seeds: int = ..., norm: float | Iterable[float] = ..., signal: _Text | Iterable[_Text] = ...
     ) -> pl.DataFrame:
         """Add a feature's direction where it is absent. Does what follows it get likelier?"""
     def erasure(
@@ -129,9 +130,9 @@ class _Usage:
         feature: _Text | Iterable[_Text] = ..., supported: bool = ..., scheduler: _Text | None =
         ..., dry_run: bool = ..., corpus: _Text | None = ..., model: _Text | None | Iterable[_Text]
         = ..., device: _Text | None = ..., dtype: Literal['float32', 'bfloat16'] = ..., bos: bool |
-        None = ..., depth: int = ..., seed: int = ..., positives: int = ..., retrain_rows: int =
+        None = ..., seed: int = ..., depth: int = ..., positives: int = ..., retrain_rows: int =
         ..., context: Literal['document', 'window'] = ..., curve: bool = ..., depths: int = ...,
-        seeds: int = ...
+        seeds: int = ..., signal: _Text | Iterable[_Text] = ...
     ) -> pl.DataFrame:
         """Remove what a linear probe could see of a feature. What does a new probe still find?"""
     def lens(
@@ -140,11 +141,12 @@ class _Usage:
         feature: _Text | Iterable[_Text] = ..., supported: bool = ..., scheduler: _Text | None =
         ..., dry_run: bool = ..., corpus: _Text | None = ..., model: _Text | None | Iterable[_Text]
         = ..., device: _Text | None = ..., dtype: Literal['float32', 'bfloat16'] = ..., bos: bool |
-        None = ..., depth: int = ..., seed: int = ..., negatives: Literal['matched',
+        None = ..., seed: int = ..., depth: int = ..., negatives: Literal['matched',
         'half-adversarial', 'mined'] = ..., probes: _Text | None = ..., advantage: _Text | None =
         ..., targets: Literal['consequent', 'empirical'] = ..., target: _Text | None = ..., windows:
         int = ..., level: Literal['max', 'mean'] = ..., lens: _Text | None = ..., lens_tokens: int =
-        ..., lens_steps: int = ..., later: int | None = ..., depths: int = ..., seeds: int = ...
+        ..., lens_steps: int = ..., later: int | None = ..., depths: int = ..., seeds: int = ...,
+        signal: _Text | Iterable[_Text] = ...
     ) -> pl.DataFrame:
         """Switch a feature on where it is absent. Do early predictions become those of positives?"""
     def loss(
@@ -153,9 +155,10 @@ class _Usage:
         feature: _Text | Iterable[_Text] = ..., supported: bool = ..., scheduler: _Text | None =
         ..., dry_run: bool = ..., corpus: _Text | None = ..., model: _Text | None | Iterable[_Text]
         = ..., device: _Text | None = ..., dtype: Literal['float32', 'bfloat16'] = ..., bos: bool |
-        None = ..., depth: int = ..., seed: int = ..., positives: int = ..., retrain_rows: int =
-        ..., context: Literal['document', 'window'] = ..., depths: int | Iterable[int] = ...,
-        tokens: int = ..., randoms: int = ..., seeds: int = ...
+        None = ..., seed: int = ..., positives: int = ..., retrain_rows: int = ..., context:
+        Literal['document', 'window'] = ..., depths: int | Iterable[int] = ..., tokens: int = ...,
+        randoms: int = ..., depth: int | Iterable[int] = ..., seeds: int = ..., signal: _Text |
+        Iterable[_Text] = ...
     ) -> pl.DataFrame:
         """Erase a feature everywhere. How much worse does the model predict test text?"""
     def pairs(
@@ -165,7 +168,8 @@ class _Usage:
         ..., dry_run: bool = ..., corpus: _Text | None = ..., model: _Text | None | Iterable[_Text]
         = ..., device: _Text | None = ..., dtype: Literal['float32', 'bfloat16'] = ..., bos: bool |
         None = ..., contexts: int = ..., context_tokens: int = ..., references: int = ..., seed: int
-        = ..., depth: int = ..., windows: int = ..., depths: int = ..., seeds: int = ...
+        = ..., depth: int = ..., windows: int = ..., depths: int = ..., seeds: int = ..., signal:
+        _Text | Iterable[_Text] = ...
     ) -> pl.DataFrame:
         """Subtract each bigram's own code where it occurs in test text. Does the next token suffer?"""
     def recovery(
@@ -174,9 +178,9 @@ class _Usage:
         feature: _Text | Iterable[_Text] = ..., supported: bool = ..., scheduler: _Text | None =
         ..., dry_run: bool = ..., corpus: _Text | None = ..., model: _Text | None | Iterable[_Text]
         = ..., device: _Text | None = ..., dtype: Literal['float32', 'bfloat16'] = ..., bos: bool |
-        None = ..., depth: int = ..., seed: int = ..., positives: int = ..., retrain_rows: int =
+        None = ..., seed: int = ..., depth: int = ..., positives: int = ..., retrain_rows: int =
         ..., context: Literal['document', 'window'] = ..., tokens: int = ..., later: int | None =
-        ..., depths: int = ..., seeds: int = ...
+        ..., depths: int = ..., seeds: int = ..., signal: _Text | Iterable[_Text] = ...
     ) -> pl.DataFrame:
         """Erase a feature at one depth. Do later blocks make it readable again?"""
     @overload
@@ -184,11 +188,11 @@ class _Usage:
         self, name: Literal['steer'], /, prompt: _Text, *, scheduler: _Text | None = ..., dry_run:
         bool = ..., corpus: _Text | None = ..., model: _Text | None | Iterable[_Text] = ..., device:
         _Text | None = ..., dtype: Literal['float32', 'bfloat16'] = ..., bos: bool | None = ...,
-        bigram: Iterable[_Text] | None = ..., feature: _Text | None = ..., signal: _Text | None =
-        ..., depth: int = ..., erase: bool = ..., norm: float | None = ..., to: float | None = ...,
-        everywhere: bool = ..., run: _Text | None = ..., chat_template: bool = ..., special_tokens:
-        bool = ..., k: int = ..., generate: int | None = ..., temperature: float = ..., seed: int =
-        ..., depths: int = ..., seeds: int = ..., norms: float | None = ...
+        bigram: Iterable[_Text] | None = ..., feature: _Text | None = ..., depth: int = ..., erase:
+        bool = ..., norm: float | None = ..., to: float | None = ..., everywhere: bool = ..., run:
+        _Text | None = ..., chat_template: bool = ..., special_tokens: bool = ..., k: int = ...,
+        generate: int | None = ..., temperature: float = ..., seed: int = ..., depths: int = ...,
+        seeds: int = ..., norms: float | None = ..., signal: _Text | None = ...
     ) -> pl.DataFrame:
         """Show the next tokens of a prompt, or continue it, with and without an edit."""
     @overload
@@ -209,12 +213,13 @@ class _Usage:
         Iterable[Iterable[_Text]] = ..., feature: _Text | Iterable[_Text] = ..., supported: bool =
         ..., scheduler: _Text | None = ..., dry_run: bool = ..., corpus: _Text | None = ..., model:
         _Text | None | Iterable[_Text] = ..., device: _Text | None = ..., dtype: Literal['float32',
-        'bfloat16'] = ..., bos: bool | None = ..., depth: int = ..., seed: int = ..., negatives:
+        'bfloat16'] = ..., bos: bool | None = ..., seed: int = ..., depth: int = ..., negatives:
         Literal['matched', 'half-adversarial', 'mined'] = ..., probes: _Text | None = ...,
         advantage: _Text | None = ..., targets: Literal['consequent', 'empirical'] = ..., target:
         _Text | None = ..., windows: int = ..., norms: float | Iterable[float] = ..., sweep: bool =
         ..., vectors: _Text | Iterable[_Text] = ..., pairs: _Text | None = ..., randoms: int = ...,
-        depths: int = ..., seeds: int = ..., norm: float | Iterable[float] = ...
+        depths: int = ..., seeds: int = ..., norm: float | Iterable[float] = ..., signal: _Text |
+        Iterable[_Text] = ...
     ) -> pl.DataFrame:
         """Add a feature's direction where it is absent. Does what follows it get likelier?"""
     @overload
@@ -224,9 +229,9 @@ class _Usage:
         Iterable[Iterable[_Text]] = ..., feature: _Text | Iterable[_Text] = ..., supported: bool =
         ..., scheduler: _Text | None = ..., dry_run: bool = ..., corpus: _Text | None = ..., model:
         _Text | None | Iterable[_Text] = ..., device: _Text | None = ..., dtype: Literal['float32',
-        'bfloat16'] = ..., bos: bool | None = ..., depth: int = ..., seed: int = ..., positives: int
+        'bfloat16'] = ..., bos: bool | None = ..., seed: int = ..., depth: int = ..., positives: int
         = ..., retrain_rows: int = ..., context: Literal['document', 'window'] = ..., curve: bool =
-        ..., depths: int = ..., seeds: int = ...
+        ..., depths: int = ..., seeds: int = ..., signal: _Text | Iterable[_Text] = ...
     ) -> pl.DataFrame:
         """Remove what a linear probe could see of a feature. What does a new probe still find?"""
     @overload
@@ -236,12 +241,12 @@ class _Usage:
         Iterable[Iterable[_Text]] = ..., feature: _Text | Iterable[_Text] = ..., supported: bool =
         ..., scheduler: _Text | None = ..., dry_run: bool = ..., corpus: _Text | None = ..., model:
         _Text | None | Iterable[_Text] = ..., device: _Text | None = ..., dtype: Literal['float32',
-        'bfloat16'] = ..., bos: bool | None = ..., depth: int = ..., seed: int = ..., negatives:
+        'bfloat16'] = ..., bos: bool | None = ..., seed: int = ..., depth: int = ..., negatives:
         Literal['matched', 'half-adversarial', 'mined'] = ..., probes: _Text | None = ...,
         advantage: _Text | None = ..., targets: Literal['consequent', 'empirical'] = ..., target:
         _Text | None = ..., windows: int = ..., level: Literal['max', 'mean'] = ..., lens: _Text |
         None = ..., lens_tokens: int = ..., lens_steps: int = ..., later: int | None = ..., depths:
-        int = ..., seeds: int = ...
+        int = ..., seeds: int = ..., signal: _Text | Iterable[_Text] = ...
     ) -> pl.DataFrame:
         """Switch a feature on where it is absent. Do early predictions become those of positives?"""
     @overload
@@ -251,9 +256,10 @@ class _Usage:
         Iterable[Iterable[_Text]] = ..., feature: _Text | Iterable[_Text] = ..., supported: bool =
         ..., scheduler: _Text | None = ..., dry_run: bool = ..., corpus: _Text | None = ..., model:
         _Text | None | Iterable[_Text] = ..., device: _Text | None = ..., dtype: Literal['float32',
-        'bfloat16'] = ..., bos: bool | None = ..., depth: int = ..., seed: int = ..., positives: int
-        = ..., retrain_rows: int = ..., context: Literal['document', 'window'] = ..., depths: int |
-        Iterable[int] = ..., tokens: int = ..., randoms: int = ..., seeds: int = ...
+        'bfloat16'] = ..., bos: bool | None = ..., seed: int = ..., positives: int = ...,
+        retrain_rows: int = ..., context: Literal['document', 'window'] = ..., depths: int |
+        Iterable[int] = ..., tokens: int = ..., randoms: int = ..., depth: int | Iterable[int] =
+        ..., seeds: int = ..., signal: _Text | Iterable[_Text] = ...
     ) -> pl.DataFrame:
         """Erase a feature everywhere. How much worse does the model predict test text?"""
     @overload
@@ -265,7 +271,7 @@ class _Usage:
         _Text | None | Iterable[_Text] = ..., device: _Text | None = ..., dtype: Literal['float32',
         'bfloat16'] = ..., bos: bool | None = ..., contexts: int = ..., context_tokens: int = ...,
         references: int = ..., seed: int = ..., depth: int = ..., windows: int = ..., depths: int =
-        ..., seeds: int = ...
+        ..., seeds: int = ..., signal: _Text | Iterable[_Text] = ...
     ) -> pl.DataFrame:
         """Subtract each bigram's own code where it occurs in test text. Does the next token suffer?"""
     @overload
@@ -275,9 +281,10 @@ class _Usage:
         Iterable[Iterable[_Text]] = ..., feature: _Text | Iterable[_Text] = ..., supported: bool =
         ..., scheduler: _Text | None = ..., dry_run: bool = ..., corpus: _Text | None = ..., model:
         _Text | None | Iterable[_Text] = ..., device: _Text | None = ..., dtype: Literal['float32',
-        'bfloat16'] = ..., bos: bool | None = ..., depth: int = ..., seed: int = ..., positives: int
+        'bfloat16'] = ..., bos: bool | None = ..., seed: int = ..., depth: int = ..., positives: int
         = ..., retrain_rows: int = ..., context: Literal['document', 'window'] = ..., tokens: int =
-        ..., later: int | None = ..., depths: int = ..., seeds: int = ...
+        ..., later: int | None = ..., depths: int = ..., seeds: int = ..., signal: _Text |
+        Iterable[_Text] = ...
     ) -> pl.DataFrame:
         """Erase a feature at one depth. Do later blocks make it readable again?"""
     @overload
@@ -287,7 +294,8 @@ class _Usage:
         feature: _Text | Iterable[_Text] = ..., supported: bool = ..., scheduler: _Text | None =
         ..., dry_run: bool = ..., corpus: _Text | None = ..., model: _Text | None | Iterable[_Text]
         = ..., device: _Text | None = ..., dtype: Literal['float32', 'bfloat16'] = ..., bos: bool |
-        None = ..., depth: int = ..., seed: int = ..., depths: int = ..., seeds: int = ...
+        None = ..., seed: int = ..., depth: int = ..., depths: int = ..., seeds: int = ..., signal:
+        _Text | Iterable[_Text] = ...
     ) -> pl.DataFrame:
         """Does the model use the directions that probes find? Causal experiments."""
 
@@ -345,7 +353,7 @@ class Methods:
     def demo(
         self, *sources: Any | Iterable[Any], out: _Text = ...
     ) -> pl.DataFrame:
-        """Study a label, a neuron, a task and bigrams in a few minutes, and write a report."""
+        """Follow a subject's number through the model, study bigrams, and write a report."""
     def views(
         self
     ) -> pl.DataFrame:
@@ -365,9 +373,9 @@ class Methods:
     ) -> pl.DataFrame:
         """Show what the store holds, and what to run next."""
     def runs(
-        self
+        self, *, out: _Text | None = ...
     ) -> pl.DataFrame:
-        """List the runs, with their inputs and sizes."""
+        """List the runs, with their inputs, their sizes and the commands that asked for them."""
     def rm(
         self, *runs: _Text | Iterable[_Text], yes: bool = ...
     ) -> pl.DataFrame:
@@ -392,7 +400,7 @@ class Methods:
         'half-adversarial', 'mined'] = ..., context: Literal['document', 'window'] | None = ...,
         controls: _Text | Iterable[_Text] = ..., neighbours: int = ..., theta: float = ..., mine:
         int = ..., storage: Literal['float16', 'float32'] = ..., depth: int | Iterable[int] = ...,
-        site: _Text | Iterable[_Text] = ..., seeds: int = ...
+        site: _Text | Iterable[_Text] = ..., seeds: int = ..., signal: _Text | Iterable[_Text] = ...
     ) -> pl.DataFrame:
         """Capture activations, then fit and score a linear probe for each feature."""
     def superposition(
@@ -417,11 +425,12 @@ class Methods:
         """Measure what the model does on a task or on any text, and what an edit does to that."""
     def chart(
         self, name: _Text | None = ..., *, min_positives: int = ..., min_documents: int = ..., out:
-        _Text | None = ..., list: bool = ..., corpus: _Text | None = ..., model: _Text | None |
-        Iterable[_Text] = ..., depth: int | None = ..., run: _Text | None = ..., text: _Text | None
-        = ..., feature: _Text | None = ..., sql: _Text | None = ..., x: _Text | None = ..., y: _Text
-        | None = ..., color: _Text | None = ..., mark: Literal['point', 'line', 'bar', 'heatmap'] |
-        None = ..., low: _Text | None = ..., high: _Text | None = ..., depths: int | None = ...
+        _Text | None = ..., title: _Text | None = ..., list: bool = ..., corpus: _Text | None = ...,
+        model: _Text | None | Iterable[_Text] = ..., depth: int | None = ..., run: _Text | None =
+        ..., text: _Text | None = ..., feature: _Text | None = ..., sql: _Text | None = ..., x:
+        _Text | None = ..., y: _Text | None = ..., color: _Text | None = ..., mark: Literal['point',
+        'line', 'bar', 'heatmap'] | None = ..., low: _Text | None = ..., high: _Text | None = ...,
+        depths: int | None = ..., signal: _Text | None = ...
     ) -> Any:
         """Draw a view, or a query of your own."""
     def circuit(
@@ -486,7 +495,7 @@ class Methods:
         feature: _Text | Iterable[_Text] = ..., supported: bool = ..., scheduler: _Text | None =
         ..., dry_run: bool = ..., corpus: _Text | None = ..., model: _Text | None | Iterable[_Text]
         = ..., device: _Text | None = ..., dtype: Literal['float32', 'bfloat16'] = ..., bos: bool |
-        None = ..., gamma: float = ..., k: int = ...
+        None = ..., gamma: float = ..., k: int = ..., signal: _Text | Iterable[_Text] = ...
     ) -> pl.DataFrame:
         """Measure what each bigram tells of the next token, and find its consequents."""
     def geometry(
@@ -505,7 +514,7 @@ class Methods:
         'window'] | None = ..., run: _Text | None = ..., ids: Iterable[int] | None = ..., feature:
         _Text | None = ..., k: int = ..., by: Literal['embedding', 'direction', 'latent', 'pair'] =
         ..., sae: _Text | None = ..., at: Iterable[int] | None = ..., depths: int | None = ...,
-        sites: _Text | None = ...
+        sites: _Text | None = ..., signal: _Text | None = ...
     ) -> pl.DataFrame:
         """Find the nearest bigrams, probes, SAE latents or stored activations, by cosine."""
     def simulate(
@@ -547,7 +556,7 @@ class Methods:
         corpus: _Text | None = ..., model: _Text | None | Iterable[_Text] = ..., device: _Text |
         None = ..., dtype: Literal['float32', 'bfloat16'] = ..., bos: bool | None = ...,
         chat_template: bool = ..., special_tokens: bool = ..., probes: _Text | None = ..., text:
-        _Text | None = ..., k: int = ...
+        _Text | None = ..., k: int = ..., feature: _Text | None = ...
     ) -> pl.DataFrame:
         """Show the tokens that a direction raises and lowers, or a text's next tokens at each depth."""
     def look(
@@ -587,7 +596,7 @@ class Methods:
         = ..., device: _Text | None = ..., dtype: Literal['float32', 'bfloat16'] = ..., bos: bool |
         None = ..., contexts: int = ..., context_tokens: int = ..., references: int = ..., seed: int
         = ..., depths: int | Iterable[int] = ..., controls: _Text | Iterable[_Text] = ..., depth:
-        int | Iterable[int] = ..., seeds: int = ...
+        int | Iterable[int] = ..., seeds: int = ..., signal: _Text | Iterable[_Text] = ...
     ) -> pl.DataFrame:
         """Does the model have a feature for the bigram itself? Measure each pair's own code."""
     def report(
@@ -609,8 +618,8 @@ class Methods:
         Iterable[_Text] = ..., depth: int | None = ..., site: _Text | None = ..., negatives:
         Literal['matched', 'half-adversarial', 'mined'] | None = ..., context: Literal['document',
         'window'] | None = ..., run: _Text | None = ..., ids: Iterable[int] | None = ..., feature:
-        _Text | None = ..., k: int = ..., signal: _Text | None = ..., nearest: bool = ..., at:
-        Iterable[int] | None = ..., exact: bool = ..., depths: int | None = ..., sites: _Text | None
+        _Text | None = ..., k: int = ..., nearest: bool = ..., at: Iterable[int] | None = ...,
+        exact: bool = ..., depths: int | None = ..., sites: _Text | None = ..., signal: _Text | None
         = ...
     ) -> pl.DataFrame:
         """Show a signal's strongest positions, a probe's hits and errors, or the nearest activations."""
@@ -645,19 +654,19 @@ class Methods:
         self, prompt: _Text, *, scheduler: _Text | None = ..., dry_run: bool = ..., corpus: _Text |
         None = ..., model: _Text | None | Iterable[_Text] = ..., device: _Text | None = ..., dtype:
         Literal['float32', 'bfloat16'] = ..., bos: bool | None = ..., bigram: Iterable[_Text] | None
-        = ..., feature: _Text | None = ..., signal: _Text | None = ..., depth: int = ..., erase:
-        bool = ..., norm: float | None = ..., to: float | None = ..., everywhere: bool = ..., run:
-        _Text | None = ..., chat_template: bool = ..., special_tokens: bool = ..., k: int = ...,
-        generate: int | None = ..., temperature: float = ..., seed: int = ..., depths: int = ...,
-        seeds: int = ..., norms: float | None = ...
+        = ..., feature: _Text | None = ..., depth: int = ..., erase: bool = ..., norm: float | None
+        = ..., to: float | None = ..., everywhere: bool = ..., run: _Text | None = ...,
+        chat_template: bool = ..., special_tokens: bool = ..., k: int = ..., generate: int | None =
+        ..., temperature: float = ..., seed: int = ..., depths: int = ..., seeds: int = ..., norms:
+        float | None = ..., signal: _Text | None = ...
     ) -> pl.DataFrame:
         """Show the next tokens of a prompt, or continue it, with and without an edit."""
     def hook(
         self, *, scheduler: _Text | None = ..., dry_run: bool = ..., corpus: _Text | None = ...,
         model: _Text | None | Iterable[_Text] = ..., device: _Text | None = ..., dtype:
         Literal['float32', 'bfloat16'] = ..., bos: bool | None = ..., bigram: Iterable[_Text] | None
-        = ..., feature: _Text | None = ..., signal: _Text | None = ..., depth: int = ..., erase:
-        bool = ..., norm: float | None = ..., to: float | None = ..., everywhere: bool = ..., run:
-        _Text | None = ..., depths: int = ..., norms: float | None = ...
+        = ..., feature: _Text | None = ..., depth: int = ..., erase: bool = ..., norm: float | None
+        = ..., to: float | None = ..., everywhere: bool = ..., run: _Text | None = ..., depths: int
+        = ..., norms: float | None = ..., signal: _Text | None = ...
     ) -> tuple[str, Callable[..., Any]]:
         """A stored direction or eraser as an item of TransformerLens's `fwd_hooks`."""
