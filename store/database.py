@@ -13,7 +13,7 @@ import polars as pl
 
 from store import catalog
 from store.asking import commands_of
-from store.folder import Folder
+from store.folder import Folder, shown_among
 from store.frames import to_polars
 from store.history import History
 from store.instances import empty_database
@@ -219,13 +219,14 @@ def connect(
     The runs in `hidden` are left out, and with `corpus` so are those on other corpora.
     """
     ids = [run if isinstance(run, str) else run.id for run in runs]
-    shown = store.lineage(*ids) if ids else store.current()
+    every_run = store.runs()
+    shown = store.lineage(*ids) if ids else shown_among(every_run)
     if ids:  # a user's own tables go with any run
-        shown += [run for run in store.current(OWN_TABLE) if run.id not in ids]
+        shown += [r for r in shown_among(every_run) if r.kind == OWN_TABLE and r.id not in ids]
     shown = [run for run in shown if corpus is None or run.corpus in (None, corpus)]
     shown = [run for run in shown if run not in hidden]
     with empty_database(os.environ.get(MEMORY, "3GB")) as (connection, instance):
-        database = Database(connection, store.runs(), shown)
+        database = Database(connection, every_run, shown)
         database.set(SETTINGS)
         yield database
         instance.is_reusable = not database.may_be_altered

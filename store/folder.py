@@ -124,13 +124,7 @@ class Folder:
         A run leaves them when a corpus, model or feature name no longer means what it meant, or
         when it is outdated, has been computed again, and no shown run stands on it.
         """
-        runs = self.runs()
-        meanings: dict[str, str] = {}
-        for run in sorted(runs, key=lambda run: run.chosen_at):
-            meanings |= run.defines
-        meant = [run for run in runs if run.pins.items() <= meanings.items()]
-        kept = {run.id for run in meant} - History(runs).replaced
-        return [run for run in _with_inputs(meant, kept) if not kinds or run.kind in kinds]
+        return [run for run in shown_among(self.runs()) if not kinds or run.kind in kinds]
 
     def mark_latest(self, run: Run) -> Run:
         """Put a finished run into the views, ahead of those that overlap with it.
@@ -231,6 +225,15 @@ class Folder:
             (self.target / MARKER).unlink()
             if not keep_folder:
                 self.target.rmdir()
+
+
+def shown_among(runs: list[Run]) -> list[Run]:
+    """Choose from all of a store's runs those that `Folder.current` lists."""
+    meanings: dict[str, str] = {}
+    for run in sorted(runs, key=lambda run: run.chosen_at):
+        meanings |= run.defines
+    meant = [run for run in runs if run.pins.items() <= meanings.items()]
+    return _with_inputs(meant, {run.id for run in meant} - History(runs).replaced)
 
 
 def _warn_of_hiding(run: Run, others: list[Run]) -> bool:

@@ -1,8 +1,8 @@
 """What a store's runs imply about each other: which are outdated, reusable or comparable."""
 
-from collections import ChainMap
 from collections.abc import Callable, Mapping, Sequence
-from functools import cached_property
+from functools import cached_property, reduce
+from operator import or_
 from typing import Any
 
 from store.files import json_digest
@@ -48,7 +48,7 @@ class History:
 
         def merged(run: Run, inputs: dict[str, Any]) -> Spec:
             modelled = sorted(inputs.values(), key=lambda spec: "dtype" not in spec)
-            return dict(ChainMap(run.spec, *modelled))
+            return reduce(or_, [*reversed(modelled), run.spec], {})
 
         return self._each(merged)
 
@@ -74,6 +74,8 @@ class History:
                 [run.kind, {k: v for k, v in run.spec.items() if k != RESOLVED}, fixed]
             )
 
+        if not any(self.outdated_reasons.values()):
+            return set()
         asked = self._each(request)
         sound = {asked[name] for name, fault in self.outdated_reasons.items() if not fault}
         return {
