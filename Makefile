@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL = $(BIN)/pip install
 
-.PHONY: install demo test test-lowest lint bench results docs site
+.PHONY: install demo test test-long test-lowest lint bench results docs site
 
 install: .venv/.installed
 
@@ -15,7 +15,11 @@ demo: install
 	$(BIN)/residb demo $(SOURCE)
 
 test: install
-	OMP_NUM_THREADS=1 POLARS_MAX_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadgroup
+	OMP_NUM_THREADS=1 POLARS_MAX_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadgroup -m "not long"
+
+# The exhaustive checks that would take `make test` past a quarter of an hour.
+test-long: install
+	OMP_NUM_THREADS=1 POLARS_MAX_THREADS=1 $(BIN)/pytest --numprocesses 2 -m long
 
 # The tests again, on the lowest version of each dependency that pyproject.toml allows. Unless torch's
 # CPU builds are on the package index, this downloads its CUDA libraries, which take several GB.

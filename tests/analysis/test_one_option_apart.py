@@ -84,8 +84,10 @@ MAKERS = {
     "usage",
 }
 """These give what they make a name of its own, or only run other commands."""
-OVER_ALL_ROWS = {"interchange_best", "addition_summary"}
-"""These views sum up all the rows of another, and so rightly change when that gains some."""
+OVER_ALL_ROWS = {"interchange_best", "addition_summary", "circuit_margins"}
+"""These views sum up all the rows of another, or list every run, and so rightly change."""
+IN_EVERY_RUN = ("behaviour", "patch", "circuit", "probe-labels", "trace", "usage ablation")
+"""The other commands take five minutes together, and so are left to `make test-long`."""
 OF_THE_ROW = {"norm", "size", "seed"}
 
 
@@ -118,7 +120,13 @@ def prepared(counted, tiny, tmp_path_factory):
     return store
 
 
-@pytest.mark.parametrize("command", COMMANDS)
+@pytest.mark.parametrize(
+    "command",
+    [
+        pytest.param(name, marks=[] if name in IN_EVERY_RUN else pytest.mark.long)
+        for name in COMMANDS
+    ],
+)
 def test_no_option_mixes_or_loses_rows_in_silence(prepared, command, tmp_path, caplog):
     base = COMMANDS[command]
     store = residb.open(shutil.copytree(prepared.folder.path, tmp_path / "base"))

@@ -216,9 +216,7 @@ def test_stored_probes_erasers_latents_and_lenses(study, labelled):
     residual, (row,) = seen.activations(1), study.sql(DIRECTION).to_dicts()
     expected = residual @ torch.tensor(study.vectors(study.sql(DIRECTION))[0]) + row["bias"]
     close(seen.tokens("probe:odd@1")["probe:odd@1"], expected, 2e-3)
-    sae = study.sql(
-        "SELECT min(dictionary) FROM dictionaries WHERE dictionary NOT LIKE '%random%'"
-    ).item()
+    sae = study.sql("SELECT min(dictionary) FROM unit_statistics").item()
     for position, name, value in seen.units(sae=sae).drop("rank").rows()[::7]:
         assert seen.tokens(name)[name][position] == pytest.approx(value, abs=1e-4)
     tuned, plain = seen.lens(1, lens="tuned"), seen.lens(1)

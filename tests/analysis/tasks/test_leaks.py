@@ -104,7 +104,7 @@ def test_a_circuit_from_a_query_is_scored_on_its_held_out_prompts(make, tmp_path
     assert np.mean(found) <= MOST_CLAIMS
 
 
-def test_a_choice_on_all_the_prompts_gets_no_interval_in_any_command(make, tmp_path):
+def test_a_choice_on_all_the_prompts_gets_no_interval_in_any_command(make):
     store = make(task_rows(40))
     store.patch(over="mlps")
     strongest = "FROM patch_effects ORDER BY abs(effect) DESC LIMIT 1"
@@ -112,8 +112,10 @@ def test_a_choice_on_all_the_prompts_gets_no_interval_in_any_command(make, tmp_p
     row = edits_of(store.behaviour(ablate=strongest, randoms=3)).row(0, named=True)
     assert row["n"] == 40
     assert row["low"] is row["change_low"] is row["excess_low"] is None
-    store.report(tmp_path / "report.html")
-    assert "these prompts chose the edit" in (tmp_path / "report.html").read_text()
+    verdict, said = store.sql("FROM findings WHERE subject LIKE 'ablate%'")[
+        "verdict", "sentence"
+    ].row(0)
+    assert (verdict, "had no part in choosing it" in said) == ("too few", True)
     written = store.generate(ablate=strongest, new_tokens=3, randoms=0)
     assert written.filter(pl.col("condition") != "intact")["change_low"].count() == 0
     assert store.usage.ablation(strongest, split="all")["low"].count() == 0
