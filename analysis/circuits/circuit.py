@@ -12,8 +12,9 @@ from analysis.circuits.places import changeable
 from analysis.circuits.ranking import RankingMethod, ranking
 from analysis.experiment.declaration import Experiment
 from analysis.experiment.summaries import summary
-from analysis.interventions.edits import Ablation, Keeping, swapping_prompts
+from analysis.interventions.edits import Ablation, swapping_prompts
 from analysis.interventions.graph import Graph
+from analysis.interventions.keeping import Keeping
 from analysis.interventions.measuring import Condition, effects_of, write_effects
 from analysis.interventions.metrics import Metric, find_metrics, prompts_for
 from analysis.interventions.options import warn_of_few_randoms

@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -10,12 +9,12 @@ import polars as pl
 
 from analysis.circuits.options import PatchOptions
 from analysis.circuits.parts import MANY, Parts, find_parts
-from analysis.circuits.path_ends import find_into, find_over, into_in_words
+from analysis.circuits.path_ends import into_in_words
 from analysis.circuits.places import Place, find_places
-from analysis.dictionary.stored import StoredSae, find_sae_for
+from analysis.circuits.subjects import Subject, require_fit, require_plain_residual, subjects_of
 from analysis.experiment.declaration import Experiment
 from analysis.experiment.summaries import summary
-from analysis.interventions.edits import Ablation, Addition, NamedEdit, in_words
+from analysis.interventions.edits import Ablation, NamedEdit, in_words
 from analysis.interventions.finding import (
     defines_of,
     editable,
@@ -30,12 +29,10 @@ from analysis.interventions.graph import Graph
 from analysis.interventions.means import require_several_prompts, sample_of
 from analysis.interventions.measuring import Condition, with_means
 from analysis.interventions.metrics import Metric, find_metrics
-from analysis.interventions.paths import Receiver, SubspaceEdge, receivers_after
-from analysis.samples.holding_out import Training, choices_behind
+from analysis.interventions.paths import receivers_after
 from analysis.signals.signal import Signal
 from analysis.tasks.task import COMPARED_BY, Task, find_task
 from ingest.activations.options import SequenceOptions
-from ingest.activations.positions import is_query
 from ingest.model.corrections import ROUNDING
 from ingest.model.sites import Part
 from ingest.text.retokenizing import for_each_model
@@ -95,45 +92,6 @@ PATCH = Kind(
     overlapping=False,
     shown_if_alike_in=COMPARED_BY,
 )
-_FROM_ONE_GRADIENT = {"neurons": "attribution", "latents": "relevance"}
-"""The default estimates for when the prompts cannot be interpolated. Each is the one that agreed
-best with exact patching."""
-_WRITTEN = (Part.HEADS, Part.ATTENTION, Part.NEURONS, Part.MLP, Part.INPUT, Part.OUTPUT)
-"""The sites whose activations reach the residual by a linear map."""
-
-
-@dataclass(frozen=True)
-class _Subject:
-    """The parts that one run patches, and the method that it uses for them all."""
-
-    method: str
-    kinds: Sequence[str]
-    saes: Sequence[StoredSae]
-    named: Sequence[Signal]
-    receivers: tuple[Receiver, ...] = ()
-    """What the patched parts may reach. It is empty if they reach everything."""
-    choices: tuple[Training, ...] = ()
-    """The texts on which a query chose the receivers."""
-
-    @property
-    def signals(self) -> list[Signal]:
-        return [part for part in (*self.named, *self.receivers) if isinstance(part, Signal)]
-
-    @property
-    def sources(self) -> list[Run]:
-        """The stored runs that its SAEs, directions and subspaces come from."""
-        return [*(sae.run for sae in self.saes), *(s.source for s in self.signals if s.source)]
-
-    @property
-    def trainings(self) -> tuple[Training, ...]:
-        return (
-            *self.choices,
-            *(training for signal in self.signals for training in signal.trainings),
-        )
-
-    @property
-    def is_cross_fitted(self) -> bool:
-        return any(signal.is_cross_fitted for signal in self.signals)
 
 
 @for_each_model
@@ -153,8 +111,8 @@ def patch(store: Folder, options: PatchOptions) -> pl.DataFrame:
     elif options.method != "direct":
         require_several_prompts(task)
     sweeps = []
-    for subject in _subjects(store, whole, options):
-        _require_plain_residual(subject, given)
+    for subject in subjects_of(store, whole, options):
+        require_plain_residual(subject, given)
         unseen = task.unseen_by(subject.trainings)
         for metric in metrics:
             require_fit(subject.method, subject.kinds, subject.named, metric, options)
@@ -197,76 +155,11 @@ def _given(store: Folder, task: Task, options: PatchOptions) -> tuple[NamedEdit,
     return edits
 
 
-def _require_plain_residual(subject: _Subject, given: Sequence[NamedEdit]) -> None:
-    """Refuse to follow paths through a residual stream that the given edits change."""
-    has_paths = subject.receivers or any(
-        isinstance(signal, SubspaceEdge) for signal in subject.named
-    )
-    if has_paths and any(isinstance(e, Ablation | Addition) and e.is_on_residual for e in given):
-        raise UserError(
-            "--into follows the residual's own paths, as an edge from a subspace does. Ablate "
-            "only heads or MLPs with it."
-        )
-
-
-def _subjects(store: Folder, task: Task, options: PatchOptions) -> list[_Subject]:
-    """Choose a method for each kind of part in --over, and group the kinds by their method.
-
-    Named parts share a run only if the same prompts may score them.
-    """
-    config = task.model_config
-    by_method = dict[str, list[str]]()
-    is_alignable = task.has_counterfactuals and not (options.at or options.by == "span")
-    for kind in options.kinds:
-        if options.method or options.into or kind not in MANY:
-            method: str = options.method or "exact"
-        else:
-            method = "integrated" if is_alignable else _FROM_ONE_GRADIENT[kind]
-        by_method.setdefault(method, []).append(kind)
-    if "heads" in options.kinds:
-        config.checkpoint.require_heads()
-    saes = [find_sae_for(store, name, config) for name in sorted(set(options.sae))]
-    subjects = [
-        _Subject(m, kinds, saes if "latents" in kinds else [], ()) for m, kinds in by_method.items()
-    ]
-    alike: dict[tuple, list[Signal]] = {}
-    for signal in find_over(store, task, options.names, options.probes):
-        alike.setdefault((frozenset(signal.trainings), signal.is_cross_fitted), []).append(signal)
-    subjects += [_Subject(options.method or "exact", (), (), named) for named in alike.values()]
-    receivers = find_into(store, task, options.into, options.probes)
-    queries = filter(is_query, options.into)
-    choices = tuple(
-        choice for query in queries for choice in choices_behind(store, task.corpus, query)
-    )
-    return [replace(subject, receivers=receivers, choices=choices) for subject in subjects]
-
-
-def require_fit(
-    method: str,
-    kinds: Sequence[str],
-    named: Sequence[Signal],
-    metric: Metric,
-    options: PatchOptions,
-) -> None:
-    """Refuse a method that does not work with this metric, or with these parts."""
-    if method == "direct" and metric.name != "margin":
-        raise UserError("Direct effects add up to the margin alone. Leave out --metric.")
-    if method not in ("exact", "direct"):
-        metric.require_gradient(method, method != "integrated" and options.direction == "corrupt")
-    has_edges = any(signal.kind == "edge" for signal in named)
-    if method != "exact" and has_edges:
-        raise UserError("Named edges are patched exactly. `residb circuit` estimates them all.")
-    is_written = not has_edges and all(signal.site.part in _WRITTEN for signal in named)
-    is_written &= not {"queries", "keys", "values"} & {*kinds}
-    if (options.into or method == "direct") and not is_written:
-        raise UserError("--into and --method direct take parts that write to the residual.")
-
-
 def _run(
     store: Folder,
     task: Task,
     options: PatchOptions,
-    subject: _Subject,
+    subject: Subject,
     metric: Metric,
     places: Sequence[Place],
     given: tuple[NamedEdit, ...],
@@ -336,7 +229,7 @@ def _run(
     return ensure(store, PATCH, spec, inputs, build, defines_of(task, [metric]), cost)
 
 
-def _cost(task: Task, options: PatchOptions, subject: _Subject, places: int) -> Cost:
+def _cost(task: Task, options: PatchOptions, subject: Subject, places: int) -> Cost:
     """Estimate the work of a sweep, and warn if it patches every neuron or latent exactly."""
     config, checkpoint = task.model_config, task.model_config.checkpoint
     per_block = {

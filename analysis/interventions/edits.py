@@ -8,7 +8,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from itertools import compress
 from typing import Any, Self
 
 import numpy as np
@@ -106,7 +105,7 @@ def in_words(edits: Iterable[NamedEdit]) -> str:
     return " and ".join(parts)
 
 
-def _names(signals: Iterable[Signal]) -> str:
+def names_of(signals: Iterable[Signal]) -> str:
     return ", ".join(signal.name for signal in signals)
 
 
@@ -130,7 +129,7 @@ class Ablation(NamedEdit):
 
     @property
     def action(self) -> str:
-        return f"ablate {_names(self.signals)} to {self.to}"
+        return f"ablate {names_of(self.signals)} to {self.to}"
 
     @property
     def meaning(self) -> Any:
@@ -202,80 +201,6 @@ def swapping_prompts(config: ModelConfig, with_text: bool) -> Ablation:
 
 
 @dataclass(frozen=True, eq=False)
-class Keeping(Ablation):
-    """Keep some nodes or edges, and ablate all others.
-
-    The inherited `signals` and `edges` have the parts outside the circuit, which are ablated.
-    """
-
-    kept: tuple[Signal, ...] = ()
-    """The circuit's parts, if they were named."""
-
-    @classmethod
-    def of(cls, kept: Iterable[Signal], to: str, at: Positions, config: ModelConfig) -> Self:
-        """Build the edit that keeps these nodes or edges, and sets all others to `to`."""
-        kept = tuple(kept)
-        edges = [signal for signal in kept if isinstance(signal, Edge)]
-        graph = Graph.of(config, bool(edges))
-        if edges:
-            inside = graph.mask_of(edges)[graph.exists]
-        else:
-            whole = {signal.site.depth for signal in kept if signal.kind == "attention"}
-            inside = np.array(
-                [n in kept or (n.kind == "head" and n.site.depth in whole) for n in graph.nodes]
-            )
-        return replace(cls.of_mask(inside, graph, bool(edges), to, at), kept=kept)
-
-    @classmethod
-    def of_mask(
-        cls, inside: np.ndarray, graph: Graph, has_edges: bool, to: str, at: Positions
-    ) -> Self:
-        """Build the edit that keeps the nodes or edges of a mask [part].
-
-        A circuit of nodes always includes the embedding, since it could do nothing without it.
-        """
-        if not has_edges:
-            return cls(tuple(compress(graph.nodes[1:], ~inside[1:])), to, at=at)
-        outside = graph.exists.copy()
-        outside[graph.exists] = ~inside
-        return cls((), to, edges=outside, at=at)
-
-    def inside(self, graph: Graph) -> np.ndarray:
-        """Return the mask [part] of the nodes or edges that are kept."""
-        if self.edges is not None:
-            return ~self.edges[graph.exists]
-        ablated = set(self.signals)
-        return np.array([node not in ablated for node in graph.nodes])
-
-    @property
-    def action(self) -> str:
-        return f"keep {_names(self.kept)} and set the rest to {self.to}"
-
-    @property
-    def meaning(self) -> Any:
-        return [signal.meaning for signal in self.kept]
-
-    @property
-    def trainings(self) -> tuple[Training, ...]:
-        return tuple(training for signal in self.kept for training in signal.trainings)
-
-    def controls(self, count: int, seed: int, config: ModelConfig) -> list[Self]:
-        """Draw up to `count` different random circuits of the same size."""
-        rng, graph = np.random.default_rng(seed), Graph.of(config, self.has_edges)
-        kept, fixed = self.inside(graph), 0 if self.has_edges else 1
-        size, parts = int(kept[fixed:].sum()), len(kept) - fixed
-        circuits: dict[bytes, Self] = {}
-        for _ in range(20 * count if 0 < size < parts else min(count, 1)):
-            inside = np.zeros_like(kept)
-            inside[fixed + rng.choice(parts, size, replace=False)] = True
-            circuit = self.of_mask(inside, graph, self.has_edges, self.to, self.at)
-            circuits[inside.tobytes()] = circuit
-            if len(circuits) == count:
-                break
-        return [*circuits.values()]
-
-
-@dataclass(frozen=True, eq=False)
 class Addition(NamedEdit):
     """Add a vector at each of some sites. All are multiplied by the same norm."""
 
@@ -301,7 +226,7 @@ class Addition(NamedEdit):
     @property
     def action(self) -> str:
         length = "" if self.norm is None else f" with norm {self.norm:g}"
-        return f"add {_names(self.signals)}{length}"
+        return f"add {names_of(self.signals)}{length}"
 
     @property
     def meaning(self) -> Any:
@@ -401,7 +326,7 @@ class Knockout(NamedEdit):
 
     @property
     def action(self) -> str:
-        return f"knock out {_names(self.signals)} from {self.keys.words}"
+        return f"knock out {names_of(self.signals)} from {self.keys.words}"
 
     @property
     def meaning(self) -> Any:

@@ -8,9 +8,9 @@ import polars as pl
 
 from analysis.circuits.options import PatchOptions
 from analysis.circuits.parts import Parts, find_parts
-from analysis.circuits.patch import require_fit
 from analysis.circuits.path_ends import find_over
 from analysis.circuits.places import Place, changeable
+from analysis.circuits.subjects import require_fit
 from analysis.circuits.sweeps import Sweep
 from analysis.dictionary.stored import find_sae_for
 from analysis.interventions.applying import engine_edits
