@@ -51,7 +51,7 @@ class Call:
     @classmethod
     def of(cls, name: str, options: Any) -> "Call":
         """Describe a dataclass of options, without its secrets and the address of any cluster."""
-        options = options.with_edits_as_flags() if hasattr(options, "edits") else options
+        options = getattr(options, "with_edits_as_flags", lambda: options)()
         lacks: dict[str, None] = {}
 
         def plain(value: Any) -> Any:
@@ -61,6 +61,7 @@ class Call:
                 return {key: plain(item) for key, item in value.items()}
             if hasattr(value, "as_call"):
                 return plain(value.as_call())
+            value = os.fspath(value) if isinstance(value, os.PathLike) else value
             if missing := _unwritable(value):
                 lacks[missing] = None
                 return f"<{missing}>"
@@ -81,12 +82,13 @@ class Call:
     def names_relative_paths(self) -> bool:
         """Whether it names a file or a folder by a path from the present folder."""
         texts = [text for text in _texts(self.options) if text.isprintable()]
-        paths = (path for text in texts for path in (text, *re.split("[,@:]", text)))
-        return any(
-            not os.path.isabs(path)
-            and (os.path.exists(path) or ("." in path and any(glob.iglob(path))))
-            for path in paths
-        )
+        paths = [path for text in texts for path in (text, *re.split("[,@:]", text))]
+        paths += [
+            path
+            for source in self.options.get("sources", ())
+            for path in glob.glob(source, recursive=True)
+        ]
+        return any(not os.path.isabs(path) and os.path.exists(path) for path in paths)
 
     def line(self, options: type) -> str:
         """Spell it for a shell, or for Python if no flags can make its edits."""
@@ -145,6 +147,8 @@ def _unwritable(value: Any) -> str | None:
         return f"the function {getattr(value, '__name__', type(value).__name__)}"
     if hasattr(value, "__array__"):
         return "an array in memory"
+    if not isinstance(value, str | int | float | None):
+        return f"a value of the type {type(value).__name__}"
     if isinstance(value, str) and IN_MEMORY.search(value):
         return "a model in memory"
     return "a frame in memory" if isinstance(value, str) and _FRAME.search(value) else None

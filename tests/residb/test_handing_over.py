@@ -120,6 +120,14 @@ def test_a_python_script_does_too_from_another_folder_and_on_another_model(
     assert (set(other["model"]), len(other)) == ({tiny["gpt2"]}, 5)
 
 
+def test_only_a_path_ties_a_command_to_its_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "a.csv").touch()
+    lines = ["ingest *.csv", "behaviour --add vector:a.csv@1", "behaviour --ablate head:*.*"]
+    calls = [Call.of(*parsed(line.split())) for line in lines]
+    assert [call.names_relative_paths for call in calls] == [True, True, False]
+
+
 def test_what_cannot_be_written_is_named_and_no_secret_is_kept(tmp_path, tiny, caplog):
     store, token = residb.open(tmp_path / "store"), "hf_" + "a1" * 17
     store.ingest(task_rows(6), **TASK, model=tiny["neox"])
