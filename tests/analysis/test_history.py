@@ -42,6 +42,7 @@ OTHERS = [
 
 
 @pytest.mark.parametrize("seed", [0])
+@pytest.mark.long
 def test_a_command_after_any_others_equals_that_command_in_a_fresh_store(store, tmp_path, seed):
     rng, expected = np.random.default_rng(seed), {}
     for name, command in COMMANDS.items():

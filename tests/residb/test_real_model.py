@@ -15,6 +15,7 @@ from tests.conftest import plain_model, snapshot
 
 
 @pytest.mark.xdist_group("undisturbed")  # groups go first, and this is the longest test
+@pytest.mark.long
 def test_the_demo_on_pythia(cli, tmp_path, monkeypatch):
     monkeypatch.setattr(demo, "TOP", 16)
     monkeypatch.setattr(demo, "LIBRARY_CHARACTERS", 400_000)

@@ -9,7 +9,7 @@ from analysis.dictionary.stored import find_sae
 from tests.analysis.tasks.oracle import Oracle, prompts_of
 from tests.analysis.tasks.test_behaviour import mixed_rows
 from tests.conftest import plain_model, save_model, task_rows
-from tests.ingest.model.test_families import FAST
+from tests.ingest.model.test_families import WIRINGS_FIRST
 
 pytestmark = pytest.mark.usefixtures("on_each_device")
 
@@ -24,7 +24,7 @@ def effects(store, name, method, direction="corrupt", from_end=None):
     return rows.filter(component=name, method=method, direction=direction)["effect"].to_numpy()
 
 
-@pytest.mark.parametrize("family", [*FAST, "phi"])
+@pytest.mark.parametrize("family", [*WIRINGS_FIRST, "phi"])
 def test_each_method_is_hugging_faces_and_direct_effects_sum_to_the_margin(make, tmp_path, family):
     folder, bos = save_model(tmp_path / "model", family), family in ("gpt2", "gemma2")
     store, oracle = make(mixed_rows(3), folder), Oracle(folder, bos)
@@ -189,7 +189,7 @@ def test_a_planted_circuit_is_found_and_the_whole_residual_is_all_of_it(make, pl
     }
 
 
-@pytest.mark.parametrize("family", FAST)
+@pytest.mark.parametrize("family", WIRINGS_FIRST)
 def test_edges_add_up_to_their_nodes_and_all_or_none_give_the_two_runs(make, tmp_path, family):
     folder = save_model(tmp_path / "model", family)
     store, oracle = make(mixed_rows(30), folder), Oracle(folder)

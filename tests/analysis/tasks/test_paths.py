@@ -13,7 +13,7 @@ import residb
 from tests.analysis.tasks.oracle import Oracle, prompts_of
 from tests.analysis.tasks.test_behaviour import margins
 from tests.conftest import plain_model, save_model, task_rows
-from tests.ingest.model.test_families import FAST, blocks_of
+from tests.ingest.model.test_families import WIRINGS_FIRST, blocks_of
 
 pytestmark = pytest.mark.usefixtures("on_each_device")
 
@@ -83,7 +83,7 @@ class Paths(Oracle):
             return self.margin(row)
 
 
-@pytest.mark.parametrize("family", FAST)
+@pytest.mark.parametrize("family", WIRINGS_FIRST)
 def test_paths_and_knockouts_are_what_hooks_give(make, tmp_path, family):
     folder = save_model(tmp_path / "model", family)
     store, oracle = make(task_rows(2), folder, spans="animal"), Paths(folder)

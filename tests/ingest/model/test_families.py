@@ -23,6 +23,11 @@ from tests.ingest.model.test_model import EVERYWHERE, TOKENS, VECTOR, last_posit
 
 FAST = ["neox", "gpt2", "llama", "mistral", "qwen2", "qwen3", "gemma", "gemma2", "gemma3"]
 FAST += ["ministral", "mistral3", "olmo2", "olmo3", "phi3", "gptj"]
+WIRINGS = ["neox", "gpt2", "llama", "gemma2", "olmo2"]
+"""One family for each way of wiring a block. Slow oracles leave the rest to `make test-long`."""
+WIRINGS_FIRST = WIRINGS + [
+    pytest.param(family, marks=pytest.mark.long) for family in FAST if family not in WIRINGS
+]
 OTHERS = ["opt", "opt-350m", "bloom", "mpt", "mamba", "phi", "falcon", "granite", "cohere"]
 OTHERS += ["ministral3"]
 CLOSE = {"atol": 2e-4, "rtol": 1e-4}
