@@ -188,13 +188,13 @@ class _Circuits:
 
     def _effects(self, rows: pl.DataFrame, masks: list[np.ndarray]) -> pl.DataFrame:
         """Take each mask's parts from the counterfactual. The column `mask` has its number."""
-        config, at = self.task.model_config, changeable(None, True)
+        config, graph, at = self.task.model_config, self._graph, changeable(None, True)
         prompts = prompts_for(self.task, rows, [self.metric], is_paired=True)
 
         def patching(mask: np.ndarray) -> Ablation:
             if mask.all() or (mask[0] and not self.has_edges):
                 return swapping_prompts(config, prompts.with_text)
-            return Keeping.of_mask(~mask, self._graph, self.has_edges, "counterfactual", at)
+            return Keeping.of_mask(~mask, graph, self.has_edges, "counterfactual", at)
 
         # Masks that hold the same parts run once, under the number of the first.
         firsts: dict[bytes, int] = {}

@@ -141,7 +141,8 @@ def ablation(store: Folder, options: AblationOptions) -> Run:
             conditions = named.with_controls(options.randoms, options.seed, model_config)
             part = unseen[edit.trainings]
             scored.append((part.rows["sequence"], conditions))
-            (control,) = edit.controls(options.randoms, options.seed, model_config)[:1]
+            (control,) = next(one.edits for one in conditions if one.control == "random")
+            assert isinstance(control, Ablation)
             row = _listed(model_config, control, choice.get("positions"), options.seed)
             listed.append(row | {"in_sample": part.is_in_sample})
         shards = in_shards(sequences, model_config.checkpoint.d_model)
