@@ -42,11 +42,11 @@ def next_tokens(prompt: EditedPrompt, k: int, is_edited: bool = True) -> pl.Data
 
     model, size = prompt.model, prompt.vocabulary.size
     last = Readout([model.final], lambda r: model.unembedding(r.at(model.final)[:, -1]).softmax(1))
-    (logprobs,) = prompt.results([last], is_edited)
-    (intact,) = prompt.results([last], False) if prompt.edits and is_edited else (logprobs,)
-    ids = torch.from_numpy(logprobs[:size]).topk(min(k, size, len(logprobs))).indices.numpy()
+    (probs,) = prompt.results([last], is_edited)
+    (intact,) = prompt.results([last], False) if prompt.edits and is_edited else (probs,)
+    ids = torch.from_numpy(probs[:size]).topk(min(k, size, len(probs))).indices.numpy()
     columns = {"rank": np.arange(1, len(ids) + 1), **prompt.texts(ids)}
-    return pl.DataFrame(columns | {"prob": logprobs[ids], "intact_prob": intact[ids]})
+    return pl.DataFrame(columns | {"prob": probs[ids], "intact_prob": intact[ids]})
 
 
 def token_values(prompt: EditedPrompt, names: Sequence[str]) -> pl.DataFrame:

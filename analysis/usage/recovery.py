@@ -102,7 +102,7 @@ def recover(
             "erased": [erased],
             "erased, attention ablated": [erased, *ablations],
         }
-        edits |= {(name, condition): edits for condition, edits in conditions.items() if edits}
+        edits |= {(name, condition): listed for condition, listed in conditions.items() if listed}
         sets = probing_sets(erasures.sample, [feature["slot"]])[0]
         retraining, test = divide(sets["train"], options)[1], sets["test"]
         rows = numbered_rows(erasures.sample, np.concatenate([retraining.rows, test.rows]))
