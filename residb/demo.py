@@ -34,11 +34,13 @@ def demo(folder: Folder, options: DemoOptions) -> pl.DataFrame:
         prose = library_prose(LIBRARY_CHARACTERS).write_ndjson()
         sources, limits = (_kept(folder, "standard-library.jsonl", prose),), {}
     store.ingest(*sources, corpus=corpus, model=DEFAULT_MODEL, length=320, **limits)
-    _follow_the_number(store, _kept(folder, "agreement.csv", agreement_task(PROMPTS).write_csv()))
+    _follow_the_number(store)
     scores = _study_bigrams(store, corpus)
     store.report(options.out)
     log.info(
-        "The report is %s. `residb runs --out study.sh` writes down how it was made.", options.out
+        "The report is %s. `residb runs --out study.sh` writes down how it was made, and "
+        "`residb serve` opens this store in a browser.",
+        options.out,
     )
     return scores
 
@@ -51,14 +53,22 @@ def _kept(folder: Folder, name: str, text: str) -> str:
     return str(path)
 
 
-def _follow_the_number(store: Any, prompts: str) -> None:
+def example_task(folder: Folder) -> dict[str, Any]:
+    """Save prompts on subject-verb agreement beside the store, and give the options of `ingest`."""
+    path = _kept(folder, "agreement.csv", agreement_task(PROMPTS).write_csv())
+    columns = {name: name for name in ("answer", "foil", "counterfactual")}
+    columns |= {"text_column": "prompt", "group_by": "noun"}
+    return {"sources": [path], "corpus": "demo-agreement", **columns}
+
+
+def _follow_the_number(store: Any) -> None:
     """Follow a subject's number from a probe, through the heads that carry it, to one direction.
 
     Each noun is one group, so that whatever is fitted is scored on nouns that it has not seen.
     """
     task = {"corpus": "demo-agreement", "model": DEFAULT_MODEL}
-    columns = {name: name for name in ("answer", "foil", "counterfactual")}
-    store.ingest(prompts, text_column="prompt", group_by="noun", **columns, **task)
+    options = example_task(store.folder)
+    store.ingest(*options.pop("sources"), **options, model=DEFAULT_MODEL)
     store.probe_labels("number", **task, controls=["baseline", "shuffled", "tokens"])
     store.behaviour(**task)
     store.patch(**task)

@@ -388,6 +388,12 @@ class Methods:
         self
     ) -> pl.DataFrame:
         """List missing, truncated and altered files. The exit status is 1 if there are any."""
+    def serve(
+        self, *, model: _Text | None | Iterable[_Text] = ..., device: _Text | None = ..., dtype:
+        Literal['float32', 'bfloat16'] = ..., bos: bool | None = ..., port: int | None = ...,
+        no_browser: bool = ...
+    ) -> None:
+        """Open the workbench in a browser, and keep the model loaded for your shell."""
     def probe(
         self, *, top: int | None = ..., spread: int | None = ..., bigram: Iterable[_Text] |
         Iterable[Iterable[_Text]] = ..., trigram: Iterable[_Text] | Iterable[Iterable[_Text]] = ...,

@@ -1,4 +1,4 @@
-"""The options of `residb demo`, `sql`, `export` and `runs`."""
+"""The options of `residb demo`, `serve`, `sql`, `export` and `runs`."""
 
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Annotated
@@ -6,7 +6,8 @@ from typing import Annotated
 from cyclopts import Parameter
 
 from analysis.charts.options import ReportOptions
-from store.errors import UserError
+from ingest.model.options import ModelChoice
+from store.errors import UserError, require_at_least, require_at_most
 from store.flags import TokenText
 from store.options import ScoreThresholds
 
@@ -18,6 +19,19 @@ class DemoOptions:
     _: KW_ONLY
     out: str = ReportOptions.out
     """Where the report goes."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class ServeOptions(ModelChoice):
+    port: int | None = None
+    """The port on 127.0.0.1. By default 8765, or the next that is free. 0 takes any free one."""
+    no_browser: bool = False
+    """Only print the address."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_at_least(0, port=self.port)
+        require_at_most(65_535, port=self.port)
 
 
 @dataclass(frozen=True)

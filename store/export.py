@@ -22,12 +22,17 @@ _CONTROL = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f]")
 
 
 def write_rows(frame: pl.DataFrame, form: str | None, out: Path | None) -> None:
-    content = _WRITERS[form or format_for(out)](frame)
+    content = encoded(frame, form or format_for(out))
     if out:
         write_file(out, content)
     else:
         sys.stdout.buffer.write(content)
         sys.stdout.buffer.flush()
+
+
+def encoded(frame: pl.DataFrame, form: str) -> bytes:
+    """The content of a file with these rows, in one of the formats of --format."""
+    return _WRITERS[form](frame)
 
 
 def write_file(path: Path, content: bytes) -> None:

@@ -40,6 +40,8 @@ class Folder:
         self.is_dry_run = False
         self.supporting = False
         """Whether the runs made through this object only support another result."""
+        self.is_sealed = False
+        """Whether a query on it may only read, and only the store. See `store.sealing`."""
         self._warned: set[str] | None = None
         self._check_format()
 
@@ -83,6 +85,12 @@ class Folder:
         supporting = copy.copy(self)
         supporting.supporting = True
         return supporting
+
+    def sealed(self) -> "Folder":
+        """This store, for queries that came from a web page, and so perhaps from a link."""
+        sealed = copy.copy(self)
+        sealed.is_sealed = True
+        return sealed
 
     def runs(self, strict: bool = True) -> list[Run]:
         """Every finished run, the latest last. Unless `strict`, damaged ones are left out."""

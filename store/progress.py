@@ -2,6 +2,9 @@
 
 import logging
 import sys
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
 
@@ -10,6 +13,19 @@ from tqdm import tqdm
 SECONDS_BETWEEN_LINES = 20
 SAID: ContextVar[set[str] | None] = ContextVar("said", default=None)
 """What `say_once` has said during the present command."""
+WATCHER: ContextVar[Callable[[str, float, float | None], None] | None] = ContextVar(
+    "watcher", default=None
+)
+"""Is told the name, the count and the total of a bar whenever that moves."""
+STOP = threading.Event()
+"""Another thread sets it in order to stop the main thread's command at its next safe point."""
+
+
+def stop_if_asked() -> None:
+    """Act as Ctrl-C would if `STOP` is set. Call it where an exception leaves nothing half done."""
+    if STOP.is_set() and threading.current_thread() is threading.main_thread():
+        STOP.clear()
+        raise KeyboardInterrupt
 
 
 def say_once(message: str) -> None:
@@ -19,6 +35,26 @@ def say_once(message: str) -> None:
         logging.getLogger("residb").warning(message)
     if said is not None:
         said.add(message)
+
+
+@contextmanager
+def telling(tell: Callable[[str], None]) -> Iterator[None]:
+    """For the block, give `tell` each line that this thread would show on a terminal."""
+    thread = threading.get_ident()
+
+    class Teller(logging.Handler):
+        def emit(self, record: logging.LogRecord) -> None:
+            if record.thread == thread:
+                tell(record.getMessage())
+
+    log, said = logging.getLogger("residb"), SAID.set(set())
+    log.setLevel(logging.INFO)
+    log.addHandler(handler := Teller())
+    try:
+        yield
+    finally:
+        log.removeHandler(handler)
+        SAID.reset(said)
 
 
 class Progress(tqdm):
@@ -31,6 +67,13 @@ class Progress(tqdm):
         settings.pop("name", None)  # the hub's own addition
         self.last_line = 0.0
         super().__init__(*arguments, **settings)
+        self.update(0)
+
+    def update(self, n: float | None = 1) -> Any:
+        is_drawn = super().update(n)
+        if watcher := WATCHER.get():
+            watcher(self.desc, self.n, self.total)
+        return is_drawn
 
     def display(self, msg: str | None = None, pos: int | None = None) -> Any:
         elapsed = self.format_dict["elapsed"]

@@ -3,6 +3,7 @@
 import logging
 import re
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import nullcontext
 from typing import Any
 
 import duckdb
@@ -14,6 +15,7 @@ from store.errors import UserError, unknown
 from store.folder import Folder
 from store.frames import to_polars
 from store.run import Run
+from store.sealing import sealed
 
 log = logging.getLogger("residb")
 
@@ -32,11 +34,12 @@ def select(
     corpus: str | None = None,
     columns: Sequence[str] = (),
     prepare: Callable[[Database], None] = lambda _: None,
+    limit: int | None = None,
 ) -> pl.DataFrame:
     """Answer a query. Anything that DuckDB refuses becomes a `UserError` of one line.
 
     If it returns any of `columns`, in whichever letter case, only those are computed. `prepare`
-    may set up the connection first.
+    may set up the connection first, and `limit` is the most rows to give.
     """
     store.require()
     if misnamed := (settings or {}).keys() - SETTINGS.keys():
@@ -45,23 +48,8 @@ def select(
         try:
             database.set(settings or {})
             prepare(database)
-            statements = database.connection.extract_statements(query)
-            database.may_be_altered = any(s.type != duckdb.StatementType.SELECT for s in statements)
-            if statements and statements[-1].type in _WRITING:
-                raise UserError(
-                    "What a query creates or changes is gone when it ends. End it with a SELECT, "
-                    "or keep a table with `store.put(name, frame)` in Python."
-                )
-            result = database.sql(query, params)
-            _warn_of_outdated(database.outdated())
-            if result is None:
-                return pl.DataFrame()
-            names = [name.lower() for name in result.columns]
-            if kept := [
-                f'#{names.index(name) + 1} AS "{name}"' for name in columns if name in names
-            ]:
-                result = result.project(", ".join(kept))
-            return to_polars(result)
+            with sealed(store, database, query) if store.is_sealed else nullcontext():
+                return _answer(database, query, params, columns, limit)
         except (duckdb.Error, pl.exceptions.ComputeError) as error:
             if missing := re.search(r'Table with name "?(\w+)"? does not exist', str(error)):
                 raise _no_table(missing[1], query, database) from error
@@ -72,6 +60,26 @@ def select(
                 raise unknown("column", missing[1], candidates, "The nearest") from error
             message = " ".join(str(error).split("\nLINE ")[0].split())
             raise UserError(f"The query failed. {message}") from error
+
+
+def _answer(
+    database: Database, query: str, params: Any, columns: Sequence[str], limit: int | None
+) -> pl.DataFrame:
+    statements = database.connection.extract_statements(query)
+    database.may_be_altered |= any(s.type != duckdb.StatementType.SELECT for s in statements)
+    if statements and statements[-1].type in _WRITING:
+        raise UserError(
+            "What a query creates or changes is gone when it ends. End it with a SELECT, "
+            "or keep a table with `store.put(name, frame)` in Python."
+        )
+    result = database.sql(query, params)
+    _warn_of_outdated(database.outdated())
+    if result is None:
+        return pl.DataFrame()
+    names = [name.lower() for name in result.columns]
+    if kept := [f'#{names.index(name) + 1} AS "{name}"' for name in columns if name in names]:
+        result = result.project(", ".join(kept))
+    return to_polars(result if limit is None else result.limit(limit))
 
 
 def tables_behind(
@@ -87,7 +95,8 @@ def tables_behind(
         with connect(store, corpus=corpus, hidden=set(hidden)) as database:
             database.may_be_altered = True
             try:
-                values = {*database.sql(query).select(column).fetchall()}
+                with sealed(store, database, query) if store.is_sealed else nullcontext():
+                    values = {*database.sql(query).select(column).fetchall()}
             except duckdb.Error:
                 values = None
             return values, database.tables_read()

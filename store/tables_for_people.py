@@ -25,7 +25,7 @@ def table_text(frame: pl.DataFrame) -> str:
     """Aligned columns, with numbers on the right and tokens made visible."""
     columns = []
     for series in for_people(frame):
-        cells = [_cell(series.name), *map(_cell, series.to_list())]
+        cells = [cell_text(series.name), *map(cell_text, series.to_list())]
         width = max(map(cell_len, cells))
         padding = [" " * (width - cell_len(cell)) for cell in cells]
         pairs = zip(cells, padding, strict=True)
@@ -33,12 +33,13 @@ def table_text(frame: pl.DataFrame) -> str:
     return "".join("  ".join(line).rstrip() + "\n" for line in zip(*columns, strict=True))
 
 
-def _cell(value: Any) -> str:
+def cell_text(value: Any) -> str:
+    """Spell one value, with four digits of a fraction and the start of a long list."""
     if isinstance(value, float):
         return f"{value:z.4g}" if abs(value) < 1e4 else f"{value:.0f}"
     if isinstance(value, list):
         more = f", ... {len(value)} in all" if len(value) > LIST_ITEMS else ""
-        return f"[{', '.join(map(_cell, value[:LIST_ITEMS]))}{more}]"
+        return f"[{', '.join(map(cell_text, value[:LIST_ITEMS]))}{more}]"
     text = "null" if value is None else str(value)
     return text if text.isprintable() else ascii(text)
 
@@ -50,7 +51,7 @@ def _for_print(frame: pl.DataFrame, escape: Callable[[str], str]) -> list[list[s
     as low and high, stays a column of its own, since it does not say whose interval it is.
     """
     columns = {
-        series.name: ["" if value is None else _cell(value) for value in series.to_list()]
+        series.name: ["" if value is None else cell_text(value) for value in series.to_list()]
         for series in for_people(frame)
     }
     headings = {name: name for name in columns}
@@ -67,7 +68,7 @@ def _for_print(frame: pl.DataFrame, escape: Callable[[str], str]) -> list[list[s
     return [
         [
             "r" if frame.schema[name].is_numeric() else "l",
-            *map(escape, [_cell(headings[name]), *cells]),
+            *map(escape, [cell_text(headings[name]), *cells]),
         ]
         for name, cells in columns.items()
     ]

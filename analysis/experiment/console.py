@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from cyclopts import App, CycloptsError, Group, Parameter
 
+from analysis.experiment.channel import run_served
 from analysis.experiment.registry import entries, experiments
 from store.errors import UserError, unknown
 from store.options import Format, JobOptions, format_for
@@ -61,7 +62,7 @@ class Output:
 
 
 _SECTIONS = {
-    "Start here": "look demo ingest",
+    "Start here": "look serve demo ingest",
     "What does the model represent?": "probe-labels top examples explain trace sae similar capture",
     "What does it do, and what does an edit change?": "behaviour promotes usage",
     "Through which heads, paths and subspaces?": "patch circuit heads interchange",
@@ -197,6 +198,8 @@ def respelled(typed: Sequence[str]) -> list[str]:
 def main(arguments: Sequence[str] | None = None) -> None:
     """Run a command. A user's mistake gives one line on standard error and exit status 2."""
     if arguments is None:  # the process is ours
+        if (status := run_served(sys.argv[1:])) is not None:
+            raise SystemExit(status)
         # Imports leave a million lasting objects, which each collection would walk, also at exit.
         gc.set_threshold(200_000, 20, 50)
         atexit.register(gc.freeze)

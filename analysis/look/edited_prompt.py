@@ -23,6 +23,7 @@ from ingest.text.corpus import find_model_for_text
 from ingest.text.typed_prompt import TypedPrompt, read_prompt
 from ingest.text.vocabulary import split_text
 from store.errors import UserError
+from store.escaping import printable, visible
 from store.folder import Folder
 from store.progress import say_once
 
@@ -130,6 +131,14 @@ class EditedPrompt:
     def pieces(self) -> list[str]:
         """Each token's share of the text. A split character goes to the token that completes it."""
         return split_text(self.vocabulary.spellings(self.tokens))
+
+    @property
+    def for_pictures(self) -> dict[str, list[str]]:
+        """The prompt as `pictures.js` takes it: each token as a label, and as a piece of text."""
+        return {
+            "tokens": [*map(visible, self.texts(self.tokens)["text"])],
+            "pieces": ["\n".join(map(printable, piece.split("\n"))) for piece in self.pieces],
+        }
 
     def texts(self, tokens: Sequence[int] | np.ndarray) -> dict[str, pl.Series]:
         """Make the columns `token` and `text` for some ids."""

@@ -18,11 +18,13 @@ from analysis.look.wording import about_parts
 from analysis.signals.signal import Head
 from ingest.model.sites import Part, Site
 from store.errors import UserError
-from store.escaping import for_people, printable, visible
+from store.escaping import for_people, printable
 from store.export import to_jsonable
 
 MOST_WEIGHTS = 4_000_000
 """The most attention weights on a page. Each takes a byte."""
+THUMBNAIL = 32
+"""Beyond that, each head's pattern is shrunk to so many rows and columns."""
 MOST_PATCHED, MOST_LENSED = 64, 256
 """The most tokens for which a page draws the views parts and lens unasked."""
 
@@ -32,11 +34,7 @@ def page_of(seen: Views, views: Sequence[str] = get_args(View), heads: Sequence[
     prompt, folder = seen.prompt, files("analysis.look")
     if len(views) == len(get_args(View)):
         prompt.read_ahead(_usual_sites(seen))
-    data = {
-        "tokens": [*map(visible, prompt.texts(prompt.tokens)["text"])],
-        "pieces": ["\n".join(map(printable, piece.split("\n"))) for piece in prompt.pieces],
-        "views": {view: view_data(seen, view, heads) for view in views},
-    }
+    data = prompt.for_pictures | {"views": {view: view_data(seen, view, heads) for view in views}}
     sources = {
         name: folder.joinpath(name).read_text("utf-8")
         for name in ("page.html", "pictures.js", "pictures.css")
@@ -63,7 +61,10 @@ def view_data(seen: Views, view: str, heads: Sequence[Head] = ()) -> dict[str, A
     makers: dict[str, Callable[[], dict]] = {
         "attention": lambda: _attention(seen, heads),
         "next": lambda: _rows(seen.next()) | _scores(seen),
-        "parts": lambda: _rows(seen.parts()) | {"about": printable(about_parts(seen.prompt))},
+        "parts": lambda: (
+            _rows(seen.parts())
+            | {"about": printable(about_parts(seen.prompt, seen.options.method))}
+        ),
         "text": lambda: {"rows": seen.text().to_dicts()},
     }
     try:
@@ -88,11 +89,13 @@ def _scores(seen: Views) -> dict[str, Any]:
 def _attention(seen: Views, heads: Sequence[Head]) -> dict[str, Any]:
     named = seen.options.of if seen.options.show == "attention" else ()
     heads = heads or reading.named_heads(seen.prompt, named)
-    if len(heads) * len(seen.prompt.tokens) ** 2 > MOST_WEIGHTS:
-        return {"reason": "There are too many weights. Name some heads with --show attention --of."}
-    weights = reading.patterns(seen.prompt, heads)
+    length = len(seen.prompt.tokens)
+    is_whole = len(heads) * length**2 <= MOST_WEIGHTS or len(heads) == 1
+    weights = reading.patterns(seen.prompt, heads, None if is_whole else min(length, THUMBNAIL))
     return {
         "heads": [head.name for head in heads],
+        "isWhole": is_whole,
+        "queries": weights.shape[1],
         "keys": weights.shape[2],
         "weights": base64.b64encode((255 * weights).round().astype(np.uint8).tobytes()).decode(),
     }

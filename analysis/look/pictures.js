@@ -1,6 +1,7 @@
 // Draws each view of `look` from its data, as `view_data` in page.py makes it.
 // `pictures.section(view, data, prompt)` returns an element. Whatever stands for a part of the model
 // has its name in `data-component`, and whatever stands for a token has `data-position`.
+// `pictures.attending(data, head, prompt)` draws one head's attention on the prompt's own text.
 const pictures = (() => {
   const BLUE = "0 114 178", ORANGE = "213 94 0";
 
@@ -18,7 +19,7 @@ const pictures = (() => {
 
   function shade(share, colour = BLUE) {
     const alpha = Math.min(Math.abs(share), 1);
-    return `background: rgb(${colour} / ${alpha.toFixed(2)}); color: ${alpha > 0.75 ? "white" : "black"}`;
+    return `background: rgb(${colour} / ${alpha.toFixed(2)}); color: ${alpha > 0.75 ? "white" : "inherit"}`;
   }
 
   const signed = (value, scale) => shade((value ?? 0) / scale, value > 0 ? ORANGE : BLUE);
@@ -54,10 +55,11 @@ const pictures = (() => {
     ]);
     const headings = isEdited ? ["Token", "Probability with the edit", "Without it"] : ["Token", "Probability"];
     const cell = (v) => (typeof v === "number" ? make("td", { class: "number" }, number(v)) : make("td", {}, v ?? ""));
+    const about = "margin" in (scores[0] ?? {}) ? note("The margin is its log-probability, less any foil's.") : "";
     const scored = scores.length
-      ? [make("h3", {}, "The answer"), table("", Object.keys(scores[0]), scores.map((row) => Object.values(row).map(cell)))]
+      ? [make("div", {}, make("h3", {}, "The answer"), table("", Object.keys(scores[0]), scores.map((row) => Object.values(row).map(cell))), about)]
       : [];
-    return [table("bars", headings, lines), ...scored];
+    return [make("div", { class: "beside" }, table("bars", headings, lines), scored)];
   }
 
   function tokens({ rows, columns }, prompt) {
@@ -69,7 +71,7 @@ const pictures = (() => {
       const values = rows.map((row) => row[name]);
       // Position 0 is often an outlier, and would wash out the rest.
       const scale = largest(values.slice(values.length > 2 ? 1 : 0));
-      return [make("h3", {}, `${about[name] ?? name} (darkest from ${number(scale)})`), shaded(prompt, values, scale)];
+      return [make("h3", {}, `${about[name] ?? name} (full colour from ${number(scale)})`), shaded(prompt, values, scale)];
     });
     return [note("Orange is above 0, and blue below. Point at a token for its value."), ...parts];
   }
@@ -84,7 +86,7 @@ const pictures = (() => {
       }),
     ]);
     return [
-      note("Each cell is the likeliest next token, as read from the residual stream there. Darker is likelier. The last column is the model's own output."),
+      note("Each cell is the likeliest next token, as read from the residual stream there. A stronger colour is likelier. The last column is the model's own output."),
       table("lens", ["After", `Depth ${depths[0]}`, ...depths.slice(1)], lines),
     ];
   }
@@ -93,55 +95,88 @@ const pictures = (() => {
   function headGrid(kind, names, cell, extra = () => []) {
     const place = (name) => name.slice("head:".length).split(".").map(Number);
     const sorted = (axis) => [...new Set(names.map((name) => place(name)[axis]))].sort((a, b) => a - b);
+    const [known, indices] = [new Set(names), sorted(1)];
     const lines = sorted(0).map((block) => [
       make("th", {}, String(block)),
-      ...sorted(1).map((index) => (names.includes(`head:${block}.${index}`) ? cell(`head:${block}.${index}`) : make("td", {}))),
+      ...indices.map((index) => (known.has(`head:${block}.${index}`) ? cell(`head:${block}.${index}`) : make("td", {}))),
       ...extra(block),
     ]);
-    const headings = ["Block", ...sorted(1), ...(extra(0).length ? ["MLP"] : [])];
-    return table(kind, headings, lines);
+    const headings = ["Block", ...indices, ...(extra(0).length ? ["MLP"] : [])];
+    const grid = table(kind, headings, lines);
+    grid.style.setProperty("--cell", `${Math.round(Math.max(20, Math.min(34, 640 / indices.length)))}px`);
+    return grid;
   }
 
-  function attention({ heads, keys, weights }, prompt) {
-    const bytes = Uint8Array.from(atob(weights), (character) => character.charCodeAt(0));
-    const length = prompt.tokens.length;
-    const pattern = (name) => bytes.subarray(heads.indexOf(name) * length * keys).subarray(0, length * keys);
-    const labels = prompt.tokens.map((_, position) => label(prompt, position));
-    const columns = keys > length ? ["BOS", ...labels] : labels;
-    const detail = make("div", {});
+  const decoded = new WeakMap();
 
-    function image(name) {
-      const canvas = make("canvas", { width: keys, height: length });
-      const pixels = new ImageData(keys, length);
-      pattern(name).forEach((weight, cell) => pixels.data.set([0, 114, 178, weight], 4 * cell));
-      canvas.getContext("2d").putImageData(pixels, 0, 0);
-      return canvas;
+  // One head's weights by row and column, each as a byte.
+  function patternOf(data, name) {
+    if (!decoded.has(data)) decoded.set(data, Uint8Array.from(atob(data.weights), (character) => character.charCodeAt(0)));
+    const size = data.queries * data.keys;
+    return decoded.get(data).subarray(data.heads.indexOf(name) * size).subarray(0, size);
+  }
+
+  function image(data, name) {
+    const canvas = make("canvas", { width: data.keys, height: data.queries });
+    const pixels = new ImageData(data.keys, data.queries);
+    patternOf(data, name).forEach((weight, cell) => {
+      // A root keeps the small weights of a long prompt visible.
+      pixels.data.set([30, 140, 210, data.queries > 30 ? 16 * Math.sqrt(weight) : weight], 4 * cell);
+    });
+    canvas.getContext("2d").putImageData(pixels, 0, 0);
+    return canvas;
+  }
+
+  function attending(data, name, prompt) {
+    const [pattern, offset] = [patternOf(data, name), data.keys - prompt.tokens.length];
+    const holder = make("div", { class: "attending" });
+    const from = make("input", { type: "range", min: 0, max: prompt.tokens.length - 1, value: prompt.tokens.length - 1, "aria-label": "The token that looks" });
+    function draw() {
+      const position = Number(from.value);
+      const weights = [...pattern.subarray(position * data.keys, (position + 1) * data.keys)].map((byte) => byte / 255);
+      const most = weights.map((weight, key) => [weight, key - offset]).sort((a, b) => b[0] - a[0]).slice(0, 3).filter(([weight]) => weight > 0);
+      const listed = most.map(([weight, key]) => `${key < 0 ? "BOS" : label(prompt, key)} (${weight.toFixed(2)})`).join(", ");
+      const spans = prompt.pieces.map((piece, key) =>
+        make("span", { title: `${label(prompt, key)}: ${weights[key + offset].toFixed(2)}`, style: shade(weights[key + offset]), class: key === position ? "looking" : "" }, piece.replaceAll("\n", "\\n\n")));
+      holder.replaceChildren(make("p", {}, make("b", {}, label(prompt, position)), ` looks most at ${listed}.`), make("p", { class: "tokens" }, spans));
     }
+    from.addEventListener("input", draw);
+    draw();
+    return make("div", {}, holder, make("label", { class: "note" }, "The token that looks ", from));
+  }
+
+  function attention(data, prompt) {
+    const labels = prompt.tokens.map((_, position) => label(prompt, position));
+    const columns = data.keys > labels.length ? ["BOS", ...labels] : labels;
+    const detail = make("div", { class: "detail" });
 
     function open(name) {
-      const weights = pattern(name);
+      const weights = patternOf(data, name);
       const line = (from, position) => [
         make("th", {}, from),
         ...columns.map((to, key) => {
-          const weight = weights[position * keys + key] / 255;
+          const weight = weights[position * data.keys + key] / 255;
           return make("td", { title: `${from} → ${to}: ${weight.toFixed(2)}`, style: shade(weight) });
         }),
       ];
-      const drawn = length <= 200 ? table("matrix pattern", ["", ...columns], labels.map(line)) : image(name);
-      detail.replaceChildren(make("h3", {}, `Attention of ${name}`), drawn);
+      const isSmall = data.isWhole && labels.length <= 64;
+      const drawn = isSmall ? [table("matrix pattern", ["", ...columns], labels.map(line))] : [image(data, name)];
+      if (data.isWhole && !isSmall) drawn.push(attending(data, name, prompt));
+      detail.replaceChildren(make("h3", {}, `Attention of ${name}`), ...drawn);
       for (const button of grid.querySelectorAll("button")) {
         button.setAttribute("aria-pressed", button.dataset.component === name);
       }
     }
 
-    const grid = headGrid("heads", heads, (name) => {
-      const button = make("button", { title: name, "aria-label": name, "data-component": name }, image(name));
+    const grid = headGrid("heads", data.heads, (name) => {
+      const button = make("button", { title: name, "aria-label": name, "data-component": name }, image(data, name));
       button.addEventListener("click", () => open(name));
       return make("td", {}, button);
     });
-    open(heads[0]);
+    open(data.heads[0]);
+    const shrunk = data.isWhole ? "" : ` The patterns are shrunk to ${data.queries} stretches of tokens.`;
     return [
-      note("Choose a head. Each row of its pattern is a token, and the darker cells are the tokens that it attends to."),
+      note(`Choose a head. Each row of its pattern is a token, and the coloured cells are the tokens that it attends to.${shrunk}`),
       make("div", { class: "beside" }, grid, detail),
     ];
   }
@@ -166,7 +201,7 @@ const pictures = (() => {
     const heads = [...effects.keys()].filter((name) => /^head:\d+\.\d+$/.test(name));
     const scale = largest(heads.map((name) => effects.get(name)));
     const cell = (name) =>
-      make("td", { title: `${name}: ${number(effects.get(name) ?? null)}`, style: signed(effects.get(name), scale), "data-component": name });
+      make("td", { title: `${name}: ${number(effects.get(name) ?? null)}`, style: signed(effects.get(name), scale), "aria-label": name, "data-component": name });
     const strongest = whole.toSorted((a, b) => Math.abs(b.effect) - Math.abs(a.effect)).slice(0, 12);
     const listed = strongest.map((row) => [
       make("td", { "data-component": row.component }, row.component),
@@ -178,11 +213,11 @@ const pictures = (() => {
     const titled = (title, element) => make("div", {}, make("h3", {}, title), element);
     return [
       note(`${about} Blue is below 0, and orange above.`),
-      ...(inputs.length ? [titled(`Input tokens (darkest from ${number(reach)})`, shaded(prompt, byToken, reach))] : []),
+      ...(inputs.length ? [titled(`Input tokens (full colour from ${number(reach)})`, shaded(prompt, byToken, reach))] : []),
       make(
         "div",
         { class: "beside" },
-        heads.length ? [titled(`Heads (darkest from ${number(scale)})`, headGrid("matrix", heads, cell, mlp))] : [],
+        heads.length ? [titled(`Heads (full colour from ${number(scale)})`, headGrid("matrix", heads, cell, mlp))] : [],
         listed.length ? [titled("The strongest", table("", ["Part", "Effect"], listed))] : [],
       ),
     ];
@@ -210,5 +245,5 @@ const pictures = (() => {
     return make("section", { id: view }, make("h2", {}, question), data.reason ? note(data.reason) : draw(data, prompt));
   }
 
-  return { section };
+  return { section, attending, number };
 })();

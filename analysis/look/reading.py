@@ -131,9 +131,13 @@ def named_heads(prompt: EditedPrompt, names: Sequence[str]) -> list[Head]:
     return [*dict.fromkeys(heads)]
 
 
-def patterns(prompt: EditedPrompt, heads: Sequence[Head]) -> np.ndarray:
-    """Read the weights [head, position, column]. Any BOS token that was added is column 0."""
-    if (count := len(heads) * len(prompt.tokens) ** 2 // 2) > MOST_WEIGHTS:
+def patterns(prompt: EditedPrompt, heads: Sequence[Head], side: int | None = None) -> np.ndarray:
+    """Read the weights [head, position, column]. Any BOS token that was added is column 0.
+
+    With `side`, each pattern is shrunk to so many rows and columns. A cell is then the weight that
+    a stretch of positions gives, on average, to a stretch of columns.
+    """
+    if (count := len(heads) * (side or len(prompt.tokens)) ** 2 // 2) > MOST_WEIGHTS:
         raise UserError(
             f"These heads have {count:,} weights on this prompt, and {MOST_WEIGHTS:,} is the "
             "limit. Name fewer, as with --of head:0.0."
@@ -144,11 +148,20 @@ def patterns(prompt: EditedPrompt, heads: Sequence[Head]) -> np.ndarray:
 
     def of_block(site: Site, reading: Reading) -> Tensor:
         indices = reading.put(np.array([head.site.head for head in by_block[site]]))
-        return reading.at(site).unflatten(2, (reading.network.heads, -1))[:, :, indices]
+        weights = reading.at(site).unflatten(2, (reading.network.heads, -1))[:, :, indices]
+        if side is None:
+            return weights
+        rows, columns = (reading.put(_stretches(weights.shape[axis], side)) for axis in (1, 3))
+        return ((rows / rows.sum(0)).T @ (weights @ columns).flatten(2)).unflatten(2, (-1, side))
 
     found = prompt.results([_early(site, of_block) for site in by_block])
     listed = [head for in_block in by_block.values() for head in in_block]
     return np.concatenate(found, 1).swapaxes(0, 1)[[*map(listed.index, heads)]]
+
+
+def _stretches(count: int, stretches: int) -> np.ndarray:
+    """Mark in [item, stretch] which of some about equally long stretches each item lies in."""
+    return np.eye(stretches, dtype=np.float32)[np.arange(count) * stretches // count]
 
 
 def attention(prompt: EditedPrompt, names: Sequence[str]) -> pl.DataFrame:

@@ -111,7 +111,7 @@ def _parts(seen: Views, rows: pl.DataFrame) -> list:
     )
     more = f"These are the {len(listed)} strongest of {len(rows)}. --format table lists all."
     with seen.running():
-        about = about_parts(seen.prompt)
+        about = about_parts(seen.prompt, seen.options.method)
     return [
         Text(printable(about)),
         *([_shaded(seen, effects, "")] if inputs else []),

@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
-from typing import TYPE_CHECKING
+from copy import copy
+from typing import TYPE_CHECKING, Self
 
 import polars as pl
 
@@ -93,6 +94,12 @@ class Views:
         """Read a tensor [position, width] on the host, such as that of residual:5 or head:9.9."""
         with self.running():
             return reading.activations(self.prompt, site)
+
+    def under(self, options: LookOptions) -> Self:
+        """Share this prompt's passes with options that differ only in their view."""
+        other = copy(self)
+        other.options = options
+        return other
 
     def rows(self) -> pl.DataFrame:
         """Give the view that `show` names."""

@@ -5,7 +5,7 @@ from analysis.look.edited_prompt import EditedPrompt
 from analysis.look.rerunning import with_answer
 
 
-def about_parts(prompt: EditedPrompt) -> str:
+def about_parts(prompt: EditedPrompt, method: str) -> str:
     """Say what an effect is the change in, and what was done to each part."""
     task = with_answer(prompt)
     (metric,) = find_metrics(prompt.store, task, prompt.options.metric)
@@ -18,8 +18,8 @@ def about_parts(prompt: EditedPrompt) -> str:
     )
     what = f"the margin of {answers} over {foils}" if foils else f"the log-probability of {answers}"
     what = what if metric.name == "margin" else metric.name
-    if prompt.options.method == "direct":
+    if method == "direct":
         return f"Each effect is what a part itself adds to {what}."
     how = "taken from the counterfactual" if task.has_counterfactuals else "set to zero"
-    kind = "the change" if prompt.options.method == "exact" else "an estimate of the change"
+    kind = "the change" if method == "exact" else "an estimate of the change"
     return f"Each effect is {kind} in {what} when a part is {how}."

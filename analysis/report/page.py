@@ -32,6 +32,11 @@ BESIDE_FINDINGS = ("patch_heads", "circuit_graph", "represented_and_used")
 
 
 def write_report(store: Folder, options: ReportOptions) -> None:
+    write_file(Path(options.out).expanduser(), report_page(store).encode())
+
+
+def report_page(store: Folder) -> str:
+    """Make the report's HTML."""
     store.require()
     current = store.current()
     pieces = Pieces(store)
@@ -48,7 +53,7 @@ def write_report(store: Folder, options: ReportOptions) -> None:
         faults = database.history.outdated_reasons
         corpora = database.rows("FROM corpora ORDER BY corpus").to_dicts()
         tasks = database.query("task_examples").pl().to_dicts()
-    page = (
+    return (
         _environment()
         .get_template("page.html")
         .render(
@@ -73,7 +78,6 @@ def write_report(store: Folder, options: ReportOptions) -> None:
             vega=_vega(),
         )
     )
-    write_file(Path(options.out).expanduser(), page.encode())
 
 
 def _opened(sections: list[Section]) -> list[Section]:

@@ -4,4 +4,5 @@ import sys
 
 from analysis.experiment.console import main
 
-main(["usage", *sys.argv[1:]])
+sys.argv.insert(1, "usage")
+main()

@@ -10,7 +10,7 @@ from store.options import CorpusOptions
 
 
 @dataclass(frozen=True, kw_only=True)
-class ModelOptions(CorpusOptions):
+class ModelChoice:
     chooses_inputs: ClassVar = True
 
     model: str | None = None
@@ -25,3 +25,10 @@ class ModelOptions(CorpusOptions):
 
     def __post_init__(self) -> None:
         require_choices(self)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModelOptions(ModelChoice, CorpusOptions):
+    """What every command takes that runs a model on a corpus."""
+
+    chooses_inputs: ClassVar = True

@@ -1,10 +1,11 @@
 """Conversations, in OpenAI's or ShareGPT's layout, as text or through a model's chat template."""
 
 import json
+import os
 from collections.abc import Callable
 from contextlib import suppress
 from datetime import datetime
-from functools import cache
+from functools import lru_cache
 from typing import Any
 
 from ingest.model.hub import TOKENIZER_FILES, fetch
@@ -72,8 +73,16 @@ def as_text(turns: Turns) -> str:
     )
 
 
-@cache
 def chat_tokenizer(model: str) -> Any:
+    """Load a model's tokenizer once, and again if its files change, as a template may."""
+    paths = [os.path.join(model, file) for file in _FILES] if os.path.isdir(model) else []
+    return _loaded(
+        model, tuple(os.stat(path).st_ctime_ns for path in paths if os.path.exists(path))
+    )
+
+
+@lru_cache(maxsize=8)
+def _loaded(model: str, _stamps: tuple[int, ...]) -> Any:
     from transformers import AutoTokenizer
 
     tokenizer = AutoTokenizer.from_pretrained(fetch(model, *_FILES))

@@ -18,8 +18,9 @@ from store.folder import Folder
 
 BEFORE, AFTER, NEIGHBOURS = 8, 3, 6
 
-Snippet = tuple[str, list[int], str, int]
-"""A note, numbers of pieces of text, a shade from 0 to 9 for each, and which piece is marked."""
+Snippet = tuple[str, list[int], str, int, tuple[int, int, int]]
+"""A note, numbers of pieces of text, a shade from 0 to 9 for each, which piece is marked, and where
+that lies: the number of the corpus's name among the pieces, the sequence and the position."""
 
 
 class View(TypedDict):
@@ -114,5 +115,6 @@ class Pieces:
             digits = (
                 round(9 * min(1, max(0, share or 0))) for share in shades[first - at + before :]
             )
-            found.append((note, [*map(self.number, texts)], "".join(map(str, digits)), at - first))
+            numbers, source = [*map(self.number, texts)], (self.number(corpus), sequence, at)
+            found.append((note, numbers, "".join(map(str, digits)), at - first, source))
         return found

@@ -113,7 +113,7 @@ def _by_decoder(store: Folder, rows: pl.DataFrame) -> list[list]:
 
 def _by_tokens(snippets: list[list[Snippet]]) -> list[list]:
     """A neuron has no stored direction, so it is described by the tokens of its examples."""
-    bags = [Counter(pieces[at] for _, pieces, _, at in listed) for listed in snippets]
+    bags = [Counter(pieces[at] for _, pieces, _, at, _ in listed) for listed in snippets]
     columns = {
         piece: column for column, piece in enumerate({piece for bag in bags for piece in bag})
     }

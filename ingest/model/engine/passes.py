@@ -17,6 +17,7 @@ from ingest.model.network import Network
 from ingest.model.sites import BY_KEY, Site
 from ingest.model.stepper import TAPPED, Step
 from store.errors import UserError
+from store.progress import stop_if_asked
 
 NARROW_BELOW = 0.9
 """If the rows are under this share of a window's cells, the last block *narrows* the window: after
@@ -59,6 +60,7 @@ class Pass:
             own_lines: For each condition, its share of the window's lines. If these are given, the
                 lines are not copied.
         """
+        stop_if_asked()
         self.network, self.readouts = network, readouts
         self.copies = 1 if own_lines else len(conditions)
         self._own_lines = own_lines

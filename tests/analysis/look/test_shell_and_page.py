@@ -7,6 +7,7 @@ import sys
 import pytest
 
 import residb
+from analysis.look import reading
 from tests.residb.test_commands import NASTY, Tags
 
 PROMPT = " the big cat sat on the"
@@ -82,6 +83,13 @@ def test_the_page_draws_every_view_offline(tiny, tmp_path, browser):
     shown = page.locator(".pattern tr:last-child td").last.get_attribute("title").split()[-1]
     assert float(shown) == pytest.approx(seen.attention("head:2.1")["weight"][-1], abs=0.01)
     assert not faults
+
+
+def test_shrunken_patterns_are_the_mean_weights_between_stretches(tiny, tmp_path):
+    prompt = residb.open(tmp_path).look(" the cat sat on it we ran by", model=tiny["neox"]).prompt
+    heads = reading.named_heads(prompt, [])
+    expected = reading.patterns(prompt, heads).reshape(6, 4, 2, 4, 2).sum(4).mean(2)
+    assert reading.patterns(prompt, heads, side=4) == pytest.approx(expected, abs=1e-6)
 
 
 def test_a_model_loads_without_the_libraries_that_it_has_no_use_for(tiny, tmp_path):

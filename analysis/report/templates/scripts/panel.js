@@ -25,10 +25,11 @@ function scoreGrid(scores) {
   ));
 }
 
-function snippet([note, numbers, shades, marked], pieces) {
+function snippet([note, numbers, shades, marked, [corpus, sequence, position]], pieces) {
   const tokens = numbers.map((item, place) =>
     element(place === marked ? "mark" : "span", { style: `--shade: ${shades[place] ?? 0}` }, pieces[item]));
-  return element("li", {}, element("span", { class: "about" }, `${note} `), element("div", { class: "window" }, element("span", { class: "snippet" }, ...tokens)));
+  const source = { "data-corpus": pieces[corpus], "data-sequence": sequence, "data-position": position };
+  return element("li", {}, element("span", { class: "about" }, `${note} `), element("div", { class: "window", ...source }, element("span", { class: "snippet" }, ...tokens)));
 }
 
 function panel(collection, entry, viewName, pieces, { onPick, onBack, onCopy }) {
