@@ -27,6 +27,7 @@ SHARE_BELOW = 0.8
 LEAST_SAVING, LEAST_SAVED_SHARE = 64, 0.1
 """The number of cells, and the share of the batch, that a start common to all lines must save in
 order to get a pass of its own."""
+MANY_CONDITIONS = 16
 
 
 def passes(job: Job, batch: Batch) -> Iterator[Pass]:
@@ -175,14 +176,16 @@ class _SharedPasses:
         """Run a group's conditions, from the `unedited` input of its first block.
 
         If their window skips columns, they attend to those through `past`, and as many as fit run
-        side by side.
+        side by side. So do the many conditions of a sweep on one text, each of which would
+        otherwise spend most of its time reading the weights.
         """
         job, window = self.job, group.window
         x = window.taken_from(self.whole, unedited)
+        size = max(1, job.side_by_side // window.columns.size)
         if window is self.whole:
-            size, past = 1, self.before
-        else:
-            size = max(1, job.side_by_side // window.columns.size)
+            past = self.before
+            if len(self.batch) > 1 or len(job.conditions) < MANY_CONDITIONS:
+                size = 1
         for start in range(0, len(group.numbers), size):
             conditions = {n: job.conditions[n] for n in group.numbers[start : start + size]}
             edited = Pass(self.network, self.cells.within(window), conditions, job.readouts)
