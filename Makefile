@@ -37,7 +37,7 @@ lint: install site
 
 # `make bench SOURCE=pile/ LABELS="sst2.csv:target ewt.conllu:upos" TASK=ioi.csv SWAPS=filler_gap_obj.csv`,
 # with ONLY=text for one of them. Each input adds the benchmarks that need it.
-ON_TEXT := text capture search probing scoring precision dictionary sweep generation signals pairs geometry report many_runs scale estimates gpu
+ON_TEXT := text diff capture search probing scoring precision dictionary sweep generation signals pairs geometry report many_runs scale estimates gpu
 ON_TASK := behaviour edits patching paths task_precision
 BENCHMARKS := look workbench $(if $(SOURCE),$(ON_TEXT)) $(if $(LABELS),labels wide) $(if $(TASK),$(ON_TASK)) $(if $(SWAPS),interchange)
 bench: install

@@ -20,6 +20,7 @@ nav:
       - docs/agents.md
   - Guides:
       - What does it do with this prompt?: docs/look.md
+      - docs/workbench.md
       - What does it represent?: docs/labels.md
       - What does a unit respond to?: docs/signals.md
       - How do I pose a task?: docs/tasks.md
@@ -27,6 +28,7 @@ nav:
       - Through which heads and paths?: docs/circuits.md
       - Through which subspace?: docs/interchange.md
       - How can it be steered?: docs/steering.md
+      - What did a fine-tune change?: docs/comparing.md
       - Is this SAE any good?: docs/dictionaries.md
       - docs/python.md
       - What can I claim?: docs/findings.md

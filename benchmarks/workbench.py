@@ -19,7 +19,7 @@ import residb
 
 MODEL = "openai-community/gpt2"
 PROMPT = "When Anna and Paul left the hall after a long and rather dull talk, {} gave his book to"
-NAMES = ("Paul", "John", "Mark", "Tom", "Sam")
+NAMES = ("Paul", "John", "Mark")
 IN_TURN = ("next", "tokens", "attention", "units", "lens", "text", "parts")
 RESIDB = [sys.executable, "-m", "residb"]
 TIMING = """async (act) => {

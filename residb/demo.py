@@ -32,7 +32,7 @@ def demo(folder: Folder, options: DemoOptions) -> pl.DataFrame:
     else:
         log.info("No source was given, so the demo reads the prose of Python's standard library.")
         prose = library_prose(LIBRARY_CHARACTERS).write_ndjson()
-        sources, limits = (_kept(folder, "standard-library.jsonl", prose),), {}
+        sources, limits = (kept_input(folder, "standard-library.jsonl", prose.encode()),), {}
     store.ingest(*sources, corpus=corpus, model=DEFAULT_MODEL, length=320, **limits)
     _follow_the_number(store)
     scores = _study_bigrams(store, corpus)
@@ -45,17 +45,17 @@ def demo(folder: Folder, options: DemoOptions) -> pl.DataFrame:
     return scores
 
 
-def _kept(folder: Folder, name: str, text: str) -> str:
-    """Save one of the demo's inputs beside the store, where a script of the study can find it."""
+def kept_input(folder: Folder, name: str, content: bytes) -> str:
+    """Save an input beside the store, where a script of the study can find it."""
     path = folder.path.with_name(f"{folder.path.name}-inputs") / name
-    if not (path.exists() and path.read_bytes() == text.encode()):
-        write_file(path, text.encode())
+    if not (path.exists() and path.read_bytes() == content):
+        write_file(path, content)
     return str(path)
 
 
 def example_task(folder: Folder) -> dict[str, Any]:
     """Save prompts on subject-verb agreement beside the store, and give the options of `ingest`."""
-    path = _kept(folder, "agreement.csv", agreement_task(PROMPTS).write_csv())
+    path = kept_input(folder, "agreement.csv", agreement_task(PROMPTS).write_csv().encode())
     columns = {name: name for name in ("answer", "foil", "counterfactual")}
     columns |= {"text_column": "prompt", "group_by": "noun"}
     return {"sources": [path], "corpus": "demo-agreement", **columns}

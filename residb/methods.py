@@ -71,6 +71,8 @@ def as_function(command: Command, folder: Folder) -> Callable[..., Any]:
         given = signature.bind_partial(*(() if members else arguments)).arguments
         if twice := given.keys() & keywords.keys():
             raise TypeError(f"{function.__name__}() got multiple values for {min(twice)!r}")
+        if "versus_model" in given:
+            keywords["versus_model"] = given.pop("versus_model")
         with (
             as_files(given.get("sources", ()), keywords) as sources,
             _with_models_named(command, folder, keywords) as keywords,
@@ -91,11 +93,17 @@ def as_function(command: Command, folder: Folder) -> Callable[..., Any]:
 @contextmanager
 def _with_models_named(command: Command, folder: Folder, keywords: dict) -> Iterator[dict]:
     """For the block, each model in memory has a name, which takes its place in the keywords."""
-    given = keywords.get("model")
-    typed = given if isinstance(given, list | tuple) else [given]
+    typed = {
+        key: given if isinstance(given, list | tuple) else [given]
+        for key in ("model", "versus_model")
+        if (given := keywords.get(key)) is not None
+    }
     takes_models = issubclass(command.options, ModelOptions)
-    models = [NAMED.get(m, m) if takes_models and isinstance(m, str) else m for m in typed]
-    if not any(map(is_model, models)):
+
+    def object_of(model: Any) -> Any:
+        return NAMED.get(model, model) if takes_models and isinstance(model, str) else model
+
+    if not any(is_model(object_of(model)) for listed in typed.values() for model in listed):
         yield keywords
         return
     if keywords.get("scheduler"):
@@ -111,13 +119,19 @@ def _with_models_named(command: Command, folder: Folder, keywords: dict) -> Iter
 
     with ONE_COMMAND, ExitStack() as stack, plain_torch():
         stack.callback(unload)  # the user may go on training the weights that it shares
-        names = [
-            stack.enter_context(lending(m, corpus_tokenizer)) if is_model(m) else m for m in models
-        ]
-        # A model that has been trained since is no longer the one that its old name stands for.
-        yield keywords | {
-            "model": [m if isinstance(m, str) else n for m, n in zip(typed, names, strict=True)]
-        }
+
+        def name_of(model: Any) -> Any:
+            is_lent = is_model(object_of(model))
+            name = (
+                stack.enter_context(lending(object_of(model), corpus_tokenizer))
+                if is_lent
+                else model
+            )
+            # A model that has been trained since is no longer the one that its old name stands for.
+            return model if isinstance(model, str) else name
+
+        names = {key: [*map(name_of, listed)] for key, listed in typed.items()}
+        yield keywords | {key: listed if listed[1:] else listed[0] for key, listed in names.items()}
 
 
 def _spread(arguments: tuple, may_be_data: bool) -> Iterator[Any]:

@@ -390,8 +390,8 @@ class Methods:
         """List missing, truncated and altered files. The exit status is 1 if there are any."""
     def serve(
         self, *, model: _Text | None | Iterable[_Text] = ..., device: _Text | None = ..., dtype:
-        Literal['float32', 'bfloat16'] = ..., bos: bool | None = ..., port: int | None = ...,
-        no_browser: bool = ...
+        Literal['float32', 'bfloat16'] = ..., bos: bool | None = ..., versus_model: _Text | None =
+        ..., port: int | None = ..., no_browser: bool = ...
     ) -> None:
         """Open the workbench in a browser, and keep the model loaded for your shell."""
     def probe(
@@ -418,15 +418,16 @@ class Methods:
         self, *, ablate: _Text | Iterable[_Text] = ..., to: _Text | float | int | None = ..., noise:
         _Text | None = ..., edits: Request | Iterable[Request] = ..., probes: _Text | None = ...,
         keep: _Text | Iterable[_Text] = ..., add: _Text | Iterable[_Text] = ..., norms: float |
-        Iterable[float] = ..., erase: _Text | Iterable[_Text] = ..., knockout: _Text |
-        Iterable[_Text] = ..., keys: _Text | None = ..., at: _Text | None = ..., each: bool = ...,
-        name: _Text | None = ..., metric: _Text | Callable | Iterable[_Text | Callable] = ...,
-        scheduler: _Text | None = ..., dry_run: bool = ..., corpus: _Text | None = ..., model: _Text
-        | None | Iterable[_Text] = ..., device: _Text | None = ..., dtype: Literal['float32',
-        'bfloat16'] = ..., bos: bool | None = ..., split: Literal['train', 'validation', 'test',
-        'all'] = ..., tokens: int | None = ..., sql: _Text | None = ..., seed: int = ..., group_by:
-        _Text | None = ..., randoms: int = ..., controls: _Text | Iterable[_Text] = ..., counts:
-        _Text | None = ..., seeds: int = ..., norm: float | Iterable[float] = ...
+        Literal['own'] | Iterable[float | Literal['own']] = ..., erase: _Text | Iterable[_Text] =
+        ..., knockout: _Text | Iterable[_Text] = ..., keys: _Text | None = ..., at: _Text | None =
+        ..., each: bool = ..., name: _Text | None = ..., metric: _Text | Callable | Iterable[_Text |
+        Callable] = ..., versus_model: _Text | None = ..., scheduler: _Text | None = ..., dry_run:
+        bool = ..., corpus: _Text | None = ..., model: _Text | None | Iterable[_Text] = ..., device:
+        _Text | None = ..., dtype: Literal['float32', 'bfloat16'] = ..., bos: bool | None = ...,
+        split: Literal['train', 'validation', 'test', 'all'] = ..., tokens: int | None = ..., sql:
+        _Text | None = ..., seed: int = ..., group_by: _Text | None = ..., randoms: int = ...,
+        controls: _Text | Iterable[_Text] = ..., counts: _Text | None = ..., seeds: int = ..., norm:
+        float | Literal['own'] | Iterable[float | Literal['own']] = ...
     ) -> pl.DataFrame:
         """Measure what the model does on a task or on any text, and what an edit does to that."""
     def chart(
@@ -440,47 +441,65 @@ class Methods:
     ) -> Any:
         """Draw a view, or a query of your own."""
     def circuit(
-        self, *, metric: _Text | Callable | Iterable[_Text | Callable] = ..., scheduler: _Text |
-        None = ..., dry_run: bool = ..., corpus: _Text | None = ..., model: _Text | None |
-        Iterable[_Text] = ..., device: _Text | None = ..., dtype: Literal['float32', 'bfloat16'] =
-        ..., bos: bool | None = ..., split: Literal['train', 'validation', 'test', 'all'] = ...,
-        tokens: int | None = ..., sql: _Text | None = ..., seed: int = ..., group_by: _Text | None =
-        ..., held_out: float = ..., split_column: _Text | None = ..., level: Literal['nodes',
-        'edges'] = ..., sizes: int | Iterable[int] = ..., method: Literal['integrated',
-        'attribution', 'relevance'] = ..., ranking: Literal['absolute', 'signed'] = ..., steps: int
-        = ..., check: int = ..., randoms: int = ..., seeds: int = ...
+        self, *, metric: _Text | Callable | Iterable[_Text | Callable] = ..., versus_model: _Text |
+        None = ..., scheduler: _Text | None = ..., dry_run: bool = ..., corpus: _Text | None = ...,
+        model: _Text | None | Iterable[_Text] = ..., device: _Text | None = ..., dtype:
+        Literal['float32', 'bfloat16'] = ..., bos: bool | None = ..., split: Literal['train',
+        'validation', 'test', 'all'] = ..., tokens: int | None = ..., sql: _Text | None = ..., seed:
+        int = ..., group_by: _Text | None = ..., held_out: float = ..., split_column: _Text | None =
+        ..., level: Literal['nodes', 'edges'] = ..., sizes: int | Iterable[int] = ..., method:
+        Literal['integrated', 'attribution', 'relevance'] = ..., ranking: Literal['absolute',
+        'signed'] = ..., steps: int = ..., check: int = ..., randoms: int = ..., seeds: int = ...
     ) -> pl.DataFrame:
         """Find the few nodes or edges that do a task alone, and test them on other prompts."""
     def patch(
         self, *, ablate: _Text | Iterable[_Text] = ..., to: _Text | float | int | None = ..., noise:
         _Text | None = ..., edits: Request | Iterable[Request] = ..., probes: _Text | None = ...,
-        metric: _Text | Callable | Iterable[_Text | Callable] = ..., scheduler: _Text | None = ...,
+        metric: _Text | Callable | Iterable[_Text | Callable] = ..., versus_model: _Text | None =
+        ..., scheduler: _Text | None = ..., dry_run: bool = ..., corpus: _Text | None = ..., model:
+        _Text | None | Iterable[_Text] = ..., device: _Text | None = ..., dtype: Literal['float32',
+        'bfloat16'] = ..., bos: bool | None = ..., split: Literal['train', 'validation', 'test',
+        'all'] = ..., tokens: int | None = ..., sql: _Text | None = ..., seed: int = ..., group_by:
+        _Text | None = ..., over: _Text | Iterable[_Text] = ..., sae: _Text | Iterable[_Text] = ...,
+        by: Literal['position', 'span'] | None = ..., at: _Text | None = ..., window: int = ...,
+        into: _Text | Iterable[_Text] = ..., through: Literal['mlps'] | None = ..., method:
+        Literal['exact', 'attribution', 'integrated', 'relevance', 'direct'] | None = ...,
+        direction: Literal['corrupt', 'restore'] = ..., steps: int = ..., check: int = ..., seeds:
+        int = ...
+    ) -> pl.DataFrame:
+        """Find the heads, MLPs, neurons or latents that carry a task, by patching each in turn."""
+    def diff(
+        self, versus_model: _Text, *, scheduler: _Text | None = ..., dry_run: bool = ..., corpus:
+        _Text | None = ..., model: _Text | None | Iterable[_Text] = ..., device: _Text | None = ...,
+        dtype: Literal['float32', 'bfloat16'] = ..., bos: bool | None = ..., split: Literal['train',
+        'validation', 'test', 'all'] = ..., tokens: int | None = ..., sql: _Text | None = ..., seed:
+        int = ..., group_by: _Text | None = ..., randoms: int = ..., seeds: int = ...
+    ) -> pl.DataFrame:
+        """Ask what another model, such as a fine-tune, has changed on any corpus."""
+    def mean(
+        self, name: _Text, *, versus_model: _Text | None = ..., scheduler: _Text | None = ...,
         dry_run: bool = ..., corpus: _Text | None = ..., model: _Text | None | Iterable[_Text] =
         ..., device: _Text | None = ..., dtype: Literal['float32', 'bfloat16'] = ..., bos: bool |
         None = ..., split: Literal['train', 'validation', 'test', 'all'] = ..., tokens: int | None =
-        ..., sql: _Text | None = ..., seed: int = ..., group_by: _Text | None = ..., over: _Text |
-        Iterable[_Text] = ..., sae: _Text | Iterable[_Text] = ..., by: Literal['position', 'span'] |
-        None = ..., at: _Text | None = ..., window: int = ..., into: _Text | Iterable[_Text] = ...,
-        through: Literal['mlps'] | None = ..., method: Literal['exact', 'attribution', 'integrated',
-        'relevance', 'direct'] | None = ..., direction: Literal['corrupt', 'restore'] = ..., steps:
-        int = ..., check: int = ..., seeds: int = ...
+        ..., sql: _Text | None = ..., seed: int = ..., group_by: _Text | None = ..., of: _Text |
+        Iterable[_Text] = ..., at: _Text | None = ..., less: _Text | None = ..., seeds: int = ...
     ) -> pl.DataFrame:
-        """Find the heads, MLPs, neurons or latents that carry a task, by patching each in turn."""
+        """Store a mean activation as a vector, for steering or as a function vector."""
     sae: _Sae
     def generate(
         self, *, ablate: _Text | Iterable[_Text] = ..., to: _Text | float | int | None = ..., noise:
         _Text | None = ..., edits: Request | Iterable[Request] = ..., probes: _Text | None = ...,
         keep: _Text | Iterable[_Text] = ..., add: _Text | Iterable[_Text] = ..., norms: float |
-        Iterable[float] = ..., erase: _Text | Iterable[_Text] = ..., knockout: _Text |
-        Iterable[_Text] = ..., keys: _Text | None = ..., at: _Text | None = ..., each: bool = ...,
-        name: _Text | None = ..., versus_prompt: _Text | None = ..., scheduler: _Text | None = ...,
-        dry_run: bool = ..., corpus: _Text | None = ..., model: _Text | None | Iterable[_Text] =
-        ..., device: _Text | None = ..., dtype: Literal['float32', 'bfloat16'] = ..., bos: bool |
-        None = ..., split: Literal['train', 'validation', 'test', 'all'] = ..., tokens: int | None =
-        ..., sql: _Text | None = ..., seed: int = ..., group_by: _Text | None = ..., new_tokens: int
-        = ..., samples: int = ..., temperature: float = ..., top_p: float = ..., judge: _Text |
-        Callable | None = ..., randoms: int = ..., seeds: int = ..., norm: float | Iterable[float] =
-        ...
+        Literal['own'] | Iterable[float | Literal['own']] = ..., erase: _Text | Iterable[_Text] =
+        ..., knockout: _Text | Iterable[_Text] = ..., keys: _Text | None = ..., at: _Text | None =
+        ..., each: bool = ..., name: _Text | None = ..., versus_prompt: _Text | None = ...,
+        scheduler: _Text | None = ..., dry_run: bool = ..., corpus: _Text | None = ..., model: _Text
+        | None | Iterable[_Text] = ..., device: _Text | None = ..., dtype: Literal['float32',
+        'bfloat16'] = ..., bos: bool | None = ..., split: Literal['train', 'validation', 'test',
+        'all'] = ..., tokens: int | None = ..., sql: _Text | None = ..., seed: int = ..., group_by:
+        _Text | None = ..., new_tokens: int = ..., samples: int = ..., temperature: float = ...,
+        top_p: float = ..., judge: _Text | Callable | None = ..., randoms: int = ..., seeds: int =
+        ..., norm: float | Literal['own'] | Iterable[float | Literal['own']] = ...
     ) -> pl.DataFrame:
         """Continue each prompt or conversation: intact, under an edit, and under random edits."""
     def steering(
@@ -574,14 +593,15 @@ class Methods:
         = ..., temperature: float = ..., seed: int = ..., out: _Text | None = ..., ablate: _Text |
         Iterable[_Text] = ..., to: _Text | float | int | None = ..., noise: _Text | None = ...,
         edits: Request | Iterable[Request] = ..., probes: _Text | None = ..., keep: _Text |
-        Iterable[_Text] = ..., add: _Text | Iterable[_Text] = ..., norms: float | Iterable[float] =
-        ..., erase: _Text | Iterable[_Text] = ..., knockout: _Text | Iterable[_Text] = ..., keys:
-        _Text | None = ..., at: _Text | None = ..., each: bool = ..., name: _Text | None = ...,
-        metric: _Text | Callable | Iterable[_Text | Callable] = ..., chat_template: bool = ...,
-        special_tokens: bool = ..., scheduler: _Text | None = ..., dry_run: bool = ..., corpus:
-        _Text | None = ..., model: _Text | None | Iterable[_Text] = ..., device: _Text | None = ...,
-        dtype: Literal['float32', 'bfloat16'] = ..., bos: bool | None = ..., seeds: int = ..., norm:
-        float | Iterable[float] = ...
+        Iterable[_Text] = ..., add: _Text | Iterable[_Text] = ..., norms: float | Literal['own'] |
+        Iterable[float | Literal['own']] = ..., erase: _Text | Iterable[_Text] = ..., knockout:
+        _Text | Iterable[_Text] = ..., keys: _Text | None = ..., at: _Text | None = ..., each: bool
+        = ..., name: _Text | None = ..., metric: _Text | Callable | Iterable[_Text | Callable] =
+        ..., chat_template: bool = ..., special_tokens: bool = ..., versus_model: _Text | None =
+        ..., scheduler: _Text | None = ..., dry_run: bool = ..., corpus: _Text | None = ..., model:
+        _Text | None | Iterable[_Text] = ..., device: _Text | None = ..., dtype: Literal['float32',
+        'bfloat16'] = ..., bos: bool | None = ..., seeds: int = ..., norm: float | Literal['own'] |
+        Iterable[float | Literal['own']] = ...
     ) -> Seen:
         """Look at one prompt under any edits: what comes next, and how the model gets there."""
     def trace(
@@ -589,9 +609,9 @@ class Methods:
         corpus: _Text | None = ..., model: _Text | None | Iterable[_Text] = ..., device: _Text |
         None = ..., dtype: Literal['float32', 'bfloat16'] = ..., bos: bool | None = ..., split:
         Literal['train', 'validation', 'test', 'all'] = ..., tokens: int | None = ..., sql: _Text |
-        None = ..., seed: int = ..., probes: _Text | None = ..., chat_template: bool = ...,
-        special_tokens: bool = ..., text: _Text | None = ..., out: _Text | None = ..., seeds: int =
-        ...
+        None = ..., seed: int = ..., probes: _Text | None = ..., versus_model: _Text | None = ...,
+        chat_template: bool = ..., special_tokens: bool = ..., text: _Text | None = ..., out: _Text
+        | None = ..., seeds: int = ...
     ) -> pl.DataFrame:
         """Store the loss, heads, neurons or probes at every position, for the view `signals`."""
     def pairs(

@@ -6,7 +6,7 @@ from typing import Annotated
 from cyclopts import Parameter
 
 from analysis.charts.options import ReportOptions
-from ingest.model.options import ModelChoice
+from ingest.model.options import ModelChoice, VersusOptions
 from store.errors import UserError, require_at_least, require_at_most
 from store.flags import TokenText
 from store.options import ScoreThresholds
@@ -22,7 +22,7 @@ class DemoOptions:
 
 
 @dataclass(frozen=True, kw_only=True)
-class ServeOptions(ModelChoice):
+class ServeOptions(VersusOptions, ModelChoice):
     port: int | None = None
     """The port on 127.0.0.1. By default 8765, or the next that is free. 0 takes any free one."""
     no_browser: bool = False

@@ -54,3 +54,4 @@
 -- metric: In the views of behaviours and patching, the name of a metric such as margin or kl.
 -- setting: What the signal was set to, as typed: mean, zero or a number.
 -- subset: The Pile subset, if the source gave one.
+-- versus_model: The model of --versus-model, if the row reads it; otherwise null.

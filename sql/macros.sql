@@ -8,6 +8,12 @@ CREATE MACRO is_latest(
     precedence, k1 := 0, k2 := 0, k3 := 0, k4 := 0, k5 := 0, k6 := 0, k7 := 0, k8 := 0, k9 := 0
 ) AS precedence = max(precedence) OVER (PARTITION BY k1, k2, k3, k4, k5, k6, k7, k8, k9);
 
+-- Whether a row of `signals` is of no other model, or of the one that `kl` was last traced against.
+CREATE MACRO is_latest_versus(of_corpus, of_model, other) AS other ISNULL OR other = (
+    SELECT arg_max(_t.versus_model, _t.precedence) FROM traced_signals _t
+    WHERE (_t.corpus, _t.model) = (of_corpus, of_model) AND _t.versus_model NOTNULL
+);
+
 -- The text of a token, and the token of a text. Name the corpus if tokenizers differ.
 CREATE MACRO token_text(id, in_corpus := NULL) AS (
     SELECT CASE WHEN count(DISTINCT t.text) > 1
@@ -287,8 +293,11 @@ CREATE MACRO unpaired_control(name, x, x_low, x_high, y, y_low, y_high) AS a_con
     x - y - sqrt((x - x_low) ** 2 + (y_high - y) ** 2), x - y + sqrt((x_high - x) ** 2 + (y - y_low) ** 2)
 );
 
--- The words for a number, a change, a metric, a control, a site, a part and an item of --at.
+-- The words for a number, a model, a condition, a change, a metric, a control, a site, a part and an item of --at.
 CREATE MACRO number_words(x) AS CASE WHEN abs(x) < 1e-6 THEN '0.00' WHEN abs(x) < 0.095 THEN format('{:.2g}', x) ELSE format('{:.2f}', x) END;
+CREATE MACRO model_words(model) AS if(model LIKE '/%', parse_filename(model), model);
+CREATE MACRO condition_words(condition, noise, versus_model) AS
+    concat(condition, ', with noise on ' || noise, ' in ' || model_words(versus_model));
 CREATE MACRO change_words(change) AS if(change < 0, 'lowers', 'raises');
 CREATE MACRO metric_words(metric) AS CASE metric
     WHEN 'kl' THEN 'KL divergence' WHEN 'logprob' THEN 'log-probability' WHEN 'prob' THEN 'probability'

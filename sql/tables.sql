@@ -289,7 +289,8 @@ CREATE TABLE effects (
 
 -- behaviour. `edit` is the condition without its norm.
 CREATE TABLE behaviour_conditions (
-    condition VARCHAR, edit VARCHAR, norm DOUBLE, definition VARCHAR, noise VARCHAR, in_sample BOOLEAN
+    condition VARCHAR, edit VARCHAR, norm DOUBLE, definition VARCHAR, noise VARCHAR, in_sample BOOLEAN,
+    versus_model VARCHAR
 );
 -- Every command on a task. A cluster is named by its first document.
 CREATE TABLE task_clusters (document BIGINT, cluster BIGINT, "group" VARCHAR, template VARCHAR);
@@ -375,3 +376,17 @@ CREATE TABLE interchange_scores (
     flipped BOOLEAN, is_read BOOLEAN
 );
 CREATE TABLE steering_changes (document BIGINT, control VARCHAR, draw INTEGER, change DOUBLE);
+
+-- mean and diff
+CREATE TABLE mean_vectors (name VARCHAR, depth INTEGER, norm DOUBLE, positions BIGINT, vector FLOAT[]);
+CREATE TABLE mean_folds (document BIGINT, sequence BIGINT, fold INTEGER);
+-- The documents of other runs that a run rests on: those that chose its parts, or that it subtracts.
+CREATE TABLE borrowed_documents (source VARCHAR, is_choice BOOLEAN, document BIGINT);
+
+-- diff. Its rows of `effects` have a document's mean KL, and its positions as `size`.
+CREATE TABLE token_shifts (token INTEGER, rank INTEGER, shift DOUBLE, risen DOUBLE, random_shift DOUBLE);
+-- The summed shift of each model's most risen token, in each of 20 sets of whole clusters.
+CREATE TABLE shift_peaks (control VARCHAR, draw INTEGER, bucket INTEGER, total DOUBLE, positions DOUBLE);
+CREATE TABLE diff_depths (control VARCHAR, draw INTEGER, depth INTEGER, kl DOUBLE, distance DOUBLE, lensed BIGINT);
+CREATE TABLE diff_promotions (depth INTEGER, rank INTEGER, raised_text VARCHAR, lowered_text VARCHAR);
+CREATE TABLE diff_weights (component VARCHAR, kind VARCHAR, depth INTEGER, change DOUBLE);

@@ -14,8 +14,12 @@ def _split_at_commas(kind: Any, tokens: Sequence[Token]) -> tuple:
 def split_at_commas(kind: Any, texts: Sequence[str]) -> tuple:
     """Read lists with commas as a tuple of the type `kind`."""
     item = get_args(kind)[0]
-    item = str if get_args(item) else item  # of a union, the options read the text themselves
     pieces = [piece.strip() for text in texts for piece in text.split(",")]
+    if float in get_args(item):  # numbers, or else a word
+        return tuple(
+            piece if piece in get_args(get_args(item)[1]) else float(piece) for piece in pieces
+        )
+    item = str if get_args(item) else item  # of a union, the options read the text themselves
     if item is int:
         return tuple(number for piece in pieces for number in in_range(piece) or [int(piece)])
     return tuple(map(item, pieces))

@@ -169,6 +169,11 @@ class Folder:
                 self._warn_of_replacing(run, [other for other in rivals if other.kind == run.kind])
         return run
 
+    def put_first(self, run: Run) -> None:
+        """Move a run ahead of all others, whatever their kinds, corpora and models."""
+        if self.target == self.path:
+            _choose(run)
+
     def _warn_of_replacing(self, run: Run, rivals: list[Run]) -> None:
         """Say so if this run may take the place of rows that were measured in another way."""
         kind = kind_of(run)

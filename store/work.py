@@ -150,7 +150,9 @@ def ensure(
         raise DryRunError({"next_run": kind.name})
     pins = {pin: digest for run in inputs.values() for pin, digest in run.pins.items()}
     manifest = {"kind": kind.name, "version": kind.version, "spec": spec, "inputs": ids}
-    manifest |= {"defines": defines or {}, "pins": pins | dict(defines or {})}
+    # A run belongs to the first model that it pins, which must not be that of a borrowed vector.
+    models = {pin: digest for pin, digest in (defines or {}).items() if pin.startswith("model:")}
+    manifest |= {"defines": defines or {}, "pins": models | pins | dict(defines or {})}
     done, existed = store.target / "runs" / name, store.target.exists()
     is_first = not (store.target / MARKER).exists()
     try:

@@ -348,6 +348,11 @@ def tasked(tmp_path_factory, tiny):
         store.circuit(**task, level=level, sizes=[2, 5, 9], steps=2)
     store.circuit(corpus="animals", model=steps[1], sizes=2, method="attribution", randoms=0)
     store.heads(**task)
+    for seed in (1, 0):
+        store.diff(steps[1], corpus="more", model=steps[0], randoms=2 - 2 * seed, seed=seed)
+    store.mean("animal", of="residual:1-2", at="last", less="counterfactual", **task)
+    for command in (store.behaviour, store.patch):
+        command(**task, versus_model=steps[1])
     store.heads(**roles)
     store.behaviour(**roles, knockout="attention:*", each=True, keys="animal", at="last", randoms=2)
     store.patch(**roles, over="residual", by="span")

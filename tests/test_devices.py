@@ -252,7 +252,7 @@ def cramped(tiny, monkeypatch):
 @pytest.mark.parametrize("name", ["trace", "behaviour", "attribution", "edges"])
 def test_a_model_too_large_for_one_device_is_spread(name, fresh, cramped):
     rows = COMMANDS[name](fresh("spread"), 1, device="standin:0,standin:1")
-    (where,) = loading._loaded
+    ((where, *_),) = loading._loaded
     assert {str(device) for device in where.blocks} == {"standin:0", "standin:1"}
     assert_alike(rows, COMMANDS[name](fresh("host"), 1, device="cpu"))
 

@@ -25,7 +25,7 @@ from analysis.interventions.finding import (
 )
 from analysis.interventions.metrics import find_metrics
 from analysis.interventions.options import warn_of_few_randoms
-from analysis.tasks.task import COMPARED_BY, find_task
+from analysis.tasks.task import COMPARED_BY, VERSUS, find_task
 from ingest.activations.options import SequenceOptions
 from ingest.model.corrections import ROUNDING
 from ingest.text.corpus import find_corpus
@@ -39,13 +39,14 @@ from store.work import Work, ensure
 
 def _conditions(spec: Spec) -> dict[tuple, Any]:
     """The edited conditions and noisy counterfactuals of a run, with the controls from counts."""
-    noise = spec.get("noise") or [[None]]
+    noise, versus = spec.get("noise") or [[None]], spec.get(VERSUS)
+    other = versus["name"] if versus else noise[0][0]
     named = {
-        (words, noise[0][0] if "counterfactual" in str(edits) else None): edits
+        (words, other if "counterfactual" in str(edits) else None): edits
         for (words, edits), _ in spec.get("interventions", ())
     }
-    if spec.get("noise"):
-        named["counterfactual", noise[0][0]] = noise
+    if other:
+        named["counterfactual", other] = versus or noise
     if counts := spec.get(RESOLVED, {}).get("counts"):
         named["trigram-counts", None] = counts
     return named
@@ -68,7 +69,7 @@ BEHAVIOUR = Kind(
     unsaved=(SequenceOptions, "counts"),
     latest_by=(),
     subjects=_conditions,
-    row_keys=("interventions", "metrics", "controls", "noise", RESOLVED),
+    row_keys=("interventions", "metrics", "controls", "noise", VERSUS, RESOLVED),
     overlapping=False,
     shown_if_alike_in=COMPARED_BY,
 )
@@ -84,8 +85,8 @@ def behaviour(store: Folder, options: BehaviourOptions) -> pl.DataFrame:
     paired = task.having([], is_paired=True) if task.has_counterfactuals else None
     if [metric.name for metric in metrics] == ["kl"] and not (edits or paired):
         raise UserError(
-            "kl compares a model under an edit with the same model intact, and never two models. "
-            "Add an edit, or choose another --metric."
+            "kl compares a model under an edit with the same model intact. Add an edit or "
+            "--versus-model, or choose another --metric."
         )
     rules = resolved(task, [scored for scored, _ in by_task], edits)
     inputs, controls = inputs_of(task, edits), chosen_controls(options.controls, CONTROLS)
@@ -99,9 +100,9 @@ def behaviour(store: Folder, options: BehaviourOptions) -> pl.DataFrame:
 
     def build(work: Work) -> None:
         ready = with_noise_scale(task, work)
-        parts, listed = [], [unedited("intact", task.spec_without_noise)]
+        parts, listed = [], [unedited("intact", task.spec_of_prompts)]
         if paired:
-            listed.append(unedited("counterfactual", task.spec, task.noise_words))
+            listed.append(unedited("counterfactual", task.spec, task.noise_words, task.versus_name))
         for scored, alike in by_task:
             conditions, named = conditions_of(work, scored, alike, options.randoms, options.seed)
             parts.append((scored.rows["sequence"], conditions))

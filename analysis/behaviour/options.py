@@ -6,13 +6,14 @@ from typing import Annotated
 from analysis.experiment.controls import chosen_controls
 from analysis.interventions.options import EditOptions, MetricOptions, require_randoms
 from analysis.tasks.options import TaskOptions
+from ingest.model.options import VersusOptions
 from store.flags import Commas
 
 CONTROLS = ("random-weights",)
 
 
 @dataclass(frozen=True, kw_only=True)
-class BehaviourOptions(TaskOptions, MetricOptions, EditOptions):
+class BehaviourOptions(TaskOptions, VersusOptions, MetricOptions, EditOptions):
     randoms: int = 11
     """Random edits to compare with."""
     controls: Annotated[tuple[str, ...], Commas] = ()

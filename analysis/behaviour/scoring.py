@@ -46,9 +46,8 @@ def score_shard(plan: Plan, shard: Shard, rows: pl.DataFrame) -> None:
 
 
 def score_untrained(plan: Plan, shard: Shard, rows: pl.DataFrame) -> None:
-    untrained = replace(
-        plan, task=replace(plan.task, model_config=plan.task.model_config.untrained())
-    )
+    config = plan.task.model_config.untrained()
+    untrained = replace(plan, task=replace(plan.task, model_config=config, versus=None))
     measured = _measure(untrained, rows, [replace(INTACT, control="random-weights")], "prompt")
     write_effects(shard, score_rows(plan, measured))
 

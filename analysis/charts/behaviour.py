@@ -10,15 +10,15 @@ from analysis.experiment.figure import figure
 READERS = ["the model", "random edits", "random-weights", "trigram-counts"]
 READER = alt.Color("reader:N", title=None, sort=READERS)
 NAMED = """SELECT * REPLACE (
-        concat_ws(', with noise on ', condition, noise) AS condition,
-        edit || coalesce(', with noise on ' || noise, '') AS edit
+        condition_words(condition, noise, versus_model) AS condition,
+        if(edit ISNULL, NULL, condition_words(edit, noise, versus_model)) AS edit
     ),
     CASE control WHEN 'none' THEN 'the model' WHEN 'random' THEN 'random edits'
         ELSE control END AS reader,
     CASE condition WHEN 'intact' THEN 0 WHEN 'counterfactual' THEN 1 ELSE 2 END AS turn,
     'Mean ' || metric || if(metric IN ('margin', 'logprob', 'kl', 'loss'), ' (nats)', '')
         AS x_title,
-    CASE WHEN control = 'none' THEN if(turn = 1,
+    CASE WHEN control = 'none' THEN if(turn = 1 AND versus_model ISNULL,
         format('{:.0f}% flipped', 100 - 100 * accuracy), format('{:.0f}% right', 100 * accuracy)
     ) END AS note
     FROM behaviour_summary"""

@@ -8,7 +8,7 @@ from analysis.charts.layered import laid_out
 from analysis.charts.theme import GREY, PALETTE
 from analysis.experiment.figure import figure
 
-KEYS = "corpus, model, level, metric"
+KEYS = "corpus, model, level, metric, versus_model"
 MOST_DRAWN = {"nodes": 40, "edges": 60}
 NAMED_CIRCUIT = f"""FROM circuit_faithfulness WHERE size > 0 AND control = 'none'
     QUALIFY 1 = row_number()
@@ -20,8 +20,8 @@ NAMED_CIRCUIT = f"""FROM circuit_faithfulness WHERE size > 0 AND control = 'none
     "circuit_faithfulness",
     command="residb circuit",
     apart=("level",),
-    panels=("corpus", "model", "level", "metric"),
-    query="""SELECT corpus, model, level, metric, size,
+    panels=("corpus", "model", "level", "metric", "versus_model"),
+    query="""SELECT corpus, model, level, metric, versus_model, size,
             if(control = 'none', 'the circuit', 'random circuits') AS circuit,
             unnest(['only it is kept', 'only it is removed']) AS run_with,
             unnest([faithfulness, "left"]) AS value,
@@ -46,8 +46,9 @@ def circuit_faithfulness(base: alt.Chart) -> Any:
 
 DRAWN = f"""SELECT *, count(*) OVER (PARTITION BY {KEYS}) AS drawn,
         if(drawn < size, format('the strongest {{}} of the {{}} {{}}', drawn, size, level),
-            format('{{}} {{}}', size, level)) || ', by estimated effect' AS circuit
-    FROM circuit_parts JOIN (SELECT {KEYS}, size FROM ({NAMED_CIRCUIT})) USING ({KEYS})
+            format('{{}} {{}}', size, level)) || ', by estimated effect'
+            || coalesce(' against ' || model_words(versus_model), '') AS circuit
+    FROM circuit_parts JOIN (SELECT run, size FROM ({NAMED_CIRCUIT})) USING (run)
     WHERE rank <= least(size, if(level = 'nodes', {MOST_DRAWN["nodes"]}, {MOST_DRAWN["edges"]}))"""
 
 

@@ -46,6 +46,7 @@ _FIRST = (
     "heads",
     "interchange",
     "generation",
+    "comparison",
     "signals",
     "corpus",
     "accessibility",
@@ -218,8 +219,8 @@ def with_panels(rows: pl.DataFrame, keys: tuple[str, ...]) -> tuple[pl.DataFrame
             return f"depth {int(block[1]) + (block[2] == 'ost')}"
         if key == "negatives" and value in ("labels", "pairs"):
             return "labels' directions" if value == "labels" else "pair codes"
-        if key == "series":
-            return PurePath(value).name
+        if key in ("series", "versus_model"):
+            return f"{'against ' * (key != 'series')}{PurePath(value).name}"
         if key == "direction" and value in ("corrupt", "restore"):
             return "corrupting the prompt" if value == "corrupt" else "restoring the prompt"
         if key in _PHRASES:

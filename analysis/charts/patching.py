@@ -16,6 +16,7 @@ SWEEP = (
     "direction",
     "metric",
     "noise",
+    "versus_model",
     "blocks",
 )
 KEYS = ", ".join(SWEEP)
@@ -197,7 +198,7 @@ def patch_spans(base: alt.Chart) -> Any:
     return heat_map(base, x, DEPTH, "span:N", "depth:O", "n:Q")
 
 
-CHECKED = ("corpus", "model", "method", "direction", "metric", "given", "noise")
+CHECKED = ("corpus", "model", "method", "direction", "metric", "given", "noise", "versus_model")
 
 
 @figure(

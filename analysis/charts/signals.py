@@ -24,7 +24,8 @@ def _first_signals(view: str, rank: str = "signal") -> str:
     apart=("signal",),
     answer="""SELECT corpus, model, signal, count(*) AS n, avg(value) AS mean,
             stddev_pop(value) AS sd, max(value) AS highest
-        FROM signals WHERE position > 0 GROUP BY ALL ORDER BY ALL""",
+        FROM signals WHERE position > 0 AND is_latest_versus(corpus, model, versus_model)
+        GROUP BY ALL ORDER BY ALL""",
     says="Over {n} positions past 0, its mean is {mean}, with a standard deviation of {sd}. "
     "Its highest value is {highest}.",
 )

@@ -3,6 +3,7 @@
 import logging
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import compress
 
 import numpy as np
 import polars as pl
@@ -19,7 +20,7 @@ from analysis.interventions.measuring import Condition, effects_of, write_effect
 from analysis.interventions.metrics import Metric, find_metrics, prompts_for
 from analysis.interventions.options import warn_of_few_randoms
 from analysis.tasks.grouping import held_out
-from analysis.tasks.task import Task, find_task
+from analysis.tasks.task import VERSUS, Task, find_task
 from ingest.activations.options import SequenceOptions
 from ingest.activations.positions import ALL
 from ingest.activations.sequences import digest_of
@@ -48,7 +49,7 @@ CIRCUIT = Kind(
     ),
     options=CircuitOptions,
     unsaved=(SequenceOptions, "held_out"),
-    latest_by=("level", "metric"),
+    latest_by=("level", "metric", VERSUS),
     overlapping=False,
 )
 
@@ -122,6 +123,8 @@ def _run(store: Folder, training: Task, test: Task, metric: Metric, options: Cir
         "metric": metric.name,
         "test": digest_of(test.rows),
     }
+    if test.versus:
+        settled[VERSUS] = test.spec[VERSUS]
     run = ensure(
         store, CIRCUIT, CIRCUIT.spec(options, **settled), {"ranking": ranked}, build, cost=cost
     )
@@ -192,8 +195,11 @@ class _Circuits:
         prompts = prompts_for(self.task, rows, [self.metric], is_paired=True)
 
         def patching(mask: np.ndarray) -> Ablation:
-            if mask.all() or (mask[0] and not self.has_edges):
+            has_embedding = mask[0] and not self.has_edges
+            if mask.all() or (has_embedding and not self.task.versus):
                 return swapping_prompts(config, prompts.with_text)
+            if has_embedding:
+                return Ablation(tuple(compress(graph.nodes, mask)), "counterfactual", at=at)
             return Keeping.of_mask(~mask, graph, self.has_edges, "counterfactual", at)
 
         # Masks that hold the same parts run once, under the number of the first.

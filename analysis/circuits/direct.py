@@ -53,7 +53,7 @@ def direct_effects(model: Model, prompts: Prompts, parts: Sequence[Parts]) -> Re
     def reduce(reading: Reading) -> Tensor:
         batch = reading.batch
         (final,) = reading.at(model.final)
-        seen = Predictions.of(model, prompts, reading)
+        seen = Predictions.of(prompts, reading)
         steps = seen.steps
         logprobs = seen.members[0][0]
         # Each member of a list counts by its share of the list's probability.

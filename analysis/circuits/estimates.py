@@ -10,11 +10,12 @@ from torch import Tensor
 from analysis.circuits.parts import Parts
 from analysis.interventions.edges import WEIGHT
 from analysis.interventions.graph import Graph
+from analysis.interventions.metrics import Metric
 from analysis.interventions.setting import Goal
 from analysis.tasks.documents import Prompts
 from ingest.model.engine import batches
 from ingest.model.engine.edits import Edit, EditList
-from ingest.model.engine.readouts import Reading, Readout
+from ingest.model.engine.readouts import Reading, Readout, of_counterfactual
 from ingest.model.engine.windows import Cells
 from ingest.model.language_model import Model
 from ingest.model.sites import Part, Site
@@ -34,17 +35,41 @@ class Estimator:
     """It is attribution, relevance or integrated."""
     steps: int
     """The number of gradients that the method integrated averages."""
+    other: Model | None = None
+    """The model that reads the counterfactuals, if it is another."""
+
+    @classmethod
+    def of(cls, prompts: Prompts, metric: Metric, method: str, steps: int) -> "Estimator":
+        model = prompts.config.load()
+        other = prompts.other.config.load() if prompts.other and prompts.task.versus else None
+        return cls(model, metric.readout(model, prompts), method, steps, other)
 
     @property
     def conditions(self) -> list[EditList]:
         """The conditions under which gradients are taken. The caller averages over them.
 
         For integrated, they are the midpoints of `steps` equal steps from the prompt's embeddings
-        to the counterfactual's. The other methods use only the intact model.
+        to the counterfactual's. Two models may have the same embeddings, so between them the
+        residual takes those steps at every depth. The other methods use only the intact model.
         """
         if self.method != "integrated":
             return [[]]
-        return [[self._towards_counterfactual((n + 0.5) / self.steps)] for n in range(self.steps)]
+        shares = [(n + 0.5) / self.steps for n in range(self.steps)]
+        if self.other is None:
+            return [[self._towards_counterfactual(share)] for share in shares]
+        depths = range(self.model.checkpoint.n_layers + 1)
+        return [[self._between_models(depth, share) for depth in depths] for share in shares]
+
+    def _between_models(self, depth: int, share: float) -> Edit:
+        """Make the edit that puts the residual between the two models', and lets gradients pass."""
+        site = self.model.checkpoint.site(depth)
+
+        def change(x: Tensor, cells: Cells) -> Tensor:
+            return x + (cells.intact(site).lerp(cells.counterfactual(site), share) - x).detach()
+
+        return Edit(
+            site, change, batches.differing, (site,), is_pointwise=True, intact_sites=(site,)
+        )
 
     def _towards_counterfactual(self, share: float) -> Edit:
         """Make the edit that moves the embeddings this share of the way to the counterfactual's."""
@@ -164,18 +189,14 @@ class Estimator:
         """
         final = self.model.final
         is_edited = self.method == "integrated"
+        theirs = of_counterfactual(self.metric, self.other or self.model)
 
         def reduce(reading: Reading) -> Tensor:
-            def value(x: Tensor) -> Tensor:
-                rows = x[reading.cells.window.rows][None]
-                return self.metric.reduce(replace(reading, at_rows={final: rows}))
-
-            result = (
-                value(reading.cells.intact(final)) if is_edited else self.metric.reduce(reading)
-            )
-            return (value(reading.cells.counterfactual(final)) - result).expand(
-                len(reading.conditions), -1
-            )
+            ours = reading
+            if is_edited:
+                rows = reading.cells.intact(final)[reading.cells.window.rows][None]
+                ours = replace(reading, at_rows={final: rows})
+            return theirs.reduce(reading) - self.metric.reduce(ours)
 
         intact = [final] if is_edited else []
         return Readout(

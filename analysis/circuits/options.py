@@ -7,6 +7,7 @@ from analysis.interventions.options import AblateOptions, MetricOptions, Names, 
 from analysis.signals.names import split_names
 from analysis.tasks.options import HeldOutOptions, TaskOptions
 from ingest.activations.positions import is_query
+from ingest.model.options import VersusOptions
 from store.errors import UserError, require_at_least, require_at_most, unknown
 from store.flags import Commas, Query
 
@@ -25,7 +26,7 @@ KINDS = (
 
 
 @dataclass(frozen=True, kw_only=True)
-class PatchOptions(TaskOptions, MetricOptions, AblateOptions):
+class PatchOptions(TaskOptions, VersusOptions, MetricOptions, AblateOptions):
     over: Names = field(default_factory=lambda: ["heads", "mlps"])
     """Any of heads, queries, keys, values, attention, mlps, residual, neurons and latents, or names
     such as head:9.* or das:last@5->head:*.*. By default, heads and mlps."""
@@ -70,6 +71,8 @@ class PatchOptions(TaskOptions, MetricOptions, AblateOptions):
             raise UserError(
                 "A direct effect is made where the answer is read. Leave out --by and --at."
             )
+        if self.versus_model and self.method == "direct":
+            raise UserError("A direct effect is of one model. Leave out --versus-model.")
         if self.at and (self.by == "position" or (self.by and is_query(self.at))):
             raise UserError(
                 "With --by, --at takes spans and last. Use --by span, or leave one out."
@@ -103,7 +106,7 @@ class PatchOptions(TaskOptions, MetricOptions, AblateOptions):
 
 
 @dataclass(frozen=True, kw_only=True)
-class CircuitOptions(HeldOutOptions, MetricOptions):
+class CircuitOptions(HeldOutOptions, VersusOptions, MetricOptions):
     level: Literal["nodes", "edges"] = "nodes"
     """nodes are the embedding, heads and MLPs. An edge leads from one into a later one's input."""
     sizes: Annotated[tuple[int, ...], Commas] = ()

@@ -31,7 +31,7 @@ from analysis.interventions.measuring import Condition, with_means
 from analysis.interventions.metrics import Metric, find_metrics
 from analysis.interventions.paths import receivers_after
 from analysis.signals.signal import Signal
-from analysis.tasks.task import COMPARED_BY, Task, find_task
+from analysis.tasks.task import COMPARED_BY, VERSUS, Task, find_task
 from ingest.activations.options import SequenceOptions
 from ingest.model.corrections import ROUNDING
 from ingest.model.sites import Part
@@ -59,9 +59,9 @@ def _may_have_leaked(spec: Spec) -> bool:
 def _cells(spec: Spec) -> dict[tuple, Any]:
     """The kinds and names of a run's parts at each of its places, with what they stand for."""
     parts = [(item, None) if isinstance(item, str) else item for item in spec["over"]]
-    noise = (spec.get("noise") or [[None]])[0][0]
+    other = spec[VERSUS]["name"] if VERSUS in spec else (spec.get("noise") or [[None]])[0][0]
     return {
-        (name, place, noise): (meaning, positions)
+        (name, place, other): (meaning, positions)
         for name, meaning in parts
         for place, positions in spec.get("places", ())
     }
@@ -88,7 +88,7 @@ PATCH = Kind(
     unsaved=(SequenceOptions, "at", "into"),
     latest_by=("direction", "method", "metric", "receivers", "given", "window", "by"),
     subjects=_cells,
-    row_keys=("over", "sae", "places", "noise", RESOLVED),
+    row_keys=("over", "sae", "places", "noise", VERSUS, RESOLVED),
     overlapping=False,
     shown_if_alike_in=COMPARED_BY,
 )
@@ -107,6 +107,7 @@ def patch(store: Folder, options: PatchOptions) -> pl.DataFrame:
         task.require_counterfactuals()
     is_patched = task.has_counterfactuals and options.method != "direct"
     if is_patched:
+        task.require_patchable()
         task = task.having([], is_paired=True)
     elif options.method != "direct":
         require_several_prompts(task)

@@ -72,7 +72,7 @@ def find_places(
                 "--by span needs spans. Ingest with --spans or --template, or give --at last."
             )
         places = [Place(item, span=item.words) for item in of_items(task.corpus, items).each()]
-        return task, _that_occur(task, places, is_patched and not task.noise)
+        return task, _that_occur(task, places, is_patched and not task.is_own_counterfactual)
     task = task.having([at], is_patched)
     if at != ALL:
         return task, [Place(at, span=at.words)]

@@ -94,9 +94,8 @@ def _estimate(
     from analysis.circuits.estimates import Estimator
     from analysis.interventions.setting import Goal
 
-    model = task.model_config.load()
     prompts = prompts_for(task, rows, [metric], is_paired=True)
-    estimator = Estimator(model, metric.readout(model, prompts), how.method, how.steps or 1)
+    estimator = Estimator.of(prompts, metric, how.method, how.steps or 1)
     if how.level == "edges":
         readout = estimator.of_edges(graph)
     else:
@@ -104,7 +103,7 @@ def _estimate(
         parts = [Parts("nodes", site, span.stop - span.start) for site, span in spans.items()]
         goal = Goal(Ablation((), "counterfactual", at=changeable(None, True)), None)
         readout = estimator.of_parts(prompts, parts, [goal])
-    effects, gaps = model.collect(
+    effects, gaps = estimator.model.collect(
         prompts.passages, estimator.conditions, [readout, estimator.gaps()]
     )
     mean = effects.double().mean(0).numpy()

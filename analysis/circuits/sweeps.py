@@ -107,7 +107,7 @@ class Sweep:
 
     def has_place(self, rows: pl.DataFrame) -> np.ndarray:
         """Return a mask [prompt, place] of the places that each prompt has."""
-        is_paired = self.is_patched and not self.task.noise
+        is_paired = self.is_patched and not self.task.is_own_counterfactual
         return np.stack([place.is_in(rows, self.role, is_paired) for place in self.places], axis=1)
 
     def effects(self, rows: pl.DataFrame) -> Iterator[tuple[np.ndarray, ...]]:
@@ -123,9 +123,9 @@ class Sweep:
             effects, gaps = self.exact(rows, cells)  # type: ignore[arg-type]
             yield np.arange(len(rows)), effects.reshape(len(rows), len(self.places), -1), gaps
             return
-        model = self.task.model_config.load()
         prompts = self._prompts(rows)
-        estimator = Estimator(model, self.metric.readout(model, prompts), self.method, self.steps)
+        estimator = Estimator.of(prompts, self.metric, self.method, self.steps)
+        model = estimator.model
         if self.method == "direct":
             readouts = [direct_effects(model, prompts, self.parts), estimator.metric]
         else:
@@ -177,10 +177,9 @@ class Sweep:
         The other texts get only the edits that do not read the counterfactual, since the rest would
         change nothing there.
         """
-        config = self.task.model_config
-        plain = [e for e in self.given if not e.reads_counterfactual]
-        others = engine_edits(config, prompts.other, plain) if prompts.other else []
-        prompts.read_under(engine_edits(config, prompts, self.given), others)
+        plain, other = [e for e in self.given if not e.reads_counterfactual], prompts.other
+        others = engine_edits(other.config, other, plain) if other else []
+        prompts.read_under(engine_edits(prompts.config, prompts, self.given), others)
         return prompts
 
     def _is_touched(self, prompts: Prompts) -> np.ndarray:

@@ -13,8 +13,8 @@ import torch
 from torch import Tensor
 
 from analysis.tasks.documents import Prompts
-from ingest.model.engine.readouts import MOST_LOGITS, Reading
-from ingest.model.language_model import Model
+from ingest.model.engine.readouts import MOST_LOGITS, Reading, divergence
+from ingest.model.network import Network
 
 FEW_MEMBERS = 16
 """If no side has more members than this, and each is one token, a margin is computed from those
@@ -71,11 +71,6 @@ class Scores:
         return self.lead > 0 if self.has_foils else self.is_greedy
 
 
-def divergence(intact: Tensor, edited: Tensor) -> Tensor:
-    """Compute KL(intact ‖ edited) from two arrays of log-probabilities [..., vocabulary]."""
-    return (intact.exp() * (intact - edited)).sum(-1).clamp(min=0)
-
-
 class Predictions:
     """What the model predicts for a batch of prompts, under one or more conditions.
 
@@ -83,22 +78,22 @@ class Predictions:
     metrics.
     """
 
-    def __init__(self, model: Model, prompts: Prompts, reading: Reading) -> None:
-        self.model, self.prompts, self.reading = model, prompts, reading
+    def __init__(self, prompts: Prompts, reading: Reading) -> None:
+        self.model, self.prompts, self.reading = reading.network, prompts, reading
         self.batch = reading.batch
-        self.final = reading.at(model.final)
+        self.final = reading.at(self.model.final)
         positions = self.batch.passages.row_positions[self.batch.rows]
         self._past_last = positions - (self.batch.prompt_lengths[self.batch.row_lines] - 1)
         self.last_rows = np.flatnonzero(self._past_last == 0)
         """[line]: the row of each prompt's last token."""
 
     @classmethod
-    def of(cls, model: Model, prompts: Prompts, reading: Reading) -> "Predictions":
+    def of(cls, prompts: Prompts, reading: Reading) -> "Predictions":
         """Return the predictions of a reading, which all of its metrics share."""
         key = cls, torch.is_grad_enabled()
         if key not in reading.notes:
             # A copy has no notes, so the two do not keep each other's tensors alive.
-            reading.notes[key] = cls(model, prompts, reading.without_notes())
+            reading.notes[key] = cls(prompts, reading.without_notes())
         return reading.notes[key]
 
     @cached_property
@@ -183,11 +178,17 @@ class Predictions:
 
         They are the prompt's even if the text that is being run is its counterfactual.
         """
-        return self.model.unembedding(self._intact_final[self.reading.put(rows)]).log_softmax(-1)
+        final = self._intact_final[self.reading.put(rows)]
+        return self._intact_model.unembedding(final).log_softmax(-1)
+
+    @cached_property
+    def _intact_model(self) -> Network:
+        task = self.prompts.task
+        return task.model_config.load() if task.versus else self.model
 
     @cached_property
     def _intact_final(self) -> Tensor:
-        cells, final = self.reading.cells, self.model.final
+        cells, final = self.reading.cells, self._intact_model.final
         x = cells.intact(final) if self.prompts.role == "prompt" else cells.counterfactual(final)
         return x[cells.window.rows].detach()
 

@@ -20,6 +20,7 @@ LISTED = {
     "definition": str,
     "noise": str,
     "in_sample": bool,
+    "versus_model": str,
 }
 """The columns that describe a condition. Runs that agree in `definition` measured the same
 thing."""
@@ -44,8 +45,9 @@ def conditions_of(
     config, conditions, rows = task.model_config, [], []
     documents = json_digest([digest_of(task.rows), task.is_in_sample])
     for number, intervention in enumerate(interventions):
-        noise = task.noise_words if intervention.reads_counterfactual else None
-        reading = task.spec if noise else task.spec_without_noise
+        is_paired = intervention.reads_counterfactual
+        noise, versus = (task.noise_words, task.versus_name) if is_paired else (None, None)
+        reading = task.spec if is_paired else task.spec_of_prompts
         definition = json_digest(
             [reading, intervention.spec, documents, nonce_for(intervention.edits, [])]
         )
@@ -53,16 +55,20 @@ def conditions_of(
             task, work, f"norm-{documents}-{number}"
         ):
             conditions += Condition(name, edits).with_controls(randoms, seed, config)
-            rows.append((name, intervention.words, norm, definition, noise, task.is_in_sample))
+            rows.append(
+                (name, intervention.words, norm, definition, noise, task.is_in_sample, versus)
+            )
     if conditions:
         conditions = with_means(conditions, sample_of(task), config)
     return conditions, pl.DataFrame(rows, LISTED, orient="row")
 
 
-def unedited(name: str, definition: object, noise: str | None = None) -> pl.DataFrame:
+def unedited(
+    name: str, definition: object, noise: str | None = None, versus: str | None = None
+) -> pl.DataFrame:
     """Describe a condition that edits no activation, as one row with the columns of `LISTED`."""
     return pl.DataFrame(
-        [(name, None, None, json_digest(definition), noise, False)], LISTED, orient="row"
+        [(name, None, None, json_digest(definition), noise, False, versus)], LISTED, orient="row"
     )
 
 

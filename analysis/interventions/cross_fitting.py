@@ -6,17 +6,19 @@ replicates of a jackknife, which puts the fit into the interval.
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from itertools import combinations_with_replacement, product
+from typing import Any
 
 import numpy as np
 import polars as pl
 
 from analysis.samples.copies import Texts
-from analysis.samples.holding_out import FOLDS, corpus_of, shared_folds, training_of
+from analysis.samples.holding_out import FOLDS, borrowed_by, corpus_of, shared_folds, training_of
 from analysis.samples.labelled.dataset import INNER_FOLDS, MANY_ROWS, Dataset
 from analysis.samples.labelled.targets import Target
-from analysis.signals.signal import Folds, Probe, Signal, in_all_heads
+from analysis.signals import mean_vectors
+from analysis.signals.signal import Folds, Probe, Signal, Vector, in_all_heads
 from analysis.tasks.task import Task
 from ingest.activations.capture import stored_activations
 from ingest.model.sites import Site
@@ -37,16 +39,41 @@ def kept_apart(
     """Prepare signals to be scored on a task without being scored on their own training texts.
 
     A label's probe is fitted again for each of the task's first `folds` folds, if it saw any of the
-    task's texts. Any other signal gets its `trainings`, whose texts are then left out.
+    task's texts, and so is a mean that has the task's own folds. Any other signal gets its
+    `trainings`, whose texts are then left out.
     """
     sources = dict.fromkeys(signal.source for signal in signals)
     trainings = {run: training_of(store, run) for run in sources}
-    return [
-        _cross_fitted_probe(store, task, signal, folds)
-        if isinstance(signal, Probe) and signal.source and signal.source.kind == "labels"
-        else replace(signal, trainings=signal.trainings + trainings[signal.source])
-        for signal in signals
-    ]
+    shares_folds = cache(partial(_shares_folds, store, task))
+
+    def apart(signal: Signal) -> Signal:
+        run = signal.source
+        if isinstance(signal, Probe) and run and run.kind == "labels":
+            return _cross_fitted_probe(store, task, signal, folds)
+        is_mean = isinstance(signal, Vector) and run and run.kind in mean_vectors.KINDS
+        if is_mean and run and shares_folds(run) and (refits := _without_folds(signal, run)):
+            return replace(
+                signal, refits=refits, trainings=signal.trainings + borrowed_by(store, run)
+            )
+        return replace(signal, trainings=signal.trainings + trainings[run])
+
+    return [*map(apart, signals)]
+
+
+def _shares_folds(store: Folder, task: Task, run: Run) -> bool:
+    """Whether a mean has seen some of a task's texts, and had each in the same fold as the task."""
+    rows = run.read("mean_folds")
+    shared = shared_folds(task.texts, Texts(corpus_of(store, run), rows))
+    return bool(shared.count() and (shared == rows["fold"]).all())
+
+
+def _without_folds(mean: Any, run: Run) -> dict[Folds, Any] | None:
+    """Take each pair of folds out of a mean, unless that leaves it with no direction."""
+    pairs = product(range(FOLDS), range(FOLDS))
+    vectors = {pair: mean_vectors.mean_vector(run, mean.site.depth, pair) for pair in pairs}
+    if not all(np.linalg.norm(vector) > 0 for vector in vectors.values()):
+        return None
+    return {pair: mean.with_weights(vector, 0) for pair, vector in vectors.items()}
 
 
 def with_folds(rows: pl.DataFrame, shared: pl.Series, groups: pl.Series) -> pl.DataFrame:

@@ -14,7 +14,7 @@ import numpy as np
 
 from analysis.interventions.controls import peers_of, random_units
 from analysis.interventions.graph import Edge, Graph
-from analysis.interventions.means import Mean
+from analysis.interventions.means import Mean, MeanSource
 from analysis.samples.holding_out import Training
 from analysis.signals.signal import Folds, Residual, Scalar, Signal, Units
 from ingest.activations.positions import ALL, Positions
@@ -126,14 +126,29 @@ class Ablation(NamedEdit):
     """A mask [target, source] of the edges to ablate, for when they are too many to name."""
     has_peers: bool = True
     """If it is false, every signal is turned in the controls, even a head or a neuron."""
+    over: MeanSource | None = None
+    """If `to` is mean, the other corpus that it is taken over, if there is one."""
 
     @property
     def action(self) -> str:
-        return f"ablate {names_of(self.signals)} to {self.to}"
+        return f"ablate {names_of(self.signals)} to {self.setting}"
+
+    @property
+    def setting(self) -> str:
+        """What its signals are set to, as --to spells it."""
+        return f"mean:{self.over.task.corpus.corpus}" if self.over else self.to
 
     @property
     def meaning(self) -> Any:
         return [signal.meaning for signal in self.signals]
+
+    @property
+    def spec(self) -> list:
+        return [*super().spec, *([self.over.task.corpus.id] if self.over else [])]
+
+    @property
+    def sources(self) -> list[Run]:
+        return [*super().sources, *([self.over.task.corpus] if self.over else [])]
 
     @property
     def reads_counterfactual(self) -> bool:
@@ -189,7 +204,12 @@ class Ablation(NamedEdit):
         ]
 
 
-def swapping_prompts(config: ModelConfig, with_text: bool) -> Ablation:
+class Swap(Ablation):
+    """The edit of `swapping_prompts`. Between two models, `measured` reads the other's own metric
+    in its place, since their final norms and unembeddings may differ."""
+
+
+def swapping_prompts(config: ModelConfig, with_text: bool) -> Swap:
     """Make the edit after which the model predicts what it would on the counterfactual.
 
     It takes the final residual from the counterfactual. If `with_text` is true it does so at every
@@ -197,7 +217,7 @@ def swapping_prompts(config: ModelConfig, with_text: bool) -> Ablation:
     """
     final = config.checkpoint.site(config.checkpoint.n_layers)
     at = ALL if with_text else Positions("the last token and the answers", last_onward)
-    return Ablation((Residual(f"residual:{final.depth}", final),), "counterfactual", at=at)
+    return Swap((Residual(f"residual:{final.depth}", final),), "counterfactual", at=at)
 
 
 @dataclass(frozen=True, eq=False)

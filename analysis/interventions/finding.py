@@ -4,7 +4,10 @@ import uuid
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
-from typing import Any
+from itertools import chain
+from typing import Any, cast
+
+import numpy as np
 
 from analysis.interventions.edits import (
     Ablation,
@@ -17,8 +20,9 @@ from analysis.interventions.edits import (
 from analysis.interventions.lengths import BOTH_WAYS, median_norm_on, rounded
 from analysis.interventions.means import require_several_prompts
 from analysis.interventions.metrics import Metric
-from analysis.interventions.requests import Request
+from analysis.interventions.requests import OWN, Request
 from analysis.interventions.resolving import edits_for
+from analysis.signals.signal import Vector
 from analysis.tasks.noise import Noise
 from analysis.tasks.task import Task
 from ingest.activations.positions import ALL, Positions, find_positions, of_items
@@ -99,6 +103,8 @@ def with_noise(store: Folder, task: Task, requests: Sequence[Request], seed: int
         spans := [name for request in requests if request.kind == "noise" for name in request.names]
     ):
         return task
+    if task.versus:
+        raise UserError("--noise and --versus-model both make the counterfactual. Give one.")
     at = find_positions(store, task.corpus, ",".join(spans))
     at = of_items(task.corpus, ["last"]) if at.words == "last" else at
     noisy = task.with_noise(Noise(at, seed))
@@ -147,7 +153,9 @@ def find_interventions(
         at = None if request.at is None else positions(request.at)
         keys = positions(request.keys) if request.kind == "knockout" else ALL
         edit_lists = edits_for(store, task, request, at, keys, probes)
-        if request.kind == "add" and request.norms != norms:
+        if request.norms == (OWN,):
+            edit_lists = [[*chain(*map(_at_own_lengths, listed))] for listed in edit_lists]
+        elif request.kind == "add" and request.norms != norms:
             fixed: dict[str, Any] = {"norm": request.norms[0]}
             edit_lists = [[replace(edit, **fixed) for edit in listed] for listed in edit_lists]
         if request.is_each:
@@ -161,21 +169,32 @@ def find_interventions(
             f"{name}: {in_words(edit for _, edit in alternative)}" if name and alternative else name
         )
         interventions.append(Intervention(tuple(edit for _, edit in placed), norms, label))
-    if any(isinstance(e, Ablation) and e.to == "mean" for e in edits_of(interventions)):
+    if any(
+        isinstance(e, Ablation) and e.to == "mean" and not e.over for e in edits_of(interventions)
+    ):
         require_several_prompts(task)
     return interventions
 
 
+def _at_own_lengths(addition: Any) -> Iterator[Addition]:
+    """Split an addition into one for each of its vectors, at the length that it was given with."""
+    for signal, placed in zip(addition.signals, addition.vectors, strict=True):
+        if not isinstance(signal, Vector):
+            raise UserError(f"{signal.name} has no length of its own. Give --norms a number.")
+        length = float(np.linalg.norm(signal.vector))
+        yield replace(addition, vectors=(placed,), signals=(signal,), norm=length)
+
+
 def _swept_norms(requests: Sequence[Request]) -> tuple[float, ...]:
     """Find the one list of norms to go through. Every other addition must have a single norm."""
-    lists = {request.norms for request in requests if request.kind == "add"}
+    lists = {request.norms for request in requests if request.kind == "add"} - {(OWN,)}
     if len(lists) > 1:
         lists = {norms for norms in lists if len(norms) != 1}
     if len(lists) > 1:
         raise UserError(
             "Several additions have different lists of norms. Give all but one a single norm."
         )
-    return lists.pop() if lists else ()
+    return cast(tuple[float, ...], lists.pop() if lists else ())
 
 
 def _rank(place: int, edit: NamedEdit, requests: Sequence[Request]) -> tuple:
@@ -198,6 +217,7 @@ def editable(task: Task, edits: Sequence[NamedEdit]) -> Task:
     task = task.unseen_by([training for edit in edits for training in edit.trainings])
     keys = [edit.keys for edit in edits if isinstance(edit, Knockout)]
     if paired := [edit.at for edit in edits if edit.reads_counterfactual]:
+        task.require_patchable()
         task = task.having(paired, is_paired=True)
     return task.having([*(edit.at for edit in edits), *keys])
 
@@ -252,9 +272,10 @@ def inputs_of(task: Task, edits: Sequence[NamedEdit]) -> dict[str, Run]:
 
 
 def defines_of(task: Task, metrics: Sequence[Metric]) -> dict[str, str]:
-    """List the names that a run gives a meaning: its model's, and those of a user's metrics."""
+    """List the names that a run gives a meaning: its models', and those of a user's metrics."""
     functions = {f"metric:{m.name}": m.function["digest"] for m in metrics if m.function}
-    return task.model_config.checkpoint.defines | functions
+    versus = task.versus.checkpoint.defines if task.versus else {}
+    return task.model_config.checkpoint.defines | versus | functions
 
 
 def nonce_for(edits: Sequence[NamedEdit], metrics: Sequence[Metric]) -> dict[str, Any]:

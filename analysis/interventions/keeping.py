@@ -65,7 +65,7 @@ class Keeping(Ablation):
 
     @property
     def action(self) -> str:
-        return f"keep {names_of(self.kept)} and set the rest to {self.to}"
+        return f"keep {names_of(self.kept)} and set the rest to {self.setting}"
 
     @property
     def meaning(self) -> Any:
@@ -85,7 +85,7 @@ class Keeping(Ablation):
             inside = np.zeros_like(kept)
             inside[fixed + rng.choice(parts, size, replace=False)] = True
             circuit = self.of_mask(inside, graph, self.has_edges, self.to, self.at)
-            circuits[inside.tobytes()] = circuit
+            circuits[inside.tobytes()] = replace(circuit, over=self.over)
             if len(circuits) == count:
                 break
         return [*circuits.values()]

@@ -11,11 +11,17 @@ import polars as pl
 
 from analysis.signals.signal import Units
 from analysis.tasks.documents import Documents, Prompts
-from analysis.tasks.task import Task
-from ingest.activations.positions import Positions
+from analysis.tasks.options import TaskOptions
+from analysis.tasks.task import Task, find_task
+from ingest.activations.positions import Positions, find_positions
 from ingest.model.engine.batches import Batch
 from ingest.model.engine.passages import Passages
+from ingest.model.options import ModelChoice
+from ingest.text.corpus import find_corpus
+from ingest.text.retokenizing import corpus_for
 from store.errors import UserError
+from store.folder import Folder
+from store.options import inherited
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -47,6 +53,25 @@ class Mean:
         return (first if is_first is None else torch.where(is_first, first, rest)).expand_as(values)
 
 
+@dataclass(frozen=True, eq=False)
+class MeanSource:
+    """Another corpus to take a mean over, and the positions there that an edit's own stand for."""
+
+    task: Task
+    at: Positions
+
+    @classmethod
+    def of(cls, store: Folder, task: Task, corpus: str, at: Positions) -> MeanSource:
+        """Spans go by their names. A query names positions of the first corpus, and means all."""
+        config = task.model_config
+        named = corpus_for(store, find_corpus(store, corpus), config.checkpoint.name).corpus
+        how: dict = inherited(config.options, ModelChoice) | {"model": config.checkpoint.name}
+        other = replace(find_task(store, TaskOptions(**how, corpus=named)), model_config=config)
+        if at.items or not at.rule:
+            at = find_positions(store, other.corpus, ",".join(at.items or ["all"]))
+        return cls(other.having([at]), at)
+
+
 def _first_token(batch: Batch) -> np.ndarray:
     return batch.steps == 0
 
@@ -54,15 +79,21 @@ def _first_token(batch: Batch) -> np.ndarray:
 def sample_of(task: Task, with_text: bool = False) -> Prompts:
     """Choose the prompts over which to measure means and norms.
 
-    They are all the prompts of a small task, and evenly spaced ones of a large task. Their answers
-    and foils are dropped, so that no mean depends on those. Of whole sentences, which have no
-    prompt, the answers are kept.
+    They are all the prompts of a small task, and evenly spaced ones of a large task.
     """
-    dropped = ["answers", "foils"] if task.has_prompts else ["foils"]
-    bare = replace(task, rows=task.rows.with_columns(pl.col(dropped).list.head(0)))
+    bare = without_answers(task)
     count = min(len(bare.rows), MEAN_PROMPTS, max(20, MEAN_TOKENS * len(bare.rows) // bare.tokens))
     chosen = np.unique(np.linspace(0, len(bare.rows) - 1, count).astype(int))
     return Prompts(task, bare.rows[chosen], with_text=with_text)
+
+
+def without_answers(task: Task) -> Task:
+    """Drop the answers and foils, so that no mean depends on those.
+
+    Of whole sentences, which have no prompt, the answers are kept.
+    """
+    dropped = ["answers", "foils"] if task.has_prompts else ["foils"]
+    return replace(task, rows=task.rows.with_columns(pl.col(dropped).list.head(0)))
 
 
 def require_several_prompts(task: Task) -> None:

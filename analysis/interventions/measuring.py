@@ -10,8 +10,8 @@ from itertools import compress
 import numpy as np
 import polars as pl
 
-from analysis.interventions.edits import Ablation, NamedEdit
-from analysis.interventions.means import means_at
+from analysis.interventions.edits import Ablation, NamedEdit, Swap
+from analysis.interventions.means import MeanSource, means_at, sample_of
 from analysis.interventions.metrics import Metric
 from analysis.samples.holding_out import FOLDS
 from analysis.tasks.documents import Documents
@@ -90,18 +90,28 @@ def with_means(
 ) -> list[Condition]:
     """Measure the means that the conditions' ablations need, and return conditions that have them.
 
-    The means are taken over the documents of `sample`, at each ablation's own positions.
+    The means are taken over the documents of `sample`, at each ablation's own positions, unless the
+    ablation names another corpus.
     """
-    needed: dict[Positions, dict] = {}
+    needed: dict[tuple[Positions, MeanSource | None], dict] = {}
     for edit in (edit for condition in conditions for edit in condition.edits):
         if isinstance(edit, Ablation) and edit.to == "mean":
-            needed.setdefault(edit.at, {}).update(dict.fromkeys(edit.units(config)))
+            needed.setdefault((edit.at, edit.over), {}).update(dict.fromkeys(edit.units(config)))
     means = {
-        at: means_at(config.load(), sample, at, [*units]) for at, units in needed.items() if units
+        (at, over): means_at(
+            config.load(),
+            sample_of(over.task) if over else sample,
+            over.at if over else at,
+            [*units],
+        )
+        for (at, over), units in needed.items()
+        if units
     }
 
     def completed(edit: NamedEdit) -> NamedEdit:
-        return replace(edit, means=means.get(edit.at, {})) if isinstance(edit, Ablation) else edit
+        if not isinstance(edit, Ablation):
+            return edit
+        return replace(edit, means=means.get((edit.at, edit.over), {}))
 
     return [
         replace(condition, edits=tuple(map(completed, condition.edits))) for condition in conditions
@@ -137,13 +147,23 @@ def _measured_together(
 ) -> list[np.ndarray]:
     from analysis.interventions.applying import engine_edits
     from analysis.interventions.edges import WEIGHT
+    from ingest.model.engine.readouts import of_counterfactual
 
-    model = config.load()
+    config = documents.passages.reader or config
+    model, other = config.load(), documents.passages.counterfactuals
     edits = [engine_edits(config, documents, condition.edits) for condition in conditions]
     readouts = [metric.readout(model, documents) for metric in metrics]
     if any(edit.shares_notes for listed in edits for edit in listed):
         readouts[0] = replace(readouts[0], weight=WEIGHT)
-    return [values.numpy() for values in model.collect(documents.passages, edits, readouts)]
+    results = model.collect(documents.passages, edits, readouts)
+    swaps = [n for n, one in enumerate(conditions) if any(isinstance(e, Swap) for e in one.edits)]
+    if swaps and other and other.reader:
+        readouts = [of_counterfactual(readout, other.reader.load()) for readout in readouts]
+        for values, own in zip(
+            results, model.collect(documents.passages, [[]], readouts), strict=True
+        ):
+            values[swaps] = own
+    return [values.numpy() for values in results]
 
 
 def measure(

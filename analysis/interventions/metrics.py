@@ -12,6 +12,7 @@ import polars as pl
 from analysis.interventions.functions import as_tensor, describe_function, parameters_of
 from analysis.tasks.documents import Prompts, Tokens
 from analysis.tasks.task import Task
+from ingest.text.second_model import require_finite_kl
 from store.errors import UserError, unknown
 from store.folder import Folder
 from store.queries import select
@@ -75,13 +76,14 @@ def _of_prompts(
     from ingest.model.engine.readouts import Readout
 
     def reduce(reading: Reading) -> Tensor:
-        return value(Predictions.of(model, prompts, reading))
+        return value(Predictions.of(prompts, reading))
 
     readout = Readout([model.final], reduce, "passage")
     if "intact" not in needs:
         return readout
     run = "intact_sites" if prompts.role == "prompt" else "counterfactual_sites"
-    return replace(readout, **{run: [model.final]})  # type: ignore[arg-type]
+    checkpoint = prompts.task.model_config.checkpoint
+    return replace(readout, **{run: [checkpoint.site(checkpoint.n_layers)]})  # type: ignore[arg-type]
 
 
 def _metric(name: str, value: Callable[[Predictions], Tensor], *needs: str, **more: Any) -> Metric:
@@ -165,6 +167,8 @@ def find_metrics(store: Folder, task: Task, asked: Sequence[str | Callable]) -> 
         metric = NAMED[item] if isinstance(item, str) else _of_function(store, task, item)
         if "answers" in metric.needs:
             task.require_answers()
+        if metric.name == "kl" and task.versus:
+            require_finite_kl(task.model_config.checkpoint, task.versus.checkpoint)
         if "foils" in metric.needs and not task.has_foils:
             raise UserError(f"{metric.name} needs foils. Ingest with --foil, or use --metric prob.")
         if "text" in metric.needs and not task.has_prompts:

@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import Annotated, Any, ClassVar, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from cyclopts import Parameter
 
@@ -46,8 +46,8 @@ class AblateOptions:
     ablate: Names = field(default_factory=list)
     """Components, signals, subspaces or edges to set, such as head:9.9,head:9.6."""
     to: Annotated[str | float | int | None, TokenText] = None
-    """What they are set to: mean, that of the task, which is the default; zero; counterfactual; or
-    a number."""
+    """What they are set to: mean, that of the task, which is the default; mean:CORPUS, that of
+    another corpus; zero; counterfactual; or a number."""
     noise: str | None = None
     """Make each counterfactual the prompt itself, with noise on this span's embeddings."""
     edits: Annotated[tuple[Request, ...], Parameter(parse=False)] = ()
@@ -91,9 +91,9 @@ class EditOptions(AblateOptions):
     """Heads and MLPs, or edges, to keep while all the others are set to --to."""
     add: Names = field(default_factory=list)
     """Directions to add, such as probe:label:number@3."""
-    norms: Annotated[tuple[float, ...], Signed] = ()
+    norms: Annotated[tuple[float | Literal["own"], ...], Signed] = ()
     """The lengths to add them at, such as -8,-4,4,8. By default, a quarter and a half of the
-    site's median norm, each way."""
+    site's median norm, each way. own adds a vector at its own length."""
     erase: Names = field(default_factory=list)
     """Labels to erase with LEACE, such as label:number@3, or features that have an eraser."""
     knockout: Names = field(default_factory=list)

@@ -15,6 +15,8 @@ from store.errors import UserError
 
 NUMBER = r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]{1,2})?"
 """The pattern of the numbers that --to takes."""
+OWN = "own"
+"""The norm that adds a vector at its own length."""
 Names = str | Iterable[str]
 At = str | int | Iterable[str | int] | None
 
@@ -29,7 +31,7 @@ class Request:
     """The positions, which become a string as --at takes it."""
     to: str | None = None
     """By default the mean, where there are several prompts to take one over."""
-    norms: tuple[float, ...] = ()
+    norms: tuple[float | str, ...] = ()
     keys: str = ""
     vectors: Any = None
     """A user's own array, which is added or ablated at the sites that `names` name."""
@@ -61,6 +63,7 @@ def ablate(
 ) -> Request:
     """Set components, signals, subspaces or edges to `to`: mean, zero, counterfactual or a number.
 
+    With mean:CORPUS, the mean is that of another corpus.
     In place of names it takes a vector, or a matrix whose rows span a subspace, with its `site`.
     By default `to` is the mean. In `look` it is the counterfactual if there is one, or else zero.
     """
@@ -78,19 +81,23 @@ def add(
     direction: Any,
     site: Names | None = None,
     *,
-    norm: float | Iterable[float] = (),
+    norm: float | str | Iterable[float | str] = (),
     at: At = None,
 ) -> Request:
     """Add a named direction, or your own vector at a `site` such as residual:5.
 
     It gets the length `norm`, or each of several in turn. By default those are a quarter and a half
-    of the site's median norm, each way.
+    of the site's median norm, each way. With "own", a vector is added as it is.
     """
-    is_list = isinstance(norm, Iterable) and getattr(norm, "ndim", 1) != 0
+    is_list = (
+        isinstance(norm, Iterable) and getattr(norm, "ndim", 1) != 0 and not isinstance(norm, str)
+    )
     norms: list[Any] = [*norm] if is_list else [norm]  # type: ignore[misc]
     norms = [item.item() if hasattr(item, "item") else item for item in norms]
+    if norms == [OWN]:
+        return Request("add", at=at, norms=(OWN,), **_named_or_given(direction, site))
     if not all(isinstance(item, Real) and isfinite(item) for item in norms):
-        raise UserError(f"norm takes a finite number, or several, not {norm!r}.")
+        raise UserError(f"A norm is a finite number, or several, or {OWN} alone, not {norm!r}.")
     lengths = tuple(sorted({float(item) for item in norms}))
     return Request("add", at=at, norms=lengths, **_named_or_given(direction, site))
 
@@ -138,10 +145,12 @@ def positions_in_words(positions: Any) -> str:
 
 def setting_of(to: str | float) -> str:
     """Check a value of --to, and spell it in one way, so that 1 and 1.0 give the same run."""
-    if to in ("mean", "zero", "counterfactual"):
+    if to in ("mean", "zero", "counterfactual") or re.fullmatch("(?s)mean:.+", str(to)):
         return str(to)
     if not re.fullmatch(NUMBER, str(to)):
-        raise UserError(f"--to takes mean, zero, counterfactual or a number, not {to!r}.")
+        raise UserError(
+            f"--to takes mean, mean:CORPUS, zero, counterfactual or a number, not {to!r}."
+        )
     return f"{float(to):z.15g}"
 
 

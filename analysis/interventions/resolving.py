@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 from analysis.directions.erasers import load_eraser
 from analysis.directions.stored_probes import LABEL_PREFIX, find_for_model, label_of
@@ -16,6 +17,7 @@ from analysis.interventions.edits import (
 from analysis.interventions.functions import describe_function, parameters_of
 from analysis.interventions.keeping import Keeping
 from analysis.interventions.label_eraser import cross_fitted_erasure, whole_erasure
+from analysis.interventions.means import MeanSource
 from analysis.interventions.names import find_names
 from analysis.interventions.requests import Request
 from analysis.samples.holding_out import training_of
@@ -72,7 +74,13 @@ def edits_for(
     if request.vectors is not None:
         signals = _own_vectors(request, _whole_vectors(signals, "An array"), task)
     edit_lists = [[signal] for signal in signals] if request.is_each else [signals]
-    return [_edit(task, request, tuple(together), at or ALL, keys) for together in edit_lists]
+    to, _, corpus = (request.to or "mean").partition(":")
+    request = replace(request, to=to)
+    edits = [_edit(task, request, tuple(together), at or ALL, keys) for together in edit_lists]
+    if not corpus:
+        return edits
+    over: dict[str, Any] = {"over": MeanSource.of(store, task, corpus, at or ALL)}
+    return [[replace(edit, **over) for edit in listed] for listed in edits]
 
 
 def _edit(

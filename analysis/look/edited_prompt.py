@@ -2,9 +2,11 @@
 
 import logging
 from collections.abc import Sequence
+from copy import copy
 from dataclasses import replace
 from functools import cached_property
-from typing import TYPE_CHECKING
+from pathlib import PurePath
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import polars as pl
@@ -12,6 +14,8 @@ import polars as pl
 from analysis.interventions.edits import NamedEdit, in_words
 from analysis.interventions.finding import Intervention, find_interventions, with_noise
 from analysis.interventions.lengths import BOTH_WAYS, median_norm_at, rounded
+from analysis.interventions.means import sample_of
+from analysis.interventions.measuring import Condition, with_means
 from analysis.interventions.requests import Request
 from analysis.look.options import LookOptions
 from analysis.tasks.documents import Prompts
@@ -20,8 +24,9 @@ from ingest.activations.positions import REPLY, Positions
 from ingest.model.engine.passages import Passages
 from ingest.model.sites import Part, Site
 from ingest.text.corpus import find_model_for_text
+from ingest.text.second_model import has_tokenizer
 from ingest.text.typed_prompt import TypedPrompt, read_prompt
-from ingest.text.vocabulary import split_text
+from ingest.text.vocabulary import Vocabulary, split_text
 from store.errors import UserError
 from store.escaping import printable, visible
 from store.folder import Folder
@@ -58,6 +63,8 @@ class EditedPrompt:
         self.require_room(0)
         task = Task(self.typed, self.config, self.typed.rows, {})
         require_room(task.rows, self.config)
+        task = task.with_versus(options.versus_model)
+        self.config = task.model_config
         requests = (options if options.has_edit_flags else replace(options, at=None)).requests
         if options.at and not options.has_edit_flags and options.show != "parts":
             raise UserError("--at goes with a flag that edits, or with --show parts.")
@@ -82,6 +89,10 @@ class EditedPrompt:
     @cached_property
     def edits(self) -> tuple[NamedEdit, ...]:
         intervention = self._intervention
+        if any(getattr(edit, "over", None) for edit in intervention.edits):
+            whole = [Condition("", intervention.edits)]
+            (edited,) = with_means(whole, sample_of(self.task), self.config)
+            intervention = replace(intervention, edits=edited.edits)
         if intervention.norms or not intervention.swept:
             return intervention.at_norm(*intervention.norms)
         # The first token that a model reads has far larger activations than the rest.
@@ -91,6 +102,18 @@ class EditedPrompt:
         norm = rounded(median, BOTH_WAYS)[-1]
         log.info("The added vector has a norm of %g, half this prompt's median there.", norm)
         return intervention.at_norm(norm)
+
+    @cached_property
+    def versus(self) -> "EditedPrompt | None":
+        """The same tokens in the model of --versus-model, with no edit."""
+        if (config := self.task.versus) is None:
+            return None
+        other = copy(self)
+        other.config, other.edits, other._readings, other.versus = config, (), {}, None
+        if has_tokenizer(config.checkpoint):  # it may have more tokens
+            other.vocabulary = Vocabulary(config.checkpoint.name)
+        other.task = other.ready = replace(self.task, model_config=config, versus=None)
+        return other
 
     @property
     def condition(self) -> str:
@@ -118,8 +141,10 @@ class EditedPrompt:
         """Refuse positions that cannot be paired with those of the counterfactual."""
         if not self.task.has_counterfactuals:
             raise UserError("The edit reads the counterfactual. Give one with --counterfactual.")
+        self.task.require_patchable()
         other = len(self.task.rows["counterfactual"].item())
-        is_lacking = not self.task.noise and at.lacking(self.task.rows["document"], True).any()
+        is_own = self.task.is_own_counterfactual
+        is_lacking = not is_own and at.lacking(self.task.rows["document"], True).any()
         if is_lacking or (at.needs_equal_lengths and other != len(self.tokens)):
             raise UserError(
                 f"The prompt has {len(self.tokens)} tokens and its counterfactual has {other}, so "
@@ -133,9 +158,10 @@ class EditedPrompt:
         return split_text(self.vocabulary.spellings(self.tokens))
 
     @property
-    def for_pictures(self) -> dict[str, list[str]]:
+    def for_pictures(self) -> dict[str, Any]:
         """The prompt as `pictures.js` takes it: each token as a label, and as a piece of text."""
         return {
+            "versus": self.task.versus_name and printable(PurePath(self.task.versus_name).name),
             "tokens": [*map(visible, self.texts(self.tokens)["text"])],
             "pieces": ["\n".join(map(printable, piece.split("\n"))) for piece in self.pieces],
         }
@@ -157,7 +183,8 @@ class EditedPrompt:
         is_edited &= bool(self.edits)
         sites = {site.all_heads for readout in readouts for site in readout.sites}
         reading = self._readings.get(is_edited)
-        if reading and sites <= reading.at_rows.keys():
+        is_paired = any(readout.counterfactual_sites for readout in readouts)
+        if reading and sites <= reading.at_rows.keys() and not is_paired:
             with torch.no_grad():
                 found = [readout.reduce(reading) for readout in readouts]
         else:
@@ -178,6 +205,7 @@ class EditedPrompt:
         model, edits = self.model, self.edits if is_edited else ()
         rows = self.task.rows.with_columns(pl.col("answers", "foils").list.head(0))
         is_paired = any(edit.reads_counterfactual for edit in edits)
+        is_paired |= any(readout.counterfactual_sites for readout in readouts)
         prompts = Prompts(self.ready, rows, is_paired=is_paired, with_text=True)
         kept = [*sites] if self._size(sites) <= MOST_KEPT else [*sites & {model.final}]
         seen: list[Reading] = []

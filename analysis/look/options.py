@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 from cyclopts import Parameter
 
 from analysis.interventions.options import EditOptions, MetricOptions, Names
-from ingest.model.options import ModelOptions
+from ingest.model.options import ModelOptions, VersusOptions
 from ingest.text.options import PromptOptions
 from store.errors import UserError, require_at_least
 from store.flags import Commas, TokenText
@@ -53,10 +53,12 @@ class _Views:
 
 
 @dataclass(frozen=True, kw_only=True)
-class LookOptions(ModelOptions, PromptOptions, MetricOptions, EditOptions, _Views, _Prompt):
+class LookOptions(
+    ModelOptions, VersusOptions, PromptOptions, MetricOptions, EditOptions, _Views, _Prompt
+):
     to: Annotated[str | float | int | None, TokenText] = None
-    """What ablated parts are set to: zero, counterfactual or a number. By default it is the
-    counterfactual if there is one, and otherwise zero."""
+    """What ablated parts are set to: zero, counterfactual, mean:CORPUS or a number. By default
+    it is the counterfactual if there is one, and otherwise zero."""
     each: Annotated[bool, Parameter(parse=False)] = False
     """One prompt is seen under one condition. The view parts tries each part in turn."""
 
@@ -66,8 +68,9 @@ class LookOptions(ModelOptions, PromptOptions, MetricOptions, EditOptions, _View
         require_at_least(0, temperature=self.temperature, seed=self.seed)
         if self.foil and not self.answer:
             raise UserError("--foil goes with --answer.")
-        if self.noise and self.counterfactual is not None:
-            raise UserError("--noise makes the counterfactual. Leave out --counterfactual.")
+        if (self.noise or self.versus_model) and self.counterfactual is not None:
+            flag = "--noise" if self.noise else "--versus-model"
+            raise UserError(f"{flag} makes the counterfactual. Leave out --counterfactual.")
         if self.out and not self.out.lower().endswith(".html"):
             raise UserError("A page needs a name that ends in .html.")
         if self.of and self.show in ("next", "lens", "text") and not self.out:

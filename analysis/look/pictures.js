@@ -45,15 +45,17 @@ const pictures = (() => {
     return make("p", { class: "tokens" }, spans);
   }
 
-  function next({ rows, scores, isEdited }) {
+  function next({ rows, scores, isEdited }, { versus }) {
     const bar = (p, colour) =>
       make("td", {}, make("span", { class: "bar", style: `width: ${10 * p}rem; background: ${colour}` }), number(p));
     const lines = rows.map((row) => [
       make("td", {}, row.text),
       bar(row.prob, `rgb(${BLUE})`),
       ...(isEdited ? [bar(row.intact_prob, "#999")] : []),
+      ...(versus ? [bar(row.versus_prob, `rgb(${ORANGE})`)] : []),
     ]);
     const headings = isEdited ? ["Token", "Probability with the edit", "Without it"] : ["Token", "Probability"];
+    if (versus) headings.push(`In ${versus}`);
     const cell = (v) => (typeof v === "number" ? make("td", { class: "number" }, number(v)) : make("td", {}, v ?? ""));
     const about = "margin" in (scores[0] ?? {}) ? note("The margin is its log-probability, less any foil's.") : "";
     const scored = scores.length
@@ -66,6 +68,7 @@ const pictures = (() => {
     const about = {
       loss: "loss, in predicting the token after each",
       entropy: "entropy, of that prediction",
+      kl: `KL divergence of that prediction from that of ${prompt.versus}`,
     };
     const parts = columns.slice(3).flatMap((name) => {
       const values = rows.map((row) => row[name]);
@@ -76,7 +79,15 @@ const pictures = (() => {
     return [note("Orange is above 0, and blue below. Point at a token for its value."), ...parts];
   }
 
-  function lens({ rows }, prompt) {
+  function lens({ rows, columns }, prompt) {
+    const about = note("Each cell is the likeliest next token, as read from the residual stream there. A stronger colour is likelier. The last column is the model's own output.");
+    if (!columns.includes("versus_prob")) return [about, lensTable(rows, prompt)];
+    const theirs = rows.map((row) => ({ ...row, text: row.versus_text, prob: row.versus_prob }));
+    return [about, lensTable(rows, prompt), make("h3", {}, `In ${prompt.versus}`), lensTable(theirs, prompt)];
+  }
+
+  function lensTable(all, prompt) {
+    const rows = all.filter((row) => row.prob !== null);
     const depths = [...new Set(rows.map((row) => row.depth))];
     const lines = [...groupBy(rows, (row) => row.position)].map(([position, members]) => [
       make("th", { "data-position": position }, label(prompt, position)),
@@ -85,10 +96,7 @@ const pictures = (() => {
         return make("td", { title, style: shade(ranked[0].prob) }, ranked[0].text);
       }),
     ]);
-    return [
-      note("Each cell is the likeliest next token, as read from the residual stream there. A stronger colour is likelier. The last column is the model's own output."),
-      table("lens", ["After", `Depth ${depths[0]}`, ...depths.slice(1)], lines),
-    ];
+    return table("lens", ["After", `Depth ${depths[0]}`, ...depths.slice(1)], lines);
   }
 
   // Lays heads out as blocks by indices. `cell` gets a head's name, and returns a table's cell.

@@ -7,6 +7,7 @@ from analysis.look import reading
 from analysis.look.seen import preset
 from analysis.signals.finding import check_widths, find_signals, with_directions
 from analysis.signals.options import PromotesOptions
+from analysis.signals.promoted import promoted_by
 from analysis.signals.signal import Scalar
 from analysis.signals.trained_subspaces import axes_of, by_axis
 from ingest.model.config import ModelConfig
@@ -17,8 +18,6 @@ from store.errors import UserError
 from store.execution import stop_dry_run
 from store.folder import Folder
 
-LONG = 1000
-"""A length at which the final norm's epsilon makes no difference."""
 _WRITING = (Part.INPUT, Part.OUTPUT, Part.ATTENTION, Part.MLP, Part.HEADS, Part.NEURONS)
 
 
@@ -41,24 +40,12 @@ def promotes(store: Folder, options: PromotesOptions) -> pl.DataFrame:
 def _of_direction(
     model_config: ModelConfig, vocabulary: Vocabulary, signal: Scalar, k: int
 ) -> pl.DataFrame:
-    """Give the model's own logits, less their mean, for a final residual along the direction.
-
-    The lowered tokens are the likeliest under the opposite direction, with their sign turned.
-    """
     import torch
 
     model, site = model_config.load(), signal.site
     vector = model.put(torch.tensor(signal.direction(model_config.widths([site.name])[site.name])))
     written = model.writing.direction(site, vector)
-    written = LONG * torch.nn.functional.normalize(written, dim=0, eps=1e-30)
-    columns = {}
-    for side, sign in (("raised", 1), ("lowered", -1)):
-        logits = model.unembedding(sign * written)[: vocabulary.size]
-        values, ids = (logits - logits.mean()).topk(k)
-        columns[f"{side}_token"] = ids.tolist()
-        columns[f"{side}_text"] = vocabulary.texts(pl.Series(ids.tolist())).to_list()
-        columns[f"{side}_logit"] = (sign * values).tolist()
-    return pl.DataFrame(columns).with_row_index("rank", offset=1)
+    return promoted_by(model, vocabulary, written, k)
 
 
 def _by_depth(store: Folder, options: PromotesOptions) -> pl.DataFrame:

@@ -38,15 +38,29 @@ def next_tokens(prompt: EditedPrompt, k: int, is_edited: bool = True) -> pl.Data
     """List the likeliest next tokens, with their probabilities under the edits and without."""
     import torch
 
-    from ingest.model.engine.readouts import Readout
-
-    model, size = prompt.model, prompt.vocabulary.size
-    last = Readout([model.final], lambda r: model.unembedding(r.at(model.final)[:, -1]).softmax(1))
-    (probs,) = prompt.results([last], is_edited)
-    (intact,) = prompt.results([last], False) if prompt.edits and is_edited else (probs,)
+    size, probs = prompt.vocabulary.size, _next_probabilities(prompt, is_edited)
+    intact = _next_probabilities(prompt, False) if prompt.edits and is_edited else probs
     ids = torch.from_numpy(probs[:size]).topk(min(k, size, len(probs))).indices.numpy()
     columns = {"rank": np.arange(1, len(ids) + 1), **prompt.texts(ids)}
-    return pl.DataFrame(columns | {"prob": probs[ids], "intact_prob": intact[ids]})
+    rows = pl.DataFrame(columns | {"prob": probs[ids], "intact_prob": intact[ids]})
+    if prompt.versus is None or not is_edited:
+        return rows
+    # The other model's likeliest tokens follow, since this one may not think of them at all.
+    theirs = _next_probabilities(prompt.versus, False)
+    theirs = np.pad(theirs, (0, max(0, size - len(theirs))))
+    more = [n for n in np.argsort(-theirs[:size], kind="stable")[: len(ids)] if n not in ids]
+    ids = np.array([*ids, *sorted(more, key=lambda token: -probs[token])])
+    ranks = 1 + (probs[:size, None] > probs[ids]).sum(0)
+    columns = {"rank": ranks, **prompt.texts(ids), "prob": probs[ids], "intact_prob": intact[ids]}
+    return pl.DataFrame(columns | {"versus_prob": theirs[ids]})
+
+
+def _next_probabilities(prompt: EditedPrompt, is_edited: bool) -> np.ndarray:
+    from ingest.model.engine.readouts import Readout
+
+    model = prompt.model
+    last = Readout([model.final], lambda r: model.unembedding(r.at(model.final)[:, -1]).softmax(1))
+    return prompt.results([last], is_edited)[0]
 
 
 def token_values(prompt: EditedPrompt, names: Sequence[str]) -> pl.DataFrame:

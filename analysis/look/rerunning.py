@@ -46,6 +46,10 @@ def scores(prompt: EditedPrompt, asked: Sequence) -> pl.DataFrame:
     is_paired = any(edit.reads_counterfactual for edit in prompt.edits)
     prompts = prompts_for(task, task.rows, metrics, is_paired=is_paired)
     rows = measure(prompt.config, prompts, _conditions(prompt), metrics, ["document"])
+    if task.versus:
+        other = prompts_for(task, task.rows, metrics, "counterfactual")
+        condition = Condition(f"in {task.versus_name}")
+        rows = rows.vstack(measure(task.versus, other, [condition], metrics, ["document"]))
     return rows.drop("control", "draw", "document")
 
 
@@ -63,6 +67,8 @@ def parts(prompt: EditedPrompt, options: PatchOptions) -> pl.DataFrame:
     require_fit(method, options.kinds, named, metric, options)
     is_patched = task.has_counterfactuals and method != "direct"
     at = find_positions(prompt.store, task.corpus, options.at or "all")
+    if task.versus and method == "direct":
+        raise UserError("A direct effect is of one model. Choose another method.")
     if is_patched or method == "integrated":
         prompt.require_partners(ALL if method == "integrated" or "text" in metric.needs else at)
     sweep = Sweep(task, metric, method, (), (), steps=options.steps, given=prompt.edits, to="zero")
@@ -113,12 +119,16 @@ def texts(prompt: EditedPrompt, new_tokens: int, temperature: float, seed: int) 
     sampling = Sampling(new_tokens, allowed, stops, 1, temperature, seed)
     written = sorted(generate(prompt.model, documents.passages, edits, sampling))
     spelled = [b"".join(vocabulary.spellings(text.tokens)) for _, text in written]
-    return pl.DataFrame(
+    rows = pl.DataFrame(
         {
             "condition": [condition.name for condition in conditions],
             "text": [raw.decode(errors="backslashreplace") for raw in spelled],
         }
     )
+    if (other := prompt.versus) is None:
+        return rows
+    theirs = texts(other, new_tokens, temperature, seed)
+    return rows.vstack(theirs.with_columns(condition=pl.lit(f"in {prompt.task.versus_name}")))
 
 
 def _conditions(prompt: EditedPrompt) -> list[Condition]:

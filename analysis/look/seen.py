@@ -7,7 +7,7 @@ from typing import Any
 from analysis.experiment.declaration import Command
 from analysis.look.options import LookOptions
 from analysis.look.views import Views
-from ingest.model.options import ModelOptions
+from ingest.model.options import ModelOptions, VersusOptions
 from ingest.text.options import PromptOptions
 from store.execution import stop_dry_run
 from store.export import write_file
@@ -55,6 +55,7 @@ def preset(store: Folder, prompt: str, options: Any, **more: Any) -> Seen:
     """Look at a prompt for another command, with those of its options that say how to read it."""
     shared = inherited(options, ModelOptions)
     shared |= inherited(options, PromptOptions) if isinstance(options, PromptOptions) else {}
+    shared |= inherited(options, VersusOptions) if isinstance(options, VersusOptions) else {}
     return look(store, LookOptions(prompt, **shared, **more))
 
 

@@ -53,6 +53,11 @@ def _tokens(seen: Views, rows: pl.DataFrame) -> list:
 
 def _lens(seen: Views, rows: pl.DataFrame) -> list:
     """A row for each position, and a column for each of some evenly spaced depths."""
+    if "versus_prob" in rows:
+        theirs = rows.select("depth", "position", "rank", text="versus_text", prob="versus_prob")
+        heading = Text(f"In {printable(str(seen.prompt.task.versus_name))}:", "bold")
+        ours = rows.select(theirs.columns)
+        return [_lens(seen, ours.drop_nulls())[0], heading, *_lens(seen, theirs.drop_nulls())]
     depths = rows["depth"].unique().sort().to_list()
     step = -(-(len(depths) - 1) // LENS_COLUMNS) or 1
     depths = depths[::-step][::-1]

@@ -1,7 +1,7 @@
 """The views of one prompt, each as a method that gives a frame."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager
 from copy import copy
 from typing import TYPE_CHECKING, Self
 
@@ -14,6 +14,7 @@ from analysis.look.edited_prompt import EditedPrompt
 from analysis.look.options import LookOptions, Method
 from ingest.model.in_memory import LENT, lending_again
 from ingest.model.torch_state import ONE_COMMAND, plain_torch
+from ingest.text.second_model import shared_tokens
 from store.errors import UserError, require_at_least
 from store.folder import Folder
 
@@ -26,7 +27,8 @@ class Views:
 
     def __init__(self, store: Folder, options: LookOptions) -> None:
         self.prompt, self.options = EditedPrompt(store, options), options
-        self._lent = LENT.get(self.prompt.config.checkpoint.name)
+        names = self.prompt.config.checkpoint.name, self.prompt.task.versus_name
+        self._lent = {name: LENT[name] for name in names if name in LENT}
 
     def next(self, k: int | None = None) -> pl.DataFrame:
         """List the likeliest next tokens: rank, token, text, prob and intact_prob."""
@@ -36,14 +38,20 @@ class Views:
     def tokens(self, *signals: str) -> pl.DataFrame:
         """Give each token's position, text, loss and entropy, and the value of each signal."""
         with self.running():
-            return reading.token_values(
-                self.prompt, ["loss", "entropy", *self._of("tokens", signals)]
-            )
+            usual = ["loss", "entropy", *(["kl"] if self._has_kl else [])]
+            return reading.token_values(self.prompt, [*usual, *self._of("tokens", signals)])
 
     def lens(self, k: int | None = None, *, lens: str | None = None) -> pl.DataFrame:
         """Read the next token at every depth: depth, position, rank, token, text and prob."""
         with self.running():
-            return reading.lens(self.prompt, self._k(k, 5), lens or self.options.lens)
+            tuned, other = lens or self.options.lens, self.prompt.versus
+            rows = reading.lens(self.prompt, self._k(k, 5), tuned)
+            if other is None or tuned:
+                return rows
+            theirs = reading.lens(other, self._k(k, 5), None)
+        renamed = {name: f"versus_{name}" for name in ("token", "text", "prob")}
+        keys = ["depth", "position", "rank"]
+        return rows.join(theirs.rename(renamed), keys, "full", coalesce=True).sort(keys)
 
     def attention(self, *heads: str) -> pl.DataFrame:
         """List where these heads look, or all heads: component, position, key and weight."""
@@ -62,7 +70,10 @@ class Views:
         from analysis.look.rerunning import parts
 
         options, names = self.options, self._of("parts", over) or ["heads", "mlps", "embedding"]
-        at = options.at if at is None and not options.has_edit_flags else at
+        other = self.prompt.typed.item.counterfactual
+        is_unaligned = other is not None and len(other) != len(self.prompt.tokens)
+        if at is None and (is_unaligned or not options.has_edit_flags):
+            at = options.at
         asked = PatchOptions(
             over=names,
             at=None if at is None else positions_in_words(at),
@@ -108,10 +119,15 @@ class Views:
     @contextmanager
     def running(self) -> Iterator[None]:
         """Set torch and the model up as they are while a command runs."""
-        name = self.prompt.config.checkpoint.name
-        lent = None if name in LENT else self._lent
-        with ONE_COMMAND, plain_torch(), lending_again(name, lent) if lent else nullcontext():
+        with ONE_COMMAND, plain_torch(), ExitStack() as stack:
+            for name in self._lent.keys() - LENT.keys():
+                stack.enter_context(lending_again(name, self._lent[name]))
             yield
+
+    @property
+    def _has_kl(self) -> bool:
+        other, ours = self.prompt.task.versus, self.prompt.config.checkpoint
+        return bool(other and shared_tokens(ours, other.checkpoint) == shared_tokens(ours, ours))
 
     def _k(self, k: int | None, default: int) -> int:
         require_at_least(1, k=k)

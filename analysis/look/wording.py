@@ -21,5 +21,7 @@ def about_parts(prompt: EditedPrompt, method: str) -> str:
     if method == "direct":
         return f"Each effect is what a part itself adds to {what}."
     how = "taken from the counterfactual" if task.has_counterfactuals else "set to zero"
+    how = f"taken from {task.versus_name}" if task.versus else how
     kind = "the change" if method == "exact" else "an estimate of the change"
-    return f"Each effect is {kind} in {what} when a part is {how}."
+    edited = ", beyond what the edits have already changed" if prompt.edits else ""
+    return f"Each effect is {kind} in {what} when a part is {how}{edited}."

@@ -32,6 +32,13 @@ class Finding:
     link: str | None
     """The address of its subject in the explorer."""
 
+    place: str = ""
+    """Its corpus and model, if the store has findings of several."""
+
+    @property
+    def is_shown(self) -> bool:
+        return self.row["verdict"] == "shown"
+
     @property
     def parts(self) -> tuple[str, str]:
         """Its sentence in two: the verdict with the claim, and the value beside the control."""
@@ -66,6 +73,7 @@ def findings_by_chart(
             printable(", ".join([*where, row["subject"]])),
             notes.pop((row["corpus"], name), ""),
             _link(printable(name), view, row, themes[row["chart"]], collections),
+            printable(", ".join(where)),
         )
         by_chart.setdefault(row["chart"], []).append(finding)
     return by_chart
@@ -74,11 +82,16 @@ def findings_by_chart(
 def in_short(
     by_chart: Mapping[str, list[Finding]], figures: Sequence[Figure]
 ) -> dict[Theme, list[Finding]]:
-    """Choose the first finding of each question, or if those are too many a few of each theme."""
+    """Choose a finding for each question, or if those are too many a few of each theme.
+
+    It is the first of a corpus and model on which something is shown, if there is one.
+    """
     firsts: dict[Theme, dict[str, Finding]] = {theme: {} for theme in THEMES}
     for figure in figures:
         for finding in by_chart.get(figure.name, ()):
-            firsts[theme_of(figure)].setdefault(finding.row["question"], finding)
+            listed, question = firsts[theme_of(figure)], finding.row["question"]
+            if finding.is_shown > listed.setdefault(question, finding).is_shown:
+                listed[question] = finding
     turns = [(turn, theme) for theme, listed in firsts.items() for turn in range(len(listed))]
     chosen = [theme for _, theme in sorted(turns, key=lambda pair: pair[0])[:IN_SHORT]]
     return {

@@ -21,7 +21,7 @@ from store.run import Run
 MAX_SENTENCES = 40
 PLACE = """corpus model label pool method test_corpus signal setting dictionary kind site context
     negatives targets level norm feature_set series metric measure edit direction given noise blocks
-    receivers span swapped barred circuit family habit component"""
+    versus_model receivers span swapped barred circuit family habit component"""
 """Columns that say what an answer is about. They lead into its sentence."""
 _ONLY_AS_PANELS = (
     "label",

@@ -45,6 +45,13 @@ THEMES = (
         (),
     ),
     Theme(
+        "What did the other model change?",
+        "Two models read the same texts. How far their predictions lie apart counts beside what "
+        "random changes to the weights would do, if each matrix moved as far.",
+        ("comparison",),
+        ("Other signals",),
+    ),
+    Theme(
         "Does the model rely on single units?",
         "A probe can read what the model never uses. So a unit is compared with what the last few "
         "tokens alone predict of it, and is then removed to see what that costs.",

@@ -37,7 +37,7 @@ class Training:
 
 
 def training_of(store: Folder, run: Run | None) -> tuple[Training, ...]:
-    """Find what a trained subspace, or a feature's probe or eraser, was fitted on.
+    """Find what a trained subspace, a mean, or a feature's probe or eraser was fitted on.
 
     An SAE and a pair code have seen no label or answer, and so may be scored on any text.
     """
@@ -50,7 +50,27 @@ def training_of(store: Folder, run: Run | None) -> tuple[Training, ...]:
         documents = rows.select("document").unique().collect()["document"]
     else:
         return ()
-    return (Training(run.id, False, Texts.of(corpus_of(store, run), documents)),)
+    own = Training(run.id, False, Texts.of(corpus_of(store, run), documents))
+    return (own, *borrowed_by(store, run))
+
+
+def borrowed_by(store: Folder, run: Run) -> tuple[Training, ...]:
+    """Find the texts that a run rests on beside its own, as `borrowed_rows` has listed them."""
+    parts = run.read("borrowed_documents").partition_by("source", "is_choice", as_dict=True)
+    return tuple(
+        Training(source, is_choice, Texts.of(corpus_of(store, store.get(source)), rows["document"]))
+        for (source, is_choice), rows in parts.items()
+    )
+
+
+def borrowed_rows(trainings: Iterable[Training]) -> pl.DataFrame:
+    """List texts for the table `borrowed_documents`. Their runs must be among the inputs."""
+    rows = [
+        (training.run, training.is_choice, document)
+        for training in dict.fromkeys(trainings)
+        for document in training.texts.rows["document"].unique().sort()
+    ]
+    return pl.DataFrame(rows, {"source": str, "is_choice": bool, "document": int}, orient="row")
 
 
 def choices_behind(store: Folder, corpus: Run | None, query: str) -> tuple[Training, ...]:

@@ -23,9 +23,18 @@ from store.folder import Folder
 def examples(store: Folder, options: ExamplesOptions) -> pl.DataFrame:
     if options.at:
         return nearest_activations(store, options, options.at, options.exact)
-    if options.feature and not (options.nearest or is_feature(options.feature, sae_names(store))):
+    if options.feature and not options.nearest and _is_signal(store, options.feature):
         return _strongest(store, options, options.feature)
     return probe_examples(store, options, options.nearest, options.exact)
+
+
+def _is_signal(store: Folder, typed: str) -> bool:
+    """A bare word such as kl is a signal, unless the user has defined a feature of that name."""
+    if typed in ("loss", "entropy", "kl"):
+        return not any(
+            n.endswith(f":{typed}") for run in store.current("define") for n in run.defines
+        )
+    return not is_feature(typed, sae_names(store))
 
 
 def _strongest(store: Folder, options: ExamplesOptions, typed: str) -> pl.DataFrame:

@@ -23,6 +23,7 @@ from ingest.model.checkpoint import Checkpoint
 from ingest.model.config import ModelConfig
 from ingest.model.ranges import expanded
 from ingest.model.sites import Part, Site
+from ingest.text.second_model import require_finite_kl
 from store.errors import UserError
 from store.files import json_digest
 from store.folder import Folder
@@ -134,6 +135,13 @@ def find_signals(
         if name.kind in ("das", "class-mean", "class-probe"):
             return find_subspace(store, corpus, model_config, name.text, probes)
         site = site_of(name, checkpoint)
+        if name.kind == "kl":
+            if not (other := model_config.partner):
+                raise UserError(
+                    "The signal kl compares two models. Give `trace` or `look` --versus-model."
+                )
+            require_finite_kl(checkpoint, other.checkpoint)
+            return kinds.Divergence(name.text, site, other)
         if name.kind in ("probe", "pair"):
             run = find_for_model(store, model_config, corpus, name.what, site, probes)
             log.info(
@@ -183,7 +191,7 @@ def check_widths(model_config: ModelConfig, signals: Sequence[Signal]) -> None:
 
 def require_editable(signals: Sequence[Signal]) -> None:
     for signal in signals:
-        if isinstance(signal, kinds.Loss | kinds.Entropy):
+        if isinstance(signal, kinds.Loss | kinds.Entropy | kinds.Divergence):
             raise UserError(
                 f"{signal.name} has no direction to edit. Name a neuron, latent, probe or vector."
             )
@@ -208,7 +216,11 @@ def with_directions(signals: Sequence[Signal]) -> list[Scalar]:
 
 
 def spec_of(model_config: ModelConfig, signals: Sequence[Signal]) -> dict[str, Any]:
-    return model_config.spec | {"signals": {signal.name: signal.meaning for signal in signals}}
+    named = {"signals": {signal.name: signal.meaning for signal in signals}}
+    others = [signal.other for signal in signals if isinstance(signal, kinds.Divergence)]
+    return (
+        model_config.spec | named | ({"versus_model": others[0].checkpoint.spec} if others else {})
+    )
 
 
 def inputs_of(corpus: Run, signals: Sequence[Signal]) -> dict[str, Run]:

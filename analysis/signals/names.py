@@ -13,6 +13,7 @@ _SWAPPED_AT = r"@([0-9]{1,9}|[a-z]+:[0-9.]+)"
 _GRAMMAR = {
     "loss": ("loss", "loss"),
     "entropy": ("entropy", "entropy"),
+    "kl": ("kl", "kl"),
     "neuron": ("neuron:BLOCK.INDEX", rf"neuron:{_BLOCK}\.{_INDEX}"),
     "latent": ("latent:SAE.INDEX", rf"latent:(?P<what>.+)\.{_INDEX}"),
     "probe": ("probe:FEATURE@DEPTH", rf"probe:(?P<what>.+){_WHERE}"),
@@ -76,6 +77,8 @@ def parse(typed: str, depth: int | None = None, saes: Container[str] = ()) -> Na
     if kind in _NAMED or kind in _PROBED:
         form = _GRAMMAR[kind][0] if kind in _NAMED else f"{typed}@DEPTH"
         raise UserError(f"{typed!r} names no signal. Write it as {form}.")
+    if re.fullmatch(r"[0-9]+\.[0-9]+", typed):
+        raise UserError(f"{typed!r} names no signal. Write head:{typed}, or neuron:{typed}.")
     forms = ", ".join(form for form, _ in _GRAMMAR.values())
     guess = "".join(f" Did you mean {near}?" for near in get_close_matches(kind, _NAMED, n=1))
     raise UserError(f"{typed!r} names no signal.{guess} The forms are {forms}, label:LABEL@DEPTH.")

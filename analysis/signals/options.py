@@ -7,7 +7,7 @@ from cyclopts import Parameter
 
 from analysis.directions.search_options import TargetOptions
 from ingest.activations.options import SequenceOptions
-from ingest.model.options import ModelOptions
+from ingest.model.options import ModelOptions, VersusOptions
 from ingest.text.options import PromptOptions
 from store.errors import UserError, require_at_least
 from store.flags import Commas, Query, TokenText
@@ -16,7 +16,7 @@ from store.flags import Commas, Query, TokenText
 @dataclass(frozen=True)
 class _Signals:
     signals: tuple[str, ...]
-    """Each is loss, entropy, neuron:BLOCK.INDEX, latent:SAE.INDEX, probe:FEATURE@DEPTH,
+    """Each is loss, entropy, kl, neuron:BLOCK.INDEX, latent:SAE.INDEX, probe:FEATURE@DEPTH,
     vector:FILE@DEPTH, unit:INDEX@DEPTH, pair:A,B@DEPTH, head:BLOCK.INDEX, attention:BLOCK,
     mlp:BLOCK or residual:DEPTH. A hook name may stand for a depth after @."""
 
@@ -38,7 +38,7 @@ class SignalOptions(_Probes, SequenceOptions, _Signals):
 
 
 @dataclass(frozen=True, kw_only=True)
-class TraceOptions(PromptOptions, SignalOptions):
+class TraceOptions(PromptOptions, VersusOptions, SignalOptions):
     text: Annotated[str | None, TokenText] = None
     """Read this text instead of the corpus, give a row for each token, and store nothing."""
     out: Annotated[str | None, Parameter(parse=False)] = None
@@ -50,6 +50,8 @@ class TraceOptions(PromptOptions, SignalOptions):
             raise UserError("--split, --tokens and --sql choose from the corpus. Leave out --text.")
         if self.text is None and (self.chat_template or self.special_tokens):
             raise UserError("--chat-template and --special-tokens go with --text.")
+        if self.versus_model and "kl" not in ",".join(self.signals).replace(" ", "").split(","):
+            raise UserError("--versus-model goes with the signal kl. Add it.")
         if self.out and (self.text is None or not self.out.lower().endswith(".html")):
             raise UserError("A page needs --text, and a name that ends in .html.")
 

@@ -1,10 +1,11 @@
-"""A user's own vectors: those in a file, and those that `store.put` keeps under a name."""
+"""A user's own vectors: those in a file, and those that `store.put` or `mean` has named."""
 
 from pathlib import Path
 
 import numpy as np
 import xxhash
 
+from analysis.signals import mean_vectors
 from analysis.signals.vector_files import read_vector
 from store.errors import UserError
 from store.folder import Folder
@@ -35,12 +36,27 @@ def put_vectors(store: Folder, name: str, vectors: np.ndarray, depth: int | None
             put_vectors(store, name, vectors, kept)
     spec = {"name": name, "depth": depth, "digest": digest_of(vectors)}
     defines = {f"vector:{name}@{depth}": digest_of(vectors)}
-    return ensure(store, OWN_VECTORS, spec, {}, lambda work: work.once("vectors", write), defines)
+    run = ensure(store, OWN_VECTORS, spec, {}, lambda work: work.once("vectors", write), defines)
+    if _kept(store, name).get(depth) != run:  # a mean has had the name since
+        store.put_first(run)
+    return run
 
 
 def _kept(store: Folder, name: str) -> dict[int | None, Run]:
     """The runs that keep vectors of this name, by depth."""
-    return {r.spec["depth"]: r for r in store.current(OWN_VECTORS.name) if r.spec["name"] == name}
+    kept: dict[int | None, Run] = {}
+    for run in store.current(OWN_VECTORS.name, *mean_vectors.KINDS):
+        if run.spec["name"] == name and run.kind == OWN_VECTORS.name:
+            kept[run.spec["depth"]] = run
+        elif run.spec["name"] == name and run.spec["depths"]:
+            kept = dict.fromkeys(run.spec["depths"], run)
+    return kept
+
+
+def take_name(store: Folder, run: Run) -> None:
+    """Make the name of a mean stand for that run again, if another has had it since."""
+    if run.spec["depths"] and {*_kept(store, run.spec["name"]).values()} != {run}:
+        store.put_first(run)
 
 
 def find_vectors(store: Folder, name: str, depth: int) -> tuple[np.ndarray, Run | None]:
@@ -52,10 +68,15 @@ def find_vectors(store: Folder, name: str, depth: int) -> tuple[np.ndarray, Run 
 
     if not (kept := _kept(store, name)):
         if not Path(name).suffix:
-            raise UserError(f"The store has no vector {name!r}. Use `store.put`, or name a file.")
+            raise UserError(
+                f"The store has no vector {name!r}. Make one with `residb mean` or `store.put`, or "
+                "name a file."
+            )
         return read_vector(name), None
     fitting = [run for kept_at, run in kept.items() if kept_at in (depth, None) or len(kept) == 1]
     if not (run := max(fitting, key=lambda run: run.precedence, default=None)):
         depths = sorted(kept_at for kept_at in kept if kept_at is not None)
         raise UserError(f"The vector {name!r} is kept for depths {depths}, and not for {depth}.")
+    if run.kind in mean_vectors.KINDS:
+        return mean_vectors.mean_vector(run, depth), run
     return load_file(run.folder / _FILE)["vectors"], run

@@ -15,6 +15,7 @@ import numpy as np
 
 from analysis.dictionary.stored import StoredSae, on_device
 from analysis.samples.holding_out import Training
+from ingest.model.config import ModelConfig
 from ingest.model.sites import Part, Site
 from store.errors import UserError
 from store.files import json_digest
@@ -90,6 +91,25 @@ class Loss(Signal):
 
 class Entropy(Signal):
     kind, needs_logits = "entropy", True
+
+
+@dataclass(frozen=True)
+class Divergence(Signal):
+    """KL(this model ‖ another) of the next token. The other must read the counterfactuals."""
+
+    kind, needs_logits = "kl", True
+    other: ModelConfig
+
+    @classmethod
+    def measure(
+        cls, signals: Sequence[Self], model: Model, reading: Reading, following: Tensor
+    ) -> Tensor:
+        import torch
+
+        from ingest.model.engine.readouts import both_predictions, divergence
+
+        pairs = both_predictions(reading, signals[0].other.load())
+        return torch.cat([divergence(*pair) for pair in pairs])[:, None]
 
 
 @dataclass(frozen=True)

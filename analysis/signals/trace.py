@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from analysis.experiment.summaries import summary
 from analysis.signals.finding import check_widths, described, find_signals, inputs_of, spec_of
-from analysis.signals.options import SignalOptions
+from analysis.signals.options import SignalOptions, TraceOptions
 from analysis.signals.signal import Head, Signal
 from ingest.activations.passages import passages_of
 from ingest.activations.sequences import (
@@ -23,7 +23,9 @@ from ingest.activations.sequences import (
 from ingest.model.config import ModelConfig
 from ingest.model.corrections import READING, ROUNDING
 from ingest.text.corpus import find_corpus_and_model
+from ingest.text.second_model import find_pair
 from store.cost import Cost
+from store.errors import UserError
 from store.folder import Folder
 from store.kinds import Correction, Kind, Spec
 from store.run import Run
@@ -56,14 +58,21 @@ TRACE = Kind(
     latest_by=(),
     meanings=itemgetter("signals"),
     overlapping=False,
-    row_keys=("signals", *HOW_CHOSEN, "sequences", "positions"),
+    row_keys=("signals", *HOW_CHOSEN, "sequences", "positions", "versus_model"),
     covers=lambda stored, _, wanted: _has_signals(stored, wanted) and _has_signals(wanted, stored),
     includes=_has_signals,
 )
 
 
-def trace_corpus(store: Folder, options: SignalOptions) -> pl.DataFrame:
+def trace_corpus(store: Folder, options: TraceOptions) -> pl.DataFrame:
     corpus, model_config = find_corpus_and_model(store, options)
+    if options.versus_model:
+        model_config, other = find_pair(model_config, options.versus_model)
+        if corpus.facts["longest"] + other.bos > other.checkpoint.context:
+            raise UserError(
+                f"{other.checkpoint.name} reads at most {other.checkpoint.context} tokens. Ingest "
+                "the corpus with a lower --length."
+            )
     signals = find_signals(store, corpus, model_config, options.signals, options.probes)
     run = traced(store, corpus, model_config, signals, options)
     rows = summary(store, run)
@@ -88,11 +97,10 @@ def traced(
         blocks = model_config.blocks_up_to([signal.site.name for signal in signals])
         if any(signal.needs_logits for signal in signals):
             blocks = model_config.checkpoint.n_layers
-        unembeds = any(signal.kind in ("loss", "entropy") for signal in signals)
+        unembeds = any(signal.kind in ("loss", "entropy", "kl") for signal in signals)
         unembedded = tokens if unembeds else 0
-        return model_config.cost(
-            tokens, blocks, unembedded, BYTES_PER_VALUE * tokens * len(signals)
-        )
+        models, size = 1 + bool(model_config.beside), BYTES_PER_VALUE * tokens * len(signals)
+        return model_config.cost(models * tokens, blocks, models * unembedded, size)
 
     def build(work: Work) -> None:
         work.map(
@@ -106,6 +114,8 @@ def traced(
 
     spec = TRACE.spec(options, **spec_of(model_config, signals), **choice_of(sequences))
     inputs, defines = inputs_of(corpus, signals), model_config.checkpoint.defines
+    if model_config.beside:
+        defines |= model_config.beside.checkpoint.defines
     return ensure(store, TRACE, spec, inputs, build, defines, cost)
 
 
@@ -124,7 +134,10 @@ def _trace(
     heads = [signal for signal in signals if isinstance(signal, Head)]
     readouts = [signal_values(model, signals, rows["next"].fill_null(0).to_numpy())]
     readouts += [strongest_sources(head.pattern) for head in heads]
-    (by_row,), *sources = model.collect(passages_of(corpus, rows), UNEDITED, readouts)
+    passages = passages_of(corpus, rows)
+    if model_config.partner:
+        passages = passages.read_by_both(model_config, model_config.partner)
+    (by_row,), *sources = model.collect(passages, UNEDITED, readouts)
     values = by_row.T.contiguous().numpy()
     if heads:
         pairs = zip(heads, sources, strict=True)

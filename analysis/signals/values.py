@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from analysis.signals.signal import Entropy, Loss, Signal
+from analysis.signals.signal import Divergence, Entropy, Loss, Signal
 from ingest.model.engine.readouts import Reading, Readout
 from ingest.model.language_model import Model
 
@@ -39,4 +39,7 @@ def signal_values(model: Model, signals: Sequence[Signal], following: np.ndarray
         return torch.cat(columns, dim=1)[None, :, reading.cells.constant(order)]
 
     final = [model.final] if any(signal.needs_logits for signal in signals) else []
-    return Readout([*(signal.site for signal in signals), *final], reduce)
+    others = [signal.other.checkpoint for signal in signals if isinstance(signal, Divergence)]
+    theirs = [checkpoint.site(checkpoint.n_layers) for checkpoint in others]
+    sites = [*(signal.site for signal in signals), *final]
+    return Readout(sites, reduce, counterfactual_sites=theirs)

@@ -138,6 +138,10 @@ class Prompts(Documents):
         self.task, self.role, self.with_text = task, role, with_text
         self.trees = [tree_of(*sides) for sides in rows["answers", "foils"].rows()]
         super().__init__(rows, self._passages(rows[role].to_list()), rows["sequence"].to_numpy())
+        self.config = task.reader_of(role)
+        """The model that reads these texts."""
+        if task.versus:
+            self.passages = replace(self.passages, reader=self.config)
         self._partners: dict[Positions, batches.Partners | None] = {}
         if task.noise and role == "counterfactual":
             mask = self.token_mask(task.noise.at)
@@ -177,14 +181,14 @@ class Prompts(Documents):
         self.passages = replace(self.passages, edits=joined, counterfactuals=other)
 
     def _placed(self, at: Positions, role: Role) -> pl.DataFrame:
-        return super()._placed(at, "prompt" if self.task.noise else role)
+        return super()._placed(at, "prompt" if self.task.is_own_counterfactual else role)
 
     def partners(self, at: Positions) -> batches.Partners | None:
         """Pair a span's tokens with those of the counterfactual's span, counting from the end.
 
         If the prompt's span is the longer, its extra tokens all take the other span's first token.
         """
-        if self.task.noise or not at.items:
+        if self.task.is_own_counterfactual or not at.items:
             return None
         if at not in self._partners:
             from_end = pl.col("other_stop") - (pl.col("stop") - pl.col("position"))

@@ -17,6 +17,7 @@ from ingest.activations.positions import ALL, Positions, without_lacking
 from ingest.activations.sequences import choose_sequences, digest_of
 from ingest.model.config import ModelConfig
 from ingest.text.corpus import find_corpus_and_model
+from ingest.text.second_model import find_pair, require_known_tokens, require_same_shape
 from ingest.text.typed_prompt import TypedPrompt
 from store.errors import UserError
 from store.folder import Folder
@@ -35,6 +36,7 @@ MOST_ANSWER_TOKENS = 4096
 model reads them all in one passage."""
 COMPARED_BY = ("bos", "dtype", "group_by", "sequences")
 """The keys of a task's spec in which runs must agree, for their rows to stand in one view."""
+VERSUS = "versus_model"
 _IDS = pl.List(pl.Int32)
 
 
@@ -57,6 +59,8 @@ class Task:
     """If it is set, each counterfactual is the prompt itself with this noise."""
     is_in_sample: bool = False
     """Whether what is measured was chosen on these same documents. It then gets no interval."""
+    versus: ModelConfig | None = None
+    """If it is set, each counterfactual is the prompt itself as this other model reads it."""
 
     @property
     def is_typed(self) -> bool:
@@ -78,8 +82,22 @@ class Task:
         return self.noise.at.words if self.noise else None
 
     @property
-    def spec_without_noise(self) -> dict[str, Any]:
-        return {key: value for key, value in self.spec.items() if key != "noise"}
+    def versus_name(self) -> str | None:
+        return self.versus.checkpoint.name if self.versus else None
+
+    @property
+    def is_own_counterfactual(self) -> bool:
+        """Whether each counterfactual has the prompt's own tokens, and so its own positions."""
+        return bool(self.noise or self.versus)
+
+    @property
+    def spec_of_prompts(self) -> dict[str, Any]:
+        """The spec without what only changes the counterfactuals."""
+        return {key: value for key, value in self.spec.items() if key not in ("noise", VERSUS)}
+
+    def reader_of(self, role: str) -> ModelConfig:
+        """Give the model that reads the prompts, or the counterfactuals."""
+        return self.versus if self.versus and role != "prompt" else self.model_config
 
     @property
     def has_answers(self) -> bool:
@@ -92,7 +110,8 @@ class Task:
     @property
     def has_counterfactuals(self) -> bool:
         spec = self.corpus.spec
-        return bool(self.noise or spec.get("counterfactual") or spec.get("counterfactual_template"))
+        is_given = spec.get("counterfactual") or spec.get("counterfactual_template")
+        return bool(is_given or self.is_own_counterfactual)
 
     @property
     def has_prompts(self) -> bool:
@@ -110,7 +129,7 @@ class Task:
 
         Those are the first token that the counterfactual changes, and all later ones.
         """
-        if self.noise or not self.has_counterfactuals:
+        if self.is_own_counterfactual or not self.has_counterfactuals:
             return 1
         pairs = self.rows["prompt", "counterfactual"].head(100).rows()
         same = [np.cumprod([a == b for a, b in zip(*pair, strict=False)]).mean() for pair in pairs]
@@ -134,6 +153,24 @@ class Task:
         """Make each document its own noisy counterfactual, if it has the noise's span."""
         return replace(self, rows=self.rows.with_columns(counterfactual="prompt"), noise=noise)
 
+    def with_versus(self, name: str | None) -> "Task":
+        """Make each document its own counterfactual in the model of this name, if there is one."""
+        if name is None:
+            return self
+        ours, theirs = find_pair(self.model_config, name)
+        rows = self.rows.with_columns(counterfactual="prompt")
+        require_room(rows, theirs)
+        members = pl.concat_list("answers", "foils").list.eval(pl.element().list.max())
+        highest = rows.select(pl.concat_list("prompt", members).list.max().max()).item()
+        require_known_tokens(ours.checkpoint, theirs.checkpoint, highest)
+        spec = self.spec | {VERSUS: theirs.checkpoint.spec}
+        return replace(self, model_config=ours, versus=theirs, rows=rows, spec=spec)
+
+    def require_patchable(self) -> None:
+        """Refuse to take activations from a model of another shape."""
+        if self.versus:
+            require_same_shape(self.model_config.checkpoint, self.versus.checkpoint)
+
     def having(self, positions: Iterable[Positions], is_paired: bool = False) -> "Task":
         """Keep the documents that have all these positions, and warn of how many are left out.
 
@@ -145,7 +182,7 @@ class Task:
         if is_paired and self.noise:
             rows = without_lacking(rows, self.noise.at)
         for at in dict.fromkeys(positions):
-            rows = without_lacking(rows, at, is_paired and not self.noise)
+            rows = without_lacking(rows, at, is_paired and not self.is_own_counterfactual)
             if is_paired and at.needs_equal_lengths:
                 rows = _of_equal_lengths(rows)
         return replace(self, rows=rows)
@@ -179,6 +216,7 @@ class Task:
 
     def aligned(self) -> "Task":
         """Keep the prompts that are as long as their counterfactuals, and warn of the rest."""
+        self.require_patchable()
         return self.having([ALL], is_paired=True)
 
     def shards(self, prompts: int = 0) -> list[pl.DataFrame]:
@@ -254,7 +292,7 @@ def find_task(store: Folder, options: TaskOptions) -> Task:
         rows = rows.with_columns(prompt=pl.lit([_start_token(model_config)], _IDS))
     require_room(rows, model_config)
     spec = model_config.spec | {"group_by": group_by, "sequences": digest_of(chosen)}
-    return Task(corpus, model_config, rows, spec)
+    return Task(corpus, model_config, rows, spec).with_versus(getattr(options, VERSUS, None))
 
 
 def _scored_items(corpus: Run, chosen: pl.DataFrame) -> pl.DataFrame:

@@ -21,7 +21,7 @@ from store.run import Run
 SHARD_TOKENS = 32_768
 WIDE_FROM, WIDE_SHARDS = 2048, 8
 _OF_CONDITIONS = {"condition", "control", "draw", "edit", "norm", "noise", "change", "in_sample"}
-_OF_CONDITIONS |= {"behaviour_summary", "training_curves"}
+_OF_CONDITIONS |= {"behaviour_summary", "training_curves", "versus_model"}
 _ONLY_SEQUENCES = re.compile(r"(?i)\s*select\s+(distinct\s+)?(sequence|document)\s+from")
 IGNORED_POSITIONS = Correction(
     "the positions that --sql named were ignored",

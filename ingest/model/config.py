@@ -9,6 +9,7 @@ from ingest.model.hub import no_longer_in_memory
 from ingest.model.in_memory import was_in_memory
 from ingest.model.options import ModelOptions
 from ingest.model.sites import Site
+from ingest.model.versions import Weights
 from store.cost import Cost, Timing
 from store.errors import UserError
 
@@ -25,6 +26,25 @@ class ModelConfig:
     checkpoint: Checkpoint
     options: ModelOptions
     random_seed: int | None = None
+    changes: tuple[tuple[str, float], ...] | None = None
+    """With these, the seed draws changes to the trained weights. See `Weights`."""
+    beside: Weights | None = None
+    """A second model, which stays loaded while this one is."""
+
+    @property
+    def weights(self) -> Weights:
+        return Weights(self.checkpoint, self.random_seed, self.changes)
+
+    @property
+    def partner(self) -> "ModelConfig | None":
+        """The model `beside` this one."""
+        if (other := self.beside) is None:
+            return None
+        return ModelConfig(other.checkpoint, self.options, other.seed, other.changes, self.weights)
+
+    def paired_with(self, other: "ModelConfig") -> tuple["ModelConfig", "ModelConfig"]:
+        """Return this model and the other, each set to stay loaded beside its partner."""
+        return replace(self, beside=other.weights), replace(other, beside=self.weights)
 
     @property
     def bos(self) -> bool:
@@ -41,7 +61,7 @@ class ModelConfig:
 
     def untrained(self, seed: int = 0) -> "ModelConfig":
         """The same model freshly initialised, which is the control random-weights."""
-        return replace(self, random_seed=seed)
+        return replace(self, random_seed=seed, beside=None)
 
     def cost(
         self,
@@ -66,7 +86,8 @@ class ModelConfig:
 
             checkpoint, names = self.checkpoint, self.options.device
             reduced = self.options.dtype == "bfloat16"
-            copied = not place(checkpoint, names, reduced).blocks and shared
+            beside = self.beside.checkpoint if self.beside else None
+            copied = not place(checkpoint, names, reduced, beside).blocks and shared
             in_blocks = 2 * checkpoint.weight_counts.active * tokens * blocks
             after = flops + 2 * checkpoint.d_model * checkpoint.vocabulary * unembedded
             passes = timing_on(names, in_blocks, reduced, copied)
@@ -103,4 +124,4 @@ class ModelConfig:
             Model,  # torch takes seconds to import; a finished run needs none
         )
 
-        return Model(self.checkpoint, self.options, self.random_seed)
+        return Model(self.checkpoint, self.options, self.random_seed, self.changes, self.beside)

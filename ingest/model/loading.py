@@ -24,6 +24,8 @@ from ingest.model.rounding import MOST_NATS, in_float32, in_float32_one_at_a_tim
 from ingest.model.sites import Part, Site
 from ingest.model.stepper import Step, Stepper
 from ingest.model.unembedding import Unembedding
+from ingest.model.versions import Weights
+from ingest.model.weight_changes import change_at_random
 from ingest.model.weights import blocks_of, plain_model
 from store.errors import UserError
 
@@ -46,41 +48,60 @@ NATS = 0.02
 
 Loaded = tuple[Any, Stepper, Unembedding | str]
 """The bridge, its stepper, and the unembedding or else the reason why there is none."""
-_loaded: dict[Placement, tuple[tuple, Loaded]] = {}
+_loaded: dict[tuple[Placement, Weights, str | None, bool], Loaded] = {}
+"""By the devices, the weights, --device and whether the precision is reduced."""
 _ONE_AT_A_TIME = threading.Lock()
 
 
 def load(
-    checkpoint: Checkpoint, names: str | None, reduced: bool, random_seed: int | None
+    weights: Weights, names: str | None, reduced: bool, beside: Weights | None = None
 ) -> tuple[Placement, Loaded]:
-    """The model on the devices of --device. Each device keeps the last one that it was given."""
-    key = checkpoint, names, reduced, random_seed
+    """The model on the devices of --device. They keep it and the one `beside` it, and no other."""
+    wanted = [(one, names, reduced) for one in (weights, beside)]
     with _ONE_AT_A_TIME:
-        for placement in _loaded:
-            if _loaded[placement][0] == key and _serves(placement, names):
-                return placement, _loaded[placement][1]
-        placement = place(checkpoint, names, reduced)
-        unload(placement.devices)
-        _loaded[placement] = key, _load(checkpoint, placement, reduced, random_seed)
-        block, outside = weight_bytes(checkpoint, reduced)
+        fitting = (key[0] for key in _loaded if key[1:] == wanted[0] and _serves(key[0], names))
+        other = beside.checkpoint if beside and beside != weights else None
+        placement = next(fitting, None) or place(weights.checkpoint, names, reduced, other)
+        _forget([k for k in _loaded if k[0].devices & placement.devices and k[1:] not in wanted])
+        if (key := (placement, weights, names, reduced)) not in _loaded:
+            seed = weights.seed if weights.changes is None else None
+            loaded = _load(weights.checkpoint, placement, reduced, seed)
+            if weights.changes is not None:
+                change_at_random(loaded[0], weights.changes, weights.seed or 0)
+            _loaded[key] = loaded
+            _count_held_bytes()
+        return placement, _loaded[key]
+
+
+def _count_held_bytes() -> None:
+    held_bytes.clear()
+    for placement, weights, _, reduced in _loaded:
+        block, outside = weight_bytes(weights.checkpoint, reduced)
         for device in placement.devices - {torch.device("cpu")}:
-            blocks = placement.blocks.count(device) if placement.blocks else checkpoint.n_layers
-            held_bytes[device] = block * blocks
-            if device == placement.home:
-                held_bytes[device] += outside
-        return placement, _loaded[placement][1]
+            blocks = (
+                placement.blocks.count(device) if placement.blocks else weights.checkpoint.n_layers
+            )
+            size = block * blocks + (outside if device == placement.home else 0)
+            held_bytes[device] = held_bytes.get(device, 0) + size
 
 
 def _serves(placement: Placement, names: str | None) -> bool:
     return bool(placement.blocks) or placement.home == find_device(names)
 
 
-def unload(devices: set[torch.device] | None = None) -> None:
-    """Let go of the models on these devices, or on all."""
-    for placement in [p for p in _loaded if devices is None or p.devices & devices]:
-        del _loaded[placement]
-        if sum(held_bytes.pop(device, 0) for device in placement.devices) > 1e8:
-            gc.collect()  # a model's modules and hooks refer to each other
+def unload() -> None:
+    """Let go of all models."""
+    _forget([*_loaded])
+
+
+def _forget(keys: list) -> None:
+    sizes = [48 * key[1].checkpoint.n_layers * key[1].checkpoint.d_model ** 2 for key in keys]
+    for key in keys:
+        del _loaded[key]
+    if keys:
+        _count_held_bytes()
+    if sum(sizes) > 1e8:
+        gc.collect()  # a model's modules and hooks refer to each other
 
 
 def _load(

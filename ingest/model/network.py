@@ -20,6 +20,7 @@ from ingest.model.products import computing
 from ingest.model.sites import HEAD_INPUTS, HEAD_VECTORS, Part, Site
 from ingest.model.stepper import TokenTable
 from ingest.model.unembedding import Unembedding
+from ingest.model.versions import Weights
 from store.errors import UserError, unknown
 
 Hook = tuple[Site | str, Callable[[Tensor], Tensor | None]]
@@ -27,14 +28,22 @@ _NO_VECTORS = re.compile(r"hook_(pattern|attn_scores|cos|sin|rot_[qk])$|rotary_e
 
 
 class Network:
-    """A model with raw weights, in evaluation mode. With `random_seed`, freshly initialised."""
+    """A model with raw weights, in evaluation mode. With `random_seed`, freshly initialised.
+
+    `changes` and `beside` are as in `ModelConfig`.
+    """
 
     def __init__(
-        self, checkpoint: Checkpoint, options: ModelOptions, random_seed: int | None = None
+        self,
+        checkpoint: Checkpoint,
+        options: ModelOptions,
+        random_seed: int | None = None,
+        changes: tuple[tuple[str, float], ...] | None = None,
+        beside: Weights | None = None,
     ) -> None:
-        self.checkpoint = checkpoint
+        self.checkpoint, self.weights = checkpoint, Weights(checkpoint, random_seed, changes)
         self.reduced = options.dtype == "bfloat16"
-        self.placement, loaded = load(checkpoint, options.device, self.reduced, random_seed)
+        self.placement, loaded = load(self.weights, options.device, self.reduced, beside)
         self.bridge, self.stepper, self._unembedding = loaded
         self.device = self.placement.home
         self.family, config = self.stepper.family, self.stepper.config

@@ -32,3 +32,11 @@ class ModelOptions(ModelChoice, CorpusOptions):
     """What every command takes that runs a model on a corpus."""
 
     chooses_inputs: ClassVar = True
+
+
+@dataclass(frozen=True, kw_only=True)
+class VersusOptions:
+    chooses_inputs: ClassVar = True
+
+    versus_model: str | None = None
+    """Another model, such as a fine-tune. Each counterfactual is then the same text in that one."""

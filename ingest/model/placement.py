@@ -36,18 +36,30 @@ def weight_bytes(checkpoint: Checkpoint, reduced: bool) -> tuple[float, float]:
     return sizes.block * (2 if reduced else 4), 4 * sizes.outside
 
 
-def place(checkpoint: Checkpoint, names: str | None, reduced: bool) -> Placement:
-    """A copy for this worker if each device of --device can hold one, or else one over all."""
+def place(
+    checkpoint: Checkpoint, names: str | None, reduced: bool, beside: Checkpoint | None = None
+) -> Placement:
+    """A copy for this worker if each device of --device can hold one, or else one over all.
+
+    With `beside`, each device keeps room for the same share of that second model.
+    """
     devices = find_devices(names)
     rooms = np.array([USABLE * (free_memory(d) + held_bytes.get(d, 0)) for d in devices])
 
+    def needed(reduced: bool) -> np.ndarray:
+        """The bytes for each of this model's blocks, and for what lies outside them."""
+        return sum(
+            np.multiply(weight_bytes(one, reduced), (one.n_layers / checkpoint.n_layers, 1))
+            for one in filter(None, (checkpoint, beside))
+        )  # type: ignore[return-value]
+
     def total(reduced: bool) -> float:
-        block, outside = weight_bytes(checkpoint, reduced)
+        block, outside = needed(reduced)
         return block * checkpoint.n_layers + outside
 
     if total(reduced) <= rooms.min():
         return Placement(find_device(names))
-    block, outside = weight_bytes(checkpoint, reduced)
+    block, outside = needed(reduced)
     fitting = (rooms - outside * (np.arange(len(devices)) == 0)) // block
     if fitting[0] >= 0 and fitting.sum() >= checkpoint.n_layers:
         ends = np.round(fitting.cumsum() / fitting.sum() * checkpoint.n_layers)
@@ -56,7 +68,8 @@ def place(checkpoint: Checkpoint, names: str | None, reduced: bool) -> Placement
     advice = "Name more GPUs, as in --device cuda:0,cuda:1, or a smaller model."
     if not reduced and total(True) <= rooms.sum():
         advice = f"With --dtype bfloat16 they take {total(True) / 1e9:.3g} GB."
+    both = f"{checkpoint.name} and {beside.name}" if beside else checkpoint.name
     raise UserError(
-        f"The weights of {checkpoint.name} take {total(reduced) / 1e9:.3g} GB, and there is room "
+        f"The weights of {both} take {total(reduced) / 1e9:.3g} GB, and there is room "
         f"for {rooms.sum() / 1e9:.3g} GB on {' and '.join(map(str, devices))}. {advice}"
     )

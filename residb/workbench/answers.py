@@ -33,6 +33,8 @@ class Answers:
         seen = Seen(self.store, options_of("look", {"prompt": "a b"} | self.choice))
         with seen.running():
             seen.activations(0)
+            if other := seen.prompt.task.versus:
+                other.load()
 
     def forget(self) -> None:
         """Let go of the last prompt's activations, before a command needs the memory."""

@@ -21,7 +21,6 @@ from starlette.routing import Route
 from analysis.experiment.channel import Channel
 from analysis.experiment.registry import experiments
 from analysis.signals.finding import sae_names
-from residb.demo import example_task
 from residb.workbench import stored
 from residb.workbench.lines import lines_of, options_of
 from residb.workbench.model_link import ModelLink
@@ -80,10 +79,13 @@ class View(BaseModel):
     k: int | None = None
     sae: str | None = None
     method: str | None = None
+    at: str | None = None
 
 
 class Asked(BaseModel):
     """The body of a request. Each route reads the fields that it needs."""
+
+    model_config = ConfigDict(val_json_bytes="hex")
 
     prompt: Prompt = Prompt()
     view: View = View(show="next")
@@ -91,6 +93,8 @@ class Asked(BaseModel):
     """Differs each time that the user submits, so that no stale pass or answer is reused."""
     edits: Edits = Edits()
     name: str = ""
+    content: bytes = b""
+    """A file of this `name`, which arrives in hexadecimal."""
     topic: stored.Topic = "examples"
     corpus: str = ""
     sequence: NonNegativeInt = 0
@@ -160,6 +164,7 @@ class Pages:
     def about(self, _: Asked) -> dict[str, Any]:
         return {
             "model": self._choice["model"],
+            "versus": self._choice.get("versus_model"),
             "store": str(self._store.path),
             "stamp": self._stamp(),
             "corpora": stored.corpora(self._store),
@@ -199,9 +204,11 @@ class Pages:
     async def cancel(self, _: Asked) -> None:
         self._link.cancel_job()
 
-    async def add_example_task(self, _: Asked) -> None:
-        options = await run_in_threadpool(example_task, self._store)
-        await self._link.ask({"kind": "command", "words": ["ingest"], "options": options})
+    async def add_task(self, asked: Asked) -> dict[str, Any]:
+        options = await run_in_threadpool(
+            stored.task_to_ingest, self._store, asked.name, asked.content
+        )
+        return await self._link.ask({"kind": "command", "words": ["ingest"], "options": options})
 
     def runs(self, _: Asked) -> dict[str, Any]:
         answer = stored.panel(self._store, "listed_runs")

@@ -22,6 +22,7 @@ from analysis.experiment.declaration import Command
 from analysis.experiment.registry import entries
 from ingest.model.options import ModelChoice, ModelOptions
 from ingest.text.corpus import find_model_for_text
+from ingest.text.second_model import find_pair
 from residb.options import ServeOptions
 from store.errors import UserError
 from store.files import read_json, write_json
@@ -46,8 +47,10 @@ def serve(store: Folder, options: ServeOptions) -> None:
         channel = stack.enter_context(_claimed(store))
         port = stack.enter_context(_listening(options.port))
         choice = inherited(options, ModelChoice)
-        checkpoint = find_model_for_text(store, ModelOptions(**choice))[1].checkpoint
-        choice["model"] = checkpoint.name
+        config = find_model_for_text(store, ModelOptions(**choice))[1]
+        choice["model"] = (checkpoint := config.checkpoint).name
+        if options.versus_model:
+            choice["versus_model"] = find_pair(config, options.versus_model)[1].checkpoint.name
         door = Door(
             application(store, channel, choice), _lasting_secret(channel), channel.socket.stem
         )

@@ -1,7 +1,9 @@
 """What the pages read from the store. Each panel is a query or a command, and says which."""
 
+import re
 from collections.abc import Iterator
 from inspect import cleandoc
+from pathlib import PurePath
 from typing import Any, Literal
 
 import polars as pl
@@ -9,10 +11,12 @@ import polars as pl
 from analysis.experiment.registry import entries
 from ingest.text.corpus import find_corpus, read_sequences
 from ingest.text.vocabulary import detokenizer
+from residb.demo import example_task, kept_input
 from residb.sample_task import agreement_task
 from residb.workbench.lines import lines_of, options_of
 from residb.workbench.tables import table_of
 from store import catalog
+from store.errors import UserError
 from store.escaping import printable
 from store.folder import Folder
 from store.queries import select
@@ -109,3 +113,20 @@ def first_example(store: Folder) -> dict[str, Any]:
         if corpus["isTask"] and (listed := prompts(store, corpus["name"], 0)):
             return listed[0]
     return agreement_task(2).select("prompt", "answer", "foil", "counterfactual").row(1, named=True)
+
+
+def task_to_ingest(store: Folder, name: str, content: bytes) -> dict[str, Any]:
+    """Save a file of prompts beside the store, or else our example, and give `ingest`'s options."""
+    if not name:
+        return example_task(store)
+    file = PurePath(PurePath(name).name)
+    if file.suffix.lower() not in (".csv", ".jsonl"):
+        raise UserError("The page takes a .csv or .jsonl file. For others, use `residb ingest`.")
+    if file.stem in (corpus["name"] for corpus in corpora(store)):
+        raise UserError(f"The store has a corpus {file.stem!r} already. Rename the file.")
+    first_line = content.partition(b"\n")[0]
+    optional = [
+        c for c in ("foil", "counterfactual") if re.search(rf"\b{c}\b".encode(), first_line)
+    ]
+    columns = {column: column for column in ("answer", *optional)} | {"text_column": "prompt"}
+    return {"sources": [kept_input(store, file.name, content)], "corpus": file.stem, **columns}

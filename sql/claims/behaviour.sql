@@ -24,7 +24,7 @@ SELECT
     CASE WHEN norm NOTNULL THEN 'behaviour_norm'
         WHEN regexp_matches(condition, '^knock out attention:[0-9]+ from') THEN 'knockout_blocks'
         ELSE 'behaviour' END AS chart,
-    corpus, model, run, concat_ws(', with noise on ', condition, noise) AS subject,
+    corpus, model, run, condition_words(condition, noise, versus_model) AS subject,
     format('the edit “{}” {} the {} more than random edits do', subject, change_words(change), metric_words(metric)) AS asserts,
     'change in the ' || metric_words(metric) AS quantity, change AS value, sign(change) AS aim,
     (metric <> 'margin')::INTEGER AS turn, choices, groups,

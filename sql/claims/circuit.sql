@@ -4,8 +4,9 @@ WITH parts AS (SELECT run, count(*) AS parts FROM circuit_parts GROUP BY run),
 scored AS (SELECT run, count(DISTINCT cluster) AS groups FROM stored.task_clusters GROUP BY run)
 SELECT
     'Does a small circuit do the task?' AS question, 'circuit_faithfulness' AS chart, corpus, model, run, run AS claim,
-    format('the top {} {}', size, level) AS subject,
-    format('a circuit of {} of the model''s {:,} {} does more of the task than random circuits do', size, parts, level) AS asserts,
+    concat(format('the top {} {}', size, level), ' against ' || model_words(versus_model)) AS subject,
+    format('a circuit of {} of the model''s {:,} {} {} than random circuits do', size, parts, level,
+        coalesce('keeps more of the difference from ' || model_words(versus_model), 'does more of the task')) AS asserts,
     'share of the ' || metric_words(metric) || ' that it keeps' AS quantity, faithfulness AS value, 1 AS aim,
     least(faithfulness, 0.8) - size * 1e-12 AS merit, count(*) OVER (PARTITION BY run) AS choices, groups,
     'groups of prompts' AS units,

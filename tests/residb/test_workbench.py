@@ -248,6 +248,16 @@ def test_the_store_shows_its_report_its_runs_and_its_prompts(page):
     assert page.input_value("[name=counterfactual]") == task_rows()["other"][1]
 
 
+def test_a_file_of_prompts_becomes_a_task(page, bench, tmp_path):
+    task_rows(12).rename({"other": "counterfactual"}).write_csv(tmp_path / "own.csv")
+    page.set_input_files("#task-file", tmp_path / "own.csv")
+    page.wait_for_selector("#task option[value=own]", state="attached")
+    rows = bench.store.sql("FROM task_prompts WHERE corpus = 'own' ORDER BY document")
+    assert rows["counterfactual_text"].to_list() == task_rows(12)["other"].to_list()
+    page.set_input_files("#task-file", tmp_path / "own.csv")
+    assert "already" in page.text_content("#test-fault:not(:empty)")
+
+
 def test_nothing_answers_without_the_token_or_to_another_host_or_origin(bench):
     def status(method, path, **headers):
         headers = {name.replace("_", "-"): value for name, value in headers.items()}

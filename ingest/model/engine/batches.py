@@ -196,13 +196,13 @@ def differing(batch: Batch) -> np.ndarray:
     """Choose the first token that the counterfactual changes, and all later ones.
 
     Before that token, the two runs have the same activations. A token also counts as changed if the
-    passages' own edits, such as noise, apply to it.
+    passages' own edits, such as noise, apply to it, and in two models all do.
     """
-    differs = np.zeros(batch.tokens.shape, bool)
+    differs = np.full(batch.tokens.shape, batch.passages.reader is not None)
     if (other := batch.counterfactual) is not None:
         width = min(batch.tokens.shape[1], other.tokens.shape[1])
         differs[:, width:] = True
-        differs[:, :width] = batch.tokens[:, :width] != other.tokens[:, :width]
+        differs[:, :width] |= batch.tokens[:, :width] != other.tokens[:, :width]
         for side in (batch, other):
             for edit in side.passages.edits:
                 differs[:, :width] |= side.mask(edit.where)[:, :width]

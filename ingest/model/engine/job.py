@@ -34,6 +34,12 @@ class Job:
     """Whether gradients must reach the parameters of the edits."""
 
     @cached_property
+    def other_network(self) -> Network:
+        """The model that reads the counterfactuals."""
+        other = self.passages.counterfactuals
+        return other.reader.load() if other and other.reader else self.network
+
+    @cached_property
     def given_edits(self) -> list[Edit]:
         """The edits that every run of the passages or their counterfactuals has, such as noise."""
         other = self.passages.counterfactuals
@@ -77,7 +83,7 @@ class Job:
     @cached_property
     def is_fast(self) -> bool:
         """Whether the stepper can run the job. Otherwise TransformerLens's own pass does."""
-        return self.network.stepper.knows(self.sites)
+        return all(one.stepper.knows(self.sites) for one in (self.network, self.other_network))
 
     @cached_property
     def shares_work(self) -> bool:

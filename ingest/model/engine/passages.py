@@ -1,7 +1,7 @@
 """What an experiment gives the engine to read: tokens, and the positions that it asks about."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -40,6 +40,8 @@ class Passages:
     edits: Sequence[Any] = ()
     """Edits that are made under every condition, even the one that counts as intact. Passages only
     carry them to the pass."""
+    reader: Any = None
+    """The `ModelConfig` that reads these passages, if another model reads their counterfactuals."""
 
     @classmethod
     def of(
@@ -56,6 +58,10 @@ class Passages:
         passages, positions = rows or (np.arange(len(lengths)), lengths - 1)
         tokens = np.concatenate([np.asarray(text, np.int64) for text in texts])
         return cls(tokens, lengths, np.asarray(passages, np.int64), np.asarray(positions, np.int64))
+
+    def read_by_both(self, first: Any, second: Any) -> "Passages":
+        """Make these passages their own counterfactuals, which a second `ModelConfig` reads."""
+        return replace(self, reader=first, counterfactuals=replace(self, reader=second))
 
     def __len__(self) -> int:
         return len(self.lengths)

@@ -69,6 +69,7 @@ class Pass:
         self._cells = [replace(cells, notes={}) for _ in conditions]
         self._edits: dict[Site, dict[int, list[Edit]]] = {}
         self._may_narrow = cells.window.starts is not None and not own_lines
+        self._may_narrow &= not cells.window.batch.passages.reader  # two models must round alike
         for copy, condition in enumerate(conditions.values()):
             for edit in (*cells.window.batch.passages.edits, *condition):
                 self._edits.setdefault(edit.site.all_heads, {}).setdefault(copy, []).append(edit)

@@ -1,6 +1,6 @@
 """What is wanted of a pass, reduced on the device that computed it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
@@ -40,6 +40,10 @@ class Reading:
         """Return a site's activations at the batch's rows, as float32 [copy, row, width]."""
         x = self.at_rows[site.all_heads]
         return x[..., head_slice(site, x.shape[-1], self.network.heads)]
+
+    def counterfactual_at(self, site: Site) -> Tensor:
+        """Return the counterfactual's activations [row, width] at the partners of the rows."""
+        return self.cells.counterfactual(site)[self.cells.window.rows]
 
     def everywhere(self, site: Site) -> Tensor:
         """Return a site's activations [copy, line, column, width] in every cell of the window."""
@@ -140,3 +144,46 @@ def of_log_probs(network: Network, function: Callable[[Tensor], Tensor]) -> Read
         return (torch.cat(parts) if len(parts) > 1 else parts[0]).unflatten(0, final.shape[:2])
 
     return Readout([network.final], reduce)
+
+
+def of_counterfactual(readout: Readout, other: Network) -> Readout:
+    """Make a readout of the final residual read the counterfactual's, as `other` has computed it.
+
+    `other` is the model that reads the counterfactuals. Its own unembedding gives the logits.
+    """
+
+    def reduce(reading: Reading) -> Tensor:
+        rows = reading.counterfactual_at(other.final)[None]
+        result = readout.reduce(replace(reading, network=other, at_rows={other.final: rows}))
+        return result.expand(len(reading.conditions), *result.shape[1:])
+
+    sites = [*readout.counterfactual_sites, other.final]
+    return replace(readout, reduce=reduce, counterfactual_sites=sites)
+
+
+def divergence(logprobs: Tensor, other: Tensor) -> Tensor:
+    """Compute KL(first ‖ other) from two arrays of log-probabilities [..., vocabulary].
+
+    The other may have more tokens. If it has fewer, the first's further rows are only padding.
+    """
+    if logprobs.shape[-1] > other.shape[-1]:
+        logprobs = logprobs[..., : other.shape[-1]].log_softmax(-1)
+    return (logprobs.exp() * (logprobs - other[..., : logprobs.shape[-1]])).sum(-1).clamp(min=0)
+
+
+def both_predictions(reading: Reading, other: Network) -> Iterator[tuple[Tensor, Tensor]]:
+    """Yield log-probabilities [row, vocabulary] of a reading's model and another, in chunks."""
+    network = reading.network
+    return predictions_of(
+        network, reading.at(network.final)[0], other, reading.counterfactual_at(other.final)
+    )
+
+
+def predictions_of(
+    network: Network, x: Tensor, other: Network, other_x: Tensor
+) -> Iterator[tuple[Tensor, Tensor]]:
+    """Unembed two models' residuals [row, width], and yield their log-probabilities in chunks."""
+    size = max(1, MOST_LOGITS // 4 // network.checkpoint.vocabulary)
+    for rows, other_rows in zip(x.split(size), other_x.split(size), strict=True):
+        ours, theirs = network.unembedding(rows), other.unembedding(other_rows)
+        yield torch.log_softmax(ours, -1, out=ours), torch.log_softmax(theirs, -1, out=theirs)

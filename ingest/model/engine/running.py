@@ -57,6 +57,10 @@ def run(
     Raises:
         UserError: After the last batch, if an activation was not finite or a result was NaN.
     """
+    if passages.reader:
+        assert passages.reader.weights == network.weights, "the other model must read these"
+        if passages.counterfactuals:
+            passages.counterfactuals.reader.load()  # it takes memory from the batches
     budget = _batch_tokens(network, conditions, readouts)
     job = Job(network, passages, conditions, readouts, side_by_side=budget * 8 // 5)
     soundness = _Soundness(network)
@@ -66,7 +70,8 @@ def run(
     while group := list(islice(batches, SHARING_BATCHES)):
         sides = [side for batch in group for side in (batch, batch.counterfactual) if side]
         network.require_room(max(int(side.steps[side.real].max()) + 1 for side in sides))
-        if job.shares_work and not job.given_edits:
+        # Two models go the same way, so that they round alike where their weights are the same.
+        if job.shares_work and not job.given_edits and not passages.reader:
             tokens = np.concatenate([side.tokens for side in sides], axis=None)
             cells = sum(batch.tokens.size for batch in group)
             job.table = network.token_table(tokens, cells, job.sites)

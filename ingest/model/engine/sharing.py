@@ -41,9 +41,8 @@ def _separate_passes(job: Job, batch: Batch) -> Iterator[Pass]:
     cells = Cells(Window.paths(batch, network.device), job.constants)
     if sites := job.counterfactual_sites:
         other = batch.counterfactual or batch
-        unedited = Pass(
-            network, cells.within(Window.paths(other, network.device)), {0: []}, [], sites
-        )
+        within = cells.within(Window.paths(other, network.device))
+        unedited = Pass(job.other_network, within, {0: []}, [], sites)
         unedited.whole(other.tokens, job.is_fast)
         _store(cells, "counterfactual", unedited, sites)
     if sites := job.intact_sites:
@@ -140,8 +139,9 @@ class _SharedPasses:
         """Run the counterfactuals, and store their activations for the edits and readouts."""
         sites = self.job.counterfactual_sites
         window = self._past_common(self.batch.counterfactual or self.batch)
-        other = Pass(self.network, self.cells.within(window), {0: []}, [], sites)
-        self._unedited(other, self.all_blocks)
+        network = self.job.other_network
+        other = Pass(network, self.cells.within(window), {0: []}, [], sites)
+        self._unedited(other, range(network.checkpoint.n_layers))
         _store(self.cells, "counterfactual", other, sites)
 
     def _run_base(
@@ -244,9 +244,12 @@ class _SharedPasses:
     def _common_start(self, limit: int) -> int:
         """Count the first columns that are the same and unedited in all lines, up to `limit`.
 
-        The count is 0 if running those columns only once would save too little.
+        The count is 0 if running those columns only once would save too little, or if two
+        models read them.
         """
         batch = self.batch
+        if batch.passages.reader:
+            return 0
         for side in filter(None, (batch, batch.counterfactual)):
             width = min(limit, side.tokens.shape[1])
             is_same = (side.tokens[:, :width] == batch.tokens[0, :width]).all(0)
@@ -280,7 +283,7 @@ class _SharedPasses:
         """Run a pass that has no condition's edits. `kept` has the dictionaries that it fills."""
         window, table = unedited.window, self.job.table
         ids = window.put(window.of(window.batch.tokens))
-        x = self.network.embed(ids, window.layout)
+        x = unedited.network.embed(ids, window.layout)
         unedited.step(x, blocks, self.before, table[ids] if table and blocks else (), **kept)
 
     def _groups(self, numbers: Sequence[int]) -> list[_Group]:

@@ -4,27 +4,30 @@ import { openExample } from "./store.js";
 import { button, byId, linesOf, note, tableOf } from "./widgets.js";
 
 const HAS_DIRECTION = /^(neuron|latent|probe|label|vector|unit|das):/;
+const working = () => element("p", { class: "note waiting" }, "Working…");
 const TOPICS = ["examples", "habits", "statistics", "effects", "findings"];
 const [lookUp, fetchAttention] = [latestOnly(), latestOnly()];
 const [here, known] = [element("div"), byId("known")];
-let knownOf, drawnFor;
+let knownOf, drawnFor, picked;
 server.addEventListener("about", () => knownOf && showKnown(knownOf[0]));
 
 /** Draw `state.pick`, a part's name or a token's number, from the panels' `answers` so far. */
-export function inspect(state, answers, { change, request }) {
+export function inspect(state, answers, { change, request, isWorking }) {
   const { pick } = state;
-  const key = JSON.stringify([state, request, Object.keys(answers)]);
+  const key = JSON.stringify([state, request, Object.keys(answers), isWorking]);
   if (key === drawnFor) return;
   drawnFor = key;
   const card = byId("inspector");
   const focused = card.contains(document.activeElement) && document.activeElement.dataset.action;
+  if (picked !== (picked = pick)) card.parentNode.scrollTo(0, 0);
   known.hidden = !pick || /^\d+$/.test(pick);
   if (!pick) {
     card.replaceChildren(
       element("h2", { class: "plain" }, "Click a head, a unit or a token"),
-      note("“Which parts make the answer?” shows what matters most. Click one of those to see where it looks, and to ablate it."),
+      note("“Which parts make the answer?” shows what matters most. Click one of those to see where it looks, and to ablate it. With the keyboard, Enter chooses a part and A ablates it."),
     );
   } else card.replaceChildren(...(/^\d+$/.test(pick) ? token(Number(pick), answers, change) : part(state, answers, change, request)));
+  if (!isWorking) for (const waiting of card.querySelectorAll(".waiting")) waiting.remove();
   if (focused) card.querySelector(`[data-action="${focused}"]`)?.focus();
 }
 
@@ -37,7 +40,7 @@ function token(position, answers, change) {
       button("Edit only here", () => change({ at: `${position}` })),
       button("Ablate its embedding", () => change({ ablate: "embedding", at: `${position}`, intact: "" }))),
     element("h3", {}, "The units that fire most here"),
-    ...(units ? [element("ul", { class: "examples" }, ...choices), linesOf(answers.units.lines)] : [note("Working…")]),
+    ...(units ? [element("ul", { class: "examples" }, ...choices), linesOf(answers.units.lines)] : [working()]),
   ];
 }
 
@@ -56,13 +59,19 @@ function part(state, answers, change, request) {
   return [
     element("h2", {}, name),
     element("p", { class: "row" }, toggle("ablate", ["Ablate it", "Restore it"]), HAS_DIRECTION.test(name) ? toggle("add", ["Add it", "Stop adding it"]) : ""),
-    effect === undefined ? "" : element("p", { title: answers.parts.data.about }, `Its effect on this prompt is ${pictures.number(effect)}. `, element("span", { class: "note" }, meaningOf(effect, state))),
+    effect === undefined ? "" : element("p", { title: answers.parts.data.about }, effectInWords(name, effect, answers.parts, state)),
     here,
   ];
 }
 
-const meaningOf = (effect, { method }) =>
-  (!effect ? "" : (effect < 0) !== (method === "direct") ? "It supports the answer." : "It works against the answer.");
+function effectInWords(name, effect, { data, prompt }, state) {
+  const isEdited = prompt.condition !== "intact";
+  if (isEdited && state.ablate?.split(",").includes(name) && !state.at) return "It is ablated now. The card below shows what that changed.";
+  const largest = Math.max(...data.rows.map((row) => Math.abs(row.effect)));
+  const meaning = Math.abs(effect) <= 0.01 * largest ? "It hardly matters here."
+    : (effect < 0) !== (state.method === "direct") ? "It supports the answer." : "It works against the answer.";
+  return `Its effect on this prompt is ${pictures.number(effect)}${isEdited ? ", in the edited model" : ""}. ${prompt.versus ? "" : meaning}`;
+}
 
 let attentionOf;
 
@@ -71,7 +80,7 @@ function showAttention(name, answer, request) {
   if (attentionOf === (attentionOf = key)) return;
   fetchAttention(async (signal) => {
     const isHead = /^head:\d+\.\d+$/.test(name) && (!answer || answer.data.heads.includes(name));
-    here.replaceChildren(isHead ? note("Working…") : "");
+    here.replaceChildren(isHead && !answer ? working() : "");
     if (!isHead || !answer) return;
     const { data, prompt, lines } = answer.data.isWhole ? answer : await ask("look", { ...request, view: { show: "attention", of: name } }, signal);
     here.replaceChildren(element("h3", {}, "Where it looks"), pictures.attending(data, name, prompt), linesOf(lines));

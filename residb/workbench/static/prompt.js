@@ -45,10 +45,11 @@ const editsOf = () => {
   if (!edits.add) delete edits.norms;
   return edits.ablate || edits.add ? edits : {};
 };
-const promptOf = () => ({ ...only(state, TEXTS), ...(state.intact ? {} : editsOf()) });
+const textsOf = () => only(state, TEXTS.filter((name) => name !== "counterfactual" || !server.about.versus));
+const promptOf = () => ({ ...textsOf(), ...(state.intact ? {} : editsOf()) });
 
 function viewOf(show, length) {
-  const settings = { tokens: { of: state.signals }, units: { sae: state.sae }, parts: { method: state.method } };
+  const settings = { tokens: { of: state.signals }, units: { sae: state.sae }, parts: { method: state.method, at: promptOf().at ? undefined : state.at || undefined } };
   return { show, ...settings[show], ...(show === "lens" && length > MOST_TOKENS.lens ? { k: 1 } : {}) };
 }
 
@@ -63,7 +64,7 @@ export function showPrompt(given, isForced) {
   controls.tokens[1].value = state.signals ?? "";
   [byId("norm").hidden, byId("edited").hidden] = [!state.add, !state.add && !state.ablate];
   offerTest(editsOf(), state);
-  const key = JSON.stringify([promptOf(), only(state, ["signals", "sae", "method", "slow"])]);
+  const key = JSON.stringify([promptOf(), only(state, ["signals", "sae", "method", "at", "slow"])]);
   if (isForced || key !== askedFor) {
     if (isForced || !turn) turn = `${Math.random()}`;
     askedFor = key;
@@ -97,6 +98,7 @@ async function drawPanels(signal) {
       if (!(error instanceof Mistake) || signal.aborted) throw error;
       if (view === "next") {
         for (const other of stale) mark(other, "", true);
+        showChosen();
         return showMistake(error.message, state, lastGood);
       }
       const isOwnField = view === "tokens" || (view === "parts" && state.method);
@@ -109,6 +111,7 @@ async function drawPanels(signal) {
 function mark(view, doing, isStale) {
   const { card, state: status } = panels[view];
   status.textContent = doing;
+  status.classList.toggle("working", Boolean(doing) && doing !== "Waiting");
   card.setAttribute("aria-busy", Boolean(doing));
   card.toggleAttribute("data-stale", isStale);
 }
@@ -142,7 +145,7 @@ function showBeforeAndAfter({ data, prompt }) {
   const metrics = Object.keys(before ?? {}).filter((name) => name !== "condition");
   const rows = [
     ...metrics.map((name) => [name === "margin" ? "The answer's margin" : name, before[name], after[name]]),
-    ...data.rows.slice(0, 3).map((row) => [`P(${row.text})`, row.intact_prob, row.prob]),
+    ...data.rows.toSorted((a, b) => Math.max(b.prob, b.intact_prob) - Math.max(a.prob, a.intact_prob)).slice(0, 3).map((row) => [`P(${row.text})`, row.intact_prob, row.prob]),
   ].map(([name, ...values]) => [name, ...values.map(pictures.number)]);
   holder.replaceChildren(
     element("p", { class: "condition" }, prompt.condition),
@@ -163,7 +166,7 @@ function showChosen() {
   panels.attention.picture.querySelector('.chosen[aria-pressed="false"]')?.click();
   const isCurrent = (view) => shown[view] && !panels[view].card.hasAttribute("data-stale");
   const answers = Object.fromEntries(BY_COST.filter(isCurrent).map((view) => [view, shown[view].answer]));
-  inspect(state, answers, { change, request: { turn, prompt: promptOf() } });
+  inspect(state, answers, { change, request: { turn, prompt: promptOf() }, isWorking: Boolean(byId("panels").querySelector("[aria-busy=true]")) });
 }
 
 byId("panels").onclick = ({ target }) => {
@@ -171,6 +174,12 @@ byId("panels").onclick = ({ target }) => {
   const pick = component ?? position;
   if (pick && pick !== state.pick) change({ pick });
 };
+
+byId("panels").addEventListener("keydown", ({ key, target, ctrlKey, metaKey, altKey }) => {
+  if (key !== "a" || ctrlKey || metaKey || altKey || !target.dataset.component) return;
+  target.click();
+  byId("inspector").querySelector("[data-action=ablate]").click();
+});
 
 function submit(event) {
   event.preventDefault();

@@ -57,7 +57,7 @@ async function showRows(signal) {
   [...holder.querySelectorAll("button")].find((item) => item.textContent === pressed)?.focus();
   holder.removeAttribute("data-stale");
   [holder.hidden, chartForm.hidden] = [false, !count];
-  const numbers = table.columns.filter((_, column) => table.numeric[column]);
+  const numbers = table.columns.filter((_, column) => table.numeric[column] && table.rows.some((row) => row[column] !== null));
   offer(chartForm.x, table.columns, state.x);
   offer(chartForm.y, table.columns, state.y ?? numbers.at(-1));
   offer(chartForm.color, ["", ...table.columns], state.color ?? "");

@@ -2,17 +2,19 @@
 import { ask, beat, order, reporting, server } from "./server.js";
 import { addressOf, button, byId, linesOf, note, offer } from "./widgets.js";
 
-let edits, drawn;
+const MOST_BYTES = 500_000;
+let edits, drawn = null;
 
 /** Take the edits that a test would make. A task's own default would ablate to the mean. */
 export function offerTest(given, { counterfactual }) {
-  edits = given.ablate ? { to: counterfactual ? "counterfactual" : "zero", ...given } : given;
+  edits = given.ablate ? { to: counterfactual || server.about.versus ? "counterfactual" : "zero", ...given } : given;
 }
 
 server.addEventListener("about", () => {
   const tasks = server.about.corpora.filter((corpus) => corpus.isTask).map((corpus) => corpus.name);
-  offer(byId("task"), tasks);
-  [byId("test-row").hidden, byId("no-task").hidden] = [!tasks.length, tasks.length > 0];
+  const known = [...byId("task").options].map((option) => option.value);
+  offer(byId("task"), tasks, known.length ? tasks.find((name) => !known.includes(name)) : undefined);
+  [byId("test-row").hidden, byId("new-task").open] = [!tasks.length, !tasks.length];
 });
 
 const act = (route, body) => reporting(byId("test-fault"), () => order(route, body).then(beat));
@@ -20,10 +22,22 @@ byId("test-form").onsubmit = (event) => {
   event.preventDefault();
   act("test", { edits, corpus: byId("task").value });
 };
-byId("add-task").onclick = async ({ target }) => {
-  target.disabled = true;
-  await act("add_example_task");
-  target.disabled = false;
+
+function addTask(control, body) {
+  control.disabled = true;
+  return reporting(byId("test-fault"), async () => {
+    const { notes, lines } = await (await order("add_task", body)).json();
+    byId("job").replaceChildren(...notes.map(note), linesOf(lines));
+    await beat();
+  }).finally(() => { control.disabled = false; });
+}
+
+byId("add-task").onclick = ({ target }) => addTask(target, {});
+byId("task-file").onchange = async ({ target }) => {
+  const [file] = target.files;
+  if (file.size > MOST_BYTES) byId("test-fault").textContent = "This file is too large for the page. Use residb ingest.";
+  else await addTask(target, { name: file.name, content: new Uint8Array(await file.arrayBuffer()).reduce((hex, byte) => hex + byte.toString(16).padStart(2, "0"), "") });
+  target.value = "";
 };
 
 const [bar, progress] = [element("progress"), element("p", { class: "note", role: "status" })];

@@ -28,7 +28,9 @@ function show({ detail } = {}) {
 
 async function learnAbout() {
   server.about = await ask("about");
-  byId("model").textContent = server.about.model;
+  const { model, versus } = server.about;
+  byId("model").textContent = versus ? `${model} against ${versus}` : model;
+  document.querySelector("label.wide").hidden = Boolean(versus); // the other model is the counterfactual
   server.dispatchEvent(new Event("about"));
 }
 

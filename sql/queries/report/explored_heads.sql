@@ -8,7 +8,7 @@ SELECT
 FROM (
     SELECT *, count(*) OVER (PARTITION BY corpus, model, kind, method, direction) AS parts
     FROM patch_effects WHERE kind IN ('head', 'mlp') AND metric = 'margin'
-        AND coalesce(from_end::VARCHAR, span, receivers, given, noise) ISNULL
+        AND coalesce(from_end::VARCHAR, span, receivers, given, noise, versus_model) ISNULL
 )
 UNION ALL
 SELECT

@@ -1,7 +1,7 @@
 -- The strongest positions of `explored_units`, one to a document, with the shades around each.
 WITH traced AS NOT MATERIALIZED (
     SELECT corpus, model, signal, sequence, position, value, highest
-    FROM signals JOIN explored_units USING (corpus, model, signal) WHERE position > 0
+    FROM signals JOIN explored_units USING (corpus, model, signal) WHERE position > 0 AND is_latest_versus(corpus, model, versus_model)
 ),
 peaks AS (
     SELECT corpus, model, signal, highest, max(value) AS peak,

@@ -7,7 +7,7 @@ WITH measured AS (
     SELECT
         corpus, model, signal, depth, avg((value > 0)::INTEGER), avg(value), max(value), count(*), true, 0
     FROM signals JOIN (SELECT DISTINCT corpus, model, signal, depth FROM traced_signals) USING (corpus, model, signal)
-    WHERE position > 0 GROUP BY corpus, model, signal, depth
+    WHERE position > 0 AND is_latest_versus(corpus, model, versus_model) GROUP BY corpus, model, signal, depth
 ),
 once AS (FROM measured QUALIFY 1 = row_number() OVER (PARTITION BY corpus, model, signal ORDER BY turn))
 SELECT once.*, r2 AS bigram_r2

@@ -5,6 +5,7 @@ WITH traced AS (
     SELECT signals.run, sequence, position, value, document
     FROM signals JOIN sequences USING (corpus, sequence)
     WHERE signal = getvariable('names')[1] AND model = getvariable('own_model') AND position > 0
+        AND is_latest_versus(corpus, model, versus_model)
 ),
 by_document AS (
     SELECT unnest(arg_min(struct_pack(run, sequence, position, value), (-value, sequence, position)))

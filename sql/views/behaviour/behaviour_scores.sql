@@ -1,7 +1,7 @@
 -- One document's value of a metric under one condition. A control stays when a command is repeated
 -- without it. Runs with another --bos, --dtype, --group-by or choice of documents than the latest
 -- are left out.
--- Key: corpus, model, condition, noise, control, draw, metric, document
+-- Key: corpus, model, condition, noise, versus_model, control, draw, metric, document
 -- condition: intact, counterfactual, or the edit in words, unless --name gave it a name.
 -- control: none for the result; random, one of the random edits; random-weights; or trigram-counts.
 -- draw: The number of a random edit, from 0; otherwise 0.

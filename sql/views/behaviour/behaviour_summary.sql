@@ -1,5 +1,5 @@
 -- The mean of a metric under one condition. Random edits are averaged over their draws.
--- Key: corpus, model, condition, noise, control, metric
+-- Key: corpus, model, condition, noise, versus_model, control, metric
 -- condition, control, metric, edit, norm, noise, in_sample: As in behaviour_scores.
 -- n, groups: The documents, and the groups that they fall in.
 -- accuracy: The share of a task's prompts that are correct.
@@ -16,13 +16,13 @@
 --   them, the range over the templates of the change, or in the intact row of the value.
 WITH by_draw AS MATERIALIZED (
     SELECT
-        run, corpus, model, condition, control, draw, metric, edit, norm, noise, in_sample, cluster, count(*) AS size,
+        run, corpus, model, condition, control, draw, metric, edit, norm, noise, versus_model, in_sample, cluster, count(*) AS size,
         sum(value) AS value, sum(change) AS change, sum(correct::INTEGER) AS correct
     FROM behaviour_measurements GROUP BY ALL
 ),
 by_cluster AS (
     SELECT
-        run, corpus, model, condition, control, metric, edit, norm, noise, in_sample, cluster, max(size) AS size,
+        run, corpus, model, condition, control, metric, edit, norm, noise, versus_model, in_sample, cluster, max(size) AS size,
         avg(value) AS value, avg(change) AS change, avg(correct) AS correct
     FROM by_draw WHERE control <> 'refit' GROUP BY ALL
 ),
@@ -31,18 +31,18 @@ of_values AS (
 ),
 of_changes AS (
     SELECT
-        struct_pack(corpus, model, condition, noised := coalesce(noise, ''), metric, of_control := control) AS study, cluster,
+        struct_pack(corpus, model, condition, noised := json_array(noise, versus_model)::VARCHAR, metric, of_control := control) AS study, cluster,
         'none' AS control, 0 AS draw, change AS x, size AS weight
     FROM by_cluster
     UNION ALL
-    SELECT struct_pack(corpus, model, condition, noised := coalesce(noise, ''), metric, of_control := 'none'), cluster, control, draw, change, size
+    SELECT struct_pack(corpus, model, condition, noised := json_array(noise, versus_model)::VARCHAR, metric, of_control := 'none'), cluster, control, draw, change, size
     FROM by_draw WHERE control IN ('random', 'refit')
 ),
 means AS (
     SELECT
-        run, corpus, model, condition, control, metric, edit, norm, noise, in_sample, sum(size)::BIGINT AS n,
+        run, corpus, model, condition, control, metric, edit, norm, noise, versus_model, in_sample, sum(size)::BIGINT AS n,
         count(*) AS groups, sum(correct) / n AS accuracy, sum(value) / n AS value
-    FROM by_cluster GROUP BY run, corpus, model, condition, control, metric, edit, norm, noise, in_sample
+    FROM by_cluster GROUP BY run, corpus, model, condition, control, metric, edit, norm, noise, versus_model, in_sample
 ),
 templates AS (
     SELECT run, condition, control, metric, min(mean) AS lowest_template, max(mean) AS highest_template
@@ -58,8 +58,8 @@ SELECT
     if(metric = 'kl' AND change_low < 0, 0, change_within_range(metric, change_low)) AS change_low,
     change_within_range(metric, change_high) AS change_high, excess, excess_low, excess_high, lowest_random,
     highest_random, groups, edit, norm, metric, value, value - change AS intact, draws,
-    lowest_template, highest_template, noise, in_sample
-FROM (SELECT *, coalesce(noise, '') AS noised FROM means)
+    lowest_template, highest_template, noise, in_sample, versus_model
+FROM (SELECT *, json_array(noise, versus_model)::VARCHAR AS noised FROM means)
 LEFT JOIN mean_interval_by('of_values') USING (run, condition, control, metric)
 JOIN (SELECT * RENAME (of_control AS control) FROM change_by('of_changes')) USING (corpus, model, condition, noised, control, metric)
 LEFT JOIN templates USING (run, condition, control, metric)

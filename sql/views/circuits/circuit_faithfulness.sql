@@ -1,5 +1,5 @@
 -- How much of a task a circuit does, on prompts that had no part in choosing it.
--- Key: corpus, model, level, metric, size, control
+-- Key: corpus, model, level, metric, versus_model, size, control
 -- level: nodes or edges.
 -- size: How many of them the circuit has.
 -- control: none for the top ranks, or random for the mean of random circuits as large.
@@ -67,5 +67,5 @@ SELECT
     run, corpus, model, level, size, control, w.ratio AS faithfulness, change_low AS low, change_high AS high,
     w."left", n,
     if(w.ratio ISNULL, 'the metric on the counterfactual does not differ from that on the prompt', NULL) AS reason,
-    metric, excess, excess_low, excess_high, draws, lowest_template, highest_template
+    metric, excess, excess_low, excess_high, draws, lowest_template, highest_template, versus_model
 FROM ratios JOIN circuit_runs USING (run) LEFT JOIN with_gap w USING (run, size, control)

@@ -1,5 +1,5 @@
 -- One node or edge, ranked by its estimated effect on the training prompts.
--- Key: corpus, model, level, metric, source, target, input
+-- Key: corpus, model, level, metric, versus_model, source, target, input
 -- level: nodes or edges.
 -- component: Its name in every command, such as head:9.9 or head:8.6->head:9.9.q.
 -- source: The embedding, a head or an MLP.
@@ -13,7 +13,7 @@
 SELECT
     r.run, r.corpus, r.model, level, source, target, input, score, rank, metric,
     concat_ws('->', source, target || if(input = 'residual', '', '.' || input[1])) AS component,
-    exact, checked, score * coalesce((m.facts ->> 'sign')::DOUBLE, -1) >= 0 AS for_answer
+    exact, checked, score * coalesce((m.facts ->> 'sign')::DOUBLE, -1) >= 0 AS for_answer, versus_model
 FROM circuit_runs r
 JOIN stored.circuit_parts p ON p.run = r.ranking
 JOIN stored.manifests m ON m.run = r.ranking

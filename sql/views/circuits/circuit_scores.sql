@@ -1,15 +1,15 @@
 -- The two areas of the MIB benchmark (Mueller et al., 2025), by trapezoids over the share of the
 -- parts. Each needs a run of `circuit` at the default sizes, and comes from the latest such run.
--- Key: corpus, model, level, metric, method
+-- Key: corpus, model, level, metric, versus_model, method
 -- level, method: As in circuit_runs.
 -- cpr: The area under the faithfulness, with --ranking signed. Higher is better.
 -- cmd: The area under |1 - faithfulness|, with the absolute ranking. Lower is better.
 WITH latest AS (
     SELECT
         run, corpus, model, spec ->> 'level' AS level, spec ->> 'metric' AS metric,
-        spec ->> 'method' AS method, spec ->> 'ranking' AS ranked_by
+        spec ->> 'method' AS method, spec ->> 'ranking' AS ranked_by, spec ->> '$.versus_model.name' AS versus_model
     FROM stored.manifests WHERE kind = 'circuit' AND shown AND (facts ->> 'has_usual_sizes')::BOOLEAN
-    QUALIFY is_latest(precedence, corpus, model, level, metric, method, ranked_by)
+    QUALIFY is_latest(precedence, corpus, model, level, metric, versus_model, method, ranked_by)
 ),
 curves AS (
     SELECT
@@ -25,5 +25,5 @@ trapezoids AS (
 )
 SELECT
     corpus, model, level, metric, method,
-    sum(area) FILTER (ranked_by = 'signed') AS cpr, sum(area) FILTER (ranked_by = 'absolute') AS cmd
+    sum(area) FILTER (ranked_by = 'signed') AS cpr, sum(area) FILTER (ranked_by = 'absolute') AS cmd, versus_model
 FROM trapezoids GROUP BY ALL

@@ -1,6 +1,6 @@
 -- What patching one part does to a metric of a task. Runs with another --bos, --dtype or choice of
 -- documents than the latest are left out.
--- Key: corpus, model, component, method, direction, metric, from_end, span, receivers, given, noise, blocks
+-- Key: corpus, model, component, method, direction, metric, from_end, span, receivers, given, noise, versus_model, blocks
 -- kind: head, query, key, value, attention, mlp, residual, neuron, latent or error, or that of a
 --   name. For direct effects also rest: the embedding, the biases, and what the softmax adds where
 --   it does not cancel.
@@ -24,7 +24,7 @@
 -- n, groups: The prompts that have this position, and the groups that they fall in.
 -- reason: Why the share is null, though there is a counterfactual.
 WITH latest AS (
-    SELECT e.*, r.* EXCLUDE (run, corpus, model), (direction, metric, receivers, given, noise, blocks) AS sweep
+    SELECT e.*, r.* EXCLUDE (run, corpus, model), (direction, metric, receivers, given, noise, versus_model, blocks) AS sweep
     FROM stored.patch_effects e JOIN patch_runs r USING (run)
     QUALIFY is_latest(precedence, e.corpus, e.model, component, method, from_end, span, sweep)
 ),
@@ -44,5 +44,5 @@ SELECT
     change_within_range(metric, effect - widening * (effect - counted.low)) AS chosen_low,
     change_within_range(metric, effect + widening * (counted.high - effect)) AS chosen_high,
     span_order, coalesce(groups, n) AS groups,
-    median(effect / nullif(share, 0)) OVER (PARTITION BY run, from_end, span) AS gap, choices
+    median(effect / nullif(share, 0)) OVER (PARTITION BY run, from_end, span) AS gap, choices, versus_model
 FROM counted

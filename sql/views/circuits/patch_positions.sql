@@ -1,5 +1,5 @@
 -- The effect of patching at one position, named by the commonest token there.
--- Key: corpus, model, component, method, direction, metric, from_end, receivers, given, noise, blocks
+-- Key: corpus, model, component, method, direction, metric, from_end, receivers, given, noise, versus_model, blocks
 -- kind, method, direction, from_end, receivers, given, noise, blocks, effect, share: As in patch_effects.
 -- token_text: The commonest token at that distance from the prompts' ends.
 -- token_share: The share of the prompts that have it there.
@@ -28,6 +28,6 @@ in_spans AS (
     ) GROUP BY ALL
 )
 SELECT run, corpus, model, component, kind, depth, method, direction, from_end, token_text, token_share, effect, share, n,
-    metric, receivers, given, noise, blocks, in_spans.span, span_share
+    metric, receivers, given, noise, blocks, in_spans.span, span_share, versus_model
 FROM patch_effects LEFT JOIN commonest USING (corpus, from_end) LEFT JOIN in_spans USING (corpus, from_end)
 WHERE from_end NOTNULL

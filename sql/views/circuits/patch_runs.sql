@@ -5,7 +5,7 @@
 SELECT
     run, corpus, model, spec ->> 'direction' AS direction, coalesce(spec ->> 'metric', 'margin') AS metric,
     spec ->> 'receivers' AS receivers, spec ->> 'given' AS given, spec ->> '$.noise[0][0]' AS noise,
-    coalesce((spec ->> 'window')::INTEGER, 1) AS blocks
+    coalesce((spec ->> 'window')::INTEGER, 1) AS blocks, spec ->> '$.versus_model.name' AS versus_model
 FROM (
     SELECT *, json_array(bos, dtype, spec ->> 'sequences', spec ->> 'group_by')::VARCHAR AS reading
     FROM stored.manifests WHERE kind = 'patch' AND shown

@@ -4,7 +4,7 @@
 -- is_current: Whether the name still means what it meant in this run.
 WITH named AS (
     SELECT run, corpus, model, precedence, unnest(map_entries((spec -> 'signals')::MAP(VARCHAR, VARCHAR))) AS entry
-    FROM stored.manifests WHERE kind IN ('trace', 'explain', 'ablation') AND shown
+    FROM stored.manifests WHERE kind IN ('trace', 'explain', 'ablation', 'diff') AND shown
 )
 SELECT
     run, corpus, model, entry.key AS signal,

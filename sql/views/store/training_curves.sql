@@ -6,7 +6,7 @@
 -- value, low, high: The result, with its 95% interval. A signal's mean has none.
 WITH stepped AS (SELECT model, series, step FROM models WHERE step NOTNULL),
 results AS (
-    SELECT run, corpus, model, concat_ws(', ', metric, condition, 'noise on ' || noise) AS measure, control, value, low, high
+    SELECT run, corpus, model, concat_ws(', ', metric, condition, 'noise on ' || noise, 'against ' || versus_model) AS measure, control, value, low, high
     FROM behaviour_summary WHERE (metric, condition) <> ('kl', 'intact')
     UNION ALL
     SELECT
@@ -18,7 +18,7 @@ results AS (
         control, avg(value), avg(low), avg(high)
     FROM label_scores WHERE metric IN ('accuracy', 'r2') GROUP BY corpus, model, measure, control
     UNION ALL
-    SELECT max(run), corpus, model, 'mean ' || signal, 'none', avg(value), NULL, NULL
-    FROM signals SEMI JOIN stepped USING (model) WHERE position > 0 GROUP BY corpus, model, signal
+    SELECT max(run), corpus, model, concat('mean ', signal, ' against ' || versus_model), 'none', avg(value), NULL, NULL
+    FROM signals SEMI JOIN stepped USING (model) WHERE position > 0 GROUP BY corpus, model, signal, versus_model
 )
 FROM results JOIN stepped USING (model)

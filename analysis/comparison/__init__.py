@@ -1,0 +1,1 @@
+"""Mean activations, and what sets one model apart from another."""
