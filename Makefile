@@ -39,7 +39,7 @@ lint: install site
 # with ONLY=text for one of them. Each input adds the benchmarks that need it.
 ON_TEXT := text diff capture search probing scoring precision dictionary sweep generation signals pairs geometry report many_runs scale estimates gpu
 ON_TASK := behaviour edits patching paths task_precision
-BENCHMARKS := look workbench $(if $(SOURCE),$(ON_TEXT)) $(if $(LABELS),labels wide) $(if $(TASK),$(ON_TASK)) $(if $(SWAPS),interchange)
+BENCHMARKS := look workbench monitors $(if $(SOURCE),$(ON_TEXT)) $(if $(LABELS),labels wide) $(if $(TASK),$(ON_TASK)) $(if $(SWAPS),interchange)
 bench: install
 	set -e; for name in $(or $(ONLY),$(BENCHMARKS)); do \
 		case $$name in labels|wide) data="$(LABELS)";; interchange) data="$(SWAPS)";; \

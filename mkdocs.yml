@@ -22,6 +22,7 @@ nav:
       - What does it do with this prompt?: docs/look.md
       - docs/workbench.md
       - What does it represent?: docs/labels.md
+      - How do I flag rare texts?: docs/monitors.md
       - What does a unit respond to?: docs/signals.md
       - How do I pose a task?: docs/tasks.md
       - What does an edit change?: docs/behaviours.md

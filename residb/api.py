@@ -3,25 +3,33 @@
 import os
 from collections.abc import Mapping, Sequence
 from numbers import Integral
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import duckdb
 import numpy as np
 import polars as pl
 
 from analysis.experiment.registry import experiments
+from analysis.signals.monitors import find_monitor
 from analysis.signals.own_vectors import put_vectors
 from analysis.signals.vector_files import checked_vectors
+from ingest.model.checkpoint import canonical
+from ingest.model.options import ModelOptions
+from ingest.text.corpus import find_corpus_and_model
 from residb.frames import as_table
 from residb.methods import Methods
 from residb.vectors import vectors
 from store.database import attach
 from store.errors import UserError
 from store.folder import Folder
+from store.history import History
 from store.options import ScoreThresholds
 from store.own_tables import put_table, require_plain_name
 from store.queries import select
 from store.upkeep import naming_damage
+
+if TYPE_CHECKING:
+    from analysis.methods.monitors import Monitor
 
 
 class Store(Methods):
@@ -85,6 +93,30 @@ class Store(Methods):
         """The float32 vectors [row, width] of rows of the view `directions` or `activations`."""
         with naming_damage(self.folder):
             return vectors(self.folder, rows)
+
+    def monitor(
+        self,
+        name: str,
+        *,
+        model: str | None = None,
+        corpus: str | None = None,
+        probes: str | None = None,
+    ) -> "Monitor":
+        """A label's probe, such as label:harmful@12, as a torch module for your own serving code.
+
+        It takes hidden states and an attention mask, and gives each text's score. A score over its
+        `threshold` is an alarm. `probes` names the run, if it is not the latest.
+        """
+        runs = [self.folder.get(probes)] if probes else self.folder.current("labels")
+        runs = [run for run in runs if f"label:{run.spec.get('label')}@" in name]
+        runs = [r for r in runs if corpus in (None, r.corpus)]
+        runs = [r for r in runs if model is None or canonical(str(model)) == r.model]
+        if not runs:
+            raise UserError(f"The store has no probe {name!r}. Name it as label:LABEL@DEPTH.")
+        bos = History(self.folder.runs()).specs[(run := runs[-1]).id]["bos"]
+        options = ModelOptions(corpus=run.corpus, model=run.model, bos=bos)
+        found, config = find_corpus_and_model(self.folder, options)
+        return find_monitor(self.folder, config, found, name, probes)[0]
 
     def charts(self) -> pl.DataFrame:
         """Every named chart, with its view and the question that it answers."""

@@ -305,17 +305,17 @@ class Methods:
         'json', 'csv', 'tsv', 'xlsx', 'parquet', 'arrow', 'conllu', 'conll', 'text'] | None = ...,
         no_header: bool = ..., skip_lines: int = ..., sheet: _Text | None = ..., records: _Text |
         None = ..., quotes: Literal['csv', 'text'] | None = ..., scheduler: _Text | None = ...,
-        dry_run: bool = ..., corpus: _Text | None = ..., model: _Text | None | Iterable[_Text] =
-        ..., length: int | None = ..., cut: Literal['chunks', 'head'] = ..., min_length: int = ...,
-        max_documents: int | None = ..., text_column: _Text | None = ..., reply: _Text |
-        Iterable[_Text] = ..., template: _Text | None = ..., spans: _Text | Iterable[_Text] = ...,
-        chat_template: bool = ..., special_tokens: bool | None = ..., tokens_column: _Text | None =
-        ..., words_column: _Text | None = ..., pad_token: int | None = ..., answer: _Text | None =
-        ..., foil: _Text | None = ..., choices: _Text | Iterable[_Text] = ..., answer_as:
-        Literal['text', 'letter', 'index', 'number', 'label'] | None = ..., score_letters: bool =
-        ..., whole_numbers: bool | None = ..., counterfactual: _Text | None = ...,
-        counterfactual_template: _Text | None = ..., answer_ids: bool = ..., no_prompt: bool = ...,
-        separator: _Text | None = ..., group_by: _Text | None = ..., game: Literal['othello',
+        dry_run: bool = ..., corpus: _Text | None = ..., sql: _Text | None = ..., model: _Text |
+        None | Iterable[_Text] = ..., length: int | None = ..., cut: Literal['chunks', 'head'] =
+        ..., min_length: int = ..., max_documents: int | None = ..., text_column: _Text | None =
+        ..., reply: _Text | Iterable[_Text] = ..., template: _Text | None = ..., spans: _Text |
+        Iterable[_Text] = ..., chat_template: bool = ..., special_tokens: bool | None = ...,
+        tokens_column: _Text | None = ..., words_column: _Text | None = ..., pad_token: int | None =
+        ..., answer: _Text | None = ..., foil: _Text | None = ..., choices: _Text | Iterable[_Text]
+        = ..., answer_as: Literal['text', 'letter', 'index', 'number', 'label'] | None = ...,
+        score_letters: bool = ..., whole_numbers: bool | None = ..., counterfactual: _Text | None =
+        ..., counterfactual_template: _Text | None = ..., answer_ids: bool = ..., no_prompt: bool =
+        ..., separator: _Text | None = ..., group_by: _Text | None = ..., game: Literal['othello',
         'chess'] | None = ..., reference_labels: bool = ..., skip_bad: bool = ...
     ) -> pl.DataFrame:
         """Tokenize documents or games into a corpus."""
@@ -565,15 +565,16 @@ class Methods:
         None = ..., model: _Text | None | Iterable[_Text] = ..., device: _Text | None = ..., dtype:
         Literal['float32', 'bfloat16'] = ..., bos: bool | None = ..., sql: _Text | None = ...,
         depths: int | _Text | Iterable[int | _Text] = ..., sites: _Text | Iterable[_Text] = ...,
-        pool: Literal['last', 'mean', 'max'] = ..., at: _Text | None = ..., drop_outliers: bool |
-        None = ..., task: Literal['classes', 'number'] | None = ..., decimal: Literal['point',
-        'comma'] | None = ..., method: _Text = ..., sparse: int | Iterable[int] = ..., sae: _Text |
-        None = ..., seeds: int | Iterable[int] = ..., folds: int = ..., group_by: _Text | None =
-        ..., split_column: _Text | None = ..., train_values: _Text | Iterable[_Text] = ...,
-        test_values: _Text | Iterable[_Text] = ..., test_on: _Text | None | Iterable[_Text] = ...,
-        controls: _Text | Iterable[_Text] = ..., drop_rare: bool = ..., merge_spellings: bool = ...,
-        depth: int | _Text | Iterable[int | _Text] = ..., site: _Text | Iterable[_Text] = ..., seed:
-        int | Iterable[int] = ...
+        pool: Literal['last', 'mean', 'max', 'attention'] = ..., at: _Text | None = ...,
+        drop_outliers: bool | None = ..., task: Literal['classes', 'number'] | None = ..., decimal:
+        Literal['point', 'comma'] | None = ..., method: _Text = ..., sparse: int | Iterable[int] =
+        ..., sae: _Text | None = ..., seeds: int | Iterable[int] = ..., folds: int = ..., group_by:
+        _Text | None = ..., split_column: _Text | None = ..., train_values: _Text | Iterable[_Text]
+        = ..., test_values: _Text | Iterable[_Text] = ..., test_on: _Text | None | Iterable[_Text] =
+        ..., controls: _Text | Iterable[_Text] = ..., positive: _Text | None = ..., fpr: float |
+        None = ..., calibrate_on: _Text | None = ..., drop_rare: bool = ..., merge_spellings: bool =
+        ..., depth: int | _Text | Iterable[int | _Text] = ..., site: _Text | Iterable[_Text] = ...,
+        seed: int | Iterable[int] = ...
     ) -> pl.DataFrame:
         """Probe a label of the documents or their words at every depth, beside its controls."""
     def promotes(

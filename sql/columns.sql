@@ -44,7 +44,7 @@
 -- l0: The latents above 0 at a test position, on average.
 -- legal_rate: For a game model, the share of its moves that are legal. Under 0.9 it is weak.
 -- label: A label's name.
--- pool: How a document's tokens became one vector: last, mean or max.
+-- pool: How a document's tokens became one vector: last, mean, max or attention.
 -- method: How the label's probe was fitted: linear or mean-difference.
 -- k: The units of a sparse probe; null if it has all.
 -- test_corpus: The corpus that was scored under --test-on; otherwise null.
@@ -55,3 +55,6 @@
 -- setting: What the signal was set to, as typed: mean, zero or a number.
 -- subset: The Pile subset, if the source gave one.
 -- versus_model: The model of --versus-model, if the row reads it; otherwise null.
+-- fpr, calibrated_on: For two classes, the rate of false alarms that was asked for, and the corpus of
+--   --calibrate-on if there was one.
+-- threshold: The score above which the label's stored probe flags a text at that rate.

@@ -293,7 +293,7 @@ CREATE MACRO unpaired_control(name, x, x_low, x_high, y, y_low, y_high) AS a_con
     x - y - sqrt((x - x_low) ** 2 + (y_high - y) ** 2), x - y + sqrt((x_high - x) ** 2 + (y - y_low) ** 2)
 );
 
--- The words for a number, a model, a condition, a change, a metric, a control, a site, a part and an item of --at.
+-- The words for a number, a model, a condition, a change, a metric, a control, a probe, a site, a part and an item of --at.
 CREATE MACRO number_words(x) AS CASE WHEN abs(x) < 1e-6 THEN '0.00' WHEN abs(x) < 0.095 THEN format('{:.2g}', x) ELSE format('{:.2f}', x) END;
 CREATE MACRO model_words(model) AS if(model LIKE '/%', parse_filename(model), model);
 CREATE MACRO condition_words(condition, noise, versus_model) AS
@@ -302,13 +302,15 @@ CREATE MACRO change_words(change) AS if(change < 0, 'lowers', 'raises');
 CREATE MACRO metric_words(metric) AS CASE metric
     WHEN 'kl' THEN 'KL divergence' WHEN 'logprob' THEN 'log-probability' WHEN 'prob' THEN 'probability'
     WHEN 'prob-diff' THEN 'difference in probability' WHEN 'flipped' THEN 'share of flipped answers'
-    WHEN 'f1' THEN 'F1' WHEN 'r2' THEN 'R²' ELSE metric END;
+    WHEN 'recall_at_fpr' THEN 'recall' WHEN 'f1' THEN 'F1' WHEN 'r2' THEN 'R²' ELSE metric END;
 CREATE MACRO control_words(control) AS CASE control
     WHEN 'baseline' THEN 'the best constant guess' WHEN 'shuffled' THEN 'shuffled labels'
-    WHEN 'tokens' THEN 'the tokens alone' WHEN 'token' THEN 'the token alone'
+    WHEN 'length' THEN 'the length alone' WHEN 'tokens' THEN 'the tokens alone' WHEN 'token' THEN 'the token alone'
     WHEN 'random-weights' THEN 'an untrained model' WHEN 'trigram-counts' THEN 'trigram counts'
     WHEN 'additive' THEN 'an additive code of the two tokens' WHEN 'depth-0' THEN 'the embedding alone'
     ELSE control END;
+CREATE MACRO probe_words(method, pool) AS if(pool = 'attention', 'an attention', 'a ' || method) || ' probe';
+CREATE MACRO pool_words(pool) AS if(pool IN ('mean', 'max'), ' with ' || pool || ' pooling', NULL);
 CREATE MACRO site_name(site, depth) AS if(site LIKE '%hook_resid_p%', depth::VARCHAR, site);
 CREATE MACRO site_words(site, depth) AS if(site LIKE '%hook_resid_p%', 'depth ' || depth, site);
 CREATE MACRO part_words(part) AS part
@@ -326,7 +328,7 @@ CREATE MACRO span_words(span) AS CASE span
 -- the number of `choices` that the row is one of, and the claim is shown if all then clear 0.
 -- Of the rows that share a `claim`, as the depths of one label do, the one with the most `merit`
 -- stands for all, and one that is shown comes first. `turn` orders the claims of a question, and
--- `units` says what its `groups` are.
+-- `units` says what its `groups` are. A row that has too few of something else says so in `needs`.
 CREATE MACRO verdicts(relation) AS TABLE
 WITH _controls AS (
     SELECT * EXCLUDE (controls), unnest(if(len(controls) > 0, controls, [NULL])) AS c FROM query_table(relation)
@@ -336,7 +338,7 @@ _widening AS (
     FROM (SELECT * REPLACE (coalesce(choices, 1) AS choices), least(groups, c.draws) - 1 AS df FROM _controls)
 ),
 _leads AS (
-    SELECT *, clears_zero(aim, low, high) AS is_clear FROM (
+    SELECT *, clears_zero(aim, low, high) AND needs ISNULL AS is_clear FROM (
         SELECT *, c.lead AS lead, c.lead - wider * (c.lead - c.low) AS low, c.lead + wider * (c.high - c.lead) AS high
         FROM _widening
     )
@@ -345,7 +347,7 @@ _leads AS (
 _decided AS (
     SELECT
         *, if(lead ISNULL, NULL, c.name) AS control,
-        CASE WHEN is_clear THEN 'shown' WHEN low ISNULL OR groups < 10 OR c.draws < 3 THEN 'too few'
+        CASE WHEN is_clear THEN 'shown' WHEN low ISNULL OR needs NOTNULL OR groups < 10 OR c.draws < 3 THEN 'too few'
             ELSE 'not shown' END AS verdict
     FROM _leads
     QUALIFY 1 = row_number() OVER (
@@ -357,6 +359,7 @@ SELECT
     question, corpus, model, run, subject, quantity, value, control, c.value AS control_value, lead, low, high,
     groups, verdict,
     CASE WHEN verdict = 'shown' THEN 'Shown' WHEN verdict = 'not shown' THEN 'Not shown'
+        WHEN needs NOTNULL THEN 'Too few ' || needs || ' to show'
         WHEN groups < 10 AND (control NOTNULL OR groups < 3) THEN 'Too few ' || coalesce(units, 'groups') || ' to show'
         ELSE 'Too few controls to show' END
     || ' that ' || asserts || '. The ' || quantity

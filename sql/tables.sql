@@ -14,7 +14,7 @@ CREATE TABLE manifests (
 CREATE TABLE claims (
     question VARCHAR, chart VARCHAR, claim VARCHAR, subject VARCHAR, asserts VARCHAR,
     quantity VARCHAR, value DOUBLE, aim DOUBLE, merit DOUBLE, turn INTEGER, choices BIGINT,
-    groups BIGINT, units VARCHAR,
+    groups BIGINT, units VARCHAR, needs VARCHAR,
     controls STRUCT(name VARCHAR, value DOUBLE, lead DOUBLE, low DOUBLE, high DOUBLE, draws BIGINT, is_nothing BOOLEAN)[]
 );
 
@@ -116,11 +116,12 @@ CREATE TABLE spectra (features BIGINT, effective_rank DOUBLE);
 -- labels, beside the probe's `directions`. Its settings are the run's spec.
 CREATE TABLE label_scores (
     control VARCHAR, seed INTEGER, metric VARCHAR, value DOUBLE, low DOUBLE, high DOUBLE, n BIGINT,
-    difference DOUBLE, difference_low DOUBLE, difference_high DOUBLE, groups BIGINT
+    difference DOUBLE, difference_low DOUBLE, difference_high DOUBLE, groups BIGINT, negatives BIGINT
 );
+CREATE TABLE label_curves (control VARCHAR, seed INTEGER, fpr DOUBLE, false_alarms DOUBLE, recall DOUBLE);
 CREATE TABLE label_predictions (
     seed INTEGER, document BIGINT, sequence BIGINT, position INTEGER, fold INTEGER, truth VARCHAR,
-    predicted VARCHAR, score DOUBLE, passage VARCHAR
+    predicted VARCHAR, score DOUBLE, passage VARCHAR, flagged BOOLEAN
 );
 -- The training rows, where the test rows are separate ones.
 CREATE TABLE fitted_rows (

@@ -278,7 +278,7 @@ def labelled(tmp_path_factory, tiny):
     """Probes of two classes, many classes and a number. Tests only read it."""
     store = residb.open(tmp_path_factory.mktemp("labelled") / "store")
     store.ingest(labelled_rows(), words_column="words", model=tiny["neox"])
-    store.probe_labels("animal", controls="all", seeds=[0, 1])
+    store.probe_labels("animal", controls="all", seeds=[0, 1], fpr=0.1)
     store.probe_labels("animal", depths=1, sparse=[1, 4])
     store.probe_labels("share", depths=[0, 2], pool="mean")
     store.probe_labels("length", depths=[0, 2], controls="tokens")
@@ -334,7 +334,7 @@ def tasked(tmp_path_factory, tiny):
     task = {"corpus": "animals", "model": steps[0]}
     store.ingest(task_rows(), **TASK, **task)
     store.ingest(task_rows(40, seed=1), text_column="prompt", corpus="more", model=steps[0])
-    store.probe_labels("animal", depths=1, test_on=["animals", "more"], model=steps[0])
+    store.probe_labels("animal", depths=1, test_on=["animals", "more"], model=steps[0], fpr=0.2)
     store.ingest(task_rows(30), **TASK, spans="animal", corpus="roles", model=steps[0])
     roles = {"corpus": "roles", "model": steps[0]}
     store.behaviour(corpus="animals", model=steps, controls="random-weights", counts="more")

@@ -40,6 +40,7 @@ _PHRASES = {
 }
 _FIRST = (
     "labels",
+    "monitors",
     "behaviour",
     "patching",
     "circuits",

@@ -9,7 +9,7 @@ from analysis.experiment.figure import figure
 
 STUDY = ("corpus", "model", "label", "pool", "method", "test_corpus")
 KEYS = ", ".join(STUDY)
-READERS = ["the model", "tokens", "random-weights", "shuffled", "baseline"]
+READERS = ["the model", "tokens", "random-weights", "shuffled", "baseline", "length"]
 READER = (
     alt.Color("reader:N", sort=READERS, title=None),
     alt.XOffset("reader:N", sort=READERS, scale={"paddingOuter": 1}),

@@ -22,6 +22,8 @@ from store.run import Run
 log = logging.getLogger("residb")
 
 LABEL_PREFIX, PAIR_PREFIX = "label:", "pair:"
+LEARNED_FILE = "attention.safetensors"
+"""The weights of a probe that has learned its pooling."""
 NORM_ROWS = 20_000
 
 
@@ -86,8 +88,17 @@ def sparse_first(runs: list[Run]) -> list[Run]:
     return sorted(runs, key=lambda run: run.spec.get("k") is None)
 
 
+def no_direction(name: str) -> UserError:
+    return UserError(
+        f"{name} has learned its pooling, and so has no single direction. For one, probe it with "
+        "--pool mean."
+    )
+
+
 def refuse_label_without_class(runs: list[Run], feature: str) -> None:
     for run in reversed(runs):
+        if run.facts.get("learned") == feature:
+            raise no_direction(feature)
         if run.kind == "labels" and label_of(feature) == run.spec["label"]:
             raise unknown("direction", feature, run.facts["features"])
 
@@ -130,10 +141,12 @@ def find_for_model(
     site: Site,
     named: str | None,
     eraser: bool = False,
+    or_learned: bool = False,
 ) -> Run:
     """The run `named`, or else the latest, with a feature's direction or eraser for this model.
 
-    One of this corpus is preferred, but a direction is the model's, and serves on any text.
+    One of this corpus is preferred, but a direction is the model's, and serves on any text. With
+    `or_learned`, a probe that has learned its pooling will do, though it has no direction.
     """
     kind, options = "erasure" if eraser else kind_with(feature), model_config.options
     specs = History(store.runs()).specs
@@ -145,7 +158,10 @@ def find_for_model(
         and run.spec.get("control", "none") == "none"
     ]
     having = [
-        r for r in runs if feature in (r.read("erasers")["feature"] if eraser else probed_in(r))
+        r
+        for r in runs
+        if feature in (r.read("erasers")["feature"] if eraser else probed_in(r))
+        or (or_learned and r.facts.get("learned") == feature)
     ]
     of_model = [
         run for run in having if model_config.checkpoint.defines.items() <= run.pins.items()

@@ -72,9 +72,16 @@ SHARD_TEXTS = 512
 @for_each_model
 def generate(store: Folder, options: GenerateOptions) -> pl.DataFrame:
     task = ready_to_continue(find_task(store, options), options.new_tokens)
-    judge = find_judge(options.judge, options.device) if options.judge is not None else None
+    judge = (
+        None if options.judge is None else find_judge(store, task, options.judge, options.probes)
+    )
     interventions = _interventions(store, task, options)
     by_task, edits = by_documents(task, interventions), edits_of(interventions)
+    if judge and any(judge.name in edit.names for edit in edits):
+        raise UserError(
+            f"{judge.name} would judge its own edit. Judge with "
+            " a classifier, or with a probe that was fitted on other texts."
+        )
     rules = resolved(task, [scored for scored, _ in by_task], edits)
     config = task.model_config
     if by_task:  # a prompt that no condition may edit is not continued at all

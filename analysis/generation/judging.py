@@ -1,4 +1,4 @@
-"""Score generated texts with a classifier, or with a user's function."""
+"""Score generated texts with a classifier, a label's probe, or a user's function."""
 
 import uuid
 from collections.abc import Callable
@@ -10,7 +10,14 @@ import numpy as np
 import polars as pl
 
 from analysis.interventions.functions import describe_function
+from analysis.signals.monitors import find_monitor, is_label_probe
+from analysis.signals.names import parse
+from analysis.tasks.task import Task
 from ingest.model.classifier import Classifier
+from ingest.model.config import ModelConfig
+from ingest.model.engine.passages import Passages
+from ingest.model.sites import Site
+from ingest.text.vocabulary import Vocabulary
 from store.errors import UserError
 from store.folder import Folder
 from store.kinds import Correction, Kind
@@ -46,13 +53,42 @@ class Judge:
             self.score(["It was a fine day.", "No."])
 
 
-def find_judge(asked: str | Callable, device_names: str | None) -> Judge:
+def find_judge(store: Folder, task: Task, asked: str | Callable, probes: str | None) -> Judge:
+    config = task.model_config
+    if isinstance(asked, str) and is_label_probe(asked):
+        monitor, run, site = find_monitor(store, config, task.corpus, asked, probes)
+        score = partial(
+            _by_probe, config, Vocabulary(task.corpus.spec["model"]), monitor.probe, site
+        )
+        return Judge(parse(asked).text, {"digest": run.id}, score)
     if isinstance(asked, str):
         classifier = Classifier.named(asked)
-        score = partial(classifier.scores, device_names=device_names)
+        score = partial(classifier.scores, device_names=config.options.device)
         return Judge(classifier.name, {"digest": classifier.digest}, score)
     described = describe_function(asked)
     return Judge(described["name"], {"function": described, NONCE: uuid.uuid4().hex}, asked)
+
+
+def _by_probe(
+    config: ModelConfig, vocabulary: Vocabulary, probe: Any, site: Site, texts: list[str]
+) -> Any:
+    """Give the probability of a probe's positive class, as the intact model reads each text."""
+    from ingest.model.engine.readouts import Readout
+
+    model, tokens = config.load(), vocabulary.encode(texts)
+    lengths = np.array([*map(len, tokens)])
+    lines = np.arange(len(tokens)).repeat(lengths)
+    positions = np.arange(len(lines)) - (lengths.cumsum() - lengths)[lines]
+    probe.to(model.device)
+
+    def reduce(reading: Any) -> Any:
+        batch, (x,) = reading.batch, reading.at(site)
+        padded = x.new_zeros(*batch.tokens.shape, x.shape[1])
+        padded[reading.put(batch.row_lines), reading.put(positions[batch.rows])] = x
+        return probe(padded, reading.put(lengths[batch.members])).sigmoid()[None]
+
+    passages = Passages.of(tokens, (lines, positions))
+    return model.collect(passages, [[]], [Readout([site], reduce, "passage")])[0][0]
 
 
 def judged(store: Folder, written: Run, judge: Judge) -> Run:

@@ -40,8 +40,8 @@ class GenerateOptions(TaskOptions, _Asking, EditOptions):
     top_p: float = 1.0
     """Sample only among the likeliest tokens that together have this much probability."""
     judge: Annotated[str | Callable | None, Parameter(converter=lambda _, t: t[0].value)] = None
-    """A Hugging Face text classifier and one of its classes, as MODEL:CLASS, or a reward model.
-    In Python, also a function from a list of texts to their scores."""
+    """A Hugging Face text classifier and one of its classes, as MODEL:CLASS, a reward model, or
+    a label's probe such as label:mood@3. In Python, also a function from texts to their scores."""
     randoms: int = 5
     """Random edits to compare with."""
 

@@ -1,7 +1,7 @@
 """Predict each test row from a probe, or from a control, that was fitted without its document."""
 
 import logging
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -11,6 +11,8 @@ import torch
 from scipy.sparse import csr_array
 from scipy.special import log_softmax
 
+from analysis.labels.calibration import Scorer, Split, calibrated
+from analysis.methods.alarms import METRICS, Standing, unpaired_difference
 from analysis.methods.label_metrics import Dependence, Estimate, class_metrics, number_metrics
 from analysis.methods.probes import Fold, ProbeMethod, probe_methods
 from analysis.samples.labelled.dataset import Dataset
@@ -20,11 +22,8 @@ from ingest.text.corpus import read_sequences
 
 log = logging.getLogger("residb")
 
-Split = tuple[np.ndarray, np.ndarray]
-"""Training rows and test rows."""
-Scorer = Callable[[Sequence[Split], np.ndarray], Iterable[np.ndarray]]
-"""From the splits and every row's label to the scores of each split's test rows."""
 Metrics = dict[str, Estimate]
+CURVE_RATES = [step * 10.0**-power for power in (4, 3, 2, 1) for step in (1, 1.5, 2, 3, 5, 7)]
 
 
 @dataclass(frozen=True)
@@ -38,6 +37,9 @@ class Predictions:
     """[row], or for more than two classes their log-probabilities [row, class]."""
     training_means: np.ndarray | None
     """[row]: the mean label of the rows that its probe was fitted on, under cross-validation."""
+    standing: Standing | None = None
+    """Of two classes, where each row stands among the negatives that set its threshold."""
+    rate: float = 0
 
     def predicted(self, target: Target) -> np.ndarray:
         if self.scores.ndim == 2:
@@ -46,8 +48,18 @@ class Predictions:
 
     def metrics(self, target: Target) -> Metrics:
         if target.classes:
-            return class_metrics(self.truth, self.predicted(target), self.scores, self.sampling)
+            metrics = class_metrics(self.truth, self.predicted(target), self.scores, self.sampling)
+            if self.standing:
+                metrics |= self.standing.metrics(self.truth, self.sampling, self.rate)
+            return metrics
         return number_metrics(self.truth, self.scores, self.sampling, self.training_means)
+
+    def curve(self) -> list[tuple[float, float, float]]:
+        """List the false alarms and the recall at each of many rates that can be asked for."""
+        if not self.standing or len(np.unique(self.truth)) < 2:
+            return []
+        flags = {r: self.standing.flagged(r) for r in CURVE_RATES if self.standing.can_flag(r)}
+        return [(r, *(flags[r][self.truth == side].mean() for side in (0, 1))) for r in flags]  # type: ignore[misc]
 
 
 def score_rows(by_control: dict[str, Metrics], sampling: Dependence) -> pl.DataFrame:
@@ -55,8 +67,10 @@ def score_rows(by_control: dict[str, Metrics], sampling: Dependence) -> pl.DataF
     rows = []
     for control, metrics in by_control.items():
         for metric, estimate in metrics.items():
-            lead = sampling.difference(by_control["none"][metric], estimate)
-            numbers = [*estimate, *([np.nan] * 3 if control == "none" else lead)]
+            subtract = unpaired_difference if metric in METRICS else sampling.difference
+            has_lead = control != "none" and metric != "false_alarms"
+            lead = subtract(by_control["none"][metric], estimate) if has_lead else [np.nan] * 3
+            numbers = [*estimate, *lead]
             rows.append((control, metric, *(float(x) if np.isfinite(x) else None for x in numbers)))
     columns = ["value", "low", "high", "difference", "difference_low", "difference_high"]
     schema = {"control": str, "metric": str} | dict.fromkeys(columns, float)
@@ -65,16 +79,25 @@ def score_rows(by_control: dict[str, Metrics], sampling: Dependence) -> pl.DataF
 
 
 def cross_validate(
-    dataset: Dataset, seed: int, labels: Sequence[np.ndarray], scorer: Scorer
+    dataset: Dataset, seed: int, labels: Sequence[np.ndarray], scorer: Scorer, rate: float
 ) -> list[Predictions]:
-    """Predictions for each version of the labels, such as the real and the shuffled ones."""
+    """Predictions for each version of the labels, such as the real and the shuffled ones.
+
+    Of two classes, rows are also flagged at this `rate` of false alarms.
+    """
     splits, classes = list(dataset.splits(seed)), len(dataset.target.classes)
     rows, sizes = np.concatenate([test for *_, test in splits]), [len(s[2]) for s in splits]
     fold_numbers = np.repeat(range(len(splits)), sizes)
     shape, dtype = ((len(rows), classes), np.float32) if classes > 2 else (len(rows), np.float64)
     scores = [np.empty(shape, dtype) for _ in labels]
-    for whole, y in zip(scores, labels, strict=True):
-        for number, part in enumerate(scorer([split[1:] for split in splits], y)):
+    standings: list[Standing | None] = [None] * len(labels)
+    for version, (whole, y) in enumerate(zip(scores, labels, strict=True)):
+        pairs = [split[1:] for split in splits]
+        if classes == 2:
+            found = calibrated(dataset, seed, pairs, y, scorer, rate)
+            standings[version] = Standing.joined([part.standing for part in found])
+        parts = (part.scores for part in found) if classes == 2 else scorer(pairs, y)
+        for number, part in enumerate(parts):
             whole[fold_numbers == number] = log_softmax(part, axis=1) if classes > 2 else part
     clusters = np.unique(dataset.rows["group"].to_numpy()[rows], return_inverse=True)[1]
     sampling = Dependence(clusters, fold_numbers)
@@ -85,8 +108,8 @@ def cross_validate(
         return means if len(splits) > 1 else None
 
     return [
-        Predictions(rows, folds, sampling, y[rows], whole, training_means(y))
-        for y, whole in zip(labels, scores, strict=True)
+        Predictions(rows, folds, sampling, y[rows], whole, training_means(y), standing, rate)
+        for y, whole, standing in zip(labels, scores, standings, strict=True)
     ]
 
 
@@ -108,8 +131,12 @@ def probe_scorer(
         held_out[:, used] = inner
         return Fold(used, held_out)
 
-    def score(splits: Sequence[Split], y: np.ndarray) -> Iterable[np.ndarray]:
-        probes = method.fit_each(replace(rows, y=y[fitted]), [fold(train) for train, _ in splits])
+    def score(splits: Sequence[Split], y: np.ndarray, alike: bool = False) -> Iterable[np.ndarray]:
+        labelled, folds = replace(rows, y=y[fitted]), [fold(train) for train, _ in splits]
+        probes = method.fit_each(labelled, folds[:1] if alike else folds)
+        if alike and folds[1:]:
+            (first,) = probes
+            probes = [first, *method.fit_each(replace(labelled, setting=first.setting), folds[1:])]
         for probe, (_, test) in zip(probes, splits, strict=True):
             if not probe.converged:
                 log.warning("A fit stopped at its limit of steps, so its score may be a bit low.")
@@ -143,17 +170,22 @@ def commonest_scorer(dataset: Dataset, keys: np.ndarray) -> Scorer:
         best = np.where(np.diff(table.indptr), table.argmax(axis=1), shares.argmax())[keys[test]]
         return 2.0 * best - 1 if classes == 2 else np.eye(classes, dtype=np.float32)[best]
 
-    return lambda splits, y: (score(*split, y) for split in splits)
+    return lambda splits, y, **_: (score(train, test, y) for train, test in splits)
 
 
-def baseline_metrics(dataset: Dataset, seed: int) -> Metrics:
+def baseline_scorer(dataset: Dataset, _seed: int) -> Scorer:
     """It gives all rows of a fold one score, so it ranks none: AUC is 0.5, and Spearman null."""
-    nothing_known = np.arange(len(dataset.rows))
-    scorer = commonest_scorer(dataset, nothing_known)
-    return cross_validate(dataset, seed, [dataset.y], scorer)[0].metrics(dataset.target)
+    return commonest_scorer(dataset, np.arange(len(dataset.groups)))
 
 
-def token_metrics(dataset: Dataset, seed: int) -> Metrics:
+def length_scorer(dataset: Dataset, seed: int) -> Scorer:
+    """A linear probe of a text's length, of its logarithm, and of the square of that."""
+    lengths = np.array([*map(len, tokens_of(dataset))], np.float32)
+    x = np.stack([lengths, np.log(lengths), np.log(lengths) ** 2], 1)
+    return probe_scorer(dataset, seed, x, probe_methods()["linear"])
+
+
+def token_scorer(dataset: Dataset, seed: int) -> Scorer:
     """What needs no model: a bag of tokens for a document, and its own word for a position."""
     tokens = tokens_of(dataset)
     if dataset.sources[0].of_documents:
@@ -162,19 +194,20 @@ def token_metrics(dataset: Dataset, seed: int) -> Metrics:
         bags = csr_array(
             (np.ones(len(columns), np.float32), columns, np.cumsum([0, *map(len, distinct)]))
         )
-        scorer = probe_scorer(dataset, seed, bags, probe_methods()["linear"])
-    else:
-        at = [ids[position] for ids, position in zip(tokens, dataset.rows["position"], strict=True)]
-        words = dataset.rows.get_column("word", default=pl.Series(at))
-        scorer = commonest_scorer(dataset, words.rank("dense").to_numpy().astype(np.int64) - 1)
-    return cross_validate(dataset, seed, [dataset.y], scorer)[0].metrics(dataset.target)
+        return probe_scorer(dataset, seed, bags, probe_methods()["linear"])
+    at = [ids[position] for ids, position in zip(tokens, dataset.rows["position"], strict=True)]
+    words = dataset.rows.get_column("word", default=pl.Series(at))
+    return commonest_scorer(dataset, words.rank("dense").to_numpy().astype(np.int64) - 1)
+
+
+MODEL_FREE = {"baseline": baseline_scorer, "length": length_scorer, "tokens": token_scorer}
 
 
 def tokens_of(dataset: Dataset) -> list[np.ndarray]:
-    """The tokens of each row's sequence."""
+    """The tokens of each row's sequence, and of each document of the calibration."""
     tokens = []
-    for number, source in enumerate(dataset.sources):
-        sequences = dataset.of_source(number)["sequence"]
+    for source, rows in dataset.read:
+        sequences = rows["sequence"]
         by_number = read_sequences(source.corpus, sequences.unique())
         tokens += [by_number[sequence] for sequence in sequences]
     return tokens

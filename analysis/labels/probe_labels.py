@@ -1,18 +1,23 @@
 """Probe a label at every site: one run for each site and each number of units."""
 
+import logging
 from dataclasses import replace
 
 import polars as pl
 
 from analysis.dictionary.stored import find_sae_for
-from analysis.experiment.controls import chosen_controls
 from analysis.experiment.declaration import Experiment
 from analysis.experiment.summaries import summary
 from analysis.labels.latents import pooled_latents
 from analysis.labels.site_runs import site_run
 from analysis.labels.study import Study
-from analysis.samples.labelled.dataset import Dataset, read_dataset, with_default_groups
-from analysis.samples.labelled.options import CONTROLS, LabelOptions
+from analysis.samples.labelled.dataset import (
+    Dataset,
+    read_dataset,
+    with_calibration,
+    with_default_groups,
+)
+from analysis.samples.labelled.options import LabelOptions
 from analysis.signals.signal import Units
 from ingest.activations.capture import stored_activations
 from ingest.activations.pooling import pooled
@@ -25,6 +30,8 @@ from store.flags import in_range
 from store.folder import Folder
 from store.progress import Progress
 from store.run import Run
+
+log = logging.getLogger("residb")
 
 FEW_CLASSES, MOST_SCORES_ON_A_CPU = 100, 5_000_000
 
@@ -47,6 +54,7 @@ def probe_labels(store: Folder, options: LabelOptions) -> pl.DataFrame:
 def _transfers(store: Folder, options: LabelOptions) -> list[tuple[str | None, str | None]]:
     """Each corpus to fit on, with the one to score, or with None for its own folds."""
     corpora = [run.corpus for run in store.current("ingest") if "original" not in run.spec]
+    corpora = [name for name in corpora if name != options.calibrate_on]
     typed = str(options.test_on)
     tests = [typed] if typed in corpora else list(dict.fromkeys(map(str.strip, typed.split(","))))
     tested = [find_corpus(store, name) for name in tests]
@@ -82,7 +90,13 @@ def _probe_label(store: Folder, options: LabelOptions) -> pl.DataFrame:
             f"{options.label!r} labels positions, so there is nothing to pool. Leave out --pool."
         )
     _require_feasible(dataset, options)
-    controls = chosen_controls(options.controls, CONTROLS)
+    if options.calibrate_on:
+        ordinary = corpus_for(
+            store, find_corpus(store, options.calibrate_on), model_config.checkpoint.name
+        )
+        find_model(store, ordinary, model_config.checkpoint.name)
+        dataset = with_calibration(store, dataset, ordinary, options)
+    controls = options.chosen_controls()
     options = replace(options, controls=controls, seeds=tuple(sorted(set(options.seeds))))
     if options.drop_outliers is None:
         is_fragile = options.pool != "last" or options.method != "linear"
@@ -97,13 +111,13 @@ def _probe_label(store: Folder, options: LabelOptions) -> pl.DataFrame:
             pooled(
                 store,
                 source,
-                dataset.of_source(n),
+                rows,
                 config,
                 names,
                 options.pool,
                 bool(options.drop_outliers),
             )
-            for n, source in enumerate(dataset.sources)
+            for source, rows in dataset.read
         ]
         for control, config in configs.items()
     }
@@ -113,10 +127,8 @@ def _probe_label(store: Folder, options: LabelOptions) -> pl.DataFrame:
     if sae:
         (site,), how = sites, (options.pool, bool(options.drop_outliers))
         latents = [
-            pooled_latents(
-                store, source, dataset.of_source(n), model_config, Units(site, sae), *how
-            )
-            for n, source in enumerate(dataset.sources)
+            pooled_latents(store, source, rows, model_config, Units(site, sae), *how)
+            for source, rows in dataset.read
         ]
         trained_only = tuple(name for name in controls if name != "random-weights")
         of_latents = replace(
@@ -127,7 +139,21 @@ def _probe_label(store: Folder, options: LabelOptions) -> pl.DataFrame:
         jobs += [(of_latents, site, k) for k in sizes]
     store = store.warning_once()
     runs = [site_run(store, *job) for job in Progress(jobs, "probe-labels", unit="probe")]
-    return summary(store, *runs)
+    table = summary(store, *runs)
+    if options.is_monitor:
+        _warn_of_few_negatives(runs[0], options.rate)
+    return table
+
+
+def _warn_of_few_negatives(run: Run, rate: float) -> None:
+    from analysis.methods.alarms import needed_negatives
+
+    if (count := run.read("label_scores")["negatives"][0]) < needed_negatives(rate):
+        log.warning(
+            "The threshold rests on %d independent negatives, and a rate of %g needs %d. Add some "
+            "with --calibrate-on CORPUS, or raise --fpr.",
+            *(count, rate, needed_negatives(rate)),
+        )
 
 
 def _require_feasible(dataset: Dataset, options: LabelOptions) -> None:
@@ -145,6 +171,9 @@ def _require_feasible(dataset: Dataset, options: LabelOptions) -> None:
 
 
 def _corpora_and_model(store: Folder, options: LabelOptions) -> tuple[list[Run], ModelConfig]:
+    names = {run.corpus for run in store.current("ingest") if "original" not in run.spec}
+    if not options.corpus and len(others := names - {options.calibrate_on}) == 1:
+        options = replace(options, corpus=others.pop())
     corpus, model_config = find_corpus_and_model(store, options)
     if not options.test_on:
         return [corpus], model_config
@@ -179,9 +208,14 @@ PROBE_LABELS_EXPERIMENT = Experiment(
     have every metric and every row. `gain` is the lead over the strongest control. --model takes
     several.
 
-    Example: `residb probe-labels target --controls all`""",
+    Example: `residb probe-labels target --controls all`
+
+    Example: `residb probe-labels target --pool attention --depths 3 --calibrate-on pile`""",
     LabelOptions,
     probe_labels,
     table=_table,
-    charts=("label_depth", "label_confusion", "label_fit", "label_sparsity", "label_transfer"),
+    charts=(
+        *("label_depth", "label_confusion", "label_fit", "label_sparsity", "label_transfer"),
+        *("alarm_rates", "alarm_transfer", "score_by_length"),
+    ),
 )

@@ -10,14 +10,15 @@ import polars as pl
 from analysis.labels.latents import PooledLatents
 from analysis.samples.labelled.dataset import Dataset
 from analysis.samples.labelled.options import LabelOptions
-from ingest.activations.pooling import Pooled
+from ingest.activations.pooling import LEARNED, Pooled
 from ingest.model.sites import Site
 from ingest.text.vocabulary import detokenizer
 
 if TYPE_CHECKING:
     import torch
 
-    from analysis.labels.cross_validation import Metrics
+    from analysis.labels.calibration import Scorer
+    from analysis.labels.cross_validation import Predictions
 
 BEFORE, AFTER = 12, 4
 """Tokens around a labelled position in its passage."""
@@ -32,8 +33,8 @@ class Study:
     model_facts: dict[str, Any]
     vectors: dict[str, list[Pooled]]
     """By control, none or random-weights: one for each of the data set's sources."""
-    model_free: dict[tuple[str, int], "Metrics"] = field(default_factory=dict)
-    """The scores of the controls that need no site, by control and seed, once they are known."""
+    model_free: dict[tuple[str, int], "Predictions"] = field(default_factory=dict)
+    """The predictions of the controls that need no site, by control and seed, once made."""
 
     latents: list[PooledLatents] = field(default_factory=list)
     """For each source, if this study is of an SAE's latents."""
@@ -44,6 +45,18 @@ class Study:
 
             return vstack([part.matrix() for part in self.latents], format="csr")
         return np.concatenate([part.at(site.name) for part in self.vectors[control]])
+
+    def scorer(self, control: str, site: Site, k: int | None, seed: int) -> "Scorer":
+        """Make what fits and scores the probe on the model's vectors, or an untrained model's."""
+        from analysis.labels.cross_validation import probe_scorer
+        from analysis.labels.learned_pooling import AttentionScorer, StoredTokens
+        from analysis.methods.probe_methods.sparse import method_named
+
+        if self.options.pool == LEARNED:
+            tokens = StoredTokens(self.vectors[control], site.name)
+            return AttentionScorer(self.dataset, seed, tokens, self.device)
+        x, method = self.x(control, site), method_named(self.options.method, k)
+        return probe_scorer(self.dataset, seed, x, method, self.usable(x), self.device)
 
     @property
     def device(self) -> "torch.device":

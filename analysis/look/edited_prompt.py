@@ -183,8 +183,8 @@ class EditedPrompt:
         is_edited &= bool(self.edits)
         sites = {site.all_heads for readout in readouts for site in readout.sites}
         reading = self._readings.get(is_edited)
-        is_paired = any(readout.counterfactual_sites for readout in readouts)
-        if reading and sites <= reading.at_rows.keys() and not is_paired:
+        needs_more = any(readout.counterfactual_sites or readout.cell_sites for readout in readouts)
+        if reading and sites <= reading.at_rows.keys() and not needs_more:
             with torch.no_grad():
                 found = [readout.reduce(reading) for readout in readouts]
         else:

@@ -244,7 +244,7 @@ def activations(prompt: EditedPrompt, name: int | str) -> Tensor:
         site = prompt.config.checkpoint.site(name)
     elif (signal := named_signals(prompt, [name]))[1:]:
         raise UserError(f"{name} names {len(signal)} parts. Name one.")
-    elif signal[0].has_direction or signal[0].kind == "subspace":
+    elif signal[0].has_direction or signal[0].kind in ("subspace", "monitor", "kl"):
         return token_values(prompt, [name])[:, -1].to_torch()[:, None].clone()
     else:
         site = signal[0].site

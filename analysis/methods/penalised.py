@@ -168,8 +168,12 @@ class _Search:
                     warm[number] = points[self.put(np.flatnonzero(owner == number))].mean(0)
         return chosen, warm
 
-    def fits(self, at_once: int) -> list[Fit]:
-        (chosen, warm), used = self.best_penalties(at_once), [fold.used for fold in self.folds]
+    def fits(self, at_once: int, given: float | None) -> list[Fit]:
+        used = [fold.used for fold in self.folds]
+        if given:
+            chosen, warm = np.full(len(used), given), self.base_rates()
+        else:
+            chosen, warm = self.best_penalties(at_once)
         final = self.regressions(np.arange(len(used)), np.array(used), chosen)
         points, steps = final.solve(warm, TOLERANCE)
         solved = torch.cat(final.unscaled(points), -1).cpu().double().numpy()
@@ -189,8 +193,10 @@ class _Search:
         return fits
 
 
-def fit_folds(design: Design, y: np.ndarray, classes: int, folds: Sequence[Fold]) -> list[Fit]:
-    """Fit the labels y [row] in each fold. `classes` is 0 for a number."""
+def fit_folds(
+    design: Design, y: np.ndarray, classes: int, folds: Sequence[Fold], c: float | None = None
+) -> list[Fit]:
+    """Fit the labels y [row] in each fold, with this C or the best. A number has no classes."""
     lane = (classes if classes > 2 else 4) * (design.rows + (2 * MEMORY + 8) * design.width)
     fitting = room_for(design.device, HOST_VALUES) // (lane * max(len(f.held_out) for f in folds))
     several = design.device.type != "cpu" and fitting >= PENALTIES_ON_A_GPU * len(folds)
@@ -199,7 +205,7 @@ def fit_folds(design: Design, y: np.ndarray, classes: int, folds: Sequence[Fold]
         fit
         for start in range(0, len(folds), size)
         for fit in _Search(design, y, classes, folds[start : start + size]).fits(
-            PENALTIES_ON_A_GPU if several else 1
+            PENALTIES_ON_A_GPU if several else 1, c
         )
     ]
 

@@ -30,6 +30,8 @@ class Probe:
     converged: bool = True
     units: np.ndarray | None = None
     """The only coordinates that it uses, if it is sparse."""
+    setting: float | None = None
+    """What its method chose on the inner folds, such as a penalty."""
 
     def rounding(self, x: np.ndarray) -> float:
         """How much the order of summing can move a logit. Large terms may cancel in it."""
@@ -57,6 +59,8 @@ class TrainingSet:
     """[inner fold, row]: the rows on which a method may try settings that it fitted to the rest."""
     prior: np.ndarray | None = None
     """[class]: the shares that the probe is to expect, if not those of these rows."""
+    setting: float | None = None
+    """The `setting` of another probe, to take in place of choosing one."""
     prepared: dict[str, Any] = field(default_factory=dict)
     """What methods worked out from `x` alone. Sets with the same `x` may share it."""
 

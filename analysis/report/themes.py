@@ -20,7 +20,7 @@ THEMES = (
         "What does the model represent?",
         "A linear probe is fitted to read a label from the model's activations. Its score counts "
         "only as far as it beats the controls.",
-        ("labels",),
+        ("labels", "monitors"),
         ("Labels",),
     ),
     Theme(

@@ -11,9 +11,10 @@ import polars as pl
 
 from analysis.dictionary.stored import all_saes, find_sae_for
 from analysis.directions.stored import read_directions
-from analysis.directions.stored_probes import describe, find_for_model
+from analysis.directions.stored_probes import describe, find_for_model, no_direction
 from analysis.samples.holding_out import choices_behind
 from analysis.signals import signal as kinds
+from analysis.signals.monitors import LearnedProbe
 from analysis.signals.names import Name, parse, split_names
 from analysis.signals.own_vectors import find_vectors
 from analysis.signals.signal import Direction, Scalar, Signal, in_all_heads, require_index
@@ -143,10 +144,14 @@ def find_signals(
             require_finite_kl(checkpoint, other.checkpoint)
             return kinds.Divergence(name.text, site, other)
         if name.kind in ("probe", "pair"):
-            run = find_for_model(store, model_config, corpus, name.what, site, probes)
+            run = find_for_model(
+                store, model_config, corpus, name.what, site, probes, or_learned=True
+            )
             log.info(
                 "%s is that of run %s, on %s: %s", name.text, run.id, run.corpus, describe(run)
             )
+            if "learned" in run.facts:
+                return LearnedProbe(name.text, site, source=run)
             rows, (vector,) = read_directions(run, [name.what])
             stored = kinds.Probe if name.kind == "probe" else kinds.PairCode
             vector = in_all_heads(site, vector, checkpoint.heads)
@@ -191,6 +196,8 @@ def check_widths(model_config: ModelConfig, signals: Sequence[Signal]) -> None:
 
 def require_editable(signals: Sequence[Signal]) -> None:
     for signal in signals:
+        if isinstance(signal, LearnedProbe):
+            raise no_direction(signal.name)
         if isinstance(signal, kinds.Loss | kinds.Entropy | kinds.Divergence):
             raise UserError(
                 f"{signal.name} has no direction to edit. Name a neuron, latent, probe or vector."

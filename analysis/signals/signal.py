@@ -42,6 +42,8 @@ class Signal:
     """If so, a sequence's last position has no value."""
     needs_logits: ClassVar = False
     has_direction: ClassVar = False
+    reads_earlier_tokens: ClassVar = False
+    """If so, it needs its site at every position, and not only where its value is wanted."""
 
     name: str
     site: Site

@@ -17,7 +17,8 @@ def signal_values(model: Model, signals: Sequence[Signal], following: np.ndarray
     groups: dict[tuple, list[Signal]] = defaultdict(list)
     for signal in signals:
         kind = Loss if isinstance(signal, Entropy) else type(signal)  # one softmax gives both
-        groups[kind, signal.site.all_heads, getattr(signal, "sae", None)].append(signal)
+        site = signal.site if signal.reads_earlier_tokens else signal.site.all_heads
+        groups[kind, site, getattr(signal, "sae", None)].append(signal)
     grouped = [signal for group in groups.values() for signal in group]
     columns = {signal: column for column, signal in enumerate(grouped)}
     order = np.array([columns[signal] for signal in signals])
@@ -42,4 +43,5 @@ def signal_values(model: Model, signals: Sequence[Signal], following: np.ndarray
     others = [signal.other.checkpoint for signal in signals if isinstance(signal, Divergence)]
     theirs = [checkpoint.site(checkpoint.n_layers) for checkpoint in others]
     sites = [*(signal.site for signal in signals), *final]
-    return Readout(sites, reduce, counterfactual_sites=theirs)
+    everywhere = [signal.site.all_heads for signal in signals if signal.reads_earlier_tokens]
+    return Readout(sites, reduce, cell_sites=everywhere, counterfactual_sites=theirs)

@@ -21,6 +21,8 @@ from store.work import Shard, Work, ensure
 SHARD_TOKENS, SHARD_VALUES = 65_536, 2**25
 EVERY_POSITION_BYTES = 2**30
 """Up to this size, a label of some positions stores all of them, which later labels then share."""
+LEARNED = "attention"
+"""The pooling that a probe learns, for which every token's vector is stored."""
 OUTLIER = 4
 """An activation is an outlier if its norm is over so many times the median."""
 
@@ -39,6 +41,8 @@ class Pooled:
 
     run: Run
     offsets: np.ndarray
+    lengths: np.ndarray | None = None
+    """If the pooling is learned, each row has so many tokens, which lie from its offset on."""
 
     def at(self, site: str) -> np.ndarray:
         """[row, width]"""
@@ -75,6 +79,8 @@ def pooled(
     else:
         wanted = labels.rows.select(keys).lazy()
         name = json_digest(labels.rows.select(keys).write_csv())
+    if pool == LEARNED:
+        wanted = labels.pooled_tokens(wanted.collect()).lazy()
     stored = wanted.cast({"position": pl.Int32}).sort(keys).with_row_index("row").collect()
     read = (
         stored.group_by("sequence")
@@ -101,9 +107,13 @@ def pooled(
         int(read["tokens"].cast(pl.Int64).sum()), blocks, size=4 * width * len(stored)
     )
     spec = model_config.spec | {"sites": sorted(sites), "pool": pool, "rows": name}
-    spec |= {"drop_outliers": True} if drop_outliers and pool != "last" else {}
+    spec |= {"drop_outliers": True} if drop_outliers and pool in ("mean", "max") else {}
     defines = model_config.checkpoint.defines
     run = ensure(store, POOLED, spec, {"corpus": corpus}, build, defines, cost=cost)
+    if pool == LEARNED:
+        stretches = stored.group_by("sequence").agg(pl.min("row"), tokens=pl.len())
+        found = rows.select("sequence").join(stretches, "sequence", maintain_order="left")
+        return Pooled(run, *found["row", "tokens"].to_numpy().astype(np.int64).T)
     return Pooled(
         run, rows.join(stored, on=keys, maintain_order="left")["row"].to_numpy().astype(np.int64)
     )
@@ -123,7 +133,7 @@ def _pool(
     from ingest.model.language_model import UNEDITED
 
     read, readouts = rows, [*map(activation, sites)]
-    if pool != "last":
+    if pool in ("mean", "max"):
         read = labels.pooled_tokens(rows)
         outlier = OUTLIER if drop_outliers else None
         readouts = [pooled_activation(Site.of(site), pool, outlier) for site in sites]

@@ -100,7 +100,7 @@ INGEST = Kind(
         Correction("an empty word left two spaces", lambda spec: bool(spec.get("words_column"))),
     ),
     options=IngestOptions,
-    unsaved=("template",),  # that key holds the digest of a chat template
+    unsaved=("template", "sql"),  # the first key holds the digest of a chat template
     saved_if_set=(
         "input_format",
         "no_header",

@@ -8,7 +8,7 @@ from cyclopts import Parameter
 
 from ingest.text.spans import require_span_name, template_fields
 from store.errors import UserError, require_at_least, require_choices
-from store.flags import Commas, TokenText
+from store.flags import Commas, Query, TokenText
 from store.options import JobOptions
 
 
@@ -60,6 +60,8 @@ class _Sources:
 class IngestOptions(JobOptions, ReadingOptions, _Sources):
     corpus: str | None = None
     """Name of the corpus. By default, that of the source's file or folder."""
+    sql: Query = None
+    """Take the rows of this query as the documents, in place of files."""
     model: str | None = None
     """Hub name or folder of the model whose tokenizer is used."""
     length: int | None = None

@@ -10,6 +10,7 @@ beside AS (
         avg(high) FILTER (control = 'none') AS high,
         avg(value) FILTER (control = 'baseline') AS baseline,
         avg(value) FILTER (control = 'shuffled') AS shuffled,
+        avg(value) FILTER (control = 'length') AS length,
         avg(value) FILTER (control = 'tokens') AS tokens,
         avg(value) FILTER (control = 'random-weights') AS random_weights
     FROM main GROUP BY ALL
@@ -20,6 +21,8 @@ others AS (
         avg(value) FILTER (metric = 'f1') AS f1,
         avg(value) FILTER (metric = 'auc_roc') AS auc_roc,
         avg(value) FILTER (metric = 'spearman') AS spearman,
+        avg(value) FILTER (metric = 'recall_at_fpr') AS recall_at_fpr,
+        avg(value) FILTER (metric = 'false_alarms') AS false_alarms,
         max(n) AS n,
         nullif(max(groups), max(n)) AS groups
     FROM scores WHERE control = 'none' GROUP BY ALL

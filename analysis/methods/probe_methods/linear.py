@@ -19,15 +19,15 @@ def _fit(rows: TrainingSet) -> Probe:
 def _fit_folds(rows: TrainingSet, folds: Sequence[Fold]) -> list[Probe]:
     if "design" not in rows.prepared:
         rows.prepared["design"] = Design(rows.x, rows.accelerator)
-    fits, probes = fit_folds(rows.prepared["design"], rows.y, rows.classes, folds), []
-    for (w, b, _, steps), fold in zip(fits, folds, strict=True):
+    fits, probes = fit_folds(rows.prepared["design"], rows.y, rows.classes, folds, rows.setting), []
+    for (w, b, c, steps), fold in zip(fits, folds, strict=True):
         if rows.prior is not None:
             counts = np.bincount(rows.y[fold.used], minlength=rows.classes)
             shift = np.log(np.where(counts, rows.prior * counts.sum() / np.maximum(counts, 1), 1))
             b = b + (np.diff(shift) if rows.classes == 2 else shift)
         if rows.classes <= 2:
             w, b = w[:, 0], b[0]
-        probes.append(Probe(w, b, steps, converged=steps < MAX_ITERATIONS))
+        probes.append(Probe(w, b, steps, converged=steps < MAX_ITERATIONS, setting=c))
     return probes
 
 

@@ -23,9 +23,9 @@ from analysis.samples.labelled.targets import (
 )
 from ingest.activations.pooling import OUTLIER
 from ingest.activations.positions import ALL, find_positions, last_turns, tokens_at, without_lacking
-from ingest.features.labels import LabelValues, label_values
+from ingest.features.labels import SOURCE, LabelValues, has_label, label_values
 from ingest.text.documents import text_hash
-from store.errors import UserError
+from store.errors import UserError, unknown
 from store.folder import Folder
 from store.run import Run
 
@@ -49,7 +49,21 @@ class Dataset:
     train, test, or null under cross-validation."""
     target: Target
     folds: int
+    calibration: LabelValues | None = None
+    """Further documents, all negative, which only set a threshold. Wherever vectors or scores are
+    listed, theirs follow those of `rows`."""
     _folds_by_seed: dict[int, np.ndarray] = field(default_factory=dict)
+
+    @property
+    def read(self) -> list[tuple[LabelValues, pl.DataFrame]]:
+        """Each source with its rows, and then any documents of the calibration."""
+        parts = [(source, self.rows.filter(source=n)) for n, source in enumerate(self.sources)]
+        return [*parts, *([(self.calibration, self.calibration.rows)] if self.calibration else [])]
+
+    @cached_property
+    def groups(self) -> np.ndarray:
+        """The hash of the group of each row, and of each document of the calibration."""
+        return np.concatenate([rows["group"].to_numpy() for _, rows in self.read])
 
     @cached_property
     def y(self) -> np.ndarray:
@@ -73,16 +87,13 @@ class Dataset:
 
     def usual(self, x: np.ndarray) -> np.ndarray:
         """Say for each row whether its vector in `x` is no outlier, and so may be fitted on."""
-        norms = np.linalg.norm(x, axis=1)
+        norms = np.linalg.norm(x[: len(self.rows)], axis=1)
         usual = norms <= OUTLIER * (np.median(norms[self.trainable]) or np.inf)
         if self.target.classes:  # a class that is mostly outliers is told by being so
             usual |= (np.bincount(self.y, usual) < np.bincount(self.y) / 2)[self.y]
         return usual
 
-    def of_source(self, number: int) -> pl.DataFrame:
-        return self.rows.filter(source=number)
-
-    def _hashes(self, seed: int, purpose: str) -> np.ndarray:
+    def hashes(self, seed: int, purpose: str) -> np.ndarray:
         """[row]. They follow from the seed and the group, so are alike under every tokenizer."""
         groups, index = np.unique(self.rows["group"].to_numpy(), return_inverse=True)
         hashes = [
@@ -95,7 +106,7 @@ class Dataset:
         from analysis.methods.folds import quantile_bins
 
         if seed not in self._folds_by_seed:
-            groups = self._hashes(seed, "fold")
+            groups = self.hashes(seed, "fold")
             per_fold = len(np.unique(groups)) // self.folds
             strata = self.y if self.target.classes else quantile_bins(self.y, per_fold)
             self._folds_by_seed[seed] = folds_of(groups, self.folds, strata)
@@ -117,7 +128,7 @@ class Dataset:
 
     def held_out(self, seed: int, train: np.ndarray) -> np.ndarray:
         """[inner fold, training row]"""
-        inner = self._hashes(seed, "inner")[train] % INNER_FOLDS
+        inner = self.hashes(seed, "inner")[train] % INNER_FOLDS
         present = np.unique(inner)
         if len(present) < 2:  # too few groups for the hash to spread, so they take turns
             inner = np.unique(self.rows["group"].to_numpy()[train], return_inverse=True)[1] % 2
@@ -176,6 +187,8 @@ def read_dataset(store: Folder, corpora: list[Run], options: LabelOptions) -> Da
     names = list(dict.fromkeys(name for source in sources for name in source.class_names))
     values, has_classes = read_target(rows["value"], options, named=bool(names))
     rows = _without(rows.with_columns(value=values), pl.col("value").is_null(), "have no label")
+    if options.positive is not None:
+        rows, names = _against_the_rest(rows, options, has_classes)
     texts = [Texts(s.corpus, rows.filter(source=n), s.documents) for n, s in enumerate(sources)]
     rows = rows.with_columns(text_hash=pl.concat(copies_of(texts)))
     rows = _with_sides(_with_groups(rows, options), options)
@@ -190,6 +203,13 @@ def read_dataset(store: Folder, corpora: list[Run], options: LabelOptions) -> Da
         only = f"only the value {train['value'][0]!r}" if len(train) else "no value"
         raise UserError(f"The label {options.label!r} has {only} to train on. A probe needs two.")
     target = class_target(train["value"], names) if has_classes else Target(())
+    if options.is_monitor and len(target.classes) != 2:
+        advice = (
+            "Name the one to flag with --positive." if target.classes else "Give it two classes."
+        )
+        raise UserError(
+            f"A monitor flags one of two classes, and {options.label!r} is {target}. {advice}"
+        )
     dataset = Dataset(sources, rows, target, options.folds)
     for seed in options.seeds:
         filled = len(np.unique(dataset.fold_of(seed)))
@@ -209,6 +229,47 @@ def read_dataset(store: Folder, corpora: list[Run], options: LabelOptions) -> Da
             cut,
         )
     return dataset
+
+
+def with_calibration(
+    store: Folder, dataset: Dataset, corpus: Run, options: LabelOptions
+) -> Dataset:
+    """Add a corpus's documents as negatives. One with a labelled text or a positive is refused."""
+    if not dataset.sources[0].of_documents:
+        raise UserError("--calibrate-on takes documents, and this label is of positions.")
+    positive = dataset.target.classes[1]
+    if not options.sql and has_label(store, corpus, options.label):
+        given = label_values(store, corpus, options.label, None, {}).rows["value"].drop_nulls()
+        known = read_target(pl.concat([dataset.sources[0].rows["value"], given]), options, False)[0]
+        if count := (known.tail(len(given)) == positive).sum():
+            raise UserError(
+                f"{count} documents of {corpus.corpus!r} are of the class {positive!r}, and a "
+                "threshold needs negatives alone. Ingest it without them."
+            )
+    source = _at_positions(store, label_values(store, corpus, SOURCE, None, {}), options.at)
+    parts = [*dataset.read, (source, source.rows)]
+    *labelled, copies = copies_of([Texts(s.corpus, rows, s.documents) for s, rows in parts])
+    if count := copies.is_in(pl.concat(labelled).implode()).sum():
+        raise UserError(
+            f"{count} documents of {corpus.corpus!r} are also fitted on or scored. Calibrate on "
+            "other texts."
+        )
+    return replace(
+        dataset, calibration=replace(source, rows=source.rows.with_columns(group=copies))
+    )
+
+
+def _against_the_rest(
+    rows: pl.DataFrame, options: LabelOptions, has_classes: bool
+) -> tuple[pl.DataFrame, list[str]]:
+    """Make the class of --positive the second of two, and name both."""
+    positive, classes = str(options.positive), rows["value"].unique().sort().to_list()
+    if not has_classes or positive not in classes:
+        raise unknown("class", positive, classes if has_classes else ())
+    others = [name for name in classes if name != positive]
+    rest = others[0] if len(others) == 1 else f"not {positive}"
+    value = pl.when(value=positive).then("value").otherwise(pl.lit(rest))
+    return rows.with_columns(value=value), [rest, positive]
 
 
 def _at_positions(store: Folder, source: LabelValues, typed: str | None) -> LabelValues:

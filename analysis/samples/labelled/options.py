@@ -11,7 +11,8 @@ from ingest.model.options import ModelOptions
 from store.errors import UserError, require_at_least
 from store.flags import Commas, Query, in_range
 
-CONTROLS = ("baseline", "shuffled", "tokens", "random-weights")
+CONTROLS = ("baseline", "shuffled", "length", "tokens", "random-weights")
+USUAL_RATE = 0.01
 
 
 @dataclass(frozen=True)
@@ -28,8 +29,9 @@ class LabelOptions(ModelOptions, _Label):
     """Depths such as 1,2, or all. By default all, unless --sites is given."""
     sites: Annotated[tuple[str, ...], Commas] = ()
     """Names such as head:7.11 or mlp:3, hook names, or mlp for every block's neurons."""
-    pool: Literal["last", "mean", "max"] = "last"
-    """How a document's tokens become one vector."""
+    pool: Literal["last", "mean", "max", "attention"] = "last"
+    """How a document's tokens become one vector. attention learns which ten tokens to read, and so
+    can find a short passage in a long text."""
     at: Query = None
     """Which of its tokens are pooled: all, last, SPAN, SPAN.first or SPAN.last, several of these,
     or a query. By default all, but of a conversation only its last turn's own words."""
@@ -63,9 +65,15 @@ class LabelOptions(ModelOptions, _Label):
     test_on: str | None = None
     """Instead of folds, fit on this corpus and score that one, less the texts that they share.
     Several, as a,b,c, are scored in turn. If they are all the store has, each is fitted on too."""
-    controls: Annotated[tuple[str, ...], Commas] = ("baseline", "shuffled")
-    """Any of baseline, shuffled, tokens and random-weights, or all, or none. By default, the first
-    two."""
+    controls: Annotated[tuple[str, ...], Commas] = ("usual",)
+    """Any of baseline, shuffled, length, tokens and random-weights, or all, or none. By default the
+    first two, and for a monitor the first three."""
+    positive: str | None = None
+    """Flag this class, and take all others as negatives."""
+    fpr: float | None = None
+    """The rate of false alarms at which two classes get `recall_at_fpr`. By default 0.01."""
+    calibrate_on: str | None = None
+    """Set the threshold on this corpus's documents, which must all be negatives."""
     drop_rare: bool = False
     """Leave out the classes that have fewer documents than there are folds."""
     merge_spellings: bool = False
@@ -81,7 +89,13 @@ class LabelOptions(ModelOptions, _Label):
                 raise UserError(
                     f"--depths takes numbers such as 1,2 or 1-4, or all, not {depth!r}."
                 )
-        chosen_controls(self.controls, CONTROLS)
+        self.chosen_controls()
+        if self.fpr is not None and not 0 < self.fpr < 1:
+            raise UserError(f"--fpr must be a rate between 0 and 1, such as 0.01, not {self.fpr}.")
+        if self.pool == "attention" and (self.sparse or self.sae or self.method != "linear"):
+            raise UserError(
+                "--pool attention is its own probe. Leave out --sparse, --sae and --method."
+            )
         if self.split_column and self.test_on:
             raise UserError("Give --split-column or --test-on, not both.")
         if (self.train_values or self.test_values) and not self.split_column:
@@ -93,3 +107,17 @@ class LabelOptions(ModelOptions, _Label):
             raise UserError("An SAE has its own site. Leave out --depths and --sites.")
         if not self.label.strip():
             raise UserError("Name the label.")
+
+    @property
+    def is_monitor(self) -> bool:
+        """Whether the user has asked for alarms, and not only got them along with two classes."""
+        return self.pool == "attention" or self.fpr is not None or self.calibrate_on is not None
+
+    @property
+    def rate(self) -> float:
+        return self.fpr or USUAL_RATE
+
+    def chosen_controls(self) -> tuple[str, ...]:
+        if self.controls == ("usual",):
+            return CONTROLS[: 3 if self.is_monitor else 2]
+        return chosen_controls(self.controls, CONTROLS)

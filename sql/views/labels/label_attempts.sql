@@ -13,5 +13,6 @@ SELECT
     if(json_array_length(spec -> 'classes') = 2, spec -> 'classes' ->> 1, NULL) AS positive,
     (spec ->> 'folds')::INTEGER AS folds, spec ->> 'group_by' AS group_by,
     spec ->> 'split_column' AS split_column, spec ->> 'dictionary' AS dictionary, bos, dtype, precedence,
-    concat_ws(' ', spec ->> 'rows', task, folds, bos, dtype, version, spec ->> 'drop_outliers', spec ->> 'at') AS design
+    concat_ws(' ', spec ->> 'rows', task, folds, bos, dtype, version, spec ->> 'drop_outliers', spec ->> 'at', spec ->> 'fpr', spec ->> 'calibrate_on') AS design,
+    (spec ->> '$.resolved.fpr')::DOUBLE AS fpr, spec ->> 'calibrate_on' AS calibrated_on, (facts ->> 'threshold')::DOUBLE AS threshold
 FROM stored.manifests WHERE kind = 'labels' AND shown

@@ -6,7 +6,8 @@
 -- truth, predicted: As text. Cast numbers with ::DOUBLE.
 -- score: For two classes, the positive's logit. For more, the predicted class's log-probability.
 --   For a number, the prediction.
+-- flagged: For two classes, whether its score is over the threshold. Null if there is none.
 -- passage: The document's text, or the text around the position with its token in brackets.
 SELECT run, r.corpus, r.model, label, site, depth, pool, method, k, seed, test_corpus, task,
-    document, sequence, position, fold, truth, predicted, score, passage
+    document, sequence, position, fold, truth, predicted, score, passage, flagged
 FROM label_runs r JOIN stored.label_predictions USING (run, seed)
