@@ -19,11 +19,11 @@ class _Sae:
         Literal['constant_norm_rescale', 'layer_norm'] | None = ..., k: int | None = ..., depths:
         int | None = ..., sites: _Text | None = ...
     ) -> pl.DataFrame:
-        """Bring in a published SAE, and measure it on the corpus."""
+        """Bring in a published SAE or transcoder, and measure it on the corpus."""
     def export(
         self, dictionary: _Text, folder: _Text
     ) -> pl.DataFrame:
-        """Write an SAE as a SAELens folder."""
+        """Write an SAE or a transcoder as a SAELens folder."""
     def score(
         self, *, top: int | None = ..., spread: int | None = ..., bigram: Iterable[_Text] |
         Iterable[Iterable[_Text]] = ..., trigram: Iterable[_Text] | Iterable[Iterable[_Text]] = ...,
@@ -40,13 +40,14 @@ class _Sae:
     def train(
         self, *, scheduler: _Text | None = ..., dry_run: bool = ..., corpus: _Text | None = ...,
         model: _Text | None | Iterable[_Text] = ..., device: _Text | None = ..., dtype:
-        Literal['float32', 'bfloat16'] = ..., bos: bool | None = ..., depth: int | None = ..., site:
-        _Text | None = ..., architecture: Literal['standard', 'gated', 'topk'] = ..., latents: int |
-        None = ..., sparsity: float | Iterable[float] = ..., anneal: Literal['no', 'yes', 'both'] =
-        ..., seeds: int | Iterable[int] = ..., tokens: int = ..., batch: int = ..., rate: float =
-        ..., depths: int | None = ..., sites: _Text | None = ..., seed: int | Iterable[int] = ...
+        Literal['float32', 'bfloat16'] = ..., bos: bool | None = ..., depths: int | Iterable[int] =
+        ..., site: _Text | None = ..., transcode: bool = ..., architecture: Literal['standard',
+        'gated', 'topk'] = ..., latents: int | None = ..., sparsity: float | Iterable[float] = ...,
+        anneal: Literal['no', 'yes', 'both'] = ..., seeds: int | Iterable[int] = ..., tokens: int =
+        ..., batch: int = ..., rate: float = ..., depth: int | Iterable[int] = ..., sites: _Text |
+        None = ..., seed: int | Iterable[int] = ...
     ) -> pl.DataFrame:
-        """Train SAEs on one stream of activations, at depth 2 unless told otherwise."""
+        """Train SAEs or transcoders on one stream of activations."""
     @overload
     def __call__(
         self, name: Literal['import'], /, source: _Text, *, scheduler: _Text | None = ..., dry_run:
@@ -56,12 +57,12 @@ class _Sae:
         ..., normalize: Literal['constant_norm_rescale', 'layer_norm'] | None = ..., k: int | None =
         ..., depths: int | None = ..., sites: _Text | None = ...
     ) -> pl.DataFrame:
-        """Bring in a published SAE, and measure it on the corpus."""
+        """Bring in a published SAE or transcoder, and measure it on the corpus."""
     @overload
     def __call__(
         self, name: Literal['export'], /, dictionary: _Text, folder: _Text
     ) -> pl.DataFrame:
-        """Write an SAE as a SAELens folder."""
+        """Write an SAE or a transcoder as a SAELens folder."""
     @overload
     def __call__(
         self, name: Literal['score'], /, *, top: int | None = ..., spread: int | None = ..., bigram:
@@ -80,14 +81,14 @@ class _Sae:
     def __call__(
         self, name: Literal['train'], /, *, scheduler: _Text | None = ..., dry_run: bool = ...,
         corpus: _Text | None = ..., model: _Text | None | Iterable[_Text] = ..., device: _Text |
-        None = ..., dtype: Literal['float32', 'bfloat16'] = ..., bos: bool | None = ..., depth: int
-        | None = ..., site: _Text | None = ..., architecture: Literal['standard', 'gated', 'topk'] =
-        ..., latents: int | None = ..., sparsity: float | Iterable[float] = ..., anneal:
-        Literal['no', 'yes', 'both'] = ..., seeds: int | Iterable[int] = ..., tokens: int = ...,
-        batch: int = ..., rate: float = ..., depths: int | None = ..., sites: _Text | None = ...,
-        seed: int | Iterable[int] = ...
+        None = ..., dtype: Literal['float32', 'bfloat16'] = ..., bos: bool | None = ..., depths: int
+        | Iterable[int] = ..., site: _Text | None = ..., transcode: bool = ..., architecture:
+        Literal['standard', 'gated', 'topk'] = ..., latents: int | None = ..., sparsity: float |
+        Iterable[float] = ..., anneal: Literal['no', 'yes', 'both'] = ..., seeds: int |
+        Iterable[int] = ..., tokens: int = ..., batch: int = ..., rate: float = ..., depth: int |
+        Iterable[int] = ..., sites: _Text | None = ..., seed: int | Iterable[int] = ...
     ) -> pl.DataFrame:
-        """Train SAEs on one stream of activations, at depth 2 unless told otherwise."""
+        """Train SAEs or transcoders on one stream of activations."""
 
 class _Usage:
     def steer(
@@ -447,11 +448,12 @@ class Methods:
         Literal['float32', 'bfloat16'] = ..., bos: bool | None = ..., split: Literal['train',
         'validation', 'test', 'all'] = ..., tokens: int | None = ..., sql: _Text | None = ..., seed:
         int = ..., group_by: _Text | None = ..., held_out: float = ..., split_column: _Text | None =
-        ..., level: Literal['nodes', 'edges'] = ..., sizes: int | Iterable[int] = ..., method:
-        Literal['integrated', 'attribution', 'relevance'] = ..., ranking: Literal['absolute',
-        'signed'] = ..., steps: int = ..., check: int = ..., randoms: int = ..., seeds: int = ...
+        ..., level: Literal['nodes', 'edges', 'neurons', 'latents'] = ..., sae: _Text |
+        Iterable[_Text] = ..., sizes: int | Iterable[int] = ..., method: Literal['integrated',
+        'attribution', 'relevance'] = ..., ranking: Literal['absolute', 'signed'] = ..., steps: int
+        = ..., check: int = ..., randoms: int = ..., seeds: int = ...
     ) -> pl.DataFrame:
-        """Find the few nodes or edges that do a task alone, and test them on other prompts."""
+        """Find the few parts that do a task alone, and test them on other prompts."""
     def patch(
         self, *, ablate: _Text | Iterable[_Text] = ..., to: _Text | float | int | None = ..., noise:
         _Text | None = ..., edits: Request | Iterable[Request] = ..., probes: _Text | None = ...,
@@ -587,22 +589,22 @@ class Methods:
         """Show the tokens that a direction raises and lowers, or a text's next tokens at each depth."""
     def look(
         self, prompt: _Text, *, show: Literal['next', 'tokens', 'lens', 'attention', 'units',
-        'parts', 'text'] = ..., of: _Text | Iterable[_Text] = ..., k: int | None = ..., answer:
-        _Text | Iterable[_Text] = ..., foil: _Text | Iterable[_Text] = ..., counterfactual: _Text |
-        None = ..., sae: _Text | Iterable[_Text] = ..., lens: _Text | None = ..., method:
-        Literal['exact', 'attribution', 'integrated', 'relevance', 'direct'] = ..., new_tokens: int
-        = ..., temperature: float = ..., seed: int = ..., out: _Text | None = ..., ablate: _Text |
-        Iterable[_Text] = ..., to: _Text | float | int | None = ..., noise: _Text | None = ...,
-        edits: Request | Iterable[Request] = ..., probes: _Text | None = ..., keep: _Text |
-        Iterable[_Text] = ..., add: _Text | Iterable[_Text] = ..., norms: float | Literal['own'] |
-        Iterable[float | Literal['own']] = ..., erase: _Text | Iterable[_Text] = ..., knockout:
-        _Text | Iterable[_Text] = ..., keys: _Text | None = ..., at: _Text | None = ..., each: bool
-        = ..., name: _Text | None = ..., metric: _Text | Callable | Iterable[_Text | Callable] =
-        ..., chat_template: bool = ..., special_tokens: bool = ..., versus_model: _Text | None =
-        ..., scheduler: _Text | None = ..., dry_run: bool = ..., corpus: _Text | None = ..., model:
-        _Text | None | Iterable[_Text] = ..., device: _Text | None = ..., dtype: Literal['float32',
-        'bfloat16'] = ..., bos: bool | None = ..., seeds: int = ..., norm: float | Literal['own'] |
-        Iterable[float | Literal['own']] = ...
+        'parts', 'graph', 'text'] = ..., of: _Text | Iterable[_Text] = ..., k: int | None = ...,
+        answer: _Text | Iterable[_Text] = ..., foil: _Text | Iterable[_Text] = ..., counterfactual:
+        _Text | None = ..., sae: _Text | Iterable[_Text] = ..., prune: bool = ..., lens: _Text |
+        None = ..., method: Literal['exact', 'attribution', 'integrated', 'relevance', 'direct'] =
+        ..., new_tokens: int = ..., temperature: float = ..., seed: int = ..., out: _Text | None =
+        ..., ablate: _Text | Iterable[_Text] = ..., to: _Text | float | int | None = ..., noise:
+        _Text | None = ..., edits: Request | Iterable[Request] = ..., probes: _Text | None = ...,
+        keep: _Text | Iterable[_Text] = ..., add: _Text | Iterable[_Text] = ..., norms: float |
+        Literal['own'] | Iterable[float | Literal['own']] = ..., erase: _Text | Iterable[_Text] =
+        ..., knockout: _Text | Iterable[_Text] = ..., keys: _Text | None = ..., at: _Text | None =
+        ..., each: bool = ..., name: _Text | None = ..., metric: _Text | Callable | Iterable[_Text |
+        Callable] = ..., chat_template: bool = ..., special_tokens: bool = ..., versus_model: _Text
+        | None = ..., scheduler: _Text | None = ..., dry_run: bool = ..., corpus: _Text | None =
+        ..., model: _Text | None | Iterable[_Text] = ..., device: _Text | None = ..., dtype:
+        Literal['float32', 'bfloat16'] = ..., bos: bool | None = ..., seeds: int = ..., norm: float
+        | Literal['own'] | Iterable[float | Literal['own']] = ...
     ) -> Seen:
         """Look at one prompt under any edits: what comes next, and how the model gets there."""
     def trace(

@@ -261,7 +261,7 @@ CREATE TABLE dictionaries (
     dictionary VARCHAR, site VARCHAR, depth INTEGER, architecture VARCHAR, latents INTEGER,
     source VARCHAR, made_for VARCHAR, sparsity DOUBLE, annealed BOOLEAN, seed INTEGER,
     tokens BIGINT, positions BIGINT, l0 DOUBLE, dead INTEGER, variance_explained DOUBLE,
-    loss DOUBLE, intact_loss DOUBLE, zero_loss DOUBLE, outliers DOUBLE
+    loss DOUBLE, intact_loss DOUBLE, zero_loss DOUBLE, outliers DOUBLE, writes VARCHAR
 );
 
 -- coverage. `fired` and `hits` are of the best latent, and `linked_*` of all the linked ones.
@@ -323,8 +323,10 @@ CREATE TABLE patch_effects (
 
 -- ranking
 CREATE TABLE circuit_parts (
-    part INTEGER, source VARCHAR, target VARCHAR, input VARCHAR, score DOUBLE, rank INTEGER
+    part INTEGER, source VARCHAR, target VARCHAR, input VARCHAR, score DOUBLE, rank INTEGER, depth INTEGER
 );
+-- circuit. The mean edges among its first neurons or latents.
+CREATE TABLE circuit_edges (source VARCHAR, target VARCHAR, weight DOUBLE);
 -- circuit. The exact effects of some of its ranking's parts.
 CREATE TABLE circuit_checks (part INTEGER, exact DOUBLE, checked VARCHAR);
 

@@ -346,6 +346,7 @@ def tasked(tmp_path_factory, tiny):
     store.patch(**task, over="residual", by="position")
     for level in ("nodes", "edges"):
         store.circuit(**task, level=level, sizes=[2, 5, 9], steps=2)
+    store.circuit(**task, level="neurons", sizes=[2, 9], steps=2, randoms=2, check=2)
     store.circuit(corpus="animals", model=steps[1], sizes=2, method="attribution", randoms=0)
     store.heads(**task)
     for seed in (1, 0):

@@ -9,7 +9,7 @@ from analysis.charts.theme import GREY, PALETTE
 from analysis.experiment.figure import figure
 
 KEYS = "corpus, model, level, metric, versus_model"
-MOST_DRAWN = {"nodes": 40, "edges": 60}
+MOST_DRAWN = {"nodes": 40, "edges": 60, "units": 16, "links": 40}
 NAMED_CIRCUIT = f"""FROM circuit_faithfulness WHERE size > 0 AND control = 'none'
     QUALIFY 1 = row_number()
         OVER (PARTITION BY {KEYS} ORDER BY least(faithfulness, 0.8) DESC, size)"""
@@ -49,19 +49,30 @@ DRAWN = f"""SELECT *, count(*) OVER (PARTITION BY {KEYS}) AS drawn,
             format('{{}} {{}}', size, level)) || ', by estimated effect'
             || coalesce(' against ' || model_words(versus_model), '') AS circuit
     FROM circuit_parts JOIN (SELECT run, size FROM ({NAMED_CIRCUIT})) USING (run)
-    WHERE rank <= least(size, if(level = 'nodes', {MOST_DRAWN["nodes"]}, {MOST_DRAWN["edges"]}))"""
+    WHERE rank <= least(size, if(level = 'nodes', {MOST_DRAWN["nodes"]},
+        if(level = 'edges', {MOST_DRAWN["edges"]}, {MOST_DRAWN["units"]})))"""
+LINKED = f"""WITH drawn AS ({DRAWN}),
+    ends AS (SELECT run, circuit, list(source) AS names FROM drawn GROUP BY ALL)
+    FROM drawn UNION ALL BY NAME (
+        SELECT * EXCLUDE (names, weight) REPLACE (rank + {MOST_DRAWN["units"]} AS rank),
+            weight AS score, 'residual' AS input
+        FROM circuit_edges JOIN ends USING (run)
+        WHERE (source = 'embedding' OR source IN names) AND (target = 'logits' OR target IN names)
+        QUALIFY row_number() OVER (PARTITION BY run ORDER BY rank) <= {MOST_DRAWN["links"]}
+    )"""
+"""The drawn parts, and after neurons or latents the strongest edges among those."""
 
 
 @figure(
     "circuit_parts",
     command="residb circuit --level edges",
     panels=("corpus", "model", "metric", "circuit"),
-    query=f"{DRAWN} ORDER BY {KEYS}, rank",
+    query=f"FROM ({LINKED}) ORDER BY {KEYS}, rank",
     arrange=laid_out,
     apart=("corpus", "model", "metric", "circuit"),
     answer=f"""SELECT corpus, model, metric, circuit, level AS parts,
             string_agg(replace(component, '->', ' → '), ', ' ORDER BY rank)
-                FILTER (rank <= if(level = 'nodes', 12, 3)) AS strongest
+                FILTER (rank <= if(level = 'nodes', 12, if(level = 'edges', 3, 5))) AS strongest
         FROM ({DRAWN}) GROUP BY ALL ORDER BY ALL""",
     says="By their estimated effects, the first {parts} are {strongest}. A number in brackets is "
     "the estimated change in the metric if that part alone is patched.",

@@ -55,6 +55,10 @@ def diff_subsets(base: alt.Chart) -> Any:
         QUALIFY (max(diff_depths.depth) OVER (PARTITION BY run) - diff_depths.depth)
             % greatest(1, max(diff_depths.depth) OVER (PARTITION BY run) // 5) = 0
         ORDER BY run, diff_depths.depth""",
+    answer=f"""SELECT {KEYS}, depth, distance FROM diff_depths WHERE distance NOTNULL
+        QUALIFY 1 = row_number() OVER (PARTITION BY {KEYS} ORDER BY distance DESC, depth)
+        ORDER BY ALL""",
+    says="The residuals are furthest apart at depth {depth}, by {distance:.2f} of their length.",
 )
 def diff_depths(base: alt.Chart) -> Any:
     """At which depth do the two models part?"""
@@ -69,6 +73,10 @@ def diff_depths(base: alt.Chart) -> Any:
     query=f"""FROM (
             SELECT {KEYS}, rank, text, {_beside_random("shift")} FROM token_shifts WHERE rank <= 15
         ) WHERE value NOTNULL""",
+    answer=f"""SELECT {KEYS}, max(shift) AS shift,
+            string_agg('“' || text || '”', ', ' ORDER BY rank) AS first
+        FROM token_shifts WHERE rank <= 3 GROUP BY ALL ORDER BY ALL""",
+    says="The tokens that rise most are {first}, by up to {shift:.2f} nats on average.",
 )
 def token_shifts(base: alt.Chart) -> Any:
     """Which tokens does the other model raise most?"""
@@ -85,6 +93,11 @@ def token_shifts(base: alt.Chart) -> Any:
     panels=PAIR,
     query="""SELECT *, CASE kind WHEN 'mlp' THEN 'MLP' ELSE kind END AS part FROM diff_weights
         WHERE kind IN ('head', 'attention', 'mlp')""",
+    answer=f"""SELECT {KEYS}, component, change FROM diff_weights
+        WHERE kind IN ('head', 'attention', 'mlp')
+        QUALIFY 1 = row_number() OVER (PARTITION BY {KEYS} ORDER BY change DESC, component)
+        ORDER BY ALL""",
+    says="The weights of {component} moved most, by {change:.1%} of their norm.",
 )
 def diff_weights(base: alt.Chart) -> Any:
     """Which heads' and MLPs' weights moved?"""

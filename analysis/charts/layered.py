@@ -3,6 +3,7 @@
 All lengths are pixels. A layout is as large as its labels need, and is never scaled down.
 """
 
+import re
 from collections.abc import Iterator
 from itertools import pairwise
 from math import floor
@@ -35,8 +36,16 @@ def _layer(name: str) -> float:
     return int(place.partition(".")[0]) + (0.5 if kind == "mlp" else 0)
 
 
+def _layers(parts: pl.DataFrame) -> dict[str, float]:
+    """Give each node its layer. A latent's name does not say where it lies."""
+    depths = dict(parts.drop_nulls("depth")["source", "depth"].rows())
+    names = ["embedding", *parts["source"], *parts["target"].drop_nulls(), "logits"]
+    return {name: depths[name] if name in depths else _layer(name) for name in names}
+
+
 def _label(name: str, score: float | None = None) -> str:
-    label = name.replace("head:", "head ").replace("mlp:", "MLP ")
+    short = re.sub(r"^(latent:).*\.|^(error):.*", r"\1\2", name)
+    label = short.replace("mlp:", "MLP ").replace(":", " ")
     return label if score is None else f"{label} ({score:.2f})".replace("-", "−")
 
 
@@ -52,7 +61,7 @@ def _graph(parts: pl.DataFrame) -> Any:
     graph = AGraph(directed=True, strict=False, rankdir="BT", nodesep=0.14, ranksep=0.26)
     graph.node_attr.update(shape="box", style="rounded", fontsize=10, fixedsize=True)
     scores = dict(parts.filter(pl.col("target").is_null())["source", "score"].rows())
-    names = dict.fromkeys(["embedding", *parts["source"], *parts["target"].drop_nulls(), "logits"])
+    names = _layers(parts)
     with_inputs = set(parts.filter(pl.col("input") != "residual")["target"])
     for name in names:
         label = _label(name, scores.get(name))
@@ -60,15 +69,15 @@ def _graph(parts: pl.DataFrame) -> Any:
         graph.add_node(
             name, label=label, width=_width(label) / 72, height=lines * _LINE_HEIGHT / 72
         )
-    layers = sorted({*map(_layer, names)})
+    layers = sorted({*names.values()})
     for layer in layers:
         graph.add_node(f"layer {layer}", style="invis", width=0, height=0, label="")
         graph.add_subgraph(
-            [f"layer {layer}", *(n for n in names if _layer(n) == layer)], rank="same"
+            [f"layer {layer}", *(n for n in names if names[n] == layer)], rank="same"
         )
     for lower, upper in pairwise(layers):
         graph.add_edge(f"layer {lower}", f"layer {upper}", style="invis")
-    strongest = parts["score"].abs().max() or 1
+    strongest = parts.drop_nulls("target")["score"].abs().max() or 1
     for edge in parts.drop_nulls("target").to_dicts():
         graph.add_edge(
             edge["source"],
@@ -95,7 +104,7 @@ def laid_out(parts: pl.DataFrame) -> pl.DataFrame:
     """
     panels = []
     for circuit in parts.partition_by(_PANEL):
-        marks = _edge_marks(circuit) if circuit["level"][0] == "edges" else _node_marks(circuit)
+        marks = _node_marks(circuit) if circuit["target"].is_null().all() else _edge_marks(circuit)
         drawn = pl.DataFrame([*marks], _MARKS)
         panels.append(circuit.select(_PANEL).head(1).join(drawn, how="cross"))
     rows = pl.concat(panels)
@@ -135,8 +144,9 @@ def _node_marks(parts: pl.DataFrame) -> Iterator[dict[str, Any]]:
     """Set each block's nodes in rows, the strongest first, and shade them by their effects."""
     strongest = max(abs(score) for score in parts["score"]) or 1
     by_block: dict[int, list[dict[str, Any]]] = {}
+    layers = _layers(parts)
     for part in parts.sort("rank").to_dicts():
-        by_block.setdefault(floor(_layer(part["source"])), []).append(part)
+        by_block.setdefault(floor(layers[part["source"]]), []).append(part)
     bottom = 0.0
     for block, nodes in sorted(by_block.items()):
         if block >= 0:
@@ -157,17 +167,17 @@ def _edge_marks(parts: pl.DataFrame) -> Iterator[dict[str, Any]]:
     graph = _graph(parts)
     graph.graph_attr["splines"], graph.edge_attr["dir"] = "spline", "none"
     graph.layout("dot")
-    boxes, floors = {}, dict[int, float]()
+    boxes, floors, layers = {}, dict[int, float](), _layers(parts)
     for node in (node for node in graph.nodes() if not node.startswith("layer")):
         ((x, y),) = _points(node.attr["pos"])
         lines = round(float(node.attr["height"]) * 72 / _LINE_HEIGHT)
         boxes[node] = _box(node.attr["label"], x, y - lines * _LINE_HEIGHT / 2, lines)
-        if 0 <= (layer := _layer(node)) < np.inf:
+        if 0 <= (layer := layers[node]) < np.inf:
             floors[int(layer)] = min(floors.get(int(layer), np.inf), boxes[node]["y"] - _GAP)
     yield from boxes.values()
     yield from ({"kind": "block", "label": f"block {n}", "y": y} for n, y in floors.items())
     letters = {}
-    for part in parts.to_dicts():
+    for part in parts.drop_nulls("target").to_dicts():
         edge = graph.get_edge(part["source"], part["target"], str(part["rank"]))
         controls = _points(edge.attr["pos"])
         if part["input"] in _PORTS:

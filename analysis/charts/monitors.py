@@ -57,6 +57,16 @@ def alarm_rates(base: alt.Chart) -> Any:
             FROM label_scores WHERE control = 'none' AND k ISNULL GROUP BY ALL
         ) WHERE recall NOTNULL
         QUALIFY bool_or(is_transfer) OVER (PARTITION BY model, label, pool, method, site)""",
+    answer="""SELECT model, label, pool, corpus AS fitted, test_corpus AS scored, fpr,
+            avg(value) FILTER (metric = 'false_alarms') AS false_alarms
+        FROM label_scores WHERE control = 'none' AND k ISNULL AND test_corpus NOTNULL
+        GROUP BY model, label, pool, corpus, test_corpus, fpr, method, site
+        HAVING false_alarms NOTNULL
+        QUALIFY 1 = row_number() OVER (PARTITION BY model, label, pool
+            ORDER BY false_alarms DESC, fitted, scored, site)
+        ORDER BY ALL""",
+    says="A threshold for {fpr:.1%} false alarms gives at most {false_alarms:.1%}, when it is "
+    "carried from {fitted} to {scored}.",
 )
 def alarm_transfer(base: alt.Chart) -> Any:
     """Does a probe's threshold carry over to another corpus?"""
@@ -85,6 +95,12 @@ def alarm_transfer(base: alt.Chart) -> Any:
             ) QUALIFY 1 = dense_rank() OVER (PARTITION BY {KEYS} ORDER BY fit DESC, run, seed)
         ) QUALIFY {MOST_DRAWN} >= row_number()
             OVER (PARTITION BY run, truth ORDER BY mix(sequence), position)""",
+    answer=f"""SELECT {KEYS}, max(abs(correlation)) AS largest FROM (
+            SELECT {KEYS}, nullif(corr(score, ln(position + 1)), 'nan') AS correlation
+            FROM label_predictions WHERE k ISNULL AND flagged NOTNULL GROUP BY {KEYS}, run, truth
+        ) GROUP BY ALL HAVING largest NOTNULL ORDER BY ALL""",
+    says="Within a class, the score's correlation with the log of the length is at most "
+    "{largest:.2f} in size.",
 )
 def score_by_length(base: alt.Chart) -> Any:
     """Does a text's score depend on its length?"""

@@ -1,28 +1,27 @@
-"""Rank nodes or edges on the training prompts, and judge the top ones on the other prompts."""
+"""Rank a level's parts on the training prompts, and judge the top ones on the other prompts."""
 
 import logging
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import compress
 
 import numpy as np
 import polars as pl
 
+from analysis.circuits.levels import Level, UnitLevel, find_level
 from analysis.circuits.options import CircuitOptions
-from analysis.circuits.places import changeable
 from analysis.circuits.ranking import RankingMethod, ranking
 from analysis.experiment.declaration import Experiment
 from analysis.experiment.summaries import summary
+from analysis.graphs.unit_sets import why_no_edges
 from analysis.interventions.edits import Ablation, swapping_prompts
-from analysis.interventions.graph import Graph
-from analysis.interventions.keeping import Keeping
 from analysis.interventions.measuring import Condition, effects_of, write_effects
 from analysis.interventions.metrics import Metric, find_metrics, prompts_for
 from analysis.interventions.options import warn_of_few_randoms
+from analysis.methods.checks import to_check
 from analysis.tasks.grouping import held_out
 from analysis.tasks.task import VERSUS, Task, find_task
 from ingest.activations.options import SequenceOptions
-from ingest.activations.positions import ALL
 from ingest.activations.sequences import digest_of
 from ingest.text.retokenizing import for_each_model
 from store.errors import UserError
@@ -33,10 +32,9 @@ from store.work import Shard, Work, ensure
 
 log = logging.getLogger("residb")
 
-SHARES = (0.001, 0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1)
-"""The default sizes of the circuits, as shares of all parts. They are those of the MIB
-benchmark."""
 JUDGED_PROMPTS, CHECKED_PROMPTS, NAMED_PARTS = 32, 64, 5
+LINKED_UNITS, LINKED_PROMPTS = 50, 64
+"""Edges are found among so many of the first units, on so many of the training prompts."""
 
 CIRCUIT = Kind(
     "circuit",
@@ -48,7 +46,7 @@ CIRCUIT = Kind(
         ),
     ),
     options=CircuitOptions,
-    unsaved=(SequenceOptions, "held_out"),
+    unsaved=(SequenceOptions, "held_out", "sae"),
     latest_by=("level", "metric", VERSUS),
     overlapping=False,
 )
@@ -63,48 +61,49 @@ def circuit(store: Folder, options: CircuitOptions) -> pl.DataFrame:
     metrics = find_metrics(store, task, options.metric)
     for metric in metrics:
         metric.require_gradient(options.method, options.method != "integrated")
-    task.model_config.checkpoint.require_heads()
+    level = find_level(store, task.model_config, options.level, options.sae)
     training, test = (
         replace(task, rows=side) for side in held_out(store, task.corpus, task.rows, options)
     )
     warn_of_few_randoms(options.randoms)
-    if options.sizes:
-        count = len(Graph.of(task.model_config, options.level == "edges").parts(options.level))
-        if (largest := max(options.sizes)) > count:
-            raise UserError(
-                f"The model has {count:,} {options.level}, so no circuit has {largest:,}. "
-                "Lower --sizes."
-            )
-    table = summary(store, *(_run(store, training, test, metric, options) for metric in metrics))
+    if options.sizes and (largest := max(options.sizes)) > level.count:
+        raise UserError(
+            f"The model has {level.count:,} {level.name}, so no circuit has {largest:,}. "
+            "Lower --sizes."
+        )
+    runs = [_run(store, training, test, level, metric, options) for metric in metrics]
+    table = summary(store, *runs)
     if table["faithfulness"].has_nulls():
-        log.warning("Faithfulness is null: the metric is no other on the counterfactuals.")
+        log.warning("Faithfulness is null: patching all the parts does not change the metric.")
     return table
 
 
-def _run(store: Folder, training: Task, test: Task, metric: Metric, options: CircuitOptions) -> Run:
+def _run(
+    store: Folder, training: Task, test: Task, level: Level, metric: Metric, options: CircuitOptions
+) -> Run:
     """Rank the parts for one metric, judge a circuit of each size, and check the ranking."""
     config = test.model_config
     steps = options.steps if options.method == "integrated" else None
     ranked = ranking(
         store,
         training,
+        level,
         metric,
         RankingMethod(options.level, options.method, options.ranking, steps),
     )
     parts = ranked.read("circuit_parts").sort("part")
-    usual_sizes = sorted({max(1, round(share * len(parts))) for share in SHARES})
-    sizes = sorted(set(options.sizes)) or usual_sizes
+    sizes = sorted(set(options.sizes)) or level.usual_sizes
+
+    is_of_units = isinstance(level, UnitLevel)
 
     def build(work: Work) -> None:
-        from analysis.circuits.summing import to_check
-
-        judge = _Circuits(test.unbatched(), metric, options.level == "edges")
+        judge = _Circuits(test.unbatched(), metric, level)
         circuits = judge.of_each_size(
             parts["rank"].to_numpy(), sizes, options.randoms, options.seed
         )
         work.map("circuit", partial(judge.judge, circuits), test.shards(JUDGED_PROMPTS))
         work.once("clusters", test.write_clusters)
-        work.facts["has_usual_sizes"] = sizes == usual_sizes
+        work.facts["has_usual_sizes"] = sizes == level.usual_sizes and not is_of_units
         strengths = len(parts) + 1 - parts["rank"].to_numpy()
         chosen, reasons = to_check(strengths, np.arange(len(parts)), options.check, options.seed)
         if len(chosen):
@@ -112,6 +111,9 @@ def _run(store: Folder, training: Task, test: Task, metric: Metric, options: Cir
             exact = np.sum(sums, axis=0) / len(training.rows)
             checks = pl.DataFrame({"part": chosen, "exact": exact, "checked": reasons})
             work.once("checks", lambda shard: shard.table("circuit_checks", checks))
+        if is_of_units:
+            kept = parts["rank"].to_numpy() <= min(max(sizes), LINKED_UNITS)
+            work.once("edges", partial(judge.link, kept, training.rows))
 
     passes_for_each = 4 if options.level == "edges" else 2
     judged = test.tokens * len(sizes) * (1 + options.randoms) * passes_for_each
@@ -146,7 +148,7 @@ class _Circuits:
 
     task: Task
     metric: Metric
-    has_edges: bool
+    level: Level
 
     def of_each_size(
         self, ranks: np.ndarray, sizes: list[int], randoms: int, seed: int
@@ -155,12 +157,13 @@ class _Circuits:
 
         The keys are the size, the control and the draw.
         """
-        config, graph, masks = self.task.model_config, self._graph, {}
+        masks = {}
         for size in sizes:
-            top = Keeping.of_mask(ranks <= size, graph, self.has_edges, "counterfactual", ALL)
             masks[size, "none", 0] = ranks <= size
-            for draw, control in enumerate(top.controls(randoms, seed, config)):
-                masks[size, "random", draw] = control.inside(graph) & (size > 0)
+            for draw, control in enumerate(
+                self.level.random_circuits(ranks <= size, randoms, seed)
+            ):
+                masks[size, "random", draw] = control
         return masks
 
     def judge(self, circuits: dict[tuple, np.ndarray], shard: Shard, rows: pl.DataFrame) -> None:
@@ -169,8 +172,12 @@ class _Circuits:
         The embedding is never removed, since the model would then simply read the counterfactual.
         """
         removable = np.ones_like(next(iter(circuits.values())))
-        patched: dict[tuple, np.ndarray] = {("counterfactual", None, "none", 0): removable.copy()}
-        removable[0] = self.has_edges
+        patched: dict[tuple, np.ndarray | None] = {
+            ("counterfactual", None, "none", 0): removable.copy()
+        }
+        removable[0] = self.level.name != "nodes"
+        if isinstance(self.level, UnitLevel):  # the prompt also acts by way of no unit
+            patched["whole prompt", None, "none", 0] = None
         for (size, *control), inside in circuits.items():
             patched[f"keep {size}", size, *control] = ~inside
             patched[f"remove {size}", size, *control] = inside & removable
@@ -180,31 +187,41 @@ class _Circuits:
 
     def check(self, parts: np.ndarray, _: Shard, rows: pl.DataFrame) -> list[float]:
         """Patch each of these parts alone, and return its exact effect summed over the prompts."""
-        graph = self._graph
-        numbers = np.arange(graph.exists.sum() if self.has_edges else len(graph.writers))
+        numbers = np.arange(self.level.count)
         effects = self._effects(rows, [numbers == part for part in parts])
         return effects.group_by("mask").agg(pl.sum("change")).sort("mask")["change"].to_list()
 
-    @property
-    def _graph(self) -> Graph:
-        return Graph.of(self.task.model_config, self.has_edges)
+    def link(self, kept: np.ndarray, training: pl.DataFrame, shard: Shard) -> None:
+        """Store the mean edges among the units of a mask, on evenly spaced training prompts."""
+        from analysis.graphs.task_edges import summed_edges
 
-    def _effects(self, rows: pl.DataFrame, masks: list[np.ndarray]) -> pl.DataFrame:
-        """Take each mask's parts from the counterfactual. The column `mask` has its number."""
-        config, graph, at = self.task.model_config, self._graph, changeable(None, True)
+        assert isinstance(self.level, UnitLevel)
+        if reason := why_no_edges(self.level.config, self.level.unit_sets):
+            log.warning("%s The circuit has none.", reason)
+            return
+        rows = training[np.unique(np.linspace(0, len(training) - 1, LINKED_PROMPTS).astype(int))]
+        prompts = prompts_for(self.task, rows, [self.metric], is_paired=True)
+        edges = summed_edges(prompts, self.metric, self.level.by_set(kept))
+        weight = pl.col("weight")
+        shard.table("circuit_edges", edges.filter(weight != 0).with_columns(weight / len(rows)))
+
+    def _effects(self, rows: pl.DataFrame, masks: Sequence[np.ndarray | None]) -> pl.DataFrame:
+        """Take each mask's parts from the counterfactual, and for None the whole prompt.
+
+        The column `mask` has a mask's number.
+        """
+        config = self.task.model_config
         prompts = prompts_for(self.task, rows, [self.metric], is_paired=True)
 
-        def patching(mask: np.ndarray) -> Ablation:
-            has_embedding = mask[0] and not self.has_edges
-            if mask.all() or (has_embedding and not self.task.versus):
+        def patching(mask: np.ndarray | None) -> Ablation:
+            if mask is None:
                 return swapping_prompts(config, prompts.with_text)
-            if has_embedding:
-                return Ablation(tuple(compress(graph.nodes, mask)), "counterfactual", at=at)
-            return Keeping.of_mask(~mask, graph, self.has_edges, "counterfactual", at)
+            return self.level.patching(mask, prompts)
 
         # Masks that hold the same parts run once, under the number of the first.
         firsts: dict[bytes, int] = {}
-        names = [str(firsts.setdefault(mask.tobytes(), n)) for n, mask in enumerate(masks)]
+        keys = [b"" if mask is None else mask.tobytes() for mask in masks]
+        names = [str(firsts.setdefault(key, n)) for n, key in enumerate(keys)]
         conditions = [Condition(str(n), (patching(masks[n]),)) for n in firsts.values()]
         effects = effects_of(config, prompts, conditions, [self.metric]).drop("control", "draw")
         numbered = pl.DataFrame({"condition": names}).with_row_index("mask")
@@ -212,19 +229,23 @@ class _Circuits:
 
 
 def _table(rows: pl.DataFrame) -> pl.DataFrame:
+    rows = rows.drop("carried") if rows["carried"].is_null().all() else rows
     return rows.drop("metric") if (rows["metric"] == "margin").all() else rows
 
 
 CIRCUIT_EXPERIMENT = Experiment(
     "circuit",
-    """Find the few nodes or edges that do a task alone, and test them on other prompts.
+    """Find the few parts that do a task alone, and test them on other prompts.
 
     Faithfulness is 1 if the model keeps its whole margin when all else comes from the
     counterfactual, and 0 if it keeps none. `left` is the same with only the circuit taken from
     there. `correlation` says how well the ranking's estimates agree with exact patching. The view
-    circuit_parts ranks every part.
+    circuit_parts ranks every part. For neurons and latents, `carried` is the share of the task that
+    passes through any of them, and circuit_edges has the edges among the first.
 
-    Example: `residb circuit --level edges`""",
+    Example: `residb circuit --level edges`
+
+    Example: `residb circuit --level neurons --sizes 5,20,100`""",
     CircuitOptions,
     circuit,
     table=_table,

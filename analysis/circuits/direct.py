@@ -77,7 +77,8 @@ def direct_effects(model: Model, prompts: Prompts, parts: Sequence[Parts]) -> Re
         for family in parts:
             x = reading.at(family.site)[0]
             pulled = writing.pulled_back(family.site, x, toward)
-            columns.append(-family.effects(x, pulled, _REMOVED, reading.cells, model.heads))
+            cells = reading.cells.presenting(family.units.reads, reading.at(family.units.reads)[0])
+            columns.append(-family.effects(x, pulled, _REMOVED, cells, model.heads))
             if name := {"heads": "attention biases", "neurons": "mlp biases"}.get(family.kind):
                 extra[name] = extra[name] + of_whole(output_of(family)) - columns[-1].sum(1)
         by_row = torch.cat([*columns, *(extra[name][:, None] for name in extras)], dim=1)
@@ -86,5 +87,5 @@ def direct_effects(model: Model, prompts: Prompts, parts: Sequence[Parts]) -> Re
             by_line[:, extras.index("softmax") - len(extras)] += seen.contest.margin[0]
         return by_line[None, :, None]
 
-    sites = [site for family in parts for site in (family.site, output_of(family))]
+    sites = [site for family in parts for site in (*family.units.sites, output_of(family))]
     return Readout([first, model.final, *sites], reduce, "passage")

@@ -97,6 +97,7 @@ class Estimator:
         would be set to.
         """
         sites = [*dict.fromkeys(family.site for family in parts)]
+        earlier = [site for family in parts for site in family.units.earlier_sites]
         is_edited = self.method == "integrated"
         wheres = [prompts.where(goal.ablation.at) for goal in goals]
         alike: dict[tuple, list[int]] = {}
@@ -113,9 +114,11 @@ class Estimator:
             by_part = []
             for family in parts:
                 x = cells.intact(family.site) if is_edited else reading.everywhere(family.site)[0]
-                gradient = reading.gradient(family.site)
+                gradient, given = reading.gradient(family.site), cells
+                for site in family.units.earlier_sites:
+                    given = cells.presenting(site, cells.intact(site))
                 by_place = [
-                    weight @ family.effects(x, gradient, goals[places[0]], cells, self.model.heads)
+                    weight @ family.effects(x, gradient, goals[places[0]], given, self.model.heads)
                     for weight, places in zip(weights, alike.values(), strict=True)
                 ]
                 by_part.append(torch.cat(by_place, dim=2))
@@ -134,8 +137,10 @@ class Estimator:
             "passage",
             cell_sites=sites,
             where=needed,
-            counterfactual_sites=sites if goals[0].ablation.reads_counterfactual else (),
-            intact_sites=sites if is_edited else (),
+            counterfactual_sites=[*sites, *earlier]
+            if goals[0].ablation.reads_counterfactual
+            else (),
+            intact_sites=[*sites, *earlier] if is_edited else earlier,
             weight=max(1, sum(family.count for family in parts) / 50_000),
         )
         return self._with_gradient(readout)

@@ -107,10 +107,14 @@ class PatchOptions(TaskOptions, VersusOptions, MetricOptions, AblateOptions):
 
 @dataclass(frozen=True, kw_only=True)
 class CircuitOptions(HeldOutOptions, VersusOptions, MetricOptions):
-    level: Literal["nodes", "edges"] = "nodes"
-    """nodes are the embedding, heads and MLPs. An edge leads from one into a later one's input."""
+    level: Literal["nodes", "edges", "neurons", "latents"] = "nodes"
+    """nodes are the embedding, heads and MLPs. An edge leads from one into a later one's input.
+    With neurons or latents, the heads stay as they are."""
+    sae: Annotated[tuple[str, ...], Commas] = ()
+    """For --level latents, the SAEs or transcoders, each with its error."""
     sizes: Annotated[tuple[int, ...], Commas] = ()
-    """The circuits' numbers of parts. By default 0.1%, 0.2%, 0.5% and so on up to all."""
+    """The circuits' numbers of parts. By default 0.1%, 0.2%, 0.5% and so on up to all, or for
+    neurons and latents 1, 2, 5 and so on up to 1,000."""
     method: Literal["integrated", "attribution", "relevance"] = "integrated"
     """How the parts' effects are estimated, in order to rank them."""
     ranking: Literal["absolute", "signed"] = "absolute"
@@ -128,3 +132,5 @@ class CircuitOptions(HeldOutOptions, VersusOptions, MetricOptions):
         require_at_most(MOST_STEPS, steps=self.steps)
         require_at_least(0, check=self.check, sizes=min(self.sizes, default=0))
         require_randoms(self.randoms)
+        if (self.level == "latents") != bool(self.sae):
+            raise UserError("--level latents and --sae NAME go together. Give both.")

@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING
 
 from analysis.dictionary.stored import StoredSae, on_device
 from analysis.signals import signal as kinds
-from analysis.signals.signal import Signal, Units, unit_name
+from analysis.signals.signal import Signal, unit_name
+from analysis.signals.units import Units
 from ingest.model.config import ModelConfig
 from ingest.model.sites import Part, Site
 from store.errors import UserError
@@ -47,6 +48,10 @@ class Parts:
         """Make a family of the one part that the user named."""
         return cls("named", signal.site.all_heads, 1, named=signal)
 
+    @property
+    def units(self) -> Units:
+        return self.named.units if self.named else Units(self.site, self.sae)
+
     def signal(self, index: int) -> Signal:
         """Return the family's part with this index, as a signal that can be edited."""
         site, depth = self.site, self.site.depth
@@ -72,7 +77,8 @@ class Parts:
             x: The site's activations [..., width].
             gradient: The metric's gradient at those activations.
             goal: Gives the values that the parts would be set to.
-            cells: Says which cells of the batch the activations belong to.
+            cells: Says which cells of the batch the activations belong to. For a transcoder, they
+                present its input.
             heads: The model's number of heads in a block.
         """
         import torch
@@ -82,9 +88,8 @@ class Parts:
         if self.named:
             moved = setting([(self.named, goal)], x.shape[-1], heads)(x, cells) - x
             return (moved * gradient).sum(-1, keepdim=True)
-        units = Units(self.site, self.sae)
-        values = units.with_error(x)
-        moved = goal.of(units, values, cells) - values
+        values = self.units.in_edit(x, cells)
+        moved = goal.of(self.units, values, cells) - values
         if self.sae is None:
             return (moved * gradient).unflatten(-1, (self.count, -1)).sum(-1)
         sae = on_device(self.sae, x.device)
@@ -107,9 +112,7 @@ def find_parts(
         if kind == "residual":
             listed += [Parts(kind, checkpoint.site(d), 1) for d in range(checkpoint.n_layers + 1)]
         elif kind == "latents":
-            listed += [
-                Parts(kind, checkpoint.site(s.run.spec["site"]), s.latents + 1, s) for s in saes
-            ]
+            listed += [Parts(kind, s.sites.writes, s.latents + 1, s) for s in saes]
         else:
             part = _INSIDE.get(kind, Part.HEADS)
             sites = [Site(block, part) for block in range(checkpoint.n_layers)]

@@ -33,7 +33,7 @@ from analysis.interventions.paths import receivers_after
 from analysis.signals.signal import Signal
 from analysis.tasks.task import COMPARED_BY, VERSUS, Task, find_task
 from ingest.activations.options import SequenceOptions
-from ingest.model.corrections import ROUNDING
+from ingest.model.corrections import OUTPUT_NORMS, ROUNDING
 from ingest.model.sites import Part
 from ingest.text.retokenizing import for_each_model
 from store.cost import Cost
@@ -83,6 +83,7 @@ PATCH = Kind(
             "answers' tokens, and accuracy set the sum of the answers against one foil",
             _may_have_leaked,
         ),
+        OUTPUT_NORMS,
     ),
     options=PatchOptions,
     unsaved=(SequenceOptions, "at", "into"),

@@ -14,6 +14,7 @@ from scipy.special import stdtrit
 
 from analysis.circuits.sweeps import Sweep
 from analysis.interventions.measuring import write_effects
+from analysis.methods.checks import to_check
 from analysis.methods.cluster_sums import cluster_sums, ratio_with_interval
 from analysis.tasks.task import SHARD_PROMPTS, Task
 from store.files import write_arrays
@@ -100,25 +101,6 @@ def _widened(table: pl.DataFrame, replicates: list[pl.DataFrame]) -> pl.DataFram
             pl.Series(name, end).fill_nan(None) for name, end in ends.items()
         )
     return table
-
-
-def to_check(
-    effects: np.ndarray, candidates: np.ndarray, count: int, seed: int
-) -> tuple[np.ndarray, list[str]]:
-    """Choose which estimates to check by exact patching.
-
-    They are the `count` strongest of the candidates, and `count` others at random. Candidates whose
-    estimate is exactly 0 are drawn only if there are too few others.
-
-    Returns:
-        Their indices in `effects`, and for each the word "strongest" or "random".
-    """
-    by_strength = candidates[np.argsort(-np.abs(effects[candidates]), kind="stable")]
-    strongest = by_strength[:count]
-    rest = np.random.default_rng(seed).permutation(by_strength[count:])
-    randoms = rest[np.argsort(effects[rest] == 0, kind="stable")][:count]
-    reasons = ["strongest"] * len(strongest) + ["random"] * len(randoms)
-    return np.concatenate([strongest, randoms]), reasons
 
 
 def _places(sweep: Sweep) -> pl.DataFrame:

@@ -21,7 +21,8 @@ from analysis.interventions.measuring import INTACT, Condition, measured
 from analysis.interventions.metrics import Metric, prompts_for
 from analysis.interventions.paths import PathPatch, Receiver, SubspaceEdge
 from analysis.interventions.setting import Goal
-from analysis.signals.signal import Folds, Signal, Units
+from analysis.signals.signal import Folds, Signal
+from analysis.signals.units import Units
 from analysis.tasks.documents import Prompts, Role
 from analysis.tasks.task import Task
 from ingest.activations.positions import Positions

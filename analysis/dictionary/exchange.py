@@ -3,6 +3,7 @@
 import logging
 from dataclasses import replace
 from pathlib import Path, PurePath
+from typing import TYPE_CHECKING
 
 import polars as pl
 
@@ -11,9 +12,9 @@ from analysis.dictionary.sites import (
     TOKEN_EMBEDDINGS,
     embedding_multiplier,
     fit_to_raw_weights,
-    site_for,
+    sites_for,
 )
-from analysis.dictionary.stored import SAE, find_sae
+from analysis.dictionary.stored import SAE, find_sae, sites_spec
 from analysis.experiment.declaration import Command, Experiment
 from ingest.text.corpus import find_corpus_and_model
 from store.errors import UserError
@@ -22,22 +23,37 @@ from store.folder import Folder
 from store.run import Run
 from store.work import Work, ensure
 
+if TYPE_CHECKING:
+    from analysis.dictionary.external import ExternalSae
+
 log = logging.getLogger("residb")
 
 
-def import_sae(store: Folder, options: ImportOptions) -> Run:
-    corpus, model_config = find_corpus_and_model(store, options)
-    checkpoint = model_config.checkpoint
+def import_sae(store: Folder, options: ImportOptions) -> list[Run]:
+    find_corpus_and_model(store, options)  # a mistake here is named before any download
 
+    from analysis.dictionary.sources import find_sae_sources
+
+    return [_import(store, options, *found) for found in find_sae_sources(options)]
+
+
+def _import(
+    store: Folder,
+    options: ImportOptions,
+    external: "ExternalSae",
+    digests: list[str],
+    registered: bool,
+) -> Run:
     from analysis.dictionary.quality import TEST_POSITIONS
     from analysis.dictionary.saving import save_saes
-    from analysis.dictionary.sources import find_sae_source
 
-    external, digests, registered = find_sae_source(options)
+    corpus, model_config = find_corpus_and_model(store, options)
+    checkpoint = model_config.checkpoint
     if registered and external.bos and checkpoint.has_bos and options.bos is None:
         log.info("The SAE was trained with a BOS token, so it is stored with --bos.")
         corpus, model_config = find_corpus_and_model(store, options := replace(options, bos=True))
-    site = site_for(model_config, external, options.source, options.where)
+    sites = sites_for(model_config, external, options.source, options.where)
+    site = sites.reads
 
     def build(work: Work) -> None:
         if (
@@ -58,9 +74,9 @@ def import_sae(store: Folder, options: ImportOptions) -> Run:
             "sparsity": external.sae.shape.k,
         }
         unknowns = dict.fromkeys(("annealed", "seed", "tokens"))
-        save_saes(work, corpus, model_config, site, [external.sae], [note | unknowns])
+        save_saes(work, corpus, model_config, [external.sae], [sites], [note | unknowns])
 
-    spec = model_config.spec | {"site": site.name, "files": digests}
+    spec = model_config.spec | sites_spec([sites]) | {"files": digests}
     cost = model_config.cost(TEST_POSITIONS, checkpoint.n_layers)
     run = ensure(store, SAE, spec, {"corpus": corpus}, build, checkpoint.defines, cost=cost)
     if (share := run.read("dictionaries")["variance_explained"].item()) < 0.5:
@@ -80,8 +96,10 @@ def export_sae(store: Folder, options: ExportOptions) -> pl.DataFrame:
     from analysis.dictionary.formats import as_saelens
 
     stored, folder = find_sae(store, options.dictionary), Path(options.folder).expanduser()
-    spec = stored.run.spec
-    files = as_saelens(ExternalSae(stored.load(), spec["site"], stored.run.model, spec["bos"]))
+    (reads, writes), run = stored.sites, stored.run
+    files = as_saelens(
+        ExternalSae(stored.load(), reads.name, run.model, run.spec["bos"], writes=writes.name)
+    )
     for name, content in files.items():
         if (folder / name).exists() and (folder / name).read_bytes() != content:
             raise UserError(f"{folder} already holds another SAE. Name a new folder.")
@@ -92,9 +110,10 @@ def export_sae(store: Folder, options: ExportOptions) -> pl.DataFrame:
 
 IMPORT_EXPERIMENT = Experiment(
     "sae import",
-    """Bring in a published SAE, and measure it on the corpus.
+    """Bring in a published SAE or transcoder, and measure it on the corpus.
 
-    It reads SAELens, sparsify, Gemma Scope, Llama Scope, Qwen Scope and dictionary_learning files.
+    It reads SAELens, sparsify, Gemma Scope, Llama Scope, Qwen Scope and dictionary_learning files,
+    and circuit-tracer's sets of transcoders, of which --depth chooses one.
 
     Example: `residb sae import gpt2-small-res-jb:blocks.8.hook_resid_pre`
 
@@ -106,7 +125,7 @@ IMPORT_EXPERIMENT = Experiment(
 
 EXPORT_COMMAND = Command(
     "sae export",
-    """Write an SAE as a SAELens folder.
+    """Write an SAE or a transcoder as a SAELens folder.
 
     Example: `residb sae export topk-3fa2c1-0 my-sae`""",
     ExportOptions,

@@ -18,3 +18,5 @@ class ExternalSae:
     processing: frozenset[str] = frozenset()
     """The changes to the weights of the model that it was trained on."""
     is_centred_by_user: bool = False
+    writes: str | None = None
+    """The site whose activations a transcoder predicts."""

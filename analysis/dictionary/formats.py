@@ -4,7 +4,6 @@ import json
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 from zipfile import BadZipFile
@@ -12,6 +11,7 @@ from zipfile import BadZipFile
 from safetensors import SafetensorError
 from safetensors.torch import load_file, save
 from torch import Tensor
+from yaml import YAMLError
 
 from analysis.dictionary.external import ExternalSae
 from analysis.dictionary.sites import hook_name
@@ -23,6 +23,17 @@ _PROCESSING = ("center_writing_weights", "center_unembed", "fold_ln", "fold_valu
 """TransformerLens's changes to a model's weights, for which an SAE can be corrected."""
 _SAME_AFTER_FOLDING = re.compile(r"hook_(resid_\w+|attn_out|mlp_out|embed|z|pre|post)$")
 _OUTSIDE_SCALE = (True, "expected_average_only_in")
+_TRANSCODERS = {
+    f"{prefix}{'skip_' if has_skip else ''}transcoder": (architecture, has_skip)
+    for prefix, architecture in (("", "standard"), ("jumprelu_", "jumprelu"), ("topk_", "topk"))
+    for has_skip in (False, True)
+}
+"""SAELens's kinds of transcoder: each one's activation, and whether it has a skip."""
+
+
+def transcoder_kind(architecture: str, has_skip: bool) -> str:
+    """SAELens's name for a kind of transcoder."""
+    return next(name for name, kind in _TRANSCODERS.items() if kind == (architecture, has_skip))
 
 
 @contextmanager
@@ -38,6 +49,7 @@ def reading(what: object) -> Iterator[None]:
         EOFError,
         BadZipFile,
         SafetensorError,
+        YAMLError,
     ) as error:
         cause = f"it lacks {error}" if isinstance(error, KeyError) else " ".join(str(error).split())
         raise UserError(f"The SAE in {what} cannot be read: {cause}") from error
@@ -59,6 +71,8 @@ def read_folder(config_file: Path, weights_file: Path, has_scale: bool = False) 
 def scaled(external: ExternalSae, scale: float) -> ExternalSae:
     """For an SAE that was trained on activations times `scale`: one that takes them as they are."""
     sae = external.sae
+    if sae.shape.transcodes:
+        raise UserError("A transcoder has two sites, and so no one scale. Leave out --scale.")
     if sae.shape.rescale_acts_by_decoder_norm or sae.shape.normalize_activations != "none":
         raise UserError("This SAE rescales by itself. Leave out --scale.")
     sae.W_enc.mul_(scale)
@@ -84,7 +98,13 @@ def from_saelens(config: dict[str, Any], tensors: dict[str, Tensor]) -> External
             "that scale. Give --scale, or import it by its name in SAELens's registry."
         )
     old = int(str(config.get("sae_lens_version") or 0).split(".")[0]) < 6
-    architecture = _require(config, "architecture", "standard", "gated", "topk", "jumprelu")
+    named = _require(config, "architecture", "standard", "gated", "topk", "jumprelu", *_TRANSCODERS)
+    architecture, has_skip = _TRANSCODERS.get(named, (named, False))
+    transcodes = named in _TRANSCODERS
+    if transcodes:
+        _require(config, "normalize_activations", "none", False)
+        _require(config, "d_out", config["d_in"])
+        config["apply_b_dec_to_input"] = False
     function = "activation_fn_str" if "activation_fn_str" in config else "activation_fn"
     allowed = ("relu", "topk") if architecture in ("standard", "topk") else ("relu",)
     if _require(config, function, *allowed) == "topk":
@@ -103,6 +123,8 @@ def from_saelens(config: dict[str, Any], tensors: dict[str, Tensor]) -> External
     is_normalised = config.get("normalize_activations") not in (None, False, "none")
     if not _SAME_AFTER_FOLDING.search(site) or (is_normalised and site.endswith("hook_z")):
         allowed_keys -= {"fold_ln", "fold_value_biases"}
+    if transcodes:
+        allowed_keys -= {"center_writing_weights"}
     for key in loading.keys() - allowed_keys:
         _require(loading, key, False)
     written = re.search(r"hook_(resid_\w+|attn_out|mlp_out|embed)$", site)
@@ -116,7 +138,9 @@ def from_saelens(config: dict[str, Any], tensors: dict[str, Tensor]) -> External
         or "none",
         rescale_acts_by_decoder_norm=architecture == "topk"
         and _require(config, "rescale_acts_by_decoder_norm", False, True),
-        centre=bool(written and loading.get("center_writing_weights")),
+        centre=bool(written and loading.get("center_writing_weights") and not transcodes),
+        transcodes=transcodes,
+        has_skip=has_skip,
     )
     return ExternalSae(
         _build(shape, tensors),
@@ -124,6 +148,7 @@ def from_saelens(config: dict[str, Any], tensors: dict[str, Tensor]) -> External
         config.get("model_name"),
         config.get("prepend_bos", old or None),
         processing=frozenset(key for key in _PROCESSING if loading.get(key)),
+        writes=hook_name(config["hook_name_out"]) if transcodes else None,
     )
 
 
@@ -131,18 +156,34 @@ def _sparsify(
     config: dict[str, Any], training: dict[str, Any], tensors: dict[str, Tensor], module: str
 ) -> ExternalSae:
     """`training` is the config of the whole training run, which alone may say `transcode`."""
-    for key in ("transcode", "skip_connection", "signed"):
-        for settings in (config, training, training.get("sae") or {}):
-            _require(settings, key, False)
+    everywhere = (config, training, training.get("sae") or {})
+    transcodes = any(settings.get("transcode") for settings in everywhere)
+    for settings in everywhere:
+        _require(settings, "signed", False)
+        _require(settings, "skip_connection", False, *[True] if transcodes else [])
+        if settings.get("cross_layer") or settings.get("n_targets", 0) > 1:
+            raise cross_layer(module)
     shape = SaeConfig(
         _require(config, "activation", "topk", "groupmax"),
         config["d_in"],
         config.get("num_latents") or config["d_in"] * config["expansion_factor"],
         config["k"],
+        apply_b_dec_to_input=not transcodes,
+        transcodes=transcodes,
+        has_skip="W_skip" in tensors,
     )
     tensors |= {"W_enc": tensors.pop("encoder.weight").T, "b_enc": tensors.pop("encoder.bias")}
     site = None if hook_name(module) == module else hook_name(module)
-    return ExternalSae(_build(shape, tensors), site, training.get("model"))
+    reads = hook_name(f"{module}.input") if transcodes and site else site
+    writes = site if transcodes else None
+    return ExternalSae(_build(shape, tensors), reads, training.get("model"), writes=writes)
+
+
+def cross_layer(what: object) -> UserError:
+    return UserError(
+        f"{what} holds a cross-layer transcoder, whose latents write to several blocks. residb "
+        "reads only transcoders that stand for one MLP."
+    )
 
 
 def _build(shape: SaeConfig, tensors: dict[str, Tensor]) -> Sae:
@@ -161,8 +202,7 @@ def _build(shape: SaeConfig, tensors: dict[str, Tensor]) -> Sae:
 
 def as_saelens(external: ExternalSae) -> dict[str, bytes]:
     """The files of a SAELens 6 folder."""
-    config = asdict(external.sae.shape)
-    del config["most_norm"]  # SAELens has no such limit
+    config = external.sae.shape.settings
     if config["architecture"] == "groupmax":
         raise UserError("SAELens has no groupmax SAE, so this one cannot be exported.")
     if config["architecture"] != "topk":
@@ -173,6 +213,9 @@ def as_saelens(external: ExternalSae) -> dict[str, bytes]:
         "hook_name": external.site,
         "prepend_bos": external.bos,
     }
+    if config.pop("transcodes", False):
+        config["architecture"] = transcoder_kind(config["architecture"], config.pop("has_skip"))
+        config["d_out"], metadata["hook_name_out"] = config["d_in"], external.writes
     if config.pop("centre"):
         metadata["model_from_pretrained_kwargs"] = {"center_writing_weights": True}
     config |= {"dtype": "float32", "device": "cpu", "metadata": metadata}

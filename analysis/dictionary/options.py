@@ -31,7 +31,14 @@ class SiteOptions(ModelOptions):
 
 
 @dataclass(frozen=True, kw_only=True)
-class TrainOptions(SiteOptions):
+class TrainOptions(ModelOptions):
+    depths: Annotated[tuple[int, ...], Commas] = ()
+    """Depths of the SAEs, by default 2. Depth s is the input of block s. With --transcode they are
+    the blocks, by default all."""
+    site: str | None = None
+    """TransformerLens hook name, instead of a depth."""
+    transcode: bool = False
+    """Train top-k transcoders with a skip, which predict an MLP's output from its input."""
     architecture: Literal["standard", "gated", "topk"] = "topk"
     """The kind of SAE."""
     latents: int | None = None
@@ -51,6 +58,12 @@ class TrainOptions(SiteOptions):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        if self.depths and self.site:
+            raise UserError("Give --depth or --site, not both.")
+        if self.transcode and self.site:
+            raise UserError("A transcoder stands for a block's MLP. Name the block with --depth.")
+        if self.transcode and self.architecture != "topk":
+            raise UserError("residb trains only top-k transcoders. Leave out --architecture.")
         require_at_least(2, batch=self.batch)
         require_at_least(20 * self.batch, tokens=self.tokens)
         require_at_least(1, latents=self.latents)
@@ -68,7 +81,7 @@ class TrainOptions(SiteOptions):
 @dataclass(frozen=True)
 class _Source:
     source: str
-    """A folder, `owner/repo/folder` on the hub, or RELEASE:ID from SAELens's registry."""
+    """A folder or file, `owner/repo/folder` on the hub, or RELEASE:ID from SAELens's registry."""
 
 
 @dataclass(frozen=True, kw_only=True)

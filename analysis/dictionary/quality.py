@@ -1,5 +1,6 @@
-"""How well SAEs reconstruct a site on test text, and what that does to the model's loss."""
+"""How well dictionaries predict their site on test text, and what that does to the loss."""
 
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -7,89 +8,119 @@ import polars as pl
 import torch
 from torch import Tensor
 
-from analysis.dictionary.stream import activations, first_sequences, outlier_norm
+from analysis.dictionary.stored import Sites
+from analysis.dictionary.stream import activations, first_sequences, outlier_norms
 from analysis.methods.sae import Sae
 from ingest.activations.passages import passages_of
 from ingest.activations.sequences import every_position
 from ingest.model.config import ModelConfig
 from ingest.model.device import room_for
 from ingest.model.engine.batches import past_first
-from ingest.model.engine.edits import transform
+from ingest.model.engine.edits import Edit
 from ingest.model.engine.readouts import loss
-from ingest.model.sites import Site
+from ingest.model.engine.windows import Cells
+from ingest.model.language_model import Model
 from store.run import Run
 
 TEST_POSITIONS, LOSS_POSITIONS = 50_000, 8_000
 LATENT_VALUES = 2**24
 
 
-def measure(corpus: Run, model_config: ModelConfig, site: Site, saes: list[Sae]) -> dict[str, Any]:
-    """Columns of the table `dictionaries`, with a value for each SAE."""
-    model = model_config.load()
-    most_norm = saes[0].shape.most_norm or outlier_norm(model, corpus, site.name, "test")
-    given = corpus, model_config, site, [sae.to(model.device) for sae in saes], most_norm
-    return _reconstruction_metrics(*given) | _losses(*given)
+@dataclass(frozen=True)
+class _Placed:
+    sae: Sae
+    sites: Sites
+    most_norm: float
+    """A position is an outlier if the site that the dictionary writes is longer than this."""
+
+    def is_usual(self, written: Tensor) -> Tensor:
+        return written.norm(dim=-1, keepdim=True) <= self.most_norm
+
+    def rows_at_a_time(self, device: torch.device) -> int:
+        """The latents of a whole batch may take far more memory than the model's pass does."""
+        return max(1, room_for(device, LATENT_VALUES) // self.sae.shape.d_sae)
+
+    def edit(self, is_zeroed: bool) -> Edit:
+        """Make the edit that puts its output, or zeros, in place of all but the outliers."""
+        reads, writes = self.sites
+        earlier = () if reads == writes or is_zeroed else (reads,)
+
+        def change(y: Tensor, cells: Cells) -> Tensor:
+            if is_zeroed:
+                return y * ~self.is_usual(y)
+            x = cells.present(reads) if earlier else y
+            rows = x.flatten(0, 1).split(self.rows_at_a_time(x.device))
+            return torch.cat([*map(self.sae, rows)]).view_as(y).where(self.is_usual(y), y)
+
+        return Edit(writes, change, past_first, is_pointwise=True, read_sites=earlier)
 
 
-def _reconstruction_metrics(
-    corpus: Run, model_config: ModelConfig, site: Site, saes: list[Sae], most_norm: float
-) -> dict[str, Any]:
+def measure(
+    corpus: Run, model_config: ModelConfig, saes: list[Sae], places: list[Sites]
+) -> pl.DataFrame:
+    """Columns of the table `dictionaries`, with a row for each dictionary and its place."""
+    model, norms = model_config.load(), [sae.shape.most_norm or 0 for sae in saes]
+    if not all(norms):
+        norms = outlier_norms(model, corpus, [sites.writes for sites in places], "test")
+    placed = [*map(_Placed, [sae.to(model.device) for sae in saes], places, norms)]
+    tallies = [_Tally(one, model) for one in placed]
     sequences = first_sequences(corpus, "test", TEST_POSITIONS, 0)
-    model, read = model_config.load(), 0
-    zeros = partial(torch.zeros, dtype=model.precise, device=model.device)
-    total, squares, errors = zeros(saes[0].shape.d_in), zeros(()), zeros(len(saes))
-    counted = zeros(())
-    fired = [zeros(sae.shape.d_sae) for sae in saes]
-    for x in activations(model, corpus, sequences, site.name):
-        is_usual = x.norm(dim=1, keepdim=True) <= most_norm
-        wide = x.to(model.precise) * is_usual
-        read, counted = read + len(x), counted + is_usual.sum()
-        total, squares = total + wide.sum(0), squares + wide.square().sum()
-        for number, sae in enumerate(saes):
-            size = _rows_at_a_time(sae, x)
-            for part, usual in zip(x.split(size), is_usual.split(size), strict=True):
-                errors[number] += ((part - sae(part)) * usual).square().sum()
-                fired[number] += ((sae.encode(part) > 0) & usual).sum(0)
-    rows = int(counted)
-    explained = 1 - errors / (squares - total.square().sum() / rows)
-    return {
-        "positions": [rows] * len(saes),
-        "outliers": [1 - rows / read] * len(saes),
-        "l0": [counts.sum().item() / rows for counts in fired],
-        "dead": [int((counts == 0).sum()) for counts in fired],
-        "variance_explained": explained.tolist(),
-    }
+    for batch in activations(model, corpus, sequences, (s for sites in places for s in sites)):
+        for tally, (reads, writes) in zip(tallies, places, strict=True):
+            tally.add(batch[reads], batch[writes])
+    return pl.DataFrame([tally.row() for tally in tallies]).with_columns(
+        **_losses(corpus, model, placed)
+    )
 
 
-def _rows_at_a_time(sae: Sae, x: Tensor) -> int:
-    """The latents of a whole batch may take far more memory than the model's pass does."""
-    return max(1, room_for(x.device, LATENT_VALUES) // sae.shape.d_sae)
+class _Tally:
+    """Sums, on the device, what one dictionary's figures are made of."""
+
+    def __init__(self, placed: _Placed, model: Model) -> None:
+        zeros = partial(torch.zeros, dtype=model.precise, device=model.device)
+        self.placed, self.read = placed, 0
+        self.total, self.fired = zeros(placed.sae.shape.d_in), zeros(placed.sae.shape.d_sae)
+        self.counted, self.squares, self.errors = zeros(3)
+
+    def add(self, inputs: Tensor, outputs: Tensor) -> None:
+        sae, size = self.placed.sae, self.placed.rows_at_a_time(inputs.device)
+        self.read += len(inputs)
+        for x, y in zip(inputs.split(size), outputs.split(size), strict=True):
+            is_usual, latents = self.placed.is_usual(y), sae.encode(x)
+            wide = y.to(self.total.dtype) * is_usual
+            self.counted += is_usual.sum()
+            self.total += wide.sum(0)
+            self.squares += wide.square().sum()
+            self.errors += ((y - sae.output(x, latents)) * is_usual).square().sum()
+            self.fired += ((latents > 0) & is_usual).sum(0)
+
+    def row(self) -> dict[str, Any]:
+        rows = int(self.counted)
+        variance = self.squares - self.total.square().sum() / rows
+        return {
+            "positions": rows,
+            "outliers": 1 - rows / self.read,
+            "l0": self.fired.sum().item() / rows,
+            "dead": int((self.fired == 0).sum()),
+            "variance_explained": (1 - self.errors / variance).item(),
+        }
 
 
-def _reconstructed(sae: Sae, x: Tensor) -> Tensor:
-    rows = x.flatten(0, 1).split(_rows_at_a_time(sae, x))
-    return torch.cat([sae(part) for part in rows]).view_as(x)
-
-
-def _losses(
-    corpus: Run, model_config: ModelConfig, site: Site, saes: list[Sae], most_norm: float
-) -> dict[str, Any]:
-    """Next-token loss as it is, with the site zeroed, and with each SAE's reconstruction there."""
-    model, sequences = model_config.load(), first_sequences(corpus, "test", LOSS_POSITIONS, 0)
+def _losses(corpus: Run, model: Model, placed: list[_Placed]) -> dict[str, Any]:
+    """Next-token loss as it is, with each one's site zeroed, and with its output there."""
     if not model.has_probabilities:
-        return dict.fromkeys(("loss", "intact_loss", "zero_loss"), [None] * len(saes))
+        return dict.fromkeys(("loss", "intact_loss", "zero_loss"))
+    sequences = first_sequences(corpus, "test", LOSS_POSITIONS, 0)
     rows = every_position(corpus, sequences).filter(pl.col("next").is_not_null())
-    changes: list[Any] = [torch.zeros_like, *(partial(_reconstructed, sae) for sae in saes)]
-
-    def sparing_outliers(change: Any, x: Tensor) -> Tensor:
-        return change(x).where(x.norm(dim=-1, keepdim=True) <= most_norm, x)
-
-    edits = [
-        transform(site, partial(sparing_outliers, change), past_first, is_pointwise=True)
-        for change in changes
-    ]
+    zeroings = {one.sites: one.edit(is_zeroed=True) for one in placed}
+    edits = [*zeroings.values(), *(one.edit(is_zeroed=False) for one in placed)]
     conditions = [[], *([edit] for edit in edits)]
     readout = loss(model, rows["next"].to_numpy())
     (losses,) = model.collect(passages_of(corpus, rows), conditions, [readout])
-    intact, zeroed, *patched = losses.double().mean(1).tolist()
-    return {"loss": patched, "intact_loss": [intact] * len(saes), "zero_loss": [zeroed] * len(saes)}
+    intact, *edited = losses.double().mean(1).tolist()
+    zeroed = dict(zip(zeroings, edited, strict=False))
+    return {
+        "loss": pl.Series(edited[len(zeroed) :]),
+        "intact_loss": intact,
+        "zero_loss": pl.Series([zeroed[one.sites] for one in placed]),
+    }

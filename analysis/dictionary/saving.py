@@ -9,9 +9,9 @@ import pyarrow as pa
 from safetensors.torch import save
 
 from analysis.dictionary.quality import measure
+from analysis.dictionary.stored import Sites
 from analysis.methods.sae import Sae
 from ingest.model.config import ModelConfig
-from ingest.model.sites import Site
 from store.run import Run
 from store.vectors import vector_column
 from store.work import Shard, Work
@@ -21,24 +21,32 @@ def save_saes(
     work: Work,
     corpus: Run,
     model_config: ModelConfig,
-    site: Site,
     saes: list[Sae],
+    places: list[Sites],
     notes: list[dict[str, Any]],
 ) -> None:
     """`notes` has each SAE's columns of the table `dictionaries` that only the caller knows."""
     stem = work.folder.name[:6]
-    names = [f"{sae.shape.architecture}-{stem}-{number}" for number, sae in enumerate(saes)]
+    kinds = ["transcoder" if sae.shape.transcodes else sae.shape.architecture for sae in saes]
+    names = [f"{kind}-{stem}-{number}" for number, kind in enumerate(kinds)]
+    work.facts["sites"] = {
+        name: [site.name for site in sites] for name, sites in zip(names, places, strict=True)
+    }
     work.facts["shapes"] = {name: asdict(sae.shape) for name, sae in zip(names, saes, strict=True)}
 
     def write(shard: Shard) -> None:
-        quality = measure(corpus, model_config, site, saes)
+        quality = measure(corpus, model_config, saes, places)
         described = {
             "dictionary": names,
             "architecture": [sae.shape.architecture for sae in saes],
             "latents": [sae.shape.d_sae for sae in saes],
+            "site": [sites.reads.name for sites in places],
+            "writes": [sites.writes.name for sites in places],
+            "depth": [sites.reads.depth for sites in places],
         }
-        rows = pl.DataFrame(described | quality).hstack(pl.DataFrame(notes))
-        shard.table("dictionaries", rows.with_columns(site=pl.lit(site.name), depth=site.depth))
+        shard.table(
+            "dictionaries", pl.DataFrame(described).hstack(quality).hstack(pl.DataFrame(notes))
+        )
         for number, (name, sae) in enumerate(zip(names, saes, strict=True)):
             shard.file(f"sae-{number}.safetensors", save(sae.cpu().state_dict()))
             if model_config.random_seed is None:

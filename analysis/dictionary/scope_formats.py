@@ -1,4 +1,4 @@
-"""The files of Gemma Scope, Llama Scope, Qwen Scope and dictionary_learning."""
+"""The files of Gemma Scope, Llama Scope, Qwen Scope, circuit-tracer and dictionary_learning."""
 
 import pickle
 import re
@@ -9,15 +9,18 @@ from typing import Any
 
 import numpy as np
 import torch
+import yaml
 from safetensors.torch import load_file
 from torch import Tensor
 
 from analysis.dictionary.external import ExternalSae
-from analysis.dictionary.formats import from_saelens, scaled
+from analysis.dictionary.formats import cross_layer, from_saelens, scaled, transcoder_kind
 from ingest.model.sites import Part
 from store.errors import UserError, unknown
 from store.files import read_json
 
+SET_CONFIG, SET_MEMBERS = "config.yaml", "layer_*.safetensors"
+"""The files of one of circuit-tracer's sets, which has a transcoder for each block."""
 _CLASSES = {
     "AutoEncoder": "standard",
     "GatedAutoEncoder": "gated",
@@ -32,10 +35,12 @@ _NAMES = {
     "encoder.bias": "b_enc",
     "mag_bias": "b_mag",
     "gate_bias": "b_gate",
+    "activation_function.threshold": "threshold",
 } | dict.fromkeys(("bias", "decoder.bias", "decoder_bias"), "b_dec")
 _GEMMA_PARTS = {"res": Part.OUTPUT, "mlp": Part.MLP, "att": Part.HEADS}
 _GEMMA_PARTS |= {"resid_post": Part.OUTPUT, "mlp_out": Part.MLP, "attn_out": Part.HEADS}
 _TRANSPOSED = {"encoder.weight": "W_enc", "decoder.weight": "W_dec"}
+_TRANSPOSED["affine_skip_connection"] = "W_skip"
 
 
 def _renamed(tensors: dict[str, Tensor]) -> dict[str, Tensor]:
@@ -54,6 +59,15 @@ def _sae(
     return from_saelens(config | shape | {"architecture": architecture}, tensors)
 
 
+def _transcoder(
+    tensors: dict[str, Tensor], block: int, reads: str, writes: str, **config: Any
+) -> ExternalSae:
+    """`reads` and `writes` are parts of the block. The tensors show which activation it has."""
+    activation = "jumprelu" if "threshold" in tensors else "topk" if config.get("k") else "standard"
+    sites = {"hook_name": f"blocks.{block}.{reads}", "hook_name_out": f"blocks.{block}.{writes}"}
+    return _sae(tensors, transcoder_kind(activation, "W_skip" in tensors), False, **sites, **config)
+
+
 def _weights_only(path: Path) -> dict[str, Tensor]:
     try:
         return dict(torch.load(path, "cpu", weights_only=True))
@@ -66,10 +80,11 @@ def _weights_only(path: Path) -> dict[str, Tensor]:
 def _gemma_scope(path: Path, _: int | None) -> ExternalSae:
     """Its files say nothing, so the site comes from the names of its folders."""
     release = re.search(r"gemma-scope-(\d+b)-(pt|it)-(res|mlp|att|transcoders)", str(path))
-    _require_no_transcoder(path, bool(release and release[3] == "transcoders"))
     with np.load(path, allow_pickle=False) as arrays:
         tensors = _renamed({name: torch.tensor(x) for name, x in arrays.items()})
     model = release and f"gemma-2-{release[1]}" + ("-it" if release[2] == "it" else "")
+    if _is_transcoder(path):  # it reads the norm's output before the gain
+        return _transcoder(tensors, _block(path), "ln2.hook_normalized", Part.MLP, model_name=model)
     external = _sae(tensors, "jumprelu", False, model_name=model)
     if "embedding" in path.parts[-4:]:  # it was trained before the model scales its embeddings
         scale = external.sae.shape.d_in**-0.5
@@ -81,16 +96,24 @@ def _gemma_scope_2(path: Path, _: int | None) -> ExternalSae:
     config = read_json(beside) if (beside := path.with_name("config.json")).exists() else {}
     read, tensors = config.get("hf_hook_point_in"), _renamed(load_file(path))
     writes_elsewhere = config.get("hf_hook_point_out") not in (None, read)
-    _require_no_transcoder(path, writes_elsewhere or "affine_skip_connection" in tensors)
     model = config.get("model_name", "").replace("-v3", "-3").replace("270m-pt", "270m") or None
+    if _is_transcoder(path) or writes_elsewhere or "W_skip" in tensors:
+        block, reads = _block(path), Part.NORMED_MLP_INPUT
+        return _transcoder(tensors, block, reads, Part.MLP, model_name=model)
     external = _sae(tensors, "jumprelu", False, hook_name=read, model_name=model)
     kind = re.search("resid_post|mlp_out|attn_out", "/".join(path.parts[-3:]))
     return external if read else _in_block(external, path, _GEMMA_PARTS[kind[0]] if kind else None)
 
 
-def _require_no_transcoder(path: Path, is_one: bool) -> None:
-    if is_one or any(re.match(r"transcoder|clt(_|$)", part) for part in path.parts[-4:]):
-        raise UserError(f"{path.parent} holds a transcoder, which residb does not implement.")
+def _is_transcoder(path: Path) -> bool:
+    is_release = re.search(r"gemma-scope-\d+b-(pt|it)-transcoders", str(path))
+    return bool(is_release) or any(part.startswith("transcoder") for part in path.parts[-4:])
+
+
+def _block(path: Path) -> int:
+    if not (layers := re.findall(r"layer_(\d+)", "/".join(path.parts[-4:]))):
+        raise UserError(f"{path} names no block. Keep it in its folder layer_N.")
+    return int(layers[-1])
 
 
 def _in_block(external: ExternalSae, path: Path, part: str | None) -> ExternalSae:
@@ -117,7 +140,7 @@ def _dictionary_learning(path: Path, _: int | None) -> ExternalSae:
 def _llama_scope(path: Path, _: int | None) -> ExternalSae:
     config, tensors = read_json(path.parents[1] / "hyperparams.json"), _renamed(load_file(path))
     if config.get("hook_point_out", config["hook_point_in"]) != config["hook_point_in"]:
-        raise UserError(f"{path.parents[1]} holds a transcoder, which residb does not implement.")
+        raise UserError(f"{path.parents[1]} holds a Llama Scope transcoder, which is not read.")
     scale = config["d_model"] ** 0.5 / config["dataset_average_activation_norm"]["in"]
     tensors["threshold"] = config["jump_relu_threshold"] * scale / tensors["W_dec"].norm(dim=1)
     return scaled(_sae(tensors, "jumprelu", False, hook_name=config["hook_point_in"]), scale)
@@ -133,11 +156,37 @@ def _qwen_scope(path: Path, k: int | None) -> ExternalSae:
     )
 
 
+def _circuit_tracer(path: Path, k: int | None) -> ExternalSae:
+    """One block's file of a set, beside the config.yaml that names the hooks of them all."""
+    if not (beside := path.with_name(SET_CONFIG)).exists():
+        raise UserError(f"{path.parent} lacks {SET_CONFIG}, which names the transcoders' hooks.")
+    config, tensors = dict(yaml.safe_load(beside.read_bytes())), _renamed(load_file(path))
+    tensors["W_enc"] = tensors["W_enc"].T
+    if "threshold" in tensors:
+        tensors["threshold"] = tensors["threshold"].flatten().expand_as(tensors["b_enc"])
+    if config.get("activation") not in (None, "relu", "jump_relu", "topk"):
+        raise unknown("activation", config["activation"], ("relu", "jump_relu", "topk"))
+    k = k or config["k"] if config.get("activation") == "topk" else None
+    reads, writes = config["feature_input_hook"], config["feature_output_hook"]
+    return _transcoder(
+        tensors, _block(path), reads, writes, k=k, model_name=config.get("model_name")
+    )
+
+
+def require_one_block_each(path: Path) -> None:
+    """Refuse a file or a folder of cross-layer transcoders."""
+    config = (path if path.is_dir() else path.parent) / SET_CONFIG
+    is_declared = config.exists() and b"cross_layer_transcoder" in config.read_bytes()
+    if is_declared or any(re.match(r"clt(_|$)", part) for part in path.parts[-3:]):
+        raise cross_layer(path)
+
+
 READERS: dict[str, Callable[[Path, int | None], ExternalSae]] = {
     "params.npz": _gemma_scope,
     "params.safetensors": _gemma_scope_2,
     "ae.pt": _dictionary_learning,
     "checkpoints/final.safetensors": _llama_scope,
     "*.sae.pt": _qwen_scope,
+    SET_MEMBERS: _circuit_tracer,
 }
 """By the file of weights inside an SAE's folder. Each also takes the user's k."""

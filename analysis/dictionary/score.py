@@ -63,8 +63,9 @@ def score(store: Folder, options: ScoreOptions) -> list[Run]:
     sample = natural_sample(store, selection, tokens, options.seed)
     if saes and not options.sae:
         log.info("Scoring the stored SAEs: %s", ", ".join(sae.name for sae in saes))
-    saes = saes or in_run(train(store, TrainOptions(**inherited(options, SiteOptions))))
-    site = model_config.checkpoint.site(saes[0].run.spec["site"])
+    depths = () if options.depth is None else (options.depth,)
+    saes = saes or in_run(train(store, TrainOptions(**shared, depths=depths, site=options.site)))
+    site = saes[0].sites.reads
     checks = {"legal": _check_play(store, corpus, options)} if game else {}
 
     wanted = chosen_controls(options.controls, BASELINES)
@@ -127,19 +128,19 @@ def _stored_saes(
     site = None if options.where is None else checkpoint.site(options.where).name
 
     def fits(sae: StoredSae) -> bool:
-        return sae.run.model == checkpoint.name and site in (None, sae.run.spec["site"])
+        return sae.run.model == checkpoint.name and site in (None, sae.sites.reads.name)
 
     saes = [find_sae(store, name) for name in dict.fromkeys(options.sae)]
     if unfit := [sae for sae in saes if not fits(sae)]:
         sae = unfit[0]
         raise UserError(
-            f"{sae.name} reads {sae.run.spec['site']} of {sae.run.model}. "
+            f"{sae.name} reads {sae.sites.reads.name} of {sae.run.model}. "
             "Name that model, and leave out --depth and --site."
         )
-    saes = saes or [sae for sae in all_saes(store) if fits(sae)]
+    saes = saes or [sae for sae in all_saes(store) if fits(sae) and (site or not sae.transcodes)]
     for sae in saes:
         require_same_bos(sae, model_config)
-    if len(sites := sorted({sae.run.spec["site"] for sae in saes})) > 1:
+    if len(sites := sorted({sae.sites.reads.name for sae in saes})) > 1:
         raise UserError(f"The SAEs read several sites. Choose --site {' or '.join(sites)}.")
     return saes
 

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from analysis.dictionary.stored import Sites
 from ingest.model.config import ModelConfig
 from ingest.model.sites import Part, Site
 from store.errors import UserError
@@ -18,14 +19,17 @@ _OF_MODULES = {
     "": Part.OUTPUT,
     "input": Part.INPUT,
     "mlp": "mlp.hook_out",
+    r"mlp\.input": Part.NORMED_MLP_INPUT,
     "post_feedforward_layernorm": Part.MLP,
     _ATTENTION: "attn.hook_out",
     rf"{_ATTENTION}\.(?:o_proj|c_proj|dense|out_proj)\.input": Part.HEADS,
     r"mlp\.(?:down_proj|c_proj|dense_4h_to_h)\.input": Part.NEURONS,
 }
 """By what follows the block's number. Not every module's own output joins the residual."""
-
-
+_MLP_INPUTS = (
+    *("hook_resid_mid", Part.MLP_INPUT),
+    *("ln2.hook_normalized", "ln2.hook_out", Part.NORMED_MLP_INPUT),
+)
 TOKEN_EMBEDDINGS = "embed.hook_out"
 
 
@@ -44,7 +48,35 @@ def hook_name(name: str) -> str:
     return name
 
 
-def site_for(
+def sites_for(
+    config: ModelConfig, external: "ExternalSae", source: str, asked: int | str | None
+) -> Sites:
+    """The sites of an SAE or a transcoder. `asked` is the user's --depth or --site."""
+    if not external.sae.shape.transcodes:
+        return Sites(site := _site_of_sae(config, external, source, asked), site)
+    if external.site and external.writes:
+        names = external.site, external.writes
+    elif isinstance(asked, int):
+        names = Site(asked, Part.NORMED_MLP_INPUT).name, Site(asked, "mlp.hook_out").name
+    else:
+        raise UserError(
+            f"{source} does not say which MLP it stands for. Give its block as --depth."
+        )
+    reads, writes = (_usual_site(config, name) for name in names)
+    if asked not in (None, reads.block, reads.name):
+        raise UserError(f"{source} was made for {reads.name}. Leave out --site and --depth.")
+    is_mlp = reads.part in _MLP_INPUTS and writes.part in (Part.MLP, "mlp.hook_out")
+    if not is_mlp or reads.block != writes.block:
+        raise UserError(
+            f"{source} reads {reads.name} and writes {writes.name}. residb reads only transcoders "
+            "that stand for one MLP."
+        )
+    if reads.part == "hook_resid_mid" and config.load().stepper.usable:
+        reads = Site(reads.block, Part.MLP_INPUT)  # the fast path's name for those activations
+    return Sites(reads, writes)
+
+
+def _site_of_sae(
     config: ModelConfig, external: "ExternalSae", source: str, asked: int | str | None
 ) -> Site:
     """The site that the SAE's files name, or that the user does. The two must agree."""

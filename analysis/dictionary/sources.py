@@ -1,5 +1,6 @@
 """Find an SAE in a folder, on the hub or in SAELens's registry, and apply the user's settings."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path, PurePath
 
@@ -10,18 +11,26 @@ from analysis.dictionary import registry
 from analysis.dictionary.external import ExternalSae
 from analysis.dictionary.formats import read_folder, reading, scaled
 from analysis.dictionary.options import ImportOptions
-from analysis.dictionary.scope_formats import READERS
+from analysis.dictionary.scope_formats import (
+    READERS,
+    SET_CONFIG,
+    SET_MEMBERS,
+    require_one_block_each,
+)
 from ingest.model.hub import download_failure
 from store.errors import UserError
 from store.files import file_digest, json_digest
 from store.progress import Progress
 
 FILES = ("cfg.json", "sae_weights.safetensors", "sae.safetensors")
-OTHER_CONFIGS = ("config.json", "hyperparams.json")
+OTHER_CONFIGS = ("config.json", "hyperparams.json", SET_CONFIG)
 
 
-def find_sae_source(options: ImportOptions) -> tuple[ExternalSae, list[str], bool]:
-    """The SAE, digests that identify it, and whether it comes from the registry."""
+def find_sae_sources(options: ImportOptions) -> Iterator[tuple[ExternalSae, list[str], bool]]:
+    """Yield each SAE, digests that identify it, and whether it comes from the registry.
+
+    There is one, unless the source is a set of transcoders.
+    """
     path, listed = Path(options.source).expanduser(), None
     name, _, revision = options.source.partition("@")
     repository, inside = "/".join(name.split("/")[:2]), "/".join(name.split("/")[2:])
@@ -33,13 +42,28 @@ def find_sae_source(options: ImportOptions) -> tuple[ExternalSae, list[str], boo
             f"@{revision}, or name a downloaded folder with any --centre, --scale or --normalize."
         )
     if listed:
-        external, digests = registry.from_registry(listed), None
-    else:
-        path = path if local else _download(options.source, repository, revision, inside)
-        external, digests = _read(path.absolute(), options)
-        if not local and (path / FILES[1]).exists():
-            registry.warn_if_absent()
+        yield *_with_settings(registry.from_registry(listed), None, options), True
+        return
+    path = (path if local else _download(options, repository, revision, inside)).absolute()
+    require_one_block_each(path)
+    if not local and (path / FILES[1]).exists():
+        registry.warn_if_absent()
+    members = sorted(path.glob(_members(options)), key=lambda file: (len(file.name), file.name))
+    for member in members or [path]:
+        yield *_with_settings(*_read(member, options), options), False
+
+
+def _members(options: ImportOptions) -> str:
+    """The pattern of the wanted files in a set of transcoders. --depth chooses one."""
+    return SET_MEMBERS.replace("*", "[0-9]*" if options.depth is None else str(options.depth))
+
+
+def _with_settings(
+    external: ExternalSae, digests: list[str] | None, options: ImportOptions
+) -> tuple[ExternalSae, list[str]]:
     sae, external = external.sae, replace(external, is_centred_by_user=options.centre)
+    if sae.shape.transcodes and (options.centre or options.normalize):
+        raise UserError("A transcoder is read as it is. Leave out --centre and --normalize.")
     if options.centre or options.normalize:
         normalize = options.normalize or sae.shape.normalize_activations
         sae.shape = replace(
@@ -48,23 +72,25 @@ def find_sae_source(options: ImportOptions) -> tuple[ExternalSae, list[str], boo
     if options.scale:
         scaled(external, options.scale)
     if digests is None or options.centre or options.normalize or options.scale:
-        settings = {key: value for key, value in vars(sae.shape).items() if key != "most_norm"}
-        digests = [json_digest(settings), xxhash.xxh3_128_hexdigest(save(sae.state_dict()))]
-    return external, digests, bool(listed)
+        weights = xxhash.xxh3_128_hexdigest(save(sae.state_dict()))
+        digests = [json_digest(sae.shape.settings), weights]
+    return external, digests
 
 
-def _download(source: str, repository: str, revision: str, inside: str) -> Path:
+def _download(options: ImportOptions, repository: str, revision: str, inside: str) -> Path:
     from huggingface_hub import snapshot_download
 
     names = ("", *FILES, *OTHER_CONFIGS, *(name for name in READERS if "*" not in name))
-    patterns = [PurePath(inside, name).as_posix() for name in names]
-    patterns.append((PurePath(inside).parent / "config.json").as_posix())
+    patterns = [PurePath(inside, name).as_posix() for name in (*names, _members(options))]
+    patterns += [
+        (PurePath(inside).parent / name).as_posix() for name in ("config.json", SET_CONFIG)
+    ]
     try:
         root = snapshot_download(
             repository, revision=revision or None, allow_patterns=patterns, tqdm_class=Progress
         )
     except (OSError, ValueError) as error:
-        raise download_failure(repr(source), error) from error
+        raise download_failure(repr(options.source), error) from error
     return Path(root, inside)
 
 

@@ -1,12 +1,14 @@
 """Find the SAEs in a store, and load their weights."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from analysis.dictionary.options import SiteOptions, TrainOptions
+from analysis.dictionary.options import TrainOptions
 from ingest.model.config import ModelConfig
 from ingest.model.corrections import IMPORTED_INPUTS, LOG_PROBABILITIES, READING
+from ingest.model.options import ModelOptions
 from ingest.model.sites import Site
 from store.errors import UserError, unknown
 from store.folder import Folder
@@ -42,8 +44,15 @@ SAE = Kind(
         ),
     ),
     options=TrainOptions,
-    unsaved=(SiteOptions, "sparsity", "anneal", "seeds"),
+    unsaved=(ModelOptions, "depths", "site", "transcode", "sparsity", "anneal", "seeds"),
 )
+
+
+class Sites(NamedTuple):
+    """Where a dictionary reads, and where it writes. For an SAE they are the same site."""
+
+    reads: Site
+    writes: Site
 
 
 @dataclass(frozen=True)
@@ -59,6 +68,17 @@ class StoredSae:
     @property
     def latents(self) -> int:
         return self.run.facts["shapes"][self.name]["d_sae"]
+
+    @property
+    def sites(self) -> Sites:
+        """A run whose dictionaries are all SAEs of one site has that site in its spec alone."""
+        names = self.run.facts.get("sites", {}).get(self.name) or [self.run.spec["site"]] * 2
+        blocks = self.run.spec["model"]["n_layers"]
+        return Sites(*(Site.of(name).in_model_of(blocks) for name in names))
+
+    @property
+    def transcodes(self) -> bool:
+        return self.sites.reads != self.sites.writes
 
     def load(self) -> "Sae":
         from safetensors.torch import load_file
@@ -104,6 +124,13 @@ def find_sae_for(store: Folder, name: str, model_config: ModelConfig) -> StoredS
         )
     require_same_bos(stored, model_config)
     return stored
+
+
+def sites_spec(places: Sequence[Sites]) -> dict[str, Any]:
+    """The part of a run's spec that says where its dictionaries lie."""
+    names = [[site.name for site in sites] for sites in places]
+    is_plain = len({name for pair in names for name in pair}) == 1
+    return {"site": names[0][0]} | ({} if is_plain else {"sites": names})
 
 
 def require_same_bos(sae: StoredSae, model_config: ModelConfig) -> None:

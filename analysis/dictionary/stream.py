@@ -1,6 +1,6 @@
 """Activations of whole sequences, straight from the model and never stored."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import count
 
 import polars as pl
@@ -11,6 +11,7 @@ from ingest.activations.passages import passages_of
 from ingest.activations.pooling import OUTLIER
 from ingest.model.engine.readouts import activation
 from ingest.model.language_model import UNEDITED, Model
+from ingest.model.sites import Site
 from ingest.text.splits import shuffled
 from store.run import Run
 
@@ -41,18 +42,21 @@ def training_parts(corpus: Run, sizes: list[int]) -> list[pl.DataFrame]:
     return parts
 
 
-def activations(model: Model, corpus: Run, sequences: pl.DataFrame, site: str) -> Iterator[Tensor]:
-    """Batches [position, width], in no particular order."""
-    passages = passages_of(corpus, positions_of(sequences))
-    return (x[0] for _, (x,) in model.run(passages, UNEDITED, [activation(site)]))
+def activations(
+    model: Model, corpus: Run, sequences: pl.DataFrame, sites: Iterable[Site]
+) -> Iterator[dict[Site, Tensor]]:
+    """Batches [position, width] of each site, in no particular order."""
+    passages, sites = passages_of(corpus, positions_of(sequences)), [*dict.fromkeys(sites)]
+    for _, results in model.run(passages, UNEDITED, [*map(activation, sites)]):
+        yield {site: x[0] for site, x in zip(sites, results, strict=True)}
 
 
-def outlier_norm(model: Model, corpus: Run, site: str, split: str) -> float:
-    """Measure the norm above which a site's vector is an outlier, on some text of a split.
+def outlier_norms(model: Model, corpus: Run, sites: list[Site], split: str) -> list[float]:
+    """Measure the norm above which each site's vector is an outlier, on some text of a split.
 
     Many models give a few positions, such as a text's first full stop, a huge vector. Those would
-    hold most of the variance, so SAEs are neither trained nor scored on them.
+    hold most of the variance, so dictionaries are neither trained nor scored on them.
     """
-    sequences = first_sequences(corpus, split, NORM_POSITIONS, 0)
-    norms = torch.cat([x.norm(dim=1) for x in activations(model, corpus, sequences, site)])
-    return OUTLIER * norms.cpu().median().item() or torch.finfo().max
+    batches = activations(model, corpus, first_sequences(corpus, split, NORM_POSITIONS, 0), sites)
+    norms = torch.cat([torch.stack([x[site].norm(dim=1) for site in sites], 1) for x in batches])
+    return [OUTLIER * norm or torch.finfo().max for norm in norms.cpu().median(0).values.tolist()]

@@ -125,7 +125,8 @@ def _function(command: "Command") -> Callable:
         from store.folder import Folder
 
         chosen = chosen or command.options()
-        if "out" in names and output.out and output.out.suffix.lower() in command.writes:
+        endings = getattr(chosen, "file_endings", command.writes)
+        if "out" in names and output.out and output.out.suffix.lower() in endings:
             chosen, output = replace(chosen, out=str(output.out)), replace(output, out=None)
         output.check()
         experiments()

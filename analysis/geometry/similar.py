@@ -157,7 +157,7 @@ def _near_vector(
 
 def _by_latent(store: Folder, feature: str, options: SimilarOptions) -> pl.DataFrame:
     saes = [find_sae(store, options.sae)] if options.sae else all_saes(store)
-    places = {(sae.run.model, sae.run.spec["site"]) for sae in saes}
+    places = {(sae.run.model, sae.sites.writes.name) for sae in saes}
     shared = [
         r for r in find_probes(store, options, feature) if (r.model, r.spec["site"]) in places
     ]
@@ -181,7 +181,7 @@ def _near_latents(
             vector, options.k, ["dictionary", "latent"], dictionary=sae.name
         )
         for sae in saes
-        if (sae.run.model, sae.run.spec["site"]) == place
+        if (sae.run.model, sae.sites.writes.name) == place
     ]
     if not candidates:
         raise UserError(f"No such SAE reads {place[1]}. Make one with `residb sae train`.")

@@ -89,9 +89,12 @@ def _ablating(
         raise UserError(f"A part at {site.name} is ablated twice at the same positions. Keep one.")
     change = setting(targets, config.widths([site.name])[site.name], config.checkpoint.heads)
     goals = {goal for _, goal in targets}
-    other = (site,) if any(goal.ablation.reads_counterfactual for goal in goals) else ()
+    earlier = tuple({site for signal, _ in targets for site in signal.units.earlier_sites})
+    other = (site, *earlier) if any(goal.ablation.reads_counterfactual for goal in goals) else ()
     partners = tuple(goal.partners for goal in goals if goal.partners)
-    return engine.Edit(site, change, where, other, is_pointwise=True, partners=partners)
+    return engine.Edit(
+        site, change, where, other, is_pointwise=True, partners=partners, read_sites=earlier
+    )
 
 
 def _by_overlap(

@@ -6,7 +6,7 @@ from torch import Tensor
 
 from analysis.interventions.graph import Graph, Reader
 from analysis.interventions.setting import Goal
-from analysis.signals.signal import Units
+from analysis.signals.units import Units
 from ingest.model.engine import batches
 from ingest.model.engine.edits import Edit
 from ingest.model.engine.windows import Cells

@@ -16,11 +16,13 @@ from analysis.interventions.controls import peers_of, random_units
 from analysis.interventions.graph import Edge, Graph
 from analysis.interventions.means import Mean, MeanSource
 from analysis.samples.holding_out import Training
-from analysis.signals.signal import Folds, Residual, Scalar, Signal, Units
+from analysis.signals.signal import Folds, Residual, Scalar, Signal
+from analysis.signals.units import Units
 from ingest.activations.positions import ALL, Positions
 from ingest.model.config import ModelConfig
 from ingest.model.engine.batches import last_onward
 from ingest.model.sites import Site
+from store.errors import UserError
 from store.files import json_digest
 from store.run import Run
 
@@ -176,9 +178,7 @@ class Ablation(NamedEdit):
 
     def units(self, config: ModelConfig) -> list[Units]:
         """List the sets of units whose means must be measured before this ablation can run."""
-        needed = [
-            Units(signal.site.all_heads, getattr(signal, "sae", None)) for signal in self.nodes
-        ]
+        needed = [signal.units for signal in self.nodes]
         if self.has_edges:
             graph = Graph.of(config)
             is_sender = self.edge_mask(graph).sum(0) > 0
@@ -241,6 +241,8 @@ class Addition(NamedEdit):
         signals = tuple(signals)
         widths = config.widths([signal.site.name for signal in signals])
         vectors = [(s.site, s.direction(widths[s.site.name])) for s in signals]
+        if empty := [s.name for s, (_, v) in zip(signals, vectors, strict=True) if not v.any()]:
+            raise UserError(f"{empty[0]} is all zeros, and so has no direction to add.")
         return cls(_of_unit_length(vectors), norm, signals, at=at)
 
     @property

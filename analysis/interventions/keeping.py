@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from itertools import compress
 from typing import Any, Self
@@ -12,7 +12,8 @@ import numpy as np
 from analysis.interventions.edits import Ablation, names_of
 from analysis.interventions.graph import Edge, Graph
 from analysis.samples.holding_out import Training
-from analysis.signals.signal import Signal
+from analysis.signals.signal import Signal, UnitSet
+from analysis.signals.units import Units
 from ingest.activations.positions import Positions
 from ingest.model.config import ModelConfig
 
@@ -88,4 +89,69 @@ class Keeping(Ablation):
             circuits[inside.tobytes()] = replace(circuit, over=self.over)
             if len(circuits) == count:
                 break
+        return [*circuits.values()]
+
+
+@dataclass(frozen=True, eq=False)
+class KeepingUnits(Keeping):
+    """Keep some neurons, or some latents and errors, and ablate the others at their sites.
+
+    The inherited `signals` has a set of the ablated units for each site.
+    """
+
+    signals: tuple[UnitSet, ...]
+
+    @classmethod
+    def of(cls, kept: Iterable[Signal], to: str, at: Positions, config: ModelConfig) -> Self:
+        kept, insides = tuple(kept), dict[Units, np.ndarray]()
+        for signal in sorted(kept, key=lambda signal: (signal.site.depth, signal.site.name)):
+            inside = insides.setdefault(signal.units, np.zeros(signal.units.count(config), bool))
+            inside[getattr(signal, "index", -1)] = True
+        return replace(cls.among(insides, to, at), kept=kept)
+
+    @classmethod
+    def among(cls, insides: Mapping[Units, np.ndarray], to: str, at: Positions) -> Self:
+        """Build the edit that keeps, of each set of units, those of its mask."""
+        sets = [
+            UnitSet(
+                f"the rest of {units.label}",
+                units.site,
+                ~inside,
+                units.sae,
+                source=units.sae.run if units.sae else None,
+            )
+            for units, inside in insides.items()
+        ]
+        return cls(tuple(sets), to, at=at)
+
+    @property
+    def nodes(self) -> list[Signal]:
+        return [signal for signal in self.signals if signal.mask.any()]
+
+    @property
+    def has_edges(self) -> bool:
+        return False
+
+    def inside(self, graph: Graph | None = None) -> np.ndarray:
+        return ~np.concatenate([signal.mask for signal in self.signals])
+
+    def controls(self, count: int, seed: int, config: ModelConfig) -> list[Self]:
+        """Draw up to `count` different circuits with as many units at each site.
+
+        They keep the same errors, since a dictionary's error has no peer.
+        """
+        rng, circuits = np.random.default_rng(seed), dict[bytes, Self]()
+
+        def shuffled(signal: UnitSet) -> UnitSet:
+            mask = signal.mask.copy()
+            units = mask[: signal.sae.latents if signal.sae else None]
+            size = int((~units).sum())
+            if size:
+                units[:] = True
+                units[rng.choice(len(units), size, replace=False)] = False
+            return replace(signal, mask=mask)
+
+        for _ in range(count):
+            circuit = replace(self, signals=tuple(map(shuffled, self.signals)))
+            circuits[circuit.inside().tobytes()] = circuit
         return [*circuits.values()]

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import polars as pl
 
-from analysis.signals.signal import Units
+from analysis.signals.units import Units
 from analysis.tasks.documents import Documents, Prompts
 from analysis.tasks.options import TaskOptions
 from analysis.tasks.task import Task, find_task
@@ -131,11 +131,7 @@ def mean_of_rows(model: Model, passages: Passages, units: Sequence[Units]) -> li
     from ingest.model.language_model import UNEDITED
 
     def summed(unit_set: Units) -> Readout:
-        return Readout(
-            [unit_set.site],
-            lambda seen: unit_set.with_error(seen.at(unit_set.site)).sum(1),
-            "batch",
-        )
+        return Readout(unit_set.sites, lambda seen: unit_set.with_error(seen.at).sum(1), "batch")
 
     sums = model.collect(passages, UNEDITED, [*map(summed, units)])
     return [(total[0].numpy() / len(passages.row_passages)).astype(np.float32) for total in sums]

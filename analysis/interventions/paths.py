@@ -101,7 +101,7 @@ class PathPatch(NamedEdit):
         from ingest.model.engine import edits as engine
 
         (signal,), graph = self.sender.signals, self.graph
-        site = signal.site.all_heads
+        site, units = signal.site.all_heads, signal.units
         where = documents.where(self.sender.at)
         onward = from_first(where)
         goal = Goal.of_ablation(self.sender, documents)
@@ -118,7 +118,8 @@ class PathPatch(NamedEdit):
             key = self, cells.window
             if key not in cells.notes:
                 intact = cells.intact(site)
-                moved = model.writing.moved(site, intact, change(intact, cells))
+                given = cells.presenting(units.reads, cells.intact(units.reads))
+                moved = model.writing.moved(site, intact, change(intact, given))
                 mask = cells.window.mask(where)
                 cells.notes[key] = first_mlp, moved if mask is None else moved * mask
             reached, moved = cells.notes[key]
@@ -135,9 +136,9 @@ class PathPatch(NamedEdit):
                 target,
                 received,
                 onward,
-                (site,) if self.reads_counterfactual else (),
+                units.sites if self.reads_counterfactual else (),
                 is_pointwise=True,
-                intact_sites=(site, *read, *mlps),
+                intact_sites=(*units.sites, *read, *mlps),
                 partners=(goal.partners,) if goal.partners else (),
             )
 

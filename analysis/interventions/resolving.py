@@ -15,7 +15,7 @@ from analysis.interventions.edits import (
     UserEdit,
 )
 from analysis.interventions.functions import describe_function, parameters_of
-from analysis.interventions.keeping import Keeping
+from analysis.interventions.keeping import Keeping, KeepingUnits
 from analysis.interventions.label_eraser import cross_fitted_erasure, whole_erasure
 from analysis.interventions.means import MeanSource
 from analysis.interventions.names import find_names
@@ -94,8 +94,12 @@ def _edit(
     if request.kind == "add":
         return [Addition.of(with_directions(signals), None, at, config)]
     if request.kind == "keep":
+        if kinds <= {"neuron", "latent", "error"}:
+            return [KeepingUnits.of(signals, request.to or "mean", at, config)]
         if not (kinds == {"edge"} or kinds <= {"head", "attention", "mlp", "embedding"}):
-            raise UserError("--keep takes heads and MLPs, or else edges, and does not mix the two.")
+            raise UserError(
+                "--keep takes heads and MLPs, or edges, or neurons and latents, and not a mix."
+            )
         config.checkpoint.require_heads()
         return [Keeping.of(signals, request.to or "mean", at, config)]
     if request.kind == "knockout":

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import groupby
 
 import numpy as np
@@ -13,13 +14,13 @@ from analysis.interventions.edits import Ablation
 from analysis.signals.signal import (
     Direction,
     Latent,
-    SaeError,
     Scalar,
     Signal,
     Subspace,
     Unit,
-    Units,
+    UnitSet,
 )
+from analysis.signals.units import Units
 from analysis.tasks.documents import Documents
 from ingest.model.engine.batches import Partners
 from ingest.model.engine.edits import Change, head_slice
@@ -56,7 +57,7 @@ class Goal:
         shape.
         """
         if self.ablation.to == "counterfactual":
-            return units.with_error(cells.counterfactual(units.site, partners=self.partners))
+            return units.with_error(partial(cells.counterfactual, partners=self.partners))
         if self.ablation.to == "mean":
             return self.ablation.means[units].in_place_of(values, cells)
         return values.new_full((), self.number or 0).expand_as(values)
@@ -101,7 +102,7 @@ def _exact(targets: Sequence[Target], width: int, heads: int) -> Change:
     directions = []
     masks = dict[Goal, np.ndarray]()
     for signal, goal in targets:
-        if isinstance(signal, Latent | SaeError):
+        if signal.units.sae:
             of_saes.append((signal, goal))
         elif isinstance(signal, Direction | Subspace):
             directions.append((signal, goal))
@@ -109,6 +110,8 @@ def _exact(targets: Sequence[Target], width: int, heads: int) -> Change:
             mask = masks.setdefault(goal, np.zeros(width, bool))
             if isinstance(signal, Unit):
                 mask[signal.index] = True
+            elif isinstance(signal, UnitSet):
+                mask |= signal.mask
             else:
                 mask[head_slice(signal.site, width, heads)] = True
     fixed = sum(masks.values(), np.zeros(width, int))
@@ -135,26 +138,35 @@ def _sae_name(target: Target) -> str:
     return target[0].sae.name  # type: ignore[attr-defined]
 
 
+def latents_by_goal(targets: Sequence[Target]) -> dict[Goal, np.ndarray]:
+    """Give the mask [latent + 1] of the latents of one dictionary, and its error, for each goal."""
+    sae, masks = targets[0][0].units.sae, dict[Goal, np.ndarray]()
+    assert sae
+    for signal, goal in targets:
+        mask = masks.setdefault(goal, np.zeros(sae.latents + 1, bool))
+        if isinstance(signal, UnitSet):
+            mask |= signal.mask
+        else:
+            mask[signal.index if isinstance(signal, Latent) else -1] = True
+    if sum(masks.values(), np.zeros(1, int)).max() > 1:
+        raise UserError(f"Two ablations set the same latents of {sae.name}. Keep one.")
+    return masks
+
+
 def _latent_shift(targets: list) -> Change:
     """Make a function that gives the shift from setting some of one SAE's latents, or its error."""
-    stored = targets[0][0].sae
-    units = Units(targets[0][0].site, targets[0][0].sae)
-    indices: dict[Goal, list[int]] = {goal: [] for _, goal in targets}
-    for signal, goal in targets:
-        if isinstance(signal, Latent):
-            indices[goal].append(signal.index)
-    arrays = {goal: np.array(numbers, np.int64) for goal, numbers in indices.items()}
-    errors = {goal for signal, goal in targets if isinstance(signal, SaeError)}
+    stored, units, masks = targets[0][0].sae, targets[0][0].units, latents_by_goal(targets)
+    arrays = {goal: np.flatnonzero(mask[:-1]) for goal, mask in masks.items()}
 
     def shift(x: Tensor, cells: Cells) -> Tensor:
         sae = on_device(stored, x.device)
-        present = units.with_error(x)
+        present = units.in_edit(x, cells)
         total = torch.zeros_like(x)
         for goal, chosen in arrays.items():
             gaps = goal.of(units, present, cells) - present
             index = cells.constant(chosen)
             total = total + gaps[..., index] @ sae.decoder_rows(index) * sae.normaliser(x)[1]
-            if goal in errors:
+            if masks[goal][-1]:
                 total = total + gaps[..., stored.latents :]
         return total
 

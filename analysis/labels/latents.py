@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import polars as pl
 
-from analysis.signals.signal import Units
+from analysis.signals.units import Units
 from ingest.activations.passages import passages_of
 from ingest.activations.pooling import OUTLIER
 from ingest.features.labels import LabelValues
@@ -94,10 +94,10 @@ def _encode(
     assert units.sae
     model, read = model_config.load(), rows
     if pool == "last":
-        readout = Readout([units.site], lambda reading: units.of(reading.at(units.site)))
+        readout = Readout([units.reads], lambda reading: units.of(reading.at(units.reads)))
     else:
         read = labels.pooled_tokens(rows)
-        readout = pooled_activation(units.site, pool, OUTLIER if drop_outliers else None, units.of)
+        readout = pooled_activation(units.reads, pool, OUTLIER if drop_outliers else None, units.of)
     readout = replace(readout, weight=max(1, 1280 * units.sae.latents / DENSE_VALUES))
     numbers = []
 

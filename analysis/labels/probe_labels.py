@@ -18,7 +18,7 @@ from analysis.samples.labelled.dataset import (
     with_default_groups,
 )
 from analysis.samples.labelled.options import LabelOptions
-from analysis.signals.signal import Units
+from analysis.signals.units import Units
 from ingest.activations.capture import stored_activations
 from ingest.activations.pooling import pooled
 from ingest.model.config import ModelConfig
@@ -78,7 +78,7 @@ def _probe_label(store: Folder, options: LabelOptions) -> pl.DataFrame:
     sae = find_sae_for(store, options.sae, model_config) if options.sae else None
     if sae:
         options = replace(
-            options, sae=None, sites=(sae.run.spec["site"],), sparse=options.sparse or (1, 16)
+            options, sae=None, sites=(sae.sites.reads.name,), sparse=options.sparse or (1, 16)
         )
         if max(options.sparse) > sae.latents:
             raise UserError(f"{sae.name} has {sae.latents} latents. Lower --sparse.")
@@ -127,7 +127,7 @@ def _probe_label(store: Folder, options: LabelOptions) -> pl.DataFrame:
     if sae:
         (site,), how = sites, (options.pool, bool(options.drop_outliers))
         latents = [
-            pooled_latents(store, source, rows, model_config, Units(site, sae), *how)
+            pooled_latents(store, source, rows, model_config, Units.latents(sae), *how)
             for source, rows in dataset.read
         ]
         trained_only = tuple(name for name in controls if name != "random-weights")

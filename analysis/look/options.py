@@ -11,7 +11,7 @@ from ingest.text.options import PromptOptions
 from store.errors import UserError, require_at_least
 from store.flags import Commas, TokenText
 
-View = Literal["next", "tokens", "lens", "attention", "units", "parts", "text"]
+View = Literal["next", "tokens", "lens", "attention", "units", "parts", "graph", "text"]
 Method = Literal["exact", "attribution", "integrated", "relevance", "direct"]
 
 
@@ -29,7 +29,8 @@ class _Views:
     """What the view is of: signals for tokens, heads for attention, blocks such as mlp:3-5 for
     units, and for parts whatever `patch --over` takes."""
     k: int | None = None
-    """How many tokens or units to list. By default 10 for next, and 5 for lens and units."""
+    """How many tokens or units to list. By default 10 for next, and 5 for lens and units. For
+    graph it is how many units get their edges before pruning, by default 2,000."""
     answer: Names = field(default_factory=list)
     """The continuation whose parts are wanted. By default, the intact model's likeliest token."""
     foil: Names = field(default_factory=list)
@@ -37,7 +38,9 @@ class _Views:
     counterfactual: Annotated[str | None, TokenText] = None
     """Another prompt, from which ablations and parts take their activations."""
     sae: Annotated[tuple[str, ...], Commas] = ()
-    """Stored SAEs, whose latents then take the place of neurons in units."""
+    """Stored SAEs or transcoders, whose latents take the place of neurons in units and graph."""
+    prune: bool = True
+    """Keep only the nodes and edges of the graph that hold most of the influence."""
     lens: str | None = None
     """A stored tuned lens for the view lens: the id of its run, or `tuned` for the latest."""
     method: Method = "exact"
@@ -47,9 +50,9 @@ class _Views:
     temperature: float = 0.0
     """That of the view text. 0 takes the likeliest token."""
     seed: int = 0
-    """The seed of sampling and of --noise."""
+    """The seed of sampling, of --noise, and of the graph's check."""
     out: Annotated[str | None, Parameter(parse=False)] = None
-    """An .html file for a page with all the views."""
+    """An .html file for a page with all the views, or for graph a .json file for Neuronpedia."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -71,10 +74,17 @@ class LookOptions(
         if (self.noise or self.versus_model) and self.counterfactual is not None:
             flag = "--noise" if self.noise else "--versus-model"
             raise UserError(f"{flag} makes the counterfactual. Leave out --counterfactual.")
-        if self.out and not self.out.lower().endswith(".html"):
+        if self.out and not self.out.lower().endswith(self.file_endings):
             raise UserError("A page needs a name that ends in .html.")
-        if self.of and self.show in ("next", "lens", "text") and not self.out:
+        if not self.prune and self.show != "graph":
+            raise UserError("--no-prune goes with --show graph.")
+        if self.of and self.show in ("next", "lens", "graph", "text") and not self.out:
             raise UserError("--of goes with --show tokens, attention, units or parts.")
+
+    @property
+    def file_endings(self) -> tuple[str, ...]:
+        """The endings of --out that ask for a file of `look`'s own, and not for the view's rows."""
+        return (".html", ".json") if self.show == "graph" else (".html",)
 
     @property
     def has_edit_flags(self) -> bool:

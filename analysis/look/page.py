@@ -26,7 +26,7 @@ MOST_WEIGHTS = 4_000_000
 THUMBNAIL = 32
 """Beyond that, each head's pattern is shrunk to so many rows and columns."""
 MOST_PATCHED, MOST_LENSED = 64, 256
-"""The most tokens for which a page draws the views parts and lens unasked."""
+"""The most tokens for which a page draws the views parts, graph and lens unasked."""
 
 
 def page_of(seen: Views, views: Sequence[str] = get_args(View), heads: Sequence[Head] = ()) -> str:
@@ -55,7 +55,7 @@ def page_of(seen: Views, views: Sequence[str] = get_args(View), heads: Sequence[
 
 def view_data(seen: Views, view: str, heads: Sequence[Head] = ()) -> dict[str, Any]:
     """Give what `pictures.js` needs to draw one view, or the `reason` why there is none."""
-    limit = {"parts": MOST_PATCHED, "lens": MOST_LENSED}.get(view)
+    limit = {"parts": MOST_PATCHED, "graph": MOST_PATCHED, "lens": MOST_LENSED}.get(view)
     if limit and len(seen.prompt.tokens) > limit and seen.options.show != view:
         return {"reason": f"The prompt has over {limit} tokens. --show {view} adds this view."}
     makers: dict[str, Callable[[], dict]] = {
@@ -65,6 +65,7 @@ def view_data(seen: Views, view: str, heads: Sequence[Head] = ()) -> dict[str, A
             _rows(seen.parts())
             | {"about": printable(about_parts(seen.prompt, seen.options.method))}
         ),
+        "graph": lambda: seen.prompt_graph().for_pictures(),
         "text": lambda: {"rows": seen.text().to_dicts()},
     }
     try:

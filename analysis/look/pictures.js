@@ -231,6 +231,106 @@ const pictures = (() => {
     ];
   }
 
+  const STEP = 15, ROW = 30, MARGIN = 64, LETTER = 7.5, FIRST_SHOWN = 100, MOST_LINES = 250;
+
+  // Gives each node an x by its position and a y by its level. The biases lie below the tokens' row.
+  function placed(nodes, prompt) {
+    const levelOf = (node) => node.level ?? -1;
+    const levels = [...groupBy(nodes, levelOf)].sort(([a], [b]) => b - a);
+    const widthOf = (node) => (node.kind === "output" ? LETTER * node.label.length + 14 : STEP);
+    const places = new Map(), tokens = [], top = (level) => ROW * (0.5 + levels.findIndex(([own]) => own === level));
+    let left = MARGIN;
+    for (const [position, members] of [...groupBy(nodes, (node) => node.position)].sort(([a], [b]) => a - b)) {
+      const text = position < 0 ? "BOS" : prompt.tokens[position], cells = [...groupBy(members, levelOf).values()];
+      const spans = cells.map((cell) => cell.reduce((sum, node) => sum + widthOf(node), 0));
+      const width = Math.max(LETTER * text.length, ...spans) + 14;
+      cells.forEach((cell, index) => {
+        const gap = (width - spans[index]) / cell.length;
+        let x = left;
+        for (const node of cell) places.set(node, [(x += widthOf(node) + gap) - (widthOf(node) + gap) / 2, top(levelOf(node))]);
+      });
+      tokens.push({ position, text, left, width });
+      left += width;
+    }
+    const names = { output: "Output", embedding: "Token", bias: "Bias" };
+    const rows = levels.map(([level, [node]]) => [names[node.kind] ?? `Block ${node.depth}`, top(level)]);
+    return { places, tokens, rows, width: left, height: ROW * levels.length };
+  }
+
+  function graph({ nodes, edges, about }, prompt) {
+    const [drawing, detail, count] = [make("div", { class: "scrolling" }), make("div", { class: "beside" }), make("span", {})];
+    const slider = make("input", { type: "range", min: 1, max: nodes.length, value: FIRST_SHOWN, "aria-label": "The number of nodes" });
+    const named = (node) => `${node.label} at ${node.position < 0 ? "BOS" : label(prompt, node.position)}`;
+    const into = groupBy(edges.filter(([source]) => nodes[source].kind !== "bias"), ([, target]) => target);
+    const shareOf = ([, target, weight]) => Math.min(1, Math.abs(weight) / largest((into.get(target) ?? []).map((edge) => edge[2])));
+    const strength = (edge) => shareOf(edge) * nodes[edge[1]].influence;
+    const ranked = edges.toSorted((a, b) => strength(b) - strength(a));
+    const scale = largest(nodes.slice(0, FIRST_SHOWN).map((node) => node.attribution));
+    let chosen, lines, places;
+
+    function drawLines() {
+      const drawn = ranked.filter(([source, target]) => places.has(nodes[source]) && places.has(nodes[target]));
+      const own = drawn.filter((edge) => edge.slice(0, 2).includes(chosen));
+      const usual = drawn.filter(([source]) => nodes[source].kind !== "bias").slice(0, MOST_LINES);
+      lines.replaceChildren(...[...new Set([...usual, ...own])].reverse().map((edge) => {
+        const line = document.createElementNS(lines.namespaceURI, "line");
+        const [[x1, y1], [x2, y2]] = edge.slice(0, 2).map((end) => places.get(nodes[end]));
+        const opacity = own.includes(edge) ? 0.95 : (own.length ? 0.12 : 0.5) * (0.25 + 0.75 * shareOf(edge));
+        const stroke = `rgb(${edge[2] > 0 ? ORANGE : BLUE} / ${opacity})`;
+        for (const [name, value] of Object.entries({ x1, y1, x2, y2, stroke, "stroke-width": 0.5 + 2 * shareOf(edge) })) line.setAttribute(name, value);
+        return line;
+      }));
+    }
+
+    function choice(index, attributes, text) {
+      const { component, position, kind } = nodes[index];
+      const part = kind === "embedding" ? { "data-position": position } : { "data-component": component, "data-at": position };
+      const button = make("button", { type: "button", ...attributes, ...(["bias", "output"].includes(kind) || position < 0 ? {} : part) }, text);
+      button.addEventListener("click", () => open(index));
+      return button;
+    }
+
+    function open(index) {
+      const node = nodes[(chosen = index)];
+      const listed = (title, end) => {
+        const rows = edges.filter((edge) => edge[1 - end] === index).sort((a, b) => Math.abs(b[2]) - Math.abs(a[2])).slice(0, 6);
+        const cells = (edge) => [make("td", {}, choice(edge[end], { class: "link" }, named(nodes[edge[end]]))), make("td", { class: "number" }, number(edge[2]))];
+        return rows.length ? [table("", [title, "Weight"], rows.map(cells))] : [];
+      };
+      const figures = ["activation", "attribution", "influence"].filter((name) => node[name] !== null);
+      const said = make("div", {}, make("h3", {}, named(node)), note(figures.map((name) => `${name} ${number(node[name])}`).join(", ")));
+      detail.replaceChildren(said, ...listed("Largest edges from", 0), ...listed("Largest edges to", 1));
+      for (const button of drawing.querySelectorAll(".node")) button.setAttribute("aria-pressed", Number(button.value) === index);
+      drawLines();
+    }
+
+    function draw() {
+      const shown = nodes.slice(0, Number(slider.value)), layout = placed(shown, prompt);
+      places = layout.places;
+      lines = document.createElementNS("http://www.w3.org/2000/svg", "svg");
+      const buttons = shown.map((node, index) => {
+        const [x, y] = places.get(node), colour = `rgb(${node.attribution > 0 ? ORANGE : BLUE})`;
+        const fill = node.attribution === null ? "" : `background: color-mix(in srgb, ${colour} ${25 + 75 * Math.min(1, Math.abs(node.attribution) / scale)}%, var(--paper))`;
+        const attributes = { class: `node ${node.kind}`, value: index, title: named(node), "aria-label": named(node), "aria-pressed": index === chosen, style: `left: ${x}px; top: ${y}px; ${fill}` };
+        return choice(index, attributes, node.kind === "output" ? node.label : "");
+      });
+      const tokens = layout.tokens.map(({ text, left, width }) => make("span", { class: "token", style: `left: ${left}px; width: ${width}px` }, text));
+      const rows = layout.rows.map(([name, y]) => make("span", { class: "level note", style: `top: ${y}px` }, name));
+      drawing.replaceChildren(make("div", { class: "graph", style: `width: ${layout.width}px; height: ${layout.height + 24}px` }, tokens, rows, lines, buttons));
+      count.textContent = ` the ${shown.length} strongest nodes, which hold ${Math.round(100 * shown.at(-1).cumulative)}% of the influence`;
+      drawLines();
+    }
+
+    slider.addEventListener("input", draw);
+    draw();
+    return [
+      note(`${about} Circles are units, squares are tokens and biases, and diamonds are errors. Orange raises what it leads to, and blue lowers it. Choose a node for its edges, also those from the biases.`),
+      make("p", {}, make("label", {}, "Show ", slider, count)),
+      drawing,
+      detail,
+    ];
+  }
+
   function text({ rows }) {
     return rows.flatMap((row) => [
       make("h3", {}, row.condition),
@@ -245,6 +345,7 @@ const pictures = (() => {
     attention: ["Where do its heads look?", attention],
     units: ["Which units fire?", units],
     parts: ["Which parts make the answer?", parts],
+    graph: ["How do its units feed each other?", graph],
     text: ["What does it write?", text],
   };
 

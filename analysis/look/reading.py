@@ -12,7 +12,8 @@ import polars as pl
 from analysis.dictionary.stored import find_sae_for
 from analysis.look.edited_prompt import EditedPrompt
 from analysis.signals.finding import check_widths, find_signals, listed_names
-from analysis.signals.signal import Head, Signal, Units, unit_name
+from analysis.signals.signal import Head, Signal, unit_name
+from analysis.signals.units import Units
 from ingest.model.ranges import expanded
 from ingest.model.sites import Part, Site
 from store.errors import UserError
@@ -198,7 +199,7 @@ def named_units(prompt: EditedPrompt, names: Sequence[str], saes: Sequence[str])
     """Find the SAEs and the blocks that are named, or else the neurons of every block."""
     config, checkpoint = prompt.config, prompt.config.checkpoint
     stored = [find_sae_for(prompt.store, name, config) for name in saes]
-    units = [Units(checkpoint.site(sae.run.spec["site"]), sae) for sae in stored]
+    units = [*map(Units.latents, stored)]
     listed = listed_names(prompt.store, prompt.task.stored_corpus, names or ["mlp:*"] * (not saes))
     for name in (name for text in listed for name in expanded(text, checkpoint.n_layers, 0)):
         if (site := checkpoint.site(name)).part not in (Part.MLP, Part.NEURONS):
@@ -212,12 +213,12 @@ def strongest_units(prompt: EditedPrompt, units: Sequence[Units], k: int) -> pl.
     import torch
 
     def strongest(unit_set: Units, _: Site, reading: Reading) -> Tensor:
-        values = unit_set.of(reading.at(unit_set.site)[0])
+        values = unit_set.of(reading.at(unit_set.reads)[0])
         values, indices = values.topk(min(k, values.shape[1]))
         return torch.stack([values, indices.float()], -1)[None]
 
     found = prompt.results(
-        [_early(unit_set.site, partial(strongest, unit_set)) for unit_set in units]
+        [_early(unit_set.reads, partial(strongest, unit_set)) for unit_set in units]
     )
     owners = np.arange(len(units)).repeat([part.shape[1] for part in found])
     values, indices = np.concatenate(found, 1).transpose(2, 0, 1)
@@ -244,7 +245,7 @@ def activations(prompt: EditedPrompt, name: int | str) -> Tensor:
         site = prompt.config.checkpoint.site(name)
     elif (signal := named_signals(prompt, [name]))[1:]:
         raise UserError(f"{name} names {len(signal)} parts. Name one.")
-    elif signal[0].has_direction or signal[0].kind in ("subspace", "monitor", "kl"):
+    elif signal[0].has_direction or signal[0].kind in ("subspace", "monitor", "kl", "logit"):
         return token_values(prompt, [name])[:, -1].to_torch()[:, None].clone()
     else:
         site = signal[0].site

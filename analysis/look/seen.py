@@ -1,5 +1,6 @@
 """What `look` returns: the views of a prompt, which can also be drawn."""
 
+import json
 from html import escape
 from pathlib import Path
 from typing import Any
@@ -46,7 +47,11 @@ def look(store: Folder, options: LookOptions) -> Seen:
     seen = Seen(store, options)
     config = seen.prompt.config
     stop_dry_run(store, "look", config.cost(len(seen.prompt.tokens), config.checkpoint.n_layers))
-    if options.out:
+    if options.out and options.out.lower().endswith(".json"):
+        with seen.running():
+            graph = json.dumps(seen.prompt_graph().for_neuronpedia())
+        write_file(Path(options.out).expanduser(), graph.encode())
+    elif options.out:
         write_file(Path(options.out).expanduser(), seen.page().encode())
     return seen
 
@@ -65,8 +70,9 @@ LOOK_COMMAND = Command(
 
     next lists the likeliest tokens, with the edits and without. tokens gives each token's loss and
     any signals, and lens the prediction at each depth. attention shows where heads look, and units
-    which neurons fire. parts patches each head, MLP and token, and text lets the model write.
-    `--out page.html` draws them all. It stores nothing, and gives no verdict.
+    which neurons fire. parts patches each head, MLP and token, graph shows how neurons or latents
+    feed each other, and text lets the model write. `--out page.html` draws them all. It stores
+    nothing, and gives no verdict.
 
     Example: `residb look "The capital of France is" --show lens`
 

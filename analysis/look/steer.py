@@ -58,6 +58,11 @@ def hook(store: Folder, options: HookOptions) -> tuple[str, Callable]:
     if needs_norm and isinstance(edit, Addition):
         edit = replace(edit, norm=_median_norm(prompt, edit))
     (change,) = engine_edits(prompt.config, Prompts(prompt.task, prompt.task.rows), [edit])
+    if change.read_sites:
+        raise UserError(
+            "A transcoder's latent is read at one site and set at another, so one hook cannot set "
+            "it. Add its direction, or ablate it with `look` or `behaviour`."
+        )
     return change.site.name, lambda activation, hook=None: change(activation)
 
 

@@ -27,7 +27,7 @@ def picture_of(seen: Views) -> Any:
         "lens": _lens,
         "attention": _attention,
     }
-    draw |= {"units": _units, "parts": _parts, "text": _text}
+    draw |= {"units": _units, "parts": _parts, "graph": _graph, "text": _text}
     parts = draw[seen.options.show](seen, seen.rows())
     if seen.prompt.edits:
         parts.insert(0, Text(f"Under: {printable(seen.prompt.condition)}", "bold"))
@@ -123,6 +123,37 @@ def _parts(seen: Views, rows: pl.DataFrame) -> list:
         _plain(listed),
         *[Text(more, "dim")] * (len(rows) > len(listed)),
     ]
+
+
+def _graph(seen: Views, edges: pl.DataFrame) -> list:
+    """The outputs and the strongest nodes, each with the largest edge into it."""
+    graph, labels = seen.prompt_graph(), _labels(seen)
+    with seen.running():
+        nodes, about = graph.nodes, graph.about
+
+    def named(component: str, position: int) -> Text:
+        name = (
+            visible(graph.labels[component]) if component in graph.labels else printable(component)
+        )
+        return Text(f"{name} at {labels[position].plain.strip() if position >= 0 else 'BOS'}")
+
+    largest = edges.unique(["target", "target_position"], keep="first")
+    shown = nodes.head(len(graph.labels) + 2 * MOST_LISTED).join(
+        largest,
+        left_on=["component", "position"],
+        right_on=["target", "target_position"],
+        how="left",
+        maintain_order="left",
+    )
+    grid = _grid("node", "influence", "activation", "largest edge from", "weight")
+    for row in shown.to_dicts():
+        figures = [
+            f"{row[key]:.3g}" if row[key] else "" for key in ("influence", "activation", "weight")
+        ]
+        source = named(row["source"], row["source_position"]) if row["source"] else ""
+        grid.add_row(named(row["component"], row["position"]), *figures[:2], source, figures[2])
+    more = "--format table lists all the edges, and --out page.html draws them."
+    return [Text(about), grid, Text(more, "dim")]
 
 
 def _text(_: Views, rows: pl.DataFrame) -> list:

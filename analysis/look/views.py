@@ -1,6 +1,6 @@
 """The views of one prompt, each as a method that gives a frame."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from copy import copy
 from typing import TYPE_CHECKING, Self
@@ -21,6 +21,10 @@ from store.folder import Folder
 if TYPE_CHECKING:
     from torch import Tensor
 
+    from analysis.look.graph import PromptGraph
+
+Saes = str | Iterable[str] | None
+
 
 class Views:
     """One prompt under its edits. Each view is computed when it is asked for."""
@@ -28,6 +32,7 @@ class Views:
     def __init__(self, store: Folder, options: LookOptions) -> None:
         self.prompt, self.options = EditedPrompt(store, options), options
         names = self.prompt.config.checkpoint.name, self.prompt.task.versus_name
+        self._graphs: dict[tuple, PromptGraph] = {}
         self._lent = {name: LENT[name] for name in names if name in LENT}
 
     def next(self, k: int | None = None) -> pl.DataFrame:
@@ -85,6 +90,43 @@ class Views:
         with self.running():
             return parts(self.prompt, asked)
 
+    def graph(
+        self, sae: Saes = None, prune: bool | None = None, *, k: int | None = None
+    ) -> pl.DataFrame:
+        """List the attribution graph's edges: source, target, the position of each, and weight."""
+        return self.prompt_graph(sae, prune, k).graph.edge_rows()
+
+    def graph_nodes(
+        self, sae: Saes = None, prune: bool | None = None, *, k: int | None = None
+    ) -> pl.DataFrame:
+        """List its nodes by influence, and for some the estimated and exact effects of ablation."""
+        with self.running():
+            return self.prompt_graph(sae, prune, k).nodes
+
+    def graph_check(
+        self, sae: Saes = None, prune: bool | None = None, *, k: int | None = None
+    ) -> pl.DataFrame:
+        """Sum it up in one row: nodes, edges, covered, from_tokens, checked and correlation."""
+        with self.running():
+            return pl.DataFrame([self.prompt_graph(sae, prune, k).summary])
+
+    def prompt_graph(
+        self, sae: Saes = None, prune: bool | None = None, k: int | None = None
+    ) -> "PromptGraph":
+        """Compute the graph behind those three frames, unless it was the last one asked for."""
+        from analysis.look.graph import USUAL_UNITS, PromptGraph
+
+        require_at_least(1, k=k)
+        options = self.options
+        saes = sae.split(",") if isinstance(sae, str) else options.sae if sae is None else [*sae]
+        most = k or (options.k if options.show == "graph" else None) or USUAL_UNITS
+        key = tuple(saes), most if (options.prune if prune is None else prune) else None
+        if key not in self._graphs:
+            self._graphs.clear()
+            with self.running():
+                self._graphs[key] = PromptGraph(self.prompt, *key)
+        return self._graphs[key]
+
     def text(self, new_tokens: int | None = None) -> pl.DataFrame:
         """Continue the prompt without the edits and with them: condition and text."""
         from analysis.look.rerunning import texts
@@ -131,7 +173,7 @@ class Views:
 
     def _k(self, k: int | None, default: int) -> int:
         require_at_least(1, k=k)
-        return k or self.options.k or default
+        return k or (None if self.options.show == "graph" else self.options.k) or default
 
     def _of(self, view: str, names: tuple) -> list[str]:
         """Take the names that a method was given, or else those of --of if they are this view's."""

@@ -1,6 +1,10 @@
-"""Sparse autoencoders as functions: x to latents f, and f back to x̂."""
+"""Sparse dictionaries as functions: x to latents f, and f to an output.
 
-from dataclasses import dataclass
+An SAE's output is x̂, its reconstruction of x. A transcoder's is what an MLP makes of x.
+"""
+
+from dataclasses import asdict, dataclass
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -30,6 +34,15 @@ class SaeConfig:
     """It was trained on a model whose weights were changed to write vectors of mean 0."""
     most_norm: float | None = None
     """If it was trained only on vectors up to this norm, no latent fires on a longer one."""
+    transcodes: bool = False
+    has_skip: bool = False
+    """Whether a transcoder adds x·W_skipᵀ to its output."""
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """The fields that a file of weights may set. An SAE has none of a transcoder's."""
+        left_out = ["most_norm"] if self.transcodes else ["most_norm", "transcodes", "has_skip"]
+        return {key: value for key, value in asdict(self).items() if key not in left_out}
 
 
 class Sae(nn.Module):
@@ -41,6 +54,8 @@ class Sae(nn.Module):
         self.b_dec = nn.Parameter(torch.zeros(shape.d_in))
         for name in BIASES[shape.architecture]:
             self.register_parameter(name, nn.Parameter(torch.zeros(shape.d_sae)))
+        if shape.has_skip:
+            self.W_skip = nn.Parameter(torch.zeros(shape.d_in, shape.d_in))
 
     def encode(self, x: Tensor) -> Tensor:
         """[..., d_in] -> [..., d_sae]"""
@@ -60,9 +75,22 @@ class Sae(nn.Module):
         return f if most is None else f * (x.norm(dim=-1, keepdim=True) <= most)
 
     def forward(self, x: Tensor) -> Tensor:
-        """The reconstruction."""
-        shift, scale = self.normaliser(x)
-        return self.decode(self.encode(x)) * scale + shift
+        """The reconstruction, or a transcoder's output."""
+        return self.output(x, self.encode(x))
+
+    def output(self, x: Tensor, f: Tensor) -> Tensor:
+        """The output on x, if its latents had the values `f`."""
+        return self.decode(f) * self.normaliser(x)[1] + self.bypass(x)
+
+    def bypass(self, x: Tensor) -> Tensor | float:
+        """What x adds to the output through no latent: a skip, or the mean that was taken away."""
+        return x @ self.W_skip.T if self.shape.has_skip else self.normaliser(x)[0]
+
+    def slopes(self, latents: Tensor | slice = _ALL) -> Tensor | float:
+        """[latent]: how far each latent rises with its z, while it is on."""
+        if self.shape.architecture == "gated":
+            return self.get_parameter("r_mag")[latents].exp()
+        return self.W_dec[latents].norm(dim=1) if self.shape.rescale_acts_by_decoder_norm else 1.0
 
     def project(self, x: Tensor, latents: Tensor | slice = _ALL) -> Tensor:
         """z, from a normalised x."""

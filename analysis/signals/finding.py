@@ -128,7 +128,7 @@ def find_signals(
         index = name.index or 0
         if name.kind in ("latent", "error"):
             sae = find_sae(name.what)
-            site = checkpoint.site(sae.run.spec["site"])
+            site = sae.sites.writes
             if name.kind == "error":
                 return kinds.SaeError(name.text, site, sae, source=sae.run)
             require_index(name.text, index, sae.latents, f"units of {sae.name}")
@@ -136,6 +136,9 @@ def find_signals(
         if name.kind in ("das", "class-mean", "class-probe"):
             return find_subspace(store, corpus, model_config, name.text, probes)
         site = site_of(name, checkpoint)
+        if name.kind == "logit":
+            require_index(name.text, index, checkpoint.vocabulary, "ids of tokens")
+            return kinds.Logit(name.text, site, index)
         if name.kind == "kl":
             if not (other := model_config.partner):
                 raise UserError(
@@ -198,7 +201,7 @@ def require_editable(signals: Sequence[Signal]) -> None:
     for signal in signals:
         if isinstance(signal, LearnedProbe):
             raise no_direction(signal.name)
-        if isinstance(signal, kinds.Loss | kinds.Entropy | kinds.Divergence):
+        if isinstance(signal, kinds.Loss | kinds.Entropy | kinds.Divergence | kinds.Logit):
             raise UserError(
                 f"{signal.name} has no direction to edit. Name a neuron, latent, probe or vector."
             )
@@ -239,7 +242,7 @@ def described(model_config: ModelConfig, signals: Sequence[Signal]) -> pl.DataFr
     """A row for each. Runs that agree in a signal's `definition` measured the same thing."""
     rows = [
         (
-            *(s.name, s.kind, s.site.name, s.site.depth),
+            *(s.name, s.kind, s.reads.name, s.site.depth),
             json_digest([s.meaning, model_config.spec]),
             s.source and s.source.id,
         )

@@ -14,6 +14,7 @@ _GRAMMAR = {
     "loss": ("loss", "loss"),
     "entropy": ("entropy", "entropy"),
     "kl": ("kl", "kl"),
+    "logit": ("logit:TOKEN_ID", rf"logit:{_INDEX}"),
     "neuron": ("neuron:BLOCK.INDEX", rf"neuron:{_BLOCK}\.{_INDEX}"),
     "latent": ("latent:SAE.INDEX", rf"latent:(?P<what>.+)\.{_INDEX}"),
     "probe": ("probe:FEATURE@DEPTH", rf"probe:(?P<what>.+){_WHERE}"),
@@ -66,6 +67,8 @@ def parse(typed: str, depth: int | None = None, saes: Container[str] = ()) -> Na
     spellings = [f"latent:{sae}.{latent}" if sae in saes else typed]
     if is_edge(typed):
         raise UserError(f"{typed} is an edge, which can only be ablated, kept or patched.")
+    if typed == "bias":
+        raise UserError("bias stands for all of a model's biases in a graph, and is no one part.")
     if kind in _PROBED or (kind not in _NAMED and (":" not in typed or "/" in typed)):
         spellings.append(f"probe:{typed}")
     if depth is not None:

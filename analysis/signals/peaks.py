@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from analysis.signals.signal import Units
+from analysis.signals.units import Units
 from ingest.model.engine.passages import Passages
 from ingest.model.engine.readouts import Reading, Readout
 from ingest.model.language_model import UNEDITED, Model
@@ -19,7 +19,7 @@ def _by_passage(units: Units) -> Readout:
     """[passage, 6, unit]: the highest value, its position, and the rows' four moments."""
 
     def reduce(reading: Reading) -> Tensor:
-        batch, f = reading.batch, units.of(reading.at(units.site)[0])
+        batch, f = reading.batch, units.of(reading.at(units.reads)[0])
         counts = np.bincount(batch.row_lines)
         # Each line's rows as a matrix, in which its first row stands in for any that it lacks.
         within = np.arange(counts.max())
@@ -34,7 +34,7 @@ def _by_passage(units: Units) -> Readout:
         positions = reading.put(batch.passages.row_positions[batch.rows][index]).gather(1, at)
         return torch.stack([peak, positions, rows.expand_as(mean), mean, squares, active], 1)[None]
 
-    return Readout([units.site], reduce, per="passage")
+    return Readout([units.reads], reduce, per="passage")
 
 
 class _Tally:

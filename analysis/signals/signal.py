@@ -15,6 +15,7 @@ import numpy as np
 
 from analysis.dictionary.stored import StoredSae, on_device
 from analysis.samples.holding_out import Training
+from analysis.signals.units import Units
 from ingest.model.config import ModelConfig
 from ingest.model.sites import Part, Site
 from store.errors import UserError
@@ -47,13 +48,22 @@ class Signal:
 
     name: str
     site: Site
-    """Where it is read and edited."""
+    """Where it is edited. All but a transcoder's latents are read there too."""
     source: Run | None = field(default=None, kw_only=True)
     """The run that its SAE or direction comes from."""
     trainings: tuple[Training, ...] = field(default=(), kw_only=True, compare=False)
     """The texts that it was fitted or chosen on, and that must not score it."""
     refits: Mapping[Folds, Self] | None = field(default=None, kw_only=True, compare=False)
     """If it is cross-fitted, the same signal as it was fitted without each pair of folds."""
+
+    @property
+    def units(self) -> Units:
+        """The coordinates or the latents that it is among, or made of."""
+        return Units(self.site.all_heads, getattr(self, "sae", None))
+
+    @property
+    def reads(self) -> Site:
+        return self.units.reads if self.units.sae else self.site
 
     @property
     def is_cross_fitted(self) -> bool:
@@ -167,7 +177,7 @@ class Latent(Scalar):
     ) -> Tensor:
         import torch
 
-        sae, x = on_device(signals[0].sae, model.device), reading.at(signals[0].site)[0]
+        sae, x = on_device(signals[0].sae, model.device), reading.at(signals[0].reads)[0]
         indices = reading.put(np.array([signal.index for signal in signals]))
         return torch.cat([sae.encode_some(part, indices) for part in x.split(ENCODED_ROWS)])
 
@@ -334,26 +344,35 @@ class SaeError(Signal):
 
 
 @dataclass(frozen=True)
-class Units:
-    """The coordinates of a site, or the latents of an SAE that reads it."""
+class Logit(Signal):
+    """A token's logit, less the vocabulary's mean."""
 
-    site: Site
-    sae: StoredSae | None = None
+    kind, needs_logits = "logit", True
+    index: int
 
-    def of(self, x: Tensor) -> Tensor:
-        """[..., width] -> [..., unit]"""
-        return on_device(self.sae, x.device).encode(x) if self.sae else x
-
-    def with_error(self, x: Tensor) -> Tensor:
-        """As `of`, but an SAE's latents are followed by what their reconstruction leaves out."""
+    @classmethod
+    def measure(
+        cls, signals: Sequence[Self], model: Model, reading: Reading, following: Tensor
+    ) -> Tensor:
         import torch
 
-        if self.sae is None:
-            return x
-        with torch.autocast(x.device.type, enabled=False):
-            sae = on_device(self.sae, x.device)
-            (shift, scale), latents = sae.normaliser(x), sae.encode(x)
-            return torch.cat([latents, x - sae.decode(latents) * scale - shift], dim=-1)
+        tokens = reading.put(np.array([signal.index for signal in signals]))
+        parts = reading.at(model.final)[0].split(ENCODED_ROWS // 8)
+        return torch.cat([model.unembedding.centred(part, tokens) for part in parts])
+
+
+@dataclass(frozen=True)
+class UnitSet(Signal):
+    """Many neurons of one block, or many of a dictionary's latents, which are edited as one."""
+
+    kind = "units"
+    mask: np.ndarray = field(compare=False)
+    """[unit]. A dictionary's error comes after its latents."""
+    sae: StoredSae | None = None
+
+    @property
+    def numbers(self) -> list:
+        return [np.packbits(self.mask).tobytes().hex()]
 
 
 def _require_width(signal: Signal, numbers: int, width: int) -> None:

@@ -10,7 +10,8 @@ from analysis.dictionary.stored import find_sae_for
 from analysis.experiment.declaration import Experiment
 from analysis.methods.strongest import PLACE, pool_moments, strongest
 from analysis.signals.options import TopOptions
-from analysis.signals.signal import Units, unit_name
+from analysis.signals.signal import unit_name
+from analysis.signals.units import Units
 from ingest.activations.passages import passages_of
 from ingest.activations.sequences import (
     IGNORED_POSITIONS,
@@ -66,7 +67,7 @@ def top(store: Folder, options: TopOptions) -> Run:
     checkpoint = model_config.checkpoint
     sites = sorted(checkpoint.sites(options.depths, options.sites), key=lambda s: (s.depth, s.name))
     saes = [find_sae_for(store, name, model_config) for name in sorted(set(options.sae))]
-    groups = [*map(Units, sites), *(Units(checkpoint.site(s.run.spec["site"]), s) for s in saes)]
+    groups = [*map(Units, sites), *map(Units.latents, saes)]
     sequences = choose_sequences(store, corpus, options).filter(pl.col("length") > 1)
     if "asked" in sequences:
         sequences = sequences.filter(pl.col("asked").list.max() > 0)
@@ -79,7 +80,7 @@ def top(store: Folder, options: TopOptions) -> Run:
         return sum(widths.values()) + sum(sae.latents for sae in saes)
 
     def cost() -> Cost:
-        blocks = model_config.blocks_up_to([group.site.name for group in groups])
+        blocks = model_config.blocks_up_to([group.reads.name for group in groups])
         encoding = 2 * tokens * checkpoint.d_model * sum(sae.latents for sae in saes)
         return model_config.cost(
             tokens, blocks, size=12 * options.k * count_units(), flops=encoding
@@ -139,7 +140,7 @@ def _merge(names: list[str], k: int, shard: Shard, numbered: tuple[int, Units]) 
             gatherer.add(part["places"], part["moments"])
     places, (rows, mean, squares, active) = gatherer.best(), gatherer.moments
     dictionary = group.sae.name if group.sae else None
-    owner = {"site": pl.lit(group.site.name), "dictionary": pl.lit(dictionary, pl.String)}
+    owner = {"site": pl.lit(group.reads.name), "dictionary": pl.lit(dictionary, pl.String)}
 
     unit, rank = np.nonzero(places["value"] > (0 if group.sae else -np.inf))
     kept = pl.DataFrame(

@@ -42,6 +42,6 @@ def signal_values(model: Model, signals: Sequence[Signal], following: np.ndarray
     final = [model.final] if any(signal.needs_logits for signal in signals) else []
     others = [signal.other.checkpoint for signal in signals if isinstance(signal, Divergence)]
     theirs = [checkpoint.site(checkpoint.n_layers) for checkpoint in others]
-    sites = [*(signal.site for signal in signals), *final]
+    sites = [*(signal.reads for signal in signals), *final]
     everywhere = [signal.site.all_heads for signal in signals if signal.reads_earlier_tokens]
     return Readout(sites, reduce, cell_sites=everywhere, counterfactual_sites=theirs)

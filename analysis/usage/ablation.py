@@ -32,7 +32,8 @@ from analysis.signals.finding import (
     spec_of,
     with_choices,
 )
-from analysis.signals.signal import Direction, Scalar, Units
+from analysis.signals.signal import Direction, Scalar
+from analysis.signals.units import Units
 from analysis.tasks.documents import Tokens
 from analysis.tasks.grouping import with_clusters
 from analysis.tasks.task import Task
@@ -184,7 +185,7 @@ def _value(edit: Ablation) -> float | None:
         return getattr(signal, "bias", 0.0) if edit.to == "zero" else float(edit.to)
     if not isinstance(signal, Scalar):
         return None
-    mean = edit.means[Units(signal.site, getattr(signal, "sae", None))].rest
+    mean = edit.means[signal.units].rest
     assert mean is not None
     if isinstance(signal, Direction):
         return float(mean @ signal.vector + signal.bias)

@@ -186,7 +186,7 @@ class Checkpoint:
             if site.head is not None and site.head >= self.require_heads():
                 raise UserError(f"There is no {where}: the heads run from 0 to {self.heads - 1}.")
             if site.block is None:
-                return Site(None, where, blocks_before=self.n_layers if site.is_after_blocks else 0)
+                return site.in_model_of(self.n_layers)
             if site.block >= self.n_layers:
                 raise UserError(
                     f"{self.name} has no site {where}: its blocks are 0 to {self.n_layers - 1}."

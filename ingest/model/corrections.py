@@ -69,6 +69,13 @@ IMPORTED_INPUTS = Correction(
 )
 
 
+OUTPUT_NORMS = Correction(
+    "relevance gave no effect to attention and MLPs whose outputs are normalised",
+    lambda spec: (
+        spec.get("method") == "relevance"
+        and _may_be(spec, "gemma2", "gemma3", "gemma4", "olmo2", "olmo3", "exaone4", "glm4")
+    ),
+)
 SINKS = Correction(
     "a head's entropy left out its attention sink", lambda spec: _may_be(spec, "gpt_oss")
 )

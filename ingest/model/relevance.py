@@ -27,7 +27,8 @@ def relevance_rules(network: Network) -> Iterator[None]:
     with ExitStack() as stack:
         for module in network.bridge.original_model.modules():
             if "Norm" in type(module).__name__:
-                stack.enter_context(module.register_forward_hook(_with_constant_scale))
+                for handle in _hook_norm(module):
+                    stack.enter_context(handle)
         for block in range(network.checkpoint.n_layers):
             network.require(neurons := Site(block, Part.NEURONS))
             factors: dict[str, Tensor] = {}
@@ -39,18 +40,30 @@ def relevance_rules(network: Network) -> Iterator[None]:
         yield
 
 
+def _hook_norm(norm: nn.Module) -> Iterator[Any]:
+    """Apply the rule before any edit or readout sees the norm's output, which may be a site."""
+    if not isinstance(point := getattr(norm, "hook_out", None), nn.Module):
+        yield norm.register_forward_hook(_with_constant_scale)
+        return
+    given: list[tuple] = []
+    yield norm.register_forward_pre_hook(lambda _, inputs: given.append(inputs))
+    yield point.register_forward_hook(
+        lambda _, __, output: _with_constant_scale(norm, given.pop(), output)
+    )
+
+
 def _with_constant_scale(module: nn.Module, inputs: tuple, output: Tensor) -> Tensor:
     x = inputs[0].float()
     if not x.requires_grad:
         return output
     if len(inputs) > 1:  # an RMSNorm with a gate. Multiplying by its divisor cancels that gradient
         size = (x.square().mean(-1, keepdim=True) + getattr(module, "variance_epsilon", 0)).sqrt()
-        return _with_gradient_of(output, output * size / size.detach())
+        return with_gradient_of(output, output * size / size.detach())
     if "_frozen" not in vars(module):
         plain: Any = getattr(module, "original_component", module)
         vars(module)["_frozen"] = FrozenNorm(plain.forward, x.shape[-1], x.device)
     frozen = vars(module)["_frozen"]
-    return _with_gradient_of(output, frozen.linear(x) * frozen.scale(x, output).detach())
+    return with_gradient_of(output, frozen.linear(x) * frozen.scale(x, output).detach())
 
 
 def _noting(factors: dict[str, Tensor], part: str) -> Callable:
@@ -61,8 +74,9 @@ def _shared_among_factors(factors: dict[str, Tensor], _: Any, __: Any, neurons: 
     """Each factor times the constant that makes it the neuron's value, as a mean over the two."""
     terms = [z * torch.where(z != 0, neurons / z, 0).detach() for z in factors.values()]
     factors.clear()
-    return _with_gradient_of(neurons, sum(terms[1:], terms[0]) / len(terms))
+    return with_gradient_of(neurons, sum(terms[1:], terms[0]) / len(terms))
 
 
-def _with_gradient_of(value: Tensor, surrogate: Tensor) -> Tensor:
+def with_gradient_of(value: Tensor, surrogate: Tensor) -> Tensor:
+    """Return `value`, but let the backward pass take it for `surrogate`."""
     return value.detach() + (surrogate - surrogate.detach()).to(value.dtype)

@@ -20,6 +20,7 @@ class Part(StrEnum):
     HEADS = "attn.hook_z"
     ATTENTION = "hook_attn_out"
     MLP_INPUT = "hook_mlp_in"
+    NORMED_MLP_INPUT = "mlp.hook_in"
     PREACTIVATIONS = "mlp.hook_pre"
     NEURONS = "mlp.hook_post"
     MLP = "hook_mlp_out"
@@ -62,6 +63,10 @@ class Site:
             return cls(int(head[1]), Part.HEADS, int(head[2]), is_named_apart=True)
         inside = re.fullmatch(r"blocks\.(\d+)\.(.+)", name)
         return cls(int(inside[1]), inside[2]) if inside else cls(None, name)
+
+    def in_model_of(self, blocks: int) -> "Site":
+        """The same site, which now knows its depth if it lies after all of so many blocks."""
+        return replace(self, blocks_before=blocks) if self.is_after_blocks else self
 
     @property
     def name(self) -> str:

@@ -19,7 +19,7 @@ from ingest.model.sites import BY_KEY, HEAD_INPUTS, HEAD_VECTORS, Part, Site
 
 TAPPED = frozenset({*HEAD_INPUTS, *HEAD_VECTORS, *BY_KEY, Part.MLP_INPUT})
 """The parts that the stepper computes itself, so that no hook point sees them."""
-_BEFORE_NEURONS = (Part.MLP_INPUT, "ln2.hook_normalized", "ln2.hook_out", "mlp.hook_in")
+_BEFORE_NEURONS = (Part.MLP_INPUT, "ln2.hook_normalized", "ln2.hook_out", Part.NORMED_MLP_INPUT)
 _IN_MLP = {*_BEFORE_NEURONS, Part.PREACTIVATIONS, Part.NEURONS, Part.MLP}
 _KNOWN = {*Part, *_IN_MLP}
 _TOKENS_AT_A_TIME = 1024

@@ -40,6 +40,17 @@ class Unembedding:
             logits = self.matrix(self.final_norm(final.float()))
         return self.family.scale_logits(logits, self.config)
 
+    def centred(self, final: Tensor, tokens: Tensor) -> Tensor:
+        """[..., d_model] -> [..., token]: some tokens' logits, less the vocabulary's mean.
+
+        For the gradient, any soft cap is the constant factor that it is on this input.
+        """
+        with torch.autocast(final.device.type, enabled=False), self.products:
+            raw = self.matrix(self.final_norm(final.float()))
+        factors = (self.family.scale_logits(raw, self.config) / raw).detach().nan_to_num(1)
+        logits = raw * factors
+        return logits.index_select(-1, tokens) - logits.mean(-1, keepdim=True)
+
     def of_tokens(self, final: Tensor, tokens: Tensor) -> Tensor:
         """[..., row, d_model] -> [..., row]: for each row, only the logit of its token [row]."""
         weight, bias = self.matrix.weight[tokens], self.matrix.bias

@@ -67,7 +67,7 @@ class Writing:
         """What each head writes, [..., head × d_head] -> [..., head, d_model]."""
         weights = self.output_weights(site).unflatten(0, (self.network.heads, -1))
         written = torch.einsum("...hk,hkd->...hd", z.unflatten(-1, weights.shape[:2]), weights)
-        return written * self._output_scale(site, z)[..., None, :]
+        return written * self.output_scale(site, z)[..., None, :]
 
     def has_output_norm(self, site: Site) -> bool:
         """Whether a norm follows the projection, so that what its units write is no plain sum."""
@@ -107,7 +107,7 @@ class Writing:
         x."""
         if site.part not in (Part.HEADS, Part.NEURONS):
             return toward
-        return (toward * self._output_scale(site, x)) @ self.output_weights(site).T
+        return (toward * self.output_scale(site, x)) @ self.output_weights(site).T
 
     def direction(self, site: Site, vector: Tensor) -> Tensor:
         """Where a vector at a site points in the residual, apart from any norm's scale."""
@@ -165,7 +165,7 @@ class Writing:
             self._output_norms[key] = FrozenNorm(lambda x: layer(x).to(device), self.width, device)
         return self._output_norms.get(key)
 
-    def _output_scale(self, site: Site, x: Tensor) -> Tensor:
+    def output_scale(self, site: Site, x: Tensor) -> Tensor:
         """[..., d_model or 1]: what multiplies the projection's output before it is added."""
         if (norm := self._output_norm(site)) is None:
             return x.new_full((1,), self._multiplier)

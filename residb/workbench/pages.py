@@ -169,6 +169,7 @@ class Pages:
             "stamp": self._stamp(),
             "corpora": stored.corpora(self._store),
             "saes": sorted(sae_names(self._store)),
+            "dictionarySets": stored.dictionary_sets(self._store, self._choice["model"]),
             "example": stored.first_example(self._store),
         }
 

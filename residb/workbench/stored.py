@@ -8,7 +8,9 @@ from typing import Any, Literal
 
 import polars as pl
 
+from analysis.dictionary.stored import all_saes
 from analysis.experiment.registry import entries
+from ingest.model.checkpoint import canonical
 from ingest.text.corpus import find_corpus, read_sequences
 from ingest.text.vocabulary import detokenizer
 from residb.demo import example_task, kept_input
@@ -74,6 +76,21 @@ def corpora(store: Folder) -> list[dict[str, Any]]:
         for run in store.current("ingest")
         if not run.spec.get("game")
     ]
+
+
+def dictionary_sets(store: Folder, model: str) -> list[tuple[str, str]]:
+    """List what a graph may be over: each of the model's dictionaries, and sets of them.
+
+    A set has the latest transcoder, or the latest SAE, of each site. Each item is a label, and the
+    names with commas.
+    """
+    saes = [sae for sae in all_saes(store) if sae.run.model == canonical(model)]
+    sets = []
+    for label, transcodes in (("transcoders", True), ("SAEs", False)):
+        latest = {sae.sites.writes: sae.name for sae in saes if sae.transcodes == transcodes}
+        if len(latest) > 1:
+            sets.append((f"{len(latest)} {label}", ",".join(latest.values())))
+    return [*sets, *((sae.name, sae.name) for sae in saes)]
 
 
 def prompts(store: Folder, corpus: str, page: int) -> list[dict[str, Any]]:

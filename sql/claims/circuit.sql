@@ -7,7 +7,7 @@ SELECT
     concat(format('the top {} {}', size, level), ' against ' || model_words(versus_model)) AS subject,
     format('a circuit of {} of the model''s {:,} {} {} than random circuits do', size, parts, level,
         coalesce('keeps more of the difference from ' || model_words(versus_model), 'does more of the task')) AS asserts,
-    'share of the ' || metric_words(metric) || ' that it keeps' AS quantity, faithfulness AS value, 1 AS aim,
+    concat('share of the ', metric_words(metric), if(carried NOTNULL, format(' through all {}', level), NULL), ' that it keeps') AS quantity, faithfulness AS value, 1 AS aim,
     least(faithfulness, 0.8) - size * 1e-12 AS merit, count(*) OVER (PARTITION BY run) AS choices, groups,
     'groups of prompts' AS units,
     [

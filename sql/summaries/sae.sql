@@ -1,2 +1,2 @@
 SELECT dictionary, site, latents, sparsity, annealed, seed, l0, variance_explained, loss_recovered, dead, run
-FROM dictionaries ORDER BY sparsity, annealed, seed
+FROM dictionaries ORDER BY depth, sparsity, annealed, seed

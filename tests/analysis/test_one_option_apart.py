@@ -15,7 +15,7 @@ from analysis.experiment.registry import entries
 from residb.methods import python_name
 from store import catalog
 from store.database import connect
-from tests.conftest import TASK, task_rows
+from tests.conftest import TASK, save_model, task_rows
 
 TEXT, ON_TASK = {"corpus": "words"}, {"corpus": "task"}
 BIGRAMS = TEXT | {"top": 1, "depth": 1}
@@ -25,6 +25,7 @@ PAIRS = {"references": 4, "contexts": 2, "top": 2}
 EDITED = ON_TASK | {"at": "last", "randoms": 1}
 WRITTEN = {"new_tokens": 2, "temperature": 1.0, "judge": lambda own: [*map(len, own)]}
 BUDGET = {"neutral": "words", "neutral_tokens": 8, "max_kl": 9.0}
+OTHER_MODEL = "../other-model"
 COMMANDS = {
     "behaviour": EDITED | {"ablate": "mlp:1", "to": "counterfactual"},
     "generate": EDITED | WRITTEN | {"add": "vector:mine@1", "norms": 2},
@@ -34,6 +35,7 @@ COMMANDS = {
     "steering": EDITED | BUDGET | {"direction": "vector:mine@1", "norms": 2},
     "probe-labels": ON_TASK | {"label": "animal", "depths": 2, "controls": "none", "folds": 2},
     "heads": ON_TASK,
+    "diff": ON_TASK | {"versus_model": OTHER_MODEL, "randoms": 1, "tokens": 100},
     "top": ON_TASK | {"depths": 1, "k": 2},
     "trace": ON_TASK | {"signals": "neuron:1.3"},
     "explain": TEXT | {"signals": "neuron:1.3", "tokens": 1500},
@@ -63,6 +65,7 @@ OTHER_VALUES = {
     "split_column": "part", "sql": "FROM documents WHERE document > 3", "seeds": 1,
     "target": " dog", "through": "mlp:1", "to": "zero", "tokens": 190, "versus_prompt": " we",
     "counts": "words", "test_on": "task", "vectors": "xmeanpos", "pool": "mean", "bos": True,
+    "versus_model": "../third-model", "positive": "cat", "fpr": 0.2, "calibrate_on": "words",
 }  # fmt: skip
 NOT_VARIED = {
     *("scheduler", "dry_run", "device", "out"),  # they change no number
@@ -76,6 +79,7 @@ MAKERS = {
     "ingest",
     "count",
     "define",
+    "mean",
     "sae train",
     "sae import",
     "sae export",
@@ -117,6 +121,8 @@ def prepared(counted, tiny, tmp_path_factory):
     rows = task_rows(30).with_columns(parity=pl.col("team") % 2, part=part)
     store.ingest(rows, **TASK, spans="animal", corpus="task", model=tiny["neox"])
     store.put("mine", np.random.default_rng(0).standard_normal(48))
+    for seed, name in enumerate((OTHER_MODEL, OTHER_VALUES["versus_model"])):
+        save_model((store.folder.path / name).resolve(), "neox", seed=seed)
     return store
 
 
@@ -127,8 +133,9 @@ def prepared(counted, tiny, tmp_path_factory):
         for name in COMMANDS
     ],
 )
-def test_no_option_mixes_or_loses_rows_in_silence(prepared, command, tmp_path, caplog):
+def test_no_option_mixes_or_loses_rows_in_silence(prepared, command, tmp_path, caplog, monkeypatch):
     base = COMMANDS[command]
+    monkeypatch.chdir(prepared.folder.path)
     store = residb.open(shutil.copytree(prepared.folder.path, tmp_path / "base"))
     if command == "geometry":
         store.probe(top=4, depths=2, **TEXT)

@@ -76,7 +76,7 @@ def handed(tmp_path, tiny, monkeypatch):
 
 def same_findings(first, second):
     rows = first.sql("FROM findings")
-    assert len(rows) == 4
+    assert len(rows) == 5
     assert_frame_equal(rows, second.sql("FROM findings"))
 
 
@@ -117,7 +117,7 @@ def test_a_python_script_does_too_from_another_folder_and_on_another_model(
         residb.open(tmp_path / "study").sql("FROM findings").drop("rank", "run"),
     )
     other = residb.open(tmp_path / "longer").sql("FROM findings")
-    assert (set(other["model"]), len(other)) == ({tiny["gpt2"]}, 5)
+    assert (set(other["model"]), len(other)) == ({tiny["gpt2"]}, 6)
 
 
 def test_only_a_path_ties_a_command_to_its_folder(tmp_path, monkeypatch):

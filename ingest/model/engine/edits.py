@@ -37,6 +37,9 @@ class Edit:
     partners: tuple[Partners, ...] = ()
     """The pairings of positions that the change uses to read the counterfactual. It is empty if the
     change pairs positions by their distance from the end."""
+    read_sites: tuple[Site, ...] = ()
+    """The sites at which the change asks `Cells` for this pass's own activations. They lie between
+    the attention of the edit's block and the edit's own site."""
     shares_notes: bool = False
     """Whether it hands activations to another edit, or gets some, through `Cells.notes`."""
 

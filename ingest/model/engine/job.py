@@ -76,7 +76,7 @@ class Job:
     @cached_property
     def sites(self) -> list[Site]:
         """Every site that is read, edited or stored."""
-        edited = [edit.site for edit in self.edits]
+        edited = [site for edit in self.edits for site in (edit.site, *edit.read_sites)]
         stored = [*self.counterfactual_sites, *self.intact_sites]
         return _distinct([*self.read_sites, *edited, *stored])
 
@@ -95,7 +95,7 @@ class Job:
 
     @cached_property
     def has_gradients(self) -> bool:
-        return any(readout.gradient_of for readout in self.readouts)
+        return any(readout.needs_gradients for readout in self.readouts)
 
 
 def _distinct(sites: Sequence[Site]) -> list[Site]:

@@ -67,18 +67,21 @@ class Pass:
         self.window = cells.window
         self.reading = Reading(network, cells.window.batch, cells, list(conditions))
         self._cells = [replace(cells, notes={}) for _ in conditions]
+        self.reading.edit_notes = [copy.notes for copy in self._cells]
         self._edits: dict[Site, dict[int, list[Edit]]] = {}
+        self._wanted_by_edits: set[Site] = set()
         self._may_narrow = cells.window.starts is not None and not own_lines
         self._may_narrow &= not cells.window.batch.passages.reader  # two models must round alike
         for copy, condition in enumerate(conditions.values()):
             for edit in (*cells.window.batch.passages.edits, *condition):
                 self._edits.setdefault(edit.site.all_heads, {}).setdefault(copy, []).append(edit)
                 self._may_narrow &= edit.is_pointwise and not edit.shares_notes
+                self._wanted_by_edits |= {*edit.read_sites}
         self._row_sites = set(row_sites(readouts))
         self._cell_sites = {*kept, *(site for readout in readouts for site in readout.cell_sites)}
         self._early: dict[int, Tensor] = {}
         self._unread = self._row_sites | self._cell_sites
-        self._gradients = is_trained or any(readout.gradient_of for readout in readouts)
+        self._gradients = is_trained or any(readout.needs_gradients for readout in readouts)
 
     def whole(self, tokens: np.ndarray, is_fast: bool) -> None:
         """Run the pass from the embedding on.
@@ -155,20 +158,30 @@ class Pass:
                 inputs = [self.reading.in_cells[site] for site in readout.cell_sites]
                 gradients = torch.autograd.grad(total, inputs, materialize_grads=True)
                 self.reading.gradients = dict(zip(readout.cell_sites, gradients, strict=True))
-            with torch.no_grad():
+            with torch.set_grad_enabled(readout.is_traced):
                 early = number in self._early
-                results.append(self._early[number] if early else readout.reduce(self.reading))
+                result = self._early[number] if early else readout.reduce(self.reading)
+            results.append(result.detach())
         return results
 
     def _hooks(self) -> list[tuple[Site, Callable]]:
         """List the hooks of the pass. Edits come first, so that a site is read after its edits."""
         edits = [(site, partial(self._edit, site)) for site in self._edits]
-        return [*edits, *((site, partial(self._read, site)) for site in self._unread)]
+        handed = [(site, partial(self._hand_to_edits, site)) for site in self._wanted_by_edits]
+        return [*edits, *handed, *((site, partial(self._read, site)) for site in self._unread)]
+
+    def _copies(self, x: Tensor) -> tuple[Sequence[Window], list[Tensor]]:
+        """Split activations by condition, and give each one's window and [line, column, width]."""
+        windows = self._own_lines or [self.window] * self.copies
+        return windows, list(x.flatten(2).float().split([len(window.lines) for window in windows]))
+
+    def _hand_to_edits(self, site: Site, x: Tensor) -> None:
+        for cells, copy in zip(self._cells, self._copies(x)[1], strict=True):
+            cells.notes[site] = copy
 
     def _edit(self, site: Site, x: Tensor) -> Tensor:
         """Make each condition's edits at a site, in that condition's copy of the lines."""
-        windows = self._own_lines or [self.window] * self.copies
-        copies = list(x.flatten(2).float().split([len(window.lines) for window in windows]))
+        windows, copies = self._copies(x)
         for copy, edits in self._edits[site].items():
             cells = self._cells[copy].within(windows[copy])
             for edit in edits:

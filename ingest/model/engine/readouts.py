@@ -33,6 +33,8 @@ class Reading:
     at_rows: dict[Site, Tensor] = field(default_factory=dict)
     in_cells: dict[Site, Tensor] = field(default_factory=dict)
     gradients: dict[Site, Tensor] = field(default_factory=dict)
+    edit_notes: Sequence[dict] = ()
+    """[copy]: what that copy's edits left in `Cells.notes`."""
     notes: dict[Any, Any] = field(default_factory=dict, init=False)
     """A place for what several readouts would otherwise each compute."""
 
@@ -92,8 +94,11 @@ class Readout:
     gradient_of: "Readout | None" = None
     """Another readout, such as a metric. If it is set, the pass also runs backwards, and
     `Reading.gradient` gives the gradient of that readout at each of `cell_sites`."""
+    is_traced: bool = False
+    """Whether `reduce` takes gradients itself, of as many targets as it likes, with
+    `gradients.gradients_of`. Autograd then records the pass, and `reduce` too."""
     is_relevance: bool = False
-    """Whether that gradient follows the changed rules of `relevance.py`."""
+    """Whether gradients follow the changed rules of `relevance.py`."""
     counterfactual_sites: Sequence[Site] = ()
     """The sites at which `reduce` asks `Cells` for the counterfactual's activations."""
     intact_sites: Sequence[Site] = ()
@@ -104,6 +109,10 @@ class Readout:
     weight: float = 1
     """The memory that it takes, as a multiple of a plain pass's. Batches are smaller by this
     factor."""
+
+    @property
+    def needs_gradients(self) -> bool:
+        return self.is_traced or self.gradient_of is not None
 
 
 def activation(site: Site | str, dtype: torch.dtype = torch.float32) -> Readout:

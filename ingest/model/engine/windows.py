@@ -207,6 +207,14 @@ class Cells:
         """Return the activations [line, column, width] under no edit but the passages' own."""
         return self.window.taken_from(*self.stored["intact", site.all_heads])
 
+    def present(self, site: Site) -> Tensor:
+        """Return this pass's activations [line, column, width] at one of an edit's `read_sites`."""
+        return self.notes[site]
+
+    def presenting(self, site: Site, x: Tensor) -> "Cells":
+        """Return cells whose `present` gives `x`, for a change that is called outside a pass."""
+        return replace(self, notes={site: x})
+
     def within(self, window: Window) -> "Cells":
         """Return the same knowledge for another window of the batch."""
         return replace(self, window=window)

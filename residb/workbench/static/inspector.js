@@ -33,7 +33,7 @@ export function inspect(state, answers, { change, request, isWorking }) {
 
 function token(position, answers, change) {
   const units = answers.units?.data.rows.filter((row) => row.position === position);
-  const choices = units?.map((row) => element("li", {}, button(`${row.component}  ${pictures.number(row.value)}`, () => change({ pick: row.component }))));
+  const choices = units?.map((row) => element("li", {}, button(`${row.component}  ${pictures.number(row.value)}`, () => change({ pick: row.component, pickAt: "" }))));
   return [
     element("h2", {}, `Token ${position} ${answers.next?.prompt.tokens[position] ?? ""}`),
     element("p", { class: "row" },
@@ -58,7 +58,8 @@ function part(state, answers, change, request) {
   showAttention(name, answers.attention, request);
   return [
     element("h2", {}, name),
-    element("p", { class: "row" }, toggle("ablate", ["Ablate it", "Restore it"]), HAS_DIRECTION.test(name) ? toggle("add", ["Add it", "Stop adding it"]) : ""),
+    element("p", { class: "row" }, toggle("ablate", ["Ablate it", "Restore it"]), HAS_DIRECTION.test(name) ? toggle("add", ["Add it", "Stop adding it"]) : "",
+      state.pickAt ? button(`Ablate it at token ${state.pickAt} alone`, () => change({ ablate: name, at: state.pickAt, intact: "" })) : ""),
     effect === undefined ? "" : element("p", { title: answers.parts.data.about }, effectInWords(name, effect, answers.parts, state)),
     here,
   ];

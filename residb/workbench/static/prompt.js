@@ -5,10 +5,10 @@ import { Mistake, ask, latestOnly, server } from "./server.js";
 import { offerTest } from "./testing.js";
 import { CHOOSABLE, button, byArrows, byId, go, linesOf, offer, tableOf } from "./widgets.js";
 
-const LABELS = { next: "Next token", parts: "Parts", attention: "Attention", lens: "Lens", tokens: "Surprise", units: "Units", text: "Text" };
-const BY_COST = ["next", "tokens", "attention", "units", "lens", "text", "parts"];
+const LABELS = { next: "Next token", parts: "Parts", attention: "Attention", lens: "Lens", tokens: "Surprise", units: "Units", graph: "Graph", text: "Text" };
+const BY_COST = ["next", "tokens", "attention", "units", "lens", "text", "parts", "graph"];
 /** The most tokens for which a slow view is computed unasked. */
-const MOST_TOKENS = { parts: 64, lens: 256 };
+const MOST_TOKENS = { parts: 64, lens: 256, graph: 0 };
 const METHODS = ["exact", "attribution", "integrated", "relevance", "direct"];
 
 const refresh = latestOnly();
@@ -21,6 +21,7 @@ const change = (changes, settings) => go("prompt", { ...state, ...changes }, set
 const controls = {
   tokens: ["Also show the signals ", element("input", { placeholder: "neuron:2.100,label:number@3", size: 36 }), "signals"],
   units: ["Latents of ", element("select"), "sae"],
+  graph: ["Over ", element("select"), "graphed"],
   parts: ["Method ", element("select"), "method"],
 };
 const panels = Object.fromEntries(Object.keys(LABELS).map((view) => {
@@ -49,7 +50,7 @@ const textsOf = () => only(state, TEXTS.filter((name) => name !== "counterfactua
 const promptOf = () => ({ ...textsOf(), ...(state.intact ? {} : editsOf()) });
 
 function viewOf(show, length) {
-  const settings = { tokens: { of: state.signals }, units: { sae: state.sae }, parts: { method: state.method, at: promptOf().at ? undefined : state.at || undefined } };
+  const settings = { tokens: { of: state.signals }, units: { sae: state.sae }, graph: { sae: state.graphed }, parts: { method: state.method, at: promptOf().at ? undefined : state.at || undefined } };
   return { show, ...settings[show], ...(show === "lens" && length > MOST_TOKENS.lens ? { k: 1 } : {}) };
 }
 
@@ -60,11 +61,12 @@ export function showPrompt(given, isForced) {
   state = given;
   offer(controls.units[1], ["", ...server.about.saes], state.sae ?? "");
   offer(controls.parts[1], METHODS, state.method ?? "exact");
-  panels.units.control.hidden = !server.about.saes.length;
+  controls.graph[1].replaceChildren(...[["neurons", ""], ...server.about.dictionarySets].map(([label, names]) => new Option(label, names, false, names === (state.graphed ?? ""))));
+  panels.units.control.hidden = panels.graph.control.hidden = !server.about.saes.length;
   controls.tokens[1].value = state.signals ?? "";
   [byId("norm").hidden, byId("edited").hidden] = [!state.add, !state.add && !state.ablate];
   offerTest(editsOf(), state);
-  const key = JSON.stringify([promptOf(), only(state, ["signals", "sae", "method", "at", "slow"])]);
+  const key = JSON.stringify([promptOf(), only(state, ["signals", "sae", "graphed", "method", "at", "slow"])]);
   if (isForced || key !== askedFor) {
     if (isForced || !turn) turn = `${Math.random()}`;
     askedFor = key;
@@ -86,7 +88,7 @@ async function drawPanels(signal) {
     panel.fault.textContent = "";
     if (length > MOST_TOKENS[view] && !state.slow?.split(",").includes(view)) {
       const slow = [state.slow, view].filter(Boolean).join(",");
-      drawNothing(view, `This view is slow for ${length} tokens.`, button("Compute it", () => change({ slow }, { replaces: true })));
+      drawNothing(view, view === "graph" ? "The graph takes a backward pass for each of its nodes." : `This view is slow for ${length} tokens.`, button("Compute it", () => change({ slow }, { replaces: true })));
       continue;
     }
     try {
@@ -170,9 +172,9 @@ function showChosen() {
 }
 
 byId("panels").onclick = ({ target }) => {
-  const { component, position } = target.closest(CHOOSABLE)?.dataset ?? {};
+  const { component, position, at = "" } = target.closest(CHOOSABLE)?.dataset ?? {};
   const pick = component ?? position;
-  if (pick && pick !== state.pick) change({ pick });
+  if (pick && (pick !== state.pick || at !== (state.pickAt ?? ""))) change({ pick, pickAt: at });
 };
 
 byId("panels").addEventListener("keydown", ({ key, target, ctrlKey, metaKey, altKey }) => {

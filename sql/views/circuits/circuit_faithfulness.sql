@@ -1,11 +1,14 @@
 -- How much of a task a circuit does, on prompts that had no part in choosing it.
 -- Key: corpus, model, level, metric, versus_model, size, control
--- level: nodes or edges.
+-- level: nodes, edges, neurons or latents.
 -- size: How many of them the circuit has.
 -- control: none for the top ranks, or random for the mean of random circuits as large.
 -- faithfulness, low, high: (the metric - the counterfactual's) / (intact - the counterfactual's),
---   when all else comes from the counterfactual, with a 95% interval over groups of prompts.
--- left: How much of the task is left when only the circuit's heads and MLPs, or its edges, come
+--   when all else comes from the counterfactual, with a 95% interval over groups of prompts. For
+--   neurons and latents, the counterfactual's metric is that with all of them taken from it.
+-- carried: For neurons and latents, the change from taking all of them from the counterfactual, as a
+--   share of the change from reading the counterfactual itself.
+-- left: How much of the task is left when only the circuit's parts, but for the embedding, come
 --   from the counterfactual.
 -- excess, excess_low, excess_high, draws: In the circuit's row, its faithfulness less that of so many
 --   random circuits. The interval includes how much those differ.
@@ -54,6 +57,10 @@ templates AS (
         GROUP BY run, size, control, template
     ) GROUP BY ALL HAVING count(*) > 1
 ),
+carriers AS (
+    SELECT run, sum(change) FILTER (condition = 'counterfactual') / nullif(sum(change) FILTER (condition = 'whole prompt'), 0) AS carried
+    FROM stored.effects SEMI JOIN circuit_runs USING (run) GROUP BY run
+),
 with_gap AS (
     SELECT run, size, control, ratio, "left", c.*, templates.* EXCLUDE (run, size, control)
     FROM ratios
@@ -67,5 +74,5 @@ SELECT
     run, corpus, model, level, size, control, w.ratio AS faithfulness, change_low AS low, change_high AS high,
     w."left", n,
     if(w.ratio ISNULL, 'the metric on the counterfactual does not differ from that on the prompt', NULL) AS reason,
-    metric, excess, excess_low, excess_high, draws, lowest_template, highest_template, versus_model
-FROM ratios JOIN circuit_runs USING (run) LEFT JOIN with_gap w USING (run, size, control)
+    metric, excess, excess_low, excess_high, draws, lowest_template, highest_template, versus_model, carried
+FROM ratios JOIN circuit_runs USING (run) JOIN carriers USING (run) LEFT JOIN with_gap w USING (run, size, control)

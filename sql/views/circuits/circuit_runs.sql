@@ -1,6 +1,6 @@
 -- The latest circuit of a task at one level. The other views of circuits go through this one.
 -- Key: corpus, model, level, metric, versus_model
--- level: nodes or edges.
+-- level: nodes, edges, neurons or latents.
 -- method: How its parts' effects were estimated: integrated, attribution or relevance.
 -- ranked_by: What they were ranked by: the absolute or the signed effect.
 -- ranking: The run that ranked them.

@@ -15,7 +15,7 @@ SELECT
 FROM probe_attempts p JOIN stored.directions d USING (run, feature)
 WHERE control = 'none'
 UNION ALL BY NAME
-SELECT run, s.corpus, s.model, feature, site, depth, kind, vector
+SELECT run, s.corpus, s.model, feature, coalesce(writes, site) AS site, depth, kind, vector
 FROM stored.dictionaries s JOIN stored.directions USING (run, dictionary)
 UNION ALL BY NAME
 SELECT run, r.corpus, r.model, feature, site, depth, kind, vector, bias, pool

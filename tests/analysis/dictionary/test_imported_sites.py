@@ -14,7 +14,7 @@ from analysis.dictionary.stored import find_sae
 from analysis.methods.sae import Sae
 from store import vectors
 from tests.analysis.dictionary.test_published_formats import W, gemma_scope, jump, local
-from tests.analysis.dictionary.test_sae import WIDTH, X, saelens_folder, sparsify_folder
+from tests.analysis.dictionary.test_sae import WIDTH, X, saelens_folder
 from tests.conftest import plain_model, save_model
 
 
@@ -69,19 +69,11 @@ def test_layer_n_is_not_taken_for_depth_n(store, tmp_path):
     assert store.sql("SELECT depth FROM dictionaries").item() == 2
 
 
-def test_transcoders_and_signed_top_k_are_refused(tmp_path):
-    sparsify_folder(tmp_path / "run/layers.1.mlp", k=5)
-    (tmp_path / "run/config.json").write_text(json.dumps({"transcode": True}))
+def test_signed_top_k_is_refused(tmp_path):
     signed = {"activation_fn_str": "topk", "activation_fn_kwargs": {"k": 5, "signed": True}}
     saelens_folder(tmp_path / "signed", **signed)
-    for folder, cause in (
-        (scope(tmp_path / "gemma-scope-2b-pt-transcoders/layer_1/width_16k/l0_9"), "transcoder"),
-        (scope(tmp_path / "transcoder_all/layer_1_width_16k"), "transcoder"),
-        (tmp_path / "run/layers.1.mlp", "transcode = true"),
-        (tmp_path / "signed", "signed = true"),
-    ):
-        with pytest.raises(residb.UserError, match=cause):
-            local(folder)
+    with pytest.raises(residb.UserError, match="signed = true"):
+        local(tmp_path / "signed")
 
 
 @pytest.mark.parametrize(("family", "is_centred"), [("gpt2", True), ("llama", False)])

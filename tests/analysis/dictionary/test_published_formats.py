@@ -11,7 +11,7 @@ from safetensors.torch import save_file
 import residb
 from analysis.dictionary import registry
 from analysis.dictionary.options import ImportOptions
-from analysis.dictionary.sources import find_sae_source
+from analysis.dictionary.sources import find_sae_sources
 from tests.analysis.dictionary.test_sae import (
     LATENTS,
     WIDTH,
@@ -134,7 +134,9 @@ FORMATS = {
 
 def local(folder, **flags):
     inner = folder / "sae"
-    return find_sae_source(ImportOptions(str(inner if inner.exists() else folder), **flags))[0]
+    return next(find_sae_sources(ImportOptions(str(inner if inner.exists() else folder), **flags)))[
+        0
+    ]
 
 
 @pytest.mark.parametrize("write", FORMATS)
@@ -171,7 +173,7 @@ def test_saelens_reads_the_same_files_alike(tmp_path, monkeypatch, write):
     monkeypatch.setattr(
         "sae_lens.SAE.from_pretrained", lambda *own: made.append(load_theirs(*own)) or made[0]
     )
-    external, _, registered = find_sae_source(ImportOptions(name))
+    ((external, _, registered),) = find_sae_sources(ImportOptions(name))
     assert registered
     assert external.bos
     x = X - X.mean(1, keepdim=True) * (write is centred)  # SAELens has the model do this

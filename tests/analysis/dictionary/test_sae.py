@@ -206,7 +206,7 @@ def test_sparsify_folders_follow_their_formulas(tmp_path):
         ({"hook_name": "blocks.7.hook_resid_pre"}, {}, "has no site"),
         ({}, {"depth": 2}, "made for blocks.0.hook_resid_post"),
         ({"hook_name": None}, {}, "which site"),
-        ({"transcode": True, "k": 5}, {}, "transcode = true"),
+        ({"skip_connection": True, "k": 5}, {}, "skip_connection = true"),
     ],
 )
 def test_an_sae_that_does_not_fit_is_refused_by_name(store, tmp_path, config, options, cause):

@@ -213,7 +213,6 @@ def test_with_no_signal_the_recall_and_the_false_alarms_are_the_rate(tmp_path, t
     covered = ((recalls["low"] <= 0.05) & (recalls["high"] >= 0.05)).mean()
     false_alarms = scores.filter(metric="false_alarms")["value"].mean()
     verdicts = store.sql("SELECT verdict FROM findings WHERE chart = 'alarm_rates'")["verdict"]
-    print(how, covered, false_alarms, verdicts.value_counts().rows())
     assert covered >= 0.9
     assert false_alarms == pytest.approx(0.05, abs=0.015)
     assert (verdicts == "not shown").mean() >= 0.9

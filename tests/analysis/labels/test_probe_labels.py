@@ -40,7 +40,9 @@ def hidden(store, rows, depth, pool="last", bos=False):
 
 
 def scores(store, label, depth, control="none", seed=0):
-    rows = store.sql("FROM label_scores WHERE k IS NULL")
+    rows = store.sql(
+        "FROM label_scores WHERE k IS NULL AND metric NOT IN ('recall_at_fpr', 'false_alarms')"
+    )
     return dict(
         rows.filter(label=label, depth=depth, control=control, seed=seed)["metric", "value"].rows()
     )

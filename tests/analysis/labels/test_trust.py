@@ -213,9 +213,9 @@ def test_a_repeat_keeps_the_controls_that_were_run_before(fresh):
     store.probe_labels("animal", depths=[0, 1], controls="all")
     store.probe_labels("animal", depths=1, controls="none")
     counts = "SELECT count(DISTINCT control) FROM label_scores GROUP BY depth ORDER BY depth"
-    assert store.sql(counts).to_series().to_list() == [5, 5]
+    assert store.sql(counts).to_series().to_list() == [6, 6]
     store.probe_labels("animal", depths=1, controls="none", folds=3)
-    assert store.sql(counts).to_series().to_list() == [5, 1]
+    assert store.sql(counts).to_series().to_list() == [6, 1]
 
 
 def test_a_refitted_probe_takes_its_name_along_in_every_view(fresh, caplog):

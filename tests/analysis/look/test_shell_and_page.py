@@ -11,7 +11,7 @@ from analysis.look import reading
 from tests.residb.test_commands import NASTY, Tags
 
 PROMPT = " the big cat sat on the"
-VIEWS = ("next", "tokens", "lens", "attention", "units", "parts", "text")
+VIEWS = ("next", "tokens", "lens", "attention", "units", "parts", "graph", "text")
 
 
 @pytest.fixture

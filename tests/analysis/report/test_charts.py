@@ -14,6 +14,8 @@ from analysis.charts.drawing import figures
 from analysis.charts.layered import laid_out
 
 OF_THE_MARKS = {
+    "alarm_transfer": "false_alarms fpr",
+    "score_by_length": "largest",
     "label_fit": "error spread",
     "attention": "itself before rest",
     "patch_check": "r slope",
@@ -96,7 +98,7 @@ def test_a_query_is_drawn_as_lines_with_intervals_and_whole_ticks(labelled):
     named = {"sql": query, "x": "depth", "y": "value", "mark": "line"}
     chart = labelled.chart(**named, color="control", low="low", high="high")
     drawn = vl_convert.vegalite_to_svg(chart.to_json())
-    assert drawn.count('aria-roledescription="line mark"') == 5
+    assert drawn.count('aria-roledescription="line mark"') == 6
     assert drawn.count('aria-roledescription="rule mark"') == len(labelled.sql(query))
     ticks = re.findall(
         r">([^<]+)</text>", drawn.partition("X-axis titled")[2].partition("role-axis-title")[0]
@@ -123,7 +125,9 @@ def test_a_crowded_circuit_grows_until_its_boxes_and_letters_are_apart(level):
     columns = dict.fromkeys(("source", "target", "input"), pl.String)
     rows = pl.DataFrame(parts, columns, orient="row").with_row_index("rank", 1)
     panel = dict.fromkeys(("corpus", "model", "metric", "circuit"), pl.lit(""))
-    marks = laid_out(rows.with_columns(**panel, level=pl.lit(level), score=-1.25, for_answer=True))
+    marks = laid_out(
+        rows.with_columns(**panel, level=pl.lit(level), score=-1.25, for_answer=True, depth=None)
+    )
     marks = marks.with_columns(
         pl.col("x", "x2") * pl.col("chart_width"), pl.col("y", "y2") * pl.col("chart_height")
     )

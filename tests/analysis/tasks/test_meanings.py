@@ -200,7 +200,7 @@ def test_kl_is_never_given_between_a_model_and_itself(make, tiny, tmp_path):
     models = [tiny["neox"], save_model(tmp_path / "other", "neox", seed=1)]
     table = make(task_rows(8)).behaviour(model=models, metric="kl", controls="random-weights")
     assert table["condition"].to_list() == ["counterfactual"] * 2
-    with pytest.raises(residb.UserError, match="never two models"):
+    with pytest.raises(residb.UserError, match="Add an edit or --versus-model"):
         make(task_rows(8), counterfactual=None).behaviour(model=models, metric="kl")
 
 

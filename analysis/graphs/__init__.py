@@ -1,0 +1,1 @@
+"""Attribution graphs: how neurons and latents feed each other."""
