@@ -29,6 +29,11 @@ _CLASSES = {
     "BatchTopKSAE": "jumprelu",
     "MatryoshkaBatchTopKSAE": "jumprelu",
 }
+_GAME_MODELS = {
+    "Baidicoot/Othello-GPT-Transformer-Lens": True,
+    "adamkarvonen/8LayerChessGPT2": False,
+}
+"""Those of Karvonen et al. (2024), whose SAEs read the residual, and whether they centred it."""
 _NAMES = {
     "w_enc": "W_enc",
     "w_dec": "W_dec",
@@ -131,9 +136,12 @@ def _dictionary_learning(path: Path, _: int | None) -> ExternalSae:
     tensors = {name: x for name, x in tensors.items() if name not in ("k", "group_sizes")}
     if (threshold := tensors.pop("threshold", None)) is not None and _CLASSES[kind] == "jumprelu":
         tensors["threshold"] = threshold.expand_as(tensors["b_enc"])
-    residual = str(trainer.get("submodule_name")).startswith("resid_post")
+    model, submodule = trainer.get("lm_name"), trainer.get("submodule_name")
+    residual = str(submodule).startswith("resid_post") or (model in _GAME_MODELS and not submodule)
     site = f"blocks.{trainer['layer']}.hook_resid_post" if residual else None
-    named = {"k": trainer.get("k"), "hook_name": site, "model_name": trainer.get("lm_name")}
+    named = {"k": trainer.get("k"), "hook_name": site, "model_name": model}
+    if _GAME_MODELS.get(model):
+        named["model_from_pretrained_kwargs"] = {"center_writing_weights": True}
     return _sae(tensors, _CLASSES[kind], kind != "JumpReluAutoEncoder", **named)
 
 

@@ -154,7 +154,7 @@ class Checkpoint:
 
     def _here(self) -> "Checkpoint":
         is_here = self.folder.is_dir() and (self.adapter is None or self.adapter.is_dir())
-        if is_here or not (self.revision or self.adapter):
+        if is_here or not (self.revision or self.adapter or Path(self.name).exists()):
             return self
         here = locate(
             f"{self.name.partition('@')[0]}@{self.revision}" if self.revision else self.name
@@ -220,9 +220,9 @@ def _sizes_when_built(folder: Path) -> dict[str, int]:
 
 
 def canonical(name: str) -> str:
-    """A hub name as it is, and a folder as an absolute path."""
-    folder = Path(name).expanduser()
-    return str(folder.resolve()) if folder.is_dir() else name
+    """A hub name as it is, and a folder or a checkpoint's file as an absolute path."""
+    path = Path(name).expanduser()
+    return str(path.resolve()) if path.is_dir() or (path.suffix and path.is_file()) else name
 
 
 def context_of(name: str) -> int:
@@ -274,7 +274,7 @@ def locate(name: str) -> Checkpoint:
     return Checkpoint(
         name,
         folder,
-        revision=None if lent or Path(name).is_dir() else (adapter or folder).name,
+        revision=None if lent or Path(name).exists() else (adapter or folder).name,
         fingerprint=lent.fingerprint if lent else json_digest(digests),
         adapter=adapter,
         quantisation=method,

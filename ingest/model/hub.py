@@ -4,9 +4,11 @@ No listing of the repository is asked for, since mirrors and offline caches may 
 """
 
 import re
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
+from ingest.model import small_gpts
 from store.errors import UserError
 from store.files import read_json
 
@@ -40,6 +42,10 @@ def fetch(name: str, needed: str, *optional: str) -> Path:
         needed: A file that the hub must give.
         optional: Files that are downloaded too, if the repository has them.
     """
+    if folder := _nanogpt(name):
+        size = read_json(folder / "config.json")["vocab_size"]
+        is_text = needed in TOKENIZER_FILES and size in small_gpts.GPT2_VOCABULARIES
+        return fetch(small_gpts.GPT2_TOKENIZER, needed, *optional) if is_text else folder
     if not _has(name, needed) and (adapter := fetch_adapter(name)):
         return fetch(base_of(adapter), needed, *optional)
     if Path(name).is_dir():
@@ -61,9 +67,17 @@ def fetch_model(name: str) -> Path:
             )
         return fetch_model(base)
     folder = fetch(name, "config.json", *ABOUT_TOKENS)
-    if Path(name).is_dir():
+    pinned = name if Path(name).exists() else _pinned(name, folder)
+    config = {}
+    with suppress(OSError, ValueError):  # `locate` says what is wrong with a config
+        config = read_json(folder / "config.json")
+    if small_gpts.is_transformer_lens(config):
+        small_gpts.require_mingpt(name, config)
+        if not _has(pinned, small_gpts.MINGPT_FILE):
+            raise UserError(f"{name} lacks its weights, {small_gpts.MINGPT_FILE}.")
+        return small_gpts.as_gpt2(folder / small_gpts.MINGPT_FILE, config)
+    if Path(name).exists():
         return folder
-    pinned = _pinned(name, folder)
     for weights in WEIGHT_FILES:
         if _download(pinned, weights, False):
             return folder
@@ -100,7 +114,19 @@ def base_of(adapter: Path) -> str:
 
 def _has(name: str, file: str) -> bool:
     """Whether a folder or a repository has a file. That of a repository is then downloaded."""
-    return Path(name, file).exists() if Path(name).is_dir() else bool(_download(name, file, False))
+    return Path(name, file).exists() if Path(name).exists() else bool(_download(name, file, False))
+
+
+def _nanogpt(name: str) -> Path | None:
+    """Convert a checkpoint of nanoGPT's, if the name is one, or a folder with only that model."""
+    path = Path(name)
+    if path.is_dir() and not (path / "config.json").exists():
+        path /= small_gpts.NANOGPT_FILE
+    if not path.is_file():
+        return None
+    if path.suffix != ".pt":
+        raise UserError(f"{name} is a file. Name a model's folder, or a .pt checkpoint of nanoGPT.")
+    return small_gpts.as_gpt2(path)
 
 
 def _pinned(name: str, folder: Path) -> str:
