@@ -267,6 +267,8 @@ CREATE TABLE dictionaries (
 -- coverage. `fired` and `hits` are of the best latent, and `linked_*` of all the linked ones.
 -- `trial` is a hash of the sample and the model, which comparable rows share.
 -- `linked_clean` leaves out the hits on a square that was also given a wrong piece.
+-- A game has counts from position 1 on, and for `reference` from 0 on. The threshold 1 stands for
+-- that variant's eleventh setting.
 CREATE TABLE coverage_settings (
     dictionary VARCHAR, kind VARCHAR, sae VARCHAR, site VARCHAR, depth INTEGER,
     feature_set VARCHAR, sample VARCHAR, trial VARCHAR, board_f1 DOUBLE
@@ -274,7 +276,7 @@ CREATE TABLE coverage_settings (
 CREATE TABLE latent_counts (
     feature VARCHAR, threshold DOUBLE, split VARCHAR, positives BIGINT, latent INTEGER,
     fired BIGINT, hits BIGINT, links INTEGER, linked_fired BIGINT, linked_hits BIGINT,
-    linked_clean BIGINT
+    linked_clean BIGINT, first_position INTEGER
 );
 
 -- behaviour, patch, circuit, interchange, steering and ablation: a metric's value for one document

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from analysis.dictionary.stored import Dictionary, StoredSae
 from analysis.directions.stored import read_directions
-from analysis.methods.coverage import THRESHOLDS, Batch, LatentSelection, Outcomes, maxima
+from analysis.methods.coverage import SETTINGS, Batch, LatentSelection, Outcomes, maxima
 from analysis.methods.sparse_rows import sparse_rows
 from analysis.samples.sets import labels, positives_in
 from analysis.samples.sources import Captured
@@ -56,40 +56,56 @@ def count_latents(
                 kept[first] = f
             yield first, f
 
-    def labelled(split: str, wanted: list[int]) -> Iterator[Batch]:
+    def without(f: csr_array, first: int, left_out: np.ndarray) -> np.ndarray:
+        """Number the rows of a batch that are not among some of the sample's."""
+        return np.flatnonzero(~np.isin(first + np.arange(f.shape[0]), left_out))
+
+    def labelled(first_position: int, split: str, wanted: list[int]) -> Iterator[Batch]:
+        left_out = np.union1d(unscored, starts) if first_position else unscored
         for first, f in encoded(split):
             feature, row = positives_in(sample, wanted, first, f.shape[0])
             y = csr_array((np.ones(len(row), np.int32), (row, feature)), (f.shape[0], len(wanted)))
-            inside = pl.col("row").is_between(first, first + f.shape[0], closed="left")
-            unscored = sample.scan("unscored_rows").filter(inside).collect()["row"].to_numpy()
-            scored = np.setdiff1d(np.arange(f.shape[0]), unscored - first)
-            yield (f[scored], y[scored]) if len(unscored) else (f, y)
+            scored = without(f, first, left_out)
+            yield (f[scored], y[scored]) if len(scored) < f.shape[0] else (f, y)
 
-    peaks = maxima((f for _, f in encoded("train")), len(latents.names))
-    size = max(1, BLOCK_CELLS // len(peaks))
-    blocks = [slots[start : start + size] for start in range(0, len(slots), size)]
-    choices = LatentSelection.join(
-        [LatentSelection.fit(labelled("train", b), peaks, len(b)) for b in blocks]
-    )
+    def counted(first_position: int) -> tuple[pl.DataFrame, Outcomes]:
+        """Give the rows of `latent_counts`, and the outcomes on the test documents."""
+        unread = starts if first_position else starts[:0]
+        training = (f[without(f, n, unread)] if len(unread) else f for n, f in encoded("train"))
+        peaks = maxima(training, len(latents.names))
+        size = max(1, BLOCK_CELLS // len(peaks))
+        blocks = [slots[start : start + size] for start in range(0, len(slots), size)]
+        choices = LatentSelection.join(
+            [
+                LatentSelection.fit(labelled(first_position, "train", b), peaks, len(b))
+                for b in blocks
+            ]
+        )
+        none = np.full(len(slots), -1)
+        chosen = {
+            "feature": pl.concat([features["feature"]] * len(SETTINGS)),
+            "threshold": SETTINGS.repeat(len(slots)),
+            "latent": np.append(np.where(choices.best < 0, -1, latents.names[choices.best]), none),
+            "links": np.concatenate([*(links.sum(axis=0) for links in choices.links), 0 * none]),
+        }
+        parts = []
+        for split in SPLITS if first_position else ("train", "test"):
+            outcomes = Outcomes(choices, groups)
+            for batch in labelled(first_position, split, slots):
+                outcomes.add(*batch)
+            counts = {name: values.ravel() for name, values in outcomes.counts.items()}
+            counts["positives"] = np.tile(outcomes.positives, len(SETTINGS))
+            parts.append(pl.DataFrame(chosen | counts).with_columns(split=pl.lit(split)))
+        table = pl.concat(parts).with_columns(pl.col("latent").replace(-1, None))
+        return table.with_columns(first_position=first_position), outcomes
 
     square = pl.when(kind="board").then(pl.col("feature").str.head(2)).otherwise("feature")
     groups = features.select(square.rank("dense")).to_series().to_numpy().astype(int) - 1
-    chosen = {
-        "feature": pl.concat([features["feature"]] * len(THRESHOLDS)),
-        "threshold": THRESHOLDS.repeat(len(slots)),
-        "latent": np.where(choices.best < 0, -1, latents.names[choices.best]).ravel(),
-        "links": np.concatenate([links.sum(axis=0) for links in choices.links]),
-    }
-    parts = []
-    for split in SPLITS:
-        outcomes = Outcomes(choices, groups)
-        for batch in labelled(split, slots):
-            outcomes.add(*batch)
-        counts = {name: values.ravel() for name, values in outcomes.counts.items()}
-        counts["positives"] = np.tile(outcomes.positives, len(THRESHOLDS))
-        parts.append(pl.DataFrame(chosen | counts).with_columns(split=pl.lit(split)))
-    shard.table("latent_counts", pl.concat(parts).with_columns(pl.col("latent").replace(-1, None)))
-    # `outcomes` is now that of the last split, the test documents.
+    starts = sample.scan("rows").filter(position=0).select("row").collect()["row"].to_numpy()
+    unscored = sample.read("unscored_rows")["row"].to_numpy()
+    table, outcomes = counted(1)
+    # Of a game, the authors' code also scores position 0.
+    shard.table("latent_counts", pl.concat([table, counted(0)[0]]) if len(starts) else table)
     arrays = {
         "sae": dictionary.weights.name if isinstance(dictionary.weights, StoredSae) else None,
         "sample": sample.id,

@@ -31,7 +31,7 @@ from ingest.text.splits import require_splits
 from store.errors import UserError
 from store.files import json_digest
 from store.folder import Folder
-from store.kinds import Kind
+from store.kinds import Correction, Kind
 from store.options import inherited
 from store.queries import select
 from store.run import Run
@@ -43,11 +43,13 @@ DEFAULT_TOP, DEFAULT_TOKENS, DEFAULT_GAMES = 600, 400_000, 1000
 
 COVERAGE = Kind(
     "coverage",
+    (Correction("its `reference` scores left out position 0 and the eleventh setting"),),
     options=ScoreOptions,
     unsaved=(SiteOptions, "sae", "probes", "controls", "tokens", "variant", "seed"),
     once_borrowed=("weights", "legal"),
     latest_by=("site", "feature_set"),
     overlapping=False,
+    subjects=lambda spec: {spec["dictionary"]: None},
 )
 
 
@@ -60,7 +62,7 @@ def score(store: Folder, options: ScoreOptions) -> list[Run]:
     selection = select_features(store, corpus, options, DEFAULT_TOP)
     games = DEFAULT_GAMES * (corpus.facts["tokens"] // corpus.facts["sequences"])
     tokens = options.tokens or (games if game else DEFAULT_TOKENS)
-    sample = natural_sample(store, selection, tokens, options.seed)
+    sample = natural_sample(store, selection, tokens, options.seed, with_first=bool(game))
     if saes and not options.sae:
         log.info("Scoring the stored SAEs: %s", ", ".join(sae.name for sae in saes))
     depths = () if options.depth is None else (options.depth,)

@@ -8,9 +8,12 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.sparse import csr_array, hstack
+from scipy.sparse import csr_array, hstack, vstack
 
 THRESHOLDS = np.arange(10) / 10
+SETTINGS = np.append(THRESHOLDS, 1)
+"""For reconstruction, the authors' code has an eleventh setting, which goes by the number 1. There
+each latent uses the links of the highest threshold that it passes and that has any."""
 MIN_PRECISION, MIN_HITS = 0.95, 10
 """What links a latent to a feature."""
 
@@ -77,6 +80,16 @@ class LatentSelection:
             links.append(csr_array(precise & (tp >= MIN_HITS), dtype=np.int32))
         return cls(peaks, np.array(best[::-1]), links[::-1])
 
+    def at_highest_links(self, f: csr_array) -> csr_array:
+        """Count the links [row, feature] that the eleventh setting uses."""
+        has_links = np.array([np.diff(links.indptr) > 0 for links in self.links])
+        # [number of thresholds passed, latent]. A latent with no links there takes threshold 0.
+        highest = np.maximum.accumulate(has_links * np.arange(len(THRESHOLDS))[:, None])
+        levels = _levels(f, self.peaks).astype(np.int64)
+        cells = highest[levels - 1, f.indices] * len(self.peaks) + f.indices
+        on = csr_array(((levels > 0).astype(np.int32), cells, f.indptr), (f.shape[0], highest.size))
+        return on @ vstack(self.links, "csr")
+
     @classmethod
     def join(cls, parts: list["LatentSelection"]) -> "LatentSelection":
         """From the choices for consecutive blocks of features."""
@@ -87,7 +100,7 @@ class LatentSelection:
 
 
 class Outcomes:
-    """How the choices fare on a stream of rows. Counts are [threshold, feature]."""
+    """How the choices fare on a stream of rows. Counts are [setting, feature]."""
 
     def __init__(self, choices: LatentSelection, groups: np.ndarray) -> None:
         """`groups` numbers each feature's square, or whatever else its rivals share."""
@@ -95,7 +108,7 @@ class Outcomes:
         self.groups = _one_hot(groups, groups.max() + 1)
         self.chosen = [_one_hot(best, len(choices.peaks)).T.tocsr() for best in choices.best]
         names = ("fired", "hits", "linked_fired", "linked_hits", "linked_clean")
-        self.counts = {name: np.zeros((len(THRESHOLDS), size), dtype=np.int64) for name in names}
+        self.counts = {name: np.zeros((len(SETTINGS), size), dtype=np.int64) for name in names}
         self.positives = np.zeros(size, dtype=np.int64)
         self.boards, self.board_f1 = 0, 0.0
         """The rows with a true feature, and the sum of each one's F1 at its best threshold."""
@@ -104,17 +117,25 @@ class Outcomes:
         true, best = y.sum(axis=1), np.zeros(y.shape[0])
         for t, on in enumerate(_on(f, self.choices.peaks)):
             fired, linked = on @ self.chosen[t], (on @ self.choices.links[t]).sign()
-            right = linked * y
-            spoiled = ((linked - right) @ self.groups @ self.groups.T).sign()
-            found = (fired, fired * y, linked, right, right - right * spoiled)
-            for counts, matrix in zip(self.counts.values(), found, strict=True):
-                counts[t] += matrix.sum(axis=0)
+            self.counts["fired"][t] += fired.sum(axis=0)
+            self.counts["hits"][t] += (fired * y).sum(axis=0)
+            right = self._count_links(t, linked, y)
             best = np.maximum(
                 best, 2 * right.sum(axis=1) / np.maximum(linked.sum(axis=1) + true, 1)
             )
+        self._count_links(len(THRESHOLDS), self.choices.at_highest_links(f).sign(), y)
         self.positives += y.sum(axis=0)
         self.boards += int((true > 0).sum())
         self.board_f1 += float(best.sum())
+
+    def _count_links(self, setting: int, linked: csr_array, y: csr_array) -> csr_array:
+        """Count the features that one setting predicts, and return those that are true."""
+        right = linked * y
+        spoiled = ((linked - right) @ self.groups @ self.groups.T).sign()
+        self.counts["linked_fired"][setting] += linked.sum(axis=0)
+        self.counts["linked_hits"][setting] += right.sum(axis=0)
+        self.counts["linked_clean"][setting] += (right - right * spoiled).sum(axis=0)
+        return right
 
 
 def _one_hot(columns: np.ndarray, width: int) -> csr_array:

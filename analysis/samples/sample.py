@@ -51,10 +51,16 @@ def sample(
     return ensure(store, SAMPLE, spec, inputs, partial(_build, store, inputs, selection, plan))
 
 
-def natural_sample(store: Folder, selection: Selection, tokens: int, seed: int) -> Run:
-    """Whole sequences of each split with their labels, and no probing sets."""
-    plan = _Plan([0] * 3, [tokens] * 3, 0, seed, "document", None)
+def natural_sample(
+    store: Folder, selection: Selection, tokens: int, seed: int, with_first: bool = False
+) -> Run:
+    """Whole sequences of each split with their labels, and no probing sets.
+
+    They start at position 1. `with_first` adds position 0 of the same sequences.
+    """
+    plan = _Plan([0] * 3, [tokens] * 3, 0, seed, "document", None, int(not with_first))
     spec, inputs = {"features": selection.names, "tokens": tokens, "seed": seed}, selection.inputs
+    spec |= {"with_first": True} if with_first else {}
     run = ensure(store, SAMPLE, spec, inputs, partial(_build, store, inputs, selection, plan))
     if empty := [split for split, (start, stop) in run.facts["natural"].items() if start == stop]:
         split = empty[0]
@@ -71,6 +77,7 @@ class _Plan:
     seed: int
     context: str
     swaps: Swaps | None
+    first_drawn: int = 1
 
 
 def _build(
@@ -94,7 +101,7 @@ def _choose(selection: Selection, plan: _Plan, shard: Shard, database: Database)
         {"boards": selection.boards, "only_boards": selection.boards and plan.min_train > 0}
     )
 
-    database.materialize("draws", seed=plan.seed)
+    database.materialize("draws", seed=plan.seed, first_drawn=plan.first_drawn)
     database.materialize("positives")
     database.query("bigram_candidates").create_view("bigram_candidates")
     _find_defined_negatives(database)

@@ -1,4 +1,5 @@
--- Every position from 1 on, with the token before it (a), its own (b) and a seeded random draw.
+-- Every position from `first_drawn` on, with the token before it (a), its own (b) and a seeded
+-- random draw.
 -- All features take their rows in the order of this one draw, so they share their negatives.
 WITH drawn_sequences AS (
     SELECT *, mix(sequence + mix(getvariable('seed'))) AS sequence_draw
@@ -12,6 +13,9 @@ unnested AS (
         unnest(tokens[:-2]) AS a,
         unnest(tokens[2:]) AS b
     FROM drawn_sequences
+    UNION ALL
+    SELECT sequence, document, split, sequence_draw, 0, NULL, tokens[1]
+    FROM drawn_sequences WHERE getvariable('first_drawn') = 0
 )
 SELECT
     * EXCLUDE (split), split::ENUM('train', 'validation', 'test') AS split,

@@ -3,7 +3,7 @@
 -- sample, which is the pool for mining, is made of windows when the probing rows are, lest a
 -- probe learn to tell the two kinds of context apart.
 WITH sequence_sizes AS (
-    SELECT split, sequence, sequence_draw, count(*) AS size FROM draws GROUP BY ALL
+    SELECT split, sequence, sequence_draw, count(*) AS size FROM draws WHERE position > 0 GROUP BY ALL
 ),
 sampled_sequences AS (
     SELECT sequence FROM sequence_sizes JOIN quotas USING (split)

@@ -13,3 +13,4 @@ SELECT
     positives, latent, fired, hits, 2 * hits / greatest(fired + positives, 1) AS f1,
     links, linked_fired, linked_hits, linked_clean
 FROM coverage_runs r JOIN stored.latent_counts USING (run)
+WHERE threshold < 1 AND coalesce(first_position, 1) = 1

@@ -19,7 +19,10 @@ def f1(predicted, true):
 
 
 def brute_force(f, y, squares):
-    """All six figures, by loops over dense latents f[split] and labels y[split]."""
+    """All six figures, by loops over dense latents f[split] and labels y[split].
+
+    `reference` also tries its eleventh setting.
+    """
     on = {s: [f[s] > t * f["train"].max(0) for t in TS] for s in SPLITS}
     features, latents = range(y["train"].shape[1]), range(f["train"].shape[1])
     train = np.array(
@@ -31,16 +34,21 @@ def brute_force(f, y, squares):
         each = [f1(on[split][t][:, best[g]], y[split][:, g]) for g in features]
         return np.array(each) * train[t].any(1)
 
+    def links(t, i):
+        hits = y["train"][fires := on["train"][t][:, i]].sum(0)
+        return (hits >= 10) & (hits / max(fires.sum(), 1) >= 0.95)
+
     def predicted(split, t):
-        result = np.zeros_like(y[split])
-        for i in latents:
-            fires = on["train"][t][:, i]
-            for g in features:
-                if (hits := y["train"][fires, g].sum()) >= 10 and hits / fires.sum() >= 0.95:
-                    result[:, g] |= on[split][t][:, i]
+        return np.any([on[split][t][:, i, None] & links(t, i) for i in latents], axis=0)
+
+    def at_highest(i):
+        result = np.zeros_like(y["test"])
+        for t in (t for t in range(10) if links(t, i).any()):
+            result[on["test"][t][:, i]] = links(t, i)
         return result
 
     tested, true = [predicted("test", t) for t in range(10)], y["test"]
+    eleventh = np.any([*map(at_highest, latents)], axis=0)
 
     def strict(guess):
         wrong = np.stack([(guess & ~true)[:, squares == square].any(1) for square in squares], 1)
@@ -56,7 +64,8 @@ def brute_force(f, y, squares):
             f1(tested[for_links], true),
         ),
         "paper": (train.max(axis=(0, 2)).mean(), np.mean(boards)),
-        "reference": (train.max(2).mean(1).max(), f1(max(tested, key=strict), true)),
+        "reference": (train.max(2).mean(1).max(), f1(max([*tested, eleventh], key=strict), true)),
+        "eleventh": (strict(eleventh), max(map(strict, tested))),
     }
 
 
@@ -82,7 +91,15 @@ def by_split(rows, matrix):
 
 def assert_scores(store, dictionary, rows, f, y):
     found = store.sql("FROM dictionary_scores WHERE dictionary = ?", [dictionary])
-    expected = brute_force(by_split(rows, f), by_split(rows, y), np.array([0, 0, 1, 1, 2]))
+    whole, expected = (
+        brute_force(
+            *(by_split(rows.filter(read), x[read.to_numpy()]) for x in (f, y)),
+            np.array([0, 0, 1, 1, 2]),
+        )
+        for read in (rows["position"] >= 0, rows["position"] > 0)
+    )
+    assert rows["position"].min() == 0
+    expected |= {key: whole[key] for key in ("reference", "eleventh")}
     assert len(found) == 3
     for variant, *scores in found.select("variant", "coverage", "reconstruction").rows():
         assert scores == pytest.approx(expected[variant], abs=1e-9), variant
@@ -120,6 +137,16 @@ def test_noisy_latents_score_as_by_brute_force(arcade, tmp_path, monkeypatch, se
     assert all(0.1 < score < 0.99 for pair in expected.values() for score in pair)
 
 
+def test_the_references_eleventh_setting_can_win(arcade, tmp_path, monkeypatch):
+    """One latent is precise only when it is high, and the other is mostly low."""
+    (rows, y), rng = labelled_rows(arcade), np.random.default_rng(0)
+    f = y[:, 2:4] * [1, 0.05] + np.outer(rng.random(len(y)) < 0.5, [0.5, 0]) * ~y[:, 2:3]
+    f[np.flatnonzero(y[:, 3])[::50], 1] = 1
+    store, name = score_latents(arcade, tmp_path, monkeypatch, f := f.astype(np.float32))
+    eleventh, others = assert_scores(store, name, rows, f, y)["eleventh"]
+    assert eleventh > others + 0.1
+
+
 def test_an_sae_and_the_baselines_score_as_by_brute_force(arcade):
     rows, y = labelled_rows(arcade)
 
@@ -141,3 +168,10 @@ def test_an_sae_and_the_baselines_score_as_by_brute_force(arcade):
 
 def test_a_weak_model_is_labelled_in_its_charts(arcade):
     assert "weak model" in arcade.chart("coverage").to_dict()["title"]["subtitle"]
+
+
+def test_the_dictionaries_of_one_command_do_not_replace_each_other(store, caplog):
+    saes = store.sae.train(depths=1, latents=16, sparsity=[2, 4], tokens=1280, batch=64)
+    store.sae.score(sae=saes["dictionary"], top=2, tokens=500, controls="token")
+    assert store.sql("SELECT count(DISTINCT dictionary) FROM dictionary_scores").item() == 3
+    assert "replaces" not in caplog.text
