@@ -1,8 +1,10 @@
 """Every kind of command on a stand-in for a GPU, and on CUDA where there is one."""
 
 import os
+import re
 import shutil
 import threading
+from importlib.resources import files
 
 import numpy as np
 import polars as pl
@@ -15,11 +17,16 @@ import residb
 from analysis.directions import evaluate
 from analysis.methods import erasers
 from ingest.activations import sequences
+from ingest.model import device as devices
 from ingest.model import loading, network, placement
 from ingest.model.checkpoint import locate
-from ingest.model.engine import running
+from ingest.model.engine import planning, running
+from ingest.model.engine.job import Job
+from ingest.model.engine.passages import Passages
+from ingest.model.engine.readouts import activation
 from ingest.model.language_model import Model
 from ingest.model.options import ModelOptions
+from ingest.model.stepper import Stepper
 from tests import jobs, stand_in
 from tests.conftest import TASK, labelled_rows, plain_model, predict, save_model, task_rows
 
@@ -79,6 +86,9 @@ COMMANDS = {
             sae=sae, top=2 * n, tokens=500 * n, controls="none", **TEXT, **o
         )
     ),
+    "transcoders": lambda s, n, **o: s.sae.train(
+        transcode=True, sparsity=2, tokens=1280 * n, **SAE, **TEXT, **o
+    ),
     "behaviour": lambda s, _, **o: s.behaviour(
         ablate="head:1.0", randoms=3, controls="random-weights", **ANIMALS, **o
     ),
@@ -119,6 +129,10 @@ ONCE = {
         over="heads", into="head:2.0.q", through="mlps", **ANIMALS, **o
     ),
     "heads ablated": lambda s, **o: s.usage.ablation("head:1.0", tokens=200, **TEXT, **o),
+    "graph": lambda s, **o: s.look(" the cat sat", **TEXT, **o).graph_check(k=20),
+    "units": lambda s, **o: s.circuit(
+        level="neurons", sizes=4, steps=1, randoms=1, check=2, **ANIMALS, **o
+    ),
     "promotes": lambda s, **o: s.promotes("neuron:1.3", **TEXT, **o),
     "steer": lambda s, **o: s.usage.steer(
         " the cat", signal="neuron:1.3", norm=1, generate=3, **TEXT, **o
@@ -159,7 +173,7 @@ def test_a_device_gives_the_hosts_results_and_is_waited_for_once_a_shard(
     name, fresh, tiny, monkeypatch
 ):
     def waits(size, batch):
-        monkeypatch.setitem(running.BATCH_TOKENS, stand_in.NAME, batch)
+        monkeypatch.setitem(planning.BATCH_TOKENS, stand_in.NAME, batch)
         stand_in.waits.clear()
         rows = COMMANDS[name](fresh(f"{size}"), size, device="standin:0")
         # A solver looks at most five times, however many steps it takes.
@@ -279,7 +293,80 @@ def test_random_weights_are_those_of_hugging_face_on_every_device(family, tmp_pa
 
 def test_batches_follow_the_free_memory(tiny, monkeypatch):
     model, sizes = Model(locate(tiny["neox"]), ModelOptions(device="standin")), []
-    for memory in (2**20, 2**26, 2**28, 2**40):
-        monkeypatch.setattr(stand_in.Backend, "memory", memory)
-        sizes.append(running._fitting_tokens(model, [[]], []))
-    assert sizes == [running.FEWEST_TOKENS, 4096, 16384, running.MOST_TOKENS]
+    job = Job(model, Passages.of([[1]]), [[]], [activation(model.final)])
+    for memory in (2**22, 2**26, 2**28, 2**40):
+        monkeypatch.setattr(stand_in.Backend, "memory", memory + sum(placement.held_bytes.values()))
+        sizes.append(planning.plan_of(job).tokens)
+    assert sizes == [256, 4096, 16384, planning.MOST_TOKENS]
+
+
+def test_on_the_host_edges_are_planned_from_the_free_memory(fresh, monkeypatch):
+    """Running out there would end the process, so a batch must be small before it is tried."""
+    sizes, passes = [], running.passes
+
+    def with_free_memory(name, size):
+        sizes.clear()
+        for module in (planning, devices):
+            monkeypatch.setattr(module, "free_memory", lambda _: size)
+        return COMMANDS["edges"](fresh(name), 1)
+
+    monkeypatch.setattr(
+        running,
+        "passes",
+        lambda job, batch: (
+            sizes.append(batch.tokens.size * job.has_gradients) or passes(job, batch)
+        ),
+    )
+    roomy = with_free_memory("roomy", 2**34)
+    assert max(sizes) > 100
+    assert_alike(with_free_memory("cramped", 2**21), roomy)
+    assert 0 < max(sizes) <= 32
+    with pytest.raises(residb.UserError, match="GB are free"):
+        with_free_memory("full", 2**17)
+
+
+@pytest.mark.parametrize("name", ["generate", "interchange"])
+def test_writing_and_training_go_on_in_smaller_batches(name, fresh, monkeypatch):
+    step, limit, failures = Stepper.block, [], []
+
+    def cramped(self, index, x, settings):
+        is_meant = settings.is_bare if name == "generate" else torch.is_grad_enabled()
+        if limit and is_meant and len(x) > limit[0]:
+            failures.append(len(x))
+            raise torch.OutOfMemoryError
+        return step(self, index, x, settings)
+
+    monkeypatch.setattr(Stepper, "block", cramped)
+    expected = COMMANDS[name](fresh("roomy"), 1)
+    limit.append(2 if name == "interchange" else 20)
+    assert_alike(COMMANDS[name](fresh("cramped"), 1), expected)
+    assert failures
+    limit[0] = 0
+    with pytest.raises(residb.UserError, match="does not fit the device"):
+        COMMANDS[name](fresh("full"), 1)
+
+
+def test_a_device_sums_in_one_order_and_trains_with_kernels_that_apple_has(fresh, monkeypatch):
+    """Torch lists each operation's kernels in a file, also in a build that lacks them."""
+    seen, dispatch = {}, stand_in.OnDevice.__torch_dispatch__.__func__
+
+    def noting(cls, func, *arguments, **more):
+        seen[func.name().removeprefix("aten::")] = torch.are_deterministic_algorithms_enabled()
+        return dispatch(cls, func, *arguments, **more)
+
+    monkeypatch.setattr(stand_in.OnDevice, "__torch_dispatch__", classmethod(noting))
+    was_fixed = torch.are_deterministic_algorithms_enabled()
+    COMMANDS["interchange"](fresh("store"), 1, device="standin", rank=2)
+    assert "index_add" in seen
+    assert all(seen.values())
+    assert torch.are_deterministic_algorithms_enabled() == was_fixed
+    listing = files("torchgen").joinpath("packaged/ATen/native/native_functions.yaml").read_text()
+    entries = {entry.partition("(")[0]: entry for entry in listing.split("\n- func: ")}
+
+    def runs_on_mps(name):
+        if delegate := re.search(r"structured_delegate: (\S+)", entries[name]):
+            return runs_on_mps(delegate[1])
+        return "dispatch:" not in entries[name] or bool(re.search("MPS|Composite", entries[name]))
+
+    assert not runs_on_mps("linalg_lu_solve")
+    assert [name for name in seen if not runs_on_mps(name)] == []

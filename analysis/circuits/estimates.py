@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 
 from analysis.circuits.parts import Parts
-from analysis.interventions.edges import WEIGHT
-from analysis.interventions.graph import Graph
+from analysis.interventions.edges import HEAD_COPIES
+from analysis.interventions.graph import Graph, Reader
 from analysis.interventions.metrics import Metric
 from analysis.interventions.setting import Goal
 from analysis.tasks.documents import Prompts
@@ -18,7 +18,10 @@ from ingest.model.engine.edits import Edit, EditList
 from ingest.model.engine.readouts import Reading, Readout, of_counterfactual
 from ingest.model.engine.windows import Cells
 from ingest.model.language_model import Model
-from ingest.model.sites import Part, Site
+from ingest.model.sites import HEAD_INPUTS, HEAD_VECTORS, Part, Site
+
+PIECES, FEWEST_CELLS = 8, 16
+"""A batch's cells get their edges in so many pieces, since each needs every writer's output."""
 
 
 @dataclass(frozen=True)
@@ -151,39 +154,64 @@ class Estimator:
         It gives [target, source]: the change in the source's output, times the gradient at the
         target.
         """
-        sites = graph.writing_sites
+        model, sites, width = self.model, graph.writing_sites, self.model.checkpoint.d_model
+        wholes = [reader for reader in graph.readers if reader.site.part not in HEAD_INPUTS]
+        queries = [reader for reader in graph.readers if reader.site.part == Part.QUERY_INPUT]
 
-        def moved_at(site: Site, cells: Cells) -> Tensor:
-            """[line, column, writer, d_model]: the counterfactual's writes, less the prompt's."""
-            x = cells.intact(site)
-            other = cells.counterfactual(site)
+        def moved_at(site: Site, x: Tensor, other: Tensor) -> Tensor:
+            """[cell, writer, d_model]: the counterfactual's writes, less the prompt's."""
             if site.part == Part.HEADS:
-                return self.model.writing.head_differences(site, x, other)
-            return (other - x)[:, :, None]
+                return model.writing.head_differences(site, x, other)
+            return (other - x)[:, None]
+
+        def of_some(reading: Reading, copy: int, chosen: Tensor) -> Tensor:
+            """Sum the effects [target, source] in one condition, over some of the cells."""
+
+            def at(x: Tensor) -> Tensor:
+                return x.flatten(0, 1)[chosen]
+
+            moved = chosen.new_empty(len(chosen), len(graph.writers), width, dtype=torch.float32)
+            for site in sites:
+                x, other = at(reading.cells.intact(site)), at(reading.cells.counterfactual(site))
+                moved[:, graph.writers_at(site)] = moved_at(site, x, other)
+            effects = moved.new_zeros(graph.exists.shape)
+
+            def add(reader: Reader, gradient: Tensor) -> None:
+                targets = slice(first := reader.targets.start, first + gradient.shape[1])
+                effects[targets, : reader.sources] = (gradient @ moved[:, : reader.sources].mT).sum(
+                    0
+                )
+
+            for reader in wholes:
+                add(reader, at(reading.gradient(reader.site)[copy])[:, None])
+            for block, reader in enumerate(queries):
+                x = at(reading.everywhere(Site(block, Part.INPUT))[copy])
+                gradients = [at(reading.gradient(Site(block, part))[copy]) for part in HEAD_VECTORS]
+                with model.hooked([], gradients=True):
+                    gradient = model.stepper.toward_head_inputs(block, x, gradients)
+                add(reader, gradient)
+            return effects
 
         def reduce(reading: Reading) -> Tensor:
             window = reading.cells.window
             differs = window.of(reading.batch.mask(batches.differing)) & window.real
-            inside = reading.put(np.flatnonzero(differs))
-            moved = torch.cat([moved_at(s, reading.cells).flatten(0, 1)[inside] for s in sites], 1)
-            effects = moved.new_zeros(len(reading.conditions), *graph.exists.shape)
-            for reader in graph.readers:
-                gradients = reading.gradient(reader.site).flatten(1, 2)[:, inside]
-                gradients = gradients.unflatten(2, (-1, moved.shape[2]))
-                for of_copy, gradient in zip(effects, gradients, strict=True):
-                    products = gradient @ moved[:, : reader.sources].mT
-                    of_copy[reader.targets, : reader.sources] = products.sum(0)
-            return effects
+            size = max(FEWEST_CELLS, -(-differs.size // PIECES))
+            pieces = reading.put(np.flatnonzero(differs)).split(size)
+            copies = range(len(reading.conditions))
+            totals = [sum(of_some(reading, n, piece) for piece in pieces) for n in copies]
+            return torch.stack(totals)  # type: ignore[arg-type]
 
+        parts = (Part.INPUT, *HEAD_VECTORS)
+        of_heads = [Site(block, part) for block in range(graph.blocks) for part in parts]
         readout = Readout(
             [],
             reduce,
             "batch",
-            cell_sites=[reader.site for reader in graph.readers],
+            cell_sites=[*of_heads, *(reader.site for reader in wholes)],
             where=batches.differing,
             counterfactual_sites=sites,
             intact_sites=sites,
-            weight=WEIGHT,
+            held=(len(graph.writers) + 3 * HEAD_COPIES * graph.heads) * width // PIECES,
         )
         return self._with_gradient(readout)
 

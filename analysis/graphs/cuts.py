@@ -112,7 +112,7 @@ class Linearised:
             is_relevance=True,
             counterfactual_sites=[*outputs.counterfactual_sites, *counterfactual_sites],
             intact_sites=outputs.intact_sites,
-            weight=4,
+            held=4 * sum(units.count(self.prompts.config) for units in self.unit_sets),
         )
         return self.model.collect(self.prompts.passages, [self._condition()], [readout])[0][0]
 

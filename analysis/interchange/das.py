@@ -41,8 +41,8 @@ def swap(prompts: Prompts, place: SwapPlace, rows: Tensor) -> Edit:
     def change(x: Tensor, cells: Cells) -> Tensor:
         with torch.autocast(x.device.type, enabled=False):
             difference = cells.counterfactual(site, place.width, partners) - x
-            # Unlike solve, solve_ex does not make the host wait for a check of its result.
-            return x + difference @ rows.T @ torch.linalg.solve_ex(rows @ rows.T, rows).result
+            # Unlike solve, inv_ex makes the host wait for no check, and has a gradient on MPS.
+            return x + difference @ rows.T @ (torch.linalg.inv_ex(rows @ rows.T).inverse @ rows)
 
     assert partners is not None
     where = prompts.where(place.at)

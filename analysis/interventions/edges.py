@@ -1,5 +1,7 @@
 """Ablate edges: a receiver reads the residual as if its senders had written something else."""
 
+from dataclasses import replace
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -13,9 +15,8 @@ from ingest.model.engine.windows import Cells
 from ingest.model.language_model import Model
 from ingest.model.sites import Part, Site
 
-WEIGHT = 3
-"""The memory that a pass with edges takes, as a multiple of a plain pass's. Each head then has
-three copies of the residual."""
+HEAD_COPIES = 6
+"""While one block's heads get their inputs, each has about so many copies of the residual."""
 
 
 def edge_edits(
@@ -93,4 +94,6 @@ def edge_edits(
         return Edit(reader.site, change, where, **linked)  # type: ignore[arg-type]
 
     readers = [reader for reader in graph.readers if ablated[reader.targets].any()]
-    return [*map(reading, readers)], [*map(noting, slots)]
+    receiving, held = [*map(reading, readers)], len(senders) + HEAD_COPIES * model.heads
+    receiving[:1] = [replace(edit, held=held * model.checkpoint.d_model) for edit in receiving[:1]]
+    return receiving, [*map(noting, slots)]

@@ -146,15 +146,12 @@ def _measured_together(
     metrics: Sequence[Metric],
 ) -> list[np.ndarray]:
     from analysis.interventions.applying import engine_edits
-    from analysis.interventions.edges import WEIGHT
     from ingest.model.engine.readouts import of_counterfactual
 
     config = documents.passages.reader or config
     model, other = config.load(), documents.passages.counterfactuals
     edits = [engine_edits(config, documents, condition.edits) for condition in conditions]
     readouts = [metric.readout(model, documents) for metric in metrics]
-    if any(edit.shares_notes for listed in edits for edit in listed):
-        readouts[0] = replace(readouts[0], weight=WEIGHT)
     results = model.collect(documents.passages, edits, readouts)
     swaps = [n for n, one in enumerate(conditions) if any(isinstance(e, Swap) for e in one.edits)]
     if swaps and other and other.reader:

@@ -11,6 +11,8 @@ from ingest.model.family import Attention, soft_cap
 
 KeysValues = tuple[Tensor, Tensor]
 """Each [line, key head, column, d_head]. Several query heads may share a key head."""
+FEW_KEYS = 2**18
+"""So many values of earlier keys are copied sooner than the further steps that would spare that."""
 
 
 @dataclass(frozen=True)
@@ -48,22 +50,20 @@ class Layout:
 
 def for_copies(x: Tensor, lines: int) -> Tensor:
     """Repeat [line, ...] to fit so many lines. A single line is left to broadcast."""
-    return x if len(x) in (1, lines) else x.repeat(lines // len(x), *[1] * (x.dim() - 1))
+    return x if x.shape[0] in (1, lines) else x.repeat(lines // len(x), *[1] * (x.dim() - 1))
+
+
+def rotation(cos: Tensor, sin: Tensor) -> tuple[Tensor, Tensor]:
+    """Prepare for `rotate` the angles [batch or 1, position, width] that transformers gives."""
+    half = cos.shape[-1] // 2
+    return cos[:, None], torch.cat([-sin[..., :half], sin[..., :half]], -1)[:, None]
 
 
 def rotate(x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
-    """Rotate the leading coordinates of heads [batch, head, position, d_head].
-
-    `cos` and `sin` are [batch or 1, position, width], with two equal halves, as transformers gives
-    them.
-    """
-    half = cos.shape[-1] // 2
-    cos, sin = cos[:, None, :, :half], sin[:, None, :, :half]
-    first, second = x[..., :half], x[..., half : 2 * half]
-    rotated = x.clone()
-    rotated[..., :half] = torch.addcmul(first * cos, second, sin, value=-1)
-    rotated[..., half : 2 * half] = torch.addcmul(second * cos, first, sin)
-    return rotated
+    """Rotate the leading coordinates of heads [batch, head, position, d_head] by a `rotation`."""
+    if (width := cos.shape[-1]) < x.shape[-1]:
+        return torch.cat([rotate(x[..., :width], cos, sin), x[..., width:]], -1)
+    return torch.addcmul(x * cos, x.roll(width // 2, -1), sin).to(x.dtype)
 
 
 def rotate_neighbours(x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
@@ -73,7 +73,7 @@ def rotate_neighbours(x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
     """
     width = 2 * cos.shape[-1]
     paired = torch.cat([x[..., 0:width:2], x[..., 1:width:2], x[..., width:]], dim=-1)
-    return rotate(paired, cos.repeat(1, 1, 2), sin.repeat(1, 1, 2))
+    return rotate(paired, *rotation(cos.repeat(1, 1, 2), sin.repeat(1, 1, 2)))
 
 
 def attend(
@@ -91,19 +91,21 @@ def attend(
     same for the scores before the softmax, which are −∞ for the keys that a column cannot see.
     """
     (k, v), mask = keys_values, layout.mask(settings.window)
-    is_tapped = bool(on_pattern or on_scores)
+    is_tapped, lines = bool(on_pattern or on_scores), q.shape[0]
     if past and layout.past:
         heads = max(k.shape[1], past[0].shape[1])
         early_k, early_v = (as_heads(part[:, :, : layout.past], heads) for part in past)
         k, v = as_heads(k, heads), as_heads(v, heads)
-        if q.shape[2] == 1 and mask is not None and not is_tapped:
+        is_large = lines > early_k.shape[0] or early_k.numel() > FEW_KEYS
+        if is_large and q.shape[2] == 1 and mask is not None and not is_tapped:
             return _attend_one_column(q, k, v, (early_k, early_v), mask, settings)
         k, v = (
-            torch.cat([for_copies(early, len(q)).expand(len(q), -1, -1, -1), late], dim=2)
+            torch.cat([for_copies(early, lines).expand(lines, -1, -1, -1), late], dim=2)
             for early, late in ((early_k, k), (early_v, v))
         )
-    groups, mask = q.shape[1] // k.shape[1], None if mask is None else for_copies(mask, len(q))
-    if not (settings.cap or is_tapped):
+    groups, mask = q.shape[1] // k.shape[1], None if mask is None else for_copies(mask, lines)
+    # On a GPU, the fused kernels sum their gradients in no fixed order.
+    if not (settings.cap or is_tapped or (v.requires_grad and not v.is_cpu)):
         seen = None if mask is None else mask[:, None]
         if not q.is_cpu and (seen is not None or v.dtype == torch.float32):
             # For shared keys, a GPU would here take a kernel that holds all the scores at once.

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 
 from ingest.model.checkpoint import Checkpoint
-from ingest.model.device import find_device, find_devices, free_memory
+from ingest.model.device import find_device, find_devices, free_memory, host_memory, is_on_host
 from store.errors import UserError
 
 USABLE = 0.9
@@ -44,7 +44,10 @@ def place(
     With `beside`, each device keeps room for the same share of that second model.
     """
     devices = find_devices(names)
-    rooms = np.array([USABLE * (free_memory(d) + held_bytes.get(d, 0)) for d in devices])
+    sizes = [
+        host_memory() if is_on_host(d) else free_memory(d) + held_bytes.get(d, 0) for d in devices
+    ]
+    rooms = USABLE * np.array(sizes)
 
     def needed(reduced: bool) -> np.ndarray:
         """The bytes for each of this model's blocks, and for what lies outside them."""

@@ -13,6 +13,7 @@ from torch.overrides import TorchFunctionMode
 _CPU = torch.cpu.get_capabilities()
 _WIDE = torch.backends.mkldnn.is_available() and _CPU.get("avx512_f") and "AMD" in _CPU["cpu_name"]
 _FEWEST_ROWS, _LEAST_WIDTH = 8, 128
+_FEW_ROWS, _MANY_WEIGHTS = 16, 2**24
 
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
@@ -27,6 +28,9 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
         and x.numel() >= _FEWEST_ROWS * x.shape[-1]
     ):
         return functional.linear(x.to_mkldnn(), weight, bias).to_dense()
+    if x.is_cpu and x.dim() == 2 and 1 < len(x) <= _FEW_ROWS and weight.numel() >= _MANY_WEIGHTS:
+        product = (weight @ x.T).T.contiguous()  # this way round, a large matrix is read sooner
+        return product if bias is None else product + bias
     return functional.linear(x, weight, bias)
 
 

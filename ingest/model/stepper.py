@@ -7,13 +7,22 @@ only once, and use fused attention, none of which the bridge's own forward pass 
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from ingest.model.attention import KeysValues, Layout, attend, for_copies, rotate, rotate_neighbours
+from ingest.model.attention import (
+    KeysValues,
+    Layout,
+    attend,
+    for_copies,
+    rotate,
+    rotate_neighbours,
+    rotation,
+)
+from ingest.model.bare_blocks import bare_block
 from ingest.model.family import Family, Wiring
 from ingest.model.sites import BY_KEY, HEAD_INPUTS, HEAD_VECTORS, Part, Site
 
@@ -56,6 +65,8 @@ class Step:
     """What a `TokenTable` holds for these cells."""
     keys_values: dict[int, KeysValues] | None = None
     """Gets the block's keys and values, under its number."""
+    is_bare: bool = False
+    """Whether to pass over the hook points inside the block."""
 
     def taps_any(self, *parts: str) -> bool:
         return any(part in parts for part, _ in self.taps)
@@ -72,8 +83,13 @@ class Stepper:
         """`devices` has that of each block, if they differ."""
         self.bridge, self.family, self.devices = bridge, family, devices
         self.config = bridge.original_model.config.get_text_config()
+        self.heads: int = getattr(self.config, "num_attention_heads", 0)
         self.usable = bool(wiring := family.wiring(self.config))
         self.wiring = wiring or Wiring(parallel_mlp=False)
+
+    @cached_property
+    def _bare_blocks(self) -> list:
+        return [*map(bare_block, self.bridge.blocks)]
 
     def knows(self, sites: Sequence[Site | str]) -> bool:
         """Whether stepping gives the bridge's own numbers at all these sites."""
@@ -107,7 +123,7 @@ class Stepper:
 
     def block(self, index: int, x: Tensor, step: Step) -> Tensor:
         """Run a block on [line, column, d_model]."""
-        block = self.bridge.blocks[index]
+        block = self._bare_blocks[index] if step.is_bare else self.bridge.blocks[index]
         settings = self.wiring.attention(index)
         if self.devices:
             x = x.to(device := self.devices[index])
@@ -149,7 +165,7 @@ class Stepper:
 
     def _project_each_head(self, block: Any, x: Tensor, step: Step) -> list[Tensor]:
         """As `_project`, but at a tapped input each head reads its own copy of `x`."""
-        heads, projected = self.config.num_attention_heads, []
+        heads, projected = self.heads, []
         copies = x[:, :, None].expand(-1, -1, heads, -1)
         layers = [part.original_component for part in (block.attn.q, block.attn.k, block.attn.v)]
         width = len(layers[0].weight) // heads
@@ -176,10 +192,34 @@ class Stepper:
         projected = self._for_each_head(projected)
         return projected if is_joint else self._with_head_norms(block, *projected)
 
+    def toward_head_inputs(self, index: int, x: Tensor, gradients: Sequence[Tensor]) -> Tensor:
+        """Turn gradients at a block's queries, keys and values into those at each head's inputs.
+
+        A pass in which every head of every block reads its own copy would hold them all at once.
+
+        Args:
+            index: The block's number.
+            x: Its input [cell, d_model].
+            gradients: Those [cell, head × d_head] at the three parts of `HEAD_VECTORS`.
+
+        Returns:
+            [cell, input × head, d_model]
+        """
+        moved, leaves = x.to(self.devices[index]) if self.devices else x, list[Tensor]()
+
+        def own_copy(copies: Tensor) -> Tensor:
+            leaves.append(copies.detach().requires_grad_())
+            return leaves[-1]
+
+        step = Step(Layout(x), taps=[(part, own_copy) for part in HEAD_INPUTS])
+        projected = self._project_each_head(self.bridge.blocks[index], moved[None], step)
+        seeds = [seed[None].to(part) for seed, part in zip(gradients, projected, strict=True)]
+        return torch.cat(torch.autograd.grad(projected, leaves, seeds), 2)[0].to(x)
+
     def _for_each_head(self, projected: Sequence[Tensor]) -> list[Tensor]:
         """Queries, keys and values, where each head has its own copy of those that it shares."""
         whole = projected[0].shape[2]
-        shape = (-1, whole // self.config.num_attention_heads)
+        shape = (-1, whole // self.heads)
         return [
             part
             if part.shape[2] == whole
@@ -192,7 +232,7 @@ class Stepper:
             q = block.attn.q_norm(q)
             k = block.attn.k_norm(k)
         if self.wiring.head_norms:
-            shape = (-1, q.shape[2] // self.config.num_attention_heads)
+            shape = (-1, q.shape[2] // self.heads)
             q = block.attn.q_norm(q.unflatten(2, shape)).flatten(2)
             k = block.attn.k_norm(k.unflatten(2, shape)).flatten(2)
         return [q, k, v]
@@ -201,7 +241,7 @@ class Stepper:
         self, index: int, x: Tensor, projected: Sequence[Tensor], layout: Layout
     ) -> list[Tensor]:
         """Queries, keys and values as [line, head, column, d_head], with their positions."""
-        width = projected[0].shape[2] // self.config.num_attention_heads
+        width = projected[0].shape[2] // self.heads
         q, k, v = (part.unflatten(2, (-1, width)).transpose(1, 2) for part in projected)
         if not self.wiring.rotary:
             return [q, k, v]
@@ -211,8 +251,8 @@ class Stepper:
             return [rotate_neighbours(q, cos, sin), rotate_neighbours(k, cos, sin), v]
         kind = [self.config.layer_types[index]] if self.wiring.rotary_by_layer_type else []
         if (key := (*kind, x.dtype)) not in layout.angles:
-            layout.angles[key] = self.bridge.rotary_emb(x, layout.steps, *kind)
-        angles = [for_copies(angle.to(x.device), len(x)) for angle in layout.angles[key]]
+            layout.angles[key] = rotation(*self.bridge.rotary_emb(x, layout.steps, *kind))
+        angles = [for_copies(angle.to(x.device), x.shape[0]) for angle in layout.angles[key]]
         return [rotate(q, *angles), rotate(k, *angles), v]
 
     def mlp(self, index: int, x: Tensor) -> Tensor:

@@ -96,7 +96,7 @@ def _remembered(store: Folder, corpus: Run, name: str) -> Checkpoint:
 def default_model(store: Folder) -> str:
     texts = [run for run in store.current("ingest") if not run.spec.get("game")]
     texts = [run for run in texts if "original" not in run.spec]
-    return _only({run.spec["model"] for run in texts} or {DEFAULT_MODEL})
+    return _only({run.spec["model"] for run in texts} or {canonical(DEFAULT_MODEL)})
 
 
 def _only(models: set[str]) -> str:

@@ -42,6 +42,8 @@ class Edit:
     the attention of the edit's block and the edit's own site."""
     shares_notes: bool = False
     """Whether it hands activations to another edit, or gets some, through `Cells.notes`."""
+    held: int = 0
+    """The float32 values that it needs for each token, if they are many more than its site has."""
 
     def apply(self, x: Tensor, cells: Cells, heads: int) -> Tensor:
         """Return the activations with the change made at the edit's positions.

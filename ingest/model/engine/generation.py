@@ -13,19 +13,20 @@ import torch
 from torch import Tensor
 
 from ingest.model.attention import KeysValues, as_heads
-from ingest.model.device import download, room_for
+from ingest.model.device import download, fitting_count, is_out_of_memory
 from ingest.model.engine.batches import Batch
 from ingest.model.engine.edits import EditList
 from ingest.model.engine.passages import Passages
 from ingest.model.engine.passes import Pass
+from ingest.model.engine.planning import WORKING_WIDTHS
 from ingest.model.engine.readouts import activation
-from ingest.model.engine.running import WORKING_WIDTHS
 from ingest.model.engine.sampling import Sampler, Sampling
 from ingest.model.engine.windows import Cells, Window
 from ingest.model.network import Network
 from store.errors import UserError
 
-ROOM_ON_HOST, MOST_LINES = 2**25, 1024
+ROOM_ON_HOST, MOST_LINES = 2**28, 1024
+"""The float32 values with which a CPU is quickest, and the most lines in a batch."""
 LOOK_EVERY = 8
 """On an accelerator, the host asks which lines have ended only once in so many steps."""
 
@@ -73,16 +74,32 @@ def generate(
     checkpoint = network.checkpoint
     constants = dict[int, tuple]()
     for_a_cell = (WORKING_WIDTHS + 2 * checkpoint.n_layers) * checkpoint.d_model
-    cells = 8 * room_for(network.device, ROOM_ON_HOST) // for_a_cell
+    for_a_cell += max(sum(edit.held for edit in edits) for edits in conditions)
+    cells = fitting_count(network.placement.devices, for_a_cell)
+    if network.device.type == "cpu":
+        cells = min(cells, ROOM_ON_HOST // for_a_cell)
     while waiting:
         width = widths[waiting[0].passage]
         # Such a model chooses its rotary frequencies by the width of its batch.
         may_switch = bool(network.long_from and width >= network.long_from)
         size = 1 if may_switch else int(np.clip(cells // width, 1, MOST_LINES))
         lines = sorted(waiting[:size])
+        try:
+            written = _Writer(network, prompts, conditions, lines, sampling, constants).write(
+                may_use_cache=not may_switch
+            )
+        except RuntimeError as error:
+            if not is_out_of_memory(error):
+                raise
+            if len(lines) == 1:
+                raise UserError(
+                    f"One text of {width} tokens does not fit the device's memory. Choose another "
+                    "--device, or fewer --new-tokens."
+                ) from error
+            cells = len(lines) // 2 * width
+            continue
         waiting = waiting[size:]
-        writer = _Writer(network, prompts, conditions, lines, sampling, constants)
-        yield from zip(lines, writer.write(may_use_cache=not may_switch), strict=True)
+        yield from zip(lines, written, strict=True)
 
 
 class _Writer:
@@ -108,7 +125,9 @@ class _Writer:
         self.ids = network.put(self.batch.tokens).clone()
         self.constants = constants
         self.edits = [edit for number in set(self.of_line) for edit in conditions[number]]
-        self.is_fast = network.stepper.knows([edit.site for edit in self.edits])
+        self.is_fast = network.stepper.knows(
+            [s for e in self.edits for s in (e.site, *e.read_sites)]
+        )
 
     def write(self, may_use_cache: bool) -> list[Continuation]:
         """Add a token to every unfinished line, until all have ended or reached the limit."""
@@ -116,13 +135,14 @@ class _Writer:
         put = self.network.put
         firsts = self.lengths.copy()
         uses_cache = may_use_cache and self.is_fast and all(e.is_pointwise for e in self.edits)
-        cache = self._read_prompts() if uses_cache else None
+        cache, final = self._read_prompts() if uses_cache else (None, None)
         alive = np.arange(len(firsts))
         stops = put(np.array(self.sampling.stops, np.int64))
         ended = torch.zeros_like(self.ids[:, 0], dtype=torch.bool)
         is_sound = torch.ones_like(ended[0])
         for step in range(self.sampling.new_tokens):
-            final = self._from_start(alive) if cache is None else self._one_column(alive, cache)
+            if step or final is None:
+                final = self._from_start(alive) if cache is None else self._one_column(alive, cache)
             logits = network.unembedding(final)
             is_sound &= final.norm(dim=-1).isfinite().all() & ~logits[:, 0].isnan().any()
             tokens = self.sampler.choose(logits, alive, step)
@@ -150,13 +170,32 @@ class _Writer:
         stop = next((n for n, token in enumerate(tokens) if token in self.sampling.stops), None)
         return Continuation(tokens[:stop], stop is not None)
 
-    def _read_prompts(self) -> dict[int, KeysValues]:
-        """Fill the key-value cache with each prompt but its last token, and leave room for more.
+    def _read_prompts(self) -> tuple[dict[int, KeysValues], Tensor | None]:
+        """Fill the key-value cache with the prompts, and leave room for more.
 
-        Lines with the same prompt share this work, unless their conditions edit those tokens.
+        Lines with the same prompt share this work, unless their conditions edit those tokens. If
+        edits of the last token would spoil that, it is left out.
+
+        Returns:
+            The cache, and each line's final residual at its last token if that was read.
         """
+        whole, short = (self._sharing(self.lengths - left_out) for left_out in (0, 1))
+        is_whole = len(whole[0]) == len(short[0])
+        lines, shared = whole if is_whole else short
+        window = self._whole_window(lines, self.lengths[lines] - (not is_whole))
+        keys_values: dict[int, KeysValues] = {}
+        final, index = self._run(window, {}, keys_values), self.network.put(shared)
+        room = (0, 0, 0, self.batch.tokens.shape[1] - window.columns.shape[1])
+        padded = {
+            block: (torch.nn.functional.pad(k, room), torch.nn.functional.pad(v, room))
+            for block, (k, v) in keys_values.items()
+        }
+        return _of_lines(padded, index), final[index] if is_whole else None
+
+    def _sharing(self, lengths: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Find lines that differ in their first columns, and each line's like among those."""
         batch = self.batch
-        earlier = np.arange(batch.tokens.shape[1]) < self.lengths[:, None] - 1
+        earlier = np.arange(batch.tokens.shape[1]) < lengths[:, None]
         is_edited = np.zeros(len(batch), bool)
         for number in set(self.of_line):
             for edit in self.conditions[number]:
@@ -164,15 +203,7 @@ class _Writer:
         keys = np.stack([np.where(is_edited, self.of_line, -1), batch.members], axis=1)
         _, lines, shared = np.unique(keys, axis=0, return_index=True, return_inverse=True)
         order = np.argsort(lines)  # so that the lines of each condition stay together
-        window = self._whole_window(lines[order], self.lengths[lines[order]] - 1)
-        keys_values: dict[int, KeysValues] = {}
-        self._run(window, {}, keys_values)
-        room = (0, 0, 0, batch.tokens.shape[1] - window.columns.shape[1])
-        padded = {
-            block: (torch.nn.functional.pad(k, room), torch.nn.functional.pad(v, room))
-            for block, (k, v) in keys_values.items()
-        }
-        return _of_lines(padded, self.network.put(np.argsort(order)[shared.ravel()]))
+        return lines[order], np.argsort(order)[shared.ravel()]
 
     def _one_column(self, lines: np.ndarray, cache: dict[int, KeysValues]) -> Tensor:
         """Run each line's newest token, add it to the cache, and return its final residual."""
@@ -190,13 +221,13 @@ class _Writer:
         )
         newest: dict[int, KeysValues] = {}
         final = self._run(window, cache, newest)
-        cells = window.put(rows), window.put(columns)
+        slots = window.put(columns[:, None, None, None])
         for block, pair in newest.items():
             heads = max(pair[0].shape[1], cache[block][0].shape[1])
             keys, values = (as_heads(part, heads) for part in cache[block])
             for whole, new in zip((keys, values), pair, strict=True):
-                line, column = (index.to(whole.device) for index in cells)
-                whole[line, :, column] = as_heads(new, heads)[:, :, 0].to(whole.dtype)
+                new = as_heads(new, heads).to(whole.dtype)
+                whole.scatter_(2, slots.to(whole.device).expand_as(new), new)
             cache[block] = keys, values
         return final
 

@@ -22,7 +22,7 @@ class Job:
     passages: Passages
     conditions: Sequence[EditList]
     readouts: Sequence[Readout]
-    side_by_side: int
+    side_by_side: int = 0
     """The most cells of several conditions that go through the model together."""
     table: TokenTable | None = None
     """The first block's results for each distinct token, if they can be shared."""
@@ -92,6 +92,13 @@ class Job:
         They cannot if an edit may mix positions, since such an edit needs whole texts.
         """
         return self.is_fast and all(edit.is_pointwise for edit in self.edits)
+
+    @cached_property
+    def held(self) -> int:
+        """The values for each token that the readouts hold, and the edits of any one condition."""
+        of_edits = max((sum(edit.held for edit in edits) for edits in self.conditions), default=0)
+        given = sum(edit.held for edit in self.passages.edits)
+        return of_edits + given + sum(readout.held for readout in self.readouts)
 
     @cached_property
     def has_gradients(self) -> bool:

@@ -129,6 +129,7 @@ class Pass:
         layout = self.window.layout
         taps = [(site, self.network.at_home(hook)) for site, hook in hooks if site.part in TAPPED]
         points = [(site, hook) for site, hook in hooks if site.part not in TAPPED]
+        opened = {site.block for site, _ in hooks if not site.is_residual}
         narrowed = self._block_to_narrow(inputs or {})
         if len(x) < self.copies * len(self.window.lines):
             x = x.repeat(self.copies, 1, 1)
@@ -144,6 +145,7 @@ class Pass:
                         self._narrow if block == narrowed else None,
                         () if block else known,
                         keys_values,
+                        is_bare=bool(self._own_lines) and block not in opened,
                     )
                     x = self.network.stepper.block(block, x, step)
         self._require_all_read()
@@ -162,6 +164,9 @@ class Pass:
                 early = number in self._early
                 result = self._early[number] if early else readout.reduce(self.reading)
             results.append(result.detach())
+        for cells in self._cells:  # or the next pass would run while these are still held
+            cells.notes.clear()
+        self.reading.gradients.clear()
         return results
 
     def _hooks(self) -> list[tuple[Site, Callable]]:

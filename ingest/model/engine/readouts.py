@@ -106,9 +106,10 @@ class Readout:
     is_early: bool = False
     """Whether to call `reduce` as soon as its one site has been read, so that the pass need not
     hold those activations until it ends."""
+    held: int = 0
+    """The float32 values that `reduce` needs for each token, beyond what the pass keeps."""
     weight: float = 1
-    """The memory that it takes, as a multiple of a plain pass's. Batches are smaller by this
-    factor."""
+    """Batches are smaller by this factor, for a readout that is quickest so."""
 
     @property
     def needs_gradients(self) -> bool:

@@ -8,13 +8,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ingest.model.device import download, free_memory, is_out_of_memory
-from ingest.model.engine.batches import Batch, in_batches, last
+from ingest.model.device import download, is_out_of_memory
+from ingest.model.engine.batches import Batch, in_batches
 from ingest.model.engine.buffers import Buffers, put_rows
 from ingest.model.engine.edits import EditList
 from ingest.model.engine.job import Job
 from ingest.model.engine.passages import Passages
-from ingest.model.engine.passes import row_sites
+from ingest.model.engine.planning import plan_of, require_memory
 from ingest.model.engine.readouts import Readout
 from ingest.model.engine.sharing import passes
 from ingest.model.network import Network
@@ -22,15 +22,6 @@ from ingest.model.relevance import relevance_rules
 from ingest.model.sites import Part, Site
 from store.errors import UserError
 
-BATCH_TOKENS = {"cpu": 1_280, "mps": 8_192}
-"""The quickest size of a batch on the devices that use the host's memory."""
-CACHED_VALUES = 2**20
-"""The activations that fit in the processor's cache. A pass that runs no block is quickest with
-batches of this size."""
-FEWEST_TOKENS, MOST_TOKENS = 1_024, 65_536
-WORKING_WIDTHS = 32
-"""The temporary memory that a block needs for one token, counted in float32 vectors as wide as the
-residual."""
 SHARING_BATCHES = 80
 """The number of batches for which the first block's work on each distinct token is done once."""
 
@@ -61,15 +52,13 @@ def run(
         assert passages.reader.weights == network.weights, "the other model must read these"
         if passages.counterfactuals:
             passages.counterfactuals.reader.load()  # it takes memory from the batches
-    budget = _batch_tokens(network, conditions, readouts)
-    job = Job(network, passages, conditions, readouts, side_by_side=budget * 8 // 5)
-    soundness = _Soundness(network)
-    if {edit.where for edits in conditions for edit in edits} == {last}:
-        budget *= 4  # each condition computes only one column of a line
-    batches = in_batches(passages, network.bos, budget, network.long_from)
+    job, soundness = Job(network, passages, conditions, readouts), _Soundness(network)
+    job.side_by_side = (plan := plan_of(job)).side_by_side
+    batches = in_batches(passages, network.bos, plan.tokens, network.long_from)
     while group := list(islice(batches, SHARING_BATCHES)):
         sides = [side for batch in group for side in (batch, batch.counterfactual) if side]
         network.require_room(max(int(side.steps[side.real].max()) + 1 for side in sides))
+        require_memory(job, plan, max(side.tokens.shape[1] for side in sides))
         # Two models go the same way, so that they round alike where their weights are the same.
         if job.shares_work and not job.given_edits and not passages.reader:
             tokens = np.concatenate([side.tokens for side in sides], axis=None)
@@ -78,34 +67,6 @@ def run(
         for batch in group:
             yield from _halving(job, batch, soundness)
     soundness.require()
-
-
-def _batch_tokens(
-    network: Network, conditions: Sequence[EditList], readouts: Sequence[Readout]
-) -> int:
-    """Choose the number of tokens in a batch, for this device and these readouts."""
-    tokens = BATCH_TOKENS.get(network.device.type) or _fitting_tokens(network, conditions, readouts)
-    sites = [*row_sites(readouts), *(site for readout in readouts for site in readout.cell_sites)]
-    runs_a_block = any(site.blocks_needed for site in sites)
-    if network.device.type == "cpu" and not runs_a_block:
-        tokens = min(tokens, CACHED_VALUES // network.checkpoint.d_model)
-    return max(1, int(tokens / max(readout.weight for readout in readouts)))
-
-
-def _fitting_tokens(
-    network: Network, conditions: Sequence[EditList], readouts: Sequence[Readout]
-) -> int:
-    """Choose how many tokens a batch may have in the device's free memory.
-
-    It is a power of two, so that a little more or less memory leaves the batches as they are.
-    """
-    width = network.checkpoint.d_model
-    read = sum(site.usual_width(width) for site in row_sites(readouts))
-    # Conditions share the keys, values and inputs of every block.
-    shared = 2 * width * network.checkpoint.n_layers if any(conditions) else 0
-    free = min(map(free_memory, network.placement.devices))
-    tokens = free / 2 / (4 * (WORKING_WIDTHS * width + 2 * read + shared))
-    return int(np.clip(2 ** int(np.log2(max(1, tokens))), FEWEST_TOKENS, MOST_TOKENS))
 
 
 def collect(

@@ -12,13 +12,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ingest.model.device import download, room_for
+from ingest.model.device import download, fitting_count, is_out_of_memory
 from ingest.model.engine.batches import Batch, in_batches
 from ingest.model.engine.edits import EditList
 from ingest.model.engine.job import Job
 from ingest.model.engine.passages import Passages
+from ingest.model.engine.planning import WORKING_WIDTHS
 from ingest.model.engine.readouts import Reading, Readout
-from ingest.model.engine.running import WORKING_WIDTHS
 from ingest.model.engine.sharing import passes
 from ingest.model.network import Network
 from store.errors import UserError
@@ -29,7 +29,7 @@ WARM_UP_SHARE = 0.1
 SAVED_EVERY = 20
 """The number of steps between two saves of the optimiser's state."""
 ROOM_ON_HOST = 2**28
-"""The float32 values that a CPU may hold for one backward pass."""
+"""The float32 values in one backward pass with which a CPU is quickest."""
 
 
 @dataclass(frozen=True)
@@ -90,10 +90,24 @@ def train(
         optimiser.load_state_dict(state)
         for parameter, value in zip(parameters, values, strict=True):
             parameter.detach().copy_(value)
-    batches = schedule.batches(len(passages))
+    batches, cells = schedule.batches(len(passages)), fitting_cells(network)
     for step in Progress(range(done, schedule.steps), "training", unit="step"):
-        optimiser.zero_grad()
-        add_gradients(network, passages, batches[step], conditions, loss, constants)
+        while True:
+            optimiser.zero_grad()
+            try:
+                add_gradients(network, passages, batches[step], conditions, loss, constants, cells)
+                break
+            except RuntimeError as error:
+                if not is_out_of_memory(error):
+                    raise
+                if cells <= passages.lengths[batches[step]].min():
+                    raise UserError(
+                        "The gradient of one passage does not fit the device's memory. Choose "
+                        "another --device, or use shorter texts."
+                    ) from error
+                cells = (
+                    min(cells, int(passages.lengths[batches[step]].sum()) * len(conditions)) // 2
+                )
         optimiser.param_groups[0]["lr"] = schedule.rate_at(step)
         optimiser.step()
         if saved_at and (step + 1) % SAVED_EVERY == 0:
@@ -105,6 +119,13 @@ def train(
     return trained
 
 
+def fitting_cells(network: Network) -> int:
+    """Count the tokens whose activations may be kept for one backward pass."""
+    for_a_cell = WORKING_WIDTHS * network.checkpoint.d_model * network.checkpoint.n_layers
+    cells = fitting_count(network.placement.devices, for_a_cell)
+    return min(cells, max(1, ROOM_ON_HOST // for_a_cell)) if network.device.type == "cpu" else cells
+
+
 def add_gradients(
     network: Network,
     passages: Passages,
@@ -112,16 +133,14 @@ def add_gradients(
     conditions: Sequence[EditList],
     loss: Readout,
     constants: dict,
+    cells: int,
 ) -> None:
     """Add the gradient of each condition's mean loss to the gradients of its parameters.
 
     `members` are the numbers of the passages that the mean is over. `constants` keeps the arrays
-    that have been sent to the device, from one step to the next. The other arguments are those of
-    `train`.
+    that have been sent to the device, from one step to the next. One backward pass has at most
+    `cells` tokens, or else one passage. The other arguments are those of `train`.
     """
-    checkpoint = network.checkpoint
-    for_a_cell = WORKING_WIDTHS * checkpoint.d_model * checkpoint.n_layers
-    cells = max(1, room_for(network.device, ROOM_ON_HOST) // for_a_cell)
     for batch in in_batches(passages, network.bos, cells, network.long_from, members):
         network.require_room(int(batch.steps[batch.real].max()) + 1)
         side_by_side = max(1, cells // batch.tokens.size)

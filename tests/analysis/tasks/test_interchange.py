@@ -46,7 +46,7 @@ def test_gradients_are_plain_autograds(make, tmp_path, family):
     ours = [start.clone().requires_grad_() for start in starts]
     conditions = [[swap(prompts, *pair)] for pair in zip(places, ours, strict=True)]
     loss = FOIL_LOSS.readout(model, prompts)
-    training.add_gradients(model, prompts.passages, np.arange(4), conditions, loss, {})
+    training.add_gradients(model, prompts.passages, np.arange(4), conditions, loss, {}, 1000)
     for place, start, found in zip(places, starts, ours, strict=True):
         rows, name = start.clone().requires_grad_(), place.component.name
         for row in prompts_of(store):

@@ -408,7 +408,7 @@ def test_bad_input_is_refused_before_any_pass(pair, tmp_path, monkeypatch):
             command(corpus="task", **options)
     with pytest.raises(UserError, match="--versus-model"):
         store.trace("kl", corpus="text")
-    monkeypatch.setattr(placement, "free_memory", lambda _: 600_000)
+    monkeypatch.setattr(placement, "host_memory", lambda: 600_000)
     with pytest.raises(UserError, match=r"and .*other take"):
         store.diff(pair.other, corpus="text", seed=9)
     assert snapshot(store.folder.path) == before

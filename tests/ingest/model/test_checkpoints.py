@@ -17,7 +17,7 @@ from torch.nn.modules.module import register_module_parameter_registration_hook
 import residb
 from ingest.model import loading
 from ingest.model.checkpoint import locate
-from ingest.model.engine import running
+from ingest.model.engine import planning
 from ingest.model.engine.passages import Passages
 from ingest.model.engine.readouts import Readout, activation
 from ingest.model.language_model import UNEDITED, Model
@@ -183,7 +183,7 @@ def test_a_wrong_step_falls_to_the_slow_path_and_rounding_does_not(
 
 
 def test_after_running_out_of_memory_later_batches_start_smaller(tiny, monkeypatch):
-    monkeypatch.setitem(running.BATCH_TOKENS, "cpu", 48)
+    monkeypatch.setitem(planning.BATCH_TOKENS, "cpu", 48)
     model, failures = Model(locate(tiny["neox"]), ModelOptions()), []
 
     def reduce(reading):

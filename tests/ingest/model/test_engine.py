@@ -7,7 +7,7 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from ingest.model.engine import batches, running, sharing
+from ingest.model.engine import batches, planning, sharing
 from ingest.model.engine.buffers import Buffers
 from ingest.model.engine.edits import Edit, add, patch, transform
 from ingest.model.engine.passages import Passages
@@ -29,7 +29,7 @@ def ragged(seed, count=12, shared=0):
 @pytest.mark.parametrize("family", FAMILIES)
 @pytest.mark.parametrize(("bos", "shared"), [(False, 0), (True, 9)])
 def test_edits_with_a_mask_and_a_value_for_each_passage(tmp_path, monkeypatch, family, bos, shared):
-    monkeypatch.setitem(running.BATCH_TOKENS, "cpu", 150)
+    monkeypatch.setitem(planning.BATCH_TOKENS, "cpu", 150)
     monkeypatch.setattr(sharing, "LEAST_SAVING", 1)
     plain, model = plain_model(folder := save_model(tmp_path, family)), load(folder, bos=bos)
     texts, rng = ragged(0, shared=shared), np.random.default_rng(1)
