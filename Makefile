@@ -37,9 +37,9 @@ lint: install site
 
 # `make bench SOURCE=pile/ LABELS="sst2.csv:target ewt.conllu:upos" TASK=ioi.csv SWAPS=filler_gap_obj.csv`,
 # with ONLY=text for one of them. Each input adds the benchmarks that need it.
-ON_TEXT := text diff capture search probing scoring precision dictionary sweep generation signals pairs geometry report many_runs scale estimates gpu
+ON_TEXT := text diff capture search probing scoring precision dictionary sweep generation signals pairs geometry report many_runs scale estimates transcoder peers gpu
 ON_TASK := behaviour edits patching paths task_precision
-BENCHMARKS := look workbench monitors $(if $(SOURCE),$(ON_TEXT)) $(if $(LABELS),labels wide) $(if $(TASK),$(ON_TASK)) $(if $(SWAPS),interchange)
+BENCHMARKS := look workbench graphs monitors edges $(if $(SOURCE),$(ON_TEXT)) $(if $(LABELS),labels wide) $(if $(TASK),$(ON_TASK)) $(if $(SWAPS),interchange)
 bench: install
 	set -e; for name in $(or $(ONLY),$(BENCHMARKS)); do \
 		case $$name in labels|wide) data="$(LABELS)";; interchange) data="$(SWAPS)";; \
@@ -48,7 +48,7 @@ bench: install
 	done
 
 # `make results SOURCE=data/`, with ONLY=pairs for one study. It resumes from the stores in STORES.
-STUDIES := $(filter-out page,$(basename $(notdir $(wildcard studies/*.py))))
+STUDIES := $(filter-out page paper_games,$(basename $(notdir $(wildcard studies/*.py))))
 results: install
 	$(if $(SOURCE),,$(error Name the data, as in `make results SOURCE=data/`))
 	set -e; for name in $(or $(ONLY),$(STUDIES)); do SOURCE="$(SOURCE)" $(BIN)/python studies/$$name.py; done

@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 import torch
 import transformers
-from common import command, padded, report, require, timed
+from common import command, padded, report, require, sized, timed
 
 import residb
 from ingest.model.hub import DEFAULT_MODEL
@@ -54,11 +54,11 @@ def compare_speed(folder: Path, rows: pl.DataFrame) -> None:
 
 def compare_growth(folder: Path, rows: pl.DataFrame) -> None:
     measured = []
-    for copies in (1, 10):
+    for copies in sized((1, 10), (1, 1)):
         numbered = pl.concat(
             rows.with_columns(prompt=f"{n}. " + pl.col("prompt")) for n in range(copies)
         )
-        residb.open(path := folder / f"copies-{copies}").ingest(numbered, **COLUMNS)
+        residb.open(path := folder / f"copies-{len(measured)}").ingest(numbered, **COLUMNS)
         measured.append(command("behaviour", "--store", path))
     time, memory = np.divide(measured[1], measured[0])
     verdict = "met" if time <= 12 and memory <= 1.5 else "NOT MET"

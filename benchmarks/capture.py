@@ -12,6 +12,7 @@ from common import (
     plain_model,
     report,
     require,
+    sized,
     timed,
 )
 
@@ -21,7 +22,7 @@ from ingest.model.options import ModelOptions
 from ingest.text.corpus import find_corpus_and_model, read_sequences
 from residb.api import Store
 
-TOKENS = 20_000
+TOKENS = sized(20_000, 300)
 TARGETS = {
     (LLAMA, 2): {"float32": 1.4, "bfloat16": 1.2},
     (LLAMA, 10): {"float32": 1.0, "bfloat16": 0.85},

@@ -1,5 +1,7 @@
 """What the benchmarks share: timing, peak memory, the form of a result, and input."""
 
+import contextlib
+import io
 import os
 import resource
 import subprocess
@@ -16,6 +18,7 @@ import torch
 from torch.nn.utils.rnn import pad_sequence
 
 import residb
+from analysis.experiment.console import main
 from analysis.samples.sample import natural_sample
 from ingest.activations.capture import capture
 from ingest.features.options import FeatureOptions
@@ -38,11 +41,20 @@ print(time.perf_counter() - started, resource.getrusage(resource.RUSAGE_CHILDREN
 """A process's peak memory starts at its parent's, so a small one stands between."""
 
 
+def sized(full: Any, tiny: Any) -> Any:
+    """Choose a size. The tests set TINY=1, and run each script on tiny models for its checks."""
+    return tiny if os.environ.get("TINY") else full
+
+
 def timed(job: Callable[[], Any]) -> tuple[Any, float]:
     """CLOCK=cpu in the environment counts processor time, for a machine with other jobs."""
     clock = time.process_time if os.environ.get("CLOCK") == "cpu" else time.perf_counter
     started = clock()
     return job(), clock() - started
+
+
+VOCABULARY = sized(50_304, 320)
+"""The rows that a model needs for the default model's tokenizer."""
 
 
 def peak_bytes() -> int:
@@ -51,6 +63,9 @@ def peak_bytes() -> int:
 
 def command(*arguments: object) -> tuple[float, int]:
     """The seconds and peak bytes of a `residb` command in a process of its own."""
+    if sized(False, True):
+        with contextlib.redirect_stdout(io.TextIOWrapper(io.BytesIO())):
+            return timed(lambda: main([*map(str, arguments)]))[1], peak_bytes()
     line = [sys.executable, "-c", LAUNCHER, sys.executable, "-m", "residb", *map(str, arguments)]
     done = subprocess.run(line, capture_output=True, text=True, check=False)
     require(done.returncode == 0, done.stderr)
@@ -127,7 +142,7 @@ def save_llama(folder: Path, dtype: str = "float32", **shape: int) -> str:
     import transformers
 
     transformers.AutoTokenizer.from_pretrained(DEFAULT_MODEL).save_pretrained(folder)
-    config = transformers.LlamaConfig(**{"vocab_size": 50_304, "bos_token_id": 0} | shape)
+    config = transformers.LlamaConfig(**{"vocab_size": VOCABULARY, "bos_token_id": 0} | shape)
     torch.manual_seed(0)
     with torch.device(find_device(None)):
         model = transformers.AutoModelForCausalLM.from_config(config, dtype=dtype)

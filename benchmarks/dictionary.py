@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 
 import torch
-from common import ingested, peak_bytes, report, require, timed
+from common import ingested, peak_bytes, report, require, sized, timed
 from safetensors.torch import save_file
 from torch.nn.functional import normalize
 
@@ -16,7 +16,7 @@ from ingest.model.options import ModelOptions
 from ingest.text.corpus import find_corpus_and_model
 from residb.api import Store
 
-LATENTS, BIGRAMS, POSITIONS, WIDTH, K = 4096, 2000, 400_000, 512, 32
+LATENTS, BIGRAMS, POSITIONS, WIDTH, K = sized((4096, 2000, 400_000, 512, 32), (64, 5, 900, 32, 4))
 SITE, BUDGET = "blocks.2.hook_resid_pre", 6e9
 
 
@@ -42,7 +42,9 @@ def main(store: Store) -> None:
     batches = model.run(passages_of(corpus, rows), UNEDITED, [activation(SITE)])
     latents = (sae.encode(x[0]) for _, (x,) in batches)
     fired, baseline = timed(lambda: sum(int(f.count_nonzero()) for f in latents))
-    require(len(rows) > 0.99 * POSITIONS, f"the text gives only {len(rows):,} positions.")
+    require(
+        len(rows) > sized(0.99, 0.5) * POSITIONS, f"the text gives only {len(rows):,} positions."
+    )
     require(fired == K * len(rows), f"{fired:,} latents fire at {len(rows):,} positions.")
     peak = peak_bytes()
     note = f"{len(rows):,} positions in {peak / 1e9:.2f} GB, {peak / BUDGET:.2f} of the budget"

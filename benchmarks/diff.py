@@ -2,12 +2,12 @@
 
 import torch
 import transformers
-from common import LLAMA, command, ingested, overhead, padded, require, timed
+from common import LLAMA, command, ingested, overhead, padded, require, sized, timed
 
-TUNED, TOKENS = f"{LLAMA}-Instruct", 8_000
+TUNED, TOKENS = f"{LLAMA}-Instruct", sized(8_000, 200)
 
 with ingested(model=LLAMA) as store:
-    store.diff(TUNED, tokens=600, randoms=0)  # loads both
+    store.diff(TUNED, tokens=TOKENS // 13, randoms=0)  # loads both
     rows, ours = timed(lambda: store.diff(TUNED, tokens=TOKENS, randoms=0))
     read = """SELECT tokens FROM sequences WHERE sequence IN
         (SELECT sequence FROM stored.read_sequences WHERE run = ?)"""
@@ -27,5 +27,5 @@ with ingested(model=LLAMA) as store:
     require(gap < 1e-2, note := f"the KL divergences differ by {gap:.1g}")
     overhead(f"diff on {rows['positions'][0]:,} tokens", ours, bare, 1.2, note)
     line = ["diff", TUNED, "--randoms", 0, "--seed", 1, "--store", store.folder.path, "--tokens"]
-    small, large = (command(*line, tokens)[1] / 1e9 for tokens in (4_000, 40_000))
-    print(f"Peak memory: {small:.2f} GB on 4,000 tokens, and {large:.2f} GB on 40,000")
+    for tokens in (TOKENS // 2, 5 * TOKENS):
+        print(f"Peak memory on {tokens:,} tokens: {command(*line, tokens)[1] / 1e9:.2f} GB")

@@ -7,14 +7,14 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 import torch
-from common import overhead, report, require, timed
+from common import overhead, report, require, sized, timed
 
 import residb
 from residb.plugins import TaskOptions, find_task
 
 COLUMNS = {"text_column": "prompt", "answer": "answer", "foil": "foil"}
 PROMPTS, RANDOMS = 32, 3
-HEADS = [(block, head) for block in range(1, 6) for head in range(4)]
+HEADS = [(block, head) for block in range(1, 6) for head in range(4)][: sized(None, 2)]
 
 
 def compare_function(store: residb.Store) -> None:

@@ -1,19 +1,22 @@
 """The minutes that --dry-run gives, beside those that the run then takes."""
 
-from common import ingested
+from common import ingested, sized
 
+SHRINK = sized(1, 50)
 JOBS = {
-    "trace": lambda store, **options: store.trace("loss", tokens=20_000, **options),
+    "trace": lambda store, **options: store.trace("loss", tokens=20_000 // SHRINK, **options),
     "top": lambda store, **options: store.top(
-        sites="blocks.2.mlp.hook_post", tokens=50_000, **options
+        sites="blocks.2.mlp.hook_post", tokens=50_000 // SHRINK, **options
     ),
-    "capture": lambda store, **options: store.capture(depths=[2, 4], tokens=50_000, **options),
-    "heads": lambda store, **options: store.heads(tokens=15_000, **options),
+    "capture": lambda store, **options: store.capture(
+        depths=[2, 4], tokens=50_000 // SHRINK, **options
+    ),
+    "heads": lambda store, **options: store.heads(tokens=15_000 // SHRINK, **options),
     "ablation": lambda store, **options: store.usage.ablation(
-        "neuron:2.5", to="zero", tokens=8000, **options
+        "neuron:2.5", to="zero", tokens=8000 // SHRINK, **options
     ),
     "sae": lambda store, **options: store.sae.train(
-        depth=2, latents=2048, tokens=100_000, **options
+        depth=2, batch=sized(None, 64), latents=2048 // SHRINK, tokens=100_000 // SHRINK, **options
     ),
 }
 """By the kind of run that each makes."""

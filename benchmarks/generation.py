@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 import torch
 import transformers
-from common import LLAMA, report, require, timed
+from common import LLAMA, report, require, sized, timed
 
 import residb
 from ingest.model.engine.generation import generate
@@ -15,7 +15,7 @@ from ingest.model.engine.sampling import Sampling
 from residb.engine import Passages, add
 from residb.plugins import TaskOptions, find_task
 
-NEW_TOKENS, DEPTH, NORM = 40, 10, 20
+NEW_TOKENS, DEPTH, NORM = sized(40, 5), 10, 20
 PROMPTS = [
     "The harbour was quiet until",
     "To bake a loaf of bread, you first need to",
@@ -45,7 +45,7 @@ if __name__ == "__main__":
     tokenizer.pad_token = tokenizer.eos_token
     plain = transformers.AutoModelForCausalLM.from_pretrained(LLAMA, dtype="float32").eval()
     vectors = NORM * torch.nn.functional.normalize(
-        torch.randn(6, 576, generator=torch.manual_seed(0))
+        torch.randn(6, plain.config.hidden_size, generator=torch.manual_seed(0))
     )
     with tempfile.TemporaryDirectory() as scratch, torch.no_grad():
         store = residb.open(Path(scratch, "store"))

@@ -5,13 +5,13 @@ from pathlib import Path
 
 import numpy as np
 import polars as pl
-from common import peak_bytes, require
+from common import peak_bytes, require, sized
 
 from analysis.geometry import layout
 from analysis.methods.geometry import random_directions
 from store.work import Shard
 
-DIRECTIONS, WIDTH, VOCABULARY, BUDGET = 20_000, 1024, 50_000, 4e9
+DIRECTIONS, WIDTH, VOCABULARY, BUDGET = sized(20_000, 300), sized(1024, 16), 50_000, 4e9
 
 
 def main() -> None:

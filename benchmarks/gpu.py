@@ -10,7 +10,7 @@ from pathlib import Path
 
 import torch
 import transformers
-from common import ingested, overhead, padded, require, save_llama, timed
+from common import VOCABULARY, ingested, overhead, padded, require, save_llama, timed
 
 from analysis.methods.sae_training import Recipe, Trainer
 from ingest.model import loading
@@ -28,11 +28,11 @@ KEYS = (
 SHAPES = {
     "1B": (2048, 16, 8192, 32, 8, 128_256),
     "8B": (4096, 32, 14_336, 32, 8, 128_256),
-    "tiny": (64, 2, 128, 4, 2, 50_304),
+    "tiny": (64, 2, 128, 4, 2, VOCABULARY),
 }
 DEVICE = find_device(None)
 DOCUMENTS, DTYPE = (20, "float32") if DEVICE.type == "cpu" else (1500, "bfloat16")
-SAE_BATCH = 256 if DEVICE.type == "cpu" else 4096
+SAE_BATCH = 32 if DEVICE.type == "cpu" else 4096
 
 
 @torch.no_grad()

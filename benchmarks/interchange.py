@@ -1,6 +1,5 @@
 """Training a subspace at each of 24 sites, against a plain loop with the same steps, and pyvene."""
 
-import os
 import sys
 import tempfile
 from importlib.util import find_spec
@@ -9,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import torch
 import transformers
-from common import report, require, timed
+from common import report, require, sized, timed
 from torch.nn.utils.rnn import pad_sequence
 
 import residb
@@ -20,7 +19,7 @@ from analysis.tasks.task import find_task
 from ingest.model.engine.training import Schedule
 
 MODEL, TEMPLATE = "EleutherAI/pythia-70m", "{prefix} {gap} the {np1} {verb}"
-SCHEDULE = Schedule(int(os.environ.get("STEPS", "100")), batch=4, rate=5e-3, seed=0)
+SCHEDULE = Schedule(sized(100, 3), batch=4, rate=5e-3, seed=0)
 
 
 class Plain:
@@ -120,6 +119,7 @@ if __name__ == "__main__":
             find_places(store.folder, task, options.depths, options.over, options.at),
             Plain(task.rows),
         )
+        places = places[:: sized(1, 7)]
         task.model_config.load()
         found, ours = timed(lambda: trained_bases(task, places, 1, SCHEDULE))
         expected, baseline = timed(lambda: [*map(plain.train, places)])

@@ -15,7 +15,7 @@ import numpy as np
 import polars as pl
 import torch
 import transformers
-from common import command, report, require, timed
+from common import command, report, require, sized, timed
 from sklearn import metrics
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression, Ridge
@@ -95,7 +95,7 @@ def compare(path: str, label: str, folder: str) -> None:
             fitting + seconds * len(x) / len(depths),
             max(gap, abs(score - scores[depth])),
         )
-    require(gap < 0.01, f"a score differs by {gap:.3f}.")
+    require(gap < sized(0.01, 0.03), f"a score differs by {gap:.3f}.")
     own_pass = store.folder.current("pooled")[0].facts["seconds"]
     note = f"passes {own_pass:.0f} s and {passing:.0f} s; scores at most {gap:.4f} apart"
     report(f"{Path(path).name}, {label}", ours, passing + fitting, 3, note)

@@ -11,14 +11,18 @@ from typing import Any
 
 import torch
 import transformers
-from common import LLAMA, command, overhead, report, require, save_llama, timed
+from common import LLAMA, command, overhead, report, require, save_llama, sized, timed
 from transformer_lens import TransformerBridge
 
 import residb
 
 MODELS = ("openai-community/gpt2", LLAMA)
-PROMPT = "When Anna and Paul left the hall after a long and rather dull talk, Paul gave his book to"
-REPEATS, K = 9, 5
+PROMPT = (
+    "When Anna and Paul left the hall after a long and rather dull talk, Paul gave his book to"[
+        : sized(None, 20)
+    ]
+)
+REPEATS, K = sized(9, 1), 5
 PLAIN_SCRIPT = """
 import sys, torch, transformers
 tokenizer = transformers.AutoTokenizer.from_pretrained(sys.argv[1])
@@ -103,11 +107,15 @@ def compare_cold(folder: str, name: str) -> None:
 
 def measure_memory(folder: str) -> None:
     shape = {"hidden_size": 64, "intermediate_size": 128, "num_attention_heads": 2}
-    shape |= {"num_hidden_layers": 8, "vocab_size": 128_000, "max_position_embeddings": 2048}
+    shape |= {
+        "num_hidden_layers": 8,
+        "vocab_size": sized(128_000, 320),
+        "max_position_embeddings": 2048,
+    }
     line = ("--model", save_llama(Path(folder, "wide"), **shape), "--store", Path(folder, "store"))
     (_, short), (seconds, long) = (
         command("look", " a" * tokens, "--show", "lens", "--format", "csv", *line)
-        for tokens in (20, 2000)
+        for tokens in (20, sized(2000, 30))
     )
     print(
         f"The lens of 2,000 tokens takes {seconds:.0f} s, and {(long - short) / 1e9:.2f} GB more "
@@ -120,8 +128,9 @@ if __name__ == "__main__":
         store = residb.open(Path(scratch, "store"))
         for model in MODELS:
             tokens = store.look(PROMPT, model=model).tokens()["token"].to_torch()[None]
-            require(tokens.shape[1] == 20, f"the prompt has {tokens.shape[1]} tokens, not 20")
+            require(sized(tokens.shape[1] == 20, True), "the prompt does not have 20 tokens")
             compare_next(store, model, tokens)
             compare_views(store, model, tokens)
+        for model in sized(MODELS, ()):
             compare_cold(str(store.folder.path), model)
         measure_memory(scratch)

@@ -6,11 +6,11 @@ from statistics import median
 
 import numpy as np
 import polars as pl
-from common import command, overhead, save_llama
+from common import command, overhead, save_llama, sized
 
 import residb
 
-LABELS, DEPTHS, TEXTS = 20, 50, 60
+LABELS, DEPTHS, TEXTS = sized(20, 1), sized(50, 2), 60
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as name:
@@ -25,7 +25,7 @@ if __name__ == "__main__":
         )
 
         def seconds(*line: str) -> float:
-            return median(command(*line, "--store", path)[0] for _ in range(3))
+            return median(command(*line, "--store", path)[0] for _ in range(sized(3, 1)))
 
         alone = seconds("sql", "SELECT 1")
         for label in labels:

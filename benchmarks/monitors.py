@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 import torch
-from common import overhead, require, save_llama, timed, zipf_ids
+from common import overhead, require, save_llama, sized, timed, zipf_ids
 
 import residb
 from analysis.labels.cross_validation import cross_validate
@@ -19,14 +19,14 @@ from ingest.activations.pooling import pooled
 from ingest.model.device import find_device
 from ingest.text.corpus import find_corpus_and_model
 
-TEXTS, SITE, FLAGGED = 2000, "blocks.0.hook_resid_pre", 40_000
+TEXTS, SITE, FLAGGED = sized(2000, 100), "blocks.0.hook_resid_pre", sized(40_000, 200)
 
 
 def prepared(store: residb.Store, model: str, scale: int) -> tuple:
     """Store the vectors of 15 to 45 tokens, times `scale`. One token gives the class."""
     rng, texts = np.random.default_rng(0), []
     for number in range(TEXTS):
-        ids = zipf_ids(rng, (1, scale * rng.integers(15, 46)), FLAGGED)[0]
+        ids = zipf_ids(rng, (1, scale * rng.integers(*sized((15, 46), (2, 4)))), FLAGGED)[0]
         ids[rng.integers(len(ids))] = FLAGGED + number % 2
         texts.append(ids.tolist())
     rows = pl.DataFrame({"ids": texts, "label": np.arange(TEXTS) % 2})
@@ -61,7 +61,7 @@ def plain(x: list[torch.Tensor], y: torch.Tensor) -> None:
 
 with tempfile.TemporaryDirectory() as folder:
     shape = {
-        "hidden_size": 512,
+        "hidden_size": sized(512, 16),
         "intermediate_size": 8,
         "num_hidden_layers": 1,
         "num_attention_heads": 8,

@@ -2,16 +2,23 @@
 
 import numpy as np
 import torch
-from common import ingested, plain_model, report, require, timed
+from common import ingested, plain_model, report, require, sized, timed
 
 from ingest.model.hub import DEFAULT_MODEL
 
-TOP, DEPTH, CHECKED, BATCH = 100, 3, 8, 96
+TOP, DEPTH, CHECKED, BATCH = sized(100, 4), 3, sized(8, 2), 96
 
 with ingested(max_documents=1000) as store, torch.no_grad():
     store.count()
     store.trace("unit:0@1", text="A text that loads the model.")
-    _, ours = timed(lambda: store.pairs(top=TOP, depths=range(1, DEPTH + 1), controls="none"))
+    _, ours = timed(
+        lambda: store.pairs(
+            top=TOP,
+            depths=range(1, DEPTH + 1),
+            controls="none",
+            **sized({}, {"references": 4, "contexts": 2}),
+        )
+    )
     listed, pairs = (
         store.sql("FROM pair_references ORDER BY item"),
         store.sql("FROM pair_codes WHERE depth = 1"),

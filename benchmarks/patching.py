@@ -9,12 +9,13 @@ import numpy as np
 import polars as pl
 import torch
 import transformers
-from common import command, padded, report, require, timed
+from common import command, padded, report, require, sized, timed
 from transformer_lens.patching import get_act_patch_attn_head_out_all_pos
 
 import residb
+from analysis.circuits.levels import find_level
 from analysis.circuits.options import CircuitOptions
-from analysis.circuits.ranking import ranking
+from analysis.circuits.ranking import RankingMethod, ranking
 from analysis.interventions.metrics import MARGIN
 from analysis.tasks.task import find_task
 from residb.api import Store
@@ -22,7 +23,7 @@ from residb.api import Store
 GPT2 = "openai-community/gpt2"
 TASK = {"model": GPT2, "text_column": "prompt", "answer": "answer", "foil": "foil"}
 TASK["counterfactual"] = "counterfactual"
-EXACT_PROMPTS = 16
+EXACT_PROMPTS = sized(16, 2)
 
 
 def compare_exact(store: Store, rows: pl.DataFrame) -> None:
@@ -65,7 +66,9 @@ def compare_estimates(store: Store) -> None:
     for method in ("attribution", "relevance"):
         _, nodes = timed(partial(store.patch, corpus="all", over=over, method=method, check=0))
         report(method, nodes, bare, 0.25, f"{nodes / bare:.2f} bare passes")
-    run, edges = timed(lambda: ranking(store.folder, task.aligned(), MARGIN, options))
+    level = find_level(store.folder, task.model_config, options.level, options.sae)
+    how = RankingMethod(options.level, options.method, options.ranking, None)
+    run, edges = timed(lambda: ranking(store.folder, task.aligned(), level, MARGIN, how))
     note = f"{edges / bare:.2f} bare passes for {run.facts['parts']:,} edges"
     report("attribution of edges", edges, bare, round(1 / 6, 3), note)
 

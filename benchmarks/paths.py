@@ -8,12 +8,12 @@ from pathlib import Path
 import polars as pl
 import torch
 import transformers
-from common import report, require, timed
+from common import report, require, sized, timed
 from patching import GPT2, TASK
 
 import residb
 
-PROMPTS, WIDTH = 16, 64
+PROMPTS, WIDTH = sized(16, 2), sized(64, 2)
 RECEIVERS = [(9, 9), (9, 6), (10, 0)]
 SENDERS = [(0, 1), (3, 0), (5, 5), (7, 3), (7, 9), (8, 6), (8, 10), (9, 7)]
 """The baseline takes as long for any sender, so it is timed on these alone."""

@@ -1,11 +1,11 @@
 """What bfloat16 does to F1. A CPU without it gives the same arithmetic, only slowly."""
 
 import polars as pl
-from common import ingested
+from common import ingested, sized
 
 from residb.api import Store
 
-DOCUMENTS, TOP, DEPTHS = 1500, 200, (1, 2, 3)
+DOCUMENTS, TOP, DEPTHS = 1500, sized(200, 3), sized((1, 2, 3), (1,))
 
 
 def scores(store: Store, dtype: str) -> pl.DataFrame:

@@ -5,7 +5,7 @@ import warnings
 import numpy as np
 import polars as pl
 import torch
-from common import has_bfloat16, ingested, report, require, timed
+from common import has_bfloat16, ingested, report, require, sized, timed
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import f1_score, log_loss
@@ -21,8 +21,8 @@ from ingest.text.corpus import find_corpus_and_model, read_sequences
 from residb.api import Store
 from store.run import Run
 
-TOP, DEPTHS, BATCH = 1500, (1, 2, 3), 128
-RECIPES, FITS = 5, 40
+TOP, DEPTHS, BATCH = sized(1500, 4), (1, 2, 3), 128
+RECIPES, FITS = sized((5, 40), (2, 2))
 """The bigrams, evenly spaced in rank, on which the recipe and the fits are timed."""
 
 

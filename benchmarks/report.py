@@ -5,13 +5,13 @@ import sys
 import tempfile
 from pathlib import Path
 
-from common import require, timed
+from common import require, sized, timed
 from playwright.sync_api import sync_playwright
 from scale import small_model
 
 import residb
 
-FEATURES, BUDGET = 5000, 15e6
+FEATURES, BUDGET = sized(5000, 8), 15e6
 
 with tempfile.TemporaryDirectory() as name, sync_playwright() as playwright:
     store, path = residb.open(Path(name, "store")), Path(name, "report.html")
@@ -31,7 +31,7 @@ with tempfile.TemporaryDirectory() as name, sync_playwright() as playwright:
         ),
         "another depth": lambda: page.select_option("#explorer-view", index=1),
         "a search": lambda: page.fill("#explorer-search", "e"),
-        "a pick": lambda: page.locator("#explorer-table td button").nth(5).click(),
+        "a pick": lambda: page.locator("#explorer-table td button").nth(sized(5, 0)).click(),
     }
     print(", ".join(f"{step} {timed(job)[1]:.2f} s" for step, job in steps.items()))
     require(

@@ -13,20 +13,25 @@ import numpy as np
 import polars as pl
 import torch
 import transformers
-from common import command, require, zipf_ids
+from common import VOCABULARY, command, require, sized, zipf_ids
 
 import residb
 from ingest.model.hub import DEFAULT_MODEL
 from ingest.text.vocabulary import Vocabulary
 from residb.api import Store
 
-SMALL, LARGEST, LENGTH, BUDGET = 2_000_000, 200_000_000, 500, 4e9
-FIXED, FEATURES, LATENTS, RUNS = 500_000, 100, 512, 30
+SMALL, LARGEST, LENGTH, BUDGET = (
+    sized(2_000_000, 1000),
+    sized(200_000_000, 5000),
+    sized(500, 50),
+    4e9,
+)
+FIXED, FEATURES, LATENTS, RUNS = sized((500_000, 100, 512, 30), (5000, 1, 10, 1))
 """The tokens on which the other axes grow, and where each of those starts."""
 JOBS = {
     "count": ["count"],
-    "advantage": ["advantage", "--top", 100],
-    "probe": ["probe", "--top", 100, "--depths", 1],
+    "advantage": ["advantage", "--top", FEATURES],
+    "probe": ["probe", "--top", FEATURES, "--depths", 1],
     "addition": ["usage", "addition", "--top", 5, "--depth", 1, "--target", " the"],
 }
 
@@ -34,7 +39,7 @@ JOBS = {
 def small_model(folder: Path) -> Path:
     """With a model this small, the time is that of handling the data, which is what may grow."""
     shape = {"hidden_size": 32, "intermediate_size": 64, "num_attention_heads": 1}
-    config = transformers.GPTNeoXConfig(vocab_size=50_304, num_hidden_layers=2, **shape)
+    config = transformers.GPTNeoXConfig(vocab_size=VOCABULARY, num_hidden_layers=2, **shape)
     torch.manual_seed(0)
     transformers.AutoModelForCausalLM.from_config(config).save_pretrained(folder)
     transformers.AutoTokenizer.from_pretrained(DEFAULT_MODEL).save_pretrained(folder)
@@ -153,10 +158,10 @@ def grow_runs(folder: Path) -> None:
 
 
 def count_largest(folder: Path) -> None:
-    rng, parts, commonest = np.random.default_rng(0), 100, 0
+    rng, parts, commonest = np.random.default_rng(0), sized(100, 2), 0
     (source := folder / "ids").mkdir()
     for part in range(parts):
-        ids = zipf_ids(rng, (LARGEST // parts // LENGTH, LENGTH), 50_000)
+        ids = zipf_ids(rng, (LARGEST // parts // LENGTH, LENGTH), sized(50_000, 200))
         commonest += ((ids[:, :-2] | ids[:, 1:-1] | ids[:, 2:]) == 0).sum()
         column = pl.Series("ids", ids).arr.to_list()
         column.to_frame().write_parquet(source / f"{part:03}.parquet")

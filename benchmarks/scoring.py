@@ -1,7 +1,7 @@
 """Scoring 1,024 probes at natural frequency, against the bare matrix product."""
 
 import torch
-from common import ingested, report, require, timed
+from common import ingested, report, require, sized, timed
 
 from analysis.directions.evaluate import PIECE, Block, score_natural
 from analysis.directions.stored import read_directions
@@ -35,7 +35,7 @@ def compare_scoring(run: Run, sample: Run, source: Captured) -> None:
 
 if __name__ == "__main__":
     with ingested(max_documents=2000) as store:
-        store.probe(top=1024, depths=1, positives=100, pool_tokens=0, device="cpu")
+        store.probe(top=sized(1024, 5), depths=1, positives=100, pool_tokens=0, device="cpu")
         run = store.folder.current("probe")[-1]
         sample, capture = (store.folder.get(run.inputs[role]) for role in ("sample", "capture"))
         compare_scoring(run, sample, Captured(capture, run.spec["site"]))

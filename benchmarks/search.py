@@ -1,21 +1,21 @@
 """The vector index against an exact scan."""
 
 import numpy as np
-from common import captured, ingested, natural_rows, report, require, timed
+from common import captured, ingested, natural_rows, report, require, sized, timed
 
 from ingest.activations.capture import stored_activations
 from ingest.activations.vector_index import searchable
 from residb.api import Store
 
-SITE, QUERIES, K = "blocks.1.hook_resid_pre", 30, 10
+SITE, QUERIES, K = "blocks.1.hook_resid_pre", sized(30, 3), 10
 
 
 def compare_search(store: Store) -> None:
-    run = captured(store, natural_rows(store, 350_000), [1])
+    run = captured(store, natural_rows(store, sized(350_000, 2000)), [1])
     table = stored_activations(run, SITE)
     indexed, building = timed(lambda: searchable(store.folder, run, SITE))
     size = table.dataset.count_rows()
-    require(size > 950_000, f"the text gives only {size:,} activations.")
+    require(size > sized(950_000, 2000), f"the text gives only {size:,} activations.")
     queries = table.take(np.random.default_rng(0).choice(size, QUERIES))
     exact, baseline = timed(lambda: [table.nearest(q, K, ["row"]) for q in queries])
     found, ours = timed(lambda: [indexed.nearest(q, K, ["row"]) for q in queries])

@@ -2,7 +2,7 @@
 
 import numpy as np
 import torch
-from common import ingested, padded, plain_model, report, require, timed
+from common import ingested, padded, plain_model, report, require, sized, timed
 from torch.nn.functional import cross_entropy
 
 from ingest.model.checkpoint import locate
@@ -13,6 +13,7 @@ from residb.api import Store
 
 NEURONS = [(block, 100 * unit) for block in range(1, 5) for unit in range(5)]
 SITE = "blocks.2.mlp.hook_post"
+LENGTH, TOP_TOKENS = sized((600, 40_000), (30, 600))
 
 
 def batches_of(store: Store, kind: str) -> list[torch.Tensor]:
@@ -32,7 +33,7 @@ def losses(logits: torch.Tensor, tokens: torch.Tensor) -> torch.Tensor:
 
 def compare_trace(store: Store, model: Model) -> None:
     names = ["loss", *(f"neuron:{block}.{unit}" for block, unit in NEURONS)]
-    printed, ours = timed(lambda: store.trace(*names, tokens=12_000))
+    printed, ours = timed(lambda: store.trace(*names, tokens=20 * LENGTH))
 
     def means(tokens: torch.Tensor) -> list[float]:
         sites = [f"blocks.{block}.mlp.hook_post" for block, _ in NEURONS]
@@ -49,11 +50,11 @@ def compare_trace(store: Store, model: Model) -> None:
 
 def compare_top(store: Store) -> None:
     """The bare pass is plain Hugging Face, stopped at the same neurons."""
-    store.trace("unit:0@0", tokens=40_000)
+    store.trace("unit:0@0", tokens=TOP_TOKENS)
     batches, plain, peaks = batches_of(store, "trace"), plain_model(DEFAULT_MODEL, 3), []
     for name in ("attention", "mlp.dense_4h_to_h"):  # which the neurons of block 2 do not need
         plain.layers[2].set_submodule(name, Nothing(pair=name == "attention"))
-    _, ours = timed(lambda: store.top(site=SITE, tokens=40_000))
+    _, ours = timed(lambda: store.top(site=SITE, tokens=TOP_TOKENS))
     _, baseline = timed(lambda: [plain(batch, use_cache=False) and None for batch in batches])
     plain.layers[2].mlp.act.register_forward_hook(
         lambda *own: peaks.append(own[2][:, 1:].amax((0, 1)))
@@ -76,7 +77,9 @@ class Nothing(torch.nn.Module):
 
 
 def compare_ablation(store: Store, model: Model) -> None:
-    printed, ours = timed(lambda: store.usage.ablation("neuron:2.100", to=1, tokens=5000))
+    printed, ours = timed(
+        lambda: store.usage.ablation("neuron:2.100", to=1, tokens=sized(5000, 200))
+    )
     # The store keeps the first random direction, and rolling it gives the baseline as many.
     first = store.sql("FROM stored.ablated_signals")["random_direction"][0].to_torch()
     draws, of_first = store.sql("""SELECT max(draw) + 1, avg(random_change) FILTER (draw = 0)
@@ -104,7 +107,7 @@ def compare_ablation(store: Store, model: Model) -> None:
 
 
 if __name__ == "__main__":
-    with ingested(length=600, min_length=600, max_documents=2000) as store, torch.no_grad():
+    with ingested(length=LENGTH, min_length=LENGTH, max_documents=2000) as store, torch.no_grad():
         store.trace("loss", tokens=1)  # loads the model
         model = Model(locate(DEFAULT_MODEL), ModelOptions())
         compare_trace(store, model)

@@ -3,7 +3,7 @@
 import time
 
 import torch
-from common import LLAMA, report, require
+from common import LLAMA, report, require, sized
 
 from ingest.model.checkpoint import locate
 from ingest.model.engine.edits import add
@@ -13,14 +13,14 @@ from ingest.model.hub import DEFAULT_MODEL
 from ingest.model.language_model import Model
 from ingest.model.options import ModelOptions
 
-CONDITIONS, WINDOWS, TARGET = 30, 50, 12
+CONDITIONS, WINDOWS, TARGET = sized(30, 3), sized(50, 4), 12
 
 
 def compare(name: str) -> None:
     torch.manual_seed(0)
     model = Model(locate(name), ModelOptions(device="cpu"))
     site = model.checkpoint.site(2).name
-    tokens = torch.randint(1000, 5000, (WINDOWS, 22))
+    tokens = torch.randint(*sized((1000, 5000), (1, 200)), (WINDOWS, 22))
     edits = [add(site, torch.randn(model.checkpoint.d_model) / 3) for _ in range(CONDITIONS)]
     model.site_widths([site])  # warm up
 

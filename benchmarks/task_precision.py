@@ -5,12 +5,12 @@ import tempfile
 
 import numpy as np
 import polars as pl
-from common import require
+from common import require, sized
 
 import residb
 from ingest.model import loading
 
-PROMPTS, PATCHED = 100, 4
+PROMPTS, PATCHED = 100, sized(4, 1)
 MODELS = ("openai-community/gpt2", "EleutherAI/pythia-70m-deduped")
 COLUMNS = {
     "text_column": "prompt",

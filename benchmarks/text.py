@@ -6,7 +6,7 @@ import tempfile
 from collections import Counter
 from itertools import chain
 
-from common import command, report, require, timed
+from common import command, report, require, sized, timed
 
 import residb
 from ingest.model.hub import DEFAULT_MODEL
@@ -18,6 +18,8 @@ from ingest.text.records import FORMATS
 from ingest.text.vocabulary import Vocabulary
 from residb.api import Store
 from store.database import connect
+
+REPEATS = sized(5, 1)
 
 
 def compare_ingest(store: Store, sources: list[str]) -> None:
@@ -59,10 +61,13 @@ def compare_counts(store: Store) -> None:
 def time_start(store: Store) -> None:
     query = ["sql", "FROM bigrams WHERE rank <= 5", "--store", store.folder.path]
     for arguments, target in ((["--help"], 0.3), (query, 1.5)):
-        seconds = min(command(*arguments)[0] for _ in range(5))
+        seconds = min(command(*arguments)[0] for _ in range(REPEATS))
         print(f"residb {arguments[0]}: {seconds:.2f} s, {seconds / target:.2f} of {target} s")
     empty = [sys.executable, "-c", "import cyclopts; cyclopts.App(help='Nothing.')(['--help'])"]
-    runs = (timed(lambda: subprocess.run(empty, check=True, capture_output=True)) for _ in range(5))
+    runs = (
+        timed(lambda: subprocess.run(empty, check=True, capture_output=True))
+        for _ in range(REPEATS)
+    )
     print(f"The help of an empty cyclopts program: {min(seconds for _, seconds in runs):.2f} s")
 
 

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 import polars as pl
-from common import overhead, require, save_llama, timed
+from common import overhead, require, save_llama, sized, timed
 from sklearn.linear_model import LogisticRegression
 from sklearn.preprocessing import StandardScaler
 
@@ -23,7 +23,7 @@ from ingest.activations.capture import stored_activations
 from ingest.text.corpus import find_corpus
 from residb.api import Store
 
-WIDTH, SITE = 4096, "blocks.0.hook_resid_pre"
+WIDTH, SITE = sized(4096, 16), "blocks.0.hook_resid_pre"
 COPIES = 5
 """Of the file, so that a capture has many shards."""
 SHAPE = {"hidden_size": WIDTH, "num_hidden_layers": 1, "intermediate_size": 8, "head_dim": 8}
@@ -47,7 +47,9 @@ def compare_probes(store: Store, label: str) -> None:
         return right / len(y)
 
     (theirs, baseline), mine = timed(five_fits), scores["accuracy"].item()
-    require(abs(theirs - mine) < 0.01, f"the accuracy is {mine:.3f} against {theirs:.3f}.")
+    require(
+        abs(theirs - mine) < sized(0.01, 0.03), f"the accuracy is {mine:.3f} against {theirs:.3f}."
+    )
     note = f"{len(y):,} rows at C = {c:g}, with an accuracy of {mine:.3f} against {theirs:.3f}"
     overhead("one depth of probe-labels", ours, baseline, 6, note)
 

@@ -12,15 +12,18 @@ from typing import Any
 
 import httpx
 import psutil
-from common import report, require, timed
+from common import report, require, sized, timed
 from playwright.sync_api import sync_playwright
 
 import residb
 
 MODEL = "openai-community/gpt2"
-PROMPT = "When Anna and Paul left the hall after a long and rather dull talk, {} gave his book to"
-NAMES = ("Paul", "John", "Mark")
+PROMPT = "When Anna and Paul left the hall after a long and rather dull talk, {} gave his book to"[
+    sized(0, 66) :
+]
+NAMES = ("Paul", "John", "Mark")[: sized(3, 1)]
 IN_TURN = ("next", "tokens", "attention", "units", "lens", "text", "parts")
+FEW = sized(100, 1)
 RESIDB = [sys.executable, "-m", "residb"]
 TIMING = """async (act) => {
   const drawn = {};
@@ -83,7 +86,7 @@ def compare_shell() -> None:
     def run(**more: str) -> tuple[bytes, float]:
         return timed(lambda: subprocess.check_output(line, env=os.environ | more))
 
-    served, alone = zip(*((run(), run(RESIDB_ALONE="1")) for _ in range(3)), strict=True)
+    served, alone = zip(*((run(), run(RESIDB_ALONE="1")) for _ in NAMES), strict=True)
     require(served[0][0] == alone[0][0], "the served command prints something else")
     ours, baseline = (median(seconds for _, seconds in runs) for runs in (served, alone))
     report("A served shell command", ours, baseline, 6, "the same output")
@@ -94,15 +97,16 @@ def measure_memory(server: subprocess.Popen, address: str) -> None:
     processes = [parent := psutil.Process(server.pid), *parent.children()]
     sizes = {}
     with httpx.Client(headers={"authorization": f"token {token}"}, trust_env=False) as client:
-        for number in range(1, 1001):
+        for number in range(1, 10 * FEW + 1):
             for view in IN_TURN[: 5 if number % 10 == 0 else 1]:
                 body = {"prompt": {"prompt": PROMPT.format(number)}, "view": {"show": view}}
                 client.post(f"{root}/api/look", json=body, timeout=100).raise_for_status()
             sizes[number] = sum(process.memory_info().rss for process in processes) / 1e9
-    verdict = "met" if sizes[1000] <= 1.1 * sizes[100] else "NOT MET"
+    early, late = sizes[FEW], sizes[10 * FEW]
+    verdict = "met" if late <= 1.1 * early else "NOT MET"
     print(
-        f"Memory: {sizes[1000]:.2f} GB after 1,000 prompts, and {sizes[100]:.2f} GB after 100, "
-        f"{sizes[1000] / sizes[100]:.2f} times (at most 1.1: {verdict})"
+        f"Memory: {late:.2f} GB after {10 * FEW:,} prompts, and {early:.2f} GB after {FEW}, "
+        f"{late / early:.2f} times (at most 1.1: {verdict})"
     )
 
 

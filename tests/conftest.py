@@ -412,11 +412,15 @@ def predict(model, tokens):
 BROWSER = shutil.which("chromium") or shutil.which("chromium-browser")
 
 
-@pytest.fixture(scope="module")
-def browser():
-    from playwright.sync_api import sync_playwright
-
+@pytest.fixture(scope="session")
+def has_browser():
     if not BROWSER and not os.environ.get("RESIDB_NEEDS_BROWSER"):
         pytest.skip("Chromium is not installed")
+
+
+@pytest.fixture(scope="module")
+def browser(has_browser):
+    from playwright.sync_api import sync_playwright
+
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=BROWSER or "chromium")
