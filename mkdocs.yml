@@ -27,6 +27,7 @@ nav:
       - How do I pose a task?: docs/tasks.md
       - What does an edit change?: docs/behaviours.md
       - Through which heads and paths?: docs/circuits.md
+      - Through which neurons or latents?: docs/graphs.md
       - Through which subspace?: docs/interchange.md
       - How can it be steered?: docs/steering.md
       - What did a fine-tune change?: docs/comparing.md

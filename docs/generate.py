@@ -33,7 +33,7 @@ def python_page() -> Iterator[str]:
     listed = {f"store.{name}": method for name, method in own.items()}
     listed |= {f"residb.{name}": getattr(residb, name) for name in EDITS}
     for name, method in (vars(Views) | vars(Seen)).items():
-        if not name.startswith("_") and name not in ("running", "picture", "under"):
+        if not name.startswith("_") and name not in ("running", "picture", "under", "prompt_graph"):
             listed[f"seen.{name}"] = method
     for name, method in listed.items():
         parameters = [p for p in signature(method).parameters.values() if p.name != "self"]
