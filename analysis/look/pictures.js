@@ -319,9 +319,18 @@ const pictures = (() => {
       drawing.replaceChildren(make("div", { class: "graph", style: `width: ${layout.width}px; height: ${layout.height + 24}px` }, tokens, rows, lines, buttons));
       count.textContent = ` the ${shown.length} strongest nodes, which hold ${Math.round(100 * shown.at(-1).cumulative)}% of the influence`;
       drawLines();
+      fit();
+    }
+
+    /** Shrinks a wide graph a little, and otherwise shows its end, where the outputs are. */
+    function fit() {
+      const { style } = drawing.firstChild;
+      style.zoom = Math.max(0.7, Math.min(1, (drawing.clientWidth - 2) / parseFloat(style.width)));
+      drawing.scrollLeft = drawing.scrollWidth;
     }
 
     slider.addEventListener("input", draw);
+    new ResizeObserver(() => requestAnimationFrame(fit)).observe(drawing);
     draw();
     return [
       note(`${about} Circles are units, squares are tokens and biases, and diamonds are errors. Orange raises what it leads to, and blue lowers it. Choose a node for its edges, also those from the biases.`),

@@ -66,6 +66,8 @@ class Bench:
 
 @pytest.fixture(scope="module")
 def bench(tmp_path_factory, tiny):
+    # The children of a job in the background would otherwise ignore Ctrl-C.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     store = residb.open(tmp_path_factory.mktemp("workbench") / "store")
     store.ingest(task_rows(), **TASK, corpus="animals", model=tiny["neox"])
     store.ingest(task_rows(1500, seed=1), **TASK, corpus="many", model=tiny["neox"])
@@ -203,6 +205,27 @@ def test_a_token_leads_to_a_unit_its_examples_and_a_dragged_norm(page, bench):
     page.click("#known .examples button")
     page.wait_for_url("**signals=*")
     assert page.input_value("[name=prompt]").endswith(example["before"] + example["text"])
+
+
+def test_a_node_of_the_graph_shows_what_is_known_of_it_and_is_ablated(page, bench, cli):
+    page.click("#panel-graph >> text=Compute it")
+    page.fill("#panel-graph [type=range]", "30")
+    assert page.locator("#panel-graph .node").count() == 30
+    node = page.locator("#panel-graph .node.neuron").first
+    name, position = node.get_attribute("data-component"), node.get_attribute("data-at")
+    node.click()
+    page.wait_for_selector("#known .examples")
+    page.wait_for_selector("text=The tokens that it promotes")
+    edges = answers_of(page, "#panel-graph", cli).filter(target=name, target_position=int(position))
+    shown = float(cells(page, "#panel-graph table:first-of-type")[0][1].replace("−", "-"))
+    assert abs(shown) == pytest.approx(edges["weight"].abs().max(), rel=0.01)
+
+    page.click(f"text=Ablate it at token {position} alone")
+    page.wait_for_url(f"**at={position}*")
+    settle(page)
+    shell = page.text_content("#panel-next .lines pre")
+    assert f"--ablate {name}" in shell
+    assert f"--at {position}" in shell
 
 
 def test_a_mistake_stands_beside_its_field_and_text_stays_text(page, bench, cli):
