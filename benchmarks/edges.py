@@ -40,15 +40,18 @@ with tempfile.TemporaryDirectory() as folder:
         plans.append(planning.plan_of(job))
         return plans[-1]
 
+    how = {"sizes": 20, "steps": 1, "randoms": 1, "check": 2, "device": "cpu"}
+    store.circuit(level="nodes", **how)
+    of_nodes = peak_bytes() - before
     with patch.object(running, "plan_of", noted):
-        store.circuit(level="edges", sizes=20, steps=1, randoms=1, check=2, device="cpu")
+        store.circuit(level="edges", **how)
     grown, plan = peak_bytes() - before, max(plans, key=lambda plan: plan.bytes)
-    checks = store.sql("SELECT corr(score, exact), count(exact) FROM circuit_parts").row(0)
-    require(checks[0] > 0.9, f"the estimates of {checks[1]} edges are not their exact effects.")
-    verdict = "met" if grown <= 1.5 * plan.bytes else "NOT MET"
+    checks = store.sql("SELECT corr(score, exact) FROM circuit_parts WHERE level = 'edges'").item()
+    require(checks > 0.9, "the estimates of the edges are not their exact effects.")
+    verdict, unit = "met" if grown <= 1.5 * plan.bytes else "NOT MET", 4 * BLOCKS * HEADS * WIDTH
     print(
         f"edges: {grown / 1e9:.2f} GB against a plan of {plan.bytes / 1e9:.2f} GB for "
-        f"{plan.tokens:,} tokens, {grown / plan.bytes:.2f} times (at most 1.5: {verdict}); "
-        f"{grown / (4 * plan.tokens * BLOCKS * HEADS * WIDTH):.1f} × blocks × heads × width "
-        "floats for each token"
+        f"{plan.tokens:,} tokens, {grown / plan.bytes:.2f} times (at most 1.5: {verdict})\n"
+        f"In blocks × heads × width floats for each token, that is {grown / plan.tokens / unit:.1f}"
+        f", of which a circuit of nodes needs {of_nodes / plan.tokens / unit:.1f}"
     )
