@@ -6,6 +6,7 @@ from page import DATA, FIGURES, PILE, SMALL, open_store, table
 
 SCORED, ORDINARY, CHARACTERS = 400, 600, 1600
 SETS = {"sst2": ("1", 1000, SCORED), "art_type": ("song", 400, 225)}
+SETS["social_security"] = ("bigram", 600, SCORED)
 """Each set's positive class, and how many of its texts are fitted and scored."""
 
 store, rng = open_store("monitors"), np.random.default_rng(0)
@@ -49,4 +50,4 @@ for name, (positive, fitted, scored) in SETS.items():
         store.probe_labels("label", test_on=f"{name}-short", **how)
         store.probe_labels("label", test_on=f"{name}-long", calibrate_on="ordinary", **how)
 table("monitors", store)
-store.chart("alarm_rates", corpus="art_type", out=FIGURES / "alarm_rates.png")
+store.chart("alarm_rates", corpus="social_security", out=FIGURES / "alarm_rates.png")
