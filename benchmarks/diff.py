@@ -9,9 +9,10 @@ TUNED, TOKENS = f"{LLAMA}-Instruct", sized(8_000, 200)
 with ingested(model=LLAMA) as store:
     store.diff(TUNED, tokens=TOKENS // 13, randoms=0)  # loads both
     rows, ours = timed(lambda: store.diff(TUNED, tokens=TOKENS, randoms=0))
-    read = """SELECT tokens FROM sequences WHERE sequence IN
+    read = """FROM sequences WHERE sequence IN
         (SELECT sequence FROM stored.read_sequences WHERE run = ?)"""
-    texts = [tokens.to_numpy() for tokens in store.sql(read, [rows["run"][0]])["tokens"]]
+    sequences = store.sql(read, [rows["run"][0]])
+    texts = [tokens.to_numpy() for tokens in sequences["tokens"]]
     models = [
         transformers.AutoModelForCausalLM.from_pretrained(name, dtype="float32")
         for name in (LLAMA, TUNED)
@@ -20,9 +21,8 @@ with ingested(model=LLAMA) as store:
         _, bare = timed(lambda: [m(ids).logits.shape for ids in padded(texts) for m in models])
         first = torch.tensor(texts[0]).long()[None]
         p, q = (model(first).logits[0].log_softmax(-1) for model in models)
-    stored = store.sql(
-        "SELECT value FROM signals QUALIFY sequence = min(sequence) OVER () ORDER BY position"
-    )
+    query = "SELECT value FROM signals WHERE sequence = ? ORDER BY position"
+    stored = store.sql(query, [sequences["sequence"][0]])
     gap = (stored["value"].to_torch() - (p.exp() * (p - q)).sum(1)).abs().max().item()
     require(gap < 1e-2, note := f"the KL divergences differ by {gap:.1g}")
     overhead(f"diff on {rows['positions'][0]:,} tokens", ours, bare, 1.2, note)

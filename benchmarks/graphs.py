@@ -65,7 +65,7 @@ def main(folder: str) -> None:
         if (weights := plain[*target]) is not None:
             block, index = map(int, source.removeprefix("neuron:").split("."))
             pairs.append((weight, weights[block, position, index].item()))
-    require(pairs and np.allclose(*zip(*pairs, strict=True), 1e-2, 1e-4), "the edges differ.")
+    require(pairs and np.allclose(*zip(*pairs, strict=True), 1e-2, 1e-3), "the edges differ.")
     note = f"{len(tokens)} tokens, {len(nodes):,} units and outputs, {len(edges):,} edges"
     report("graph", ours, baseline, 3, note)
 

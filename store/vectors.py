@@ -91,6 +91,16 @@ class VectorTable:
             vectors[part] = self.span(int(wanted[0]), int(wanted[-1]) + 1)[wanted - wanted[0]]
         return vectors
 
+    def stretches(self, starts: np.ndarray, lengths: np.ndarray) -> list[np.ndarray]:
+        """The vectors of each stretch of offsets. Lance reads those far faster in order."""
+        order = np.argsort(starts)
+        ends = lengths[order].cumsum()
+        offsets = (starts[order] - ends + lengths[order]).repeat(lengths[order])
+        offsets += np.arange(len(offsets))
+        vectors = to_matrix(self.dataset.take(offsets.tolist(), columns=["vector"])["vector"])
+        pieces = np.split(vectors, ends[:-1])
+        return [pieces[place] for place in np.argsort(order)]
+
     def span(self, start: int, stop: int) -> np.ndarray:
         """The vectors from offset `start` up to `stop`."""
         rows = self.dataset.to_table(["vector"], offset=start, limit=stop - start)

@@ -31,16 +31,16 @@ class StoredTokens:
             self.starts = self.lengths.cumsum() - self.lengths
 
     def of(self, texts: np.ndarray) -> np.ndarray:
-        lengths = self.lengths[texts]
-        offsets = (self.starts[texts] - lengths.cumsum() + lengths).repeat(lengths)
-        offsets += np.arange(len(offsets))
+        lengths, starts, sources = self.lengths[texts], self.starts[texts], self.sources[texts]
         if self._held is not None:
-            return self._held[offsets]
-        sources = self.sources[texts].repeat(lengths)
-        vectors = np.empty((len(offsets), self.tables[0].width), np.float32)
-        for source in np.unique(sources):
-            vectors[sources == source] = self.tables[source].take(offsets[sources == source])
-        return vectors
+            offsets = (starts - lengths.cumsum() + lengths).repeat(lengths)
+            return self._held[offsets + np.arange(len(offsets))]
+        read = {
+            source: iter(table.stretches(starts[sources == source], lengths[sources == source]))
+            for source, table in enumerate(self.tables)
+            if source in sources
+        }
+        return np.concatenate([next(read[source]) for source in sources], dtype=np.float32)
 
 
 class AttentionScorer:

@@ -46,10 +46,18 @@ class Unembedding:
         For the gradient, any soft cap is the constant factor that it is on this input.
         """
         with torch.autocast(final.device.type, enabled=False), self.products:
-            raw = self.matrix(self.final_norm(final.float()))
-        factors = (self.family.scale_logits(raw, self.config) / raw).detach().nan_to_num(1)
-        logits = raw * factors
-        return logits.index_select(-1, tokens) - logits.mean(-1, keepdim=True)
+            normed, weight = self.final_norm(final.float()), self.matrix.weight
+            raw = self.matrix(normed.detach())
+            logits = self.family.scale_logits(raw, self.config)
+            centred = logits.index_select(-1, tokens) - logits.mean(-1, keepdim=True)
+            if not normed.requires_grad:
+                return centred
+            # Autograd would add the mean's tiny terms to one large one, and round them badly.
+            factors = (logits / raw).nan_to_num(1)
+            mean_row = factors @ weight / len(weight)
+            rows = factors.index_select(-1, tokens)[..., None] * weight[tokens]
+            moving = (normed - normed.detach())[..., None, :]
+            return centred + (moving * (rows - mean_row[..., None, :])).sum(-1)
 
     def of_tokens(self, final: Tensor, tokens: Tensor) -> Tensor:
         """[..., row, d_model] -> [..., row]: for each row, only the logit of its token [row]."""
