@@ -13,7 +13,7 @@ from common import command, report, require, sized, timed
 import residb
 
 MODEL, UNITS, LONG_TOKENS, BUDGET = "openai-community/gpt2", sized(2000, 30), sized(200, 20), 4e9
-PROMPT = "When the friends had walked all day, they saw that the tower in"[: sized(None, 9)]
+PROMPT = "When the friends had walked all day, they saw that the tower in the"[: sized(None, 9)]
 
 
 def plain_edges(model: Any, ids: list[int], nodes: pl.DataFrame) -> dict[tuple, torch.Tensor]:
@@ -30,14 +30,14 @@ def plain_edges(model: Any, ids: list[int], nodes: pl.DataFrame) -> dict[tuple, 
         leaves.append(output.detach().requires_grad_())
         return leaves[-1]
 
-    for module in model.modules():
-        if isinstance(module, torch.nn.LayerNorm):
-            module.register_forward_hook(constant_scale)
-    for block in model.transformer.h:
-        block.mlp.act.register_forward_hook(cut)
+    norms = [module for module in model.modules() if isinstance(module, torch.nn.LayerNorm)]
+    hooks = [norm.register_forward_hook(constant_scale) for norm in norms]
+    hooks += [block.mlp.act.register_forward_hook(cut) for block in model.transformer.h]
     softmax = torch.nn.functional.softmax
     with patch("torch.nn.functional.softmax", lambda *x, **more: softmax(*x, **more).detach()):
         logits = model(torch.tensor([ids]), logits_to_keep=1).logits[0, -1]
+    for hook in hooks:
+        hook.remove()
     edges = {}
     for name, position, depth in nodes["component", "position", "depth"].rows():
         index = int(name.replace(":", ".").rpartition(".")[2])
@@ -68,6 +68,10 @@ def main(folder: str) -> None:
     require(pairs and np.allclose(*zip(*pairs, strict=True), 1e-2, 1e-3), "the edges differ.")
     note = f"{len(tokens)} tokens, {len(nodes):,} units and outputs, {len(edges):,} edges"
     report("graph", ours, baseline, 3, note)
+    every = seen.prompt_graph(k=UNITS).graph
+    computed = every.nodes[every.targets].filter(pl.col("depth") > 0)
+    _, baseline = timed(lambda: plain_edges(model, tokens, computed))
+    report("the same, against a pass for each unit before pruning", ours, baseline, None, note)
 
     words = (PROMPT.split() * LONG_TOKENS)[: LONG_TOKENS * len(PROMPT.split()) // len(tokens) + 1]
     how = ["--model", MODEL, "--device", "cpu", "--store", folder, "--k", UNITS]

@@ -190,7 +190,7 @@ class Linearised:
 
     def _with_constant_scale(self, normalised: Tensor, residual: Tensor) -> Tensor:
         """Apply the rule for norms to a norm's output before its gain, which no hook covers."""
-        centred = residual - self.writing.final_norm.centres * residual.mean(-1, keepdim=True)
+        centred = self.writing.final_norm.centred(residual)
         scale = normalised.norm(dim=-1, keepdim=True) / centred.norm(dim=-1, keepdim=True)
         return with_gradient_of(normalised, centred * scale.detach())
 

@@ -63,7 +63,8 @@ def _with_constant_scale(module: nn.Module, inputs: tuple, output: Tensor) -> Te
         plain: Any = getattr(module, "original_component", module)
         vars(module)["_frozen"] = FrozenNorm(plain.forward, x.shape[-1], x.device)
     frozen = vars(module)["_frozen"]
-    return with_gradient_of(output, frozen.linear(x) * frozen.scale(x, output).detach())
+    factors = frozen.gain * frozen.scale(x.detach(), output.detach())
+    return with_gradient_of(output, frozen.centred(x) * factors)
 
 
 def _noting(factors: dict[str, Tensor], part: str) -> Callable:
@@ -72,9 +73,10 @@ def _noting(factors: dict[str, Tensor], part: str) -> Callable:
 
 def _shared_among_factors(factors: dict[str, Tensor], _: Any, __: Any, neurons: Tensor) -> Tensor:
     """Each factor times the constant that makes it the neuron's value, as a mean over the two."""
-    terms = [z * torch.where(z != 0, neurons / z, 0).detach() for z in factors.values()]
+    share = neurons.detach() / len(factors)
+    terms = [z * torch.where(z != 0, share / z.detach(), 0) for z in factors.values()]
     factors.clear()
-    return with_gradient_of(neurons, sum(terms[1:], terms[0]) / len(terms))
+    return with_gradient_of(neurons, sum(terms[1:], terms[0]))
 
 
 def with_gradient_of(value: Tensor, surrogate: Tensor) -> Tensor:

@@ -27,10 +27,10 @@ class FrozenNorm:
 
     def linear(self, x: Tensor) -> Tensor:
         """Of [..., width], at a scale of 1 and without the bias."""
-        return self.gain * self._centred(x)
+        return self.gain * self.centred(x)
 
     def transposed(self, y: Tensor) -> Tensor:
-        return self._centred(self.gain * y)
+        return self.centred(self.gain * y)
 
     def scale(self, x: Tensor, output: Tensor | None = None) -> Tensor:
         """[..., 1]: what the norm multiplies `linear(x)` by. Its `output` saves computing that."""
@@ -39,8 +39,9 @@ class FrozenNorm:
         size = unscaled.square().sum(-1, keepdim=True).clamp(min=1e-30)
         return (normed * unscaled).sum(-1, keepdim=True) / size
 
-    def _centred(self, x: Tensor) -> Tensor:
-        return x - self.centres * x.mean(-1, keepdim=True)
+    def centred(self, x: Tensor) -> Tensor:
+        """Take away the mean if the norm does. This form has the cheapest backward pass."""
+        return x + x.sum(-1, keepdim=True) * (self.centres / -x.shape[-1])
 
 
 class Writing:

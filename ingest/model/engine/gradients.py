@@ -8,7 +8,7 @@ from torch import Tensor
 from ingest.model.device import room_for
 from store.progress import stop_if_asked
 
-VALUES_ON_HOST = 2**25
+VALUES_ON_HOST = 2**24
 """The float32 values that one backward pass may hold on a CPU."""
 WORKING_COPIES = 16
 """A backward pass's temporary memory for each target, in copies of the residual stream."""
