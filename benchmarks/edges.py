@@ -40,7 +40,7 @@ with tempfile.TemporaryDirectory() as folder:
         plans.append(planning.plan_of(job))
         return plans[-1]
 
-    how = {"sizes": 20, "steps": 1, "randoms": 1, "check": 2, "device": "cpu"}
+    how = {"sizes": 5, "steps": 1, "randoms": 1, "check": 2, "device": "cpu"}
     store.circuit(level="nodes", **how)
     of_nodes = peak_bytes() - before
     with patch.object(running, "plan_of", noted):

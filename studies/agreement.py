@@ -6,7 +6,7 @@ from page import DATA, PILE, SMALL, open_store, table
 store = open_store("agreement")
 store.ingest(PILE, model=SMALL, corpus="pile", cut="head", length=128)
 saes = [
-    store.sae.train(corpus="pile", depth=depth, latents=2048, sparsity=32, tokens=300_000)[
+    store.sae.train(corpus="pile", depths=depth, latents=2048, sparsity=32, tokens=300_000)[
         "dictionary"
     ][0]
     for depth in (2, 4)

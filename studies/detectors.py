@@ -18,7 +18,7 @@ for weights, model in {"trained": SMALL, "random": untrained}.items():
     store = open_store(f"detectors-{weights}")
     store.ingest(PILE, cut="head", length=200, model=model)
     for depth in (1, 3, 5):
-        store.sae.train(depth=depth, latents=1024, sparsity=16, tokens=130_000, batch=256)
+        store.sae.train(depths=depth, latents=1024, sparsity=16, tokens=130_000, batch=256)
     saes = store.sql("SELECT dictionary FROM dictionaries")["dictionary"]
     store.top(sites="mlp", sae=saes, split="train", tokens=20_000)
     store.explain(*store.sql(MOST_ACTIVE)["signal"], tokens=400_000)

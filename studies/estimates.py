@@ -48,7 +48,7 @@ for model in (SMALL, GPT2):
     store = open_store(f"estimates-{model.split('/')[1]}")
     store.ingest(PILE, model=model, corpus="pile", cut="head", length=64, max_documents=1000)
     training = {"latents": 1024, "sparsity": 16, "tokens": 40_000, "batch": 128}
-    sae = store.sae.train(corpus="pile", depth=2, **training)["dictionary"][0]
+    sae = store.sae.train(corpus="pile", depths=2, **training)["dictionary"][0]
     for task in TASKS:
         ingest_task(store, task, model)
         for parts in ("mlps", "neurons", "latents", "edges"):

@@ -15,7 +15,7 @@ store.ingest(STORES / "othello.txt", game="othello", length=59)
 shape = {"layers": 5, "width": 192, "mlp_width": 384, "heads": 8, "turn_heads": True}
 store.train(STORES / "othello-gpt", **shape, games=500_000, batch=48, targets="legal")
 for (architecture, anneal), sparsity in SPARSITIES.items():
-    sizes = {"depth": 3, "latents": 512, "tokens": 700_000, "batch": 512, "seeds": [0, 1, 2]}
+    sizes = {"depths": 3, "latents": 512, "tokens": 700_000, "batch": 512, "seeds": [0, 1, 2]}
     store.sae.train(architecture=architecture, anneal=anneal, sparsity=sparsity, **sizes)
 store.sae.score(
     sae=store.sql("SELECT dictionary FROM dictionaries WHERE control = 'none' ORDER BY 1")[

@@ -108,8 +108,7 @@ def _with_intervals(base: alt.Chart) -> Any:
     widened = placed.mark_rule(opacity=0.45).encode(alt.X("chosen_low:Q"), alt.X2("chosen_high:Q"))
     plain = placed.mark_rule(strokeWidth=2.5).encode(alt.X("low:Q"), alt.X2("high:Q"))
     tooltip = [alt.Tooltip(f"{name}:Q", format=".3f") for name in ("effect", "share")]
-    effect = alt.X("effect:Q", axis={"tickCount": 4})
-    dots = placed.mark_circle(size=50, opacity=1).encode(effect, tooltip=tooltip)
+    dots = placed.mark_circle(size=50, opacity=1).encode(alt.X("effect:Q"), tooltip=tooltip)
     return widened + plain + dots + base.mark_rule(color=GREY).encode(x=alt.datum(0))
 
 

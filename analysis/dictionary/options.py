@@ -59,9 +59,9 @@ class TrainOptions(ModelOptions):
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.depths and self.site:
-            raise UserError("Give --depth or --site, not both.")
+            raise UserError("Give --depths or --site, not both.")
         if self.transcode and self.site:
-            raise UserError("A transcoder stands for a block's MLP. Name the block with --depth.")
+            raise UserError("A transcoder stands for a block's MLP. Name the block with --depths.")
         if self.transcode and self.architecture != "topk":
             raise UserError("residb trains only top-k transcoders. Leave out --architecture.")
         require_at_least(2, batch=self.batch)

@@ -25,6 +25,7 @@ NEED_THEIR_OWN_DATA = (
     "ioi-backups",
     "ioi-heads",
     "othello-differences",
+    "unit-circuits-transcoders",
 )
 """The tests' stores lack these tables' methods, sizes or seeds, so only their columns are
 checked."""

@@ -39,7 +39,7 @@ def fresh(tmp_path, tiny):
     [
         (40, 1, False, {"folds": 20}),
         (96, 8, False, {"group_by": "team"}),
-        (120, 4, True, {"group_by": "team"}),
+        pytest.param(120, 4, True, {"group_by": "team"}, marks=pytest.mark.long),
     ],
     ids=["few rows, many folds", "groups", "a number in groups"],
 )

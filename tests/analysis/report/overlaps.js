@@ -15,12 +15,13 @@
     const [a, b] = [shadow(one), shadow(other)];
     return Math.max(...a) <= Math.min(...b) || Math.max(...b) <= Math.min(...a);
   });
-  return sections.flatMap((section) => {
-    const texts = [...section.querySelectorAll("svg text:not([opacity='0'])")]
+  // The drawings of folded findings have boxes too, which lie over whatever follows them.
+  return sections.flatMap((section) => [...section.querySelectorAll("svg")].flatMap((drawing) => {
+    const texts = [...drawing.querySelectorAll("text:not([opacity='0'])")]
       .filter((text) => text.textContent.trim());
     const boxes = texts.map(corners);
     return texts.flatMap((text, n) => texts.slice(0, n)
       .filter((_, m) => !areApart(boxes[n], boxes[m]) && !areApart(boxes[m], boxes[n]))
       .map((other) => `${section.id}: ${other.textContent} / ${text.textContent}`));
-  });
+  }));
 }
