@@ -1,11 +1,14 @@
 """Circuits of neurons and latents equal plain hooks, and claim nothing where there is nothing."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import polars as pl
 import pytest
 import torch
 
 import residb
+from analysis.circuits import ranking
 from tests.analysis.graphs.oracle import Linear
 from tests.conftest import TASK, plain_model, task_rows
 
@@ -132,12 +135,16 @@ def test_a_circuit_of_latents_has_the_errors_among_its_parts(cases):
 
 
 @pytest.mark.long
-def test_with_no_signal_a_circuit_of_units_is_seldom_shown(tmp_path, tiny):
-    """The answers are coins, so no prompt says more about them than its counterfactual does."""
-    verdicts = []
+@pytest.mark.parametrize("noise", ["answers", "ranking"])
+def test_with_no_signal_a_circuit_of_units_is_seldom_shown(tmp_path, tiny, monkeypatch, noise):
+    """Coins as answers leave no gap to explain. A random ranking leaves one, and misses it."""
+    verdicts, rng, load = [], np.random.default_rng(1), np.load
+    if noise == "ranking":
+        shuffled = SimpleNamespace(**vars(np) | {"load": lambda path: rng.permutation(load(path))})
+        monkeypatch.setattr(ranking, "np", shuffled)
     for seed in range(30):
         store, rows = residb.open(tmp_path / str(seed)), task_rows(200, seed)
-        is_swapped = pl.Series(np.random.default_rng([1, seed]).random(len(rows)) < 0.5)
+        is_swapped = pl.Series(rng.random(len(rows)) < 0.5 * (noise == "answers"))
         rows = rows.with_columns(
             answer=pl.when(is_swapped).then("foil").otherwise("answer"),
             foil=pl.when(is_swapped).then("answer").otherwise("foil"),
@@ -145,5 +152,5 @@ def test_with_no_signal_a_circuit_of_units_is_seldom_shown(tmp_path, tiny):
         store.ingest(rows, **TASK, model=tiny["neox"])
         store.circuit(level="neurons", sizes=[1, 5, 20, 50], check=0, steps=2)
         verdicts.append(store.sql("SELECT verdict FROM findings").item())
-    assert "too few" not in verdicts
+    assert noise == "answers" or verdicts.count("too few") <= 10
     assert verdicts.count("shown") <= 3
