@@ -39,8 +39,8 @@ class _Views:
     """Another prompt, from which ablations and parts take their activations."""
     sae: Annotated[tuple[str, ...], Commas] = ()
     """Stored SAEs or transcoders, whose latents take the place of neurons in units and graph."""
-    prune: bool = True
-    """Keep only the nodes and edges of the graph that hold most of the influence."""
+    prune: Annotated[bool, Parameter(negative="--no-prune")] = True
+    """Keep only the graph's nodes and edges that hold most influence. --no-prune keeps all."""
     lens: str | None = None
     """A stored tuned lens for the view lens: the id of its run, or `tuned` for the latest."""
     method: Method = "exact"

@@ -126,7 +126,7 @@ def _parts(seen: Views, rows: pl.DataFrame) -> list:
 
 
 def _graph(seen: Views, edges: pl.DataFrame) -> list:
-    """The outputs and the strongest nodes, each with the largest edge into it."""
+    """The outputs and the strongest nodes, each with the largest edge into it but the bias's."""
     graph, labels = seen.prompt_graph(), _labels(seen)
     with seen.running():
         nodes, about = graph.nodes, graph.about
@@ -137,7 +137,8 @@ def _graph(seen: Views, edges: pl.DataFrame) -> list:
         )
         return Text(f"{name} at {labels[position].plain.strip() if position >= 0 else 'BOS'}")
 
-    largest = edges.unique(["target", "target_position"], keep="first")
+    from_nodes = edges.filter(pl.col("source") != "bias")
+    largest = from_nodes.unique(["target", "target_position"], keep="first")
     shown = nodes.head(len(graph.labels) + 2 * MOST_LISTED).join(
         largest,
         left_on=["component", "position"],

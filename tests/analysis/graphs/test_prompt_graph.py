@@ -217,3 +217,11 @@ def test_relevance_reaches_an_mlp_whose_output_is_normalised(tmp_path):
     mlps, neurons = (seen.parts(kind, method="relevance")["effect"] for kind in ("mlps", "neurons"))
     assert mlps.abs().min() > 1e-3
     np.testing.assert_allclose(mlps, neurons.to_numpy().reshape(3, -1).sum(1), 1e-2, 1e-4)
+
+
+def test_the_shell_gives_the_whole_graph_or_the_pruned_one(cli, tiny, tmp_path):
+    line = ["look", " the cat", "--show", "graph", "--model", tiny["neox"], "--store", tmp_path]
+    seen = residb.open(tmp_path).look(" the cat", model=tiny["neox"])
+    for flags in ([], ["--no-prune"]):
+        status, printed, _ = cli(*line, *flags, "--format", "csv")
+        assert (status, printed.count("\n") - 1) == (0, len(seen.graph(prune=not flags)))
