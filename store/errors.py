@@ -11,6 +11,12 @@ class UserError(Exception):
     """A mistake that the user can mend. The message is one line: the cause, then the fix."""
 
 
+def in_words(error: Exception) -> str:
+    """Give the line that a user reads, in the shell and in the workbench alike."""
+    advice = ". Check the path, its permissions and the free space, then repeat."
+    return f"{error}{advice if isinstance(error, OSError) else ''}"
+
+
 def unknown(what: str, name: str, known: Iterable[str], listed_as: str = "Known") -> UserError:
     """The error for a name that is not one of `known`, with the likeliest candidates."""
     names = sorted(known)

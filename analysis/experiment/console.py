@@ -18,7 +18,7 @@ from cyclopts import App, CycloptsError, Group, Parameter
 
 from analysis.experiment.channel import run_served
 from analysis.experiment.registry import entries, experiments
-from store.errors import UserError, unknown
+from store.errors import UserError, in_words, unknown
 from store.options import Format, JobOptions, format_for
 from store.spellings import usual_spelling
 
@@ -215,10 +215,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
         command(*bound.args, **bound.kwargs)
     except BrokenPipeError:  # the reader, such as `head`, has had enough
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-    except (UserError, CycloptsError) as error:
-        _stop(str(error), 2)
-    except OSError as error:
-        _stop(f"{error}. Check the path, its permissions and the free space, then repeat.", 2)
+    except (UserError, CycloptsError, OSError) as error:
+        _stop(in_words(error), 2)
     except KeyboardInterrupt:
         _stop("Stopped. Repeat the command to go on from the last finished shard.", 130)
     finally:

@@ -26,7 +26,7 @@ from residb.workbench.lines import lines_of, options_of
 from residb.workbench.model_link import ModelLink
 from residb.workbench.tables import table_of
 from store import catalog
-from store.errors import UserError
+from store.errors import UserError, in_words
 from store.export import encoded, to_jsonable
 from store.folder import Folder
 from store.options import DescribeOptions, Format
@@ -133,7 +133,7 @@ def _endpoint(answer: Callable[[Asked], Any]) -> Callable[[Request], Awaitable[R
             fault = error.errors()[0]
             return _json({"error": f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}."}, 400)
         except (UserError, OSError) as error:
-            return _json({"error": str(error)}, 400)
+            return _json({"error": in_words(error)}, 400)
         return result if isinstance(result, Response) else _json(result)
 
     return endpoint

@@ -20,7 +20,7 @@ from analysis.experiment.channel import as_line
 from analysis.experiment.console import main
 from residb.workbench.answers import Answers
 from residb.workbench.serve import WARM_UP_FAILED
-from store.errors import UserError
+from store.errors import UserError, in_words
 from store.escaping import printable
 from store.folder import Folder
 from store.progress import STOP, WATCHER, stop_if_asked
@@ -116,7 +116,7 @@ class Worker:
             with self._interruptible():
                 return {"result": self.answers.answer(request, lambda note: turn.reply(note=note))}
         except (UserError, OSError) as error:
-            return {"error": str(error)}
+            return {"error": in_words(error)}
         except BaseException as error:
             if turn.is_cancelled:
                 return {"error": "Stopped."}
