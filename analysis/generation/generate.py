@@ -80,7 +80,7 @@ def generate(store: Folder, options: GenerateOptions) -> pl.DataFrame:
     if judge and any(judge.name in edit.names for edit in edits):
         raise UserError(
             f"{judge.name} would judge its own edit. Judge with "
-            " a classifier, or with a probe that was fitted on other texts."
+            "a classifier, or with a probe that was fitted on other texts."
         )
     rules = resolved(task, [scored for scored, _ in by_task], edits)
     config = task.model_config
