@@ -4,7 +4,7 @@ import json
 import os
 import time
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import lru_cache
 from pathlib import Path
@@ -68,6 +68,15 @@ def write_array(path: Path, array: np.ndarray) -> None:
     with atomic_write(path) as temporary, temporary.open("wb") as file:
         # Given the file itself, NumPy would write past Python, and not notice a full disk.
         np.save(cast(Any, SimpleNamespace(write=file.write)), array, allow_pickle=False)
+
+
+def summed_arrays(paths: Iterable[Path]) -> dict[str, Any]:
+    """Add up files of `write_arrays`, name by name, with one of them open at a time."""
+    total: dict[str, Any] = {}
+    for path in paths:
+        with np.load(path) as saved:
+            total = {key: total.get(key, 0) + saved[key] for key in saved}
+    return total
 
 
 def write_arrays(path: Path, **arrays: Any) -> None:

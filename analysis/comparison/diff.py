@@ -1,6 +1,7 @@
 """Ask what another model changed, beside random changes to the weights that are as large."""
 
 import logging
+from collections.abc import Callable
 from dataclasses import replace
 from operator import itemgetter
 
@@ -21,6 +22,7 @@ from ingest.activations.sequences import list_sequences
 from ingest.text.second_model import differences_in_shape, shared_tokens
 from ingest.text.vocabulary import Vocabulary
 from store.errors import UserError
+from store.files import summed_arrays
 from store.folder import Folder
 from store.kinds import Kind
 from store.run import Run
@@ -69,7 +71,11 @@ def diff(store: Folder, options: DiffOptions) -> Run:
         real = Comparison(config, shared, depths, share, options.seed)
         buckets = (pl.col("turn").rank("dense") - 1) % BUCKETS
         shards = replace(task, rows=task.rows.with_columns(bucket=buckets)).shards()
-        totals = [_total(work, work.map("diff", real, shards))]
+
+        def total(stage: str, job: Callable[[Shard, pl.DataFrame], str]) -> Sums:
+            return summed_arrays(work.scratch / name for name in work.map(stage, job, shards))
+
+        totals = [total("diff", real)]
         if depths:
             work.once(
                 "weights",
@@ -82,7 +88,7 @@ def diff(store: Folder, options: DiffOptions) -> Run:
             seed = int(np.random.default_rng([options.seed, draw]).integers(2**31))
             changed = replace(config, random_seed=seed, changes=tuple(map(tuple, sizes)))
             control = replace(real, config=config.paired_with(changed)[0], draw=draw)
-            totals.append(_total(work, work.map(f"control-{draw}", control, shards)))
+            totals.append(total(f"control-{draw}", control))
 
         def write(shard: Shard) -> None:
             _write_shifts(shard, totals)
@@ -105,15 +111,6 @@ def diff(store: Folder, options: DiffOptions) -> Run:
     run = ensure(store, DIFF, spec, {"corpus": task.corpus}, build, defines_of(task, []), cost)
     take_name(store, run)
     return run
-
-
-def _total(work: Work, names: list[str]) -> Sums:
-    """Add up the shards' files, one at a time."""
-    total: Sums = {}
-    for name in names:
-        with np.load(work.scratch / name) as saved:
-            total = {key: total.get(key, 0) + saved[key] for key in saved}
-    return total
 
 
 def _labels(number: int) -> dict[str, pl.Expr]:

@@ -26,7 +26,7 @@ from ingest.activations.positions import ALL, Positions, find_positions
 from ingest.activations.sequences import digest_of
 from ingest.model.engine.batches import Batch
 from store.errors import UserError
-from store.files import json_digest, write_arrays
+from store.files import json_digest, summed_arrays, write_arrays
 from store.folder import Folder
 from store.kinds import Kind
 from store.run import Run
@@ -126,11 +126,8 @@ def _total(work: Work, stage: str, side: _Side, signals: Sequence[Signal]) -> li
     """Sum one side over all its shards, as the `sums` and `counts` of `FoldSums`."""
     task = without_answers(side.task)
     job = partial(_sum_shard, replace(side, task=task.unbatched()), signals)
-    totals: list = [0, 0]
-    for name in work.map(stage, job, task.shards()):
-        with np.load(work.scratch / name) as saved:
-            totals = [totals[0] + saved["sums"], totals[1] + saved["counts"]]
-    return totals
+    total = summed_arrays(work.scratch / name for name in work.map(stage, job, task.shards()))
+    return [total["sums"], total["counts"]]
 
 
 def _sum_shard(side: _Side, signals: Sequence[Signal], shard: Shard, rows: pl.DataFrame) -> str:

@@ -49,10 +49,8 @@ class Comparison:
         partner = self.config.partner
         assert partner is not None
         model, other = self.config.load(), partner.load()
-        lengths = rows["prompt"].list.len().to_numpy().astype(np.int64)
-        lines = np.arange(len(rows)).repeat(lengths)
-        positions = np.arange(len(lines)) - (lengths.cumsum() - lengths)[lines]
-        passages = Passages.of(rows["prompt"].to_list(), (lines, positions))
+        passages = Passages.at_every_position(rows["prompt"].to_list())
+        lines, positions = passages.row_passages, passages.row_positions
         in_bucket = np.eye(BUCKETS, dtype=np.float32)[rows["bucket"].to_numpy()[lines]]
         readouts = self._of_predictions(model, other, in_bucket)
         sums = {"in_buckets": in_bucket.sum(0, dtype=float)}
@@ -62,7 +60,7 @@ class Comparison:
             in_fold *= is_later[:, None]
             draws = [
                 np.random.default_rng([self.seed, sequence]).random(length)
-                for sequence, length in zip(rows["sequence"], lengths, strict=True)
+                for sequence, length in zip(rows["sequence"], passages.lengths, strict=True)
             ]
             is_lensed = is_later & (np.concatenate(draws) < self.lensed_share)
             readouts |= self._of_residuals(model, other, in_fold, is_lensed)

@@ -75,10 +75,8 @@ def _by_probe(
     """Give the probability of a probe's positive class, as the intact model reads each text."""
     from ingest.model.engine.readouts import Readout
 
-    model, tokens = config.load(), vocabulary.encode(texts)
-    lengths = np.array([*map(len, tokens)])
-    lines = np.arange(len(tokens)).repeat(lengths)
-    positions = np.arange(len(lines)) - (lengths.cumsum() - lengths)[lines]
+    model, passages = config.load(), Passages.at_every_position(vocabulary.encode(texts))
+    lengths, positions = passages.lengths, passages.row_positions
     probe.to(model.device)
 
     def reduce(reading: Any) -> Any:
@@ -87,7 +85,6 @@ def _by_probe(
         padded[reading.put(batch.row_lines), reading.put(positions[batch.rows])] = x
         return probe(padded, reading.put(lengths[batch.members])).sigmoid()[None]
 
-    passages = Passages.of(tokens, (lines, positions))
     return model.collect(passages, [[]], [Readout([site], reduce, "passage")])[0][0]
 
 

@@ -69,8 +69,8 @@ def _shares_folds(store: Folder, task: Task, run: Run) -> bool:
 
 def _without_folds(mean: Any, run: Run) -> dict[Folds, Any] | None:
     """Take each pair of folds out of a mean, unless that leaves it with no direction."""
-    pairs = product(range(FOLDS), range(FOLDS))
-    vectors = {pair: mean_vectors.mean_vector(run, mean.site.depth, pair) for pair in pairs}
+    pairs = [*product(range(FOLDS), range(FOLDS))]
+    vectors = dict(zip(pairs, mean_vectors.at_depth(run, mean.site.depth, pairs), strict=True))
     if not all(np.linalg.norm(vector) > 0 for vector in vectors.values()):
         return None
     return {pair: mean.with_weights(vector, 0) for pair, vector in vectors.items()}

@@ -56,7 +56,11 @@ class FoldSums:
         shard.table("mean_folds", rows.select("document", "sequence", "fold"))
 
 
-def mean_vector(run: Run, depth: int, without: Sequence[int] = ()) -> np.ndarray:
-    """Give a run's vector for a depth. If it has only one, that serves at any depth."""
-    depths = run.spec["depths"]
-    return FoldSums.of(run).vectors(without)[depths.index(depth) if depths[1:] else 0]
+def at_depth(run: Run, depth: int, withouts: Sequence[Sequence[int]] = ((),)) -> list[np.ndarray]:
+    """Give a run's vector for a depth, once for each set of folds that is to be left out.
+
+    If the run has only one vector, that serves at any depth.
+    """
+    depths, sums = run.spec["depths"], FoldSums.of(run)
+    index = depths.index(depth) if depths[1:] else 0
+    return [sums.vectors(without)[index] for without in withouts]

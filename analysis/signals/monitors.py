@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Self
 
 from analysis.directions.stored import read_directions
 from analysis.directions.stored_probes import LABEL_PREFIX, LEARNED_FILE, find_for_model
+from analysis.samples.labelled.options import USUAL_RATE
 from analysis.signals.names import parse
 from analysis.signals.signal import Signal
 from ingest.activations.pooling import OUTLIER
@@ -97,6 +98,6 @@ def find_monitor(
         outlier = OUTLIER if run.spec.get("drop_outliers") else None
         probe = PooledProbe(torch.tensor(vector), rows["bias"][0], run.spec["pool"], outlier)
     depth = site.depth if site.is_residual and site.depth < config.checkpoint.n_layers else None
-    rate = run.spec.get(RESOLVED, {}).get("fpr", 0.01)
+    rate = run.spec.get(RESOLVED, {}).get("fpr", USUAL_RATE)
     monitor = Monitor(probe, run.facts.get("threshold"), rate, depth, config.bos)
     return monitor.requires_grad_(False).eval(), run, site

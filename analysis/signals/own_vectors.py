@@ -78,5 +78,5 @@ def find_vectors(store: Folder, name: str, depth: int) -> tuple[np.ndarray, Run 
         depths = sorted(kept_at for kept_at in kept if kept_at is not None)
         raise UserError(f"The vector {name!r} is kept for depths {depths}, and not for {depth}.")
     if run.kind in mean_vectors.KINDS:
-        return mean_vectors.mean_vector(run, depth), run
+        return mean_vectors.at_depth(run, depth)[0], run
     return load_file(run.folder / _FILE)["vectors"], run

@@ -13,20 +13,20 @@ import torch
 from torch import Tensor
 
 from ingest.model.attention import KeysValues, as_heads
-from ingest.model.device import download, fitting_count, is_out_of_memory
+from ingest.model.device import download, is_out_of_memory
 from ingest.model.engine.batches import Batch
 from ingest.model.engine.edits import EditList
 from ingest.model.engine.passages import Passages
 from ingest.model.engine.passes import Pass
-from ingest.model.engine.planning import WORKING_WIDTHS
+from ingest.model.engine.planning import WORKING_WIDTHS, cells_to_keep
 from ingest.model.engine.readouts import activation
 from ingest.model.engine.sampling import Sampler, Sampling
 from ingest.model.engine.windows import Cells, Window
 from ingest.model.network import Network
 from store.errors import UserError
 
-ROOM_ON_HOST, MOST_LINES = 2**28, 1024
-"""The float32 values with which a CPU is quickest, and the most lines in a batch."""
+MOST_LINES = 1024
+"""The most lines in a batch."""
 LOOK_EVERY = 8
 """On an accelerator, the host asks which lines have ended only once in so many steps."""
 
@@ -75,9 +75,7 @@ def generate(
     constants = dict[int, tuple]()
     for_a_cell = (WORKING_WIDTHS + 2 * checkpoint.n_layers) * checkpoint.d_model
     for_a_cell += max(sum(edit.held for edit in edits) for edits in conditions)
-    cells = fitting_count(network.placement.devices, for_a_cell)
-    if network.device.type == "cpu":
-        cells = min(cells, ROOM_ON_HOST // for_a_cell)
+    cells = cells_to_keep(network, for_a_cell)
     while waiting:
         width = widths[waiting[0].passage]
         # Such a model chooses its rotary frequencies by the width of its batch.

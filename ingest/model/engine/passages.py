@@ -59,6 +59,14 @@ class Passages:
         tokens = np.concatenate([np.asarray(text, np.int64) for text in texts])
         return cls(tokens, lengths, np.asarray(passages, np.int64), np.asarray(positions, np.int64))
 
+    @classmethod
+    def at_every_position(cls, texts: Sequence[Any]) -> "Passages":
+        """Build passages from lists of token ids, with a row at each token."""
+        plain = cls.of(texts)
+        lines = np.arange(len(plain)).repeat(plain.lengths)
+        positions = np.arange(len(lines)) - plain.starts[lines]
+        return replace(plain, row_passages=lines, row_positions=positions)
+
     def read_by_both(self, first: Any, second: Any) -> "Passages":
         """Make these passages their own counterfactuals, which a second `ModelConfig` reads."""
         return replace(self, reader=first, counterfactuals=replace(self, reader=second))

@@ -7,6 +7,7 @@ from ingest.model.device import fitting_count, free_memory, is_on_host
 from ingest.model.engine.batches import last
 from ingest.model.engine.job import Job
 from ingest.model.engine.passes import row_sites
+from ingest.model.network import Network
 from ingest.model.sites import Site
 from store.errors import UserError
 
@@ -19,6 +20,8 @@ batches of this size."""
 WORKING_WIDTHS = 32
 """The temporary memory that a block needs for one token, counted in float32 vectors as wide as the
 residual. A backward pass needs about as much to be kept of every block."""
+ROOM_ON_HOST = 2**28
+"""The float32 values with which a CPU is quickest, where a batch keeps something of every block."""
 
 
 @dataclass(frozen=True)
@@ -35,6 +38,12 @@ class Plan:
     def bytes(self) -> float:
         """The memory that a whole batch is expected to take."""
         return self.tokens * self.bytes_for_a_token
+
+
+def cells_to_keep(network: Network, for_a_cell: int) -> int:
+    """Count the cells of a batch that keeps so many values of each, for training or generation."""
+    cells = fitting_count(network.placement.devices, for_a_cell)
+    return min(cells, max(1, ROOM_ON_HOST // for_a_cell)) if network.device.type == "cpu" else cells
 
 
 def plan_of(job: Job) -> Plan:

@@ -12,12 +12,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ingest.model.device import download, fitting_count, is_out_of_memory
+from ingest.model.device import download, is_out_of_memory
 from ingest.model.engine.batches import Batch, in_batches
 from ingest.model.engine.edits import EditList
 from ingest.model.engine.job import Job
 from ingest.model.engine.passages import Passages
-from ingest.model.engine.planning import WORKING_WIDTHS
+from ingest.model.engine.planning import WORKING_WIDTHS, cells_to_keep
 from ingest.model.engine.readouts import Reading, Readout
 from ingest.model.engine.sharing import passes
 from ingest.model.network import Network
@@ -28,8 +28,6 @@ from store.progress import Progress
 WARM_UP_SHARE = 0.1
 SAVED_EVERY = 20
 """The number of steps between two saves of the optimiser's state."""
-ROOM_ON_HOST = 2**28
-"""The float32 values in one backward pass with which a CPU is quickest."""
 
 
 @dataclass(frozen=True)
@@ -122,8 +120,7 @@ def train(
 def fitting_cells(network: Network) -> int:
     """Count the tokens whose activations may be kept for one backward pass."""
     for_a_cell = WORKING_WIDTHS * network.checkpoint.d_model * network.checkpoint.n_layers
-    cells = fitting_count(network.placement.devices, for_a_cell)
-    return min(cells, max(1, ROOM_ON_HOST // for_a_cell)) if network.device.type == "cpu" else cells
+    return cells_to_keep(network, for_a_cell)
 
 
 def add_gradients(
